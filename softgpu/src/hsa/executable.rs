@@ -1,0 +1,109 @@
+//! Code objects and their symbols.
+
+use std::ffi::{CStr, c_char, c_void};
+
+use super::{Answer, INVALID_ARGUMENT, SUCCESS, Status};
+use crate::loader::{Executable, Symbol};
+
+const INVALID_CODE_OBJECT: Status = 0x1010;
+const INVALID_SYMBOL_NAME: Status = 0x1013;
+
+struct Reader(Vec<u8>);
+
+#[repr(transparent)]
+struct Name(*const c_char);
+
+impl Name {
+    fn text(&self) -> String {
+        // SAFETY: the runtime passes a terminated string.
+        unsafe { CStr::from_ptr(self.0) }.to_string_lossy().into_owned()
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_code_object_reader_create_from_memory(
+    bytes: *const u8,
+    len: usize,
+    answer: Answer,
+) -> Status {
+    if bytes.is_null() {
+        return INVALID_ARGUMENT;
+    }
+    // SAFETY: the runtime passes `len` readable bytes.
+    answer.give(Box::new(Reader(unsafe { std::slice::from_raw_parts(bytes, len) }.to_vec())))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_code_object_reader_destroy(_dropped: Option<Box<Reader>>) -> Status {
+    SUCCESS
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_executable_create_alt(_: u32, _: u32, _options: usize, answer: Answer) -> Status {
+    answer.give(Box::<Executable>::default())
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_executable_destroy(_dropped: Option<Box<Executable>>) -> Status {
+    SUCCESS
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_executable_agent_global_variable_define(
+    executable: &mut Executable,
+    _agent: u64,
+    name: Name,
+    address: u64,
+) -> Status {
+    executable.external.insert(name.text(), address);
+    SUCCESS
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_executable_load_agent_code_object(
+    executable: &mut Executable,
+    _agent: u64,
+    reader: &Reader,
+) -> Status {
+    executable.load(&reader.0).map_or(INVALID_CODE_OBJECT, |()| SUCCESS)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_executable_get_symbol_by_name(
+    executable: &Executable,
+    name: Name,
+    _agent: usize,
+    answer: Answer,
+) -> Status {
+    let name = name.text();
+    let symbol = executable.symbols().find(|symbol| symbol.name == name);
+    symbol.map_or(INVALID_SYMBOL_NAME, |symbol| answer.give(symbol))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_executable_iterate_symbols(
+    executable: &Executable,
+    visitor: extern "C" fn(&Executable, &Symbol, *mut c_void) -> Status,
+    data: *mut c_void,
+) -> Status {
+    let mut statuses = executable.symbols().map(|symbol| visitor(executable, symbol, data));
+    statuses.find(|status| *status != SUCCESS).unwrap_or(SUCCESS)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_executable_symbol_get_info(
+    symbol: &Symbol,
+    attribute: u32,
+    answer: Answer,
+) -> Status {
+    match attribute {
+        0 => answer.give(u32::from(symbol.is_kernel())),
+        1 => answer.give(symbol.name.len() as u32),
+        2 => answer.bytes(symbol.name.as_bytes()),
+        9 => answer.give(symbol.size as u32),
+        // Whether it is constant, and whether it needs a dynamic stack: stacks here grow on demand.
+        10 | 15 => answer.give(false),
+        21 | 22 => answer.give(symbol.address),
+        _ => INVALID_ARGUMENT,
+    }
+}

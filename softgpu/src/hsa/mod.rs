@@ -1,0 +1,104 @@
+//! The C interface: the functions that the HIP runtime imports from `libhsa-runtime64`.
+//!
+//! HSA handles are opaque 64-bit values, so ours are small numbers or references. The runtime is
+//! trusted to pass back what it was given, and pointers as `hsa.h` describes them.
+#![allow(unsafe_code)]
+
+mod agent;
+mod executable;
+mod memory;
+mod queue;
+mod signal;
+
+use std::ffi::{CStr, c_char, c_void};
+
+pub const ISA: &CStr = c"amdgcn-amd-amdhsa--gfx90a:sramecc+:xnack-";
+
+type Status = u32;
+const SUCCESS: Status = 0;
+const ERROR: Status = 0x1000;
+const INVALID_ARGUMENT: Status = 0x1001;
+const OUT_OF_RESOURCES: Status = 0x1008;
+
+type Visitor = extern "C" fn(handle: u64, data: *mut c_void) -> Status;
+
+/// Stops at the first handle for which the visitor does not answer with success.
+fn visit(handles: &[u64], visitor: Visitor, data: *mut c_void) -> Status {
+    let mut statuses = handles.iter().map(|handle| visitor(*handle, data));
+    statuses.find(|status| *status != SUCCESS).unwrap_or(SUCCESS)
+}
+
+fn status(succeeded: bool) -> Status {
+    if succeeded { SUCCESS } else { INVALID_ARGUMENT }
+}
+
+/// Where the runtime wants an answer. It has room for the type that `hsa.h` gives the question.
+#[repr(transparent)]
+struct Answer(*mut c_void);
+
+impl Answer {
+    fn give<T>(self, value: T) -> Status {
+        if self.0.is_null() {
+            return INVALID_ARGUMENT;
+        }
+        // SAFETY: see the type's description.
+        unsafe { self.0.cast::<T>().write_unaligned(value) };
+        SUCCESS
+    }
+
+    fn created<T>(self, value: Option<T>) -> Status {
+        value.map_or(OUT_OF_RESOURCES, |value| self.give(value))
+    }
+
+    /// Writes the bytes as they are, with no terminator.
+    fn bytes(self, bytes: &[u8]) -> Status {
+        // SAFETY: see the type's description.
+        unsafe { self.0.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        SUCCESS
+    }
+
+    fn text(self, text: &CStr) -> Status {
+        self.bytes(text.to_bytes_with_nul())
+    }
+}
+
+/// Functions that give one answer whatever their arguments.
+macro_rules! always {
+    ($status:expr => $($name:ident)*) => {$(
+        #[unsafe(no_mangle)]
+        extern "C" fn $name() -> Status {
+            $status
+        }
+    )*};
+}
+
+// Nothing to do: there is one coherent memory, and timestamps are always taken.
+always! { SUCCESS =>
+    hsa_init hsa_shut_down hsa_amd_coherency_set_type hsa_amd_agents_allow_access
+    hsa_memory_register hsa_memory_deregister hsa_amd_vmem_set_access hsa_executable_freeze
+    hsa_amd_profiling_async_copy_enable hsa_amd_profiling_set_profiler_enabled
+    hsa_amd_queue_cu_set_mask hsa_amd_queue_set_priority
+}
+
+// Features that the device does not offer. ROCm 6 binds all its imports at load, so they must exist.
+always! { ERROR =>
+    hsa_system_get_major_extension_table
+    hsa_amd_image_create hsa_ext_image_create hsa_ext_image_create_with_layout
+    hsa_ext_image_data_get_info hsa_ext_image_destroy hsa_ext_image_export hsa_ext_image_import
+    hsa_ext_sampler_create hsa_ext_sampler_destroy
+    hsa_amd_interop_map_buffer hsa_amd_interop_unmap_buffer
+    hsa_amd_ipc_memory_attach hsa_amd_ipc_memory_create hsa_amd_ipc_memory_detach
+    hsa_amd_svm_attributes_get hsa_amd_svm_attributes_set hsa_amd_svm_prefetch_async
+    hsa_amd_vmem_export_shareable_handle hsa_amd_vmem_import_shareable_handle
+    hsa_amd_vmem_get_access
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_status_string(status: Status, text: Answer) -> Status {
+    let words = match status {
+        SUCCESS => c"HSA_STATUS_SUCCESS",
+        0x1016 => c"HSA_STATUS_ERROR_EXCEPTION: a kernel raised an exception",
+        _ => c"HSA_STATUS_ERROR: the software GPU refused the request",
+    };
+    text.give::<*const c_char>(words.as_ptr())
+}

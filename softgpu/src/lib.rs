@@ -1,0 +1,40 @@
+//! An AMD GPU in software.
+//!
+//! `libamdhip64` reaches hardware only through the `hsa_*` functions of `libhsa-runtime64.so.1`.
+//! This library takes that name, so unmodified `hipcc` output runs on AMD's unmodified runtime:
+//! stream semantics are the real runtime's, not our guess at them.
+//!
+//! `hsa` is the C interface. Each `queue` runs its packets on a thread of its own, so queues
+//! race as they do on hardware. `dispatch` turns a packet into waves, and `isa` interprets them.
+//! Kernels reach host memory only through `memory`, which checks every access.
+//!
+//! This crate knows nothing of traces, and uses no other part of hrr.
+
+mod dispatch;
+mod fault;
+mod hsa;
+mod isa;
+mod loader;
+mod memory;
+mod queue;
+mod signal;
+
+/// Nanoseconds on the one clock that the device, its timestamps and the host share.
+fn now() -> u64 {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+/// Starts a device thread. It takes none of the program's signals, as hardware would not.
+#[allow(unsafe_code)]
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
+    // SAFETY: both sets are plain data that lives across the calls; the mask is put back.
+    unsafe {
+        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let spawned = std::thread::Builder::new().name(name.into()).spawn(work);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+        spawned.map(drop)
+    }
+}

@@ -1,0 +1,172 @@
+//! AQL queues: each is a ring of packets and a thread that takes them in order.
+#![allow(unsafe_code)]
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64};
+
+use crate::dispatch::{self, Dispatch};
+use crate::fault::{Fault, Report};
+use crate::isa::{PRIVATE_APERTURE, SHARED_APERTURE};
+use crate::memory::{self, Owner};
+use crate::signal::{self, Signal, holds, wait_until};
+
+const PACKET: u64 = 64;
+const INVALID: u16 = 1;
+
+pub type ErrorCallback = extern "C" fn(status: u32, queue: &Queue, data: usize);
+
+/// `amd_queue_t`, followed by our own state.
+#[repr(C)]
+pub struct Queue {
+    kind: u32,
+    features: u32,
+    ring: u64,
+    doorbell: &'static Signal,
+    size: u32,
+    id: u64,
+    _capabilities: [u32; 4],
+    pub write_index: AtomicU64,
+    shared_aperture: u32,
+    private_aperture: u32,
+    _limits: [u64; 7],
+    pub read_index: AtomicU64,
+    _scratch: [u64; 15],
+    destroyed: AtomicBool,
+}
+
+const _: () = assert!(std::mem::offset_of!(Queue, read_index) == 128);
+
+type Handle = Option<&'static Signal>;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct BarrierValue {
+    signal: Handle,
+    value: i64,
+    mask: i64,
+    condition: u32,
+}
+
+impl Queue {
+    /// The queue's own page is never freed, so a stale handle stays harmless.
+    pub fn create(
+        size: u32,
+        on_error: Option<ErrorCallback>,
+        data: usize,
+    ) -> Option<&'static Self> {
+        static IDS: AtomicU64 = AtomicU64::new(0);
+        let queue = Self {
+            kind: 0,
+            features: 1,
+            ring: memory::allocate(u64::from(size) * PACKET, Owner::Host)?,
+            doorbell: Signal::create(0)?,
+            size,
+            id: IDS.fetch_add(1, SeqCst),
+            _capabilities: [0; 4],
+            write_index: AtomicU64::new(0),
+            shared_aperture: SHARED_APERTURE,
+            private_aperture: PRIVATE_APERTURE,
+            _limits: [0; 7],
+            read_index: AtomicU64::new(0),
+            _scratch: [0; 15],
+            destroyed: AtomicBool::new(false),
+        };
+        let home = memory::allocate(size_of::<Self>() as u64, Owner::Host)? as *mut Self;
+        // SAFETY: `home` is a page of our own that is never freed.
+        let queue: &'static Self = unsafe {
+            home.write(queue);
+            &*home
+        };
+        for index in 0..size.into() {
+            queue.header(index).store(INVALID, SeqCst);
+        }
+        crate::spawn("softgpu-queue", move || queue.serve(on_error, data)).ok()?;
+        Some(queue)
+    }
+
+    pub fn destroy(&self) {
+        self.destroyed.store(true, SeqCst);
+        signal::wake();
+    }
+
+    fn slot(&self, index: u64) -> u64 {
+        self.ring + index % u64::from(self.size) * PACKET
+    }
+
+    fn header(&self, index: u64) -> &AtomicU16 {
+        // SAFETY: the slot is in the ring, which lives as long as the thread that serves it.
+        unsafe { AtomicU16::from_ptr(self.slot(index) as *mut u16) }
+    }
+
+    fn serve(&self, on_error: Option<ErrorCallback>, data: usize) {
+        for index in 0.. {
+            let header = self.header(index);
+            let published = || header.load(SeqCst) & 0xff != INVALID;
+            wait_until(|| published() || self.destroyed.load(SeqCst));
+            if !published() {
+                break;
+            }
+            let started = crate::now();
+            // SAFETY: every packet ends with its completion signal.
+            let completion: Handle = unsafe { field(self.slot(index), 56) };
+            if let Err(report) = self.execute(header.load(SeqCst), index) {
+                self.fail(&report, on_error, data);
+                return;
+            }
+            header.store(INVALID, SeqCst);
+            self.read_index.store(index + 1, SeqCst);
+            if let Some(completion) = completion {
+                completion.complete(started);
+            }
+        }
+        memory::free(self.ring);
+        self.doorbell.destroy();
+    }
+
+    fn execute(&self, header: u16, index: u64) -> Result<(), Report> {
+        let packet = self.slot(index);
+        let done = |signal: &Signal| signal.load() == 0;
+        // SAFETY: the runtime has published the packet, and each arm reads its own type's fields.
+        unsafe {
+            match header & 0xff {
+                0 if field::<u8>(packet, 2) == 2 => {
+                    let BarrierValue { signal, value, mask, condition } = field(packet, 8);
+                    wait_until(|| signal.is_none_or(|s| holds(condition, s.load() & mask, value)));
+                }
+                2 => {
+                    let queue = std::ptr::from_ref(self) as u64;
+                    dispatch::run(&field::<Dispatch>(packet, 0), packet, queue, index)?;
+                }
+                3 => {
+                    for signal in field::<[Handle; 5]>(packet, 8).into_iter().flatten() {
+                        wait_until(|| done(signal));
+                    }
+                }
+                5 => {
+                    let signals = field::<[Handle; 5]>(packet, 8);
+                    wait_until(|| signals.into_iter().flatten().any(done));
+                }
+                _ => return Err(Fault::Launch("unknown packet type").into()),
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends the process the way hardware does: a bad address aborts at once, and anything else goes
+    /// to the runtime's callback, which aborts.
+    fn fail(&self, report: &Report, on_error: Option<ErrorCallback>, data: usize) {
+        const EXCEPTION: u32 = 0x1016;
+        eprintln!("hrr: software GPU: {report}");
+        match on_error {
+            Some(callback) if report.fault == Fault::Trap => callback(EXCEPTION, self, data),
+            _ => std::process::abort(),
+        }
+    }
+}
+
+/// # Safety
+/// The packet must hold a valid `T` at `offset`.
+unsafe fn field<T: Copy>(packet: u64, offset: u64) -> T {
+    // SAFETY: the caller's promise.
+    unsafe { ((packet + offset) as *const T).read() }
+}
