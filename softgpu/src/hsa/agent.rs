@@ -73,27 +73,31 @@ extern "C" fn hsa_agent_get_info(agent: u64, attribute: u32, answer: Answer) -> 
         12 | 13 => answer.give(64u32),                   // queues, smallest queue
         14 => answer.give(1u32 << 17),                   // largest queue
         18 => answer.give([16u32 << 10, 8 << 20, 0, 0]), // caches
-        20 => answer.give([0u8; 128]),                   // extensions
-        21 | 22 => answer.give(1u16),                    // version
-        0xA000 => answer.give(0x740cu32),                // chip id
-        0xA001 => answer.give(64u32),                    // cache line
-        0xA002 | 0xA014 => answer.give(8u32),            // compute units
-        0xA003 | 0xA008 => answer.give(1000u32),         // clocks in MHz
-        0xA006 => answer.give(0x100u32),                 // PCI address
-        0xA007 => answer.give(4096u32),                  // memory bus
-        0xA009 => answer.text(c"hrr software GPU"),      // product
-        0xA00A => answer.give(32u32),                    // waves in a compute unit
-        0xA00B => answer.give(4u32),                     // SIMDs in a compute unit
-        0xA00E => answer.give([0u64; 2]),                // no host data path to flush
-        0xA00F | 0xA012 => answer.give(0u32),            // PCI domain, revision
-        0xA010 => answer.give(true),                     // cooperative queues
-        0xA011 => answer.text(c"GPU-0000000000000001"),  // UUID
-        0xA013 => answer.give(false),                    // direct host access
-        0xA015 => answer.give(memory::available()),      // free memory
-        0xA016 => answer.give(TICKS_PER_SECOND),         // timestamp frequency
-        0xA10A => answer.give(2u32),                     // copy engines
-        0xA113 => answer.give(CPU),                      // nearest CPU
-        0xA114 => answer.give([0u8; 8]),                 // memory properties
+        // The image extension, without which the runtime cannot make pitched allocations.
+        20 => answer.give::<[u8; 128]>(std::array::from_fn(|byte| if byte == 0 { 2 } else { 0 })),
+        0x3000..=0x3002 | 0x3008..=0x300B => answer.give(16384u32), // image limits
+        0x3003..=0x3006 => answer.give([16384u32; 2]),
+        0x3007 => answer.give([16384u32; 3]),
+        21 | 22 => answer.give(1u16),                   // version
+        0xA000 => answer.give(0x740cu32),               // chip id
+        0xA001 => answer.give(64u32),                   // cache line
+        0xA002 | 0xA014 => answer.give(8u32),           // compute units
+        0xA003 | 0xA008 => answer.give(1000u32),        // clocks in MHz
+        0xA006 => answer.give(0x100u32),                // PCI address
+        0xA007 => answer.give(4096u32),                 // memory bus
+        0xA009 => answer.text(c"hrr software GPU"),     // product
+        0xA00A => answer.give(32u32),                   // waves in a compute unit
+        0xA00B => answer.give(4u32),                    // SIMDs in a compute unit
+        0xA00E => answer.give([0u64; 2]),               // no host data path to flush
+        0xA00F | 0xA012 => answer.give(0u32),           // PCI domain, revision
+        0xA010 => answer.give(true),                    // cooperative queues
+        0xA011 => answer.text(c"GPU-0000000000000001"), // UUID
+        0xA013 => answer.give(false),                   // direct host access
+        0xA015 => answer.give(memory::available()),     // free memory
+        0xA016 => answer.give(TICKS_PER_SECOND),        // timestamp frequency
+        0xA10A => answer.give(2u32),                    // copy engines
+        0xA113 => answer.give(CPU),                     // nearest CPU
+        0xA114 => answer.give([0u8; 8]),                // memory properties
         _ => INVALID_ARGUMENT,
     }
 }

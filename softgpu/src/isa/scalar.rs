@@ -57,15 +57,22 @@ fn save(mask: u64, wave: &mut Wave, inst: &Inst) {
     wave.set_pair(EXEC, mask);
 }
 
-/// `op!(how, wave, inst, |sources| result)`, where `how` is one of the five functions above.
+/// `op!(how, |sources| result)` or `op!(how, wave, inst, |sources| result)`, where
+/// `how` is one of the five functions above.
 macro_rules! op {
     ($how:ident, |$($name:ident: $type:ty),*| $result:expr) => {
         op!($how, _wave, _inst, |$($name: $type),*| $result)
     };
+    ($how:ident, $wave:ident, $inst:ident, || $result:expr) => {
+        |$wave, $inst, _| {
+            $how($result, $wave, $inst);
+            NEXT
+        }
+    };
     ($how:ident, $wave:ident, $inst:ident, |$($name:ident: $type:ty),*| $result:expr) => {
         |$wave, $inst, _| {
-            let mut _next = 0..;
-            $(let $name: $type = source($wave, $inst, _next.next().unwrap_or(0));)*
+            let mut next = 0..;
+            $(let $name: $type = source($wave, $inst, next.next().unwrap_or(0));)*
             $how($result, $wave, $inst);
             NEXT
         }
@@ -188,7 +195,7 @@ pub fn unary(op: u16) -> Option<Behaviour> {
         0x19 => op!(keep, w, i, |a: u32| w.pair(i.dst, 0) & !1u64.wrapping_shl(a)),
         0x1a => op!(keep, w, i, |a: u32| w.scalar(i.dst, 0) | 1u32.wrapping_shl(a)),
         0x1b => op!(keep, w, i, |a: u32| w.pair(i.dst, 0) | 1u64.wrapping_shl(a)),
-        0x1c => op!(keep, w, i, | | w.pc),
+        0x1c => op!(keep, w, i, || w.pc),
         0x1d => |w, i, _| { w.pc = source(w, i, 0); NEXT },
         0x1e => op!(keep, w, i, |a: u64| std::mem::replace(&mut w.pc, a)),
         0x20..=0x27 => op!(save, w, i, |a: u64| bitwise(i.op - 0x20, a, w.exec())),
@@ -216,13 +223,13 @@ pub fn compare(op: u16) -> Option<Behaviour> {
 #[rustfmt::skip]
 pub fn with_constant(op: u16) -> Option<Behaviour> {
     Some(match op {
-        0x00 => op!(keep, w, i, | | i.short()),
-        0x01 => op!(keep, w, i, | | if w.scc { i.short() as u32 } else { w.scalar(i.dst, 0) }),
-        0x02..=0x07 => op!(only, w, i, | | relation(i.op - 2, w.scalar(i.dst, 0), i.short() as u32)),
-        0x08..=0x0d => op!(only, w, i, | | relation(i.op - 2, w.scalar(i.dst, 0), i.bits(0, 16))),
-        0x0e => op!(flag, w, i, | | (w.scalar(i.dst, 0) as i32).overflowing_add(i.short())),
-        0x0f => op!(keep, w, i, | | (w.scalar(i.dst, 0) as i32).wrapping_mul(i.short())),
-        0x11 => op!(keep, w, i, | | hardware_register(i)?),
+        0x00 => op!(keep, w, i, || i.short()),
+        0x01 => op!(keep, w, i, || if w.scc { i.short() as u32 } else { w.scalar(i.dst, 0) }),
+        0x02..=0x07 => op!(only, w, i, || relation(i.op - 2, w.scalar(i.dst, 0), i.short() as u32)),
+        0x08..=0x0d => op!(only, w, i, || relation(i.op - 2, w.scalar(i.dst, 0), i.bits(0, 16))),
+        0x0e => op!(flag, w, i, || (w.scalar(i.dst, 0) as i32).overflowing_add(i.short())),
+        0x0f => op!(keep, w, i, || (w.scalar(i.dst, 0) as i32).wrapping_mul(i.short())),
+        0x11 => op!(keep, w, i, || hardware_register(i)?),
         _ => return None,
     })
 }
