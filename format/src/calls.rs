@@ -1,0 +1,130 @@
+//! Merges the threads' records into one sequence of calls.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use crate::reader::corrupt;
+use crate::record::{Record, decode};
+use crate::{Call, Error, Trace};
+
+struct Cursor<'a> {
+    thread: u32,
+    segments: std::slice::Iter<'a, Range<usize>>,
+    unread: Range<usize>,
+    time: u64,
+    order: u64,
+}
+
+/// A thread's next call.
+struct Waiting<'a> {
+    call: Call,
+    entered: u64,
+    cursor: Cursor<'a>,
+}
+
+impl<'a> Cursor<'a> {
+    fn record(&mut self, file: &[u8]) -> Result<Option<Record>, Error> {
+        loop {
+            while self.unread.is_empty() {
+                let Some(segment) = self.segments.next() else { return Ok(None) };
+                self.unread = segment.clone();
+            }
+            let mut bytes = &file[self.unread.clone()];
+            let record = decode(&mut bytes).map_err(|what| corrupt(self.unread.start, what))?;
+            self.unread.start = self.unread.end - bytes.len();
+            if let Record::Enter { time, order, .. } | Record::Leave { time, order, .. } = record {
+                self.time = self.time.wrapping_add(time);
+                self.order = self.order.wrapping_add(order);
+                return Ok(Some(record));
+            }
+        }
+    }
+
+    fn advance(mut self, trace: &Trace) -> Result<Option<Waiting<'a>>, Error> {
+        let misplaced = |cursor: &Self| corrupt(cursor.unread.start, "a record is out of place");
+        let (function, args) = match self.record(&trace.file)? {
+            None => return Ok(None),
+            Some(Record::Enter { function, args, .. }) => (function, args),
+            Some(_) => return Err(misplaced(&self)),
+        };
+        let (entered, start_ns) = (self.order, self.time);
+        let (duration_ns, mut outcome) = match self.record(&trace.file)? {
+            None => (0, None),
+            Some(Record::Leave { time, outcome, .. }) => (time, Some(outcome)),
+            Some(_) => return Err(misplaced(&self)),
+        };
+        for data in outcome.iter_mut().flat_map(|outcome| &mut outcome.data) {
+            let late = || trace.index.late.get(&(entered, data.flow)).cloned();
+            data.payload = data.payload.take().or_else(late);
+        }
+        let thread = self.thread;
+        let call = Call { number: 0, thread, function, start_ns, duration_ns, args, outcome };
+        Ok(Some(Waiting { call, entered, cursor: self }))
+    }
+}
+
+/// Ends after an error. In a trace that was cut short, it ends before the first call that is not
+/// whole, or that follows a lost call of another thread.
+pub struct Calls<'a> {
+    trace: &'a Trace,
+    /// Threads whose next call is yet to be read.
+    idle: Vec<Cursor<'a>>,
+    waiting: BTreeMap<(u64, u32), Waiting<'a>>,
+    calls: u64,
+    /// How many order numbers the calls so far have taken.
+    orders: u64,
+}
+
+impl<'a> Calls<'a> {
+    pub(crate) fn new(trace: &'a Trace) -> Self {
+        let cursors = trace.index.threads.iter().map(|(&thread, segments)| Cursor {
+            thread,
+            segments: segments.iter(),
+            unread: 0..0,
+            time: 0,
+            order: 0,
+        });
+        Self { trace, idle: cursors.collect(), waiting: BTreeMap::new(), calls: 0, orders: 0 }
+    }
+
+    fn take(&mut self) -> Result<Option<Call>, Error> {
+        let trace = self.trace;
+        while let Some(cursor) = self.idle.pop() {
+            if let Some(next) = cursor.advance(trace)? {
+                self.waiting.insert((next.cursor.order, next.cursor.thread), next);
+            }
+        }
+        let Some(((order, _), next)) = self.waiting.pop_first() else { return Ok(None) };
+        let Waiting { call, entered, cursor } = next;
+        self.calls += 1;
+        self.orders += if entered == order { 1 } else { 2 };
+        if trace.index.truncated {
+            let under_way = self.waiting.values().filter(|other| other.entered < order).count();
+            if self.orders + under_way as u64 != order {
+                return Ok(None);
+            }
+        }
+        let whole = call.function < trace.index.functions.len()
+            && call.payloads().into_iter().all(|payload| trace.holds(payload));
+        if !whole && trace.is_cut_short() {
+            return Ok(None);
+        } else if !whole {
+            return Err(corrupt(cursor.unread.start, "a call's name or payload is missing"));
+        }
+        self.idle.push(cursor);
+        Ok(Some(Call { number: self.calls, ..call }))
+    }
+}
+
+impl Iterator for Calls<'_> {
+    type Item = Result<Call, Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let next = self.take().transpose();
+        if !matches!(next, Some(Ok(_))) {
+            self.idle.clear();
+            self.waiting.clear();
+        }
+        next
+    }
+}

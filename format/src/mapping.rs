@@ -1,0 +1,49 @@
+//! The file mappings, and so all of this crate's `unsafe`.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use memmap2::{Advice, Mmap, MmapMut, MmapOptions};
+
+use crate::segment::{COMMIT, HEAD, commit_word};
+
+pub fn read_only(file: &File) -> io::Result<Mmap> {
+    // SAFETY: traces only grow, and committed bytes never change.
+    unsafe { Mmap::map(file) }
+}
+
+/// A segment that is being filled with records.
+pub struct OpenSegment {
+    map: MmapMut,
+    len: usize,
+    checksum: crc32fast::Hasher,
+}
+
+impl OpenSegment {
+    /// The segment's head must be in the file at `start`, a multiple of 8.
+    pub fn map(file: &File, start: u64, capacity: usize) -> io::Result<Self> {
+        // SAFETY: this range of the file was claimed for this segment alone.
+        let map = unsafe { MmapOptions::new().offset(start).len(HEAD + capacity).map_mut(file)? };
+        // A forked child must neither write here nor keep the file's lock.
+        map.advise(Advice::DontFork)?;
+        Ok(Self { map, len: 0, checksum: crc32fast::Hasher::new() })
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.map.len() - HEAD
+    }
+
+    /// False if the record does not fit. One store makes it valid, so no death can tear it.
+    pub fn append(&mut self, record: &[u8]) -> bool {
+        let Some(room) = self.map[HEAD + self.len..].get_mut(..record.len()) else { return false };
+        room.copy_from_slice(record);
+        self.len += record.len();
+        self.checksum.update(record);
+        // SAFETY: the word is inside the mapping, and aligned because the segment is.
+        let commit = unsafe { AtomicU64::from_ptr(self.map.as_mut_ptr().add(COMMIT).cast()) };
+        commit.store(commit_word(self.len, self.checksum.clone().finalize()), Ordering::Release);
+        true
+    }
+}

@@ -1,0 +1,82 @@
+//! Records about the run as a whole. They are maps with named fields; unknown ones are skipped.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Flow, Payload};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Platform {
+    Amd,
+    Nvidia,
+}
+
+/// Known at the first call.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Process {
+    pub platform: Platform,
+    pub command: Vec<String>,
+    pub pid: u32,
+    /// Seconds since 1970. Calls count their times from this moment.
+    pub started: u64,
+    /// Where the runtime was loaded from. For people to read: a replay never opens it.
+    pub runtime_path: String,
+    /// The few environment variables that change what a GPU runtime does.
+    pub settings: BTreeMap<String, String>,
+    pub hrr_version: String,
+}
+
+/// Known once the program has started the runtime, which capture never does for it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Device {
+    pub runtime_version: String,
+    pub name: String,
+    pub architecture: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+}
+
+/// The last record, added when the process is gone.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct End {
+    pub exit: Exit,
+    /// GPU work of the run that is not in this trace, in words.
+    pub missed: Vec<String>,
+}
+
+/// All that the notes say.
+#[derive(Clone, Debug)]
+pub struct Header {
+    pub process: Process,
+    pub device: Option<Device>,
+    /// Why recording stopped while the program ran on.
+    pub stopped: Option<String>,
+    pub end: Option<End>,
+}
+
+/// Has one field set.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Note {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub process: Option<Process>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device: Option<Device>,
+    /// Functions are numbered from 0 in the order of these notes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub function: Option<String>,
+    /// A payload that came to exist after its call, which is named by its order at entry.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub late: Option<(u64, Flow, Payload)>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stopped: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub end: Option<End>,
+}

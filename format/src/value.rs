@@ -1,0 +1,141 @@
+//! Arguments and payloads.
+
+use std::fmt;
+
+use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Serialize, Serializer};
+use serde_bytes::{ByteBuf, Bytes};
+
+/// Payloads are stored in pieces of this many bytes.
+pub const CHUNK: usize = 1 << 20;
+
+pub(crate) type Hash = [u8; 32];
+
+/// Bytes that are stored apart from the call, named by the hashes of their chunks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Payload {
+    pub(crate) len: u64,
+    pub(crate) chunks: Vec<Hash>,
+}
+
+impl Payload {
+    pub fn size(&self) -> u64 {
+        self.len
+    }
+}
+
+/// An argument. The API table says what it means.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Value {
+    /// A null pointer, or something that was not recorded.
+    #[default]
+    None,
+    /// Signed numbers are sign-extended.
+    Number(u64),
+    Bytes(Vec<u8>),
+    List(Vec<Value>),
+    Payload(Payload),
+}
+
+impl Value {
+    /// Zero if it is not a number.
+    pub fn number(&self) -> u64 {
+        if let Self::Number(number) = self { *number } else { 0 }
+    }
+
+    /// Empty if it is not bytes.
+    pub fn bytes(&self) -> &[u8] {
+        if let Self::Bytes(bytes) = self { bytes } else { &[] }
+    }
+
+    /// Empty if it is not a list.
+    pub fn list(&self) -> &[Value] {
+        if let Self::List(values) = self { values } else { &[] }
+    }
+
+    /// `None` past the end.
+    pub fn nth(values: &[Value], index: usize) -> &Value {
+        values.get(index).unwrap_or(&Self::None)
+    }
+
+    pub(crate) fn visit_payloads<'a>(&'a self, visit: &mut impl FnMut(&'a Payload)) {
+        match self {
+            Self::Payload(payload) => visit(payload),
+            other => other.list().iter().for_each(|value| value.visit_payloads(visit)),
+        }
+    }
+}
+
+impl Serialize for Payload {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_map([(self.len, Bytes::new(self.chunks.as_flattened()))])
+    }
+}
+
+impl<'de> Deserialize<'de> for Payload {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        match Value::deserialize(from)? {
+            Value::Payload(payload) => Ok(payload),
+            _ => Err(de::Error::custom("expected a payload")),
+        }
+    }
+}
+
+impl Serialize for Value {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::None => to.serialize_unit(),
+            Self::Number(number) => to.serialize_i64(number.cast_signed()),
+            Self::Bytes(bytes) => to.serialize_bytes(bytes),
+            Self::List(values) => values.serialize(to),
+            Self::Payload(payload) => payload.serialize(to),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Value {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_any(ValueVisitor)
+    }
+}
+
+struct ValueVisitor;
+
+impl<'de> Visitor<'de> for ValueVisitor {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an argument")
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::None)
+    }
+
+    fn visit_u64<E>(self, number: u64) -> Result<Value, E> {
+        Ok(Value::Number(number))
+    }
+
+    fn visit_i64<E>(self, number: i64) -> Result<Value, E> {
+        Ok(Value::Number(number.cast_unsigned()))
+    }
+
+    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Value, E> {
+        Ok(Value::Bytes(bytes.to_vec()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
+        let values = std::iter::from_fn(|| items.next_element().transpose());
+        values.collect::<Result<_, _>>().map(Value::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
+        let (len, hashes): (u64, ByteBuf) = map.next_entry()?.unwrap_or_default();
+        match hashes.as_chunks() {
+            (chunks, []) if chunks.len() as u64 == len.div_ceil(CHUNK as u64) => {
+                Ok(Value::Payload(Payload { len, chunks: chunks.to_vec() }))
+            }
+            _ => Err(de::Error::custom("a payload's length and hashes disagree")),
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! What is written is read back, and no cut or damaged file passes for a whole one.
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use hrr_format::*;
+use tempfile::NamedTempFile;
+
+fn begin(path: &Path) -> std::io::Result<Writer> {
+    let process = Process {
+        platform: Platform::Amd,
+        command: vec!["./app".into()],
+        pid: 1,
+        started: 2,
+        runtime_path: "/lib/runtime".into(),
+        settings: Default::default(),
+        hrr_version: "0".into(),
+    };
+    Writer::begin(path, process)
+}
+
+fn end(path: &Path) -> std::io::Result<()> {
+    seal(path, End { exit: Exit::Code(0), missed: Vec::new() })
+}
+
+/// Two threads take turns at 60 calls. Call n has the argument -n and a payload of n bytes.
+fn sample() -> NamedTempFile {
+    let file = NamedTempFile::new().unwrap();
+    let writer = begin(file.path()).unwrap();
+    let mut threads = [writer.thread(), writer.thread()];
+    for n in 1..=60u8 {
+        let log = &mut threads[usize::from(n % 3 == 0)];
+        let function = writer.function(["even", "odd"][usize::from(n % 2)]).unwrap();
+        log.enter(function, &[Value::Number(u64::from(n).wrapping_neg())]).unwrap();
+        let payload = Some(writer.store(&vec![n; n.into()]).unwrap());
+        let data = vec![Data { flow: Flow::Upload, payload }];
+        log.leave(&Outcome { data, ..Outcome::default() }, Moment::Return).unwrap();
+    }
+    drop(threads);
+    drop(writer);
+    end(file.path()).unwrap();
+    file
+}
+
+/// Reads everything, checks that it is a prefix of the sample, and says how long and whether whole.
+fn read_sample(path: &Path) -> Result<(u64, bool), Error> {
+    let trace = Trace::open(path)?;
+    let mut count = 0;
+    for call in trace.calls() {
+        let call = call?;
+        count += 1;
+        assert_eq!(call.number, count);
+        assert_eq!(call.args, [Value::Number(count.wrapping_neg())]);
+        assert_eq!(trace.functions()[call.function], ["even", "odd"][count as usize % 2]);
+        for data in call.data() {
+            assert_eq!(trace.read(data.payload.as_ref().unwrap())?, vec![count as u8; count as _]);
+        }
+    }
+    Ok((count, !trace.is_cut_short()))
+}
+
+#[test]
+fn threads_merge_in_order() {
+    assert_eq!(read_sample(sample().path()).unwrap(), (60, true));
+}
+
+#[test]
+fn a_cut_at_any_length_leaves_a_prefix_and_shows() {
+    let file = sample();
+    let len = file.as_file().metadata().unwrap().len();
+    let mut longest = 60;
+    for len in (0..len).rev() {
+        file.as_file().set_len(len).unwrap();
+        match read_sample(file.path()) {
+            Ok((count, whole)) => {
+                assert!(!whole && count <= longest, "cut at {len}");
+                longest = count;
+            }
+            Err(error) => assert!(matches!(error, Error::Headless | Error::Empty) && longest == 0),
+        }
+    }
+}
+
+#[test]
+fn no_flipped_byte_changes_what_is_read() {
+    use std::os::unix::fs::FileExt;
+    let file = sample();
+    let bytes = std::fs::read(file.path()).unwrap();
+    for (at, byte) in (0..).zip(bytes) {
+        file.as_file().write_all_at(&[byte ^ 0x10], at).unwrap();
+        // Only the unused ends of segments, which are zeros, have no checksum.
+        if let Ok((count, true)) = read_sample(file.path()) {
+            assert_eq!((count, byte), (60, 0), "byte {at}");
+        }
+        file.as_file().write_all_at(&[byte], at).unwrap();
+    }
+}
+
+#[test]
+fn a_live_trace_holds_the_call_in_flight_and_late_payloads() {
+    let file = NamedTempFile::new().unwrap();
+    let writer = begin(file.path()).unwrap();
+    let (mut log, function) = (writer.thread(), writer.function("copy").unwrap());
+    let order = log.enter(function, &[]).unwrap();
+    let data = [Flow::Upload, Flow::Readback].map(|flow| Data { flow, payload: None }).into();
+    log.leave(&Outcome { data, ..Outcome::default() }, Moment::Entry).unwrap();
+    let bytes: Vec<u8> = (0..CHUNK * 2 + 5).map(|at| (at % CHUNK % 251) as u8).collect();
+    writer.supply(order, Flow::Readback, writer.store(&bytes).unwrap()).unwrap();
+    log.enter(function, &[Value::Bytes(vec![7; 5000])]).unwrap();
+
+    let trace = Trace::open(file.path()).unwrap();
+    let calls: Vec<_> = trace.calls().map(Result::unwrap).collect();
+    assert_eq!(calls[0].data()[0].payload, None);
+    assert_eq!(trace.read(calls[0].data()[1].payload.as_ref().unwrap()).unwrap(), bytes);
+    assert_eq!(trace.stored_bytes(), CHUNK as u64 + 5, "the two equal chunks are stored once");
+    assert_eq!((calls[1].args[0].bytes().len(), &calls[1].outcome), (5000, &None));
+    assert!(trace.is_cut_short());
+    assert_eq!(end(file.path()).unwrap_err().kind(), ErrorKind::WouldBlock);
+    assert_eq!(begin(file.path()).err().unwrap().kind(), ErrorKind::AlreadyExists);
+}
+
+#[test]
+fn a_call_that_takes_its_place_on_return_follows_those_that_overtook_it() {
+    let file = NamedTempFile::new().unwrap();
+    let writer = begin(file.path()).unwrap();
+    let (mut slow, mut quick) = (writer.thread(), writer.thread());
+    slow.enter(writer.function("allocate").unwrap(), &[]).unwrap();
+    quick.enter(writer.function("free").unwrap(), &[]).unwrap();
+    slow.leave(&Outcome::default(), Moment::Return).unwrap();
+    quick.leave(&Outcome::default(), Moment::Entry).unwrap();
+    let trace = Trace::open(file.path()).unwrap();
+    let threads: Vec<_> = trace.calls().map(|call| call.unwrap().thread).collect();
+    assert_eq!(threads, [2, 1]);
+}
