@@ -24,3 +24,8 @@ pub use record::{Call, Data, Flow, Outcome};
 pub use segment::VERSION;
 pub use value::{CHUNK, Payload, Value};
 pub use writer::{Moment, ThreadLog, Writer, seal};
+
+/// How `hrr capture` tells the library in the program which empty file to fill.
+pub const OUTPUT_VARIABLE: &str = "HRR_CAPTURE_OUTPUT";
+/// The file to which a process adds a line if its calls are not in the trace. See [`End::missed`].
+pub const MISSED_VARIABLE: &str = "HRR_CAPTURE_MISSED";

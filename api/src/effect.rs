@@ -1,0 +1,230 @@
+//! What a call does, and the typed words that the table says it with.
+
+use std::marker::PhantomData;
+
+use crate::kind::{Addr, In, Kernel, Module, Out, Size, Stream, Symbol, Text, Token};
+use crate::names::{CopyKind, StreamFlags};
+use crate::table::{Extent, PitchedPtr};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Memory {
+    Device,
+    /// A `__device__` variable: its module owns it, and gives it its first bytes.
+    Variable,
+    Pinned,
+    /// The program's own memory, pinned after the fact.
+    Registered,
+    Managed,
+}
+
+impl Memory {
+    pub fn is_host_visible(self) -> bool {
+        !matches!(self, Self::Device | Self::Variable)
+    }
+}
+
+/// How a linear copy tells which of its sides are device memory.
+#[derive(Clone, Copy, Debug)]
+pub enum Direction {
+    /// By the `hipMemcpyKind` in this parameter.
+    Given(usize),
+    Inferred,
+    ToDevice,
+    ToHost,
+    OnDevice,
+}
+
+/// Numbers are the indices of parameters.
+#[derive(Clone, Copy, Debug)]
+pub enum Shape {
+    /// A side with no address is a symbol.
+    Linear { to: Option<usize>, from: Option<usize>, len: usize, direction: Direction },
+    /// Each side is an address and a pitch.
+    Pitched { to: [usize; 2], from: [usize; 2], width: usize, height: usize, kind: usize },
+    /// A struct describes it.
+    Described(usize),
+}
+
+/// Numbers are the indices of parameters.
+#[derive(Clone, Copy, Debug)]
+pub enum Effect {
+    /// Changes nothing, and its answer depends on the machine, so it is not replayed.
+    Query,
+    /// Asks whether work is done. "No" is skipped, and "yes" is replayed as this waiting call.
+    Polls(&'static str),
+    /// Brings `len` bytes into being, or `len` for each row.
+    Allocates {
+        at: usize,
+        len: usize,
+        rows: Option<usize>,
+        memory: Memory,
+    },
+    AllocatesVolume {
+        at: usize,
+        extent: usize,
+    },
+    /// Gives the address of a registered variable.
+    Locates {
+        at: usize,
+        symbol: usize,
+    },
+    Frees(usize),
+    /// Gives the device's address for host memory.
+    Aliases {
+        device: usize,
+        host: usize,
+    },
+    CreatesStream {
+        stream: usize,
+        flags: usize,
+    },
+    /// The symbol stands for the variable of this name and size.
+    Declares {
+        symbol: usize,
+        name: usize,
+        len: usize,
+    },
+    /// The handle stands for the kernel of this name, in this module.
+    Names {
+        kernel: usize,
+        module: usize,
+        name: usize,
+    },
+    /// The first handle stands for the same kernel as the second.
+    SameKernel(usize, usize),
+    /// Its work goes on the streams in this parameter. Without this, it goes on the null stream.
+    RunsOn(usize),
+    Copies(Shape),
+    /// Writes memory with values that its arguments give.
+    Fills,
+    Launches,
+    /// A copy that touches host memory is complete when it returns. One on the device may not be.
+    BlocksForHost,
+    WaitsForStream(usize),
+    WaitsForEvent,
+    WaitsForDevice,
+    /// Destroys all the device's allocations.
+    Resets,
+}
+
+/// A parameter of type `T`, as the effects in the table name it.
+pub struct Arg<T>(pub usize, PhantomData<T>);
+
+impl<T> Arg<T> {
+    pub const fn next(count: &mut usize) -> Self {
+        *count += 1;
+        Self(*count - 1, PhantomData)
+    }
+}
+
+impl<T> Clone for Arg<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Arg<T> {}
+
+/// A parameter that gives a value of type `T`, whether the caller or the call supplies it.
+pub trait Gives<T> {}
+impl<T> Gives<T> for T {}
+impl<T> Gives<T> for Out<T> {}
+impl<T> Gives<T> for Token<T> {}
+
+/// A stream, or structs that name theirs.
+pub trait Streams {}
+impl Streams for Stream {}
+
+/// A struct that describes a copy.
+pub trait Description {}
+
+pub const fn allocates(
+    at: Arg<impl Gives<Addr>>,
+    len: Arg<impl Gives<Size>>,
+    memory: Memory,
+) -> Effect {
+    Effect::Allocates { at: at.0, len: len.0, rows: None, memory }
+}
+
+pub const fn allocates_rows(at: Arg<Out<Addr>>, pitch: Arg<Out<Size>>, rows: Arg<Size>) -> Effect {
+    Effect::Allocates { at: at.0, len: pitch.0, rows: Some(rows.0), memory: Memory::Device }
+}
+
+pub const fn allocates_volume(at: Arg<Out<PitchedPtr>>, extent: Arg<Extent>) -> Effect {
+    Effect::AllocatesVolume { at: at.0, extent: extent.0 }
+}
+
+pub const fn locates(at: Arg<Out<Addr>>, symbol: Arg<Symbol>) -> Effect {
+    Effect::Locates { at: at.0, symbol: symbol.0 }
+}
+
+pub const fn frees(at: Arg<Addr>) -> Effect {
+    Effect::Frees(at.0)
+}
+
+pub const fn aliases(device: Arg<Out<Addr>>, host: Arg<Addr>) -> Effect {
+    Effect::Aliases { device: device.0, host: host.0 }
+}
+
+pub const fn creates(stream: Arg<Out<Stream>>, flags: Arg<StreamFlags>) -> Effect {
+    Effect::CreatesStream { stream: stream.0, flags: flags.0 }
+}
+
+pub const fn names_kernel(
+    kernel: Arg<impl Gives<Kernel>>,
+    module: Arg<Module>,
+    name: Arg<Text>,
+) -> Effect {
+    Effect::Names { kernel: kernel.0, module: module.0, name: name.0 }
+}
+
+pub const fn declares(symbol: Arg<Token<Symbol>>, name: Arg<Text>, len: Arg<Size>) -> Effect {
+    Effect::Declares { symbol: symbol.0, name: name.0, len: len.0 }
+}
+
+pub const fn same_kernel(new: Arg<Out<Kernel>>, known: Arg<Kernel>) -> Effect {
+    Effect::SameKernel(new.0, known.0)
+}
+
+pub const fn runs_on(streams: Arg<impl Streams>) -> Effect {
+    Effect::RunsOn(streams.0)
+}
+
+pub const fn waits_for(stream: Arg<Stream>) -> Effect {
+    Effect::WaitsForStream(stream.0)
+}
+
+pub const fn by(kind: Arg<CopyKind>) -> Direction {
+    Direction::Given(kind.0)
+}
+
+pub const fn copies(
+    to: Arg<Addr>,
+    from: Arg<Addr>,
+    len: Arg<Size>,
+    direction: Direction,
+) -> Effect {
+    Effect::Copies(Shape::Linear { to: Some(to.0), from: Some(from.0), len: len.0, direction })
+}
+
+pub const fn copies_to_symbol(from: Arg<Addr>, len: Arg<Size>, direction: Direction) -> Effect {
+    Effect::Copies(Shape::Linear { to: None, from: Some(from.0), len: len.0, direction })
+}
+
+pub const fn copies_from_symbol(to: Arg<Addr>, len: Arg<Size>, direction: Direction) -> Effect {
+    Effect::Copies(Shape::Linear { to: Some(to.0), from: None, len: len.0, direction })
+}
+
+pub const fn copies_rows(
+    (to, to_pitch): (Arg<Addr>, Arg<Size>),
+    (from, from_pitch): (Arg<Addr>, Arg<Size>),
+    (width, height): (Arg<Size>, Arg<Size>),
+    kind: Arg<CopyKind>,
+) -> Effect {
+    let (to, from) = ([to.0, to_pitch.0], [from.0, from_pitch.0]);
+    Effect::Copies(Shape::Pitched { to, from, width: width.0, height: height.0, kind: kind.0 })
+}
+
+pub const fn copies_as(description: Arg<In<impl Description>>) -> Effect {
+    Effect::Copies(Shape::Described(description.0))
+}

@@ -1,0 +1,26 @@
+//! What each GPU call means, as data.
+//!
+//! One table, in `table/`, gives each call's parameters and effects. A parameter's [`Kind`] says
+//! how to record, rebuild and print it; a call's effects say what it does. Capture, replay and
+//! analysis are generic over that table, and ask [`Invocation`] what a given call amounts to.
+//!
+//! This crate touches neither a runtime nor a raw pointer.
+
+pub mod code_object;
+mod effect;
+mod invocation;
+mod kind;
+pub mod layout;
+mod names;
+mod ranges;
+mod table;
+mod transfer;
+
+pub use effect::{Effect, Memory};
+pub use invocation::{Allocation, Invocation, NULL_STREAM};
+pub use kind::{Field, Kind, Object, Style};
+pub use layout::Dialect;
+pub use names::{NOT_READY, status_name};
+pub use ranges::{Range, Ranges};
+pub use table::{Function, Returns, Spec, exports, platform_of};
+pub use transfer::{Location, Side, Transfer};

@@ -1,0 +1,104 @@
+//! The names of statuses, flags and enumerators.
+
+use hrr_format::Platform;
+
+use crate::kind::params;
+use crate::{Kind, Style};
+
+/// What a query of unfinished work returns, on both platforms.
+pub const NOT_READY: i32 = 600;
+
+pub(crate) const NON_BLOCKING: u64 = 1;
+
+// The two platforms give these the same values.
+params! {
+    StreamFlags = Kind::Number(4, Style::Flags(&[(NON_BLOCKING, "NonBlocking")]));
+    EventFlags = Kind::Number(4, Style::Flags(&[
+        (1, "BlockingSync"), (2, "DisableTiming"), (4, "Interprocess"),
+        (1 << 29, "DisableSystemFence"), (1 << 30, "ReleaseToDevice"), (1 << 31, "ReleaseToSystem"),
+    ]));
+    PinnedFlags = Kind::Number(4, Style::Flags(&[
+        (1, "Portable"), (2, "Mapped"), (4, "WriteCombined"),
+        (1 << 29, "NumaUser"), (1 << 30, "Coherent"), (1 << 31, "NonCoherent"),
+    ]));
+    RegisterFlags = Kind::Number(4, Style::Flags(&[
+        (1, "Portable"), (2, "Mapped"), (4, "IoMemory"), (8, "ReadOnly"),
+    ]));
+    AttachFlags = Kind::Number(4, Style::Flags(&[(1, "Global"), (2, "Host"), (4, "Single")]));
+    DeviceFlags = Kind::Number(4, Style::Flags(&[
+        (1, "ScheduleSpin"), (2, "ScheduleYield"), (4, "ScheduleBlockingSync"),
+        (8, "MapHost"), (16, "LmemResizeToMax"),
+    ]));
+    Grain = Kind::Number(4, Style::Enum(&[
+        (0, "Default"), (1, "Finegrained"), (2, "SignalMemory"), (3, "Uncached"), (4, "Contiguous"),
+    ]));
+    CopyKind = Kind::Number(4, Style::Enum(&[
+        (0, "HostToHost"), (1, "HostToDevice"), (2, "DeviceToHost"), (3, "DeviceToDevice"),
+        (4, "Default"), (1024, "DeviceToDeviceNoCU"),
+    ]));
+    Limit = Kind::Number(4, Style::Enum(&[
+        (0, "StackSize"), (1, "PrintfFifoSize"), (2, "MallocHeapSize"),
+    ]));
+    CacheConfig = Kind::Number(4, Style::Enum(&[
+        (0, "PreferNone"), (1, "PreferShared"), (2, "PreferL1"), (3, "PreferEqual"),
+    ]));
+    KernelAttribute = Kind::Number(4, Style::Enum(&[
+        (8, "MaxDynamicSharedMemorySize"), (9, "PreferredSharedMemoryCarveout"),
+    ]));
+    Advice = Kind::Number(4, Style::Enum(&[
+        (1, "SetReadMostly"), (2, "UnsetReadMostly"), (3, "SetPreferredLocation"),
+        (4, "UnsetPreferredLocation"), (5, "SetAccessedBy"), (6, "UnsetAccessedBy"),
+        (100, "SetCoarseGrain"), (101, "UnsetCoarseGrain"),
+    ]));
+}
+
+/// The code, then its names after `hipError` and after `CUDA_ERROR_`.
+const ERRORS: &[(i32, &str, &str)] = &[
+    (1, "InvalidValue", "INVALID_VALUE"),
+    (2, "OutOfMemory", "OUT_OF_MEMORY"),
+    (3, "NotInitialized", "NOT_INITIALIZED"),
+    (4, "Deinitialized", "DEINITIALIZED"),
+    (9, "InvalidConfiguration", ""),
+    (12, "InvalidPitchValue", ""),
+    (13, "InvalidSymbol", ""),
+    (17, "InvalidDevicePointer", ""),
+    (21, "InvalidMemcpyDirection", ""),
+    (98, "InvalidDeviceFunction", ""),
+    (100, "NoDevice", "NO_DEVICE"),
+    (101, "InvalidDevice", "INVALID_DEVICE"),
+    (200, "InvalidImage", "INVALID_IMAGE"),
+    (201, "InvalidContext", "INVALID_CONTEXT"),
+    (209, "NoBinaryForGpu", "NO_BINARY_FOR_GPU"),
+    (215, "UnsupportedLimit", "UNSUPPORTED_LIMIT"),
+    (217, "PeerAccessUnsupported", "PEER_ACCESS_UNSUPPORTED"),
+    (218, "InvalidKernelFile", "INVALID_PTX"),
+    (301, "FileNotFound", "FILE_NOT_FOUND"),
+    (303, "SharedObjectInitFailed", "SHARED_OBJECT_INIT_FAILED"),
+    (400, "InvalidHandle", "INVALID_HANDLE"),
+    (401, "IllegalState", "ILLEGAL_STATE"),
+    (500, "NotFound", "NOT_FOUND"),
+    (NOT_READY, "NotReady", "NOT_READY"),
+    (700, "IllegalAddress", "ILLEGAL_ADDRESS"),
+    (701, "LaunchOutOfResources", "LAUNCH_OUT_OF_RESOURCES"),
+    (702, "LaunchTimeOut", "LAUNCH_TIMEOUT"),
+    (704, "PeerAccessAlreadyEnabled", "PEER_ACCESS_ALREADY_ENABLED"),
+    (709, "ContextIsDestroyed", "CONTEXT_IS_DESTROYED"),
+    (710, "Assert", "ASSERT"),
+    (712, "HostMemoryAlreadyRegistered", "HOST_MEMORY_ALREADY_REGISTERED"),
+    (713, "HostMemoryNotRegistered", "HOST_MEMORY_NOT_REGISTERED"),
+    (719, "LaunchFailure", "LAUNCH_FAILED"),
+    (720, "CooperativeLaunchTooLarge", "COOPERATIVE_LAUNCH_TOO_LARGE"),
+    (801, "NotSupported", "NOT_SUPPORTED"),
+    (900, "StreamCaptureUnsupported", "STREAM_CAPTURE_UNSUPPORTED"),
+    (999, "Unknown", "UNKNOWN"),
+];
+
+pub fn status_name(platform: Platform, status: i32) -> String {
+    match (platform, ERRORS.iter().find(|(code, ..)| *code == status)) {
+        (Platform::Amd, _) if status == 0 => "hipSuccess".into(),
+        (Platform::Nvidia, _) if status == 0 => "CUDA_SUCCESS".into(),
+        (Platform::Amd, Some((_, name, _))) => format!("hipError{name}"),
+        (Platform::Nvidia, Some((_, _, name))) if !name.is_empty() => format!("CUDA_ERROR_{name}"),
+        _ => format!("error {status}"),
+    }
+}

@@ -1,0 +1,59 @@
+//! A map from address ranges that do not overlap.
+
+use std::collections::BTreeMap;
+
+#[derive(Clone, Debug)]
+pub struct Range<T> {
+    pub start: u64,
+    pub end: u64,
+    pub value: T,
+}
+
+#[derive(Clone, Debug)]
+pub struct Ranges<T>(BTreeMap<u64, Range<T>>);
+
+impl<T> Default for Ranges<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<T> Ranges<T> {
+    pub const fn new() -> Self {
+        Self(BTreeMap::new())
+    }
+
+    /// Returns the ranges that the new one overlaps, and so replaces.
+    pub fn insert(&mut self, start: u64, len: u64, value: T) -> Vec<Range<T>> {
+        let end = start.saturating_add(len);
+        let below = self.0.range(..end).rev().take_while(|(_, range)| range.end > start);
+        let overlapped: Vec<_> = below.map(|(start, _)| *start).collect();
+        let replaced = overlapped.into_iter().filter_map(|start| self.0.remove(&start)).collect();
+        self.0.insert(start, Range { start, end, value });
+        replaced
+    }
+
+    pub fn remove(&mut self, start: u64) -> Option<Range<T>> {
+        self.0.remove(&start)
+    }
+
+    pub fn at(&self, address: u64) -> Option<&Range<T>> {
+        self.at_or_ending_at(address).filter(|range| address < range.end)
+    }
+
+    pub fn at_mut(&mut self, address: u64) -> Option<&mut Range<T>> {
+        let (_, range) = self.0.range_mut(..=address).next_back()?;
+        (address < range.end).then_some(range)
+    }
+
+    /// For pointers, which may stand just past their array.
+    pub fn at_or_ending_at(&self, address: u64) -> Option<&Range<T>> {
+        let (_, range) = self.0.range(..=address).next_back()?;
+        (address <= range.end).then_some(range)
+    }
+
+    /// Lowest first.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Range<T>> {
+        self.0.values()
+    }
+}

@@ -1,0 +1,49 @@
+//! Modules, libraries and launches.
+
+use crate::table::words::*;
+
+calls! {
+    cuModuleLoad(module: Out<Module>, image: ImageFile);
+    cuModuleLoadData(module: Out<Module>, image: Image);
+    cuModuleLoadDataEx(module: Out<Module>, image: Image, count: DroppedCount, options: Dropped, values: Dropped);
+    cuModuleLoadFatBinary(module: Out<Module>, image: Image);
+    cuModuleUnload(module: Module);
+    cuModuleGetFunction(kernel: Out<Kernel>, module: Module, name: Text) => [names_kernel(kernel, module, name)];
+    cuModuleGetGlobal_v2(ptr: Out<Addr>, size: Out<Size>, module: Module, name: Text)
+        => [allocates(ptr, size, Variable)];
+
+    cuLibraryLoadData(library: Out<Module>, image: Image, jit_options: Dropped, jit_values: Dropped,
+        jit_count: DroppedCount, options: Dropped, values: Dropped, count: DroppedCount);
+    cuLibraryLoadFromFile(library: Out<Module>, image: ImageFile, jit_options: Dropped, jit_values: Dropped,
+        jit_count: DroppedCount, options: Dropped, values: Dropped, count: DroppedCount);
+    cuLibraryUnload(library: Module);
+    cuLibraryGetModule(module: Out<Module>, library: Module);
+    cuLibraryGetKernel(kernel: Out<Kernel>, library: Module, name: Text) => [names_kernel(kernel, library, name)];
+    cuLibraryGetGlobal(ptr: Out<Addr>, size: Out<Size>, library: Module, name: Text)
+        => [allocates(ptr, size, Variable)];
+    cuKernelGetFunction(function: Out<Kernel>, kernel: Kernel) => [same_kernel(function, kernel)];
+
+    cuFuncSetAttribute(kernel: Kernel, attribute: KernelAttribute, value: Int);
+    cuFuncSetCacheConfig(kernel: Kernel, config: CacheConfig);
+    cuKernelSetAttribute(attribute: KernelAttribute, value: Int, kernel: Kernel, device: Int);
+    cuKernelSetCacheConfig(kernel: Kernel, config: CacheConfig, device: Int);
+
+    cuLaunchKernel(kernel: Kernel, grid_x: Uint, grid_y: Uint, grid_z: Uint,
+        block_x: Uint, block_y: Uint, block_z: Uint, shared: Uint, stream: Stream, args: KernelArgs,
+        extra: PackedArgs)
+        => [Launches, runs_on(stream)];
+    cuLaunchCooperativeKernel(kernel: Kernel, grid_x: Uint, grid_y: Uint, grid_z: Uint,
+        block_x: Uint, block_y: Uint, block_z: Uint, shared: Uint, stream: Stream, args: KernelArgs)
+        => [Launches, runs_on(stream)];
+    cuLaunchKernelEx(config: In<LaunchConfig>, kernel: Kernel, args: KernelArgs, extra: PackedArgs)
+        => [Launches, runs_on(config)];
+}
+
+queries! { QUERIES -> Status:
+    cuModuleGetLoadingMode cuModuleGetFunctionCount cuLibraryGetKernelCount cuFuncGetAttribute
+    cuFuncGetName cuFuncGetParamInfo cuFuncIsLoaded cuKernelGetAttribute cuKernelGetName
+    cuKernelGetParamInfo cuOccupancyAvailableDynamicSMemPerBlock cuOccupancyMaxActiveClusters
+    cuOccupancyMaxActiveBlocksPerMultiprocessor cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags
+    cuOccupancyMaxPotentialBlockSize cuOccupancyMaxPotentialBlockSizeWithFlags
+    cuOccupancyMaxPotentialClusterSize
+}

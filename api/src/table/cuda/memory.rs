@@ -1,0 +1,78 @@
+//! Allocation, copies and fills.
+
+use crate::table::words::*;
+
+structs! {
+    Side3D {
+        x: Size, y: Size, z: Size, level: Size, kind: MemoryType, host: Addr, device: Addr,
+        array: Dropped, reserved: Dropped, pitch: Size, rows: Size,
+    }
+    Copy3D { src: Side3D, dst: Side3D, width: Size, height: Size, depth: Size }
+    Place { kind: Uint, id: Int }
+}
+impl Description for Copy3D {}
+
+calls! {
+    cuMemAlloc_v2(ptr: Out<Addr>, size: Size) => [allocates(ptr, size, Device)];
+    cuMemAllocPitch_v2(ptr: Out<Addr>, pitch: Out<Size>, width: Size, height: Size, element: Uint)
+        => [allocates_rows(ptr, pitch, height)];
+    cuMemAllocManaged(ptr: Out<Addr>, size: Size, flags: AttachFlags) => [allocates(ptr, size, Managed)];
+    cuMemAllocHost_v2(ptr: Out<Addr>, size: Size) => [allocates(ptr, size, Pinned)];
+    cuMemHostAlloc(ptr: Out<Addr>, size: Size, flags: PinnedFlags) => [allocates(ptr, size, Pinned)];
+    cuMemHostRegister_v2(ptr: Addr, size: Size, flags: RegisterFlags) => [allocates(ptr, size, Registered)];
+    cuMemHostGetDevicePointer_v2(device: Out<Addr>, host: Addr, flags: Hex32) => [aliases(device, host)];
+    cuMemFree_v2(ptr: Addr) => [frees(ptr)];
+    cuMemFreeHost(ptr: Addr) => [frees(ptr)];
+    cuMemHostUnregister(ptr: Addr) => [frees(ptr)];
+    cuMemAdvise(ptr: Addr, size: Size, advice: Advice, device: Int);
+    cuMemAdvise_v2(ptr: Addr, size: Size, advice: Advice, place: Place);
+    cuMemPrefetchAsync(ptr: Addr, size: Size, device: Int, stream: Stream) => [runs_on(stream)];
+    cuMemPrefetchAsync_v2(ptr: Addr, size: Size, place: Place, flags: Hex32, stream: Stream)
+        => [runs_on(stream)];
+
+    cuMemcpy(dst: Addr, src: Addr, size: Size) => [copies(dst, src, size, Inferred), BlocksForHost];
+    cuMemcpyHtoD_v2(dst: Addr, src: Addr, size: Size) => [copies(dst, src, size, ToDevice), BlocksForHost];
+    cuMemcpyDtoH_v2(dst: Addr, src: Addr, size: Size) => [copies(dst, src, size, ToHost), BlocksForHost];
+    cuMemcpyDtoD_v2(dst: Addr, src: Addr, size: Size) => [copies(dst, src, size, OnDevice)];
+    cuMemcpyAsync(dst: Addr, src: Addr, size: Size, stream: Stream)
+        => [copies(dst, src, size, Inferred), runs_on(stream)];
+    cuMemcpyHtoDAsync_v2(dst: Addr, src: Addr, size: Size, stream: Stream)
+        => [copies(dst, src, size, ToDevice), runs_on(stream)];
+    cuMemcpyDtoHAsync_v2(dst: Addr, src: Addr, size: Size, stream: Stream)
+        => [copies(dst, src, size, ToHost), runs_on(stream)];
+    cuMemcpyDtoDAsync_v2(dst: Addr, src: Addr, size: Size, stream: Stream)
+        => [copies(dst, src, size, OnDevice), runs_on(stream)];
+    cuMemcpyPeer(dst: Addr, dst_context: Context, src: Addr, src_context: Context, size: Size)
+        => [copies(dst, src, size, OnDevice)];
+    cuMemcpyPeerAsync(dst: Addr, dst_context: Context, src: Addr, src_context: Context, size: Size,
+        stream: Stream)
+        => [copies(dst, src, size, OnDevice), runs_on(stream)];
+    cuMemcpy2D_v2(copy: In<Copy2D>) => [copies_as(copy), BlocksForHost];
+    cuMemcpy2DUnaligned_v2(copy: In<Copy2D>) => [copies_as(copy), BlocksForHost];
+    cuMemcpy2DAsync_v2(copy: In<Copy2D>, stream: Stream) => [copies_as(copy), runs_on(stream)];
+    cuMemcpy3D_v2(copy: In<Copy3D>) => [copies_as(copy), BlocksForHost];
+    cuMemcpy3DAsync_v2(copy: In<Copy3D>, stream: Stream) => [copies_as(copy), runs_on(stream)];
+
+    cuMemsetD8_v2(dst: Addr, value: Hex8, count: Size) => [Fills];
+    cuMemsetD8Async(dst: Addr, value: Hex8, count: Size, stream: Stream) => [Fills, runs_on(stream)];
+    cuMemsetD2D8_v2(dst: Addr, pitch: Size, value: Hex8, width: Size, height: Size) => [Fills];
+    cuMemsetD2D8Async(dst: Addr, pitch: Size, value: Hex8, width: Size, height: Size, stream: Stream)
+        => [Fills, runs_on(stream)];
+    cuMemsetD16_v2(dst: Addr, value: Hex16, count: Size) => [Fills];
+    cuMemsetD16Async(dst: Addr, value: Hex16, count: Size, stream: Stream) => [Fills, runs_on(stream)];
+    cuMemsetD2D16_v2(dst: Addr, pitch: Size, value: Hex16, width: Size, height: Size) => [Fills];
+    cuMemsetD2D16Async(dst: Addr, pitch: Size, value: Hex16, width: Size, height: Size, stream: Stream)
+        => [Fills, runs_on(stream)];
+    cuMemsetD32_v2(dst: Addr, value: Hex32, count: Size) => [Fills];
+    cuMemsetD32Async(dst: Addr, value: Hex32, count: Size, stream: Stream) => [Fills, runs_on(stream)];
+    cuMemsetD2D32_v2(dst: Addr, pitch: Size, value: Hex32, width: Size, height: Size) => [Fills];
+    cuMemsetD2D32Async(dst: Addr, pitch: Size, value: Hex32, width: Size, height: Size, stream: Stream)
+        => [Fills, runs_on(stream)];
+
+    cuMemGetInfo_v2(free: Out<Size>, total: Out<Size>) => [Query];
+}
+
+queries! { QUERIES -> Status:
+    cuMemGetAddressRange_v2 cuMemHostGetFlags cuMemRangeGetAttribute cuMemRangeGetAttributes
+    cuPointerGetAttribute cuPointerGetAttributes cuMemGetAllocationGranularity
+}

@@ -1,0 +1,34 @@
+//! Streams and events.
+
+use crate::table::words::*;
+
+calls! {
+    cuStreamCreate(stream: Out<Stream>, flags: StreamFlags) => [creates(stream, flags)];
+    cuStreamCreateWithPriority(stream: Out<Stream>, flags: StreamFlags, priority: Int)
+        => [creates(stream, flags)];
+    cuStreamDestroy_v2(stream: Stream);
+    cuStreamGetCtx(stream: Stream, context: Out<Context>);
+    cuStreamSynchronize(stream: Stream) => [waits_for(stream)];
+    cuStreamQuery(stream: Stream) => [Polls("cuStreamSynchronize"), waits_for(stream)];
+    cuStreamWaitEvent(stream: Stream, event: Event, flags: Hex32) => [runs_on(stream)];
+    cuStreamWriteValue32(stream: Stream, dst: Addr, value: Hex32, flags: Hex32) => [Fills, runs_on(stream)];
+    cuStreamWriteValue32_v2(stream: Stream, dst: Addr, value: Hex32, flags: Hex32) => [Fills, runs_on(stream)];
+    cuStreamWriteValue64(stream: Stream, dst: Addr, value: Hex64, flags: Hex32) => [Fills, runs_on(stream)];
+    cuStreamWriteValue64_v2(stream: Stream, dst: Addr, value: Hex64, flags: Hex32) => [Fills, runs_on(stream)];
+
+    cuEventCreate(event: Out<Event>, flags: EventFlags);
+    cuEventDestroy_v2(event: Event);
+    cuEventRecord(event: Event, stream: Stream) => [runs_on(stream)];
+    cuEventRecordWithFlags(event: Event, stream: Stream, flags: Hex32) => [runs_on(stream)];
+    cuEventSynchronize(event: Event) => [WaitsForEvent];
+    cuEventQuery(event: Event) => [Polls("cuEventSynchronize")];
+
+    cuEventElapsedTime(milliseconds: Dropped, start: Event, stop: Event) => [Query];
+    cuEventElapsedTime_v2(milliseconds: Dropped, start: Event, stop: Event) => [Query];
+    cuCtxGetStreamPriorityRange(least: Out<Int>, greatest: Out<Int>) => [Query];
+}
+
+queries! { QUERIES -> Status:
+    cuStreamGetFlags cuStreamGetPriority cuStreamGetDevice cuStreamGetId cuStreamGetAttribute
+    cuStreamIsCapturing cuStreamGetCaptureInfo cuStreamGetCaptureInfo_v2 cuStreamGetCaptureInfo_v3
+}

@@ -1,0 +1,52 @@
+//! Devices, contexts and errors.
+
+use crate::table::words::*;
+
+calls! {
+    hipInit(flags: Hex32);
+    hipSetDevice(device: Int);
+    hipSetDeviceFlags(flags: DeviceFlags);
+    hipDeviceSynchronize() => [WaitsForDevice];
+    hipDeviceReset() => [Resets];
+    hipDeviceSetLimit(limit: Limit, value: Size);
+    hipDeviceSetCacheConfig(config: CacheConfig);
+    hipDeviceSetSharedMemConfig(config: Uint);
+    hipDeviceEnablePeerAccess(peer: Int, flags: Hex32);
+    hipDeviceDisablePeerAccess(peer: Int);
+
+    hipCtxCreate(context: Out<Context>, flags: DeviceFlags, device: Int);
+    hipCtxDestroy(context: Context);
+    hipCtxGetCurrent(context: Out<Context>);
+    hipCtxSetCurrent(context: Context);
+    hipCtxPushCurrent(context: Context);
+    hipCtxPopCurrent(context: Out<Context>);
+    hipDevicePrimaryCtxRetain(context: Out<Context>, device: Int);
+    hipDevicePrimaryCtxRelease(device: Int);
+
+    hipGetDevice(device: Out<Int>) => [Query];
+    hipGetDeviceCount(count: Out<Int>) => [Query];
+    hipDeviceGet(device: Out<Int>, ordinal: Int) => [Query];
+    hipDeviceGetAttribute(value: Out<Int>, attribute: Uint, device: Int) => [Query];
+    hipGetDeviceProperties(properties: Dropped, device: Int) => [Query];
+    hipGetDevicePropertiesR0000(properties: Dropped, device: Int) => [Query];
+    hipGetDevicePropertiesR0600(properties: Dropped, device: Int) => [Query];
+    hipRuntimeGetVersion(version: Out<Int>) => [Query];
+    hipDriverGetVersion(version: Out<Int>) => [Query];
+    hipGetProcAddress(name: Text, function: Dropped, version: Int, flags: Hex64) => [Query];
+}
+
+// The last error is among these: each call's own status is compared where it is returned.
+queries! { QUERIES -> Status:
+    hipGetLastError hipPeekAtLastError hipExtGetLastError hipDrvGetErrorName hipDrvGetErrorString
+    hipChooseDevice hipChooseDeviceR0000 hipChooseDeviceR0600 hipGetDeviceFlags
+    hipDeviceCanAccessPeer hipDeviceComputeCapability hipDeviceGetByPCIBusId hipDeviceGetCacheConfig
+    hipDeviceGetLimit hipDeviceGetName hipDeviceGetP2PAttribute hipDeviceGetPCIBusId
+    hipDeviceGetSharedMemConfig hipDeviceGetUuid hipDeviceTotalMem hipDevicePrimaryCtxGetState
+    hipExtGetLinkTypeAndHopCount hipCtxGetApiVersion hipCtxGetCacheConfig hipCtxGetDevice
+    hipCtxGetFlags hipCtxGetSharedMemConfig hipProfilerStart hipProfilerStop
+}
+
+queries! { HELPERS -> Nothing:
+    hipGetErrorName hipGetErrorString hipApiName hipGetCmdName hipKernelNameRef
+    hipKernelNameRefByPtr hipGetStreamDeviceId hipCreateChannelDesc __hipGetPCH
+}

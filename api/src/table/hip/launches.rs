@@ -1,0 +1,73 @@
+//! Every way to launch a kernel.
+
+use crate::table::words::*;
+
+structs! {
+    Launch { kernel: Kernel, grid: Dim3, block: Dim3, args: KernelArgs, shared: Size, stream: Stream }
+    ModuleLaunch { kernel: Kernel, grid: Dim3, block: Dim3, shared: Uint, stream: Stream, args: KernelArgs }
+    RuntimeConfig {
+        grid: Dim3, block: Dim3, shared: Size, stream: Stream,
+        attributes: Array<LaunchAttribute>, count: Count,
+    }
+}
+impl Streams for Array<Launch> {}
+impl Streams for Array<ModuleLaunch> {}
+impl Streams for In<RuntimeConfig> {}
+
+calls! {
+    hipLaunchKernel(kernel: Kernel, grid: Dim3, block: Dim3, args: KernelArgs, shared: Size, stream: Stream)
+        => [Launches, runs_on(stream)];
+    hipExtLaunchKernel(kernel: Kernel, grid: Dim3, block: Dim3, args: KernelArgs, shared: Size, stream: Stream,
+        start: Event, stop: Event, flags: Hex32)
+        => [Launches, runs_on(stream)];
+    hipLaunchCooperativeKernel(kernel: Kernel, grid: Dim3, block: Dim3, args: KernelArgs, shared: Uint,
+        stream: Stream)
+        => [Launches, runs_on(stream)];
+    hipLaunchKernelExC(config: In<RuntimeConfig>, kernel: Kernel, args: KernelArgs)
+        => [Launches, runs_on(config)];
+    hipDrvLaunchKernelEx(config: In<LaunchConfig>, kernel: Kernel, args: KernelArgs, extra: PackedArgs)
+        => [Launches, runs_on(config)];
+    _ZN8hip_impl22hipLaunchKernelGGLImplEmRK4dim3S2_jP12ihipStream_tPPv(kernel: Kernel, grid: In<Dim3>,
+        block: In<Dim3>, shared: Uint, stream: Stream, extra: PackedArgs)
+        => [Launches, runs_on(stream)];
+
+    hipModuleLaunchKernel(kernel: Kernel, grid_x: Uint, grid_y: Uint, grid_z: Uint,
+        block_x: Uint, block_y: Uint, block_z: Uint, shared: Uint, stream: Stream, args: KernelArgs,
+        extra: PackedArgs)
+        => [Launches, runs_on(stream)];
+    hipModuleLaunchCooperativeKernel(kernel: Kernel, grid_x: Uint, grid_y: Uint, grid_z: Uint,
+        block_x: Uint, block_y: Uint, block_z: Uint, shared: Uint, stream: Stream, args: KernelArgs)
+        => [Launches, runs_on(stream)];
+    hipExtModuleLaunchKernel
+        (kernel: Kernel, items_x: Uint, items_y: Uint, items_z: Uint, block_x: Uint, block_y: Uint, block_z: Uint,
+        shared: Size, stream: Stream, args: KernelArgs, extra: PackedArgs, start: Event, stop: Event, flags: Hex32)
+        => [Launches, runs_on(stream)];
+    _Z24hipExtModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_j
+        (kernel: Kernel, items_x: Uint, items_y: Uint, items_z: Uint, block_x: Uint, block_y: Uint, block_z: Uint,
+        shared: Size, stream: Stream, args: KernelArgs, extra: PackedArgs, start: Event, stop: Event, flags: Hex32)
+        => [Launches, runs_on(stream)];
+    hipHccModuleLaunchKernel
+        (kernel: Kernel, items_x: Uint, items_y: Uint, items_z: Uint, block_x: Uint, block_y: Uint, block_z: Uint,
+        shared: Size, stream: Stream, args: KernelArgs, extra: PackedArgs, start: Event, stop: Event)
+        => [Launches, runs_on(stream)];
+    _Z24hipHccModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_
+        (kernel: Kernel, items_x: Uint, items_y: Uint, items_z: Uint, block_x: Uint, block_y: Uint, block_z: Uint,
+        shared: Size, stream: Stream, args: KernelArgs, extra: PackedArgs, start: Event, stop: Event)
+        => [Launches, runs_on(stream)];
+
+    hipExtLaunchMultiKernelMultiDevice(launches: Array<Launch>, count: Count, flags: Hex32)
+        => [Launches, runs_on(launches)];
+    hipLaunchCooperativeKernelMultiDevice(launches: Array<Launch>, count: Count, flags: Hex32)
+        => [Launches, runs_on(launches)];
+    hipModuleLaunchCooperativeKernelMultiDevice(launches: Array<ModuleLaunch>, count: Count, flags: Hex32)
+        => [Launches, runs_on(launches)];
+
+    // A launch in three steps. The first knows the stream, so it stands for the work.
+    hipConfigureCall(grid: Dim3, block: Dim3, shared: Size, stream: Stream)
+        => [Launches, runs_on(stream)];
+    hipSetupArgument(arg: Bytes, size: ByteCount, offset: Size);
+    hipLaunchByPtr(kernel: Kernel);
+}
+
+// The compiler passes a launch's shape to its own stub through these. The launch repeats it.
+queries! { QUERIES -> Status: __hipPushCallConfiguration __hipPopCallConfiguration }

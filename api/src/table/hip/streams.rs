@@ -1,0 +1,33 @@
+//! Streams and events.
+
+use crate::table::words::*;
+
+calls! {
+    hipStreamCreate(stream: Out<Stream>);
+    hipStreamCreateWithFlags(stream: Out<Stream>, flags: StreamFlags) => [creates(stream, flags)];
+    hipStreamCreateWithPriority(stream: Out<Stream>, flags: StreamFlags, priority: Int)
+        => [creates(stream, flags)];
+    hipExtStreamCreateWithCUMask(stream: Out<Stream>, count: Count, mask: Array<Hex32>);
+    hipStreamDestroy(stream: Stream);
+    hipStreamSynchronize(stream: Stream) => [waits_for(stream)];
+    hipStreamQuery(stream: Stream) => [Polls("hipStreamSynchronize"), waits_for(stream)];
+    hipStreamWaitEvent(stream: Stream, event: Event, flags: Hex32) => [runs_on(stream)];
+    hipStreamWriteValue32(stream: Stream, dst: Addr, value: Hex32, flags: Hex32) => [Fills, runs_on(stream)];
+    hipStreamWriteValue64(stream: Stream, dst: Addr, value: Hex64, flags: Hex32) => [Fills, runs_on(stream)];
+
+    hipEventCreate(event: Out<Event>);
+    hipEventCreateWithFlags(event: Out<Event>, flags: EventFlags);
+    hipEventDestroy(event: Event);
+    hipEventRecord(event: Event, stream: Stream) => [runs_on(stream)];
+    hipEventRecordWithFlags(event: Event, stream: Stream, flags: Hex32) => [runs_on(stream)];
+    hipEventSynchronize(event: Event) => [WaitsForEvent];
+    hipEventQuery(event: Event) => [Polls("hipEventSynchronize")];
+
+    hipEventElapsedTime(milliseconds: Dropped, start: Event, stop: Event) => [Query];
+    hipDeviceGetStreamPriorityRange(least: Out<Int>, greatest: Out<Int>) => [Query];
+}
+
+queries! { QUERIES -> Status:
+    hipStreamGetFlags hipStreamGetPriority hipStreamGetDevice hipExtStreamGetCUMask
+    hipStreamIsCapturing hipStreamGetCaptureInfo hipStreamGetCaptureInfo_v2
+}

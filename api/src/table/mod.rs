@@ -1,0 +1,208 @@
+//! The table: one entry for each call, in files by platform and family.
+//!
+//! Adding an ordinary call is one entry in a `calls!` block. A name with no entry still passes
+//! through capture, and is recorded as not replayable.
+
+mod cuda;
+mod hip;
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::LazyLock;
+
+use hrr_format::Platform;
+
+use crate::effect::{Description, Streams};
+use crate::kind::*;
+use crate::{Effect, Field};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Returns {
+    Status,
+    /// Nothing, or nothing that matters to a replay.
+    Nothing,
+    Module,
+}
+
+#[derive(Debug)]
+pub struct Spec {
+    pub name: &'static str,
+    pub params: &'static [Field],
+    pub returns: Returns,
+    pub effects: &'static [Effect],
+}
+
+/// `name(param: Type, …) [-> Returns] [=> [effect, …]];`
+macro_rules! calls {
+    ($($name:ident($($param:ident: $type:ty),*) $(-> $returns:ident)? $(=> [$($effect:expr),*])?;)*) => {
+        pub const CALLS: &[$crate::Spec] = &[$($crate::Spec {
+            name: stringify!($name),
+            params: $crate::kind::fields!($($param: $type),*),
+            returns: [$($crate::Returns::$returns,)? $crate::Returns::Status][0],
+            effects: &{
+                let mut _count = 0;
+                $(#[allow(unused_variables)] let $param = Arg::<$type>::next(&mut _count);)*
+                [$($($effect),*)?]
+            },
+        }),*];
+    };
+}
+
+/// Queries whose arguments are not worth recording.
+macro_rules! queries {
+    ($list:ident -> $returns:ident: $($name:ident)*) => {
+        pub const $list: &[$crate::Spec] = &[$($crate::Spec {
+            name: stringify!($name),
+            params: &[],
+            returns: $crate::Returns::$returns,
+            effects: &[$crate::Effect::Query],
+        }),*];
+    };
+}
+
+/// The words that entries are written in.
+mod words {
+    pub(super) use super::{
+        Copy2D, Dim3, Extent, LaunchAttribute, LaunchConfig, PitchedPtr, calls, queries,
+    };
+    pub(super) use crate::effect::{Direction::*, Effect::*, Memory::*, *};
+    pub(super) use crate::kind::*;
+    pub(super) use crate::names::*;
+}
+use {calls, queries};
+
+params! {
+    LaunchAttributeValue = Kind::Opaque(64);
+}
+
+// Structs that are the same on both platforms.
+structs! {
+    Dim3 { x: Uint, y: Uint, z: Uint }
+    Extent { width: Size, height: Size, depth: Size }
+    PitchedPtr { base: Addr, pitch: Size, width: Size, rows: Size }
+    Side2D { x: Size, y: Size, kind: MemoryType, host: Addr, device: Addr, array: Dropped, pitch: Size }
+    Copy2D { src: Side2D, dst: Side2D, width: Size, height: Size }
+    LaunchAttribute { id: Uint, value: LaunchAttributeValue }
+    LaunchConfig {
+        grid: Dim3, block: Dim3, shared: Uint, stream: Stream,
+        attributes: Array<LaunchAttribute>, count: Count,
+    }
+}
+impl Description for Copy2D {}
+impl Streams for In<LaunchConfig> {}
+
+fn specs() -> impl Iterator<Item = &'static Spec> {
+    hip::FAMILIES.iter().chain(cuda::FAMILIES).copied().flatten()
+}
+
+/// An entry point with one of these endings takes the null stream to mean the thread's own.
+const PER_THREAD: [&str; 3] = ["_spt", "_ptds", "_ptsz"];
+
+/// An entry point that the table knows.
+#[derive(Clone, Copy, Debug)]
+pub struct Function {
+    pub spec: &'static Spec,
+    /// What the exported name has after the entry's.
+    pub suffix: &'static str,
+}
+
+impl Function {
+    pub fn named(name: &str) -> Option<Self> {
+        static BY_NAME: LazyLock<HashMap<&str, &Spec>> =
+            LazyLock::new(|| specs().map(|spec| (spec.name, spec)).collect());
+        let suffix = PER_THREAD.into_iter().find(|suffix| name.ends_with(suffix)).unwrap_or("");
+        Some(Self { spec: BY_NAME.get(name.strip_suffix(suffix)?)?, suffix })
+    }
+
+    pub fn is_per_thread(&self) -> bool {
+        !self.suffix.is_empty()
+    }
+
+    pub fn is_query(&self) -> bool {
+        matches!(self.spec.effects, [Effect::Query])
+    }
+}
+
+/// Every name that a program may link against, whether or not the table has an entry for it.
+pub fn exports() -> BTreeSet<&'static str> {
+    let others = [include_str!("hip/exports.txt"), include_str!("cuda/exports.txt")];
+    let lines = others.into_iter().flat_map(str::lines).filter(|line| !line.starts_with('#'));
+    lines.flat_map(str::split_whitespace).chain(specs().map(|spec| spec.name)).collect()
+}
+
+/// The platform whose runtime a symbol of this name could belong to.
+pub fn platform_of(name: &[u8]) -> Option<Platform> {
+    let follows = |prefix: &[u8]| {
+        name.strip_prefix(prefix).and_then(<[u8]>::first).is_some_and(u8::is_ascii_uppercase)
+    };
+    if follows(b"cu") {
+        Some(Platform::Nvidia)
+    } else {
+        let mangled = || hip::MANGLED.iter().any(|mangled| mangled.as_bytes() == name);
+        (follows(b"hip") || follows(b"__hip") || mangled()).then_some(Platform::Amd)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::layout::Frame;
+    use crate::{Dialect, Style};
+
+    #[test]
+    fn each_name_has_one_entry_and_a_platform() {
+        let mut seen = BTreeSet::new();
+        for spec in specs() {
+            assert!(seen.insert(spec.name), "{} is there twice", spec.name);
+        }
+        for name in exports() {
+            assert!(platform_of(name.as_bytes()).is_some(), "{name}");
+        }
+    }
+
+    /// A kind that depends on a neighbour must have exactly one that fits.
+    fn check_neighbours(name: &str, fields: &[Field]) {
+        let count = |test: fn(Kind) -> bool| fields.iter().filter(|field| test(field.kind)).count();
+        for field in fields {
+            match field.kind {
+                Kind::Array(_) | Kind::Bytes => {
+                    assert_eq!(count(|k| matches!(k, Kind::Number(_, Style::Count))), 1, "{name}");
+                }
+                Kind::KernelArgs => {
+                    assert_eq!(count(|k| matches!(k, Kind::Handle(Object::Kernel))), 1, "{name}");
+                }
+                _ => {}
+            }
+            if let Kind::In(Kind::Struct(inner)) | Kind::Array(Kind::Struct(inner)) = field.kind {
+                check_neighbours(name, inner);
+            }
+        }
+    }
+
+    #[test]
+    fn every_entry_fits_a_frame_and_has_the_neighbours_that_it_needs() {
+        for spec in specs() {
+            let mut places = Dialect::Rocm6.in_frame(spec.params);
+            assert!(places.all(|place| place.end <= size_of::<Frame>()), "{}", spec.name);
+            check_neighbours(spec.name, spec.params);
+        }
+    }
+
+    /// The sizes are `sizeof` in ROCm 5.2's, ROCm 6.3's and CUDA 13's headers.
+    #[test]
+    fn structs_have_the_sizes_of_the_headers() {
+        let size =
+            |dialect: Dialect, name, index: usize| match Function::named(name).unwrap().spec.params
+                [index]
+                .kind
+            {
+                Kind::In(kind) | Kind::Array(kind) => dialect.measure(*kind).0,
+                other => panic!("{other:?}"),
+            };
+        assert_eq!(size(Dialect::Rocm5, "hipDrvMemcpy3D", 0), 128);
+        assert_eq!(size(Dialect::Rocm6, "hipDrvMemcpy3D", 0), 184);
+        assert_eq!(size(Dialect::Rocm6, "hipMemcpy3D_spt", 0), 160);
+        assert_eq!(size(Dialect::Rocm6, "hipMemcpyParam2D", 0), 128);
+        assert_eq!(size(Dialect::Cuda, "cuMemcpy3D_v2", 0), 200);
+        assert_eq!(size(Dialect::Cuda, "cuLaunchKernelEx_ptsz", 0), 56);
+    }
+}
