@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use crate::kind::{Addr, In, Kernel, Module, Out, Size, Stream, Symbol, Text, Token};
+use crate::kind::{Addr, Context, In, Int, Kernel, Module, Out, Size, Stream, Symbol, Text, Token};
 use crate::names::{CopyKind, StreamFlags};
 use crate::table::{Extent, PitchedPtr};
 
@@ -69,6 +69,12 @@ pub enum Effect {
         symbol: usize,
     },
     Frees(usize),
+    Destroys(usize),
+    /// The handle is the primary context of this device.
+    Retains {
+        context: usize,
+        device: usize,
+    },
     /// Gives the device's address for host memory.
     Aliases {
         device: usize,
@@ -160,6 +166,14 @@ pub const fn locates(at: Arg<Out<Addr>>, symbol: Arg<Symbol>) -> Effect {
 
 pub const fn frees(at: Arg<Addr>) -> Effect {
     Effect::Frees(at.0)
+}
+
+pub const fn destroys<T>(handle: Arg<T>) -> Effect {
+    Effect::Destroys(handle.0)
+}
+
+pub const fn retains(context: Arg<Out<Context>>, device: Arg<Int>) -> Effect {
+    Effect::Retains { context: context.0, device: device.0 }
 }
 
 pub const fn aliases(device: Arg<Out<Addr>>, host: Arg<Addr>) -> Effect {

@@ -98,6 +98,23 @@ impl<'a> Invocation<'a> {
             .then_some(allocation)
     }
 
+    /// The variable that a call registers: its symbol, its name and its size.
+    pub fn declared(&self) -> Option<(u64, &'a [u8], u64)> {
+        self.find(|effect| {
+            let Effect::Declares { symbol, name, len } = effect else { return None };
+            Some((self.number(symbol), self.value(name).bytes(), self.number(len)))
+        })
+    }
+
+    /// The registered variable whose address a call asked for. `size_of` knows each symbol's size.
+    pub fn located(&self, size_of: impl Fn(u64) -> Option<u64>) -> Option<Allocation> {
+        self.find(|effect| {
+            let Effect::Locates { at, symbol } = effect else { return None };
+            let (address, len) = (self.number(at), size_of(self.number(symbol))?);
+            (address != 0).then_some(Allocation { address, len, memory: Memory::Variable })
+        })
+    }
+
     pub fn freed(&self) -> Option<u64> {
         self.find(
             |effect| if let Effect::Frees(at) = effect { Some(self.number(at)) } else { None },

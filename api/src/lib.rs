@@ -20,7 +20,7 @@ pub use effect::{Effect, Memory};
 pub use invocation::{Allocation, Invocation, NULL_STREAM};
 pub use kind::{Field, Kind, Object, Style};
 pub use layout::Dialect;
-pub use names::{NOT_READY, status_name};
+pub use names::{NOT_READY, status_name, version_text};
 pub use ranges::{Range, Ranges};
 pub use table::{Function, Returns, Spec, exports, platform_of};
 pub use transfer::{Location, Side, Transfer};

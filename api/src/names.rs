@@ -102,3 +102,13 @@ pub fn status_name(platform: Platform, status: i32) -> String {
         _ => format!("error {status}"),
     }
 }
+
+/// What `hipRuntimeGetVersion` or `cuDriverGetVersion` gave, as people write it.
+pub fn version_text(platform: Platform, version: i32) -> String {
+    match platform {
+        Platform::Amd => {
+            format!("{}.{}.{}", version / 10_000_000, version / 100_000 % 100, version % 100_000)
+        }
+        Platform::Nvidia => format!("{}.{}", version / 1000, version % 1000 / 10),
+    }
+}

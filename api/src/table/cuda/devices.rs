@@ -4,7 +4,7 @@ use crate::table::words::*;
 
 calls! {
     cuInit(flags: Hex32);
-    cuDevicePrimaryCtxRetain(context: Out<Context>, device: Int);
+    cuDevicePrimaryCtxRetain(context: Out<Context>, device: Int) => [retains(context, device)];
     cuDevicePrimaryCtxRelease(device: Int);
     cuDevicePrimaryCtxRelease_v2(device: Int);
     cuDevicePrimaryCtxReset(device: Int) => [Resets];
@@ -13,7 +13,7 @@ calls! {
     cuDevicePrimaryCtxSetFlags_v2(device: Int, flags: DeviceFlags);
     cuCtxCreate_v2(context: Out<Context>, flags: DeviceFlags, device: Int);
     cuCtxCreate_v4(context: Out<Context>, options: Dropped, flags: DeviceFlags, device: Int);
-    cuCtxDestroy_v2(context: Context) => [Resets];
+    cuCtxDestroy_v2(context: Context) => [destroys(context)];
     cuCtxGetCurrent(context: Out<Context>);
     cuCtxSetCurrent(context: Context);
     cuCtxPushCurrent_v2(context: Context);

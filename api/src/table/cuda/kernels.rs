@@ -7,7 +7,7 @@ calls! {
     cuModuleLoadData(module: Out<Module>, image: Image);
     cuModuleLoadDataEx(module: Out<Module>, image: Image, count: DroppedCount, options: Dropped, values: Dropped);
     cuModuleLoadFatBinary(module: Out<Module>, image: Image);
-    cuModuleUnload(module: Module);
+    cuModuleUnload(module: Module) => [destroys(module)];
     cuModuleGetFunction(kernel: Out<Kernel>, module: Module, name: Text) => [names_kernel(kernel, module, name)];
     cuModuleGetGlobal_v2(ptr: Out<Addr>, size: Out<Size>, module: Module, name: Text)
         => [allocates(ptr, size, Variable)];
@@ -16,7 +16,7 @@ calls! {
         jit_count: DroppedCount, options: Dropped, values: Dropped, count: DroppedCount);
     cuLibraryLoadFromFile(library: Out<Module>, image: ImageFile, jit_options: Dropped, jit_values: Dropped,
         jit_count: DroppedCount, options: Dropped, values: Dropped, count: DroppedCount);
-    cuLibraryUnload(library: Module);
+    cuLibraryUnload(library: Module) => [destroys(library)];
     cuLibraryGetModule(module: Out<Module>, library: Module);
     cuLibraryGetKernel(kernel: Out<Kernel>, library: Module, name: Text) => [names_kernel(kernel, library, name)];
     cuLibraryGetGlobal(ptr: Out<Addr>, size: Out<Size>, library: Module, name: Text)

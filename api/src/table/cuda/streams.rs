@@ -6,7 +6,7 @@ calls! {
     cuStreamCreate(stream: Out<Stream>, flags: StreamFlags) => [creates(stream, flags)];
     cuStreamCreateWithPriority(stream: Out<Stream>, flags: StreamFlags, priority: Int)
         => [creates(stream, flags)];
-    cuStreamDestroy_v2(stream: Stream);
+    cuStreamDestroy_v2(stream: Stream) => [destroys(stream)];
     cuStreamGetCtx(stream: Stream, context: Out<Context>);
     cuStreamSynchronize(stream: Stream) => [waits_for(stream)];
     cuStreamQuery(stream: Stream) => [Polls("cuStreamSynchronize"), waits_for(stream)];
@@ -17,7 +17,7 @@ calls! {
     cuStreamWriteValue64_v2(stream: Stream, dst: Addr, value: Hex64, flags: Hex32) => [Fills, runs_on(stream)];
 
     cuEventCreate(event: Out<Event>, flags: EventFlags);
-    cuEventDestroy_v2(event: Event);
+    cuEventDestroy_v2(event: Event) => [destroys(event)];
     cuEventRecord(event: Event, stream: Stream) => [runs_on(stream)];
     cuEventRecordWithFlags(event: Event, stream: Stream, flags: Hex32) => [runs_on(stream)];
     cuEventSynchronize(event: Event) => [WaitsForEvent];

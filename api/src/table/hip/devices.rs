@@ -15,7 +15,7 @@ calls! {
     hipDeviceDisablePeerAccess(peer: Int);
 
     hipCtxCreate(context: Out<Context>, flags: DeviceFlags, device: Int);
-    hipCtxDestroy(context: Context);
+    hipCtxDestroy(context: Context) => [destroys(context)];
     hipCtxGetCurrent(context: Out<Context>);
     hipCtxSetCurrent(context: Context);
     hipCtxPushCurrent(context: Context);

@@ -4,7 +4,7 @@ use crate::table::words::*;
 
 calls! {
     __hipRegisterFatBinary(image: WrappedImage) -> Module;
-    __hipUnregisterFatBinary(module: Module) -> Nothing;
+    __hipUnregisterFatBinary(module: Module) -> Nothing => [destroys(module)];
     __hipRegisterFunction(module: Module, kernel: Token<Kernel>, host_name: Text, name: Text, limit: Int)
         -> Nothing => [names_kernel(kernel, module, name)];
     __hipRegisterVar(module: Module, symbol: Token<Symbol>, name: Text, device_name: Text,
@@ -16,7 +16,7 @@ calls! {
     hipModuleLoad(module: Out<Module>, image: ImageFile);
     hipModuleLoadData(module: Out<Module>, image: Image);
     hipModuleLoadDataEx(module: Out<Module>, image: Image, count: DroppedCount, options: Dropped, values: Dropped);
-    hipModuleUnload(module: Module);
+    hipModuleUnload(module: Module) => [destroys(module)];
     hipModuleGetFunction(kernel: Out<Kernel>, module: Module, name: Text) => [names_kernel(kernel, module, name)];
     hipModuleGetGlobal(ptr: Out<Addr>, size: Out<Size>, module: Module, name: Text)
         => [allocates(ptr, size, Variable)];

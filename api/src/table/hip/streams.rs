@@ -8,7 +8,7 @@ calls! {
     hipStreamCreateWithPriority(stream: Out<Stream>, flags: StreamFlags, priority: Int)
         => [creates(stream, flags)];
     hipExtStreamCreateWithCUMask(stream: Out<Stream>, count: Count, mask: Array<Hex32>);
-    hipStreamDestroy(stream: Stream);
+    hipStreamDestroy(stream: Stream) => [destroys(stream)];
     hipStreamSynchronize(stream: Stream) => [waits_for(stream)];
     hipStreamQuery(stream: Stream) => [Polls("hipStreamSynchronize"), waits_for(stream)];
     hipStreamWaitEvent(stream: Stream, event: Event, flags: Hex32) => [runs_on(stream)];
@@ -17,7 +17,7 @@ calls! {
 
     hipEventCreate(event: Out<Event>);
     hipEventCreateWithFlags(event: Out<Event>, flags: EventFlags);
-    hipEventDestroy(event: Event);
+    hipEventDestroy(event: Event) => [destroys(event)];
     hipEventRecord(event: Event, stream: Stream) => [runs_on(stream)];
     hipEventRecordWithFlags(event: Event, stream: Stream, flags: Hex32) => [runs_on(stream)];
     hipEventSynchronize(event: Event) => [WaitsForEvent];

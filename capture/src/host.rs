@@ -1,0 +1,128 @@
+//! The process around us: its memory, its libraries and its `errno`.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::sync::OnceLock;
+
+use hrr_api::code_object::Source;
+
+/// Reads memory that the runtime is about to read, or has just written, for this very call.
+pub fn read_trusted(address: u64, into: &mut [u8]) {
+    // SAFETY: if the address is bad, the runtime faults on it as well.
+    unsafe { (address as *const u8).copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) }
+}
+
+/// Replaces a function pointer that the runtime has just stored.
+pub fn replace_pointer(address: u64, replace: impl FnOnce(usize) -> usize) {
+    // SAFETY: the runtime wrote a pointer here.
+    unsafe { *(address as *mut usize) = replace(*(address as *const usize)) }
+}
+
+/// Memory from an address on, which may end anywhere. The kernel does the reading.
+pub struct Unknown(pub u64);
+
+impl Source for Unknown {
+    fn read(&self, offset: u64, into: &mut [u8]) -> bool {
+        let address = self.0.wrapping_add(offset);
+        let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
+        let remote = libc::iovec { iov_base: address as *mut c_void, iov_len: into.len() };
+        // SAFETY: `local` is our buffer, and the kernel checks `remote`.
+        let read = unsafe { libc::process_vm_readv(libc::getpid(), &local, 1, &remote, 1, 0) };
+        let forbidden = read < 0 && errno() != libc::EFAULT;
+        if forbidden {
+            read_trusted(address, into); // some sandboxes refuse the system call
+        }
+        forbidden || read as usize == into.len()
+    }
+}
+
+pub fn errno() -> c_int {
+    // SAFETY: the location is this thread's own.
+    unsafe { *libc::__errno_location() }
+}
+
+pub fn set_errno(value: c_int) {
+    // SAFETY: as above.
+    unsafe { *libc::__errno_location() = value }
+}
+
+type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
+
+pub fn real_dlsym() -> Dlsym {
+    static REAL: OnceLock<Dlsym> = OnceLock::new();
+    // SAFETY: every glibc for x86-64 has `dlsym` in this version, with this signature.
+    *REAL.get_or_init(|| unsafe {
+        let real = libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), c"GLIBC_2.2.5".as_ptr());
+        std::mem::transmute::<*mut c_void, Dlsym>(real)
+    })
+}
+
+/// `handle` came from `dlopen`, or is one of the two special ones. 0 if there is no such symbol.
+pub fn symbol(handle: *mut c_void, name: &CStr) -> usize {
+    // SAFETY: see above. The black box keeps the call from becoming a jump, after which
+    // RTLD_NEXT would count from our caller.
+    std::hint::black_box(unsafe { real_dlsym()(handle, name.as_ptr()) } as usize)
+}
+
+/// Where an address lies.
+pub struct Place {
+    pub library: &'static CStr,
+    /// The exported name that has exactly this address.
+    pub symbol: Option<&'static CStr>,
+}
+
+pub fn place_of(address: usize) -> Option<Place> {
+    // SAFETY: `dladdr` fills the struct, with strings that live as long as their library.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(address as *const c_void, &mut info) != 0).then(|| Place {
+            library: CStr::from_ptr(info.dli_fname),
+            symbol: (info.dli_saddr as usize == address).then(|| CStr::from_ptr(info.dli_sname)),
+        })
+    }
+}
+
+/// The path of the first loaded library that `wanted` accepts, and a handle that keeps it loaded.
+pub fn find_library(wanted: impl Fn(&CStr) -> bool) -> Option<(CString, usize)> {
+    unsafe extern "C" fn collect(
+        info: *mut libc::dl_phdr_info,
+        _: usize,
+        all: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader passes a valid entry, and our own vector.
+        unsafe { (*all.cast::<Vec<CString>>()).push(CStr::from_ptr((*info).dlpi_name).into()) };
+        0
+    }
+    let mut all = Vec::<CString>::new();
+    // SAFETY: the callback matches its data.
+    unsafe { libc::dl_iterate_phdr(Some(collect), (&raw mut all).cast()) };
+    let path = all.into_iter().find(|path| wanted(path))?;
+    // SAFETY: with RTLD_NOLOAD nothing is loaded or run.
+    let handle = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
+    (!handle.is_null()).then_some((path, handle as usize))
+}
+
+/// Forgets the error that a failed look-up of ours left for `dlerror`.
+pub fn clear_loader_error() {
+    // SAFETY: it takes nothing, and its result is not used.
+    unsafe { libc::dlerror() };
+}
+
+pub fn on_fork(in_child: extern "C" fn()) {
+    // SAFETY: the handler is a plain function.
+    unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+}
+
+/// Runs `finish` when each thread that calls the returned function ends. Unlike a `thread_local`'s
+/// destructor it does not run at `exit`, after which the main thread still makes GPU calls.
+pub fn on_thread_end(finish: extern "C" fn(*mut c_void)) -> impl Fn() + Send + Sync {
+    let mut key = 0;
+    // SAFETY: `key` is written before it is used, and the value is never followed.
+    let created = unsafe { libc::pthread_key_create(&mut key, Some(finish)) } == 0;
+    move || {
+        if created {
+            // SAFETY: as above.
+            unsafe { libc::pthread_setspecific(key, std::ptr::dangling()) };
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! The sizes of each kernel's arguments, which a launch does not give.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use hrr_api::code_object;
+use hrr_format::Platform;
+use parking_lot::RwLock;
+
+use crate::runtime::Runtime;
+
+type Sizes = Arc<[usize]>;
+
+#[derive(Clone)]
+enum Known {
+    Sizes(Sizes),
+    /// NVIDIA's driver is asked at the first launch, since asking loads the kernel.
+    Later {
+        is_library_kernel: bool,
+    },
+}
+
+/// A handle that is used again is learnt again, so nothing needs to be forgotten.
+#[derive(Default)]
+pub struct Kernels {
+    modules: RwLock<HashMap<u64, HashMap<String, Vec<usize>>>>,
+    kernels: RwLock<HashMap<u64, Option<Known>>>,
+}
+
+impl Kernels {
+    /// AMD only.
+    pub fn add_module(&self, module: u64, image: &[u8]) {
+        self.modules.write().insert(module, code_object::argument_sizes(image));
+    }
+
+    pub fn add_from_metadata(&self, kernel: u64, module: u64, name: &[u8]) {
+        let modules = self.modules.read();
+        let sizes = modules.get(&module).and_then(|all| all.get(&*String::from_utf8_lossy(name)));
+        self.kernels.write().insert(kernel, sizes.map(|sizes| Known::Sizes(sizes[..].into())));
+    }
+
+    pub fn add_for_driver(&self, kernel: u64, is_library_kernel: bool) {
+        self.kernels.write().insert(kernel, Some(Known::Later { is_library_kernel }));
+    }
+
+    pub fn add_alias(&self, new: u64, known: u64) {
+        let mut kernels = self.kernels.write();
+        let known = kernels.get(&known).cloned().flatten();
+        kernels.insert(new, known);
+    }
+
+    pub fn sizes(&self, kernel: u64, runtime: &Runtime) -> Option<Sizes> {
+        let known = self.kernels.read().get(&kernel).cloned().flatten();
+        let sizes: Sizes = match known {
+            Some(Known::Sizes(sizes)) => return Some(sizes),
+            Some(Known::Later { is_library_kernel }) => {
+                runtime.argument_sizes(kernel, is_library_kernel)
+            }
+            None if runtime.platform == Platform::Amd || kernel == 0 => None,
+            None => runtime.argument_sizes(kernel, false),
+        }?
+        .into();
+        self.kernels.write().insert(kernel, Some(Known::Sizes(sizes.clone())));
+        Some(sizes)
+    }
+}

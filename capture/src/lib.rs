@@ -1,0 +1,19 @@
+//! The library that `hrr capture` preloads into a program.
+//!
+//! It exports every name of both runtimes and wraps `dlsym`, so each way to an entry point ends in
+//! one stub (`entry`, `hooks`). The stub hands the registers and the stack to `recorder`, which
+//! reads them as the API table says, and passes them on to the real function untouched.
+//!
+//! The program must not be able to tell. So nothing here waits for the GPU, starts the runtime
+//! early, or calls it except where that leaves the last error as it was. If recording fails, the
+//! program runs on.
+
+mod arguments;
+mod entry;
+mod hooks;
+mod host;
+mod kernels;
+mod payloads;
+mod recorder;
+mod runtime;
+mod session;
