@@ -3,7 +3,7 @@
 use hrr_format::{Call, Moment, Value};
 
 use crate::names::NON_BLOCKING;
-use crate::{Effect, Field, Function, Kind, Memory, Object};
+use crate::{Effect, Field, Function, Kind, Memory, Object, Returns};
 
 pub const NULL_STREAM: u64 = 0;
 const LEGACY_STREAM: u64 = 1;
@@ -115,6 +115,28 @@ impl<'a> Invocation<'a> {
         })
     }
 
+    /// The handles among the outputs, null ones too.
+    pub fn handles_made(&self) -> impl Iterator<Item = (Object, u64)> + use<'a> {
+        let spec = self.function.spec;
+        let stored = spec.params.iter().filter_map(|param| match param.kind {
+            Kind::Out(kind) => Some(*kind),
+            _ => None,
+        });
+        let returned = (spec.returns == Returns::Module).then_some(Kind::Handle(Object::Module));
+        stored.chain(returned).zip(self.outputs).filter_map(|(kind, value)| match kind {
+            Kind::Handle(object) => Some((object, value.number())),
+            _ => None,
+        })
+    }
+
+    pub fn destroyed(&self) -> Option<(Object, u64)> {
+        self.find(|effect| {
+            let Effect::Destroys(at) = effect else { return None };
+            let Kind::Handle(object) = self.function.spec.params[at].kind else { return None };
+            Some((object, self.number(at)))
+        })
+    }
+
     pub fn freed(&self) -> Option<u64> {
         self.find(
             |effect| if let Effect::Frees(at) = effect { Some(self.number(at)) } else { None },
@@ -160,7 +182,7 @@ impl<'a> Invocation<'a> {
     }
 
     /// Why this use of a known entry point cannot be replayed, if it cannot.
-    pub fn unsupported(&self) -> Option<&'static str> {
+    fn unsupported(&self) -> Option<&'static str> {
         /// Launch attributes whose value holds an address or a handle.
         const WITH_POINTERS: [u64; 4] = [1, 7, 12, 13];
         let (mut id, mut hidden) = (0, false);
@@ -185,4 +207,11 @@ impl<'a> Invocation<'a> {
         let makes = !self.outputs.is_empty() && !self.function.is_query();
         if waits || makes { Moment::Return } else { Moment::Entry }
     }
+}
+
+/// Why no replay can issue a recorded call. `invocation` is `None` if the table lacks its function.
+pub fn why_not_replayable<'a>(invocation: Option<Invocation>, call: &'a Call) -> Option<&'a str> {
+    let Some(invocation) = invocation else { return Some("hrr cannot replay this function") };
+    let gap = call.outcome.as_ref().and_then(|outcome| outcome.gap.as_deref());
+    gap.or(invocation.unsupported()).filter(|_| !invocation.function.is_query())
 }

@@ -17,7 +17,7 @@ mod table;
 mod transfer;
 
 pub use effect::{Effect, Memory};
-pub use invocation::{Allocation, Invocation, NULL_STREAM};
+pub use invocation::{Allocation, Invocation, NULL_STREAM, why_not_replayable};
 pub use kind::{Field, Kind, Object, Style};
 pub use layout::Dialect;
 pub use names::{NOT_READY, status_name, version_text};

@@ -175,6 +175,17 @@ impl Trace {
         self.header.end.is_none() || self.header.stopped.is_some() || self.index.truncated
     }
 
+    /// What the run did that the trace does not hold, in words.
+    pub fn missing(&self) -> Vec<String> {
+        let cut = match &self.header.stopped {
+            Some(why) => Some(format!("recording stopped while the program ran on: {why}")),
+            None => {
+                self.is_cut_short().then(|| "the trace is cut short, or still being written".into())
+            }
+        };
+        cut.into_iter().chain(self.header.end.iter().flat_map(|end| end.missed.clone())).collect()
+    }
+
     pub fn file_size(&self) -> u64 {
         self.file.len() as u64
     }

@@ -1,0 +1,118 @@
+//! Host memory that the runtime and the GPU also touch.
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::fs::File;
+use std::io;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use memmap2::{Mmap, MmapOptions, MmapRaw};
+use rustix::mm::{self, MapFlags, ProtFlags};
+
+pub const PAGE: u64 = 4096;
+
+/// Bytes that belong to this replay. Every access is checked against their end, so that no address
+/// or length from a trace can reach anything else.
+#[derive(Clone, Copy)]
+pub struct Window {
+    start: u64,
+    len: u64,
+}
+
+impl Window {
+    /// Memory that the runtime has just allocated for us. It must not be used once it is freed.
+    pub fn allocated(start: u64, len: u64) -> Self {
+        Self { start, len }
+    }
+
+    pub fn start(self) -> u64 {
+        self.start
+    }
+
+    pub fn size(self) -> u64 {
+        self.len
+    }
+
+    pub fn skip(self, offset: u64) -> Self {
+        let offset = offset.min(self.len);
+        Self { start: self.start + offset, len: self.len - offset }
+    }
+
+    fn at(self, offset: u64, len: usize) -> *mut u8 {
+        assert!(offset <= self.len && len as u64 <= self.len - offset, "outside the window");
+        (self.start + offset) as *mut u8
+    }
+
+    pub fn read(self, offset: u64, into: &mut [u8]) {
+        // SAFETY: `at` checked the range, and no Rust reference points into a window.
+        unsafe { self.at(offset, into.len()).copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) }
+    }
+
+    pub fn write(self, offset: u64, bytes: &[u8]) {
+        // SAFETY: as above.
+        unsafe {
+            self.at(offset, bytes.len()).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
+        }
+    }
+
+    pub fn fill(self, byte: u8) {
+        // SAFETY: as above.
+        unsafe { self.at(0, 0).write_bytes(byte, self.len as usize) }
+    }
+}
+
+/// Zeroed pages that cost nothing until they are touched.
+pub struct Pages(Window);
+
+impl Pages {
+    /// They start at `hint` if nothing is there, and never replace anything.
+    pub fn new(hint: u64, len: u64) -> Option<Self> {
+        let (access, flags) =
+            (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::NORESERVE);
+        // SAFETY: without MAP_FIXED the kernel picks a vacant range.
+        let start = unsafe { mm::mmap_anonymous(hint as *mut c_void, len as usize, access, flags) };
+        Some(Self(Window { start: start.ok()? as u64, len }))
+    }
+
+    pub fn window(&self) -> Window {
+        self.0
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        // SAFETY: the range is the one that `new` mapped.
+        let _ = unsafe { mm::munmap(self.0.start as *mut c_void, self.0.len as usize) };
+    }
+}
+
+/// A number at the start of a file, which costs one store to update.
+pub struct Progress(MmapRaw);
+
+impl Progress {
+    pub const SIZE: usize = 8;
+
+    pub fn map(file: &File) -> io::Result<Self> {
+        MmapOptions::new().len(Self::SIZE).map_raw(file).map(Self)
+    }
+
+    pub fn set(&self, value: u64) {
+        // SAFETY: the mapping is aligned, and as long as the number.
+        unsafe { AtomicU64::from_ptr(self.0.as_mut_ptr().cast()) }.store(value, Relaxed);
+    }
+}
+
+/// The file's writer must have ended.
+pub fn map_for_reading(file: &File) -> io::Result<Mmap> {
+    // SAFETY: see above.
+    unsafe { Mmap::map(file) }
+}
+
+/// Ends the process without the runtime's own clean-up, which may wait for a kernel for ever.
+pub fn exit_now(code: i32) -> ! {
+    // SAFETY: a null stream means all streams, and `_exit` takes any code.
+    unsafe {
+        libc::fflush(std::ptr::null_mut());
+        libc::_exit(code)
+    }
+}

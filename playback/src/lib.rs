@@ -1,0 +1,56 @@
+//! Issues a trace again, and verifies it.
+//!
+//! [`play`] is one pass. It loads a runtime, rebuilds each call from the API table, issues it, and
+//! writes what differed to a journal. A runtime can abort and cannot be unloaded, so each pass
+//! belongs in a process of its own. [`judge`] asks for passes and turns their journals into a
+//! [`Report`]: one pass if all is equal, and up to two more to find out why bytes differ.
+
+mod addresses;
+mod arguments;
+mod copies;
+mod host;
+mod journal;
+mod loader;
+mod memory;
+mod ordering;
+mod placement;
+mod plan;
+mod player;
+mod report;
+mod runtime;
+mod verdict;
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+pub use journal::Pass;
+pub use player::play;
+pub use report::{Cause, Difference, Finding, Gap, Report, Tally, Verdict};
+pub use verdict::judge;
+
+/// How to play one pass.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Settings {
+    /// Put allocations at their recorded addresses, where they can be had.
+    pub place: bool,
+    /// Give up, so as to be tried again in a new process, if a real GPU refuses those addresses.
+    pub insist: bool,
+    /// The byte that new allocations are filled with.
+    pub fill: Option<u8>,
+    /// Finish the null stream's work before work on a non-blocking stream.
+    pub drain: bool,
+    pub stop_after: Option<u64>,
+    /// A library or a ROCm prefix.
+    pub runtime: Option<PathBuf>,
+    /// The software GPU's library, if it is to be used.
+    pub software_gpu: Option<PathBuf>,
+}
+
+/// A fill as people write it: `165` or `0xA5`.
+pub fn parse_byte(text: &str) -> Option<u8> {
+    match text.strip_prefix("0x").or(text.strip_prefix("0X")) {
+        Some(digits) => u8::from_str_radix(digits, 16).ok(),
+        None => text.parse().ok(),
+    }
+}

@@ -1,0 +1,86 @@
+//! Null-stream drains.
+//!
+//! Many calls that look synchronous only queue work on the null stream, and a non-blocking stream
+//! does not wait for it. A program that was lucky in the recording may not be in the replay, which
+//! runs without the program's own pauses. So that work is finished first.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use hrr_api::{Effect, NOT_READY, NULL_STREAM};
+
+use crate::player::{Player, Step};
+
+/// The null stream may be waiting for the very work that the drain holds back.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub struct Ordering {
+    non_blocking: HashSet<u64>,
+    /// The last call on the null stream, if it is not known to have finished.
+    pub unfinished: Option<u64>,
+    /// The last such call that was not drained, and the call that did not wait for it.
+    pub undrained: Option<(u64, u64)>,
+}
+
+impl Player<'_> {
+    pub fn drain_before(&mut self, step: &Step) {
+        let Some(unfinished) = self.ordering.unfinished.filter(|_| step.invocation.is_work())
+        else {
+            return;
+        };
+        if !step
+            .invocation
+            .streams()
+            .iter()
+            .any(|stream| self.ordering.non_blocking.contains(stream))
+        {
+            return;
+        }
+        if self.settings.drain {
+            self.ordering.unfinished = None;
+            if self.wait_for_null_stream() {
+                self.tally.drains += 1;
+                return;
+            }
+            self.tally.drains_abandoned += 1;
+        }
+        self.ordering.undrained = Some((unfinished, step.call.number));
+    }
+
+    fn wait_for_null_stream(&self) -> bool {
+        let started = Instant::now();
+        while self.runtime.own(["hipStreamQuery", "cuStreamQuery"], &[NULL_STREAM]) == NOT_READY {
+            if started.elapsed() > PATIENCE {
+                return false;
+            }
+            std::thread::sleep((started.elapsed() / 8).min(Duration::from_millis(2)));
+        }
+        true
+    }
+
+    /// After a call that succeeded.
+    pub fn follow_streams(&mut self, step: &Step) {
+        let (call, ordering) = (step.invocation, &mut self.ordering);
+        match call.created_stream() {
+            Some((stream, true)) => _ = ordering.non_blocking.insert(stream),
+            _ => call
+                .handles_made()
+                .for_each(|(_, handle)| _ = ordering.non_blocking.remove(&handle)),
+        }
+        let on_null = call.is_work() && call.streams().contains(&NULL_STREAM);
+        // Even a blocking upload may return while its last piece is on the way.
+        let read_back = step.call.data().iter().any(|data| data.flow == hrr_format::Flow::Readback);
+        let waited = call.has(|effect| match effect {
+            Effect::WaitsForDevice | Effect::Resets => true,
+            Effect::WaitsForStream(stream) => call.stream(call.number(stream)) == NULL_STREAM,
+            Effect::BlocksForHost => on_null && read_back,
+            _ => false,
+        });
+        if waited {
+            ordering.unfinished = None;
+        } else if on_null {
+            ordering.unfinished = Some(step.call.number);
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! What a replay found. These are the fields of `hrr replay --json`.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    /// Everything compared is equal, and nothing was left out.
+    Verified,
+    Different,
+    /// No difference, but something was left out.
+    Incomplete,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Tally {
+    /// Calls issued again. Each one's status was compared, if it has one.
+    pub calls_replayed: u64,
+    /// Calls whose answer depends on the machine or on timing.
+    pub queries_skipped: u64,
+    pub readbacks: u64,
+    /// Includes the bytes that differ and those never written.
+    pub bytes_read_back: u64,
+    pub bytes_never_written: u64,
+    pub allocations: u64,
+    pub allocations_filled: u64,
+    pub allocations_at_recorded_address: u64,
+    /// Words in kernel arguments and payloads that were taken for pointers, and changed.
+    pub pointers_translated: u64,
+    pub drains: u64,
+    /// Drains that took too long, after which the program's own ordering was kept.
+    pub drains_abandoned: u64,
+}
+
+/// Calls to one function that were not replayed whole, or not compared, for one reason.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Gap {
+    pub function: String,
+    pub reason: String,
+    pub count: u64,
+    pub first_call: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Cause {
+    /// The bytes change with the fill of new allocations.
+    ComputedFromUnwritten,
+    /// The replay never wrote them, but the recording has data there, in fresh memory.
+    NotWritten,
+    /// They are right once the null stream is drained.
+    Race { null_stream_call: u64, unordered_call: u64 },
+    /// They were right in a further replay.
+    Unstable,
+    /// Neither the fill nor the drains change them.
+    Repeatable,
+    /// The further replays did not get this far.
+    Unknown,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Finding {
+    Bytes {
+        size: u64,
+        differing: u64,
+        first_offset: u64,
+        /// Up to 16 bytes from the first offset, in hexadecimal.
+        recorded: String,
+        replayed: String,
+        cause: Cause,
+    },
+    Status {
+        recorded: i32,
+        replayed: i32,
+    },
+    /// The process that ran the runtime died in this call, or in earlier asynchronous work.
+    Death {
+        how: String,
+    },
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Difference {
+    pub call: u64,
+    #[serde(flatten)]
+    pub finding: Finding,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    pub verdict: Verdict,
+    /// The runtime's version and the device's name.
+    pub runtime_version: String,
+    pub device: String,
+    pub differences: Vec<Difference>,
+    pub left_out: Vec<Gap>,
+    /// What the trace itself lacks.
+    pub missing: Vec<String>,
+    /// `None` if the replay died.
+    pub counts: Option<Tally>,
+}

@@ -1,0 +1,155 @@
+//! Calls into the runtime, on the thread that stands for the recorded one.
+//!
+//! Calls are issued one at a time. Each recorded thread has a real one all the same, because the
+//! runtime keeps the current device, context and default stream for each thread.
+#![allow(unsafe_code)]
+
+use std::collections::HashMap;
+use std::ffi::CStr;
+use std::sync::mpsc::{Receiver, Sender, channel};
+
+use hrr_api::layout::{Frame, REGISTERS, STACK_WORDS, frame_of};
+use hrr_api::{Dialect, version_text};
+use hrr_format::{Header, Platform};
+
+use crate::Settings;
+use crate::loader::{Loaded, load_runtime};
+
+/// A call that replay makes on its own account: AMD's name and NVIDIA's.
+pub type Own = [&'static str; 2];
+
+pub const SYNCHRONIZE_DEVICE: Own = ["hipDeviceSynchronize", "cuCtxSynchronize"];
+pub const SYNCHRONIZE_STREAM: Own = ["hipStreamSynchronize", "cuStreamSynchronize"];
+
+const NOT_SUPPORTED: i32 = 801;
+
+fn invoke(function: usize, frame: &Frame) -> u64 {
+    #[repr(C)]
+    struct Stack([u64; STACK_WORDS]);
+    type Any = unsafe extern "C" fn(u64, u64, u64, u64, u64, u64, Stack) -> u64;
+    let [a, b, c, d, e, f] = std::array::from_fn(|n| u64::from_le_bytes(frame[n]));
+    let stack = Stack(std::array::from_fn(|n| u64::from_le_bytes(frame[REGISTERS + n])));
+    // SAFETY: the frame is laid out as the API table, or a caller in this crate, declares the
+    // function. Host pointers in it lead to memory of ours.
+    unsafe { std::mem::transmute::<usize, Any>(function)(a, b, c, d, e, f, stack) }
+}
+
+/// The address of something that the runtime is to read or write during one call.
+pub fn place<T>(value: &mut T) -> u64 {
+    std::ptr::from_mut(value) as u64
+}
+
+struct Thread {
+    calls: Sender<(usize, Frame)>,
+    results: Receiver<u64>,
+}
+
+type Work = Box<dyn FnOnce(bool) + Send>;
+
+pub struct Runtime {
+    pub platform: Platform,
+    pub dialect: Dialect,
+    library: Loaded,
+    software_gpu: Option<Loaded>,
+    /// The first recorded thread is the replay's own, and is not here.
+    threads: HashMap<u32, Thread>,
+    current: u32,
+}
+
+impl Runtime {
+    pub fn load(header: &Header, settings: &Settings) -> Result<Self, String> {
+        // Loaded first, it answers to the name that the runtime asks for.
+        let software_gpu = settings.software_gpu.as_deref().map(Loaded::open).transpose()?;
+        if let Some(prepare) = software_gpu.and_then(|gpu| gpu.symbol("hrr_softgpu_prepare_replay"))
+        {
+            invoke(prepare, &frame_of(&[]));
+        }
+        let library = load_runtime(header, settings.runtime.as_deref())?;
+        let dialect = Dialect::of(|name| library.symbol(name).is_some());
+        let platform = header.process.platform;
+        let runtime =
+            Self { platform, dialect, library, software_gpu, threads: HashMap::new(), current: 1 };
+        let mut devices = 0i32;
+        runtime.own(["hipInit", "cuInit"], &[0]);
+        runtime.own(["hipGetDeviceCount", "cuDeviceGetCount"], &[place(&mut devices)]);
+        let advice = match platform {
+            _ if devices > 0 => return Ok(runtime),
+            Platform::Nvidia => "see that `nvidia-smi` lists one",
+            Platform::Amd if software_gpu.is_none() => {
+                "check access to /dev/kfd, or use --gpu soft"
+            }
+            Platform::Amd => "see that libamd_comgr is installed, and HIP_VISIBLE_DEVICES unset",
+        };
+        Err(format!("the runtime finds no GPU; {advice}"))
+    }
+
+    /// The runtime's version and the first device's name.
+    pub fn describe(&self) -> (String, String) {
+        let (mut version, mut name) = (0i32, [0u8; 256]);
+        self.own(["hipRuntimeGetVersion", "cuDriverGetVersion"], &[place(&mut version)]);
+        self.own(["hipDeviceGetName", "cuDeviceGetName"], &[place(&mut name), 255, 0]);
+        let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
+        (version_text(self.platform, version), name.to_string_lossy().into_owned())
+    }
+
+    pub fn symbol(&self, name: &str) -> Option<usize> {
+        self.library.symbol(name)
+    }
+
+    /// All calls from now on are this recorded thread's.
+    pub fn switch_to(&mut self, thread: u32) -> std::io::Result<()> {
+        self.current = thread;
+        if thread != 1 && !self.threads.contains_key(&thread) {
+            let ((calls, inbox), (outbox, results)) = (channel::<(usize, Frame)>(), channel());
+            std::thread::Builder::new().stack_size(8 << 20).spawn(move || {
+                inbox.iter().try_for_each(|(function, frame)| outbox.send(invoke(function, &frame)))
+            })?;
+            self.threads.insert(thread, Thread { calls, results });
+        }
+        Ok(())
+    }
+
+    pub fn end_thread(&mut self, thread: u32) {
+        self.threads.remove(&thread);
+    }
+
+    pub fn call(&self, function: usize, frame: &Frame) -> u64 {
+        let Some(thread) = self.threads.get(&self.current) else { return invoke(function, frame) };
+        let sent = thread.calls.send((function, *frame)).ok();
+        sent.and_then(|()| thread.results.recv().ok()).expect("a thread lives until it is ended")
+    }
+
+    /// Returns the status.
+    pub fn own(&self, names: Own, words: &[u64]) -> i32 {
+        let name = names[usize::from(self.platform == Platform::Nvidia)];
+        let function = self.symbol(name);
+        let status =
+            function.map_or(NOT_SUPPORTED, |function| self.call(function, &frame_of(words)) as i32);
+        tracing::trace!("{name}{words:x?} = {status}");
+        status
+    }
+
+    /// Runs `work` when the stream gets here, and tells it whether all went well until then.
+    pub fn when_reached(&self, stream: u64, work: impl FnOnce(bool) + Send + 'static) {
+        extern "C" fn reached(_stream: u64, status: i32, work: Box<Work>) {
+            work(status == 0);
+        }
+        let work = Box::into_raw(Box::<Work>::new(Box::new(work)));
+        let words = [stream, reached as *const () as u64, work as u64, 0];
+        if self.own(["hipStreamAddCallback", "cuStreamAddCallback"], &words) != 0 {
+            // SAFETY: the runtime refused the box, so it is still ours.
+            (unsafe { Box::from_raw(work) })(false);
+        }
+    }
+
+    pub fn has_software_gpu(&self) -> bool {
+        self.software_gpu.is_some()
+    }
+
+    /// Asks the software GPU for an address for the next allocation of `len` bytes. 0 withdraws.
+    pub fn wish(&self, address: u64, len: u64) {
+        if let Some(wish) = self.software_gpu.and_then(|gpu| gpu.symbol("hrr_softgpu_place_next")) {
+            self.call(wish, &frame_of(&[address, len]));
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! From passes to a report. Where bytes differ, further passes with other fills find out why.
+
+use hrr_format::{Flow, Trace};
+
+use crate::journal::{Circumstances, Event};
+use crate::{Cause, Difference, Finding, Pass, Report, Settings, Verdict};
+
+/// Each new process lays out its address space anew, and may have the recorded addresses free.
+const TRIES: u32 = 3;
+const SHOWN_BYTES: usize = 16;
+
+/// `run` plays one pass in a process of its own. An error means that the replay could not run.
+pub fn judge(
+    trace: &Trace,
+    settings: &Settings,
+    mut run: impl FnMut(&Settings) -> Result<Pass, String>,
+) -> Result<Report, String> {
+    let mut play = |settings: &Settings| {
+        for attempt in 1.. {
+            let pass = run(&Settings { insist: attempt < TRIES, ..settings.clone() })?;
+            match pass.events.last() {
+                Some(Event::Refused(why)) => return Err(why.clone()),
+                Some(Event::AddressesTaken) => {}
+                _ => return Ok(pass),
+            }
+        }
+        unreachable!("the last try does not insist")
+    };
+    let pass = play(settings)?;
+    let Some(Event::Started { runtime_version, device }) = pass.events.first() else {
+        return Err(format!(
+            "the runtime did not start: its process {}; try another with --runtime",
+            pass.ending
+        ));
+    };
+
+    let mut differences: Vec<_> = pass.events.iter().filter_map(status_difference).collect();
+    let mut never_written = 0;
+    if let Some((&last, _)) = pass.readbacks.last_key_value() {
+        let fill = settings.fill.unwrap_or(0);
+        let fills = [fill, fill ^ 0x5A];
+        let probe = |fill| Settings {
+            fill: Some(fill),
+            drain: true,
+            stop_after: Some(last),
+            ..settings.clone()
+        };
+        let is_first_probe = settings.drain && settings.fill.is_some();
+        let first = if is_first_probe { None } else { Some(play(&probe(fills[0]))?) };
+        let second = play(&probe(fills[1]))?;
+        let evidence = Evidence {
+            trace,
+            pass: &pass,
+            probes: [first.as_ref().unwrap_or(&pass), &second],
+            fills,
+        };
+        never_written =
+            evidence.weigh(&mut differences).map_err(|error| format!("the trace {error}"))?;
+    }
+    if pass.finished().is_none() {
+        differences.push(Difference {
+            call: pass.last_call,
+            finding: Finding::Death { how: pass.ending.clone() },
+        });
+    }
+    differences.sort_by_key(|difference| difference.call);
+
+    let mut counts = pass.finished().map(|(tally, _)| tally.clone());
+    counts.iter_mut().for_each(|tally| tally.bytes_never_written = never_written);
+    let left_out = pass.finished().map_or(Vec::new(), |(_, gaps)| gaps.to_vec());
+    let missing = trace.missing();
+    let verdict = match (differences.is_empty(), left_out.is_empty() && missing.is_empty()) {
+        (false, _) => Verdict::Different,
+        (true, false) => Verdict::Incomplete,
+        (true, true) => Verdict::Verified,
+    };
+    let (runtime_version, device) = (runtime_version.clone(), device.clone());
+    Ok(Report { verdict, runtime_version, device, differences, left_out, missing, counts })
+}
+
+fn status_difference(event: &Event) -> Option<Difference> {
+    let &Event::Status { call, recorded, replayed } = event else { return None };
+    Some(Difference { call, finding: Finding::Status { recorded, replayed } })
+}
+
+/// The pass that is judged, and two repeatable ones that differ only in their fill.
+struct Evidence<'a> {
+    trace: &'a Trace,
+    pass: &'a Pass,
+    probes: [&'a Pass; 2],
+    fills: [u8; 2],
+}
+
+impl Evidence<'_> {
+    /// Adds the readbacks that truly differ, and returns how many bytes were only never written.
+    fn weigh(&self, differences: &mut Vec<Difference>) -> Result<u64, hrr_format::Error> {
+        let mut never_written = 0;
+        for call in self.trace.calls() {
+            let call = call?;
+            let Some(&(_, circumstances)) = self.pass.readbacks.get(&call.number) else { continue };
+            let readback = call.data().iter().find(|data| data.flow == Flow::Readback);
+            if let Some(payload) = readback.and_then(|data| data.payload.as_ref()) {
+                let (finding, excused) =
+                    self.examine(call.number, &self.trace.read(payload)?, circumstances);
+                differences
+                    .extend(finding.map(|finding| Difference { call: call.number, finding }));
+                never_written += excused;
+            }
+        }
+        Ok(never_written)
+    }
+
+    /// What a probe read back, if it got that far.
+    fn seen_by<'a>(probe: &'a Pass, call: u64, recorded: &'a [u8]) -> Option<&'a [u8]> {
+        let sound = probe.finished().is_some()
+            && !probe.events.iter().any(|event| matches!(event, Event::Status { .. }));
+        probe.bytes(call).or(sound.then_some(recorded))
+    }
+
+    fn examine(
+        &self,
+        call: u64,
+        recorded: &[u8],
+        circumstances: Circumstances,
+    ) -> (Option<Finding>, u64) {
+        let replayed = self.pass.bytes(call).unwrap_or(recorded);
+        let [first, second] = self.probes.map(|probe| Self::seen_by(probe, call, recorded));
+        let probed = |at: usize| Some([first?[at], second?[at]]);
+        // Fresh memory holds zeros or the software GPU's pattern. Anything else in the recording is
+        // either stale, or was written there, and then it is the replay that lacks a write.
+        let pattern = self
+            .trace
+            .header
+            .process
+            .settings
+            .get("HRR_SOFTGPU_FILL")
+            .and_then(|text| crate::parse_byte(text));
+        let may_be_unwritten =
+            |byte: u8| circumstances.memory_reused || byte == 0 || Some(byte) == pattern;
+
+        let (mut excused, mut differing, mut first_offset) = (0, 0, None);
+        let (mut unwritten, mut follows_fill, mut right_in_probes) = (false, false, true);
+        for at in (0..recorded.len()).filter(|at| replayed[*at] != recorded[*at]) {
+            let holds_fill = probed(at) == Some(self.fills);
+            if holds_fill && may_be_unwritten(recorded[at]) {
+                excused += 1;
+                continue;
+            }
+            differing += 1;
+            first_offset.get_or_insert(at);
+            unwritten |= holds_fill;
+            follows_fill |= probed(at).is_some_and(|[a, b]| a != b);
+            right_in_probes &= probed(at) == Some([recorded[at]; 2]);
+        }
+        let cause = match circumstances.undrained {
+            _ if first.is_none() || second.is_none() => Cause::Unknown,
+            _ if unwritten => Cause::NotWritten,
+            _ if follows_fill => Cause::ComputedFromUnwritten,
+            Some((null_stream_call, unordered_call)) if right_in_probes => {
+                Cause::Race { null_stream_call, unordered_call }
+            }
+            None if right_in_probes => Cause::Unstable,
+            _ => Cause::Repeatable,
+        };
+        let finding = first_offset.map(|at| Finding::Bytes {
+            size: recorded.len() as u64,
+            differing,
+            first_offset: at as u64,
+            recorded: hexadecimal(&recorded[at..]),
+            replayed: hexadecimal(&replayed[at..]),
+            cause,
+        });
+        (finding, excused)
+    }
+}
+
+fn hexadecimal(bytes: &[u8]) -> String {
+    let shown: Vec<_> = bytes.iter().take(SHOWN_BYTES).map(|byte| format!("{byte:02x}")).collect();
+    shown.join(" ")
+}
