@@ -1,0 +1,13 @@
+//! Questions answered from a trace alone, with no GPU and no runtime.
+//!
+//! [`Narrator`] puts calls into the user's terms: buffers and streams by number, kernels by name.
+//! [`Summary`] counts what a trace holds. Their text may come from the trace, so whoever prints it
+//! must escape it for where it goes.
+
+mod names;
+mod narrator;
+mod summary;
+
+pub use names::Place;
+pub use narrator::{Narrator, Told};
+pub use summary::Summary;

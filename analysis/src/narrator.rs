@@ -1,0 +1,215 @@
+//! Calls in words. These are the lines and the fields of `hrr dump`.
+
+use std::fmt::{self, Display};
+
+use hrr_api::layout::{MEMORY_TYPES, word};
+use hrr_api::{Field, Function, Invocation, Kind, Returns, Style, status_name};
+use hrr_format::{Call, Flow, Trace, Value};
+use serde::Serialize;
+use serde_json::{Map, Value as Json, json};
+
+use crate::names::{self, Names, Place};
+
+#[derive(Serialize)]
+pub struct Told {
+    pub call: u64,
+    pub thread: u32,
+    pub start_ns: u64,
+    pub duration_ns: u64,
+    pub function: String,
+    /// `None` if they were not recorded.
+    pub args: Option<Map<String, Json>>,
+    /// `None` if the call never returned.
+    pub status: Option<i32>,
+    /// The status by name, or the handle that the call returned.
+    pub result: Option<String>,
+    pub notes: Vec<String>,
+}
+
+/// Must be given all calls, in order.
+pub struct Narrator<'a> {
+    trace: &'a Trace,
+    functions: Vec<Option<Function>>,
+    names: Names,
+}
+
+impl<'a> Narrator<'a> {
+    pub fn new(trace: &'a Trace) -> Self {
+        let functions = trace.functions().iter().map(|name| Function::named(name)).collect();
+        Self { trace, functions, names: Names::default() }
+    }
+
+    fn invocation<'c>(&self, call: &'c Call) -> Option<Invocation<'c>> {
+        self.functions[call.function].map(|function| Invocation::of(function, call))
+    }
+
+    fn around<T>(&mut self, call: &Call, work: impl FnOnce(&Self) -> T) -> T {
+        let succeeded = self.invocation(call).filter(|_| call.succeeded());
+        succeeded.inspect(|invocation| self.names.learn(call.number, *invocation));
+        let result = work(self);
+        succeeded.inspect(|invocation| self.names.forget(*invocation));
+        result
+    }
+
+    /// Passes over a call.
+    pub fn skip(&mut self, call: &Call) {
+        self.around(call, |_| ());
+    }
+
+    pub fn tell(&mut self, call: &Call) -> Told {
+        self.around(call, |narrator| narrator.describe(call))
+    }
+
+    /// Where byte `index` of a copy came from.
+    pub fn source(&self, call: &Call, index: u64) -> Option<Place> {
+        let transfer = self.invocation(call)?.transfer()?.ok()?;
+        self.names.place(transfer.from.base.checked_add(transfer.offset(&transfer.from, index))?)
+    }
+
+    fn describe(&self, call: &Call) -> Told {
+        let invocation = self.invocation(call);
+        let status = call.outcome.as_ref().map(|outcome| outcome.status);
+        let result =
+            match invocation.map(|invocation| (invocation.function.spec.returns, invocation)) {
+                Some((Returns::Nothing, _)) => None,
+                Some((Returns::Module, call)) => {
+                    call.handles_made().next().map(|(kind, made)| self.names.handle(kind, made))
+                }
+                _ => status.map(|status| status_name(self.trace.header.process.platform, status)),
+            };
+        let mut notes: Vec<_> = (call.data().iter())
+            .map(|data| {
+                let verb = if data.flow == Flow::Upload { "uploaded" } else { "read back" };
+                data.payload
+                    .as_ref()
+                    .map_or(format!("not yet {verb}"), |bytes| format!("{verb} {} B", bytes.size()))
+            })
+            .collect();
+        notes.extend(status.is_none().then(|| "never returned".into()));
+        notes.extend(
+            hrr_api::why_not_replayable(invocation, call)
+                .map(|why| format!("not replayable: {why}")),
+        );
+        Told {
+            call: call.number,
+            thread: call.thread,
+            start_ns: call.start_ns,
+            duration_ns: call.duration_ns,
+            function: names::function(&self.trace.functions()[call.function]),
+            args: invocation
+                .map(|call| self.fields(call.function.spec.params, |index| call.value(index))),
+            status,
+            result,
+            notes,
+        }
+    }
+
+    fn fields<'v>(
+        &self,
+        fields: &[Field],
+        value: impl Fn(usize) -> &'v Value,
+    ) -> Map<String, Json> {
+        let shown = fields
+            .iter()
+            .enumerate()
+            .filter(|(_, field)| !matches!(field.kind, Kind::Number(8, Style::Dropped)));
+        shown
+            .map(|(index, field)| (field.name.into(), self.value(field.kind, value(index))))
+            .collect()
+    }
+
+    fn value(&self, kind: Kind, value: &Value) -> Json {
+        let number = value.number();
+        match kind {
+            _ if *value == Value::None => Json::Null,
+            Kind::Number(_, Style::Signed) => json!(number.cast_signed()),
+            Kind::Number(_, Style::Hex) => json!(format!("{number:#x}")),
+            Kind::Number(_, Style::Enum(names)) => enumerator(names, number),
+            Kind::Number(_, Style::Flags(names)) => json!(flags(names, number)),
+            Kind::Number(..) | Kind::WidenedSize => json!(number),
+            Kind::MemoryType => enumerator(&MEMORY_TYPES, number),
+            Kind::Address if number == 0 => Json::Null,
+            Kind::Address => {
+                json!(self.names.address(number).unwrap_or_else(|| format!("{number:#x}")))
+            }
+            Kind::Handle(object) | Kind::Token(object) => json!(self.names.handle(object, number)),
+            Kind::Text => json!(String::from_utf8_lossy(value.bytes())),
+            Kind::In(&kind) | Kind::Out(&kind) => self.value(kind, value),
+            Kind::Struct(fields) => {
+                self.fields(fields, |index| Value::nth(value.list(), index)).into()
+            }
+            Kind::Array(&kind) => value.list().iter().map(|item| self.value(kind, item)).collect(),
+            Kind::KernelArgs => value.list().iter().map(|arg| self.raw(arg.bytes())).collect(),
+            Kind::Bytes | Kind::PackedArgs | Kind::Opaque(_) => self.raw(value.bytes()),
+            Kind::Image | Kind::WrappedImage | Kind::ImageFile => match value {
+                Value::Payload(payload) => json!(format!("code object of {} B", payload.size())),
+                _ => json!("a file that could not be read"),
+            },
+        }
+    }
+
+    /// Bytes of no known type, as little-endian words.
+    fn raw(&self, bytes: &[u8]) -> Json {
+        const MOST_WORDS: usize = 8;
+        let show = |bytes| {
+            json!(self.names.address(word(bytes)).unwrap_or_else(|| format!("{:#x}", word(bytes))))
+        };
+        if bytes.len() <= 8 {
+            return show(bytes);
+        }
+        let rest =
+            (bytes.len() > MOST_WORDS * 8).then(|| json!(format!("… {} B in all", bytes.len())));
+        bytes.chunks(8).take(MOST_WORDS).map(show).chain(rest).collect()
+    }
+}
+
+fn enumerator(names: &[(u64, &str)], number: u64) -> Json {
+    names.iter().find(|(value, _)| *value == number).map_or(json!(number), |(_, name)| json!(name))
+}
+
+fn flags(names: &[(u64, &str)], number: u64) -> String {
+    let mut set: Vec<_> = names
+        .iter()
+        .filter(|(bit, _)| number & bit != 0)
+        .map(|(_, name)| name.to_string())
+        .collect();
+    let unnamed = names.iter().fold(number, |rest, (bit, _)| rest & !bit);
+    set.extend((unnamed != 0).then(|| format!("{unnamed:#x}")));
+    if set.is_empty() { "Default".into() } else { set.join("|") }
+}
+
+fn listed(fields: &Map<String, Json>) -> String {
+    let fields: Vec<_> =
+        fields.iter().map(|(name, value)| format!("{name}: {}", plain(value))).collect();
+    fields.join(", ")
+}
+
+fn plain(value: &Json) -> String {
+    match value {
+        Json::String(text) => text.clone(),
+        Json::Array(items) => {
+            format!("[{}]", items.iter().map(plain).collect::<Vec<_>>().join(", "))
+        }
+        Json::Object(fields) if fields.keys().eq(["x", "y", "z"]) => {
+            format!("({}, {}, {})", fields["x"], fields["y"], fields["z"])
+        }
+        Json::Object(fields) => format!("{{{}}}", listed(fields)),
+        other => other.to_string(),
+    }
+}
+
+impl Told {
+    /// The function and its arguments.
+    pub fn text(&self) -> String {
+        format!("{}({})", self.function, self.args.as_ref().map_or("…".into(), listed))
+    }
+}
+
+impl Display for Told {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let seconds = self.start_ns as f64 / 1e9;
+        write!(f, "{:>6} {seconds:>10.6}s t{} {}", self.call, self.thread, self.text())?;
+        self.result.iter().try_for_each(|result| write!(f, " = {result}"))?;
+        self.notes.iter().try_for_each(|note| write!(f, " [{note}]"))
+    }
+}
