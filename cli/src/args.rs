@@ -1,0 +1,122 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::gpu::Gpu;
+
+const EXAMPLES: &str = "\
+Examples:
+  hrr capture ./app --size 4096    record a run into trace.hrr
+  hrr replay trace.hrr             issue the same calls, and compare every byte read back
+  hrr roundtrip ./app              both at once
+
+Exit status of replay and roundtrip:
+  0 verified   1 a difference   2 could not run   3 no difference, but incomplete";
+
+/// Record a GPU program once, replay it anywhere.
+#[derive(Parser)]
+#[command(version, after_help = EXAMPLES)]
+pub struct Hrr {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a program, and record its GPU calls. Exits as the program did.
+    Capture(Capture),
+    /// Issue a trace's calls again, and compare every readback and status.
+    Replay(Replay),
+    /// Capture a program, then replay its trace on the runtime that it loaded.
+    Roundtrip(Roundtrip),
+    /// Say where a trace came from, and what it holds.
+    Info(Inspect),
+    /// Print a trace, one call a line.
+    Dump(Inspect),
+    /// One pass of a replay, which hrr runs as its own child.
+    #[command(name = "internal-pass", hide = true)]
+    Pass(Pass),
+}
+
+#[derive(Args)]
+pub struct Capture {
+    /// Where to write the trace [default: trace.hrr; roundtrip keeps one only if it fails]
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Replace the trace if it exists
+    #[arg(long)]
+    pub force: bool,
+    /// The device for AMD's runtime
+    #[arg(long, default_value = "auto")]
+    pub gpu: Gpu,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    pub command: Vec<OsString>,
+}
+
+/// A byte, or no fill.
+#[derive(Clone, Copy)]
+pub struct Fill(pub Option<u8>);
+
+fn fill(text: &str) -> Result<Fill, &'static str> {
+    match hrr_playback::parse_byte(text) {
+        None if !text.eq_ignore_ascii_case("none") => Err("give one byte, such as 0xA5, or `none`"),
+        byte => Ok(Fill(byte)),
+    }
+}
+
+#[derive(Args)]
+pub struct Playing {
+    /// Replay as the program ran: no fill, no drains, and its own allocator calls
+    #[arg(long)]
+    pub faithful: bool,
+    /// What new allocations start out holding [default: 0, or none with --faithful]
+    #[arg(long, value_name = "BYTE|none", value_parser = fill)]
+    pub fill: Option<Fill>,
+    /// Do not finish the null stream's work before work on a non-blocking stream
+    #[arg(long)]
+    pub no_drain: bool,
+    /// The runtime to replay on: a library, or a ROCm prefix
+    #[arg(long, value_name = "PATH")]
+    pub runtime: Option<PathBuf>,
+    /// Print the report as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Replay {
+    /// The file that `hrr capture` wrote
+    pub trace: PathBuf,
+    /// The device for AMD's runtime
+    #[arg(long, default_value = "auto")]
+    pub gpu: Gpu,
+    #[command(flatten)]
+    pub playing: Playing,
+}
+
+#[derive(Args)]
+pub struct Roundtrip {
+    #[command(flatten)]
+    pub playing: Playing,
+    #[command(flatten)]
+    pub capture: Capture,
+}
+
+#[derive(Args)]
+pub struct Inspect {
+    /// The file that `hrr capture` wrote
+    pub trace: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Pass {
+    pub settings: String,
+    pub trace: PathBuf,
+}

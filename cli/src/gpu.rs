@@ -1,0 +1,34 @@
+//! The choice between a real AMD GPU and the software one.
+
+use rustix::fs::{Access, access};
+
+use crate::output::say;
+
+/// The one architecture that the software GPU runs.
+pub const SOFTWARE_ARCHITECTURE: &str = "gfx90a";
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Gpu {
+    /// A real GPU if there is one, and otherwise the software GPU
+    Auto,
+    /// Only a real GPU
+    Real,
+    /// hrr's software GPU
+    Soft,
+}
+
+impl Gpu {
+    pub fn is_software(self) -> bool {
+        let has_amd_gpu = || access("/dev/kfd", Access::READ_OK | Access::WRITE_OK).is_ok();
+        self == Self::Soft || self == Self::Auto && !has_amd_gpu()
+    }
+
+    /// Called once it is known that AMD's runtime was used.
+    pub fn announce_fallback(self) {
+        if self == Self::Auto && self.is_software() {
+            say!(
+                "no AMD GPU can be opened, so the software GPU ({SOFTWARE_ARCHITECTURE}) stands in"
+            );
+        }
+    }
+}

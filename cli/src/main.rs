@@ -1,0 +1,47 @@
+//! The `hrr` command: arguments, processes and output.
+
+mod args;
+mod capture;
+mod carried;
+mod gpu;
+mod inspect;
+mod output;
+mod replay;
+mod report;
+mod signals;
+
+use std::io::ErrorKind;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use args::Command;
+use output::say;
+
+const COULD_NOT_RUN: u8 = 2;
+
+fn main() -> ExitCode {
+    if let Some(level) = std::env::var("RUST_LOG").ok().and_then(|level| level.parse().ok()) {
+        let level: tracing_subscriber::filter::LevelFilter = level;
+        tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr).init();
+    }
+    let result = match args::Hrr::parse().command {
+        Command::Capture(args) => capture::command(&args),
+        Command::Replay(args) => replay::command(&args),
+        Command::Roundtrip(args) => replay::roundtrip(&args),
+        Command::Info(args) => inspect::info(&args),
+        Command::Dump(args) => inspect::dump(&args),
+        Command::Pass(args) => replay::pass(&args),
+    };
+    ExitCode::from(result.unwrap_or_else(|error| {
+        // A reader that has gone needs no message. It must not get exit 0, which means "verified".
+        if error
+            .downcast_ref::<std::io::Error>()
+            .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+        {
+            signals::die_of(libc::SIGPIPE);
+        }
+        say!("{error:#}");
+        COULD_NOT_RUN
+    }))
+}

@@ -1,0 +1,220 @@
+//! A replay's report, for people and as JSON. The verdict comes first.
+
+use std::path::Path;
+
+use hrr_analysis::{Narrator, Place};
+use hrr_api::status_name;
+use hrr_format::{Exit, Platform, Trace};
+use hrr_playback::{Cause, Difference, Finding, Report, Settings, Tally, Verdict};
+use serde::Serialize;
+
+use crate::output::{count, ending, print_json, print_lines};
+
+const SHOWN_DIFFERENCES: usize = 5;
+
+/// A difference, with what the trace says of its call.
+#[derive(Serialize)]
+struct Explained<'a> {
+    #[serde(flatten)]
+    difference: &'a Difference,
+    function: String,
+    text: String,
+    /// Where the first differing byte was read from.
+    source: Option<Place>,
+}
+
+fn explain<'a>(trace: &Trace, differences: &'a [Difference]) -> anyhow::Result<Vec<Explained<'a>>> {
+    let (mut narrator, mut explained) = (Narrator::new(trace), Vec::new());
+    let mut calls = trace.calls();
+    for group in differences.chunk_by(|a, b| a.call == b.call) {
+        let mut found = None;
+        while let Some(call) = calls.next().transpose()? {
+            if call.number >= group[0].call {
+                found = Some((narrator.tell(&call), call));
+                break;
+            }
+            narrator.skip(&call);
+        }
+        explained.extend(group.iter().map(|difference| Explained {
+            difference,
+            function: found.as_ref().map_or(String::new(), |(told, _)| told.function.clone()),
+            text: found.as_ref().map_or(String::new(), |(told, _)| told.text()),
+            source: match (&found, &difference.finding) {
+                (Some((_, call)), Finding::Bytes { first_offset, .. }) => {
+                    narrator.source(call, *first_offset)
+                }
+                _ => None,
+            },
+        }));
+    }
+    Ok(explained)
+}
+
+pub fn print(
+    trace: &Trace,
+    path: &Path,
+    settings: &Settings,
+    report: &Report,
+    json: bool,
+) -> anyhow::Result<()> {
+    let explained = explain(trace, &report.differences)?;
+    let exit = trace.header.end.as_ref().map(|end| end.exit);
+    if json {
+        let mut fields = serde_json::to_value(report)?;
+        fields["differences"] = serde_json::to_value(explained)?;
+        fields["recorded_exit"] = serde_json::to_value(exit)?;
+        return Ok(print_json(&fields)?);
+    }
+    let platform = trace.header.process.platform;
+    let mut lines = Vec::new();
+    for difference in explained.iter().take(SHOWN_DIFFERENCES) {
+        lines.extend(describe(difference, platform));
+        lines.push(String::new());
+    }
+    let compared = report.counts.as_ref().map_or(String::new(), compared);
+    lines.push(match report.verdict {
+        Verdict::Verified => format!("VERIFIED: {compared}"),
+        Verdict::Incomplete => {
+            format!("INCOMPLETE: not everything could be checked; of the rest, {compared}")
+        }
+        Verdict::Different if explained.len() > SHOWN_DIFFERENCES => {
+            format!(
+                "DIFFERENT: {}; --json lists them all",
+                count(explained.len() as u64, "difference")
+            )
+        }
+        Verdict::Different => format!("DIFFERENT: {}", count(explained.len() as u64, "difference")),
+    });
+    let mut row = |label: &str, text: String| lines.push(format!("  {label:<10} {text}"));
+    for gap in &report.left_out {
+        let calls = count(gap.count, "call");
+        row(
+            "left out",
+            format!("{calls} to {}, from call {}: {}", gap.function, gap.first_call, gap.reason),
+        );
+    }
+    report.missing.iter().for_each(|what| row("missing", what.clone()));
+    if let Some(exit) = exit.filter(|exit| *exit != Exit::Code(0)) {
+        row("recorded", format!("a run that {}", ending(exit)));
+    }
+    let runtime = if platform == Platform::Amd { "HIP" } else { "CUDA" };
+    row("device", format!("{}, {runtime} {}", report.device, report.runtime_version));
+    if let Some(tally) = &report.counts {
+        details(tally, settings, &mut row);
+    }
+    if report.verdict != Verdict::Verified {
+        row("next", format!("hrr dump {}", path.display()));
+    }
+    Ok(print_lines(lines)?)
+}
+
+fn compared(tally: &Tally) -> String {
+    let calls = count(tally.calls_replayed, "call");
+    let bytes = count(tally.bytes_read_back - tally.bytes_never_written, "byte");
+    match tally.readbacks {
+        0 => format!(
+            "{calls} returned as recorded; there was no readback, so no bytes were compared"
+        ),
+        readbacks => format!(
+            "{calls} returned as recorded, and {bytes} in {} matched",
+            count(readbacks, "readback")
+        ),
+    }
+}
+
+fn details(tally: &Tally, settings: &Settings, row: &mut impl FnMut(&str, String)) {
+    if tally.bytes_never_written > 0 {
+        let bytes = count(tally.bytes_never_written, "byte");
+        row(
+            "unwritten",
+            format!("{bytes} differed only where nothing ever wrote (padding, unused ends)"),
+        );
+    }
+    let fill = settings.fill.map_or("none filled".into(), |byte| {
+        format!("{} filled with {byte:#04x}", tally.allocations_filled)
+    });
+    let placed = tally.allocations_at_recorded_address;
+    row(
+        "memory",
+        format!(
+            "{}, {placed} at the recorded address, {fill}",
+            count(tally.allocations, "allocation")
+        ),
+    );
+    if tally.pointers_translated > 0 {
+        let words = count(tally.pointers_translated, "word");
+        row(
+            "pointers",
+            format!(
+                "{words} in arguments and data taken for pointers and translated (a heuristic)"
+            ),
+        );
+    }
+    row(
+        "ordering",
+        match (settings.drain, tally.drains_abandoned) {
+            (false, _) => "the program's own".into(),
+            (true, 0) => count(tally.drains, "null-stream drain"),
+            (true, abandoned) => format!(
+                "{}, and {abandoned} given up as too slow",
+                count(tally.drains, "null-stream drain")
+            ),
+        },
+    );
+    row(
+        "skipped",
+        format!("{} about the machine or its timing", count(tally.queries_skipped, "query")),
+    );
+}
+
+fn describe(explained: &Explained, platform: Platform) -> Vec<String> {
+    let at = format!("at call {}: {}", explained.difference.call, explained.text);
+    match &explained.difference.finding {
+        &Finding::Status { recorded, replayed } => {
+            let [recorded, replayed] =
+                [recorded, replayed].map(|status| status_name(platform, status));
+            vec![format!("MISMATCH {at}"), format!("  returned {replayed}, recorded {recorded}")]
+        }
+        Finding::Death { how } => vec![
+            format!("FAULT {at}"),
+            format!("  the runtime {how}, in this call or in work that an earlier one queued"),
+        ],
+        Finding::Bytes { size, differing, first_offset, recorded, replayed, cause } => {
+            let source =
+                explained.source.as_ref().map(|Place { allocation, size, made_by, offset }| {
+                    format!(
+                        "  that is offset {offset} of {allocation} ({size} B, from call {made_by})"
+                    )
+                });
+            let head = [
+                format!("MISMATCH {at}"),
+                format!("  {differing} of {size} bytes differ, from offset {first_offset}"),
+            ];
+            let tail = [
+                format!("  recorded  {recorded}"),
+                format!("  replayed  {replayed}"),
+                format!("  cause: {}", why(*cause)),
+            ];
+            head.into_iter().chain(source).chain(tail).collect()
+        }
+    }
+}
+
+fn why(cause: Cause) -> String {
+    match cause {
+        Cause::ComputedFromUnwritten => {
+            "computed from memory that was never written, or by an unstable kernel: another fill changes it"
+        }
+        Cause::NotWritten => "the replay never wrote these bytes, but the recorded run did",
+        Cause::Race { null_stream_call, unordered_call } => {
+            return format!(
+                "a race: it is right once the null stream is drained, \
+                 and call {null_stream_call} there is not ordered before call {unordered_call}"
+            );
+        }
+        Cause::Unstable => "a race or an unstable kernel: further replays got the recorded bytes",
+        Cause::Repeatable => "neither the fill nor the null stream: further replays differ too",
+        Cause::Unknown => "not known: further replays failed before this call",
+    }
+    .into()
+}
