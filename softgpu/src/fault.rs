@@ -89,7 +89,7 @@ fn disassemble(words: [u32; 2]) -> Option<String> {
         let create = comgr.get::<Create>(c"amd_comgr_create_disassembly_info").ok()?;
         let run = comgr.get::<Run>(c"amd_comgr_disassemble_instruction").ok()?;
         let mut info = 0;
-        let isa = crate::hsa::ISA.as_ptr();
+        let isa = c"amdgcn-amd-amdhsa--gfx90a".as_ptr();
         if create(isa, read as Callback, print as Callback, annotate as Callback, &mut info) == 0 {
             run(info, 0, (&raw mut work).cast(), &mut 0);
         }

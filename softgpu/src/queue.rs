@@ -156,7 +156,9 @@ impl Queue {
     /// to the runtime's callback, which aborts.
     fn fail(&self, report: &Report, on_error: Option<ErrorCallback>, data: usize) {
         const EXCEPTION: u32 = 0x1016;
-        eprintln!("hrr: software GPU: {report}");
+        // Put together first, so that it is written in one piece.
+        let message = format!("hrr: software GPU: {report}\n");
+        eprint!("{message}");
         match on_error {
             Some(callback) if report.fault == Fault::Trap => callback(EXCEPTION, self, data),
             _ => std::process::abort(),

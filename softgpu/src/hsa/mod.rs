@@ -12,7 +12,7 @@ mod signal;
 
 use std::ffi::{CStr, c_char, c_void};
 
-pub const ISA: &CStr = c"amdgcn-amd-amdhsa--gfx90a:sramecc+:xnack-";
+const ISA: &CStr = c"amdgcn-amd-amdhsa--gfx90a:sramecc+:xnack-";
 
 type Status = u32;
 const SUCCESS: Status = 0;
@@ -90,7 +90,7 @@ always! { ERROR =>
     hsa_amd_ipc_memory_attach hsa_amd_ipc_memory_create hsa_amd_ipc_memory_detach
     hsa_amd_svm_attributes_get hsa_amd_svm_attributes_set hsa_amd_svm_prefetch_async
     hsa_amd_vmem_export_shareable_handle hsa_amd_vmem_import_shareable_handle
-    hsa_amd_vmem_get_access
+    hsa_amd_vmem_get_access hsa_amd_enable_logging
 }
 
 #[unsafe(no_mangle)]
