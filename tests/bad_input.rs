@@ -1,0 +1,159 @@
+//! Bad input gets one message, with the cause and the next step.
+
+use hrr_format::{Flow, Value};
+
+use crate::golden::golden;
+use crate::harness::{Lab, TRACE, Target};
+
+#[track_caller]
+fn refused_by_all(lab: &Lab, path: &str, words: &[&str]) {
+    for command in ["replay", "info", "dump"] {
+        lab.hrr(&[command, path]).exits(2).says_only(&[&[path], words].concat());
+    }
+}
+
+#[test]
+fn what_is_no_trace() {
+    let lab = Lab::new(Target::System);
+    refused_by_all(&lab, "absent.hrr", &["no such file", "hrr capture"]);
+    refused_by_all(&lab, "..", &["not a regular file"]);
+    assert!(lab.program("mkfifo").arg("pipe").status().unwrap().success());
+    refused_by_all(&lab, "pipe", &["not a regular file"]);
+    for (bytes, words) in [
+        ("", "is empty"),
+        ("x", "not an hrr trace"),
+        ("#!/bin/sh\necho hello there\n", "not an hrr trace"),
+    ] {
+        std::fs::write(lab.path(TRACE), bytes).unwrap();
+        refused_by_all(&lab, TRACE, &[words]);
+    }
+}
+
+fn damaged(damage: impl FnOnce(&mut Vec<u8>)) -> Lab {
+    let lab = golden();
+    let mut bytes = std::fs::read(lab.path(TRACE)).unwrap();
+    damage(&mut bytes);
+    std::fs::write(lab.path(TRACE), bytes).unwrap();
+    lab
+}
+
+#[test]
+fn a_corrupt_trace() {
+    for (near, what) in [(&b"hipMalloc"[..], "fails its checksum"), (b"\x7fELF", "fails its hash")]
+    {
+        let lab = damaged(|bytes| {
+            let at = bytes.windows(near.len()).position(|window| window == near).unwrap();
+            bytes[at] ^= 1;
+        });
+        refused_by_all(&lab, TRACE, &["is corrupt at byte", what, "capture it again"]);
+    }
+}
+
+#[test]
+fn a_newer_format() {
+    let lab = damaged(|bytes| {
+        bytes[8] = 99;
+        let checksum = crc32fast::hash(&bytes[..12]);
+        bytes[12..16].copy_from_slice(&checksum.to_le_bytes());
+    });
+    refused_by_all(&lab, TRACE, &["format version 99", "upgrade hrr"]);
+}
+
+#[test]
+fn a_trace_cut_short_replays_as_far_as_it_goes() {
+    let report = damaged(|bytes| bytes.truncate(bytes.len() - 200)).replay(&[], 3);
+    assert!(report["missing"][0].as_str().unwrap().contains("cut short"));
+    assert!(report["counts"]["calls_replayed"].as_u64().unwrap() > 5);
+    refused_by_all(&damaged(|bytes| bytes.truncate(100)), TRACE, &["ends before its header"]);
+}
+
+#[test]
+fn a_payload_of_the_wrong_size() {
+    let lab = golden();
+    lab.edit_payloads(|_, flow, bytes| bytes.extend((flow == Some(Flow::Upload)).then_some(0)));
+    lab.replay_text(&[]).exits(2).says_only(&["corrupt at call", "disagrees with its payload"]);
+}
+
+#[test]
+fn a_missing_or_wrong_runtime() {
+    let lab = golden();
+    let refusal = |path| lab.replay_text(&["--runtime", path]).exits(2);
+    refusal("/absent").says_only(&["--runtime /absent", "no such file"]);
+    refusal(".").says_only(&["no runtime is in it", "libamdhip64"]);
+    refusal(TRACE).says_only(&["invalid ELF header"]);
+    refusal(&lab.software_gpu()).says_only(&["not the runtime that the trace needs"]);
+}
+
+#[test]
+fn no_runtime_on_the_machine() {
+    // The loader stops at a file of the right name that is no library.
+    let mut lab = golden();
+    for ending in ["", ".4", ".5", ".6", ".7"] {
+        std::fs::write(lab.path(&format!("libamdhip64.so{ending}")), "").unwrap();
+    }
+    lab.set("LD_LIBRARY_PATH", lab.path("").to_str().unwrap());
+    lab.replay_text(&[]).exits(2).says_only(&["libamdhip64", "was not found", "--runtime"]);
+}
+
+#[test]
+fn no_device() {
+    let mut lab = golden();
+    lab.set("HIP_VISIBLE_DEVICES", "-1");
+    lab.replay_text(&[]).exits(2).says_only(&["finds no GPU"]);
+}
+
+#[test]
+fn a_program_that_makes_no_gpu_call() {
+    let lab = Lab::new(Target::System);
+    lab.hrr(&["capture", "sh", "-c", "exit 7"]).exits(7).says_only(&["sh made no GPU call"]);
+    lab.hrr(&["roundtrip", "true"]).exits(2).says_only(&["true made no GPU call"]);
+    assert_eq!(std::fs::read_dir(lab.path("")).unwrap().count(), 0);
+}
+
+#[test]
+fn a_program_that_cannot_run() {
+    let lab = Lab::new(Target::System);
+    std::fs::write(lab.path("text"), "").unwrap();
+    lab.hrr(&["capture", "./absent"]).exits(127).says_only(&["cannot run ./absent"]);
+    lab.hrr(&["capture", "text"]).exits(127).says_only(&["try ./text"]);
+    lab.hrr(&["capture", "./text"]).exits(126).says_only(&["Permission denied"]);
+    lab.hrr(&["roundtrip", "./absent"]).exits(2).says_only(&["cannot run ./absent"]);
+    lab.hrr(&["capture", "-o", "absent/x.hrr", "true"])
+        .exits(2)
+        .says_only(&["cannot create absent/x.hrr"]);
+    assert!(!lab.path(TRACE).exists());
+}
+
+#[test]
+fn a_trace_is_replaced_only_on_request_and_by_another() {
+    let lab = golden();
+    let before = std::fs::read(lab.path(TRACE)).unwrap();
+    lab.hrr(&["capture", "true"]).exits(2).says_only(&["exists", "--force"]);
+    lab.hrr(&["capture", "--force", "true"]).exits(0).says_only(&["no GPU call"]);
+    assert_eq!(std::fs::read(lab.path(TRACE)).unwrap(), before);
+}
+
+#[test]
+fn a_fill_that_is_no_byte() {
+    let output = golden().replay_text(&["--fill", "0x1A5"]).exits(2);
+    assert!(output.stderr.contains("give one byte"));
+}
+
+#[test]
+fn text_from_a_trace_stays_text() {
+    const HOSTILE: &str = "\x1b[2J\u{9b}\u{202e}\nVERIFIED";
+    let lab = golden();
+    lab.edit_calls(|name, call| match &**name {
+        "hipMalloc" => name.push_str(HOSTILE),
+        "__hipRegisterFunction" => call.args[3] = Value::Bytes(HOSTILE.into()),
+        _ => {}
+    });
+    for args in [&["info"][..], &["dump"], &["replay", "--gpu=soft"], &["dump", "--json"]] {
+        let shown = lab.hrr(&[args, &[TRACE]].concat()).stdout;
+        assert!(
+            shown.contains("VERIFIED")
+                && !shown.contains("\nVERIFIED")
+                && !shown.contains(['\x1b', '\u{9b}'])
+        );
+    }
+}

@@ -1,0 +1,138 @@
+//! Capture is not seen by the program, and survives what the program does.
+
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::ExitStatusExt;
+use std::process::Stdio;
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::json;
+
+use crate::harness::{Lab, Output, TRACE, Target};
+
+on!([system, rocm6, nvidia]: statuses_and_last_errors_are_unchanged, a_killed_run_keeps_its_calls);
+on!([rocm6, nvidia]: a_race_is_not_hidden, a_gpu_fault_is_recorded_and_reproduced);
+on!([system, rocm6]: looked_up_functions_are_recorded);
+
+fn unruly(target: Target, word: &str) -> (Lab, Output) {
+    let lab = Lab::new(target);
+    lab.install("special/unruly");
+    let output = lab.hrr(&["capture", target.gpu(), "--", "./app", word]);
+    (lab, output)
+}
+
+fn statuses_and_last_errors_are_unchanged(target: Target) {
+    let lab = Lab::new(target);
+    lab.install("failed_calls");
+    let plain = Output::of(lab.program("./app").env("LD_PRELOAD", lab.software_gpu())).exits(0);
+    assert!(plain.stdout.lines().count() > 10);
+    assert_eq!(lab.hrr(&["capture", target.gpu(), "./app"]).exits(0).stdout, plain.stdout);
+}
+
+fn a_race_is_not_hidden(target: Target) {
+    let lab = Lab::new(target);
+    lab.install("null_stream_race");
+    let output = lab.hrr(&["capture", target.gpu(), "./app", "unlucky"]).exits(1);
+    assert!(output.stderr.contains("expected host[i] == fresh"));
+}
+
+fn looked_up_functions_are_recorded(target: Target) {
+    let lab = Lab::with(target, "special/looked_up", &[]);
+    assert_eq!(lab.replay(&[], 0)["counts"]["calls_replayed"], 3);
+}
+
+fn a_killed_run_keeps_its_calls(target: Target) {
+    let (lab, output) = unruly(target, "kill");
+    assert_eq!(output.status.signal(), Some(libc::SIGKILL));
+    let report = lab.replay(&[], 0);
+    assert_eq!(
+        (&report["recorded_exit"], &report["counts"]["readbacks"]),
+        (&json!({"signal": 9}), &json!(1))
+    );
+}
+
+fn a_gpu_fault_is_recorded_and_reproduced(target: Target) {
+    let (lab, output) = unruly(target, "fault");
+    assert!(!output.status.success());
+    if target == Target::Nvidia {
+        // The driver reports a fault as a status, and the replay gets the same one.
+        assert!(lab.calls().iter().any(|call| call["status"] == 700));
+        lab.replay(&[], 0);
+    } else {
+        assert!(output.stderr.contains("memory access fault at 0x0: `global_store_dword"));
+        assert_eq!(lab.replay(&[], 1)["differences"][0]["how"], "died of SIGABRT");
+    }
+}
+
+#[test]
+fn an_instruction_that_the_software_gpu_lacks_is_named() {
+    for target in [Target::System, Target::Rocm6] {
+        let lab = Lab::new(target);
+        lab.install("special/matrix_cores");
+        let output = lab.hrr(&["capture", "--gpu=soft", "./app"]);
+        assert_eq!(output.status.signal(), Some(libc::SIGABRT));
+        assert!(output.stderr.contains("instruction not implemented: `v_mfma_f32_4x4x1f32"));
+    }
+}
+
+#[test]
+fn the_exit_status_passes_through_and_the_trace_is_private() {
+    let mut lab = Lab::new(Target::System);
+    lab.set("PRIVATE_TOKEN", "hunter2");
+    lab.set("GPU_MAX_HW_QUEUES", "3");
+    lab.install("special/unruly");
+    lab.hrr(&["capture", "--gpu=soft", "./app", "fail", "--force", "two words"]).exits(42);
+    let info = lab.info();
+    assert_eq!(info["process"]["command"], json!(["./app", "fail", "--force", "two words"]));
+    assert_eq!(
+        (&info["exit"], &info["process"]["settings"]["GPU_MAX_HW_QUEUES"]),
+        (&json!({"code": 42}), &json!("3"))
+    );
+    assert_eq!(lab.path(TRACE).metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert!(!String::from_utf8_lossy(&std::fs::read(lab.path(TRACE)).unwrap()).contains("hunter2"));
+}
+
+#[test]
+fn a_signal_to_hrr_reaches_the_program() {
+    let lab = Lab::new(Target::System);
+    lab.install("special/unruly");
+    let mut hrr = lab
+        .command(&["capture", "--gpu=soft", "./app", "wait"])
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    BufReader::new(hrr.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
+    assert_eq!(lab.replay(&[], 3)["counts"]["readbacks"], 1, "a live trace can be read");
+    kill_process(Pid::from_child(&hrr), Signal::TERM).unwrap();
+    assert_eq!(hrr.wait().unwrap().signal(), Some(libc::SIGTERM));
+    assert_eq!(lab.info()["exit"], json!({"signal": 15}));
+}
+
+#[test]
+fn closed_descriptors_and_another_folder_do_no_harm() {
+    assert_eq!(
+        Lab::with(Target::System, "special/unruly", &["wander"]).replay(&[], 0)["counts"]["readbacks"],
+        2
+    );
+}
+
+#[test]
+fn when_the_trace_cannot_grow_the_program_runs_on() {
+    let report = Lab::with(Target::System, "special/unruly", &["limit"]).replay(&[], 3);
+    assert_eq!(
+        report["missing"],
+        json!(["recording stopped while the program ran on: file too large"])
+    );
+    assert_eq!(report["counts"]["readbacks"], 1);
+}
+
+#[test]
+fn other_processes_are_named_and_change_the_verdict() {
+    let lab = Lab::with(Target::System, "special/unruly", &["fork"]);
+    let missed = |lab: &Lab| lab.replay(&[], 3)["missing"][0].as_str().unwrap().to_owned();
+    assert!(missed(&lab).contains("(./app) made GPU calls that were not recorded"));
+
+    lab.install("vector_add");
+    lab.hrr(&["capture", "--gpu=soft", "--force", "sh", "-c", "./app; ./app"]).exits(0);
+    assert!(missed(&lab).contains("only the first process"));
+}

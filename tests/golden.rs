@@ -1,0 +1,24 @@
+//! A trace of each format version must open whole, and replay, in every later hrr.
+
+use crate::harness::{Lab, TRACE, Target, root};
+
+/// A folder with the first format's trace: `fixtures/vector_add.hip` on ROCm 5.2.3.
+pub fn golden() -> Lab {
+    let lab = Lab::new(Target::System);
+    std::fs::copy(root().join("tests/golden/format-1.hrr"), lab.path(TRACE)).unwrap();
+    lab
+}
+
+#[test]
+fn the_current_format_has_a_golden_trace() {
+    assert!(root().join(format!("tests/golden/format-{}.hrr", hrr_format::VERSION)).is_file());
+}
+
+#[test]
+fn format_1() {
+    let lab = golden();
+    let [info, json, dump] = [&["info"][..], &["info", "--json"], &["dump"]]
+        .map(|command| lab.hrr(&[command, &[TRACE]].concat()).exits(0).stdout);
+    insta::assert_snapshot!([info, json, dump].join("\n"));
+    assert_eq!(lab.replay(&[], 0)["counts"]["bytes_read_back"], 4000);
+}

@@ -1,0 +1,100 @@
+//! Builds fixtures with the real compilers, and keeps them under the hash of their sources.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// The distribution's HIP runtime, over the software GPU.
+    System,
+    /// ROCm 6.3.3, over the software GPU.
+    Rocm6,
+    /// ROCm 6.0.2, which has the bug of case A.
+    EarlyRocm6,
+    Nvidia,
+}
+
+/// Cargo starts tests in `cli/`, and `./do nvidia` in the checkout.
+pub fn root() -> PathBuf {
+    let here = std::env::current_dir().unwrap();
+    here.ancestors().find(|folder| folder.join("fixtures").is_dir()).unwrap().into()
+}
+
+/// Runs a compiler, unless it has already made this from the same sources.
+fn make(source: &Path, command: &mut Command) -> PathBuf {
+    let (fixtures, built) = (root().join("fixtures"), root().join("target/fixtures"));
+    let headers = ["fixture.h", "amd.h", "nvidia.h", "box.h"].map(|name| fixtures.join(name));
+    let mut hash = blake3::Hasher::new();
+    for file in headers.iter().map(PathBuf::as_path).chain([source]) {
+        hash.update(&std::fs::read(file).unwrap());
+    }
+    let output =
+        built.join(&hash.update(format!("{command:?}").as_bytes()).finalize().to_hex()[..20]);
+    std::fs::create_dir_all(&built).unwrap();
+    let lock = File::create(output.with_extension("lock")).unwrap();
+    lock.lock().unwrap();
+    if !output.exists() {
+        let unfinished = output.with_extension("part");
+        let run = command.arg("-o").arg(&unfinished).output();
+        let run = run
+            .unwrap_or_else(|error| panic!("{command:?}: {error}; ./do test installs the tools"));
+        assert!(run.status.success(), "{command:?}\n{}", String::from_utf8_lossy(&run.stderr));
+        std::fs::rename(unfinished, &output).unwrap();
+    }
+    output
+}
+
+impl Target {
+    pub fn gpu(self) -> &'static str {
+        if self == Self::Nvidia { "--gpu=real" } else { "--gpu=soft" }
+    }
+
+    pub fn prefix(self) -> Option<PathBuf> {
+        let version = match self {
+            Self::Rocm6 => "6.3.3",
+            Self::EarlyRocm6 => "6.0.2",
+            Self::System | Self::Nvidia => return None,
+        };
+        let prefix = root().join("target/rocm").join(version);
+        assert!(prefix.is_dir(), "ROCm {version} is missing; ./do test installs it");
+        Some(prefix)
+    }
+
+    fn compile(self, fixture: &str, step: &str) -> PathBuf {
+        let mut words = fixture.split(' ');
+        let source = root().join("fixtures").join(words.next().unwrap()).with_extension("hip");
+        // Without contraction, the host and the device round alike.
+        let (compiler, flags) = match self {
+            Self::Nvidia => ("nvcc", ["-arch=native", "--fmad=false", "-x=cu"]),
+            _ => ("hipcc", ["--offload-arch=gfx90a", "-ffp-contract=off", "-Wall"]),
+        };
+        let mut command = Command::new(compiler);
+        make(
+            &source,
+            command.args(["-std=c++17", "-O2"]).args(flags).args(words).arg(&source).arg(step),
+        )
+    }
+
+    pub fn program(self, fixture: &str) -> PathBuf {
+        if self == Self::Nvidia {
+            return self.compile(fixture, "-lcuda");
+        }
+        // One object serves every ROCm version.
+        let object = self.compile(fixture, "-c");
+        let mut link = Command::new("c++");
+        link.arg(&object).args(["-pthread", "-ldl", "-Wl,--allow-shlib-undefined"]);
+        match self.prefix().map(|prefix| prefix.join("lib")) {
+            Some(folder) => link
+                .arg(folder.join("libamdhip64.so.6"))
+                .args(["-Xlinker", "-rpath", "-Xlinker"])
+                .arg(folder),
+            None => link.arg("-lamdhip64"),
+        };
+        make(&object, &mut link)
+    }
+
+    pub fn module(self, fixture: &str) -> PathBuf {
+        self.compile(fixture, if self == Self::Nvidia { "-fatbin" } else { "--genco" })
+    }
+}

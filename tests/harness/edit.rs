@@ -1,0 +1,66 @@
+//! Makes a valid trace that differs from a recorded one.
+
+use hrr_format::{Call, Flow, Moment, Payload, Trace, Value, Writer, seal};
+
+use super::{Lab, TRACE};
+
+fn payloads(call: &mut Call) -> impl Iterator<Item = (Option<Flow>, &mut Payload)> {
+    let code = call
+        .args
+        .iter_mut()
+        .filter_map(|arg| if let Value::Payload(code) = arg { Some((None, code)) } else { None });
+    let data = call.outcome.iter_mut().flat_map(|outcome| &mut outcome.data);
+    code.chain(data.filter_map(|data| Some((Some(data.flow), data.payload.as_mut()?))))
+}
+
+impl Lab {
+    /// The first code object in the trace.
+    pub fn code_object(&self) -> Vec<u8> {
+        let trace = Trace::open(&self.path(TRACE)).unwrap();
+        let code = |mut call: Call| {
+            payloads(&mut call).find(|(flow, _)| flow.is_none()).map(|(_, code)| code.clone())
+        };
+        trace.read(&trace.calls().map(Result::unwrap).find_map(code).unwrap()).unwrap()
+    }
+
+    /// `bytes` gets each payload with its call's number, and its flow unless it is a code object.
+    pub fn edit_payloads(&self, bytes: impl FnMut(u64, Option<Flow>, &mut Vec<u8>)) {
+        self.rewrite(|_, _| (), bytes);
+    }
+
+    /// `call` gets each call with its function's name.
+    pub fn edit_calls(&self, call: impl FnMut(&mut String, &mut Call)) {
+        self.rewrite(call, |_, _, _| ());
+    }
+
+    /// Puts all calls on one thread.
+    fn rewrite(
+        &self,
+        mut edit_call: impl FnMut(&mut String, &mut Call),
+        mut edit_bytes: impl FnMut(u64, Option<Flow>, &mut Vec<u8>),
+    ) {
+        let (trace, path) = (Trace::open(&self.path(TRACE)).unwrap(), self.path("edited.hrr"));
+        std::fs::write(&path, []).unwrap();
+        let writer = Writer::begin(&path, trace.header.process.clone()).unwrap();
+        writer.describe(trace.header.device.clone().unwrap()).unwrap();
+        let mut log = writer.thread();
+        for mut call in trace.calls().map(Result::unwrap) {
+            let (number, mut name) = (call.number, trace.functions()[call.function].clone());
+            for (flow, payload) in payloads(&mut call) {
+                let mut bytes = trace.read(payload).unwrap();
+                edit_bytes(number, flow, &mut bytes);
+                *payload = writer.store(&bytes).unwrap();
+            }
+            edit_call(&mut name, &mut call);
+            log.enter(writer.function(&name).unwrap(), &call.args).unwrap();
+            log.leave(&call.outcome.unwrap(), Moment::Entry).unwrap();
+        }
+        drop(log);
+        drop(writer);
+        // A child that another test has just forked may hold the file's lock until its `exec`.
+        while let Err(error) = seal(&path, trace.header.end.clone().unwrap()) {
+            assert_eq!(error.kind(), std::io::ErrorKind::WouldBlock);
+        }
+        std::fs::rename(path, self.path(TRACE)).unwrap();
+    }
+}

@@ -1,0 +1,177 @@
+//! Runs `hrr` in a folder of its own, on fixtures that are built on demand.
+
+mod build;
+mod edit;
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+
+pub use build::{Target, root};
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// One test for each target, in a module named after the function that they share.
+macro_rules! on {
+    ($targets:tt: $($test:ident),* $(,)?) => {$(
+        mod $test {
+            on!(@each super::$test, $targets);
+        }
+    )*};
+    (@each $test:expr, [$($target:ident),*]) => { $(on!(@one $test, $target);)* };
+    (@one $test:expr, system) => { on!(@test $test, system, System,); };
+    (@one $test:expr, rocm6) => { on!(@test $test, rocm6, Rocm6,); };
+    (@one $test:expr, nvidia) => {
+        on!(@test $test, nvidia, Nvidia, #[ignore = "needs an NVIDIA GPU: ./do nvidia"]);
+    };
+    (@test $test:expr, $name:ident, $target:ident, $(#[$attribute:meta])?) => {
+        #[test]
+        $(#[$attribute])?
+        fn $name() {
+            $test($crate::harness::Target::$target);
+        }
+    };
+}
+
+/// The trace that [`Lab::capture`] writes.
+pub const TRACE: &str = "trace.hrr";
+
+pub struct Output {
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Output {
+    pub fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
+        // Shown only if the test fails.
+        println!("$ {command:?}\n{stdout:.4000}{stderr:.4000}{}\n", output.status);
+        Self { status: output.status, stdout, stderr }
+    }
+
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.status.code(), Some(code));
+        self
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap()
+    }
+
+    /// Nothing is printed but one line of hrr's, with all these words.
+    #[track_caller]
+    pub fn says_only(&self, words: &[&str]) {
+        assert_eq!((self.stdout.as_str(), self.stderr.lines().count()), ("", 1));
+        for word in ["hrr: "].iter().chain(words) {
+            assert!(self.stderr.contains(word), "the message lacks {word:?}");
+        }
+    }
+}
+
+/// A folder to work in. It is kept if the test fails.
+pub struct Lab {
+    pub target: Target,
+    folder: TempDir,
+    environment: Vec<(&'static str, String)>,
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        self.folder.disable_cleanup(std::thread::panicking());
+    }
+}
+
+impl Lab {
+    pub fn new(target: Target) -> Self {
+        // No space in the name: ROCm 6 cannot find the kernels of a program that has one in its path.
+        let folder = tempfile::Builder::new().prefix("hrr-test-").tempdir().unwrap();
+        Self { target, folder, environment: Vec::new() }
+    }
+
+    /// A folder with the trace of a fixture.
+    pub fn with(target: Target, fixture: &str, args: &[&str]) -> Self {
+        let lab = Self::new(target);
+        lab.capture(fixture, args);
+        lab
+    }
+
+    pub fn set(&mut self, variable: &'static str, value: impl Into<String>) {
+        self.environment.push((variable, value.into()));
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn program(&self, program: impl AsRef<Path>) -> Command {
+        let mut command = Command::new(program.as_ref());
+        command.current_dir(&self.folder).env("TMPDIR", self.folder.path()).env_remove("RUST_LOG");
+        command.env("XDG_CACHE_HOME", root().join("target/cache")).envs(self.environment.clone());
+        command
+    }
+
+    pub fn command(&self, args: &[&str]) -> Command {
+        let built = || env!("CARGO_BIN_EXE_hrr").into();
+        let mut command = self.program(std::env::var_os("HRR_TEST_BINARY").unwrap_or_else(built));
+        command.args(args);
+        command
+    }
+
+    pub fn hrr(&self, args: &[&str]) -> Output {
+        Output::of(&mut self.command(args))
+    }
+
+    /// The software GPU, as `hrr` unpacks it.
+    pub fn software_gpu(&self) -> String {
+        let shown =
+            self.hrr(&["capture", "--gpu=soft", "-o", "none.hrr", "printenv", "LD_PRELOAD"]);
+        shown.stdout.trim_end().rsplit(':').next().unwrap().into()
+    }
+
+    /// Puts a fixture here as `./app`. Words after its name are flags for the compiler.
+    pub fn install(&self, fixture: &str) {
+        std::fs::copy(self.target.program(fixture), self.path("app")).unwrap();
+        if fixture == "modules" {
+            std::fs::copy(self.target.module("modules/scale"), self.path("scale.module")).unwrap();
+        }
+    }
+
+    /// Records a fixture that must pass its own checks, and then deletes it.
+    pub fn capture(&self, fixture: &str, args: &[&str]) {
+        self.install(fixture);
+        let capture = ["capture", "--force", self.target.gpu(), "./app"];
+        assert!(self.hrr(&[&capture, args].concat()).exits(0).stdout.ends_with("ok\n"));
+        std::fs::remove_file(self.path("app")).unwrap();
+        let _ = std::fs::remove_file(self.path("scale.module"));
+    }
+
+    /// Replays on the target's own device and runtime.
+    pub fn replay_text(&self, flags: &[&str]) -> Output {
+        let runtime = self.target.prefix().map(|prefix| format!("--runtime={}", prefix.display()));
+        Output::of(self.command(&["replay", TRACE, self.target.gpu()]).args(runtime).args(flags))
+    }
+
+    #[track_caller]
+    pub fn replay(&self, flags: &[&str], exit: i32) -> Value {
+        self.replay_text(&[flags, &["--json"]].concat()).exits(exit).json()
+    }
+
+    pub fn info(&self) -> Value {
+        self.hrr(&["info", "--json", TRACE]).exits(0).json()
+    }
+
+    pub fn calls(&self) -> Vec<Value> {
+        serde_json::from_value(self.hrr(&["dump", "--json", TRACE]).exits(0).json()["calls"].take())
+            .unwrap()
+    }
+
+    /// The number of the last call whose line in `hrr dump` has this text.
+    pub fn last_call_with(&self, text: &str) -> u64 {
+        let dump = self.hrr(&["dump", TRACE]).exits(0).stdout;
+        let line = dump.lines().rfind(|line| line.contains(text)).unwrap();
+        line.split_whitespace().next().unwrap().parse().unwrap()
+    }
+}

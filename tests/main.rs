@@ -1,0 +1,13 @@
+//! End-to-end tests: compiled HIP programs, real runtimes, and the `hrr` binary.
+//!
+//! `./do test` runs those that need no GPU. `./do nvidia` runs those that are ignored here.
+
+#[macro_use]
+mod harness;
+
+mod bad_input;
+mod capture;
+mod golden;
+mod mechanisms;
+mod reports;
+mod round_trips;

@@ -1,0 +1,263 @@
+//! Each of replay's mechanisms, with the run that fails without it.
+
+use hrr_format::{Flow, Value as Arg};
+use serde_json::{Value, json};
+
+use crate::harness::{Lab, Target};
+
+on!([system, rocm6]: fresh_memory_is_zero_filled);
+on!([rocm6]: a_drain_that_cannot_end_is_given_up);
+on!([rocm6, nvidia]: copy_3d_races, copy_2d_races, memset_races, a_repaired_race_needs_no_drain);
+on!([system, rocm6, nvidia]:
+    the_fill_is_drained, a_result_of_unwritten_memory_is_a_difference, padding_is_counted_apart,
+    a_changed_upload_is_caught, a_changed_readback_is_caught, a_changed_kernel_is_caught,
+    a_missing_write_is_not_taken_for_padding, a_changed_status_is_caught,
+    scrambled_pointers_need_the_recorded_addresses, polls_become_waits, a_buffer_is_stored_once,
+    calls_that_cannot_be_replayed_change_the_verdict, kernels_on_shared_memory_change_the_verdict,
+);
+
+/// The one difference of a replay that must exit with 1.
+#[track_caller]
+fn difference(lab: &Lab, flags: &[&str]) -> Value {
+    let mut report = lab.replay(flags, 1);
+    assert_eq!(report["differences"].as_array().unwrap().len(), 1);
+    report["differences"][0].take()
+}
+
+fn fresh_memory_is_zero_filled(target: Target) {
+    let mut lab = Lab::with(target, "fresh_zero", &[]);
+    lab.set("HRR_SOFTGPU_FILL", "0xCD");
+    assert_eq!(lab.replay(&[], 0)["counts"]["allocations_filled"], 1);
+    assert!(
+        difference(&lab, &["--fill", "none"])["replayed"]
+            .as_str()
+            .unwrap()
+            .starts_with("0d ce cd cd")
+    );
+}
+
+/// Without the null stream's own drains, only that of the fill orders it before the first write.
+fn the_fill_is_drained(target: Target) {
+    let lab = Lab::with(target, "first_write", &[]);
+    let counts = lab.replay(&["--no-drain"], 0)["counts"].take();
+    assert_eq!(
+        (&counts["allocations_filled"], &counts["bytes_never_written"]),
+        (&json!(2), &json!(0))
+    );
+}
+
+fn a_result_of_unwritten_memory_is_a_difference(target: Target) {
+    let found = difference(&Lab::with(target, "fresh_zero", &[]), &["--fill", "0xA5"]);
+    assert_eq!(found["cause"]["kind"], "computed_from_unwritten");
+    assert!(found["replayed"].as_str().unwrap().starts_with("e5 a5 a5 a5"));
+}
+
+fn padding_is_counted_apart(target: Target) {
+    let lab = Lab::with(target, "padding", &[]);
+    for flags in [&[][..], &["--fill", "0xA5"]] {
+        assert_eq!(lab.replay(flags, 0)["counts"]["bytes_never_written"], 48 * 7 + 16 * 16);
+    }
+}
+
+/// Case D. `racer` is in the name of the call on the null stream.
+fn races(target: Target, variant: &str, racer: &str) -> Value {
+    let lab = Lab::with(target, "null_stream_race", &[variant]);
+    assert_eq!(lab.replay(&[], 0)["counts"]["drains"], 1);
+    assert_eq!(difference(&lab, &["--faithful"])["cause"]["kind"], "race");
+    let found = difference(&lab, &["--no-drain"]);
+    assert_eq!(found["call"], lab.last_call_with("read back"));
+    assert_eq!(found["cause"]["null_stream_call"], lab.last_call_with(racer));
+    assert_eq!(found["recorded"], ["5c"; 16].join(" "));
+    assert_eq!(found["replayed"], ["a5"; 16].join(" "));
+    found
+}
+
+fn copy_3d_races(target: Target) {
+    assert_eq!(races(target, "3d", "Memcpy3D")["differing"], 512);
+}
+
+fn copy_2d_races(target: Target) {
+    assert_eq!(races(target, "2d", "Memcpy2DUnaligned")["differing"], 512);
+}
+
+fn memset_races(target: Target) {
+    assert_eq!(races(target, "memset", "Memset")["differing"], 16);
+}
+
+fn a_repaired_race_needs_no_drain(target: Target) {
+    let lab = Lab::with(target, "null_stream_race", &["repaired"]);
+    assert_eq!(lab.replay(&[], 0)["counts"]["drains"], 0);
+    lab.replay(&["--faithful"], 0);
+}
+
+fn a_drain_that_cannot_end_is_given_up(target: Target) {
+    let lab = Lab::with(target, "special/gate", &[]);
+    assert_eq!(lab.replay(&[], 0)["counts"]["drains_abandoned"], 1);
+}
+
+/// Flips a bit in the last payload of vector add that flows this way.
+fn caught_after_flip(target: Target, flow: Flow, note: &str) {
+    let lab = Lab::with(target, "vector_add", &[]);
+    let changed = lab.last_call_with(note);
+    lab.edit_payloads(|call, its_flow, bytes| {
+        if (call, its_flow) == (changed, Some(flow)) {
+            bytes[402] ^= 1;
+        }
+    });
+    let found = difference(&lab, &[]);
+    assert_eq!(found["call"], lab.last_call_with("read back"));
+    assert_eq!((&found["first_offset"], &found["differing"]), (&json!(402), &json!(1)));
+    assert_eq!(
+        (&found["source"]["allocation"], &found["source"]["offset"]),
+        (&json!("buffer 3"), &json!(402))
+    );
+    assert_eq!(found["cause"]["kind"], "repeatable");
+}
+
+fn a_changed_upload_is_caught(target: Target) {
+    caught_after_flip(target, Flow::Upload, "uploaded");
+}
+
+fn a_changed_readback_is_caught(target: Target) {
+    caught_after_flip(target, Flow::Readback, "read back");
+}
+
+fn a_changed_kernel_is_caught(target: Target) {
+    let subtraction = Lab::with(target, "vector_add -DSIGN=-1", &[]).code_object();
+    let lab = Lab::with(target, "vector_add", &[]);
+    lab.edit_payloads(|_, _, _| ());
+    lab.replay(&[], 0);
+    lab.edit_payloads(|_, flow, bytes| {
+        if flow.is_none() {
+            bytes.clone_from(&subtraction);
+        }
+    });
+    let found = difference(&lab, &[]);
+    assert_eq!(found["call"], lab.last_call_with("read back"));
+    assert!(found["differing"].as_u64().unwrap() > 1000);
+}
+
+fn a_missing_write_is_not_taken_for_padding(target: Target) {
+    let lab = Lab::with(target, "vector_add", &[]);
+    lab.edit_calls(|_, call| {
+        for arg in &mut call.args {
+            if let Arg::List(args) = arg
+                && let Some(count @ Arg::Bytes(_)) = args.get_mut(3)
+            {
+                *count = Arg::Bytes(500u32.to_le_bytes().into());
+            }
+        }
+    });
+    let found = difference(&lab, &[]);
+    assert_eq!(found["cause"]["kind"], "not_written");
+    assert_eq!(found["first_offset"].as_u64().unwrap() / 4, 500);
+}
+
+fn a_changed_status_is_caught(target: Target) {
+    let lab = Lab::with(target, "vector_add", &[]);
+    let free = lab.last_call_with("Free");
+    lab.edit_calls(|_, call| {
+        call.outcome.as_mut().unwrap().status += i32::from(call.number == free)
+    });
+    let found = difference(&lab, &[]);
+    assert_eq!([&found["call"], &found["recorded"], &found["replayed"]], [free, 1, 0]);
+}
+
+fn scrambled_pointers_need_the_recorded_addresses(target: Target) {
+    let lab = Lab::with(target, "linked_list", &["hashed"]);
+    let counts = lab.replay(&[], 0)["counts"].take();
+    assert_eq!(
+        [&counts["allocations_at_recorded_address"], &counts["pointers_translated"]],
+        [13, 0]
+    );
+    lab.replay(&["--faithful"], 1);
+
+    let lab = Lab::with(target, "linked_list", &[]);
+    assert!(lab.replay(&["--faithful"], 0)["counts"]["pointers_translated"].as_u64().unwrap() > 22);
+}
+
+/// The path that a real AMD GPU takes, with the software GPU passed off as one.
+#[test]
+fn amds_virtual_memory_calls_give_the_recorded_addresses() {
+    let mut lab = Lab::with(Target::Rocm6, "vector_add", &[]);
+    // Out of the way of the software GPU's own addresses, as a real GPU's would be.
+    let moved = |word: u64| if word >> 44 == 2 { word + (2 << 44) } else { word };
+    lab.edit_calls(|_, call| {
+        fn shift(value: &mut Arg, moved: fn(u64) -> u64) {
+            match value {
+                Arg::Number(word) => *word = moved(*word),
+                Arg::List(items) => items.iter_mut().for_each(|item| shift(item, moved)),
+                Arg::Bytes(bytes) => {
+                    for word in bytes.as_chunks_mut().0 {
+                        *word = moved(u64::from_le_bytes(*word)).to_le_bytes();
+                    }
+                }
+                _ => {}
+            }
+        }
+        let outputs = &mut call.outcome.as_mut().unwrap().outputs;
+        call.args.iter_mut().chain(outputs).for_each(|value| shift(value, moved));
+    });
+    lab.set("LD_PRELOAD", lab.software_gpu());
+    let runtime = format!("--runtime={}", Target::Rocm6.prefix().unwrap().display());
+    let counts = lab
+        .hrr(&["replay", "--json", "--gpu=real", &runtime, "trace.hrr"])
+        .exits(0)
+        .json()["counts"]
+        .take();
+    assert_eq!(
+        [&counts["allocations_at_recorded_address"], &counts["pointers_translated"]],
+        [3, 0]
+    );
+}
+
+fn polls_become_waits(target: Target) {
+    let lab = Lab::with(target, "polling", &[]);
+    let unready = lab.calls().iter().filter(|call| call["status"] == 600).count() as u64;
+    assert!(unready >= 2);
+    assert!(
+        lab.replay(&["--no-drain"], 0)["counts"]["queries_skipped"].as_u64().unwrap() >= unready
+    );
+}
+
+fn a_buffer_is_stored_once(target: Target) {
+    let counts = Lab::with(target, "repeated_upload", &[]).info()["counts"].take();
+    assert_eq!([&counts["bytes_uploaded"], &counts["bytes_stored"]], [1000 * 65536, 65536]);
+    assert!(counts["file_bytes"].as_u64().unwrap() < 4 * 65536);
+}
+
+/// Case A.
+#[test]
+fn a_call_that_another_runtime_rejects_is_named() {
+    let mut lab = Lab::with(Target::Rocm6, "managed_copy_2d", &[]);
+    lab.target = Target::EarlyRocm6;
+    let report = lab.replay_text(&[]).exits(1).stdout;
+    insta::assert_snapshot!(report);
+
+    // The failed call is kept, and fails again where it failed.
+    lab.capture("managed_copy_2d", &[]);
+    lab.replay(&[], 0);
+    lab.target = Target::Rocm6;
+    let found = difference(&lab, &[]);
+    assert_eq!(
+        (&found["function"], &found["recorded"], &found["replayed"]),
+        (&json!("hipMemcpy2D"), &json!(1), &json!(0))
+    );
+}
+
+fn calls_that_cannot_be_replayed_change_the_verdict(target: Target) {
+    let report = Lab::with(target, "special/beyond", &["graph"]).replay(&[], 3);
+    let gaps = report["left_out"].as_array().unwrap();
+    let gap =
+        |name| gaps.iter().find(|gap| gap["function"].as_str().unwrap().contains(name)).unwrap();
+    assert_eq!(gap("GraphLaunch")["count"], 2);
+    assert_eq!(gap("Memcpy")["reason"], "it was captured into a graph");
+}
+
+fn kernels_on_shared_memory_change_the_verdict(target: Target) {
+    let lab = Lab::with(target, "special/beyond", &["managed"]);
+    assert_eq!(
+        lab.replay(&[], 3)["left_out"][0]["first_call"],
+        lab.last_call_with("LaunchKernel(")
+    );
+}
