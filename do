@@ -1,0 +1,130 @@
+#!/usr/bin/env bash
+# The project's tasks. Each installs what it needs on Debian or Ubuntu.
+set -euo pipefail
+cd "$(dirname "$0")"
+export CARGO_TARGET_DIR=target
+
+usage() {
+  cat <<'END'
+./do demo        build hrr, then capture, replay and verify a HIP program, with no GPU
+./do test        check formatting, lint, and run every test that needs no GPU
+./do lint        only check formatting and lint
+./do nvidia      run the tests that need an NVIDIA GPU and nvcc
+./do nvidia-kit  only build those tests, into target/nvidia, for a GPU machine without Rust
+END
+}
+
+# Installs those of the named packages that are missing.
+packages() {
+  local missing=() package as_root=()
+  if ! command -v dpkg-query >/dev/null; then
+    echo "do: this is not Debian or Ubuntu, so install the like of these yourself: $*" >&2
+    return
+  fi
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  ((EUID == 0)) || as_root=(sudo)
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+# Installs Python packages into an environment of the project's own.
+python_packages() {
+  packages python3-venv
+  [[ -x target/python/bin/pip ]] || /usr/bin/python3 -m venv target/python
+  target/python/bin/pip install --quiet "$@"
+}
+
+# Installs one version of AMD's runtime from conda-forge.
+rocm() {
+  local prefix=$PWD/target/rocm/$1 package=hip-runtime-amd=$1 client
+  [[ ! -e $prefix/installed ]] || return 0
+  rm -rf "$prefix"
+  if client=$(command -v micromamba || command -v mamba || command -v conda); then
+    "$client" create --quiet --yes --prefix "$prefix" --override-channels -c conda-forge "$package"
+  else
+    python_packages -r setup/requirements.txt
+    target/python/bin/python setup/conda_install.py "$package" "$prefix"
+  fi
+  touch "$prefix/installed"
+}
+
+build() {
+  packages build-essential hipcc libamdhip64-dev
+  cargo build --release --locked
+}
+
+demo() {
+  build
+  mkdir -p target/demo
+  hipcc --offload-arch=gfx90a -std=c++17 -O2 fixtures/vector_add.hip -o target/demo/vector_add
+  target/release/hrr capture --gpu soft --force -o target/demo/trace.hrr target/demo/vector_add
+  target/release/hrr replay --gpu soft target/demo/trace.hrr
+}
+
+lint() {
+  packages build-essential hipcc libamdhip64-dev shellcheck
+  cargo fmt --check
+  cargo clippy --locked --all-targets -- -D warnings
+  shellcheck ./do .ci/run
+  python_packages -r setup/requirements.txt
+  target/python/bin/ruff format --check --no-cache setup
+  target/python/bin/ruff check --no-cache setup
+  target/python/bin/mypy --strict --cache-dir target/mypy setup
+
+  # The linter must be of the same LLVM as hipcc's compiler.
+  local llvm
+  llvm=$(hipcc --offload-arch=gfx90a --version 2>/dev/null | sed -n 's/.*clang version \([0-9]*\).*/\1/p')
+  packages "clang-tidy-$llvm"
+  find fixtures -name '*.hip' -print0 | xargs -0 -P "$(nproc)" -I {} \
+    "clang-tidy-$llvm" --quiet {} -- -x hip -std=c++17 -Wall --cuda-host-only --rocm-path=/usr \
+    --offload-arch=gfx90a -nogpulib -fno-caret-diagnostics
+}
+
+all_tests() {
+  build
+  lint
+  rocm 6.3.3
+  rocm 6.0.2
+  cargo test --release --locked
+}
+
+nvidia_kit() {
+  local tests
+  tests=$(cargo test --release --locked --no-run --test end_to_end --message-format json-render-diagnostics |
+    sed -n 's/.*"executable":"\([^"]*end_to_end[^"]*\)".*/\1/p')
+  mkdir -p target/nvidia
+  strip -o target/nvidia/tests "$tests"
+  strip -o target/nvidia/hrr target/release/hrr
+}
+
+nvidia() {
+  if ! command -v nvcc >/dev/null || ! nvidia-smi --query-gpu=name,driver_version --format=csv; then
+    echo "do: these tests need an NVIDIA GPU, its driver, and nvcc on the PATH" >&2
+    exit 2
+  fi
+  if command -v cargo >/dev/null; then
+    nvidia_kit
+  elif [[ ! -x target/nvidia/tests ]]; then
+    echo "do: install Rust, or run './do nvidia-kit' elsewhere and copy target/nvidia here" >&2
+    exit 2
+  fi
+  # Processes take turns on a GPU, and too many would close the windows of the races.
+  HRR_TEST_BINARY=$PWD/target/nvidia/hrr target/nvidia/tests --ignored --test-threads 4 "$@"
+}
+
+case ${1:-} in
+  demo) demo ;;
+  test) all_tests ;;
+  lint) lint ;;
+  nvidia) nvidia "${@:2}" ;;
+  nvidia-kit) nvidia_kit ;;
+  *)
+    usage >&2
+    exit 2
+    ;;
+esac

@@ -1,0 +1,21 @@
+# The same tasks as ./do, which needs no `just`.
+
+# Build hrr, then capture, replay and verify a HIP program, with no GPU
+demo:
+    ./do demo
+
+# Check formatting, lint, and run every test that needs no GPU
+test:
+    ./do test
+
+# Only check formatting and lint
+lint:
+    ./do lint
+
+# Run the tests that need an NVIDIA GPU and nvcc
+nvidia *filter:
+    ./do nvidia {{ filter }}
+
+# Only build those tests, for a GPU machine without Rust
+nvidia-kit:
+    ./do nvidia-kit
