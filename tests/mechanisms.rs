@@ -14,6 +14,7 @@ on!([system, rocm6, nvidia]:
     a_missing_write_is_not_taken_for_padding, a_changed_status_is_caught,
     scrambled_pointers_need_the_recorded_addresses, polls_become_waits, a_buffer_is_stored_once,
     calls_that_cannot_be_replayed_change_the_verdict, kernels_on_shared_memory_change_the_verdict,
+    a_difference_after_a_left_out_call_says_so,
 );
 
 /// The one difference of a replay that must exit with 1.
@@ -252,6 +253,11 @@ fn calls_that_cannot_be_replayed_change_the_verdict(target: Target) {
         |name| gaps.iter().find(|gap| gap["function"].as_str().unwrap().contains(name)).unwrap();
     assert_eq!(gap("GraphLaunch")["count"], 2);
     assert_eq!(gap("Memcpy")["reason"], "it was captured into a graph");
+}
+
+fn a_difference_after_a_left_out_call_says_so(target: Target) {
+    let lab = Lab::with(target, "special/beyond", &["graph_result"]);
+    assert_eq!(difference(&lab, &[])["cause"]["left_out_call"], lab.last_call_with("BeginCapture"));
 }
 
 fn kernels_on_shared_memory_change_the_verdict(target: Target) {

@@ -202,6 +202,9 @@ fn describe(explained: &Explained, platform: Platform) -> Vec<String> {
 
 fn why(cause: Cause) -> String {
     match cause {
+        Cause::AfterLeftOut { left_out_call } => {
+            return format!("perhaps hrr's own: call {left_out_call}, before it, could not be replayed whole");
+        }
         Cause::ComputedFromUnwritten => {
             "computed from memory that was never written, or by an unstable kernel: another fill changes it"
         }

@@ -7,8 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use hrr_api::{Location, Object, Side, Transfer};
-use hrr_format::Flow;
-use parking_lot::Mutex;
+use hrr_format::{Call, Flow};
 
 use crate::addresses::Moved;
 use crate::host::{PAGE, Pages, Window};
@@ -23,8 +22,6 @@ pub struct Checker {
     pub journal: Journal,
     pub readbacks: AtomicU64,
     pub bytes: AtomicU64,
-    /// Calls whose callback could not be queued, or found the stream broken.
-    pub unreached: Mutex<Vec<(u64, usize)>>,
 }
 
 /// The host side of one copy.
@@ -115,12 +112,16 @@ impl Player<'_> {
         let recorded = step.invocation.streams()[0];
         let stream = self.handles.get(&(Object::Stream, recorded)).copied().unwrap_or(recorded);
         let in_use = self.addresses.live(address).map(|range| range.value.in_use.clone());
-        let (checker, call) = (Arc::clone(self.checker), (step.call.number, step.call.function));
+        let (checker, &Call { number: call, function, .. }) = (Arc::clone(self.checker), step.call);
         self.runtime.when_reached(stream, move |healthy| {
             if healthy {
                 work(&checker)
             } else {
-                checker.unreached.lock().push(call)
+                checker.journal.leave_out(
+                    call,
+                    function,
+                    "its stream failed before its bytes could be handled".into(),
+                )
             }
             drop(in_use);
         });

@@ -9,8 +9,8 @@ use memmap2::Mmap;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use crate::Tally;
 use crate::host::{self, Progress};
-use crate::{Gap, Tally};
 
 /// What was known when a readback was issued.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -38,11 +38,17 @@ pub enum Event {
         len: usize,
         circumstances: Circumstances,
     },
+    /// The function is given by the trace's number for it.
+    LeftOut {
+        call: u64,
+        function: usize,
+        reason: String,
+    },
     /// The pass cannot run, for this reason.
     Refused(String),
     /// See `Settings::insist`.
     AddressesTaken,
-    Finished(Tally, Vec<Gap>),
+    Finished(Tally),
 }
 
 pub struct Journal {
@@ -59,6 +65,10 @@ impl Journal {
 
     pub fn now_at(&self, call: u64) {
         self.progress.set(call);
+    }
+
+    pub fn leave_out(&self, call: u64, function: usize, reason: String) {
+        self.write(&Event::LeftOut { call, function, reason }, &[]);
     }
 
     /// A pass that cannot say what it found must not seem to have found nothing, so it ends.
@@ -106,9 +116,9 @@ impl Pass {
         self.readbacks.get(&call).map(|(range, _)| &self.file[range.clone()])
     }
 
-    pub(crate) fn finished(&self) -> Option<(&Tally, &[Gap])> {
+    pub(crate) fn finished(&self) -> Option<&Tally> {
         self.events.iter().find_map(|event| match event {
-            Event::Finished(tally, gaps) => Some((tally, &gaps[..])),
+            Event::Finished(tally) => Some(tally),
             _ => None,
         })
     }

@@ -1,13 +1,13 @@
 //! One pass over a trace: decides what to do with each call, and issues it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::fs::File;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use hrr_api::{Effect, Function, Invocation, Kind, NOT_READY, Object, Returns, why_not_replayable};
-use hrr_format::{Call, Trace, Value};
+use hrr_format::{Call, Platform, Trace, Value};
 
 use crate::addresses::Addresses;
 use crate::arguments::{Builder, Handles, Storage};
@@ -18,10 +18,10 @@ use crate::ordering::Ordering;
 use crate::placement::Placement;
 use crate::plan::Plan;
 use crate::runtime::{Runtime, place};
-use crate::{Gap, Settings, Tally};
+use crate::{Settings, Tally};
 
-/// The statuses of calls made before the runtime started, or after it shut down at exit.
-const OUTSIDE_RUNTIME: [i32; 2] = [3, 4];
+/// The statuses of calls made before CUDA's driver started, or after it shut down at exit.
+const OUTSIDE_DRIVER: [i32; 2] = [3, 4];
 
 pub const UNKNOWN_MEMORY: &str = "it uses memory that no replayed call allocated";
 
@@ -70,8 +70,6 @@ pub struct Player<'a> {
     entry_points: Vec<Option<usize>>,
     nowhere: Pages,
     kept: Vec<Storage>,
-    /// The count and the first call, by function and reason.
-    gaps: BTreeMap<(usize, String), (u64, u64)>,
 }
 
 /// Plays one pass, writes its journal to an empty file, and ends the process.
@@ -80,9 +78,8 @@ pub fn play(
     settings: &Settings,
     journal: File,
 ) -> std::io::Result<std::convert::Infallible> {
-    let (readbacks, bytes, unreached) = Default::default();
-    let checker =
-        Arc::new(Checker { journal: Journal::new(journal)?, readbacks, bytes, unreached });
+    let (readbacks, bytes) = Default::default();
+    let checker = Arc::new(Checker { journal: Journal::new(journal)?, readbacks, bytes });
     // The player is never dropped: the GPU may still be using its memory.
     let player = Player::new(trace, settings, &checker).map(|player| Box::leak(Box::new(player)));
     checker.journal.write(&player.and_then(Player::run).unwrap_or_else(Event::Refused), &[]);
@@ -123,7 +120,6 @@ impl<'a> Player<'a> {
             nowhere: Pages::new(0, 1 << 30)
                 .ok_or("there is no address space left; raise `ulimit -v`")?,
             kept: Vec::new(),
-            gaps: BTreeMap::new(),
         })
     }
 
@@ -141,7 +137,9 @@ impl<'a> Player<'a> {
                 .map_err(|error| format!("cannot start a thread: {error}"))?;
             match self.step(&call) {
                 Ok(()) => {}
-                Err(Skip::LeftOut(reason)) => self.note_gap(call.number, call.function, reason),
+                Err(Skip::LeftOut(reason)) => {
+                    self.checker.journal.leave_out(call.number, call.function, reason)
+                }
                 Err(Skip::Corrupt(what)) => {
                     return Err(format!(
                         "the trace is corrupt at call {}: {what}; capture it again",
@@ -163,33 +161,13 @@ impl<'a> Player<'a> {
         while Arc::strong_count(self.checker) > 1 {
             std::thread::sleep(Duration::from_millis(1));
         }
-        let unreached = std::mem::take(&mut *self.checker.unreached.lock());
-        for (call, function) in unreached {
-            self.note_gap(
-                call,
-                function,
-                "its stream failed before its bytes could be handled".into(),
-            );
-        }
-        let gaps = self.gaps.iter().map(|((function, reason), &(count, first_call))| Gap {
-            function: self.trace.functions()[*function].clone(),
-            reason: reason.clone(),
-            count,
-            first_call,
-        });
-        let mut gaps: Vec<_> = gaps.collect();
-        gaps.sort_by_key(|gap| gap.first_call);
         let tally = Tally {
             readbacks: self.checker.readbacks.load(Relaxed),
             bytes_read_back: self.checker.bytes.load(Relaxed),
             pointers_translated: self.addresses.pointers_translated,
             ..self.tally.clone()
         };
-        Event::Finished(tally, gaps)
-    }
-
-    fn note_gap(&mut self, call: u64, function: usize, reason: String) {
-        self.gaps.entry((function, reason)).or_insert((0, call)).0 += 1;
+        Event::Finished(tally)
     }
 
     fn step(&mut self, call: &Call) -> Result<(), Skip> {
@@ -199,7 +177,8 @@ impl<'a> Player<'a> {
             .is_some_and(|function| matches!(function.spec.effects, [Effect::Polls(_), ..]));
         if function.is_some_and(|function| function.is_query())
             || polls && status.is_none_or(|status| status == NOT_READY)
-            || status.is_some_and(|status| OUTSIDE_RUNTIME.contains(&status))
+            || self.runtime.platform == Platform::Nvidia
+                && status.is_some_and(|status| OUTSIDE_DRIVER.contains(&status))
         {
             self.tally.queries_skipped += 1;
             return Ok(());

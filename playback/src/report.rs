@@ -33,7 +33,7 @@ pub struct Tally {
 }
 
 /// Calls to one function that were not replayed whole, or not compared, for one reason.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Gap {
     pub function: String,
     pub reason: String,
@@ -44,6 +44,8 @@ pub struct Gap {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Cause {
+    /// An earlier call was not replayed whole, so the bytes prove nothing about the device.
+    AfterLeftOut { left_out_call: u64 },
     /// The bytes change with the fill of new allocations.
     ComputedFromUnwritten,
     /// The replay never wrote them, but the recording has data there, in fresh memory.

@@ -1,9 +1,11 @@
 //! From passes to a report. Where bytes differ, further passes with other fills find out why.
 
+use std::collections::HashMap;
+
 use hrr_format::{Flow, Trace};
 
 use crate::journal::{Circumstances, Event};
-use crate::{Cause, Difference, Finding, Pass, Report, Settings, Verdict};
+use crate::{Cause, Difference, Finding, Gap, Pass, Report, Settings, Verdict};
 
 /// Each new process lays out its address space anew, and may have the recorded addresses free.
 const TRIES: u32 = 3;
@@ -15,17 +17,20 @@ pub fn judge(
     settings: &Settings,
     mut run: impl FnMut(&Settings) -> Result<Pass, String>,
 ) -> Result<Report, String> {
-    let mut play = |settings: &Settings| {
-        for attempt in 1.. {
-            let pass = run(&Settings { insist: attempt < TRIES, ..settings.clone() })?;
-            match pass.events.last() {
-                Some(Event::Refused(why)) => return Err(why.clone()),
-                Some(Event::AddressesTaken) => {}
-                _ => return Ok(pass),
+    let mut play =
+        |settings: &Settings| {
+            for attempt in 1.. {
+                let pass = run(&Settings { insist: attempt < TRIES, ..settings.clone() })?;
+                if let Some(why) = pass.events.iter().find_map(|event| {
+                    if let Event::Refused(why) = event { Some(why) } else { None }
+                }) {
+                    return Err(why.clone());
+                } else if !pass.events.iter().any(|event| matches!(event, Event::AddressesTaken)) {
+                    return Ok(pass);
+                }
             }
-        }
-        unreachable!("the last try does not insist")
-    };
+            unreachable!("the last try does not insist")
+        };
     let pass = play(settings)?;
     let Some(Event::Started { runtime_version, device }) = pass.events.first() else {
         return Err(format!(
@@ -35,6 +40,7 @@ pub fn judge(
     };
 
     let mut differences: Vec<_> = pass.events.iter().filter_map(status_difference).collect();
+    let left_out = gaps(trace, &pass);
     let mut never_written = 0;
     if let Some((&last, _)) = pass.readbacks.last_key_value() {
         let fill = settings.fill.unwrap_or(0);
@@ -53,6 +59,7 @@ pub fn judge(
             pass: &pass,
             probes: [first.as_ref().unwrap_or(&pass), &second],
             fills,
+            first_left_out: left_out.first().map(|gap| gap.first_call),
         };
         never_written =
             evidence.weigh(&mut differences).map_err(|error| format!("the trace {error}"))?;
@@ -65,9 +72,8 @@ pub fn judge(
     }
     differences.sort_by_key(|difference| difference.call);
 
-    let mut counts = pass.finished().map(|(tally, _)| tally.clone());
+    let mut counts = pass.finished().cloned();
     counts.iter_mut().for_each(|tally| tally.bytes_never_written = never_written);
-    let left_out = pass.finished().map_or(Vec::new(), |(_, gaps)| gaps.to_vec());
     let missing = trace.missing();
     let verdict = match (differences.is_empty(), left_out.is_empty() && missing.is_empty()) {
         (false, _) => Verdict::Different,
@@ -76,6 +82,25 @@ pub fn judge(
     };
     let (runtime_version, device) = (runtime_version.clone(), device.clone());
     Ok(Report { verdict, runtime_version, device, differences, left_out, missing, counts })
+}
+
+/// The calls that were left out, by function and reason, the earliest first.
+fn gaps(trace: &Trace, pass: &Pass) -> Vec<Gap> {
+    let mut gaps = HashMap::new();
+    for event in &pass.events {
+        if let Event::LeftOut { call, function, reason } = event {
+            let gap = gaps.entry((function, reason)).or_insert_with(|| Gap {
+                function: trace.functions()[*function].clone(),
+                reason: reason.clone(),
+                count: 0,
+                first_call: *call,
+            });
+            gap.count += 1;
+        }
+    }
+    let mut gaps: Vec<_> = gaps.into_values().collect();
+    gaps.sort_by_key(|gap| gap.first_call);
+    gaps
 }
 
 fn status_difference(event: &Event) -> Option<Difference> {
@@ -89,6 +114,7 @@ struct Evidence<'a> {
     pass: &'a Pass,
     probes: [&'a Pass; 2],
     fills: [u8; 2],
+    first_left_out: Option<u64>,
 }
 
 impl Evidence<'_> {
@@ -162,6 +188,8 @@ impl Evidence<'_> {
             None if right_in_probes => Cause::Unstable,
             _ => Cause::Repeatable,
         };
+        let left_out = self.first_left_out.filter(|first| *first < call);
+        let cause = left_out.map_or(cause, |left_out_call| Cause::AfterLeftOut { left_out_call });
         let finding = first_offset.map(|at| Finding::Bytes {
             size: recorded.len() as u64,
             differing,
