@@ -108,6 +108,9 @@ fn a_program_that_makes_no_gpu_call() {
     lab.hrr(&["capture", "sh", "-c", "exit 7"]).exits(7).says_only(&["sh made no GPU call"]);
     lab.hrr(&["roundtrip", "true"]).exits(2).says_only(&["true made no GPU call"]);
     assert_eq!(std::fs::read_dir(lab.path("")).unwrap().count(), 0);
+    // It registers its kernels, and ends before it uses them.
+    lab.install("special/unruly");
+    lab.hrr(&["roundtrip", "./app", "idle"]).exits(2).says_only(&["./app made no GPU call"]);
 }
 
 #[test]

@@ -22,3 +22,14 @@ fn format_1() {
     insta::assert_snapshot!([info, json, dump].join("\n"));
     assert_eq!(lab.replay(&[], 0)["counts"]["bytes_read_back"], 4000);
 }
+
+#[test]
+fn a_call_from_before_its_entry_is_left_out() {
+    let lab = golden();
+    lab.edit_calls(|name, call| call.args.retain(|_| name != "hipFree"));
+    let report = lab.replay(&[], 3);
+    assert_eq!(
+        (&report["left_out"][0]["function"], &report["left_out"][0]["count"]),
+        (&"hipFree".into(), &3.into())
+    );
+}

@@ -29,7 +29,7 @@ fn an_incomplete_replay() {
 }
 
 #[test]
-fn padding_and_translated_pointers() {
+fn padding() {
     let lab = Lab::with(Target::Rocm6, "padding", &[]);
     assert_snapshot("padding", &lab.replay_text(&["--faithful"]).exits(0).stdout);
 }

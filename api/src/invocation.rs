@@ -213,5 +213,8 @@ impl<'a> Invocation<'a> {
 pub fn why_not_replayable<'a>(invocation: Option<Invocation>, call: &'a Call) -> Option<&'a str> {
     let Some(invocation) = invocation else { return Some("hrr cannot replay this function") };
     let gap = call.outcome.as_ref().and_then(|outcome| outcome.gap.as_deref());
+    // Its function had no entry yet when the trace was made.
+    let by_name_only = call.args.is_empty() && !invocation.function.spec.params.is_empty();
+    let gap = gap.or(by_name_only.then_some("an older hrr recorded it without its arguments"));
     gap.or(invocation.unsupported()).filter(|_| !invocation.function.is_query())
 }

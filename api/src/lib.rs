@@ -22,5 +22,5 @@ pub use kind::{Field, Kind, Object, Style};
 pub use layout::Dialect;
 pub use names::{NOT_READY, status_name, version_text};
 pub use ranges::{Range, Ranges};
-pub use table::{Function, Returns, Spec, exports, platform_of};
+pub use table::{Function, Returns, Spec, exports, is_registration, platform_of};
 pub use transfer::{Location, Side, Transfer};

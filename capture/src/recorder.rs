@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 
 use hrr_api::layout::{Frame, word};
-use hrr_api::{Effect, Invocation, Kind, Memory, Range, Returns};
+use hrr_api::{Effect, Invocation, Kind, Memory, Range, Returns, is_registration};
 use hrr_format::{Moment, Outcome, Platform, ThreadLog, Value};
 
 use crate::arguments::{self, Reader};
@@ -63,9 +63,9 @@ pub struct Entered {
 pub fn enter(hook: &'static Hook, frame: &Frame) -> io::Result<Option<Entered>> {
     match Session::get(hook.platform) {
         Some(Ok(session)) => return Entered::new(session, hook, frame).map(Some),
-        // Every HIP program registers its kernels, whether or not it goes on to use the GPU.
         Some(Err(why))
-            if hook.function.is_none_or(|f| !f.is_query() && f.spec.returns == Returns::Status) =>
+            if !is_registration(&hook.name)
+                && !hook.function.is_some_and(|function| function.is_query()) =>
         {
             session::report_missed(&format!("made GPU calls that were not recorded: {why}"));
         }
@@ -94,7 +94,9 @@ impl Entered {
 
     pub fn leave(self, frame: &Frame, returned: u64) -> io::Result<Option<()>> {
         let (session, function) = (self.session, self.hook.function);
-        let returns = function.map_or(Returns::Status, |function| function.spec.returns);
+        let unknown =
+            || if is_registration(&self.hook.name) { Returns::Nothing } else { Returns::Status };
+        let returns = function.map_or_else(unknown, |function| function.spec.returns);
         let status = if returns == Returns::Status { returned as i32 } else { 0 };
         let mut outcome = Outcome { status, ..Outcome::default() };
         let mut moment = Moment::Entry;

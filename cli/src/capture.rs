@@ -125,23 +125,22 @@ pub fn capture(args: &Capture, output: &Path, stdout: Stdio) -> anyhow::Result<C
 
 /// Returns whether there is a trace.
 fn finish(args: &Capture, path: &Path, output: &Path, end: End) -> io::Result<bool> {
-    let opened = Trace::open(path).map(|trace| trace.header.process.platform);
-    if let Err(Error::Empty | Error::Foreign | Error::Headless) = opened {
-        if end.missed.is_empty() && path.metadata()?.len() == 0 {
-            say!(
-                "{} made no GPU call, so there is no trace; \
-                 hrr records programs that load libamdhip64 or libcuda dynamically",
-                args.command[0].display()
-            );
-        } else {
-            say!(
-                "there is no trace: {}",
-                end.missed.first().map_or("its header was not written", |why| why)
-            );
-        }
+    let no_call = || {
+        let program = args.command[0].display();
+        format!(
+            "{program} made no GPU call; hrr records programs that call libamdhip64 or libcuda through the dynamic loader"
+        )
+    };
+    let platform = match Trace::open(path) {
+        Ok(trace) if uses_gpu(&trace) => Ok(trace.header.process.platform),
+        Ok(_) | Err(Error::Empty) => Err(end.missed.first().cloned().unwrap_or_else(no_call)),
+        Err(Error::Foreign | Error::Headless) => Err(end.missed.join("; ")),
+        Err(error) => return Err(io::Error::other(error)),
+    };
+    if let Err(why) = &platform {
+        say!("there is no trace: {why}");
         return std::fs::remove_file(path).map(|()| false);
-    }
-    if opened.map_err(io::Error::other)? == Platform::Amd {
+    } else if platform == Ok(Platform::Amd) {
         args.gpu.announce_fallback();
     }
     match hrr_format::seal(path, end) {
@@ -156,4 +155,9 @@ fn finish(args: &Capture, path: &Path, output: &Path, end: End) -> io::Result<bo
         Ok(()) => {}
     }
     std::fs::rename(path, output).map(|()| true)
+}
+
+fn uses_gpu(trace: &Trace) -> bool {
+    trace.header.stopped.is_some()
+        || !trace.functions().iter().all(|name| hrr_api::is_registration(name))
 }

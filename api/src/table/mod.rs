@@ -129,6 +129,11 @@ pub fn exports() -> BTreeSet<&'static str> {
     lines.flat_map(str::split_whitespace).chain(specs().map(|spec| spec.name)).collect()
 }
 
+/// The compiler makes these calls for every program with a kernel, whether or not it uses the GPU.
+pub fn is_registration(name: &str) -> bool {
+    name.starts_with("__hipRegister") || name.starts_with("__hipUnregister")
+}
+
 /// The platform whose runtime a symbol of this name could belong to.
 pub fn platform_of(name: &[u8]) -> Option<Platform> {
     let follows = |prefix: &[u8]| {
