@@ -8,13 +8,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 fn main() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let root = Path::new(".."); // Cargo runs this in `cli/`, wherever that is today
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets OUT_DIR"));
     // One folder serves every profile, if the target folder can be told by its tag.
     let target = out.ancestors().find(|folder| folder.join("CACHEDIR.TAG").exists());
     let target = target.unwrap_or(&out).join("carried");
     let status = Command::new(env::var_os("CARGO").expect("Cargo sets CARGO"))
-        .current_dir(&root)
+        .current_dir(root)
         .args(["build", "--release", "-p", "hrr-capture", "-p", "hrr-softgpu", "--target-dir"])
         .arg(&target)
         .env_remove("RUSTC_WORKSPACE_WRAPPER") // Clippy checks them as members of the workspace
