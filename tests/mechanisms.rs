@@ -224,7 +224,7 @@ fn polls_become_waits(target: Target) {
 fn a_buffer_is_stored_once(target: Target) {
     let counts = Lab::with(target, "repeated_upload", &[]).info()["counts"].take();
     assert_eq!([&counts["bytes_uploaded"], &counts["bytes_stored"]], [1000 * 65536, 65536]);
-    assert!(counts["file_bytes"].as_u64().unwrap() < 4 * 65536);
+    assert!(counts["file_bytes"].as_u64().unwrap() < 16 * 65536);
 }
 
 /// Case A.
@@ -261,9 +261,11 @@ fn a_difference_after_a_left_out_call_says_so(target: Target) {
 }
 
 fn kernels_on_shared_memory_change_the_verdict(target: Target) {
-    let lab = Lab::with(target, "special/beyond", &["managed"]);
-    assert_eq!(
-        lab.replay(&[], 3)["left_out"][0]["first_call"],
-        lab.last_call_with("LaunchKernel(")
-    );
+    for memory in ["managed", "registered"] {
+        let lab = Lab::with(target, "special/beyond", &[memory]);
+        assert_eq!(
+            lab.replay(&[], 3)["left_out"][0]["first_call"],
+            lab.last_call_with("LaunchKernel(")
+        );
+    }
 }

@@ -31,7 +31,7 @@ macro_rules! fixtures {
 }
 
 fixtures! {
-    arithmetic copies failed_calls fills first_write fresh_zero late_payloads launches linked_list
+    arithmetic contexts copies failed_calls fills first_write fresh_zero late_payloads launches linked_list
     managed_copy_2d matrix_product modules null_stream_race padding pipeline polling reduction
     repeated_upload struct_of_pointers symbols threads vector_add
 }
@@ -45,6 +45,27 @@ fn no_fixture_is_forgotten() {
     names.sort();
     assert_eq!(names, FIXTURES);
 }
+
+fn per_thread_default_streams(target: Target) {
+    let flag = if target == Target::Nvidia {
+        "--default-stream=per-thread"
+    } else {
+        "-fgpu-default-stream=per-thread"
+    };
+    for fixture in ["vector_add", "linked_list"] {
+        let lab = Lab::with(target, &format!("{fixture} {flag}"), &[]);
+        let is_per_thread = |name: &str| name.ends_with("_spt") || name.ends_with("_ptds");
+        assert!(lab.calls().iter().any(|call| is_per_thread(call["function"].as_str().unwrap())));
+        lab.replay(&[], 0);
+    }
+}
+
+fn rare_driver_calls(target: Target) {
+    round_trip(target, "special/rare_driver_calls");
+}
+
+on!([system, rocm6, nvidia]: per_thread_default_streams);
+on!([nvidia]: rare_driver_calls);
 
 #[test]
 fn unoptimised_kernels_run() {

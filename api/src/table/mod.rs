@@ -62,7 +62,8 @@ macro_rules! queries {
 /// The words that entries are written in.
 mod words {
     pub(super) use super::{
-        Copy2D, Dim3, Extent, LaunchAttribute, LaunchConfig, PitchedPtr, calls, queries,
+        Copy2D, Dim3, Extent, LaunchAttribute, LaunchConfig, ModuleLaunch, PitchedPtr, calls,
+        queries,
     };
     pub(super) use crate::effect::{Direction::*, Effect::*, Memory::*, *};
     pub(super) use crate::kind::*;
@@ -81,6 +82,7 @@ structs! {
     PitchedPtr { base: Addr, pitch: Size, width: Size, rows: Size }
     Side2D { x: Size, y: Size, kind: MemoryType, host: Addr, device: Addr, array: Dropped, pitch: Size }
     Copy2D { src: Side2D, dst: Side2D, width: Size, height: Size }
+    ModuleLaunch { kernel: Kernel, grid: Dim3, block: Dim3, shared: Uint, stream: Stream, args: KernelArgs }
     LaunchAttribute { id: Uint, value: LaunchAttributeValue }
     LaunchConfig {
         grid: Dim3, block: Dim3, shared: Uint, stream: Stream,
@@ -89,6 +91,7 @@ structs! {
 }
 impl Description for Copy2D {}
 impl Streams for In<LaunchConfig> {}
+impl Streams for Array<ModuleLaunch> {}
 
 fn specs() -> impl Iterator<Item = &'static Spec> {
     hip::FAMILIES.iter().chain(cuda::FAMILIES).copied().flatten()

@@ -37,6 +37,18 @@ calls! {
         => [Launches, runs_on(stream)];
     cuLaunchKernelEx(config: In<LaunchConfig>, kernel: Kernel, args: KernelArgs, extra: PackedArgs)
         => [Launches, runs_on(config)];
+    cuLaunchCooperativeKernelMultiDevice(launches: Array<ModuleLaunch>, count: Count, flags: Hex32)
+        => [Launches, runs_on(launches)];
+
+    // The deprecated way: the kernel's handle holds the shape and the arguments.
+    cuFuncSetBlockShape(kernel: Kernel, x: Int, y: Int, z: Int);
+    cuFuncSetSharedSize(kernel: Kernel, shared: Uint);
+    cuParamSetSize(kernel: Kernel, size: Uint);
+    cuParamSeti(kernel: Kernel, offset: Int, value: Hex32);
+    cuParamSetv(kernel: Kernel, offset: Int, arg: Bytes, size: Count);
+    cuLaunch(kernel: Kernel) => [Launches];
+    cuLaunchGrid(kernel: Kernel, width: Int, height: Int) => [Launches];
+    cuLaunchGridAsync(kernel: Kernel, width: Int, height: Int, stream: Stream) => [Launches, runs_on(stream)];
 }
 
 queries! { QUERIES -> Status:

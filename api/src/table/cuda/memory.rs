@@ -8,9 +8,15 @@ structs! {
         array: Dropped, reserved: Dropped, pitch: Size, rows: Size,
     }
     Copy3D { src: Side3D, dst: Side3D, width: Size, height: Size, depth: Size }
+    PeerSide {
+        x: Size, y: Size, z: Size, level: Size, kind: MemoryType, host: Addr, device: Addr,
+        array: Dropped, context: Context, pitch: Size, rows: Size,
+    }
+    PeerCopy { src: PeerSide, dst: PeerSide, width: Size, height: Size, depth: Size }
     Place { kind: Uint, id: Int }
 }
 impl Description for Copy3D {}
+impl Description for PeerCopy {}
 
 calls! {
     cuMemAlloc_v2(ptr: Out<Addr>, size: Size) => [allocates(ptr, size, Device)];
@@ -52,6 +58,8 @@ calls! {
     cuMemcpy2DAsync_v2(copy: In<Copy2D>, stream: Stream) => [copies_as(copy), runs_on(stream)];
     cuMemcpy3D_v2(copy: In<Copy3D>) => [copies_as(copy), BlocksForHost];
     cuMemcpy3DAsync_v2(copy: In<Copy3D>, stream: Stream) => [copies_as(copy), runs_on(stream)];
+    cuMemcpy3DPeer(copy: In<PeerCopy>) => [copies_as(copy), BlocksForHost];
+    cuMemcpy3DPeerAsync(copy: In<PeerCopy>, stream: Stream) => [copies_as(copy), runs_on(stream)];
 
     cuMemsetD8_v2(dst: Addr, value: Hex8, count: Size) => [Fills];
     cuMemsetD8Async(dst: Addr, value: Hex8, count: Size, stream: Stream) => [Fills, runs_on(stream)];

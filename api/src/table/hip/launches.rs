@@ -4,14 +4,12 @@ use crate::table::words::*;
 
 structs! {
     Launch { kernel: Kernel, grid: Dim3, block: Dim3, args: KernelArgs, shared: Size, stream: Stream }
-    ModuleLaunch { kernel: Kernel, grid: Dim3, block: Dim3, shared: Uint, stream: Stream, args: KernelArgs }
     RuntimeConfig {
         grid: Dim3, block: Dim3, shared: Size, stream: Stream,
         attributes: Array<LaunchAttribute>, count: Count,
     }
 }
 impl Streams for Array<Launch> {}
-impl Streams for Array<ModuleLaunch> {}
 impl Streams for In<RuntimeConfig> {}
 
 calls! {
