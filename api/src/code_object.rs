@@ -133,6 +133,19 @@ fn metadata(elf: &[u8]) -> Option<Metadata> {
     rmp_serde::from_slice(note.desc()).ok()
 }
 
+/// The AMD architectures that a bundle has code for.
+pub fn architectures(image: &[u8]) -> Vec<String> {
+    let entries = bundle_entries(image).filter(|_| image.starts_with(BUNDLE)).unwrap_or_default();
+    // The entries' names come before the first entry's bytes.
+    let head =
+        entries.iter().map(|(offset, _)| *offset as usize).min().and_then(|end| image.get(..end));
+    let head = String::from_utf8_lossy(head.unwrap_or_default());
+    let names = head
+        .match_indices("gfx")
+        .filter_map(|(at, _)| head[at..].split(|c: char| !c.is_ascii_alphanumeric()).next());
+    names.map(String::from).collect()
+}
+
 /// For each kernel of an AMD code object or bundle, the size of each argument that the program
 /// passes. Empty if the metadata cannot be read.
 pub fn argument_sizes(image: &[u8]) -> HashMap<String, Vec<usize>> {

@@ -13,7 +13,7 @@ use hrr_format::{End, Error, Exit, MISSED_VARIABLE, OUTPUT_VARIABLE, Platform, T
 
 use crate::args::Capture;
 use crate::output::{count, say};
-use crate::{carried, signals};
+use crate::{carried, gpu, signals};
 
 pub enum Captured {
     /// The program ran. If it left no trace, the reason has been said.
@@ -131,17 +131,21 @@ fn finish(args: &Capture, path: &Path, output: &Path, end: End) -> io::Result<bo
             "{program} made no GPU call; hrr records programs that call libamdhip64 or libcuda through the dynamic loader"
         )
     };
-    let platform = match Trace::open(path) {
-        Ok(trace) if uses_gpu(&trace) => Ok(trace.header.process.platform),
+    let kept = match Trace::open(path) {
+        Ok(trace) if uses_gpu(&trace) => {
+            if args.gpu.is_software() && trace.header.process.platform == Platform::Amd {
+                args.gpu.announce_fallback();
+                gpu::warn_of_other_architecture(&trace);
+            }
+            Ok(())
+        }
         Ok(_) | Err(Error::Empty) => Err(end.missed.first().cloned().unwrap_or_else(no_call)),
         Err(Error::Foreign | Error::Headless) => Err(end.missed.join("; ")),
         Err(error) => return Err(io::Error::other(error)),
     };
-    if let Err(why) = &platform {
+    if let Err(why) = kept {
         say!("there is no trace: {why}");
         return std::fs::remove_file(path).map(|()| false);
-    } else if platform == Ok(Platform::Amd) {
-        args.gpu.announce_fallback();
     }
     match hrr_format::seal(path, end) {
         Err(error) if error.kind() == ErrorKind::WouldBlock => {

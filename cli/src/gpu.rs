@@ -1,5 +1,7 @@
 //! The choice between a real AMD GPU and the software one.
 
+use hrr_api::code_object::architectures;
+use hrr_format::{Trace, Value};
 use rustix::fs::{Access, access};
 
 use crate::output::say;
@@ -30,5 +32,23 @@ impl Gpu {
                 "no AMD GPU can be opened, so the software GPU ({SOFTWARE_ARCHITECTURE}) stands in"
             );
         }
+    }
+}
+
+/// The runtime's own message for this names neither the cause nor the cure.
+pub fn warn_of_other_architecture(trace: &Trace) {
+    let args = trace.calls().map_while(Result::ok).flat_map(|call| call.args);
+    let images = args.filter_map(|arg| {
+        if let Value::Payload(image) = arg { trace.read(&image).ok() } else { None }
+    });
+    let mut built_for = images.map(|image| architectures(&image));
+    if let Some(others) =
+        built_for.find(|all| !all.is_empty() && !all.iter().any(|one| one == SOFTWARE_ARCHITECTURE))
+    {
+        say!(
+            "the program has kernels for {}, and the software GPU is a {SOFTWARE_ARCHITECTURE}; \
+             build it with --offload-arch={SOFTWARE_ARCHITECTURE}",
+            others.join(", ")
+        );
     }
 }

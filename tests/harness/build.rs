@@ -64,10 +64,12 @@ impl Target {
     fn compile(self, fixture: &str, step: &str) -> PathBuf {
         let mut words = fixture.split(' ');
         let source = root().join("fixtures").join(words.next().unwrap()).with_extension("hip");
+        let architecture =
+            if fixture.contains("--offload-arch") { "-w" } else { "--offload-arch=gfx90a" };
         // Without contraction, the host and the device round alike.
         let (compiler, flags) = match self {
             Self::Nvidia => ("nvcc", ["-arch=native", "--fmad=false", "-x=cu"]),
-            _ => ("hipcc", ["--offload-arch=gfx90a", "-ffp-contract=off", "-Wall"]),
+            _ => ("hipcc", [architecture, "-ffp-contract=off", "-Wall"]),
         };
         let mut command = Command::new(compiler);
         make(
