@@ -14,7 +14,7 @@ on!([system, rocm6, nvidia]:
     a_missing_write_is_not_taken_for_padding, a_changed_status_is_caught,
     scrambled_pointers_need_the_recorded_addresses, polls_become_waits, a_buffer_is_stored_once,
     calls_that_cannot_be_replayed_change_the_verdict, kernels_on_shared_memory_change_the_verdict,
-    a_difference_after_a_left_out_call_says_so,
+    a_difference_after_a_left_out_call_says_so, fills_of_host_memory_are_compared,
 );
 
 /// The one difference of a replay that must exit with 1.
@@ -268,4 +268,16 @@ fn kernels_on_shared_memory_change_the_verdict(target: Target) {
             lab.last_call_with("LaunchKernel(")
         );
     }
+}
+
+fn fills_of_host_memory_are_compared(target: Target) {
+    let lab = Lab::with(target, "fills", &[]);
+    let fill = lab.last_call_with("value: 0x45");
+    lab.edit_calls(|_, call| {
+        if call.number == fill {
+            call.args[1] = Arg::Number(0x46);
+        }
+    });
+    let found = difference(&lab, &[]);
+    assert_eq!([&found["call"], &found["differing"]], [fill, 32]);
 }

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 
 use hrr_api::layout::{MEMORY_TYPES, word};
-use hrr_api::{Field, Function, Invocation, Kind, Returns, Style, status_name};
+use hrr_api::{Field, Function, Invocation, Kind, Returns, Side, Style, status_name};
 use hrr_format::{Call, Flow, Trace, Value};
 use serde::Serialize;
 use serde_json::{Map, Value as Json, json};
@@ -60,10 +60,12 @@ impl<'a> Narrator<'a> {
         self.around(call, |narrator| narrator.describe(call))
     }
 
-    /// Where byte `index` of a copy came from.
+    /// Where byte `index` of a copy came from, or else where it went.
     pub fn source(&self, call: &Call, index: u64) -> Option<Place> {
         let transfer = self.invocation(call)?.transfer()?.ok()?;
-        self.names.place(transfer.from.base.checked_add(transfer.offset(&transfer.from, index))?)
+        let place =
+            |side: Side| self.names.place(side.base.checked_add(transfer.offset(&side, index))?);
+        place(transfer.from).or_else(|| place(transfer.to))
     }
 
     fn describe(&self, call: &Call) -> Told {

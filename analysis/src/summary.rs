@@ -83,7 +83,7 @@ impl Summary {
             }
             if let Some(call) = invocation.filter(|_| call.succeeded()) {
                 counts.launches += u64::from(call.has(|effect| matches!(effect, Effect::Launches)));
-                counts.copies += u64::from(call.transfer().is_some());
+                counts.copies += u64::from(call.has(|effect| matches!(effect, Effect::Copies(_))));
                 counts.allocations +=
                     u64::from(call.allocation().is_some_and(|new| new.memory != Memory::Variable));
             }

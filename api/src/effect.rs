@@ -45,6 +45,33 @@ pub enum Shape {
     Described(usize),
 }
 
+/// What a fill covers. Numbers are the indices of parameters, but `element` is in bytes.
+#[derive(Clone, Copy, Debug)]
+pub enum Area {
+    Linear {
+        to: usize,
+        count: usize,
+        element: u64,
+    },
+    Pitched {
+        to: usize,
+        pitch: usize,
+        width: usize,
+        height: usize,
+        element: u64,
+    },
+    Volume {
+        to: usize,
+        extent: usize,
+    },
+    /// One value, which the host may be waiting to see.
+    Value {
+        to: usize,
+        value: usize,
+        element: u64,
+    },
+}
+
 /// Numbers are the indices of parameters.
 #[derive(Clone, Copy, Debug)]
 pub enum Effect {
@@ -102,9 +129,9 @@ pub enum Effect {
     RunsOn(usize),
     Copies(Shape),
     /// Writes memory with values that its arguments give.
-    Fills,
+    Fills(Area),
     Launches,
-    /// A copy that touches host memory is complete when it returns. One on the device may not be.
+    /// If it touches host memory, it is complete when it returns. On the device it may not be.
     BlocksForHost,
     WaitsForStream(usize),
     WaitsForEvent,
@@ -241,4 +268,30 @@ pub const fn copies_rows(
 
 pub const fn copies_as(description: Arg<In<impl Description>>) -> Effect {
     Effect::Copies(Shape::Described(description.0))
+}
+
+pub const fn fills(to: Arg<Addr>, count: Arg<Size>, element: u64) -> Effect {
+    Effect::Fills(Area::Linear { to: to.0, count: count.0, element })
+}
+
+pub const fn fills_rows(
+    (to, pitch): (Arg<Addr>, Arg<Size>),
+    (width, height): (Arg<Size>, Arg<Size>),
+    element: u64,
+) -> Effect {
+    Effect::Fills(Area::Pitched {
+        to: to.0,
+        pitch: pitch.0,
+        width: width.0,
+        height: height.0,
+        element,
+    })
+}
+
+pub const fn fills_volume(to: Arg<PitchedPtr>, extent: Arg<Extent>) -> Effect {
+    Effect::Fills(Area::Volume { to: to.0, extent: extent.0 })
+}
+
+pub const fn stores<T>(to: Arg<Addr>, value: Arg<T>, element: u64) -> Effect {
+    Effect::Fills(Area::Value { to: to.0, value: value.0, element })
 }

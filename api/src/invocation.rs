@@ -162,7 +162,7 @@ impl<'a> Invocation<'a> {
 
     /// Whether it queues work that touches memory.
     pub fn is_work(&self) -> bool {
-        self.has(|effect| matches!(effect, Effect::Copies(_) | Effect::Fills | Effect::Launches))
+        self.has(|effect| matches!(effect, Effect::Copies(_) | Effect::Fills(_) | Effect::Launches))
     }
 
     /// The streams that its work goes on. Only a launch on several devices has more than one.

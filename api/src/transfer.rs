@@ -1,14 +1,15 @@
 //! Every copy, whatever its entry point, as a box of bytes that moves from one side to another.
+//! A fill is such a box with no source.
 
 use hrr_format::Value;
 
-use crate::effect::{Direction, Shape};
+use crate::effect::{Area, Direction, Shape};
 use crate::layout::{ARRAY, DEVICE, HOST};
 use crate::{Effect, Field, Invocation, Kind, Memory};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Side {
-    /// The address as it was passed, or 0 for a symbol.
+    /// The address as it was passed, or 0 for a symbol or a fill's source.
     pub base: u64,
     /// The box's corner: bytes, rows and slices.
     corner: [u64; 3],
@@ -147,11 +148,15 @@ impl<'a> Fields<'a> {
         })
     }
 
+    fn extent(self) -> [u64; 3] {
+        ["width", "height", "depth"].map(|name| self.number(name))
+    }
+
     fn transfer(self) -> Option<Transfer> {
         let (to, from) = (self.part("dst"), self.part("src"));
         if self.get("extent").is_some() {
             let said = said_by_kind(self.number("kind"));
-            let extent = ["width", "height", "depth"].map(|name| self.part("extent").number(name));
+            let extent = self.part("extent").extent();
             return Some(Transfer {
                 to: to.runtime_side(said[0])?,
                 from: from.runtime_side(said[1])?,
@@ -165,11 +170,55 @@ impl<'a> Fields<'a> {
 }
 
 impl Invocation<'_> {
-    /// `None` if it is no copy, and an error if it is one that hrr cannot describe.
+    /// `None` if it is no copy or fill, and an error if it is one that hrr cannot describe.
     pub fn transfer(&self) -> Option<Result<Transfer, &'static str>> {
-        let shape = self
-            .find(|effect| if let Effect::Copies(shape) = effect { Some(shape) } else { None })?;
-        Some(match shape {
+        self.find(|effect| match effect {
+            Effect::Copies(shape) => Some(self.copied(shape)),
+            Effect::Fills(area) => Some(Ok(self.filled(area))),
+            _ => None,
+        })
+    }
+
+    /// The bytes of a stream's write of one value.
+    pub fn stored_value(&self) -> Option<Vec<u8>> {
+        self.find(|effect| {
+            let Effect::Fills(Area::Value { value, element, .. }) = effect else { return None };
+            Some(self.number(value).to_le_bytes()[..element as usize].to_vec())
+        })
+    }
+
+    fn filled(&self, area: Area) -> Transfer {
+        let side = |base, pitch, rows_in_slice| Side {
+            base,
+            pitch,
+            rows_in_slice,
+            said_device: true,
+            ..Side::default()
+        };
+        let bytes = |count, element| self.number(count).saturating_mul(element);
+        let (to, extent) = match area {
+            Area::Linear { to, count, element } => {
+                (side(self.number(to), 0, 0), [bytes(count, element), 1, 1])
+            }
+            Area::Value { to, element, .. } => (side(self.number(to), 0, 0), [element, 1, 1]),
+            Area::Pitched { to, pitch, width, height, element } => (
+                side(self.number(to), self.number(pitch), 0),
+                [bytes(width, element), self.number(height), 1],
+            ),
+            Area::Volume { to, extent } => {
+                let [to, extent] = [to, extent].map(|at| self.fields(at));
+                (side(to.number("base"), to.number("pitch"), to.number("rows")), extent.extent())
+            }
+        };
+        Transfer { to, from: Side::default(), extent }
+    }
+
+    fn fields(&self, at: usize) -> Fields<'_> {
+        Fields::new(self.function.spec.params[at].kind, self.value(at))
+    }
+
+    fn copied(&self, shape: Shape) -> Result<Transfer, &'static str> {
+        match shape {
             Shape::Linear { to, from, len, direction } => {
                 let said = said_by_kind(match direction {
                     Direction::Given(kind) => self.number(kind),
@@ -196,9 +245,9 @@ impl Invocation<'_> {
                     });
                 Ok(Transfer { to, from, extent: [self.number(width), self.number(height), 1] })
             }
-            Shape::Described(at) => Fields::new(self.function.spec.params[at].kind, self.value(at))
-                .transfer()
-                .ok_or("it copies to or from an array"),
-        })
+            Shape::Described(at) => {
+                self.fields(at).transfer().ok_or("it copies to or from an array")
+            }
+        }
     }
 }

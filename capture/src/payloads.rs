@@ -1,4 +1,4 @@
-//! Records the host side of a copy, at the moment when its bytes are the ones that were copied.
+//! Records the host side of a copy or fill, at the moment when its bytes are the ones that were copied.
 //!
 //! For pageable memory and blocking copies that is when the call returns. An asynchronous copy
 //! reaches pinned memory only when its stream does, so a callback is queued behind it. Nothing can
@@ -32,7 +32,7 @@ fn snapshot(session: &Session, transfer: &Transfer, side: Side) -> io::Result<Op
     })
 }
 
-/// Adds the data of a successful copy to its outcome. `order` names the call.
+/// Adds the data of a successful copy or fill to its outcome. `order` names the call.
 pub fn record(
     session: &'static Session,
     call: Invocation,
@@ -57,6 +57,11 @@ pub fn record(
     }
     let has_pageable = sides.iter().any(|(.., location)| *location == Location::Pageable);
     for (flow, side, location) in sides.into_iter().filter(on_host) {
+        if let Some(value) = call.stored_value() {
+            // A host that waits for this value may change it again before any callback runs.
+            outcome.data.push(Data { flow, payload: Some(session.writer.store(&value)?) });
+            continue;
+        }
         let done = match location {
             // To CUDA this is device memory, for which even a blocking copy need not wait.
             Location::Shared(Memory::Managed) if runtime.platform == Platform::Nvidia => {

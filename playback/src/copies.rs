@@ -1,4 +1,4 @@
-//! Copies: gives uploads their recorded bytes, and compares what is read back.
+//! Copies and fills: gives uploads their recorded bytes, and compares what is read back.
 //!
 //! Pageable memory is stood in for by staging pages, with the same pitch and alignment. Memory that
 //! the runtime knows is written and read in stream order, by callbacks around the copy.

@@ -61,21 +61,27 @@ calls! {
     cuMemcpy3DPeer(copy: In<PeerCopy>) => [copies_as(copy), BlocksForHost];
     cuMemcpy3DPeerAsync(copy: In<PeerCopy>, stream: Stream) => [copies_as(copy), runs_on(stream)];
 
-    cuMemsetD8_v2(dst: Addr, value: Hex8, count: Size) => [Fills];
-    cuMemsetD8Async(dst: Addr, value: Hex8, count: Size, stream: Stream) => [Fills, runs_on(stream)];
-    cuMemsetD2D8_v2(dst: Addr, pitch: Size, value: Hex8, width: Size, height: Size) => [Fills];
+    cuMemsetD8_v2(dst: Addr, value: Hex8, count: Size) => [fills(dst, count, 1), BlocksForHost];
+    cuMemsetD8Async(dst: Addr, value: Hex8, count: Size, stream: Stream)
+        => [fills(dst, count, 1), runs_on(stream)];
+    cuMemsetD2D8_v2(dst: Addr, pitch: Size, value: Hex8, width: Size, height: Size)
+        => [fills_rows((dst, pitch), (width, height), 1), BlocksForHost];
     cuMemsetD2D8Async(dst: Addr, pitch: Size, value: Hex8, width: Size, height: Size, stream: Stream)
-        => [Fills, runs_on(stream)];
-    cuMemsetD16_v2(dst: Addr, value: Hex16, count: Size) => [Fills];
-    cuMemsetD16Async(dst: Addr, value: Hex16, count: Size, stream: Stream) => [Fills, runs_on(stream)];
-    cuMemsetD2D16_v2(dst: Addr, pitch: Size, value: Hex16, width: Size, height: Size) => [Fills];
+        => [fills_rows((dst, pitch), (width, height), 1), runs_on(stream)];
+    cuMemsetD16_v2(dst: Addr, value: Hex16, count: Size) => [fills(dst, count, 2), BlocksForHost];
+    cuMemsetD16Async(dst: Addr, value: Hex16, count: Size, stream: Stream)
+        => [fills(dst, count, 2), runs_on(stream)];
+    cuMemsetD2D16_v2(dst: Addr, pitch: Size, value: Hex16, width: Size, height: Size)
+        => [fills_rows((dst, pitch), (width, height), 2), BlocksForHost];
     cuMemsetD2D16Async(dst: Addr, pitch: Size, value: Hex16, width: Size, height: Size, stream: Stream)
-        => [Fills, runs_on(stream)];
-    cuMemsetD32_v2(dst: Addr, value: Hex32, count: Size) => [Fills];
-    cuMemsetD32Async(dst: Addr, value: Hex32, count: Size, stream: Stream) => [Fills, runs_on(stream)];
-    cuMemsetD2D32_v2(dst: Addr, pitch: Size, value: Hex32, width: Size, height: Size) => [Fills];
+        => [fills_rows((dst, pitch), (width, height), 2), runs_on(stream)];
+    cuMemsetD32_v2(dst: Addr, value: Hex32, count: Size) => [fills(dst, count, 4), BlocksForHost];
+    cuMemsetD32Async(dst: Addr, value: Hex32, count: Size, stream: Stream)
+        => [fills(dst, count, 4), runs_on(stream)];
+    cuMemsetD2D32_v2(dst: Addr, pitch: Size, value: Hex32, width: Size, height: Size)
+        => [fills_rows((dst, pitch), (width, height), 4), BlocksForHost];
     cuMemsetD2D32Async(dst: Addr, pitch: Size, value: Hex32, width: Size, height: Size, stream: Stream)
-        => [Fills, runs_on(stream)];
+        => [fills_rows((dst, pitch), (width, height), 4), runs_on(stream)];
 
     cuMemGetInfo_v2(free: Out<Size>, total: Out<Size>) => [Query];
 }

@@ -11,10 +11,14 @@ calls! {
     cuStreamSynchronize(stream: Stream) => [waits_for(stream)];
     cuStreamQuery(stream: Stream) => [Polls("cuStreamSynchronize"), waits_for(stream)];
     cuStreamWaitEvent(stream: Stream, event: Event, flags: Hex32) => [runs_on(stream)];
-    cuStreamWriteValue32(stream: Stream, dst: Addr, value: Hex32, flags: Hex32) => [Fills, runs_on(stream)];
-    cuStreamWriteValue32_v2(stream: Stream, dst: Addr, value: Hex32, flags: Hex32) => [Fills, runs_on(stream)];
-    cuStreamWriteValue64(stream: Stream, dst: Addr, value: Hex64, flags: Hex32) => [Fills, runs_on(stream)];
-    cuStreamWriteValue64_v2(stream: Stream, dst: Addr, value: Hex64, flags: Hex32) => [Fills, runs_on(stream)];
+    cuStreamWriteValue32(stream: Stream, dst: Addr, value: Hex32, flags: Hex32)
+        => [stores(dst, value, 4), runs_on(stream)];
+    cuStreamWriteValue32_v2(stream: Stream, dst: Addr, value: Hex32, flags: Hex32)
+        => [stores(dst, value, 4), runs_on(stream)];
+    cuStreamWriteValue64(stream: Stream, dst: Addr, value: Hex64, flags: Hex32)
+        => [stores(dst, value, 8), runs_on(stream)];
+    cuStreamWriteValue64_v2(stream: Stream, dst: Addr, value: Hex64, flags: Hex32)
+        => [stores(dst, value, 8), runs_on(stream)];
 
     cuEventCreate(event: Out<Event>, flags: EventFlags);
     cuEventDestroy_v2(event: Event) => [destroys(event)];

@@ -24,20 +24,26 @@ calls! {
     hipMemAdvise(ptr: Addr, size: Size, advice: Advice, device: Int);
     hipMemPrefetchAsync(ptr: Addr, size: Size, device: Int, stream: Stream) => [runs_on(stream)];
 
-    hipMemset(dst: Addr, value: Hex32, size: Size) => [Fills];
-    hipMemsetAsync(dst: Addr, value: Hex32, size: Size, stream: Stream) => [Fills, runs_on(stream)];
-    hipMemsetD8(dst: Addr, value: Hex8, count: Size) => [Fills];
-    hipMemsetD8Async(dst: Addr, value: Hex8, count: Size, stream: Stream) => [Fills, runs_on(stream)];
-    hipMemsetD16(dst: Addr, value: Hex16, count: Size) => [Fills];
-    hipMemsetD16Async(dst: Addr, value: Hex16, count: Size, stream: Stream) => [Fills, runs_on(stream)];
-    hipMemsetD32(dst: Addr, value: Hex32, count: Size) => [Fills];
-    hipMemsetD32Async(dst: Addr, value: Hex32, count: Size, stream: Stream) => [Fills, runs_on(stream)];
-    hipMemset2D(dst: Addr, pitch: Size, value: Hex32, width: Size, height: Size) => [Fills];
+    hipMemset(dst: Addr, value: Hex32, size: Size) => [fills(dst, size, 1), BlocksForHost];
+    hipMemsetAsync(dst: Addr, value: Hex32, size: Size, stream: Stream)
+        => [fills(dst, size, 1), runs_on(stream)];
+    hipMemsetD8(dst: Addr, value: Hex8, count: Size) => [fills(dst, count, 1), BlocksForHost];
+    hipMemsetD8Async(dst: Addr, value: Hex8, count: Size, stream: Stream)
+        => [fills(dst, count, 1), runs_on(stream)];
+    hipMemsetD16(dst: Addr, value: Hex16, count: Size) => [fills(dst, count, 2), BlocksForHost];
+    hipMemsetD16Async(dst: Addr, value: Hex16, count: Size, stream: Stream)
+        => [fills(dst, count, 2), runs_on(stream)];
+    hipMemsetD32(dst: Addr, value: Hex32, count: Size) => [fills(dst, count, 4), BlocksForHost];
+    hipMemsetD32Async(dst: Addr, value: Hex32, count: Size, stream: Stream)
+        => [fills(dst, count, 4), runs_on(stream)];
+    hipMemset2D(dst: Addr, pitch: Size, value: Hex32, width: Size, height: Size)
+        => [fills_rows((dst, pitch), (width, height), 1), BlocksForHost];
     hipMemset2DAsync(dst: Addr, pitch: Size, value: Hex32, width: Size, height: Size, stream: Stream)
-        => [Fills, runs_on(stream)];
-    hipMemset3D(dst: PitchedPtr, value: Hex32, extent: Extent) => [Fills];
+        => [fills_rows((dst, pitch), (width, height), 1), runs_on(stream)];
+    hipMemset3D(dst: PitchedPtr, value: Hex32, extent: Extent)
+        => [fills_volume(dst, extent), BlocksForHost];
     hipMemset3DAsync(dst: PitchedPtr, value: Hex32, extent: Extent, stream: Stream)
-        => [Fills, runs_on(stream)];
+        => [fills_volume(dst, extent), runs_on(stream)];
 
     hipMemGetInfo(free: Out<Size>, total: Out<Size>) => [Query];
 }

@@ -12,8 +12,10 @@ calls! {
     hipStreamSynchronize(stream: Stream) => [waits_for(stream)];
     hipStreamQuery(stream: Stream) => [Polls("hipStreamSynchronize"), waits_for(stream)];
     hipStreamWaitEvent(stream: Stream, event: Event, flags: Hex32) => [runs_on(stream)];
-    hipStreamWriteValue32(stream: Stream, dst: Addr, value: Hex32, flags: Hex32) => [Fills, runs_on(stream)];
-    hipStreamWriteValue64(stream: Stream, dst: Addr, value: Hex64, flags: Hex32) => [Fills, runs_on(stream)];
+    hipStreamWriteValue32(stream: Stream, dst: Addr, value: Hex32, flags: Hex32)
+        => [stores(dst, value, 4), runs_on(stream)];
+    hipStreamWriteValue64(stream: Stream, dst: Addr, value: Hex64, flags: Hex32)
+        => [stores(dst, value, 8), runs_on(stream)];
 
     hipEventCreate(event: Out<Event>);
     hipEventCreateWithFlags(event: Out<Event>, flags: EventFlags);
