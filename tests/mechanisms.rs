@@ -15,6 +15,7 @@ on!([system, rocm6, nvidia]:
     scrambled_pointers_need_the_recorded_addresses, polls_become_waits, a_buffer_is_stored_once,
     calls_that_cannot_be_replayed_change_the_verdict, kernels_on_shared_memory_change_the_verdict,
     a_difference_after_a_left_out_call_says_so, fills_of_host_memory_are_compared,
+    pinned_uploads_get_their_bytes_in_stream_order,
 );
 
 /// The one difference of a replay that must exit with 1.
@@ -280,4 +281,14 @@ fn fills_of_host_memory_are_compared(target: Target) {
     });
     let found = difference(&lab, &[]);
     assert_eq!([&found["call"], &found["differing"]], [fill, 32]);
+}
+
+fn pinned_uploads_get_their_bytes_in_stream_order(target: Target) {
+    let lab = Lab::with(target, "special/lucky_reuse", &[]);
+    lab.replay(&[], 0);
+    let found = difference(&lab, &["--no-drain"]);
+    assert_eq!(
+        [&found["replayed"], &found["cause"]["kind"]],
+        ["0b 00 00 00 0b 00 00 00", "unstable"]
+    );
 }

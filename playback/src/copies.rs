@@ -153,9 +153,10 @@ impl Player<'_> {
         }
         if let Some(mut source) = source {
             self.addresses.translate(&mut source.bytes);
-            // A callback would delay the copy, so there is one only if another is in the way.
+            // An earlier upload may not have read these bytes yet. But a callback delays the copy, so
+            // in the program's own ordering there is one only if another callback is in the way.
             match self.addresses.window(source.side.base) {
-                Some((_, mapping)) if mapping.is_busy() => {
+                Some((_, mapping)) if self.settings.drain || mapping.is_busy() => {
                     self.in_stream_order(step, source.side.base, move |_| {
                         source.write(&source.bytes)
                     });

@@ -38,7 +38,8 @@ pub struct Settings {
     pub insist: bool,
     /// The byte that new allocations are filled with.
     pub fill: Option<u8>,
-    /// Finish the null stream's work before work on a non-blocking stream.
+    /// Finish the null stream's work before work on a non-blocking stream, and give pinned
+    /// memory its bytes only when the stream gets to the upload.
     pub drain: bool,
     pub stop_after: Option<u64>,
     /// A library or a ROCm prefix.

@@ -52,7 +52,7 @@ pub enum Cause {
     NotWritten,
     /// They are right once the null stream is drained.
     Race { null_stream_call: u64, unordered_call: u64 },
-    /// They were right in a further replay.
+    /// They were right in further replays.
     Unstable,
     /// Neither the fill nor the drains change them.
     Repeatable,
