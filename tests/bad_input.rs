@@ -173,3 +173,37 @@ fn a_program_for_another_architecture() {
             .contains("kernels for gfx906, and the software GPU is a gfx90a; build it with")
     );
 }
+
+/// Checksums stop damage, but not a trace that was written wrong.
+#[test]
+fn wrong_arguments_in_a_valid_trace_never_panic() {
+    let original = Lab::with(Target::System, "fills", &[]);
+    let mut state = 1u64;
+    let mut random = move || {
+        state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        (state >> 33) as usize
+    };
+    for _ in 0..12 {
+        let lab = Lab::new(Target::System);
+        std::fs::copy(original.path(TRACE), lab.path(TRACE)).unwrap();
+        lab.edit_calls(|_, call| {
+            let outputs = &mut call.outcome.as_mut().unwrap().outputs;
+            for value in call.args.iter_mut().chain(outputs) {
+                let wrong = [
+                    Value::None,
+                    Value::Number(u64::MAX),
+                    Value::Number(1),
+                    Value::List(vec![]),
+                    Value::Bytes(vec![9]),
+                ];
+                if let Some(wrong) = wrong.into_iter().nth(random() % 150) {
+                    *value = wrong;
+                }
+            }
+        });
+        lab.calls();
+        lab.info();
+        let output = lab.replay_text(&[]);
+        assert!(matches!(output.status.code(), Some(0..=3)) && !output.stderr.contains("panicked"));
+    }
+}
