@@ -17,20 +17,7 @@ pub fn judge(
     settings: &Settings,
     mut run: impl FnMut(&Settings) -> Result<Pass, String>,
 ) -> Result<Report, String> {
-    let mut play =
-        |settings: &Settings| {
-            for attempt in 1.. {
-                let pass = run(&Settings { insist: attempt < TRIES, ..settings.clone() })?;
-                if let Some(why) = pass.events.iter().find_map(|event| {
-                    if let Event::Refused(why) = event { Some(why) } else { None }
-                }) {
-                    return Err(why.clone());
-                } else if !pass.events.iter().any(|event| matches!(event, Event::AddressesTaken)) {
-                    return Ok(pass);
-                }
-            }
-            unreachable!("the last try does not insist")
-        };
+    let mut play = |settings: &Settings| play_with_retries(settings, &mut run);
     let pass = play(settings)?;
     let Some(Event::Started { runtime_version, device }) = pass.events.first() else {
         return Err(format!(
@@ -57,7 +44,7 @@ pub fn judge(
         let evidence = Evidence {
             trace,
             pass: &pass,
-            probes: [first.as_ref().unwrap_or(&pass), &second],
+            probes: [first.as_ref().unwrap_or(&pass), &second].map(Probe::new),
             fills,
             first_left_out: left_out.first().map(|gap| gap.first_call),
         };
@@ -84,6 +71,25 @@ pub fn judge(
     Ok(Report { verdict, runtime_version, device, differences, left_out, missing, counts })
 }
 
+fn play_with_retries(
+    settings: &Settings,
+    run: &mut impl FnMut(&Settings) -> Result<Pass, String>,
+) -> Result<Pass, String> {
+    let mut attempt = 1;
+    loop {
+        let pass = run(&Settings { insist: attempt < TRIES, ..settings.clone() })?;
+        match pass
+            .events
+            .iter()
+            .find(|event| matches!(event, Event::Refused(_) | Event::AddressesTaken))
+        {
+            Some(Event::Refused(why)) => return Err(why.clone()),
+            Some(_) => attempt += 1,
+            None => return Ok(pass),
+        }
+    }
+}
+
 /// The calls that were left out, by function and reason, the earliest first.
 fn gaps(trace: &Trace, pass: &Pass) -> Vec<Gap> {
     let mut gaps = HashMap::new();
@@ -108,11 +114,31 @@ fn status_difference(event: &Event) -> Option<Difference> {
     Some(Difference { call, finding: Finding::Status { recorded, replayed } })
 }
 
+/// A repeatable pass, played to explain another.
+#[derive(Clone, Copy)]
+struct Probe<'a> {
+    pass: &'a Pass,
+    /// It finished with every status as recorded, so its silence on a readback means "equal".
+    sound: bool,
+}
+
+impl<'a> Probe<'a> {
+    fn new(pass: &'a Pass) -> Self {
+        let failed = pass.events.iter().any(|event| matches!(event, Event::Status { .. }));
+        Self { pass, sound: pass.finished().is_some() && !failed }
+    }
+
+    /// What it read back, if it got that far.
+    fn bytes(self, call: u64, recorded: &'a [u8]) -> Option<&'a [u8]> {
+        self.pass.bytes(call).or(self.sound.then_some(recorded))
+    }
+}
+
 /// The pass that is judged, and two repeatable ones that differ only in their fill.
 struct Evidence<'a> {
     trace: &'a Trace,
     pass: &'a Pass,
-    probes: [&'a Pass; 2],
+    probes: [Probe<'a>; 2],
     fills: [u8; 2],
     first_left_out: Option<u64>,
 }
@@ -136,13 +162,6 @@ impl Evidence<'_> {
         Ok(never_written)
     }
 
-    /// What a probe read back, if it got that far.
-    fn seen_by<'a>(probe: &'a Pass, call: u64, recorded: &'a [u8]) -> Option<&'a [u8]> {
-        let sound = probe.finished().is_some()
-            && !probe.events.iter().any(|event| matches!(event, Event::Status { .. }));
-        probe.bytes(call).or(sound.then_some(recorded))
-    }
-
     fn examine(
         &self,
         call: u64,
@@ -150,7 +169,7 @@ impl Evidence<'_> {
         circumstances: Circumstances,
     ) -> (Option<Finding>, u64) {
         let replayed = self.pass.bytes(call).unwrap_or(recorded);
-        let [first, second] = self.probes.map(|probe| Self::seen_by(probe, call, recorded));
+        let [first, second] = self.probes.map(|probe| probe.bytes(call, recorded));
         let probed = |at: usize| Some([first?[at], second?[at]]);
         // Fresh memory holds zeros or the software GPU's pattern. Anything else in the recording is
         // either stale, or was written there, and then it is the replay that lacks a write.
