@@ -35,7 +35,7 @@ pub struct Narrator<'a> {
 
 impl<'a> Narrator<'a> {
     pub fn new(trace: &'a Trace) -> Self {
-        let functions = trace.functions().iter().map(|name| Function::named(name)).collect();
+        let functions = Function::all_of(trace);
         Self { trace, functions, names: Names::default() }
     }
 

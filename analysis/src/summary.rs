@@ -44,8 +44,7 @@ pub struct Summary {
 
 impl Summary {
     pub fn of(trace: &Trace) -> Result<Self, Error> {
-        let functions: Vec<_> =
-            trace.functions().iter().map(|name| Function::named(name)).collect();
+        let functions = Function::all_of(trace);
         let mut counts = Counts {
             bytes_stored: trace.stored_bytes(),
             file_bytes: trace.file_size(),

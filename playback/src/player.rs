@@ -96,8 +96,7 @@ impl<'a> Player<'a> {
         settings: &'a Settings,
         checker: &'a Arc<Checker>,
     ) -> Result<Self, String> {
-        let functions: Vec<_> =
-            trace.functions().iter().map(|name| Function::named(name)).collect();
+        let functions = Function::all_of(trace);
         let mut plan = Plan::make(trace, &functions).map_err(unreadable)?;
         let runtime = Runtime::load(&trace.header, settings)?;
         let entry_points =

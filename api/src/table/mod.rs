@@ -9,7 +9,7 @@ mod hip;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::LazyLock;
 
-use hrr_format::Platform;
+use hrr_format::{Platform, Trace};
 
 use crate::effect::{Description, Streams};
 use crate::kind::*;
@@ -114,6 +114,11 @@ impl Function {
             LazyLock::new(|| specs().map(|spec| (spec.name, spec)).collect());
         let suffix = PER_THREAD.into_iter().find(|suffix| name.ends_with(suffix)).unwrap_or("");
         Some(Self { spec: BY_NAME.get(name.strip_suffix(suffix)?)?, suffix })
+    }
+
+    /// The entry of each of a trace's functions, by the trace's numbers for them.
+    pub fn all_of(trace: &Trace) -> Vec<Option<Self>> {
+        trace.functions().iter().map(|name| Self::named(name)).collect()
     }
 
     pub fn is_per_thread(&self) -> bool {

@@ -121,7 +121,7 @@ fn with_carry(wide: u64) -> (u32, bool) {
 }
 
 /// A bit's position, or all ones if `count` reached the end without finding one.
-fn found(count: u32, bits: u32) -> u32 {
+pub fn found(count: u32, bits: u32) -> u32 {
     if count == bits { u32::MAX } else { count }
 }
 

@@ -4,6 +4,7 @@ use std::array::from_fn;
 
 use super::selectors;
 use crate::isa::lanes::{Lane, Outcome, each, plain};
+use crate::isa::scalar::found;
 use crate::isa::{Behaviour, Group, Inst, NEXT, Step, Wave};
 
 fn u24(value: u32) -> u64 {
@@ -34,11 +35,6 @@ fn join(high: u32, low: u32) -> u64 {
 
 fn median<T: Ord + Copy>(a: T, b: T, c: T) -> T {
     a.min(b).max(a.max(b).min(c))
-}
-
-/// A bit's position, or all ones if there is none.
-fn found(count: u32) -> u32 {
-    if count == 32 { u32::MAX } else { count }
 }
 
 fn signed_field(value: i32, offset: u32, width: u32) -> i32 {
@@ -117,9 +113,9 @@ pub fn behaviour(inst: &Inst) -> Option<Behaviour> {
         0x13d => each!(|a: u32, b: u32| !(a ^ b)),
         0x16b => each!(|a: u32| !a),
         0x16c => each!(|a: u32| a.reverse_bits()),
-        0x16d => each!(|a: u32| found(a.leading_zeros())),
-        0x16e => each!(|a: u32| found(a.trailing_zeros())),
-        0x16f => each!(|a: i32| found((a ^ a >> 31).leading_zeros())),
+        0x16d => each!(|a: u32| found(a.leading_zeros(), 32)),
+        0x16e => each!(|a: u32| found(a.trailing_zeros(), 32)),
+        0x16f => each!(|a: i32| found((a ^ a >> 31).leading_zeros(), 32)),
         0x1c2 => each!(|a: i32, b: i32, c: i32| ((i24(a) * i24(b)) as i32).wrapping_add(c)),
         0x1c3 => each!(|a: u32, b: u32, c: u32| ((u24(a) * u24(b)) as u32).wrapping_add(c)),
         0x1c8 => each!(|a: u32, b: u32, c: u32| a.wrapping_shr(b) & low_bits(c)),
