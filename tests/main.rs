@@ -7,7 +7,10 @@ mod harness;
 
 mod bad_input;
 mod capture;
+mod code_objects;
 mod golden;
 mod mechanisms;
+mod processes;
 mod reports;
 mod round_trips;
+mod ways_in;

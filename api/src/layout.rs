@@ -120,8 +120,10 @@ pub const REGISTERS: usize = 6;
 /// Enough for every call of either platform.
 pub const STACK_WORDS: usize = 16;
 
-/// The integer arguments of a call: the six registers, then the stack.
-pub type Frame = [[u8; 8]; REGISTERS + STACK_WORDS];
+pub const FLOAT_REGISTERS: usize = 8;
+
+/// The arguments of a call: the six integer registers, the stack, then the float registers.
+pub type Frame = [[u8; 8]; REGISTERS + STACK_WORDS + FLOAT_REGISTERS];
 
 /// A frame of arguments that take a word each.
 pub fn frame_of(words: &[u64]) -> Frame {

@@ -1,16 +1,15 @@
 //! Reads a call's arguments out of the program, as their kinds say.
 
-use std::ffi::OsStr;
 use std::io;
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
 
-use hrr_api::code_object::{self, CUDA_WRAPPER, HIP_WRAPPER, Source};
+use hrr_api::code_object::{self, Source};
 use hrr_api::layout::{Frame, word};
 use hrr_api::{Dialect, Field, Kind, Object, Style};
-use hrr_format::{Platform, Value};
+use hrr_format::Value;
 
 use crate::host::{Unknown, read_trusted};
+use crate::images;
 use crate::session::Session;
 
 /// Far above what any runtime accepts for an array or for a kernel's arguments.
@@ -126,7 +125,7 @@ impl Reader {
         address: u64,
         beside: Neighbours,
     ) -> io::Result<Option<Value>> {
-        let Session { runtime, kernels, .. } = self.session;
+        let (runtime, kernels) = (self.session.runtime, &self.session.known.kernels);
         let size = |kind| runtime.dialect.measure(kind).0;
         Ok(match kind {
             Kind::In(&kind) => Some(self.value(kind, &bytes_at(address, size(kind)), beside)?),
@@ -150,42 +149,12 @@ impl Reader {
                 args.collect::<Option<_>>().map(Value::List)
             }),
             Kind::PackedArgs => packed(address),
-            Kind::Image | Kind::WrappedImage => self.image(address)?,
-            Kind::ImageFile => {
-                match text(address).map(|path| read_file(OsStr::from_bytes(&path))) {
-                    Some(Ok(image)) => {
-                        self.image = image;
-                        Some(Value::Payload(self.session.writer.store(&self.image)?))
-                    }
-                    // Replayed as a file that is missing too.
-                    _ => Some(Value::Number(0)),
-                }
+            Kind::Image | Kind::WrappedImage => {
+                images::from_memory(self.session, address, &mut self.image)?
             }
+            Kind::ImageFile => Some(images::from_file(self.session, address, &mut self.image)?),
             _ => None,
         })
-    }
-
-    fn image(&mut self, address: u64) -> io::Result<Option<Value>> {
-        let mut source = Unknown(address);
-        if let Some(HIP_WRAPPER | CUDA_WRAPPER) = source.number(0, 4).map(|magic| magic as u32) {
-            source = Unknown(source.number(8, 8).unwrap_or(0));
-        }
-        let Some(len) = code_object::size(&source) else { return Ok(None) };
-        let keep = self.session.runtime.platform == Platform::Amd;
-        let payload = self.session.writer.store_from(len, |offset, chunk| {
-            let read = source.read(offset, chunk);
-            self.image.extend_from_slice(if keep { chunk } else { &[] });
-            read
-        })?;
-        Ok(payload.map(Value::Payload))
-    }
-}
-
-/// Reading a pipe would take its bytes from the runtime.
-fn read_file(path: &OsStr) -> io::Result<Vec<u8>> {
-    match std::fs::metadata(path)?.is_file() {
-        true => std::fs::read(path),
-        false => Err(io::ErrorKind::InvalidInput.into()),
     }
 }
 

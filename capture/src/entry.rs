@@ -4,55 +4,11 @@
 use std::arch::{global_asm, naked_asm};
 use std::ffi::{CStr, c_char, c_void};
 
-use hrr_api::layout::{Frame, REGISTERS, STACK_WORDS};
-
+use crate::frame::Returned;
 use crate::hooks;
 
 #[cfg(not(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu")))]
 compile_error!("hrr runs on x86-64 Linux with glibc");
-
-/// A call's arguments, as the stub saved them.
-#[repr(C)]
-pub struct Arguments {
-    integers: [u64; REGISTERS],
-    floats: [f64; 8],
-    /// Whatever follows the return address. A call with fewer words ignores the rest.
-    stack: *const Stack,
-}
-
-#[repr(C)]
-struct Stack([u64; STACK_WORDS]);
-
-/// The two registers that hold a result.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct Returned(pub u64, pub u64);
-
-impl Arguments {
-    fn stack(&self) -> Stack {
-        // SAFETY: a thread's stack always has this much above a call's frame.
-        unsafe { self.stack.read_volatile() }
-    }
-
-    pub fn frame(&self) -> Frame {
-        let mut words = self.integers.into_iter().chain(self.stack().0);
-        std::array::from_fn(|_| words.next().unwrap_or(0).to_le_bytes())
-    }
-
-    /// `function` is the one that the program meant to call.
-    pub fn forward(&self, function: usize) -> Returned {
-        #[rustfmt::skip]
-        type Any = unsafe extern "C-unwind" fn(
-            u64, u64, u64, u64, u64, u64, f64, f64, f64, f64, f64, f64, f64, f64, Stack,
-        ) -> Returned;
-        let ([a, b, c, d, e, f], [s, t, u, v, w, x, y, z]) = (self.integers, self.floats);
-        // SAFETY: every register and stack word is what the program passed.
-        unsafe {
-            let function = std::mem::transmute::<usize, Any>(function);
-            function(a, b, c, d, e, f, s, t, u, v, w, x, y, z, self.stack())
-        }
-    }
-}
 
 /// Stubs for functions that the program looks up at run time.
 pub const SPARE_STUBS: usize = 4096;

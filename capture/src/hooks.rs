@@ -10,7 +10,8 @@ use hrr_api::{Function, platform_of};
 use hrr_format::Platform;
 use parking_lot::Mutex;
 
-use crate::entry::{Arguments, EXPORTS, Returned, SPARE_STUBS, spare_stub};
+use crate::entry::{EXPORTS, SPARE_STUBS, spare_stub};
+use crate::frame::{Arguments, Returned, forward};
 use crate::runtime::{self, Runtime};
 use crate::{host, recorder, session};
 
@@ -69,15 +70,11 @@ pub extern "C-unwind" fn intercept(index: u32, arguments: &Arguments) -> Returne
     let resolved =
         || Hook::resolve(EXPORTS.get(index as usize)?).map(|hook| slot.get_or_init(|| hook));
     let Some(hook) = slot.get().or_else(resolved) else { return Returned(NOT_SUPPORTED, 0) };
-    if INSIDE.replace(true) {
-        return arguments.forward(hook.real);
-    }
     let frame = arguments.frame();
-    let entered = recorder::guarded(|| recorder::enter(hook, &frame));
-    let returned = arguments.forward(hook.real);
-    if let Some(entered) = entered {
-        recorder::guarded(|| entered.leave(&frame, returned.0));
+    if INSIDE.replace(true) {
+        return forward(hook.real, &frame);
     }
+    let returned = recorder::record(hook, &frame, |frame| forward(hook.real, frame));
     if hook.hands_out_functions() && returned.0 as u32 == 0 && word(&frame[1]) != 0 {
         host::replace_pointer(word(&frame[1]), |real| {
             // Names are asked for without their version, which only the address tells.

@@ -10,9 +10,13 @@
 
 mod arguments;
 mod entry;
+mod frame;
 mod hooks;
 mod host;
+mod images;
 mod kernels;
+mod knowledge;
+mod log;
 mod payloads;
 mod recorder;
 mod runtime;

@@ -21,7 +21,7 @@ fn snapshot(session: &Session, transfer: &Transfer, side: Side) -> io::Result<Op
             let (address, into) = (side.base.wrapping_add(offset), &mut chunk[part]);
             // The kernel will not read a driver's mappings for us. While the lock is held, the
             // program cannot free them: see `Entered::new`.
-            let memory = session.memory.read();
+            let memory = session.known.memory.read();
             let mapped = memory.at(address).filter(|range| range.value.is_host_visible());
             if mapped.is_some_and(|range| into.len() as u64 <= range.end - address) {
                 read_trusted(address, into);
@@ -47,7 +47,11 @@ pub fn record(
     let (runtime, stream) = (session.runtime, call.streams()[0]);
     let sides =
         [(Flow::Upload, transfer.from), (Flow::Readback, transfer.to)].map(|(flow, side)| {
-            (flow, side, side.locate(session.memory.read().at(side.base).map(|range| range.value)))
+            (
+                flow,
+                side,
+                side.locate(session.known.memory.read().at(side.base).map(|range| range.value)),
+            )
         });
     let blocks = call.has(|effect| matches!(effect, Effect::BlocksForHost));
     let on_host = |(.., location): &(_, _, Location)| *location != Location::Device;

@@ -1,43 +1,20 @@
 //! Records one call: its entry before the runtime sees it, and its outcome afterwards.
 
-use std::cell::Cell;
-use std::ffi::c_void;
 use std::io;
-use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 
 use hrr_api::layout::{Frame, word};
 use hrr_api::{Effect, Invocation, Kind, Memory, Range, Returns, is_registration};
-use hrr_format::{Moment, Outcome, Platform, ThreadLog, Value};
+use hrr_format::{Moment, Outcome, Platform, Value};
 
 use crate::arguments::{self, Reader};
+use crate::frame::Returned;
 use crate::hooks::Hook;
+use crate::knowledge::Knowledge;
+use crate::log::with_log;
 use crate::session::{self, Session};
 use crate::{host, payloads};
-
-type Log = ManuallyDrop<Box<ThreadLog<'static>>>;
-
-thread_local! {
-    /// Has no destructor of its own: see [`host::on_thread_end`].
-    static LOG: Cell<Option<Log>> = const { Cell::new(None) };
-}
-
-fn with_log<T>(session: &'static Session, work: impl FnOnce(&mut ThreadLog) -> T) -> T {
-    extern "C" fn close(_: *mut c_void) {
-        drop(LOG.take().filter(|_| !session::is_forked()).map(ManuallyDrop::into_inner));
-    }
-    static CLOSE_AT_END: LazyLock<Box<dyn Fn() + Send + Sync>> =
-        LazyLock::new(|| Box::new(host::on_thread_end(close)));
-    let mut log = LOG.take().unwrap_or_else(|| {
-        CLOSE_AT_END();
-        ManuallyDrop::new(Box::new(session.writer.thread()))
-    });
-    let result = work(&mut log);
-    LOG.set(Some(log));
-    result
-}
 
 /// Runs work of our own. Whatever goes wrong in it ends the recording, and not the program.
 pub fn guarded<T>(work: impl FnOnce() -> io::Result<Option<T>>) -> Option<T> {
@@ -60,26 +37,24 @@ pub struct Entered {
     freed: Option<Range<Memory>>,
 }
 
-pub fn enter(hook: &'static Hook, frame: &Frame) -> io::Result<Option<Entered>> {
-    match Session::get(hook.platform) {
-        Some(Ok(session)) => return Entered::new(session, hook, frame).map(Some),
-        Some(Err(why))
-            if !is_registration(&hook.name)
-                && !hook.function.is_some_and(|function| function.is_query()) =>
-        {
-            session::report_missed(&format!("made GPU calls that were not recorded: {why}"));
-        }
-        _ => {}
+/// `forward` makes the real call.
+pub fn record(
+    hook: &'static Hook,
+    frame: &Frame,
+    forward: impl FnOnce(&Frame) -> Returned,
+) -> Returned {
+    let enter = |session| Entered::new(session, hook, frame);
+    let entered = guarded(|| Session::for_call(hook).map(enter).transpose());
+    let returned = forward(frame);
+    if let Some(entered) = entered {
+        guarded(|| entered.leave(frame, returned.0));
     }
-    Ok(None)
+    returned
 }
 
 impl Entered {
     fn new(session: &'static Session, hook: &'static Hook, frame: &Frame) -> io::Result<Self> {
-        let id = match hook.id.get() {
-            Some(id) => *id,
-            None => session.writer.function(&hook.name).map(|id| *hook.id.get_or_init(|| id))?,
-        };
+        let id = session.number_of(hook)?;
         let mut reader = Reader::new(session);
         let args =
             reader.call(hook.function.map_or(&[], |function| function.spec.params), frame)?;
@@ -88,7 +63,7 @@ impl Entered {
         let freed = hook
             .function
             .and_then(|function| Invocation { function, args: &args, outputs: &[] }.freed());
-        let freed = freed.and_then(|address| session.memory.write().remove(address));
+        let freed = freed.and_then(|address| session.known.memory.write().remove(address));
         Ok(Self { session, hook, args, reader, order, freed })
     }
 
@@ -127,14 +102,14 @@ impl Entered {
             moment = call.moment();
             outcome.outputs = outputs;
         } else if let Some(Range { start, end, value }) = self.freed {
-            session.memory.write().insert(start, end - start, value);
+            session.known.memory.write().insert(start, end - start, value);
         }
         with_log(session, |log| log.leave(&outcome, moment)).map(Some)
     }
 
     /// Keeps what later calls need to be understood.
     fn learn(&self, call: Invocation) {
-        let Session { memory, variables, kernels, runtime, .. } = self.session;
+        let Session { known: Knowledge { memory, variables, kernels }, runtime, .. } = self.session;
         let on_amd = runtime.platform == Platform::Amd;
         if let Some((symbol, _, len)) = call.declared() {
             variables.write().insert(symbol, len);

@@ -1,6 +1,5 @@
 //! This process's part in the run: whether it writes the trace, and what it does if it cannot.
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
@@ -8,12 +7,12 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use hrr_api::{Memory, Ranges};
+use hrr_api::is_registration;
 use hrr_format::{MISSED_VARIABLE, OUTPUT_VARIABLE, Platform, Process, Writer};
-use parking_lot::RwLock;
 
+use crate::hooks::Hook;
 use crate::host;
-use crate::kernels::Kernels;
+use crate::knowledge::Knowledge;
 use crate::runtime::Runtime;
 
 /// The only environment variables that a trace stores.
@@ -37,10 +36,7 @@ const SETTINGS: &[&str] = &[
 pub struct Session {
     pub writer: Writer,
     pub runtime: &'static Runtime,
-    pub memory: RwLock<Ranges<Memory>>,
-    /// The size of each registered variable.
-    pub variables: RwLock<HashMap<u64, u64>>,
-    pub kernels: Kernels,
+    pub known: &'static Knowledge,
     pub described: AtomicBool,
 }
 
@@ -53,8 +49,28 @@ static REPORTED: AtomicBool = AtomicBool::new(false);
 const SECOND_PROCESS: &str = "a trace holds only the first process to use the GPU";
 
 impl Session {
+    /// The session that records this call, if one does.
+    pub fn for_call(hook: &Hook) -> Option<&'static Self> {
+        let matters =
+            || !is_registration(&hook.name) && !hook.function.is_some_and(|entry| entry.is_query());
+        let report = |why: &&str| {
+            if matters() {
+                report_missed(&format!("made GPU calls that were not recorded: {why}"));
+            }
+        };
+        Self::get(hook.platform)?.inspect_err(report).ok()
+    }
+
+    /// The number by which the trace names a hook's function.
+    pub fn number_of(&self, hook: &Hook) -> io::Result<usize> {
+        match hook.id.get() {
+            Some(id) => Ok(*id),
+            None => self.writer.function(&hook.name).map(|id| *hook.id.get_or_init(|| id)),
+        }
+    }
+
     /// Begins at the first call. `None` once recording has stopped.
-    pub fn get(platform: Platform) -> Option<Result<&'static Self, &'static str>> {
+    fn get(platform: Platform) -> Option<Result<&'static Self, &'static str>> {
         if is_forked() {
             return Some(Err(SECOND_PROCESS));
         }
@@ -90,8 +106,7 @@ impl Session {
                 io::ErrorKind::AlreadyExists => SECOND_PROCESS.into(),
                 _ => format!("the trace could not be begun: {error}"),
             })?;
-        let (memory, variables, kernels, described) = Default::default();
-        Ok(Self { writer, runtime, memory, variables, kernels, described })
+        Ok(Self { writer, runtime, known: Box::leak(Box::default()), described: false.into() })
     }
 }
 

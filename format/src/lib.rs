@@ -20,7 +20,7 @@ mod writer;
 pub use calls::Calls;
 pub use notes::{Device, End, Exit, Header, Platform, Process};
 pub use reader::{Error, Trace};
-pub use record::{Call, Data, Flow, Outcome};
+pub use record::{Call, Data, Flow, NO_THREAD, Outcome};
 pub use segment::VERSION;
 pub use value::{CHUNK, Payload, Value};
 pub use writer::{Moment, ThreadLog, Writer, seal};

@@ -42,6 +42,9 @@ pub struct Outcome {
     pub gap: Option<String>,
 }
 
+/// The thread of records that stand for no call of the program, such as its stores to pinned memory.
+pub const NO_THREAD: u32 = 0;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Call {
     /// Its place in the trace, from 1.

@@ -18,7 +18,7 @@ use crate::notes::Note;
 use crate::record::{ENTER, encode, encode_leave};
 use crate::segment::{self, BLOB, CALLS, COMMIT, HEAD, NOTES, PREAMBLE, VERSION};
 use crate::value::Hash;
-use crate::{CHUNK, Device, End, Flow, Outcome, Payload, Process, Value};
+use crate::{CHUNK, Device, End, Flow, NO_THREAD, Outcome, Payload, Process, Value};
 
 /// Segments start small, so that a short trace is small, and double up to a limit.
 const FIRST_SEGMENT: usize = 1 << 10;
@@ -205,8 +205,16 @@ impl Writer {
     }
 
     pub fn thread(&self) -> ThreadLog<'_> {
-        let stream = Stream::new(CALLS, self.threads.fetch_add(1, Relaxed));
-        ThreadLog { writer: self, stream, time: 0, order: 0 }
+        self.log(self.threads.fetch_add(1, Relaxed))
+    }
+
+    /// The log of [`NO_THREAD`]. A trace has at most one.
+    pub fn threadless(&self) -> ThreadLog<'_> {
+        self.log(NO_THREAD)
+    }
+
+    fn log(&self, thread: u32) -> ThreadLog<'_> {
+        ThreadLog { writer: self, stream: Stream::new(CALLS, thread), time: 0, order: 0 }
     }
 }
 

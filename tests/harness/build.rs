@@ -21,14 +21,23 @@ pub fn root() -> PathBuf {
     here.ancestors().find(|folder| folder.join("fixtures").is_dir()).unwrap().into()
 }
 
-/// Runs a compiler, unless it has already made this from the same sources.
-fn make(source: &Path, command: &mut Command) -> PathBuf {
-    let (fixtures, built) = (root().join("fixtures"), root().join("target/fixtures"));
-    let headers = ["fixture.h", "amd.h", "nvidia.h", "box.h"].map(|name| fixtures.join(name));
-    let mut hash = blake3::Hasher::new();
-    for file in headers.iter().map(PathBuf::as_path).chain([source]) {
-        hash.update(&std::fs::read(file).unwrap());
+fn hash_with_includes(file: &Path, hash: &mut blake3::Hasher) {
+    let bytes = std::fs::read(file).unwrap();
+    hash.update(&bytes);
+    for line in str::from_utf8(&bytes).unwrap_or_default().lines() {
+        if let Some(header) =
+            line.strip_prefix("#include \"").and_then(|rest| rest.split('"').next())
+        {
+            hash_with_includes(&file.with_file_name(header), hash);
+        }
     }
+}
+
+/// Runs a compiler, unless it has already made this from the same sources.
+pub fn make(source: &Path, command: &mut Command) -> PathBuf {
+    let built = root().join("target/fixtures");
+    let mut hash = blake3::Hasher::new();
+    hash_with_includes(source, &mut hash);
     let output =
         built.join(&hash.update(format!("{command:?}").as_bytes()).finalize().to_hex()[..20]);
     std::fs::create_dir_all(&built).unwrap();
@@ -61,7 +70,7 @@ impl Target {
         Some(prefix)
     }
 
-    fn compile(self, fixture: &str, step: &str) -> PathBuf {
+    pub fn compile(self, fixture: &str, step: &str) -> PathBuf {
         let mut words = fixture.split(' ');
         let source = root().join("fixtures").join(words.next().unwrap()).with_extension("hip");
         let architecture =
@@ -82,10 +91,13 @@ impl Target {
         if self == Self::Nvidia {
             return self.compile(fixture, "-lcuda");
         }
-        // One object serves every ROCm version.
-        let object = self.compile(fixture, "-c");
+        self.link(&self.compile(fixture, "-c"), &[])
+    }
+
+    /// AMD only. One object serves every ROCm version.
+    pub fn link(self, object: &Path, flags: &[&str]) -> PathBuf {
         let mut link = Command::new("c++");
-        link.arg(&object).args(["-pthread", "-ldl", "-Wl,--allow-shlib-undefined"]);
+        link.arg(object).args(["-pthread", "-ldl", "-Wl,--allow-shlib-undefined"]).args(flags);
         match self.prefix().map(|prefix| prefix.join("lib")) {
             Some(folder) => link
                 .arg(folder.join("libamdhip64.so.6"))
@@ -93,7 +105,7 @@ impl Target {
                 .arg(folder),
             None => link.arg("-lamdhip64"),
         };
-        make(&object, &mut link)
+        make(object, &mut link)
     }
 
     pub fn module(self, fixture: &str) -> PathBuf {

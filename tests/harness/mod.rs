@@ -1,6 +1,6 @@
 //! Runs `hrr` in a folder of its own, on fixtures that are built on demand.
 
-mod build;
+pub mod build;
 mod edit;
 
 use std::path::{Path, PathBuf};

@@ -1,0 +1,49 @@
+//! Stores the code object that a call loads. An AMD one is also left in `kept`, for its metadata.
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+
+use hrr_api::code_object::{self, CUDA_WRAPPER, HIP_WRAPPER, Source};
+use hrr_format::{Platform, Value};
+
+use crate::arguments::text;
+use crate::host::Unknown;
+use crate::session::Session;
+
+/// `None` if it cannot be read.
+pub fn from_memory(
+    session: &Session,
+    address: u64,
+    kept: &mut Vec<u8>,
+) -> io::Result<Option<Value>> {
+    let mut source = Unknown(address);
+    if let Some(HIP_WRAPPER | CUDA_WRAPPER) = source.number(0, 4).map(|magic| magic as u32) {
+        source = Unknown(source.number(8, 8).unwrap_or(0));
+    }
+    let Some(len) = code_object::size(&source) else { return Ok(None) };
+    let keep = session.runtime.platform == Platform::Amd;
+    let payload = session.writer.store_from(len, |offset, chunk| {
+        let read = source.read(offset, chunk);
+        kept.extend_from_slice(if keep { chunk } else { &[] });
+        read
+    })?;
+    Ok(payload.map(Value::Payload))
+}
+
+/// `path` is the address of the file's name.
+pub fn from_file(session: &Session, path: u64, kept: &mut Vec<u8>) -> io::Result<Value> {
+    let Some(Ok(image)) = text(path).map(|path| read_file(OsStr::from_bytes(&path))) else {
+        return Ok(Value::Number(0)); // replayed as a file that is missing too
+    };
+    *kept = image;
+    session.writer.store(kept).map(Value::Payload)
+}
+
+/// Reading a pipe would take its bytes from the runtime.
+fn read_file(path: &OsStr) -> io::Result<Vec<u8>> {
+    match std::fs::metadata(path)?.is_file() {
+        true => std::fs::read(path),
+        false => Err(io::ErrorKind::InvalidInput.into()),
+    }
+}

@@ -1,0 +1,1 @@
+//! Every way by which a program reaches the runtime.
