@@ -37,22 +37,6 @@ extern "C" fn hsa_system_get_info(attribute: u32, answer: Answer) -> Status {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hsa_system_extension_supported(_: u16, _: u16, _: u16, answer: Answer) -> Status {
-    answer.give(false)
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn hsa_agent_extension_supported(
-    _extension: u16,
-    _agent: u64,
-    _major: u16,
-    _minor: u16,
-    answer: Answer,
-) -> Status {
-    answer.give(false)
-}
-
-#[unsafe(no_mangle)]
 extern "C" fn hsa_iterate_agents(visitor: Visitor, data: *mut c_void) -> Status {
     visit(&[CPU, GPU], visitor, data)
 }
@@ -73,11 +57,7 @@ extern "C" fn hsa_agent_get_info(agent: u64, attribute: u32, answer: Answer) -> 
         12 | 13 => answer.give(64u32),                   // queues, smallest queue
         14 => answer.give(1u32 << 17),                   // largest queue
         18 => answer.give([16u32 << 10, 8 << 20, 0, 0]), // caches
-        // The image extension, without which the runtime cannot make pitched allocations.
-        20 => answer.give::<[u8; 128]>(std::array::from_fn(|byte| if byte == 0 { 2 } else { 0 })),
-        0x3000..=0x3002 | 0x3008..=0x300B => answer.give(16384u32), // image limits
-        0x3003..=0x3006 => answer.give([16384u32; 2]),
-        0x3007 => answer.give([16384u32; 3]),
+        20 | 0x3000..=0x300B => super::image::agent_info(attribute, answer),
         21 | 22 => answer.give(1u16),                   // version
         0xA000 => answer.give(0x740cu32),               // chip id
         0xA001 => answer.give(64u32),                   // cache line

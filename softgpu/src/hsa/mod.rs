@@ -6,6 +6,7 @@
 
 mod agent;
 mod executable;
+mod image;
 mod memory;
 mod queue;
 mod signal;
@@ -71,6 +72,7 @@ macro_rules! always {
         }
     )*};
 }
+use always;
 
 // Nothing to do: there is one coherent memory, and timestamps are always taken.
 always! { SUCCESS =>
@@ -82,10 +84,6 @@ always! { SUCCESS =>
 
 // Features that the device does not offer. ROCm 6 binds all its imports at load, so they must exist.
 always! { ERROR =>
-    hsa_system_get_major_extension_table
-    hsa_amd_image_create hsa_ext_image_create hsa_ext_image_create_with_layout
-    hsa_ext_image_data_get_info hsa_ext_image_destroy hsa_ext_image_export hsa_ext_image_import
-    hsa_ext_sampler_create hsa_ext_sampler_destroy
     hsa_amd_interop_map_buffer hsa_amd_interop_unmap_buffer
     hsa_amd_ipc_memory_attach hsa_amd_ipc_memory_create hsa_amd_ipc_memory_detach
     hsa_amd_svm_attributes_get hsa_amd_svm_attributes_set hsa_amd_svm_prefetch_async
