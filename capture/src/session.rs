@@ -100,6 +100,7 @@ impl Session {
                 .map_or(runtime_path, |path| path.to_string_lossy().into_owned()),
             settings: SETTINGS.iter().filter_map(setting).collect(),
             hrr_version: env!("CARGO_PKG_VERSION").into(),
+            origin: None,
         };
         let writer =
             Writer::begin(Path::new(&path), process).map_err(|error| match error.kind() {

@@ -15,7 +15,7 @@ use crate::args::{self, Playing};
 use crate::capture::{Captured, capture};
 use crate::gpu::{Gpu, SOFTWARE_ARCHITECTURE};
 use crate::inspect::{open, open_checked};
-use crate::output::{ending, say};
+use crate::output::{ending, print_json, print_lines, say};
 use crate::{COULD_NOT_RUN, carried, report, signals};
 
 pub fn command(args: &args::Replay) -> anyhow::Result<u8> {
@@ -75,13 +75,17 @@ fn settings(trace: &Trace, playing: &Playing, gpu: Gpu) -> anyhow::Result<Settin
         stop_after: None,
         runtime: playing.runtime.clone(),
         software_gpu: software.then(|| carried::SOFTWARE_GPU.unpack()).transpose()?,
+        seat: None,
     })
 }
 
 fn replay(trace: &Trace, path: &Path, settings: &Settings, json: bool) -> anyhow::Result<u8> {
     let run = |settings: &Settings| run_pass(path, settings).map_err(|error| format!("{error:#}"));
     let report = hrr_playback::judge(trace, settings, run).map_err(|why| anyhow!(why))?;
-    report::print(trace, path, settings, &report, json)?;
+    match json {
+        true => print_json(&report::json(trace, &report)?)?,
+        false => print_lines(report::lines(trace, path, settings, &report)?)?,
+    }
     Ok(match report.verdict {
         Verdict::Verified => 0,
         Verdict::Different => 1,

@@ -8,7 +8,7 @@ use hrr_format::{Exit, Platform, Trace};
 use hrr_playback::{Cause, Difference, Finding, Report, Settings, Tally, Verdict};
 use serde::Serialize;
 
-use crate::output::{count, ending, print_json, print_lines};
+use crate::output::{count, ending};
 
 const SHOWN_DIFFERENCES: usize = 5;
 
@@ -50,21 +50,21 @@ fn explain<'a>(trace: &Trace, differences: &'a [Difference]) -> anyhow::Result<V
     Ok(explained)
 }
 
-pub fn print(
+pub fn json(trace: &Trace, report: &Report) -> anyhow::Result<serde_json::Value> {
+    let mut fields = serde_json::to_value(report)?;
+    fields["differences"] = serde_json::to_value(explain(trace, &report.differences)?)?;
+    fields["recorded_exit"] = serde_json::to_value(trace.header.end.as_ref().map(|end| end.exit))?;
+    Ok(fields)
+}
+
+pub fn lines(
     trace: &Trace,
     path: &Path,
     settings: &Settings,
     report: &Report,
-    json: bool,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<Vec<String>> {
     let explained = explain(trace, &report.differences)?;
     let exit = trace.header.end.as_ref().map(|end| end.exit);
-    if json {
-        let mut fields = serde_json::to_value(report)?;
-        fields["differences"] = serde_json::to_value(explained)?;
-        fields["recorded_exit"] = serde_json::to_value(exit)?;
-        return Ok(print_json(&fields)?);
-    }
     let platform = trace.header.process.platform;
     let mut lines = Vec::new();
     for difference in explained.iter().take(SHOWN_DIFFERENCES) {
@@ -74,6 +74,9 @@ pub fn print(
     let compared = report.counts.as_ref().map_or(String::new(), compared);
     lines.push(match report.verdict {
         Verdict::Verified => format!("VERIFIED: {compared}"),
+        Verdict::Incomplete if report.counts.is_none() => {
+            "INCOMPLETE: the replay could not go on to the end".into()
+        }
         Verdict::Incomplete => {
             format!("INCOMPLETE: not everything could be checked; of the rest, {compared}")
         }
@@ -105,7 +108,7 @@ pub fn print(
     if report.verdict != Verdict::Verified {
         row("next", format!("hrr dump {}", path.display()));
     }
-    Ok(print_lines(lines)?)
+    Ok(lines)
 }
 
 fn compared(tally: &Tally) -> String {

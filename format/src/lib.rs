@@ -18,7 +18,7 @@ mod value;
 mod writer;
 
 pub use calls::Calls;
-pub use notes::{Device, End, Exit, Header, Platform, Process};
+pub use notes::{Device, End, Exit, Header, Origin, Platform, Process};
 pub use reader::{Error, Trace};
 pub use record::{Call, Data, Flow, NO_THREAD, Outcome};
 pub use segment::VERSION;

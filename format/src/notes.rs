@@ -26,6 +26,23 @@ pub struct Process {
     /// The few environment variables that change what a GPU runtime does.
     pub settings: BTreeMap<String, String>,
     pub hrr_version: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
+}
+
+/// What relates a process to others.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Origin {
+    /// The same for all traces of one run.
+    pub run: String,
+    pub rank: Option<u32>,
+    /// Names the monotonic clock: one boot of one host.
+    pub clock: String,
+    /// What that clock showed when the trace began. The writer sets it.
+    pub start_ns: u64,
+    /// How many of the first calls a parent made before it forked. The writer sets it.
+    pub inherited: u64,
 }
 
 /// Known once the program has started the runtime, which capture never does for it.

@@ -15,6 +15,7 @@ fn begin(path: &Path) -> std::io::Result<Writer> {
         runtime_path: "/lib/runtime".into(),
         settings: Default::default(),
         hrr_version: "0".into(),
+        origin: None,
     };
     Writer::begin(path, process)
 }

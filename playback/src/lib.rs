@@ -7,12 +7,14 @@
 
 mod addresses;
 mod arguments;
+mod board;
 mod copies;
 mod host;
 mod journal;
 mod loader;
 mod memory;
 mod ordering;
+mod peers;
 mod placement;
 mod plan;
 mod player;
@@ -25,6 +27,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 pub use journal::Pass;
+pub use peers::{Peers, Seat};
 pub use player::play;
 pub use report::{Cause, Difference, Finding, Gap, Report, Tally, Verdict};
 pub use verdict::judge;
@@ -46,6 +49,8 @@ pub struct Settings {
     pub runtime: Option<PathBuf>,
     /// The software GPU's library, if it is to be used.
     pub software_gpu: Option<PathBuf>,
+    /// Set if other processes are replayed at the same time.
+    pub seat: Option<Seat>,
 }
 
 /// A fill as people write it: `165` or `0xA5`.
