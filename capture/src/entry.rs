@@ -1,24 +1,23 @@
 //! The machine code between the program and the runtime. It serves any signature.
-#![allow(unsafe_code, non_snake_case)]
+#![allow(unsafe_code)]
 
 use std::arch::{global_asm, naked_asm};
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{c_int, c_void};
 
-use crate::frame::Returned;
-use crate::hooks;
+use crate::{hooks, host, redirect};
 
 #[cfg(not(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu")))]
 compile_error!("hrr runs on x86-64 Linux with glibc");
 
-/// Stubs for functions that the program looks up at run time.
-pub const SPARE_STUBS: usize = 4096;
+/// A runtime takes under 1,000 each time that it is loaded.
+pub const STUBS: usize = 8192;
 const STUB_SIZE: usize = 16;
 
 // Each stub puts the number of its hook in r11, which no argument uses.
 global_asm!(
     ".pushsection .text",
-    ".globl hrr_enter, hrr_spare_stubs",
-    ".hidden hrr_enter, hrr_spare_stubs",
+    ".globl hrr_stubs",
+    ".hidden hrr_stubs",
     "hrr_enter:",
     ".cfi_startproc",
     "push rbp",
@@ -47,8 +46,8 @@ global_asm!(
     "ret",
     ".cfi_endproc",
     ".balign {size}",
-    "hrr_spare_stubs:",
-    ".set .Lhook, {first}",
+    "hrr_stubs:",
+    ".set .Lhook, 0",
     ".rept {count}",
     "mov r11d, offset .Lhook",
     "jmp hrr_enter",
@@ -57,61 +56,72 @@ global_asm!(
     ".endr",
     ".popsection",
     intercept = sym hooks::intercept,
-    first = const EXPORTS.len(),
-    count = const SPARE_STUBS,
+    count = const STUBS,
     size = const STUB_SIZE,
 );
 
 unsafe extern "C" {
-    fn hrr_enter();
-    fn hrr_spare_stubs();
+    fn hrr_stubs();
 }
 
-pub fn spare_stub(index: usize) -> usize {
-    hrr_spare_stubs as *const () as usize + index * STUB_SIZE
+pub fn stub(index: usize) -> usize {
+    hrr_stubs as *const () as usize + index * STUB_SIZE
 }
 
-macro_rules! exports {
-    ($($hook:literal $name:ident)*) => {
-        pub const EXPORTS: &[&str] = &[$(stringify!($name)),*];
-        $(
-            #[unsafe(no_mangle)]
-            #[unsafe(naked)]
-            extern "C" fn $name() {
-                naked_asm!("mov r11d, {}", "jmp {}", const $hook, sym hrr_enter)
-            }
-        )*
-    };
+pub fn index_of(address: usize) -> Option<usize> {
+    (stub(0)..stub(STUBS)).contains(&address).then(|| (address - stub(0)) / STUB_SIZE)
 }
-include!(concat!(env!("OUT_DIR"), "/exports.rs"));
 
-/// The real `dlsym` finds its caller by the return address, for `RTLD_NEXT` and for the caller's
-/// scope. So where the answer is not ours to give, this jumps there rather than calls.
+/// The C library's start-up code, which is linked into every program and library, calls this if
+/// anyone defines it: after relocation, and before that library's constructors.
+#[unsafe(no_mangle)]
+extern "C" fn __gmon_start__() {
+    redirect::start();
+}
+
+/// A program built with `-pg` has a `__gmon_start__` of its own, which hides ours.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = {
+    extern "C" fn start() {
+        redirect::start();
+    }
+    start
+};
+
+/// Catches a runtime that was loaded with no call of `__gmon_start__`. The real `dlsym` finds its
+/// caller by the return address, for `RTLD_NEXT` and for the caller's scope, so this jumps there.
 #[unsafe(no_mangle)]
 #[unsafe(naked)]
 extern "C" fn dlsym() {
+    extern "C" fn prepare() -> usize {
+        redirect::catch_up();
+        host::real_dlsym() as usize
+    }
     naked_asm!(
         "push rdi",
         "push rsi",
         "push rax",
-        "call {decide}",
+        "call {prepare}",
         "pop rsi",
         "pop rsi",
         "pop rdi",
-        "test rdx, rdx",
-        "jz 2f",
-        "jmp rdx",
-        "2: ret",
-        decide = sym decide,
+        "jmp rax",
+        prepare = sym prepare,
     )
 }
 
-/// The answer, or else the function to jump to.
-extern "C" fn decide(handle: *mut c_void, name: *const c_char) -> Returned {
-    // SAFETY: `dlsym` takes a terminated string.
-    let name = (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) });
-    match name.and_then(|name| hooks::look_up(handle, name)) {
-        Some(address) => Returned(address as u64, 0),
-        None => Returned(0, crate::host::real_dlsym() as usize as u64),
+/// Programs find the runtime's folder by asking where one of its functions lies.
+#[unsafe(no_mangle)]
+extern "C" fn dladdr(address: *const c_void, info: *mut libc::Dl_info) -> c_int {
+    let hook = hooks::behind(address as usize);
+    let asked = hook.map_or(address, |hook| hook.real as *const c_void);
+    // SAFETY: `info` is the caller's, and is filled if the address was found.
+    unsafe {
+        let found = host::real_dladdr()(asked, info);
+        if let (Some(symbol), true) = (hook.and_then(|hook| hook.symbol), found != 0) {
+            ((*info).dli_sname, (*info).dli_saddr) = (symbol.as_ptr(), address.cast_mut());
+        }
+        found
     }
 }

@@ -1,21 +1,25 @@
 //! Ties each stub to a name and to the real function.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
-use std::ffi::{CStr, CString, c_void};
+use std::ffi::CStr;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use hrr_api::layout::word;
-use hrr_api::{Function, platform_of};
+use hrr_api::{Function, is_registration};
 use hrr_format::Platform;
-use parking_lot::Mutex;
 
-use crate::entry::{EXPORTS, SPARE_STUBS, spare_stub};
+use crate::entry::{STUBS, index_of, stub};
 use crate::frame::{Arguments, Returned, forward};
-use crate::runtime::{self, Runtime};
-use crate::{host, recorder, session};
+use crate::runtime::Runtime;
+use crate::{arguments, host, recorder, session};
 
-const NOT_SUPPORTED: u64 = 801;
+/// One loaded copy of a runtime.
+#[derive(Clone, Copy)]
+pub struct Library {
+    pub platform: Platform,
+    pub path: &'static CStr,
+}
 
 pub struct Hook {
     pub name: String,
@@ -24,103 +28,112 @@ pub struct Hook {
     pub function: Option<Function>,
     /// Its number in the trace.
     pub id: OnceLock<usize>,
-    real: usize,
+    pub real: usize,
+    /// The name in the runtime's own table, if it is exported.
+    pub symbol: Option<&'static CStr>,
+    path: &'static CStr,
+    is_recorded: OnceLock<bool>,
 }
 
-static HOOKS: [OnceLock<Box<Hook>>; EXPORTS.len() + SPARE_STUBS] =
-    [const { OnceLock::new() }; EXPORTS.len() + SPARE_STUBS];
+static HOOKS: [OnceLock<Box<Hook>>; STUBS] = [const { OnceLock::new() }; STUBS];
+static TAKEN: AtomicUsize = AtomicUsize::new(0);
 
-/// The spare stub for each real function that was looked up.
-static WRAPPED: Mutex<BTreeMap<usize, usize>> = Mutex::new(BTreeMap::new());
+/// For each platform, the copy of its runtime that is recorded.
+static FIRST_CALLED: [OnceLock<&CStr>; 2] = [OnceLock::new(), OnceLock::new()];
 
 thread_local! {
     /// The runtime calls its own exports, and only the outermost call is the program's.
     static INSIDE: Cell<bool> = const { Cell::new(false) };
 }
 
-impl Hook {
-    fn new(name: &str, platform: Platform, real: usize) -> Box<Self> {
-        let function = Function::named(name);
-        Box::new(Self { name: name.into(), platform, function, id: OnceLock::new(), real })
-    }
-
-    /// The hook of an export, once the library that it stands in front of is there.
-    fn resolve(name: &str) -> Option<Box<Self>> {
-        let platform = platform_of(name.as_bytes())?;
-        let real = real_function(platform, &CString::new(name).ok()?);
-        (real != 0).then(|| Self::new(name, platform, real))
-    }
-
-    /// `hipGetProcAddress` and `cuGetProcAddress` both take a name and a place for the function.
-    fn hands_out_functions(&self) -> bool {
-        matches!(&*self.name, "hipGetProcAddress" | "cuGetProcAddress" | "cuGetProcAddress_v2")
+impl Library {
+    /// A new stub that records calls to `real`, unless none is left.
+    pub fn hook(self, name: &[u8], symbol: Option<&CStr>, real: usize) -> Option<usize> {
+        let (Self { platform, path }, index) = (self, TAKEN.fetch_add(1, Relaxed));
+        let name = String::from_utf8_lossy(name).into_owned();
+        HOOKS.get(index)?.get_or_init(|| {
+            let (function, symbol) = (Function::named(&name), symbol.map(keep));
+            let (id, is_recorded) = Default::default();
+            Box::new(Hook { name, platform, function, id, real, symbol, path, is_recorded })
+        });
+        Some(stub(index))
     }
 }
 
-/// The next definition after ours. A plug-in's runtime is not in the global scope.
-fn real_function(platform: Platform, name: &CStr) -> usize {
-    match host::symbol(libc::RTLD_NEXT, name) {
-        0 => Runtime::loaded(platform).map_or(0, |runtime| runtime.symbol(name)),
-        next => next,
+/// A copy that outlives the library.
+pub fn keep(text: &CStr) -> &'static CStr {
+    Box::leak(text.into())
+}
+
+pub fn first_called() -> impl Iterator<Item = &'static CStr> {
+    FIRST_CALLED.iter().filter_map(|path| path.get().copied())
+}
+
+/// The hook whose stub has this address.
+pub fn behind(address: usize) -> Option<&'static Hook> {
+    HOOKS[index_of(address)?].get().map(|hook| &**hook)
+}
+
+/// The stub that stands for `real`. Where several names share the function, the closest to `name`.
+pub fn stub_for(real: usize, name: &[u8]) -> Option<usize> {
+    let hooks = HOOKS.iter().take(TAKEN.load(Relaxed)).enumerate();
+    let hooks = hooks.filter_map(|(index, hook)| Some((index, hook.get()?)));
+    let closeness = |known: &[u8]| (known == name, known.starts_with(name));
+    let same = hooks.filter(|(_, hook)| hook.real == real);
+    same.max_by_key(|(_, hook)| closeness(hook.name.as_bytes())).map(|(index, _)| stub(index))
+}
+
+impl Hook {
+    /// These all take a name and a place for the function.
+    fn hands_out_functions(&self) -> bool {
+        let stems = ["hipGetProcAddress", "hipGetDriverEntryPoint", "cuGetProcAddress"];
+        stems.iter().any(|stem| self.name.starts_with(stem))
+    }
+
+    /// What to give the program in place of a function that this call handed out. Names are asked
+    /// for without their version, which only the address tells.
+    fn stand_in(&self, name: &[u8], real: usize) -> usize {
+        if real == 0 || behind(real).is_some() {
+            return real;
+        }
+        let library = Library { platform: self.platform, path: self.path };
+        stub_for(real, name).or_else(|| library.hook(name, None, real)).unwrap_or_else(|| {
+            session::report_missed("looked up more functions than can be recorded");
+            real
+        })
+    }
+
+    /// Two copies of a runtime share no handles, so a trace can hold only one.
+    fn is_recorded(&self) -> bool {
+        self.is_recorded.get().copied().unwrap_or_else(|| {
+            let first = *FIRST_CALLED[self.platform as usize].get_or_init(|| self.path);
+            // The first may be a thin layer, which depends on this one for the rest.
+            let found = |name| Runtime::loaded(self.platform).map(|runtime| runtime.symbol(name));
+            let recorded = first == self.path || self.symbol.and_then(found) == Some(self.real);
+            if !recorded && !is_registration(&self.name) {
+                let path = self.path.to_string_lossy();
+                let path = path.escape_debug();
+                session::report_missed(&format!(
+                    "made GPU calls that were not recorded: they went to a second runtime, {path}"
+                ));
+            }
+            *self.is_recorded.get_or_init(|| recorded)
+        })
     }
 }
 
 pub extern "C-unwind" fn intercept(index: u32, arguments: &Arguments) -> Returned {
-    let slot = &HOOKS[index as usize];
-    let resolved =
-        || Hook::resolve(EXPORTS.get(index as usize)?).map(|hook| slot.get_or_init(|| hook));
-    let Some(hook) = slot.get().or_else(resolved) else { return Returned(NOT_SUPPORTED, 0) };
-    let frame = arguments.frame();
+    let (hook, frame) = (HOOKS[index as usize].wait(), arguments.frame());
+    let call = |frame: &_| forward(hook.real, frame);
     if INSIDE.replace(true) {
-        return forward(hook.real, &frame);
+        return call(&frame);
     }
-    let returned = recorder::record(hook, &frame, |frame| forward(hook.real, frame));
+    let returned =
+        if hook.is_recorded() { recorder::record(hook, &frame, call) } else { call(&frame) };
     if hook.hands_out_functions() && returned.0 as u32 == 0 && word(&frame[1]) != 0 {
-        host::replace_pointer(word(&frame[1]), |real| {
-            // Names are asked for without their version, which only the address tells.
-            let exported = host::place_of(real).and_then(|place| place.symbol);
-            let name = exported.map(|name| name.to_bytes().to_vec());
-            let name = name.or_else(|| crate::arguments::text(word(&frame[0])));
-            name.map_or(real, |name| wrap(&String::from_utf8_lossy(&name), hook.platform, real))
-        });
+        let name = arguments::text(word(&frame[0])).unwrap_or_default();
+        host::replace_pointer(word(&frame[1]), |real| hook.stand_in(&name, real));
     }
     INSIDE.set(false);
     returned
-}
-
-fn is_ours(address: usize) -> bool {
-    let library = |address| host::place_of(address).map(|place| place.library);
-    library(address) == library(spare_stub(0))
-}
-
-/// A stub that records calls to `real`.
-fn wrap(name: &str, platform: Platform, real: usize) -> usize {
-    if real == 0 || is_ours(real) {
-        return real;
-    }
-    let mut wrapped = WRAPPED.lock();
-    let next = wrapped.len();
-    if next == SPARE_STUBS && !wrapped.contains_key(&real) {
-        session::report_missed(&format!("looked up too many functions to record {name}"));
-        return real;
-    }
-    *wrapped.entry(real).or_insert_with(|| {
-        HOOKS[EXPORTS.len() + next].get_or_init(|| Hook::new(name, platform, real));
-        spare_stub(next)
-    })
-}
-
-/// Answers a `dlsym`, or leaves it to the real one.
-pub fn look_up(handle: *mut c_void, name: &CStr) -> Option<usize> {
-    let platform =
-        platform_of(name.to_bytes()).filter(|_| handle != libc::RTLD_NEXT && !INSIDE.get())?;
-    let found = host::symbol(handle, name);
-    if found != 0 && is_ours(found) {
-        // We export more names than any runtime, and must not seem to have what it lacks.
-        let exists = real_function(platform, name) != 0;
-        return Some(if exists { found } else { host::symbol(libc::RTLD_NEXT, name) });
-    }
-    let place = host::place_of(found)?;
-    runtime::is_library_of(platform, place.library)
-        .then(|| wrap(&name.to_string_lossy(), platform, found))
 }

@@ -6,6 +6,8 @@ use std::sync::OnceLock;
 
 use hrr_api::code_object::Source;
 
+use crate::hooks;
+
 /// Reads memory that the runtime is about to read, or has just written, for this very call.
 pub fn read_trusted(address: u64, into: &mut [u8]) {
     // SAFETY: if the address is bad, the runtime faults on it as well.
@@ -47,59 +49,50 @@ pub fn set_errno(value: c_int) {
 }
 
 type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
+type Dladdr = unsafe extern "C" fn(*const c_void, *mut libc::Dl_info) -> c_int;
 
-pub fn real_dlsym() -> Dlsym {
-    static REAL: OnceLock<Dlsym> = OnceLock::new();
-    // SAFETY: every glibc for x86-64 has `dlsym` in this version, with this signature.
-    *REAL.get_or_init(|| unsafe {
-        let real = libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), c"GLIBC_2.2.5".as_ptr());
-        std::mem::transmute::<*mut c_void, Dlsym>(real)
+/// The C library's own function. Two threads may both look, as waiting could deadlock with `dlopen`.
+fn original(name: &CStr, known: &OnceLock<usize>) -> usize {
+    known.get().copied().unwrap_or_else(|| {
+        // SAFETY: both strings are terminated.
+        let found =
+            unsafe { libc::dlvsym(libc::RTLD_NEXT, name.as_ptr(), c"GLIBC_2.2.5".as_ptr()) };
+        *known.get_or_init(|| found as usize)
     })
 }
 
-/// `handle` came from `dlopen`, or is one of the two special ones. 0 if there is no such symbol.
+pub fn real_dlsym() -> Dlsym {
+    static REAL: OnceLock<usize> = OnceLock::new();
+    // SAFETY: every glibc for x86-64 has `dlsym` in that version, with this signature.
+    unsafe { std::mem::transmute::<usize, Dlsym>(original(c"dlsym", &REAL)) }
+}
+
+pub fn real_dladdr() -> Dladdr {
+    static REAL: OnceLock<usize> = OnceLock::new();
+    // SAFETY: as above.
+    unsafe { std::mem::transmute::<usize, Dladdr>(original(c"dladdr", &REAL)) }
+}
+
+/// Returns once no other thread is in the middle of a `dlopen` that began before.
+pub fn wait_for_loader() {
+    // SAFETY: `dladdr` takes the loader's lock, follows no pointer, and may fill the struct.
+    unsafe { real_dladdr()(std::ptr::null(), &mut std::mem::zeroed()) };
+}
+
+/// The real function, never a stub. `handle` came from `dlopen`. 0 if there is no such symbol.
 pub fn symbol(handle: *mut c_void, name: &CStr) -> usize {
-    // SAFETY: see above. The black box keeps the call from becoming a jump, after which
-    // RTLD_NEXT would count from our caller.
-    std::hint::black_box(unsafe { real_dlsym()(handle, name.as_ptr()) } as usize)
+    // SAFETY: see above.
+    let found = unsafe { real_dlsym()(handle, name.as_ptr()) } as usize;
+    hooks::behind(found).map_or(found, |hook| hook.real)
 }
 
-/// Where an address lies.
-pub struct Place {
-    pub library: &'static CStr,
-    /// The exported name that has exactly this address.
-    pub symbol: Option<&'static CStr>,
-}
-
-pub fn place_of(address: usize) -> Option<Place> {
-    // SAFETY: `dladdr` fills the struct, with strings that live as long as their library.
-    unsafe {
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        (libc::dladdr(address as *const c_void, &mut info) != 0).then(|| Place {
-            library: CStr::from_ptr(info.dli_fname),
-            symbol: (info.dli_saddr as usize == address).then(|| CStr::from_ptr(info.dli_sname)),
-        })
-    }
-}
-
-/// The path of the first loaded library that `wanted` accepts, and a handle that keeps it loaded.
+/// The path of the runtime that was called first of those that `wanted` accepts, and a handle that
+/// keeps it loaded.
 pub fn find_library(wanted: impl Fn(&CStr) -> bool) -> Option<(CString, usize)> {
-    unsafe extern "C" fn collect(
-        info: *mut libc::dl_phdr_info,
-        _: usize,
-        all: *mut c_void,
-    ) -> c_int {
-        // SAFETY: the loader passes a valid entry, and our own vector.
-        unsafe { (*all.cast::<Vec<CString>>()).push(CStr::from_ptr((*info).dlpi_name).into()) };
-        0
-    }
-    let mut all = Vec::<CString>::new();
-    // SAFETY: the callback matches its data.
-    unsafe { libc::dl_iterate_phdr(Some(collect), (&raw mut all).cast()) };
-    let path = all.into_iter().find(|path| wanted(path))?;
+    let path = hooks::first_called().find(|path| wanted(path))?;
     // SAFETY: with RTLD_NOLOAD nothing is loaded or run.
     let handle = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
-    (!handle.is_null()).then_some((path, handle as usize))
+    (!handle.is_null()).then(|| (path.into(), handle as usize))
 }
 
 /// Forgets the error that a failed look-up of ours left for `dlerror`.

@@ -1,6 +1,6 @@
 //! The library that `hrr capture` preloads into a program.
 //!
-//! It exports every name of both runtimes and wraps `dlsym`, so each way to an entry point ends in
+//! It points the runtime's own symbols at stubs (`redirect`), so each way to an entry point ends in
 //! one stub (`entry`, `hooks`). The stub hands the registers and the stack to `recorder`, which
 //! reads them as the API table says, and passes them on to the real function untouched.
 //!
@@ -17,7 +17,9 @@ mod images;
 mod kernels;
 mod knowledge;
 mod log;
+mod objects;
 mod payloads;
 mod recorder;
+mod redirect;
 mod runtime;
 mod session;
