@@ -10,6 +10,7 @@
 //!
 //! This crate knows nothing of traces, and uses no other part of hrr.
 
+mod devices;
 mod dispatch;
 mod fault;
 mod hsa;

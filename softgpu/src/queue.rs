@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64};
 use crate::dispatch::{self, Dispatch};
 use crate::fault::{Fault, Report};
 use crate::isa::{PRIVATE_APERTURE, SHARED_APERTURE};
-use crate::memory::{self, Owner};
+use crate::memory::{self, Owner, gate};
 use crate::signal::{self, Signal, holds, wait_until};
 
 const PACKET: u64 = 64;
@@ -50,6 +50,7 @@ struct BarrierValue {
 impl Queue {
     /// The queue's own page is never freed, so a stale handle stays harmless.
     pub fn create(
+        device: usize,
         size: u32,
         on_error: Option<ErrorCallback>,
         data: usize,
@@ -58,7 +59,7 @@ impl Queue {
         let queue = Self {
             kind: 0,
             features: 1,
-            ring: memory::allocate(u64::from(size) * PACKET, Owner::Host)?,
+            ring: memory::allocate(u64::from(size) * PACKET, Owner::Internal)?,
             doorbell: Signal::create(0)?,
             size,
             id: IDS.fetch_add(1, SeqCst),
@@ -71,7 +72,7 @@ impl Queue {
             _scratch: [0; 15],
             destroyed: AtomicBool::new(false),
         };
-        let home = memory::allocate(size_of::<Self>() as u64, Owner::Host)? as *mut Self;
+        let home = memory::allocate(size_of::<Self>() as u64, Owner::Internal)? as *mut Self;
         // SAFETY: `home` is a page of our own that is never freed.
         let queue: &'static Self = unsafe {
             home.write(queue);
@@ -80,7 +81,7 @@ impl Queue {
         for index in 0..size.into() {
             queue.header(index).store(INVALID, SeqCst);
         }
-        crate::spawn("softgpu-queue", move || queue.serve(on_error, data)).ok()?;
+        crate::spawn("softgpu-queue", move || queue.serve(device, on_error, data)).ok()?;
         Some(queue)
     }
 
@@ -98,7 +99,8 @@ impl Queue {
         unsafe { AtomicU16::from_ptr(self.slot(index) as *mut u16) }
     }
 
-    fn serve(&self, on_error: Option<ErrorCallback>, data: usize) {
+    fn serve(&self, device: usize, on_error: Option<ErrorCallback>, data: usize) {
+        crate::devices::serve(device);
         for index in 0.. {
             let header = self.header(index);
             let published = || header.load(SeqCst) & 0xff != INVALID;
@@ -135,7 +137,8 @@ impl Queue {
                 }
                 2 => {
                     let queue = std::ptr::from_ref(self) as u64;
-                    dispatch::run(&field::<Dispatch>(packet, 0), packet, queue, index)?;
+                    let dispatch = field::<Dispatch>(packet, 0);
+                    gate::pass(|| dispatch::run(&dispatch, packet, queue, index))?;
                 }
                 3 => {
                     for signal in field::<[Handle; 5]>(packet, 8).into_iter().flatten() {

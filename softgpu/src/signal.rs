@@ -43,7 +43,7 @@ impl Signal {
     fn batch() -> Option<&'static [Self]> {
         const COUNT: usize = 1024;
         let len = (COUNT * size_of::<Self>()) as u64;
-        let start = crate::memory::allocate(len, crate::memory::Owner::Host)?;
+        let start = crate::memory::allocate(len, crate::memory::Owner::Internal)?;
         // SAFETY: the pages are aligned and never freed, and any bytes make a valid `Signal`.
         Some(unsafe { std::slice::from_raw_parts(start as *const Self, COUNT) })
     }

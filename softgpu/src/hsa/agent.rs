@@ -1,25 +1,50 @@
-//! What the system says about itself: one CPU, one gfx90a, and their memory pools.
+//! What the system says about itself: one CPU, some gfx90a, and their memory pools.
 
 use std::ffi::c_void;
 
 use super::{Answer, INVALID_ARGUMENT, ISA, Status, Visitor, visit};
+use crate::devices;
 use crate::dispatch::SHARED_CAPACITY;
 use crate::memory::{self, CAPACITY, PAGE};
 
-pub const CPU: u64 = 1;
-pub const GPU: u64 = 2;
-
-const HOST_FINE: u64 = 1;
-const HOST_ARGUMENTS: u64 = 2;
-const HOST_COARSE: u64 = 3;
-const DEVICE_COARSE: u64 = 4;
-const DEVICE_FINE: u64 = 5;
-const DEVICE_SHARED: u64 = 6;
-
 const TICKS_PER_SECOND: u64 = 1_000_000_000;
 
-pub fn is_device_pool(pool: u64) -> bool {
-    pool >= DEVICE_COARSE
+/// The CPU is 1, and the devices follow.
+#[repr(transparent)]
+#[derive(Clone, Copy, PartialEq, Eq, Default)]
+pub struct Agent(u64);
+
+impl Agent {
+    pub const CPU: Self = Self(1);
+
+    pub fn of(device: usize) -> Self {
+        Self(device as u64 + 2)
+    }
+
+    pub fn device(self) -> Option<usize> {
+        (self.0 as usize).checked_sub(2).filter(|device| *device < *devices::COUNT)
+    }
+}
+
+/// An agent, and below it a byte for the kind.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+pub struct Pool(u64);
+
+// But for the last, these are `hsa_amd_memory_pool_global_flag_t`.
+pub const FINE: u8 = 2;
+const ARGUMENTS: u8 = 3;
+pub const COARSE: u8 = 4;
+const SHARED: u8 = 5;
+
+impl Pool {
+    pub fn agent(self) -> Agent {
+        Agent(self.0 >> 8)
+    }
+
+    pub fn kind(self) -> u8 {
+        self.0 as u8
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -38,16 +63,19 @@ extern "C" fn hsa_system_get_info(attribute: u32, answer: Answer) -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn hsa_iterate_agents(visitor: Visitor, data: *mut c_void) -> Status {
-    visit(&[CPU, GPU], visitor, data)
+    let agents = std::iter::once(Agent::CPU).chain((0..*devices::COUNT).map(Agent::of));
+    visit(&agents.map(|agent| agent.0).collect::<Vec<_>>(), visitor, data)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hsa_agent_get_info(agent: u64, attribute: u32, answer: Answer) -> Status {
-    let is_gpu = u32::from(agent == GPU);
+extern "C" fn hsa_agent_get_info(agent: Agent, attribute: u32, answer: Answer) -> Status {
+    let (is_gpu, device) = (agent != Agent::CPU, agent.device().unwrap_or(0));
+    let node = agent.0 as u32 - 1;
     match attribute {
-        0 => answer.text(if agent == GPU { c"gfx90a" } else { c"host" }),
+        0 => answer.text(if is_gpu { c"gfx90a" } else { c"host" }),
         1 => answer.text(c"hrr"),                        // vendor
-        2 | 16 | 17 | 0xA004 => answer.give(is_gpu),     // feature, node, device type, node id
+        2 | 17 => answer.give(u32::from(is_gpu)),        // feature, device type
+        16 | 0xA004 => answer.give(node),                // node
         4 => answer.give(0u32),                          // the base profile
         6 => answer.give(64u32),                         // lanes in a wave
         7 => answer.give([1024u16; 3]),                  // work-group dimensions
@@ -58,26 +86,26 @@ extern "C" fn hsa_agent_get_info(agent: u64, attribute: u32, answer: Answer) -> 
         14 => answer.give(1u32 << 17),                   // largest queue
         18 => answer.give([16u32 << 10, 8 << 20, 0, 0]), // caches
         20 | 0x3000..=0x300B => super::image::agent_info(attribute, answer),
-        21 | 22 => answer.give(1u16),                   // version
-        0xA000 => answer.give(0x740cu32),               // chip id
-        0xA001 => answer.give(64u32),                   // cache line
-        0xA002 | 0xA014 => answer.give(8u32),           // compute units
-        0xA003 | 0xA008 => answer.give(1000u32),        // clocks in MHz
-        0xA006 => answer.give(0x100u32),                // PCI address
-        0xA007 => answer.give(4096u32),                 // memory bus
-        0xA009 => answer.text(c"hrr software GPU"),     // product
-        0xA00A => answer.give(32u32),                   // waves in a compute unit
-        0xA00B => answer.give(4u32),                    // SIMDs in a compute unit
-        0xA00E => answer.give([0u64; 2]),               // no host data path to flush
-        0xA00F | 0xA012 => answer.give(0u32),           // PCI domain, revision
-        0xA010 => answer.give(true),                    // cooperative queues
-        0xA011 => answer.text(c"GPU-0000000000000001"), // UUID
-        0xA013 => answer.give(false),                   // direct host access
-        0xA015 => answer.give(memory::available()),     // free memory
-        0xA016 => answer.give(TICKS_PER_SECOND),        // timestamp frequency
-        0xA10A => answer.give(2u32),                    // copy engines
-        0xA113 => answer.give(CPU),                     // nearest CPU
-        0xA114 => answer.give([0u8; 8]),                // memory properties
+        21 | 22 => answer.give(1u16),               // version
+        0xA000 => answer.give(0x740cu32),           // chip id
+        0xA001 => answer.give(64u32),               // cache line
+        0xA002 | 0xA014 => answer.give(8u32),       // compute units
+        0xA003 | 0xA008 => answer.give(1000u32),    // clocks in MHz
+        0xA006 => answer.give(node << 8),           // PCI address
+        0xA007 => answer.give(4096u32),             // memory bus
+        0xA009 => answer.text(c"hrr software GPU"), // product
+        0xA00A => answer.give(32u32),               // waves in a compute unit
+        0xA00B => answer.give(4u32),                // SIMDs in a compute unit
+        0xA00E => answer.give([0u64; 2]),           // no host data path to flush
+        0xA00F | 0xA012 => answer.give(0u32),       // PCI domain, revision
+        0xA010 => answer.give(true),                // cooperative queues
+        0xA011 => answer.bytes(format!("GPU-{node:016x}\0").as_bytes()), // UUID
+        0xA013 => answer.give(false),               // direct host access
+        0xA015 => answer.give(memory::available(device)), // free memory
+        0xA016 => answer.give(TICKS_PER_SECOND),    // timestamp frequency
+        0xA10A => answer.give(2u32),                // copy engines
+        0xA113 => answer.give(Agent::CPU),          // nearest CPU
+        0xA114 => answer.give([0u8; 8]),            // memory properties
         _ => INVALID_ARGUMENT,
     }
 }
@@ -98,29 +126,26 @@ extern "C" fn hsa_isa_get_info_alt(_isa: u64, attribute: u32, answer: Answer) ->
 
 #[unsafe(no_mangle)]
 extern "C" fn hsa_amd_agent_iterate_memory_pools(
-    agent: u64,
+    agent: Agent,
     visitor: Visitor,
     data: *mut c_void,
 ) -> Status {
-    let pools = match agent {
-        GPU => [DEVICE_COARSE, DEVICE_FINE, DEVICE_SHARED],
-        _ => [HOST_FINE, HOST_ARGUMENTS, HOST_COARSE],
-    };
-    visit(&pools, visitor, data)
+    let kinds =
+        if agent == Agent::CPU { [FINE, ARGUMENTS, COARSE] } else { [COARSE, FINE, SHARED] };
+    visit(&kinds.map(|kind| agent.0 << 8 | u64::from(kind)), visitor, data)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hsa_amd_memory_pool_get_info(pool: u64, attribute: u32, answer: Answer) -> Status {
-    match (attribute, pool) {
-        (0, DEVICE_SHARED) => answer.give(3u32), // segment: group
-        (0, _) => answer.give(0u32),             // segment: global
-        (1, HOST_FINE | DEVICE_FINE) => answer.give(2u32),
-        (1, HOST_ARGUMENTS) => answer.give(3u32),
-        (1, _) => answer.give(4u32),
-        (2, DEVICE_SHARED) => answer.give(u64::from(SHARED_CAPACITY)),
+extern "C" fn hsa_amd_memory_pool_get_info(pool: Pool, attribute: u32, answer: Answer) -> Status {
+    match (attribute, pool.kind()) {
+        (0, SHARED) => answer.give(3u32), // segment: group
+        (0, _) => answer.give(0u32),      // segment: global
+        (1, SHARED) => answer.give(u32::from(COARSE)),
+        (1, kind) => answer.give(u32::from(kind)),
+        (2, SHARED) => answer.give(u64::from(SHARED_CAPACITY)),
         (2 | 16, _) => answer.give(CAPACITY),
-        (5, _) => answer.give(pool != DEVICE_SHARED), // can allocate
-        (6 | 7 | 18, _) => answer.give(PAGE),         // granule, alignment
+        (5, kind) => answer.give(kind != SHARED), // can allocate
+        (6 | 7 | 18, _) => answer.give(PAGE),     // granule, alignment
         _ => INVALID_ARGUMENT,
     }
 }
@@ -137,16 +162,18 @@ struct Link {
 
 #[unsafe(no_mangle)]
 extern "C" fn hsa_amd_agent_memory_pool_get_info(
-    agent: u64,
-    pool: u64,
+    agent: Agent,
+    pool: Pool,
     attribute: u32,
     answer: Answer,
 ) -> Status {
     const PCIE: u32 = 2;
     match attribute {
-        // If the CPU could reach device pools, ROCm 5 would do small copies with plain stores.
-        0 => answer.give(u32::from(agent == GPU || !is_device_pool(pool))),
-        1 => answer.give(u32::from((agent == GPU) != is_device_pool(pool))), // hops
+        // Never. If the CPU could reach device pools, ROCm 5 would do small copies with plain stores.
+        0 if agent == Agent::CPU && pool.agent() != agent => answer.give(0u32),
+        0 if [agent, Agent::CPU].contains(&pool.agent()) => answer.give(1u32), // always
+        0 => answer.give(2u32),                                                // once it is allowed
+        1 => answer.give(u32::from(pool.agent() != agent)),                    // hops
         2 => answer.give(Link {
             latency_and_bandwidth: [0; 4],
             atomics_and_coherence: [true; 3],

@@ -5,11 +5,13 @@
 #![allow(unsafe_code)]
 
 mod agent;
+mod copy;
 mod executable;
 mod image;
 mod memory;
 mod queue;
 mod signal;
+mod virtual_memory;
 
 use std::ffi::{CStr, c_char, c_void};
 
@@ -51,6 +53,10 @@ impl Answer {
         value.map_or(OUT_OF_RESOURCES, |value| self.give(value))
     }
 
+    fn found<T>(self, value: Option<T>) -> Status {
+        value.map_or(INVALID_ARGUMENT, |value| self.give(value))
+    }
+
     /// Writes the bytes as they are, with no terminator.
     fn bytes(self, bytes: &[u8]) -> Status {
         // SAFETY: see the type's description.
@@ -60,6 +66,17 @@ impl Answer {
 
     fn text(self, text: &CStr) -> Status {
         self.bytes(text.to_bytes_with_nul())
+    }
+}
+
+/// An array whose length is another argument.
+#[repr(transparent)]
+struct List<T>(*const T);
+
+impl<T: Copy> List<T> {
+    fn first(self, count: usize) -> Vec<T> {
+        // SAFETY: the runtime passes `count` items.
+        (0..count).map(|index| unsafe { *self.0.add(index) }).collect()
     }
 }
 
@@ -76,8 +93,8 @@ use always;
 
 // Nothing to do: there is one coherent memory, and timestamps are always taken.
 always! { SUCCESS =>
-    hsa_init hsa_shut_down hsa_amd_coherency_set_type hsa_amd_agents_allow_access
-    hsa_memory_register hsa_memory_deregister hsa_amd_vmem_set_access hsa_executable_freeze
+    hsa_init hsa_shut_down hsa_amd_coherency_set_type
+    hsa_memory_register hsa_memory_deregister hsa_executable_freeze
     hsa_amd_profiling_async_copy_enable hsa_amd_profiling_set_profiler_enabled
     hsa_amd_queue_cu_set_mask hsa_amd_queue_set_priority
 }
@@ -85,10 +102,8 @@ always! { SUCCESS =>
 // Features that the device does not offer. ROCm 6 binds all its imports at load, so they must exist.
 always! { ERROR =>
     hsa_amd_interop_map_buffer hsa_amd_interop_unmap_buffer
-    hsa_amd_ipc_memory_attach hsa_amd_ipc_memory_create hsa_amd_ipc_memory_detach
     hsa_amd_svm_attributes_get hsa_amd_svm_attributes_set hsa_amd_svm_prefetch_async
-    hsa_amd_vmem_export_shareable_handle hsa_amd_vmem_import_shareable_handle
-    hsa_amd_vmem_get_access hsa_amd_enable_logging
+    hsa_amd_enable_logging
 }
 
 #[unsafe(no_mangle)]

@@ -2,12 +2,13 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
+use super::agent::Agent;
 use super::{Answer, INVALID_ARGUMENT, SUCCESS, Status};
 use crate::queue::{ErrorCallback, Queue};
 
 #[unsafe(no_mangle)]
 extern "C" fn hsa_queue_create(
-    _agent: u64,
+    agent: Agent,
     size: u32,
     _kind: u32,
     on_error: Option<ErrorCallback>,
@@ -16,10 +17,12 @@ extern "C" fn hsa_queue_create(
     _shared_size: u32,
     answer: Answer,
 ) -> Status {
-    if !size.is_power_of_two() {
-        return INVALID_ARGUMENT;
+    match agent.device() {
+        Some(device) if size.is_power_of_two() => {
+            answer.created(Queue::create(device, size, on_error, data))
+        }
+        _ => INVALID_ARGUMENT,
     }
-    answer.created(Queue::create(size, on_error, data))
 }
 
 #[unsafe(no_mangle)]

@@ -1,43 +1,52 @@
-//! The device's address space: what is allocated, and where.
+//! The devices' address space: what is allocated, where, and who may touch it.
 //!
-//! Fresh memory is zero and reused memory keeps its old bytes, as on hardware. Freed memory stays
-//! mapped in the host, so a kernel that races with a free cannot crash the interpreter.
+//! Fresh device memory is zero and reused memory keeps its old bytes, as on hardware. Freed memory
+//! stays mapped in the host, so a kernel that races with a free cannot crash the interpreter.
+//!
+//! A GPU's accesses do not go through the CPU's page tables. So host memory is mapped twice: the
+//! program and its kernels name the first mapping, and devices touch only the second.
 
+mod addresses;
+pub mod gate;
+pub mod interprocess;
 mod pages;
 mod port;
 pub mod virtual_memory;
 
-use std::cell::Cell;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use parking_lot::RwLock;
 
+use crate::devices::{self, Set};
+use addresses::{Addresses, Class};
+
+pub use addresses::wish;
 pub use port::Port;
 
 pub const PAGE: u64 = 4096;
+/// Of each device.
 pub const CAPACITY: u64 = 64 << 30;
 
 /// Locked host memory has this bit set in its device address. The runtime needs the two addresses
 /// to differ, and a kernel that follows the plain host pointer faults, as on hardware.
 pub const LOCKED: u64 = 1 << 47;
 
-/// The unit in which host pages are claimed.
-const GRANULE: u64 = 2 << 20;
 /// From this size on, a freed block gives its pages back to the host, and so comes back zero.
 const LARGE: u64 = 16 << 20;
-const ARENA_SIZE: u64 = 1 << 44;
-const PROGRAM_ARENA: u64 = 2 << 44;
-const REPLAY_ARENA: u64 = 3 << 44;
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Owner {
     Device,
     Host,
+    /// Signals and queues. Unlike host memory, a forked child has its own copy.
+    Internal,
     /// The program's own memory, locked this many times.
     Locked(u32),
     /// Physical memory mapped into a reservation.
     Mapped,
+    /// Another process's device memory.
+    Attached,
 }
 
 #[derive(Clone, Copy)]
@@ -45,33 +54,40 @@ pub struct Region {
     pub start: u64,
     pub len: u64,
     pub owner: Owner,
+    pub device: usize,
+    pub fine_grained: bool,
+    /// Where devices find the bytes in this process.
+    view: u64,
+    readers: Set,
+    writers: Set,
+}
+
+impl Region {
+    /// Open to every device.
+    fn new(start: u64, len: u64, owner: Owner) -> Self {
+        let (view, readers, writers) = (start & !LOCKED, devices::ALL, devices::ALL);
+        Self { start, len, owner, device: 0, fine_grained: false, view, readers, writers }
+    }
+
+    fn end(&self) -> u64 {
+        self.start + self.len
+    }
+
+    fn class(&self) -> Class {
+        ((self.owner == Owner::Device).then_some(self.device), self.len)
+    }
 }
 
 struct Space {
     live: BTreeMap<u64, Region>,
-    /// Freed blocks by whether they were device memory, and by size. The last freed is reused first.
-    freed: BTreeMap<(bool, u64), Vec<u64>>,
-    claimed: HashSet<u64>,
-    arena: u64,
-    next: u64,
-    device_bytes: u64,
+    addresses: Addresses,
+    /// Bytes, by device.
+    used: [u64; devices::MOST],
 }
 
 static SPACE: LazyLock<RwLock<Space>> = LazyLock::new(|| {
-    RwLock::new(Space {
-        live: BTreeMap::new(),
-        freed: BTreeMap::new(),
-        claimed: HashSet::new(),
-        arena: PROGRAM_ARENA,
-        next: PROGRAM_ARENA,
-        device_bytes: 0,
-    })
+    RwLock::new(Space { live: BTreeMap::new(), addresses: Addresses::new(), used: [0; _] })
 });
-
-thread_local! {
-    /// The address and size that this thread wants for its next allocation of that size.
-    static WISH: Cell<Option<(u64, u64)>> = const { Cell::new(None) };
-}
 
 /// The byte that `HRR_SOFTGPU_FILL` puts into all new device memory.
 static PATTERN: LazyLock<Option<u8>> = LazyLock::new(|| {
@@ -87,83 +103,100 @@ static PATTERN: LazyLock<Option<u8>> = LazyLock::new(|| {
 });
 
 impl Space {
-    fn claim(&mut self, start: u64, len: u64) -> bool {
-        (start / GRANULE..(start + len).div_ceil(GRANULE)).all(|granule| {
-            self.claimed.contains(&granule)
-                || pages::claim(granule * GRANULE, GRANULE) && self.claimed.insert(granule)
-        })
+    fn is_vacant(&self, start: u64, len: u64) -> bool {
+        self.live.range(..start + len).next_back().is_none_or(|(_, below)| below.end() <= start)
     }
 
-    fn in_arena(&self, start: u64, len: u64) -> bool {
-        start < self.arena + ARENA_SIZE && start + len > self.arena
+    /// Gives `region` an address, and enters it.
+    fn place(&mut self, mut region: Region) -> Option<u64> {
+        let Region { len, owner, device, .. } = region;
+        if owner == Owner::Device && self.used[device] + len > CAPACITY {
+            return None;
+        }
+        let wished = if owner == Owner::Internal { None } else { addresses::take_wish(len) };
+        region.start = wished
+            .filter(|&start| self.is_vacant(start, len) && self.addresses.take_exactly(start, len))
+            .or_else(|| self.addresses.take(region.class()))?;
+        region.view = region.start;
+        match owner {
+            Owner::Device => self.used[device] += len,
+            Owner::Host => {
+                region.view = self.addresses.take(region.class())?;
+                pages::map_twice(region.start, region.view, len).then_some(())?;
+            }
+            _ => {}
+        }
+        self.live.insert(region.start, region);
+        Some(region.start)
     }
 
-    fn take_wished(&mut self, len: u64) -> Option<u64> {
-        let (start, _) = WISH.get().filter(|(_, wished)| wished.div_ceil(PAGE) == len / PAGE)?;
-        WISH.set(None);
-        let end = start.checked_add(len).filter(|end| *end < LOCKED && start >= GRANULE)?;
-        let below = self.live.range(..end).next_back();
-        let vacant = below.is_none_or(|(_, region)| region.start + region.len <= start);
-        (vacant && !self.in_arena(start, len) && self.claim(start, len)).then_some(start)
-    }
-
-    fn take_fresh(&mut self, len: u64) -> Option<u64> {
-        let start = self.next;
-        // The page left out after each block turns an overrun into a fault.
-        self.next += len + PAGE;
-        (self.in_arena(self.next, 1) && self.claim(start, len)).then_some(start)
+    fn remove(&mut self, start: u64, owners: &[Owner]) -> bool {
+        let found = self.live.get(&start).filter(|region| owners.contains(&region.owner));
+        let Some(&region @ Region { len, owner, view, .. }) = found else { return false };
+        self.live.remove(&start);
+        if owner == Owner::Device {
+            self.used[region.device] -= len;
+        }
+        if interprocess::withdraw(start) || owner != Owner::Device || len >= LARGE {
+            pages::reset(start, len);
+        }
+        if view != start {
+            pages::reset(view, len);
+            self.addresses.give_back(view, region.class());
+        }
+        self.addresses.give_back(start, region.class());
+        true
     }
 }
 
-/// Allocates whole pages.
-pub fn allocate(len: u64, owner: Owner) -> Option<u64> {
-    let len = len.checked_next_multiple_of(PAGE).filter(|len| (1..=CAPACITY).contains(len))?;
-    let on_device = owner == Owner::Device;
-    let mut space = SPACE.write();
-    if on_device && space.device_bytes + len > CAPACITY {
-        return None;
-    }
-    let start = space
-        .take_wished(len)
-        .or_else(|| space.freed.get_mut(&(on_device, len))?.pop())
-        .or_else(|| space.take_fresh(len))?;
-    space.live.insert(start, Region { start, len, owner });
-    if on_device {
-        space.device_bytes += len;
-    }
-    drop(space);
-    if let Some(byte) = PATTERN.filter(|_| on_device) {
-        Port::default().fill(start, len, byte).ok()?;
+fn whole_pages(len: u64) -> Option<u64> {
+    len.checked_next_multiple_of(PAGE).filter(|len| (1..=CAPACITY).contains(len))
+}
+
+fn place_and_fill(region: Region) -> Option<u64> {
+    let start = SPACE.write().place(region)?;
+    if let Some(byte) = PATTERN.filter(|_| region.owner == Owner::Device) {
+        Port::default().fill(start, region.len, byte).ok()?;
     }
     Some(start)
 }
 
-/// Returns false if `start` is not an allocation.
-pub fn free(start: u64) -> bool {
-    let mut space = SPACE.write();
-    let Some(&Region { len, owner: owner @ (Owner::Device | Owner::Host), .. }) =
-        space.live.get(&start)
-    else {
-        return false;
-    };
-    space.live.remove(&start);
-    if owner == Owner::Device {
-        space.device_bytes -= len;
-    }
-    if len >= LARGE {
-        pages::discard(start, len);
-    }
-    if space.in_arena(start, len) {
-        space.freed.entry((owner == Owner::Device, len)).or_default().push(start);
-    }
-    true
+/// Allocates whole pages that every device may touch.
+pub fn allocate(len: u64, owner: Owner) -> Option<u64> {
+    place_and_fill(Region::new(0, whole_pages(len)?, owner))
 }
 
-/// Gives host memory to the device, and returns its device address.
+/// Allocates for the program: on the host, or on one device and closed to the others.
+pub fn allocate_on(device: Option<usize>, len: u64, fine_grained: bool) -> Option<u64> {
+    let on_host = Region { fine_grained, ..Region::new(0, whole_pages(len)?, Owner::Host) };
+    place_and_fill(device.map_or(on_host, |device| {
+        let (readers, writers) = (1 << device, 1 << device);
+        Region { owner: Owner::Device, device, readers, writers, ..on_host }
+    }))
+}
+
+/// Returns false if `start` is not an allocation.
+pub fn free(start: u64) -> bool {
+    SPACE.write().remove(start, &[Owner::Device, Owner::Host, Owner::Internal])
+}
+
+/// Opens the allocation around `address` to more devices.
+pub fn allow(address: u64, more: Set) {
+    let mut space = SPACE.write();
+    if let Some((_, region)) = space.live.range_mut(..=address).next_back()
+        && address < region.end()
+        && region.owner != Owner::Mapped
+    {
+        region.readers |= more;
+        region.writers |= more;
+    }
+}
+
+/// Gives host memory to the devices, and returns its device address.
 pub fn lock(host: u64, len: u64) -> u64 {
     let start = host | LOCKED;
     let mut space = SPACE.write();
-    let region = space.live.entry(start).or_insert(Region { start, len, owner: Owner::Locked(0) });
+    let region = space.live.entry(start).or_insert(Region::new(start, len, Owner::Locked(0)));
     if let Owner::Locked(count) = &mut region.owner {
         *count += 1;
     }
@@ -188,17 +221,19 @@ pub fn region_at(address: u64) -> Option<Region> {
     below.find(|region| address - region.start < region.len)
 }
 
-pub fn available() -> u64 {
-    CAPACITY - SPACE.read().device_bytes
+/// Where a copy engine finds a range, which may also be plain host memory.
+pub fn view(address: u64, len: u64) -> u64 {
+    // The runtime may lock memory that is already a pool's.
+    let address = address & !LOCKED;
+    let around = region_at(address).filter(|region| len <= region.end() - address);
+    around.map_or(address, |region| region.view + (address - region.start))
+}
+
+pub fn available(device: usize) -> u64 {
+    CAPACITY - SPACE.read().used[device]
 }
 
 /// Moves all later allocations out of the way of the addresses that a recorded program got.
 pub fn use_replay_arena() {
-    let mut space = SPACE.write();
-    (space.arena, space.next) = (REPLAY_ARENA, REPLAY_ARENA);
-}
-
-/// Asks that this thread's next allocation of `len` bytes be at `start`. A `len` of 0 withdraws.
-pub fn wish(start: u64, len: u64) {
-    WISH.set((len > 0).then_some((start, len)));
+    SPACE.write().addresses.use_replay_arena();
 }

@@ -2,9 +2,14 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
-use std::os::fd::BorrowedFd;
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::FileExt;
 
-use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::mm::{self, MapFlags, MremapFlags, ProtFlags};
+
+use super::PAGE;
 
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 const LAZY: MapFlags = MapFlags::PRIVATE.union(MapFlags::NORESERVE);
@@ -17,10 +22,46 @@ pub fn claim(start: u64, len: u64) -> bool {
         .is_ok_and(|got| got as u64 == start)
 }
 
-/// Zeroes claimed pages and gives their memory back.
-pub fn discard(start: u64, len: u64) {
+/// Puts private zero pages into a claimed range, and gives back the memory that was there.
+pub fn reset(start: u64, len: u64) {
+    let flags = LAZY | MapFlags::FIXED;
     // SAFETY: the range is claimed device memory, which no Rust reference points into.
-    let _ = unsafe { mm::madvise(start as *mut c_void, len as usize, Advice::LinuxDontNeed) };
+    let _ = unsafe { mm::mmap_anonymous(start as *mut c_void, len as usize, READ_WRITE, flags) };
+}
+
+/// Puts the same zero pages into two claimed ranges.
+pub fn map_twice(first: u64, second: u64, len: u64) -> bool {
+    let (first, second, len) = (first as *mut c_void, second as *mut c_void, len as usize);
+    let flags = MapFlags::SHARED | MapFlags::NORESERVE | MapFlags::FIXED;
+    // SAFETY: as in `reset`. With an old size of 0, `mremap` leaves the old mapping.
+    unsafe {
+        mm::mmap_anonymous(first, len, READ_WRITE, flags)
+            .and_then(|_| mm::mremap_fixed(first, 0, len, MremapFlags::MAYMOVE, second))
+    }
+    .is_ok()
+}
+
+/// A file of zeros, in memory.
+pub fn file(name: &str, len: u64) -> Option<File> {
+    let file = File::from(memfd_create(name, MemfdFlags::CLOEXEC).ok()?);
+    file.set_len(len).ok().map(|()| file)
+}
+
+/// Puts the start of a file into a claimed or reserved range.
+pub fn map_file(file: BorrowedFd, start: u64, len: u64) -> bool {
+    let flags = MapFlags::SHARED | MapFlags::FIXED;
+    // SAFETY: as in `reset`.
+    unsafe { mm::mmap(start as *mut c_void, len as usize, READ_WRITE, flags, file, 0) }.is_ok()
+}
+
+/// Backs a claimed range with a new file, and keeps its bytes. The gate must be closed.
+pub fn move_into(file: &File, start: u64, len: u64) -> bool {
+    const ZERO: [u8; PAGE as usize] = [0; _];
+    // SAFETY: the range is mapped, and no device runs. The slice ends before the range is replaced.
+    let bytes = unsafe { std::slice::from_raw_parts(start as *const u8, len as usize) };
+    let mut pages = bytes.chunks(ZERO.len()).zip((0..).step_by(ZERO.len()));
+    pages.all(|(page, at)| page == ZERO || file.write_all_at(page, at).is_ok())
+        && map_file(file.as_fd(), start, len)
 }
 
 /// A range of addresses that nothing else in the process will be given.
@@ -43,22 +84,21 @@ impl Reservation {
         self.start
     }
 
+    pub fn end(&self) -> u64 {
+        self.start + self.len
+    }
+
     /// Backs a part with the start of a file, or with nothing. False if it is not a part.
     pub fn back(&self, start: u64, len: u64, file: Option<BorrowedFd>) -> bool {
-        if start < self.start || start.saturating_add(len) > self.start + self.len {
+        if start < self.start || start.saturating_add(len) > self.end() {
             return false;
+        }
+        if let Some(file) = file {
+            return map_file(file, start, len);
         }
         let (at, len) = (start as *mut c_void, len as usize);
         // SAFETY: the range lies inside this reservation, which no Rust reference points into.
-        unsafe {
-            match file {
-                Some(file) => {
-                    mm::mmap(at, len, READ_WRITE, MapFlags::SHARED | MapFlags::FIXED, file, 0)
-                }
-                None => mm::mmap_anonymous(at, len, ProtFlags::empty(), LAZY | MapFlags::FIXED),
-            }
-        }
-        .is_ok()
+        unsafe { mm::mmap_anonymous(at, len, ProtFlags::empty(), LAZY | MapFlags::FIXED) }.is_ok()
     }
 }
 

@@ -3,45 +3,67 @@
 
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
-use super::{LOCKED, region_at};
+use super::{LOCKED, gate, region_at};
+use crate::devices::include_this_thread;
 use crate::fault::Fault;
+
+#[derive(Clone, Copy, Default)]
+struct Window {
+    start: u64,
+    end: u64,
+    /// From an address to its bytes.
+    shift: u64,
+    writable: bool,
+}
 
 /// One thread's way into memory. It remembers the regions that it used last, so it must not
 /// outlive the packet that it was made for.
 #[derive(Default)]
 pub struct Port {
-    /// Start and end.
-    recent: [(u64, u64); 4],
+    recent: [Window; 4],
 }
 
 impl Port {
     #[inline]
-    fn locate(&mut self, address: u64, len: u64) -> Result<*mut u8, Fault> {
-        let holds =
-            |(start, end): (u64, u64)| address >= start && address.saturating_add(len) <= end;
-        if !self.recent.into_iter().any(holds) {
-            self.look_up(address, len)?;
-        }
-        Ok((address & !LOCKED) as *mut u8)
+    fn locate(&mut self, address: u64, len: u64, writes: bool) -> Result<*mut u8, Fault> {
+        gate::give_way();
+        let end = address.saturating_add(len);
+        let serves = |w: &&Window| address >= w.start && end <= w.end && (w.writable || !writes);
+        let shift = match self.recent.iter().find(serves) {
+            Some(window) => window.shift,
+            None if len == 0 => 0,
+            None => self.look_up(address, end, writes)?,
+        };
+        Ok(address.wrapping_add(shift) as *mut u8)
     }
 
+    /// Returns the shift.
     #[cold]
-    fn look_up(&mut self, address: u64, len: u64) -> Result<(), Fault> {
-        let mut end = address;
-        let mut start = address;
-        // An access may run from one region into the next.
-        while end < address.saturating_add(len) {
-            let region = region_at(end).ok_or(Fault::Memory(end))?;
-            (start, end) = (start.min(region.start), region.start + region.len);
-        }
+    fn look_up(&mut self, address: u64, end: u64, writes: bool) -> Result<u64, Fault> {
+        let window_at = |at| {
+            let region = region_at(at).filter(|region| include_this_thread(region.readers));
+            let window = region.map(|region| Window {
+                start: region.start,
+                end: region.end(),
+                shift: region.view.wrapping_sub(region.start),
+                writable: include_this_thread(region.writers),
+            });
+            window.filter(|window| window.writable || !writes).ok_or(Fault::Memory(at))
+        };
+        let first = window_at(address)?;
         self.recent.rotate_right(1);
-        self.recent[0] = (start, end);
-        Ok(())
+        self.recent[0] = first;
+        // An access may run into the next region, which only the first mappings have in a row.
+        let mut reached = first.end;
+        while reached < end {
+            reached = window_at(reached)?.end;
+        }
+        Ok(if end <= first.end { first.shift } else { (address & LOCKED).wrapping_neg() })
     }
 
     #[inline]
     pub fn read(&mut self, address: u64, into: &mut [u8]) -> Result<(), Fault> {
-        let from = self.locate(address, into.len() as u64)?;
+        let from = self.locate(address, into.len() as u64, false)?;
         // SAFETY: `locate` found the range in memory that was given to the device.
         unsafe { from.copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) };
         Ok(())
@@ -49,14 +71,14 @@ impl Port {
 
     #[inline]
     pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), Fault> {
-        let to = self.locate(address, bytes.len() as u64)?;
+        let to = self.locate(address, bytes.len() as u64, true)?;
         // SAFETY: as in `read`.
         unsafe { to.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
         Ok(())
     }
 
     pub fn fill(&mut self, address: u64, len: u64, byte: u8) -> Result<(), Fault> {
-        let to = self.locate(address, len)?;
+        let to = self.locate(address, len, true)?;
         // SAFETY: as in `read`.
         unsafe { to.write_bytes(byte, len as usize) };
         Ok(())
@@ -72,7 +94,7 @@ impl Port {
         if !address.is_multiple_of(len as u64) {
             return Err(Fault::Misaligned(address));
         }
-        let at = self.locate(address, len as u64)?;
+        let at = self.locate(address, len as u64, true)?;
         let (Ok(old) | Err(old)) = if len == 8 {
             // SAFETY: as in `read`, and the address is aligned.
             let cell = unsafe { AtomicU64::from_ptr(at.cast()) };

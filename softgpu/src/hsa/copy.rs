@@ -1,0 +1,102 @@
+//! The copy engine.
+
+use super::{Answer, List, SUCCESS, Status};
+use crate::memory::{gate, view};
+use crate::signal::{Engine, Signal};
+
+static COPIES: Engine = Engine::new("softgpu-copy");
+
+fn copy(to: u64, from: u64, len: u64) {
+    // SAFETY: the runtime has checked both ranges, and device memory is host memory here.
+    unsafe { std::ptr::copy(view(from, len) as *const u8, view(to, len) as *mut u8, len as usize) };
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_memory_copy(to: u64, from: u64, len: u64) -> Status {
+    gate::pass(|| copy(to, from, len));
+    SUCCESS
+}
+
+/// The signals that a copy waits for.
+#[repr(transparent)]
+struct Dependencies(List<&'static Signal>);
+
+impl Dependencies {
+    fn then(
+        self,
+        count: u32,
+        done: &'static Signal,
+        copy: impl FnOnce() + Send + 'static,
+    ) -> Status {
+        let signals = self.0.first(count as usize);
+        COPIES.submit(
+            move || signals.iter().all(|signal| signal.load() == 0),
+            || {
+                let started = crate::now();
+                gate::pass(copy);
+                done.complete(started);
+            },
+        );
+        SUCCESS
+    }
+}
+
+/// The second form's further arguments choose an engine, and there is only one.
+macro_rules! linear_copy {
+    ($($name:ident)*) => {$(
+        #[unsafe(no_mangle)]
+        extern "C" fn $name(
+            to: u64,
+            _to_agent: u64,
+            from: u64,
+            _from_agent: u64,
+            len: u64,
+            count: u32,
+            after: Dependencies,
+            done: &'static Signal,
+        ) -> Status {
+            after.then(count, done, move || copy(to, from, len))
+        }
+    )*};
+}
+linear_copy!(hsa_amd_memory_async_copy hsa_amd_memory_async_copy_on_engine);
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Pitched {
+    base: u64,
+    pitch: u64,
+    slice: u64,
+}
+
+impl Pitched {
+    fn row(self, corner: [u32; 3], y: u32, z: u32) -> u64 {
+        let [x0, y0, z0] = corner.map(u64::from);
+        self.base + x0 + (y0 + u64::from(y)) * self.pitch + (z0 + u64::from(z)) * self.slice
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_amd_memory_async_copy_rect(
+    &to: &Pitched,
+    &to_corner: &[u32; 3],
+    &from: &Pitched,
+    &from_corner: &[u32; 3],
+    &[width, height, depth]: &[u32; 3],
+    _agent: u64,
+    _direction: u32,
+    count: u32,
+    after: Dependencies,
+    done: &'static Signal,
+) -> Status {
+    after.then(count, done, move || {
+        for (y, z) in (0..depth).flat_map(|z| (0..height).map(move |y| (y, z))) {
+            copy(to.row(to_corner, y, z), from.row(from_corner, y, z), width.into());
+        }
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_amd_memory_copy_engine_status(_to: u64, _from: u64, answer: Answer) -> Status {
+    answer.give(0b11u32)
+}

@@ -1,0 +1,81 @@
+//! Reservations, physical memory, and access to the one through the other.
+
+use std::os::fd::IntoRawFd;
+
+use super::agent::{Agent, Pool};
+use super::{Answer, INVALID_ARGUMENT, List, Status, status};
+use crate::memory::virtual_memory;
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_amd_vmem_address_reserve(answer: Answer, len: u64, hint: u64) -> Status {
+    answer.created(virtual_memory::reserve(hint, len))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_amd_vmem_address_free(start: u64) -> Status {
+    status(virtual_memory::unreserve(start))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_amd_vmem_handle_create(
+    pool: Pool,
+    len: u64,
+    _kind: u32,
+    _flags: u64,
+    answer: Answer,
+) -> Status {
+    let Some(device) = pool.agent().device() else { return INVALID_ARGUMENT };
+    answer.created(virtual_memory::create(device, len))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_amd_vmem_handle_release(handle: u64) -> Status {
+    status(virtual_memory::release(handle))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_amd_vmem_map(start: u64, len: u64, _offset: u64, handle: u64) -> Status {
+    status(virtual_memory::map(start, len, handle))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_amd_vmem_unmap(start: u64, len: u64) -> Status {
+    status(virtual_memory::unmap(start, len))
+}
+
+/// `hsa_amd_memory_access_desc_t`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Grant {
+    permission: u32,
+    agent: Agent,
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_amd_vmem_set_access(
+    start: u64,
+    len: u64,
+    grants: List<Grant>,
+    count: usize,
+) -> Status {
+    status(grants.first(count).into_iter().all(|Grant { permission, agent }| {
+        agent
+            .device()
+            .is_some_and(|device| virtual_memory::set_access(start, len, device, permission))
+    }))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_amd_vmem_get_access(address: u64, answer: Answer, agent: Agent) -> Status {
+    answer.found(agent.device().and_then(|device| virtual_memory::access(address, device)))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_amd_vmem_export_shareable_handle(answer: Answer, handle: u64) -> Status {
+    answer.found(virtual_memory::export(handle).map(IntoRawFd::into_raw_fd))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_amd_vmem_import_shareable_handle(descriptor: i32, answer: Answer) -> Status {
+    answer.found(virtual_memory::import(descriptor))
+}
