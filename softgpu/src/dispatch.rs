@@ -1,11 +1,15 @@
-//! Runs one kernel dispatch: sets up each work-group's waves as hardware does, and schedules them.
+//! Runs one kernel dispatch: sets up each work-group's waves as hardware does.
 //!
-//! Work-groups run one after another in order of their ids, so a run is repeatable.
+//! Work-groups run one after another in order of their ids, so a run is repeatable. Those of a
+//! cooperative launch take turns, in that order.
+
+use std::cell::Cell;
 
 use crate::fault::{Fault, Report};
-use crate::isa::{Code, Group, LANES, Stop, Wave};
+use crate::isa::{Code, LANES};
 use crate::loader;
 use crate::memory::Port;
+use crate::schedule::{self, GridBarrier, Resident};
 
 /// The start of `hsa_kernel_dispatch_packet_t`.
 #[repr(C)]
@@ -30,6 +34,15 @@ struct Entry {
 }
 
 pub const SHARED_CAPACITY: u32 = 64 << 10;
+
+/// More work-groups than the runtime lets a cooperative launch have.
+const MOST_RESIDENT: u64 = 1024;
+
+thread_local! {
+    /// Each queue's own. The runtime keeps one queue for cooperative launches, and arms its barrier
+    /// with a kernel before each.
+    static BARRIER: Cell<GridBarrier> = Cell::default();
+}
 
 pub fn run(dispatch: &Dispatch, packet: u64, queue: u64, id: u64) -> Result<(), Report> {
     let image = loader::image_at(dispatch.descriptor).ok_or(Fault::Launch("no such kernel"))?;
@@ -74,31 +87,36 @@ impl Dispatch {
         if !(1..=1024).contains(&items) || self.shared_size > SHARED_CAPACITY {
             return Err(Fault::Launch("the work-group is empty or too large").into());
         }
-        let mut waves: Vec<Wave> = (0..items.div_ceil(LANES as u64)).map(|_| Wave::new()).collect();
-        let mut group = Group::new(self.shared_size);
         let count: [u32; 3] = std::array::from_fn(|d| self.grid[d].div_ceil(full[d]));
+        let mut barrier = BARRIER.get();
+        let groups = count.into_iter().map(u64::from).fold(1, u64::saturating_mul);
+        let together = if barrier.is_armed() { groups.min(MOST_RESIDENT) } else { 1 };
+        let mut residents: Vec<_> =
+            (0..together).map(|_| Resident::new(self.shared_size)).collect();
+        let mut admitted = 0;
         for z in 0..count[2] {
             for y in 0..count[1] {
                 for x in 0..count[0] {
                     let id = [x, y, z];
                     let size = std::array::from_fn(|d| full[d].min(self.grid[d] - id[d] * full[d]));
-                    let used = start_waves(&mut waves, entry, id, size);
-                    run_group(used, &mut group, code)?;
+                    start_waves(&mut residents[admitted], entry, id, size);
+                    admitted += 1;
+                    if admitted == residents.len() {
+                        schedule::run(&mut residents, code, &mut barrier)?;
+                        admitted = 0;
+                    }
                 }
             }
         }
+        schedule::run(&mut residents, code, &mut barrier)?;
+        BARRIER.set(barrier);
         Ok(())
     }
 }
 
-fn start_waves<'a>(
-    waves: &'a mut [Wave],
-    entry: &Entry,
-    id: [u32; 3],
-    size: [u32; 3],
-) -> &'a mut [Wave] {
+fn start_waves(resident: &mut Resident, entry: &Entry, id: [u32; 3], size: [u32; 3]) {
     let items = size.iter().product::<u32>() as usize;
-    let waves = &mut waves[..items.div_ceil(LANES)];
+    let waves = resident.admit(items.div_ceil(LANES));
     let wave_count = waves.len() as u32;
     let mut item = [0; 3];
     for (index, wave) in waves.iter_mut().enumerate() {
@@ -122,20 +140,4 @@ fn start_waves<'a>(
         let lanes = (items - index * LANES).min(LANES);
         wave.start(entry.pc, scalars.chain(scratch_offset), item_ids, lanes);
     }
-    waves
-}
-
-/// Gives each wave a turn until all have ended. A barrier opens when no wave can run on.
-fn run_group(waves: &mut [Wave], group: &mut Group, code: &Code) -> Result<(), Report> {
-    let mut states = [Stop::Yield; 16];
-    let states = &mut states[..waves.len()];
-    while states.iter().any(|state| *state != Stop::End) {
-        let open = !states.contains(&Stop::Yield);
-        for (wave, state) in waves.iter_mut().zip(&mut *states) {
-            if *state == Stop::Yield || open && *state == Stop::Barrier {
-                *state = wave.run(code, group)?;
-            }
-        }
-    }
-    Ok(())
 }

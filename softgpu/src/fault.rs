@@ -13,6 +13,10 @@ pub enum Fault {
     /// The interpreter lacks the instruction.
     Unimplemented,
     Trap,
+    /// The descriptor of an image or a sampler.
+    Image,
+    NotCooperative,
+    Deadlock,
     /// Something about the packet or the kernel's descriptor.
     Launch(&'static str),
 }
@@ -39,6 +43,9 @@ impl fmt::Display for Report {
             Fault::Scratch(at) => write!(f, "stack access out of range at offset {at:#x}")?,
             Fault::Unimplemented => write!(f, "instruction not implemented")?,
             Fault::Trap => write!(f, "trap")?,
+            Fault::Image => write!(f, "not a valid texture or surface object")?,
+            Fault::NotCooperative => write!(f, "grid barrier outside a cooperative launch")?,
+            Fault::Deadlock => write!(f, "a work-group never reaches the grid barrier")?,
             Fault::Launch(why) => write!(f, "cannot launch: {why}")?,
         }
         if let Some((offset, words)) = self.instruction {

@@ -14,10 +14,12 @@ mod devices;
 mod dispatch;
 mod fault;
 mod hsa;
+mod image;
 mod isa;
 mod loader;
 mod memory;
 mod queue;
+mod schedule;
 mod signal;
 
 /// Nanoseconds on the one clock that the device, its timestamps and the host share.

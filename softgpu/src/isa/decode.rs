@@ -1,7 +1,7 @@
 //! From instruction words to fields and a behaviour.
 
 use super::wave::{ACCUMULATOR, LITERAL, VCC, VECTOR};
-use super::{Behaviour, global, local, scalar, vector};
+use super::{Behaviour, global, image, local, scalar, vector};
 use crate::fault::Fault;
 
 /// Sub-dword addressing: which byte or half of each operand is meant.
@@ -119,6 +119,11 @@ pub fn decode(words: [u32; 2]) -> Inst {
             memory_operands(&mut inst, 55, [32, 40, 40], 40);
             inst.op = inst.code(18, 7);
             global::buffer(&inst)
+        }
+        0x3c => {
+            memory_operands(&mut inst, 16, [32, 40, 40], 40);
+            inst.op = inst.code(18, 7);
+            image::behaviour(&inst)
         }
         _ => None,
     };

@@ -111,9 +111,10 @@ pub fn flat(inst: &Inst) -> Option<Behaviour> {
     })
 }
 
-/// Of the buffer instructions, only those that reach the stack, which is all that HIP code uses.
+/// HIP code uses buffer instructions only for the stack, and for textures over linear memory.
 pub fn buffer(inst: &Inst) -> Option<Behaviour> {
     Some(match inst.op {
+        0x00..=0x07 if !inst.bit(16) => super::image::formatted,
         0x28 | 0x29 | 0x3e | 0x3f => |_, _, _| NEXT, // cache control
         _ if inst.bit(13) || inst.bit(16) => return None, // indexed, or into shared memory
         _ => |wave, inst, group| {

@@ -3,13 +3,15 @@
 use std::array::from_fn;
 
 use super::access::{Access, Atomic, Cursor, Operands, Part, Place};
-use super::{Behaviour, Group, Inst, LANES, NEXT, Step, Wave};
+use super::{Behaviour, Group, Inst, LANES, NEXT, Step, Stop, Wave};
 use crate::fault::Fault;
 
 pub fn behaviour(inst: &Inst) -> Option<Behaviour> {
     Some(match inst.op {
-        // ds_nop, and ds_gws_init, which the runtime issues before a cooperative launch
-        0x14 | 0x99 => |_, _, _| NEXT,
+        0x14 => |_, _, _| NEXT, // ds_nop
+        // ds_gws_init and ds_gws_barrier. HIP uses only the first of the hardware's counters.
+        0x99 => |wave, inst, _| Ok(Some(Stop::ArmGrid(count(wave, inst)))),
+        0x9d => |wave, inst, _| Ok(Some(Stop::GridBarrier(count(wave, inst)))),
         _ if inst.bit(16) => return None, // memory shared by the whole device
         0x0e | 0x0f | 0x37 | 0x38 | 0x4e | 0x4f | 0x77 | 0x78 => twice,
         0x3d => |wave, inst, _| pull(wave, inst, inst.src[0], |_, lane| swizzle(inst, lane)),
@@ -19,6 +21,10 @@ pub fn behaviour(inst: &Inst) -> Option<Behaviour> {
         }
         _ => once,
     })
+}
+
+fn count(wave: &Wave, inst: &Inst) -> u32 {
+    wave.row(inst.src[0])[wave.active().next().unwrap_or(0)]
 }
 
 fn access(op: u16) -> Option<Access> {

@@ -1,12 +1,13 @@
 //! An interpreter of the gfx90a instruction set.
 //!
 //! `decode` turns words into an [`Inst`] once. Its behaviour comes from one of the opcode tables in
-//! `scalar`, `vector`, `local` and `global`. Every instruction finishes before the next begins, so
-//! wait counts and caches need no model.
+//! `scalar`, `vector`, `local`, `global` and `image`. Every instruction finishes before the next
+//! begins, so wait counts and caches need no model.
 
 mod access;
 mod decode;
 mod global;
+mod image;
 mod lanes;
 mod local;
 mod scalar;
@@ -35,6 +36,10 @@ const WORDS_PER_PAGE: usize = 256;
 pub enum Stop {
     Yield,
     Barrier,
+    /// Sets the counter of the grid's barrier: the waves that it waits for, less one.
+    ArmGrid(u32),
+    /// Arrives at that barrier, with the counter for its next round.
+    GridBarrier(u32),
     End,
 }
 

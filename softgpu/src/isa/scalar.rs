@@ -125,6 +125,11 @@ pub fn found(count: u32, bits: u32) -> u32 {
     if count == bits { u32::MAX } else { count }
 }
 
+/// `s_wqm`: sets all four bits of each quad that has any.
+fn whole_quads(mask: u64) -> u64 {
+    ((mask | mask >> 1 | mask >> 2 | mask >> 3) & 0x1111_1111_1111_1111) * 0xf
+}
+
 /// SOP2.
 #[rustfmt::skip]
 pub fn binary(op: u16) -> Option<Behaviour> {
@@ -175,6 +180,8 @@ pub fn unary(op: u16) -> Option<Behaviour> {
         0x03 => op!(keep, w, i, |a: u64| if w.scc { a } else { w.pair(i.dst, 0) }),
         0x04 => op!(test, |a: u32| !a),
         0x05 => op!(test, |a: u64| !a),
+        0x06 => op!(test, |a: u32| whole_quads(a.into()) as u32),
+        0x07 => op!(test, |a: u64| whole_quads(a)),
         0x08 => op!(keep, |a: u32| a.reverse_bits()),
         0x09 => op!(keep, |a: u64| a.reverse_bits()),
         0x0a => op!(test, |a: u32| a.count_zeros()),
