@@ -128,7 +128,7 @@ impl Request {
 /// Puts a descriptor where kernels and the runtime can read it.
 fn publish(words: &[u32]) -> Option<u64> {
     let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
-    let address = memory::allocate(bytes.len() as u64, Owner::Host)?;
+    let address = memory::allocate(bytes.len() as u64, Owner::Internal)?;
     Port::default().write(address, &bytes).ok()?;
     Some(address)
 }
