@@ -13,4 +13,5 @@ mod mechanisms;
 mod processes;
 mod reports;
 mod round_trips;
+mod software_gpu;
 mod ways_in;
