@@ -125,14 +125,3 @@ fn when_the_trace_cannot_grow_the_program_runs_on() {
     );
     assert_eq!(report["counts"]["readbacks"], 1);
 }
-
-#[test]
-fn other_processes_are_named_and_change_the_verdict() {
-    let lab = Lab::with(Target::System, "special/unruly", &["fork"]);
-    let missed = |lab: &Lab| lab.replay(&[], 3)["missing"][0].as_str().unwrap().to_owned();
-    assert!(missed(&lab).contains("(./app) made GPU calls that were not recorded"));
-
-    lab.install("vector_add");
-    lab.hrr(&["capture", "--gpu=soft", "--force", "sh", "-c", "./app; ./app"]).exits(0);
-    assert!(missed(&lab).contains("only the first process"));
-}

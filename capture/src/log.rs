@@ -8,9 +8,10 @@ use std::sync::LazyLock;
 use hrr_format::ThreadLog;
 
 use crate::host;
-use crate::session::{self, Session};
+use crate::session::{self, Session, fork};
 
-type Log = ManuallyDrop<Box<ThreadLog<'static>>>;
+/// After a fork it may be the parent's, whose mappings are gone. Then it is never dropped.
+type Log = (&'static Session, ManuallyDrop<Box<ThreadLog<'static>>>);
 
 thread_local! {
     /// Has no destructor of its own: see [`host::on_thread_end`].
@@ -19,15 +20,17 @@ thread_local! {
 
 pub fn with_log<T>(session: &'static Session, work: impl FnOnce(&mut ThreadLog) -> T) -> T {
     extern "C" fn close(_: *mut c_void) {
-        drop(LOG.take().filter(|_| !session::is_forked()).map(ManuallyDrop::into_inner));
+        let own = LOG.take().filter(|(session, _)| session::is_current(session));
+        drop(own.map(|(_, log)| ManuallyDrop::into_inner(log)));
     }
     static CLOSE_AT_END: LazyLock<Box<dyn Fn() + Send + Sync>> =
         LazyLock::new(|| Box::new(host::on_thread_end(close)));
-    let mut log = LOG.take().unwrap_or_else(|| {
-        CLOSE_AT_END();
-        ManuallyDrop::new(Box::new(session.writer.thread()))
+    let own = LOG.take().filter(|(owner, _)| std::ptr::eq(*owner, session));
+    let (_, mut log) = own.unwrap_or_else(|| {
+        fork::apart(|| CLOSE_AT_END());
+        (session, ManuallyDrop::new(Box::new(session.writer.thread())))
     });
     let result = work(&mut log);
-    LOG.set(Some(log));
+    LOG.set(Some((session, log)));
     result
 }

@@ -1,18 +1,23 @@
-//! This process's part in the run: whether it writes the trace, and what it does if it cannot.
+//! This process's part in the run: its trace, and what it does if it cannot write one.
+
+pub mod fork;
+mod ledger;
 
 use std::fs::File;
-use std::io::{self, Write};
-use std::path::Path;
-use std::sync::OnceLock;
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use hrr_api::is_registration;
-use hrr_format::{MISSED_VARIABLE, OUTPUT_VARIABLE, Platform, Process, Writer};
+use hrr_format::run::Event;
+use hrr_format::{Bequest, Origin, Platform, Process, Writer, set};
 
 use crate::hooks::Hook;
-use crate::host;
 use crate::knowledge::Knowledge;
+use crate::log::with_log;
 use crate::runtime::Runtime;
 
 /// The only environment variables that a trace stores.
@@ -26,6 +31,7 @@ const SETTINGS: &[&str] = &[
     "GPU_MAX_HW_QUEUES",
     "HIP_LAUNCH_BLOCKING",
     "HIP_VISIBLE_DEVICES",
+    "HRR_SOFTGPU_DEVICES",
     "HRR_SOFTGPU_FILL",
     "HSA_ENABLE_SDMA",
     "HSA_OVERRIDE_GFX_VERSION",
@@ -40,74 +46,157 @@ pub struct Session {
     pub described: AtomicBool,
 }
 
-/// The error says why this process records nothing.
-static SESSION: OnceLock<Result<Session, String>> = OnceLock::new();
-static STOPPED: AtomicBool = AtomicBool::new(false);
-static FORKED: AtomicBool = AtomicBool::new(false);
-static REPORTED: AtomicBool = AtomicBool::new(false);
+/// What belongs to one process. A forked child adds its own to the chain.
+struct Life {
+    /// The error says why this process records nothing.
+    session: OnceLock<Result<&'static Session, String>>,
+    /// The nearest ancestor that was being recorded.
+    parent: Option<&'static Session>,
+    bequest: Mutex<Option<Bequest>>,
+    stopped: AtomicBool,
+    reported: AtomicBool,
+    /// It has done more than register kernels.
+    used: AtomicBool,
+    child: OnceLock<Box<Life>>,
+}
 
-const SECOND_PROCESS: &str = "a trace holds only the first process to use the GPU";
-
-impl Session {
-    /// The session that records this call, if one does.
-    pub fn for_call(hook: &Hook) -> Option<&'static Self> {
-        let matters =
-            || !is_registration(&hook.name) && !hook.function.is_some_and(|entry| entry.is_query());
-        let report = |why: &&str| {
-            if matters() {
-                report_missed(&format!("made GPU calls that were not recorded: {why}"));
-            }
-        };
-        Self::get(hook.platform)?.inspect_err(report).ok()
-    }
-
-    /// The number by which the trace names a hook's function.
-    pub fn number_of(&self, hook: &Hook) -> io::Result<usize> {
-        match hook.id.get() {
-            Some(id) => Ok(*id),
-            None => self.writer.function(&hook.name).map(|id| *hook.id.get_or_init(|| id)),
+impl Life {
+    const fn new(parent: Option<&'static Session>, bequest: Option<Bequest>) -> Self {
+        Self {
+            session: OnceLock::new(),
+            parent,
+            bequest: Mutex::new(bequest),
+            stopped: AtomicBool::new(false),
+            reported: AtomicBool::new(false),
+            used: AtomicBool::new(false),
+            child: OnceLock::new(),
         }
     }
 
-    /// Begins at the first call. `None` once recording has stopped.
-    fn get(platform: Platform) -> Option<Result<&'static Self, &'static str>> {
-        if is_forked() {
-            return Some(Err(SECOND_PROCESS));
+    fn current() -> &'static Self {
+        static FIRST: Life = Life::new(None, None);
+        let mut life = &FIRST;
+        while let Some(child) = life.child.get() {
+            life = child;
         }
-        (!STOPPED.load(Relaxed)).then(|| match SESSION.get_or_init(|| Self::begin(platform)) {
-            Ok(session) if session.runtime.platform == platform => Ok(session),
-            Ok(_) => Err("a trace holds only the first platform that a process uses"),
-            Err(why) => Err(why.as_str()),
+        life
+    }
+
+    fn session(&self) -> Option<&'static Session> {
+        self.session.get()?.as_ref().ok().copied()
+    }
+
+    fn take_bequest(&self) -> Option<Bequest> {
+        self.bequest.try_lock().ok()?.take()
+    }
+
+    /// Most children only run their parent's destructors, or ask about a runtime that a fork has
+    /// made useless. That is no reason for a trace.
+    fn is_idle_child(&self, hook: &Hook) -> bool {
+        self.parent.is_some_and(|parent| {
+            hook.name.starts_with("__hipUnregister")
+                || is_query(hook) && parent.described.load(Relaxed)
         })
     }
 
-    fn begin(platform: Platform) -> Result<Self, String> {
-        extern "C" fn in_child() {
-            FORKED.store(true, Relaxed);
-            REPORTED.store(false, Relaxed);
-        }
-        host::on_fork(in_child);
-        let path = std::env::var_os(OUTPUT_VARIABLE).ok_or("the trace's name was not passed on")?;
-        let runtime = Runtime::loaded(platform).ok_or("its runtime library has an unknown name")?;
-        let setting = |name: &&str| Some((name.to_string(), std::env::var(name).ok()?));
-        let runtime_path = runtime.path.to_string_lossy().into_owned();
-        let process = Process {
-            platform,
-            command: command_line(),
-            pid: std::process::id(),
-            started: SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs()),
-            runtime_path: std::fs::canonicalize(&runtime_path)
-                .map_or(runtime_path, |path| path.to_string_lossy().into_owned()),
-            settings: SETTINGS.iter().filter_map(setting).collect(),
-            hrr_version: env!("CARGO_PKG_VERSION").into(),
-            origin: None,
+    fn begin(&self, platform: Platform) -> Result<&'static Session, String> {
+        let run = ledger::run();
+        let output = run.output.as_ref().ok_or("the trace's name was not passed on")?;
+        let runtime = match self.parent {
+            Some(parent) => parent.runtime,
+            None => Runtime::loaded(platform).ok_or("its runtime library has an unknown name")?,
         };
-        let writer =
-            Writer::begin(Path::new(&path), process).map_err(|error| match error.kind() {
-                io::ErrorKind::AlreadyExists => SECOND_PROCESS.into(),
-                _ => format!("the trace could not be begun: {error}"),
-            })?;
-        Ok(Self { writer, runtime, known: Box::leak(Box::default()), described: false.into() })
+        let path = if run.take_ticket() { Ok(output.clone()) } else { create_beside(output) };
+        let writer = path
+            .and_then(|path| Writer::begin(&path, this_process(runtime)))
+            .map_err(|error| format!("the trace could not be begun: {error}"))?;
+        let (pid, start_ns) = (std::process::id(), writer.start_ns());
+        run.tell(&Event::Began { pid, born: ledger::born(), start_ns });
+        let known = self.parent.map_or_else(|| &*Box::leak(Box::default()), |parent| parent.known);
+        let session = Session { writer, runtime, known, described: false.into() };
+        let session = &*Box::leak(Box::new(session));
+        // Of a runtime's state, only the registered kernels and variables survive a fork.
+        let inherit = |from: Bequest| {
+            with_log(session, |log| from.pass_on(&session.writer, log, is_registration))
+        };
+        if let Some(Err(error)) = self.take_bequest().map(inherit) {
+            let _ = session.writer.remove();
+            return Err(format!("its parent's calls could not be copied: {error}"));
+        }
+        if self.parent.is_none() {
+            fork::at_exit(end_unattended);
+        }
+        Ok(session)
+    }
+}
+
+fn is_query(hook: &Hook) -> bool {
+    hook.function.is_some_and(|entry| entry.is_query())
+}
+
+impl Session {
+    /// The session that records this call, if one does. It begins at the first call.
+    pub fn for_call(hook: &Hook) -> Option<&'static Self> {
+        let life = Life::current();
+        let session = match life.session.get() {
+            _ if life.stopped.load(Relaxed) => return None,
+            Some(session) => session,
+            None if life.is_idle_child(hook) => return None,
+            None => fork::apart(|| life.session.get_or_init(|| life.begin(hook.platform))),
+        };
+        if !life.used.load(Relaxed) && !is_registration(&hook.name) {
+            life.used.store(true, Relaxed);
+        }
+        let why = match session {
+            Ok(session) if session.runtime.platform == hook.platform => return Some(session),
+            Ok(_) => "a trace holds only the first platform that a process uses",
+            Err(why) => why,
+        };
+        if !is_registration(&hook.name) && !is_query(hook) {
+            report_missed(&format!("made GPU calls that were not recorded: {why}"));
+        }
+        None
+    }
+
+    /// The number by which the trace names a hook's function. A forked child keeps the numbers.
+    pub fn number_of(&self, hook: &Hook) -> io::Result<usize> {
+        let first = || self.writer.function(&hook.name).map(|id| *hook.id.get_or_init(|| id));
+        hook.id.get().map_or_else(|| fork::apart(first), |id| Ok(*id))
+    }
+}
+
+/// An empty file, which `hrr capture` names when the run is over.
+fn create_beside(output: &Path) -> io::Result<PathBuf> {
+    let create = |label: String| {
+        let path = set::member(output, &label);
+        File::options().write(true).create_new(true).mode(0o600).open(&path).map(|_| path)
+    };
+    let is_taken = |error: &io::Error| error.kind() == io::ErrorKind::AlreadyExists;
+    let label = format!("pid{}", std::process::id());
+    let made = set::variants(&label).map(create).find(|made| !made.as_ref().is_err_and(is_taken));
+    made.unwrap_or_else(|| Err(io::ErrorKind::AlreadyExists.into()))
+}
+
+fn this_process(runtime: &Runtime) -> Process {
+    let setting = |name: &&str| Some((name.to_string(), std::env::var(name).ok()?));
+    let runtime_path = runtime.path.to_string_lossy().into_owned();
+    let run = ledger::run();
+    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    Process {
+        platform: runtime.platform,
+        command: command_line(),
+        pid: std::process::id(),
+        started: SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs()),
+        runtime_path: std::fs::canonicalize(&runtime_path)
+            .map_or(runtime_path, |path| path.to_string_lossy().into_owned()),
+        settings: SETTINGS.iter().filter_map(setting).collect(),
+        hrr_version: env!("CARGO_PKG_VERSION").into(),
+        origin: Some(Origin {
+            run: run.id.clone(),
+            rank: run.rank.map(|rank| rank.number),
+            clock: boot.trim().into(),
+            start_ns: 0,
+        }),
     }
 }
 
@@ -116,28 +205,59 @@ fn command_line() -> Vec<String> {
     String::from_utf8_lossy(&bytes).split_terminator('\0').map(String::from).collect()
 }
 
-/// A forked child has none of the trace's mappings, and may hold copies of taken locks.
-pub fn is_forked() -> bool {
-    FORKED.load(Relaxed)
+/// A process that outlives `hrr capture` ends its own trace.
+extern "C" fn end_unattended() {
+    let life = Life::current();
+    if let Some(session) = life.session().filter(|_| !ledger::run().is_attended()) {
+        let _ = match life.used.load(Relaxed) {
+            true => session.writer.end_unseen(),
+            false => session.writer.remove(),
+        };
+    }
+}
+
+/// Runs in a new child, which has none of the trace's mappings. Unless `is_whole`, it may also
+/// hold copies of taken locks.
+pub fn forked(is_whole: bool) {
+    let parent = Life::current();
+    let bequest = match parent.session.get() {
+        _ if !is_whole => Err("it was forked in the middle of another call".into()),
+        _ if parent.stopped.load(Relaxed) => Err("its parent's recording had stopped".into()),
+        Some(Ok(session)) => (session.writer.bequeath().map(Some))
+            .map_err(|error| format!("its parent's trace could not be read: {error}")),
+        Some(Err(why)) => Err(why.clone()),
+        None => Ok(parent.take_bequest()),
+    };
+    let ancestor = parent.session().or(parent.parent);
+    let child = match bequest {
+        Ok(bequest) => Life::new(ancestor, bequest),
+        Err(why) => Life { session: Err(why).into(), ..Life::new(ancestor, None) },
+    };
+    let _ = parent.child.set(Box::new(child));
+}
+
+/// False for the session of a parent.
+pub fn is_current(session: &Session) -> bool {
+    Life::current().session().is_some_and(|own| std::ptr::eq(own, session))
 }
 
 /// Gives up recording, and says why in the trace.
 pub fn stop(reason: &str) {
-    if let (false, Some(Ok(session))) = (STOPPED.swap(true, Relaxed) || is_forked(), SESSION.get())
-    {
+    let life = Life::current();
+    if let (false, Some(session)) = (life.stopped.swap(true, Relaxed), life.session()) {
         session.writer.stop(reason);
     }
 }
 
-/// Tells `hrr capture`, once, that this process does something that is not in the trace.
+/// Tells `hrr capture`, once, that this process does something that is in no trace.
 pub fn report_missed(what: &str) {
-    if let (false, Some(path)) = (REPORTED.swap(true, Relaxed), std::env::var_os(MISSED_VARIABLE)) {
+    if !Life::current().reported.swap(true, Relaxed) {
         let name = command_line().into_iter().next().unwrap_or_default();
-        let line = format!("process {} ({}) {what}\n", std::process::id(), name.escape_debug());
-        // There is nobody else to tell if this fails.
-        let _ = File::options()
-            .append(true)
-            .open(path)
-            .and_then(|mut file| file.write_all(line.as_bytes()));
+        let line = format!(
+            "process {} ({:.200}) {what}",
+            std::process::id(),
+            name.escape_debug().to_string()
+        );
+        ledger::run().tell(&Event::Missed(line));
     }
 }

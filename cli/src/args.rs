@@ -43,10 +43,10 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Capture {
-    /// Where to write the trace [default: trace.hrr; roundtrip keeps one only if it fails]
+    /// Where to write the trace; several processes get trace.rank0.hrr and the like [default: trace.hrr; roundtrip keeps one only if it fails]
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
-    /// Replace the trace if it exists
+    /// Replace the trace, or the set of traces, if it exists
     #[arg(long)]
     pub force: bool,
     /// The device for AMD's runtime
@@ -82,6 +82,9 @@ pub struct Playing {
     /// The runtime to replay on: a library, or a ROCm prefix
     #[arg(long, value_name = "PATH")]
     pub runtime: Option<PathBuf>,
+    /// How long a process may wait for a peer [default: 20, plus ten times its longest call]
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..))]
+    pub peer_timeout: Option<u64>,
     /// Print the report as JSON
     #[arg(long)]
     pub json: bool,
@@ -89,8 +92,9 @@ pub struct Playing {
 
 #[derive(Args)]
 pub struct Replay {
-    /// The file that `hrr capture` wrote
-    pub trace: PathBuf,
+    /// The files that `hrr capture` wrote, or the one name that it was given for them
+    #[arg(required = true, value_name = "TRACE")]
+    pub traces: Vec<PathBuf>,
     /// The device for AMD's runtime
     #[arg(long, default_value = "auto")]
     pub gpu: Gpu,
@@ -108,7 +112,7 @@ pub struct Roundtrip {
 
 #[derive(Args)]
 pub struct Inspect {
-    /// The file that `hrr capture` wrote
+    /// A file that `hrr capture` wrote, or the name that it was given for several
     pub trace: PathBuf,
     /// Print JSON
     #[arg(long)]

@@ -1,33 +1,39 @@
-//! `hrr capture`: runs the program with the capture library preloaded, then ends its trace.
+//! `hrr capture`: runs the program with the capture library preloaded, then ends its traces.
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::SystemTime;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use hrr_analysis::Summary;
-use hrr_format::{End, Error, Exit, MISSED_VARIABLE, OUTPUT_VARIABLE, Platform, Trace};
+use hrr_format::run::{Event, FOLDER_VARIABLE, OUTPUT_VARIABLE, RUN_VARIABLE, TICKET};
+use hrr_format::{Exit, Platform, Trace, set};
 
 use crate::args::Capture;
+use crate::destination::Destination;
+use crate::gather::gather;
+use crate::job::Job;
+use crate::ledger::Ledger;
 use crate::output::{count, say};
-use crate::{carried, gpu, signals};
+use crate::{carried, gpu, passes, signals};
 
 pub enum Captured {
     /// The program ran. If it left no trace, the reason has been said.
-    Ran { exit: Exit, has_trace: bool },
+    Ran { exit: Exit, traces: Vec<PathBuf> },
     /// With the status that a shell would give.
     NotStarted(u8),
 }
 
 pub fn command(args: &Capture) -> anyhow::Result<u8> {
     let output = args.output.as_deref().unwrap_or(Path::new("trace.hrr"));
-    let captured = capture(args, output, Stdio::inherit())?;
-    if let Captured::Ran { has_trace: true, .. } = captured {
-        summarise(output);
-    }
+    let (captured, ()) = capture(args, output, Stdio::inherit(), |traces| {
+        traces.iter().for_each(|path| summarise(path));
+        if traces.len() > 1 {
+            say!("`hrr replay {}` takes them all", output.display());
+        }
+    })?;
     match captured {
         Captured::Ran { exit: Exit::Signal(signal), .. } => signals::die_of(signal),
         Captured::Ran { exit: Exit::Code(code), .. } => Ok(code as u8),
@@ -49,30 +55,6 @@ fn summarise(path: &Path) {
     }
 }
 
-/// Creates the file to record into. An older trace stays until there is a new one to replace it.
-fn create(output: &Path, force: bool) -> anyhow::Result<PathBuf> {
-    let mut path =
-        std::path::absolute(output).context("the trace needs a name; give one with -o")?;
-    match path.symlink_metadata() {
-        Ok(about) if !about.is_file() => {
-            bail!("{} is not a regular file; give another name with -o", output.display())
-        }
-        Ok(_) if !force => bail!(
-            "{} exists; give another name with -o, or replace it with --force",
-            output.display()
-        ),
-        Ok(_) => path.as_mut_os_string().push(format!(".{}.new", std::process::id())),
-        Err(_) => {}
-    }
-    // A trace holds the program's data and kernels.
-    match File::options().write(true).create_new(true).mode(0o600).open(&path) {
-        Ok(_) => Ok(path),
-        Err(error) => {
-            bail!("cannot create {}: {error}; give another name with -o", output.display())
-        }
-    }
-}
-
 fn preload(args: &Capture) -> anyhow::Result<OsString> {
     // Whatever is there already goes first: a sanitizer insists on it.
     let mut libraries: Vec<_> = std::env::var_os("LD_PRELOAD").into_iter().collect();
@@ -83,85 +65,97 @@ fn preload(args: &Capture) -> anyhow::Result<OsString> {
     Ok(libraries.join(":".as_ref()))
 }
 
-pub fn capture(args: &Capture, output: &Path, stdout: Stdio) -> anyhow::Result<Captured> {
+/// `then` gets the traces, if any, before another rank's hrr may rename them.
+pub fn capture<T>(
+    args: &Capture,
+    output: &Path,
+    stdout: Stdio,
+    then: impl FnOnce(&[PathBuf]) -> T,
+) -> anyhow::Result<(Captured, T)> {
+    let mut job = Job::find(output, args.force)?;
+    let captured = run(args, output, stdout, job.as_mut());
+    let traces = match &captured {
+        Ok(Captured::Ran { traces, .. }) => &traces[..],
+        _ => &[],
+    };
+    let (has_trace, result) = (!traces.is_empty(), then(traces));
+    job.into_iter().for_each(|job| job.leave(has_trace));
+    Ok((captured?, result))
+}
+
+fn run(
+    args: &Capture,
+    output: &Path,
+    stdout: Stdio,
+    mut job: Option<&mut Job>,
+) -> anyhow::Result<Captured> {
+    const NO_TEMPORARY: &str = "cannot make a temporary folder; set TMPDIR";
     let (program, preload) = (Path::new(&args.command[0]), preload(args)?);
-    let missed =
-        tempfile::NamedTempFile::new().context("cannot make a temporary file; set TMPDIR")?;
-    let path = create(output, args.force)?;
+    let own = job.as_ref().map_or(output.into(), |job| set::member(output, &job.label(None)));
+    let absolute = std::path::absolute(&own).context("the trace needs a name; give one with -o")?;
+    let folder = tempfile::Builder::new().prefix("hrr-").permissions(passes::private()).tempdir();
+    let folder = folder.context(NO_TEMPORARY)?;
+    Ledger::create(folder.path()).context(NO_TEMPORARY)?;
+    let destination = Destination::claim(own, args.force)?;
+    if destination.is_reserved {
+        // Without it, the trace is only given its name later.
+        let _ = std::fs::write(folder.path().join(TICKET), "");
+    }
+    job.iter_mut().for_each(|job| job.join());
+    let unique = blake3::hash(format!("{folder:?} {:?}", SystemTime::now()).as_bytes());
+    let id = job.as_ref().map_or(unique.to_hex()[..16].into(), |job| job.run.clone());
     let started = Command::new(program)
         .args(&args.command[1..])
         .env("LD_PRELOAD", preload)
-        .env(OUTPUT_VARIABLE, &path)
-        .env(MISSED_VARIABLE, missed.path())
+        .env(OUTPUT_VARIABLE, absolute)
+        .env(RUN_VARIABLE, &id)
+        .env(FOLDER_VARIABLE, folder.path())
         .stdout(stdout)
         .spawn();
-    let exit = match started {
-        Ok(mut child) => signals::exit_of(signals::wait_forwarding(&mut child)?),
+    let (pid, exit) = match started {
+        Ok(mut child) => (child.id(), signals::exit_of(signals::wait_forwarding(&mut child)?)),
         Err(error) => {
-            std::fs::remove_file(&path)?;
-            let bare_name = program.parent() == Some("".as_ref()) && program.is_file();
-            let advice = if bare_name {
-                format!("try ./{}", program.display())
-            } else {
-                "check its path and mode".into()
-            };
-            say!("cannot run {}: {error}; {advice}", program.display());
-            return Ok(Captured::NotStarted(if error.kind() == ErrorKind::NotFound {
-                127
-            } else {
-                126
-            }));
+            if destination.is_reserved {
+                std::fs::remove_file(&destination.path)?;
+            }
+            return Ok(not_started(program, &error));
         }
     };
     // From here on, nothing may change the exit status.
-    let missed = std::fs::read_to_string(missed.path()).unwrap_or_default();
-    let end = End { exit, missed: missed.lines().map(String::from).collect() };
-    let has_trace = finish(args, &path, output, end).unwrap_or_else(|error| {
-        say!("cannot finish {}: {error}; capture it again to another place", path.display());
-        false
-    });
-    Ok(Captured::Ran { exit, has_trace })
-}
-
-/// Returns whether there is a trace.
-fn finish(args: &Capture, path: &Path, output: &Path, end: End) -> io::Result<bool> {
-    let no_call = || {
-        let program = args.command[0].display();
-        format!(
-            "{program} made no GPU call; hrr records programs that call libamdhip64 or libcuda through the dynamic loader"
-        )
-    };
-    let kept = match Trace::open(path) {
-        Ok(trace) if uses_gpu(&trace) => {
-            if args.gpu.is_software() && trace.header.process.platform == Platform::Amd {
-                args.gpu.announce_fallback();
-                gpu::warn_of_other_architecture(&trace);
-            }
-            Ok(())
-        }
-        Ok(_) | Err(Error::Empty) => Err(end.missed.first().cloned().unwrap_or_else(no_call)),
-        Err(Error::Foreign | Error::Headless) => Err(end.missed.join("; ")),
-        Err(error) => return Err(io::Error::other(error)),
-    };
-    if let Err(why) = kept {
-        say!("there is no trace: {why}");
-        return std::fs::remove_file(path).map(|()| false);
-    }
-    match hrr_format::seal(path, end) {
-        Err(error) if error.kind() == ErrorKind::WouldBlock => {
-            say!(
-                "the program left a process running, which is still being recorded in {}",
-                path.display()
+    let mut ledger = Ledger::read(folder.path(), Event::Reaped { pid, exit });
+    drop(folder);
+    let unseen: Vec<_> = ledger.unseen_ranks().filter(|_| job.is_none()).collect();
+    ledger.missed.extend(unseen);
+    let traces = match gather(&destination, &id, &ledger, job.as_deref()) {
+        Ok(traces) if traces.is_empty() => {
+            let no_call = format!(
+                "{} made no GPU call; hrr records programs that call libamdhip64 or libcuda through the dynamic loader",
+                program.display()
             );
-            return Ok(false);
+            say!("there is no trace: {}", ledger.missed.first().unwrap_or(&no_call));
+            traces
         }
-        Err(error) => say!("cannot mark the end of the trace: {error}"),
-        Ok(()) => {}
+        Ok(traces) => traces,
+        Err(error) => {
+            say!("cannot finish {}: {error}; capture it again to another place", output.display());
+            Vec::new()
+        }
+    };
+    let is_amd = |trace: &Trace| trace.header.process.platform == Platform::Amd;
+    let mut opened = traces.iter().filter_map(|path| Trace::open(path).ok());
+    if let Some(trace) = opened.find(is_amd).filter(|_| args.gpu.is_software()) {
+        args.gpu.announce_fallback();
+        gpu::warn_of_other_architecture(&trace);
     }
-    std::fs::rename(path, output).map(|()| true)
+    Ok(Captured::Ran { exit, traces })
 }
 
-fn uses_gpu(trace: &Trace) -> bool {
-    trace.header.stopped.is_some()
-        || !trace.functions().iter().all(|name| hrr_api::is_registration(name))
+fn not_started(program: &Path, error: &std::io::Error) -> Captured {
+    let bare_name = program.parent() == Some("".as_ref()) && program.is_file();
+    let advice = match bare_name {
+        true => format!("try ./{}", program.display()),
+        false => "check its path and mode".into(),
+    };
+    say!("cannot run {}: {error}; {advice}", program.display());
+    Captured::NotStarted(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
 }

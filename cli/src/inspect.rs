@@ -1,38 +1,54 @@
 //! `hrr info` and `hrr dump`.
 
 use std::io::{BufWriter, Write};
-use std::path::Path;
 
-use anyhow::Context;
 use hrr_analysis::{Narrator, Summary};
 use hrr_format::{Platform, Trace};
+use serde_json::json;
 
 use crate::args::Inspect;
 use crate::output::{count, ending, json_text, print_json, print_lines, printable, say};
-
-pub fn open(path: &Path) -> anyhow::Result<Trace> {
-    Trace::open(path).with_context(|| path.display().to_string())
-}
-
-/// Also checks the payloads and the records, so that damage shows before anything is reported.
-pub fn open_checked(path: &Path) -> anyhow::Result<Trace> {
-    let trace = open(path)?;
-    let checked =
-        trace.check_payloads().and_then(|()| trace.calls().try_for_each(|call| call.map(drop)));
-    checked.with_context(|| path.display().to_string())?;
-    Ok(trace)
-}
+use crate::set::{Member, Set};
 
 pub fn info(args: &Inspect) -> anyhow::Result<u8> {
-    let summary = Summary::of(&open_checked(&args.trace)?)?;
+    let set = Set::open(std::slice::from_ref(&args.trace))?;
     if args.json {
-        print_json(&summary)?;
-        return Ok(0);
+        let mut members = Vec::new();
+        for Member { path, trace } in &set.members {
+            let mut fields = serde_json::to_value(Summary::of(trace)?)?;
+            trace.header.roster.iter().for_each(|roster| fields["set"] = json!(roster));
+            if !set.is_single {
+                fields["path"] = path.to_string_lossy().into();
+            }
+            members.push(fields);
+        }
+        match set.is_single {
+            true => print_json(&members[0])?,
+            false => print_json(&json!({"absent": set.absent, "members": members}))?,
+        }
+    } else if set.is_single {
+        print_lines(rows(&set.members[0].trace)?)?;
+    } else {
+        let mut lines = vec![format!("a set of {}", count(set.members.len() as u64, "trace"))];
+        lines.extend(set.absent_text());
+        for Member { path, trace } in &set.members {
+            lines.extend([String::new(), format!("{}:", path.display())]);
+            lines.extend(rows(trace)?.iter().map(|row| format!("  {row}")));
+        }
+        print_lines(lines)?;
     }
+    Ok(0)
+}
+
+fn rows(trace: &Trace) -> anyhow::Result<Vec<String>> {
+    let summary = Summary::of(trace)?;
     let Summary { format_version, process, device, exit, counts, .. } = &summary;
     let mut lines = Vec::new();
     let mut row = |label: &str, text: String| lines.push(format!("{label:<15} {text}"));
     row("command", process.command.join(" "));
+    if let Some(roster) = &trace.header.roster {
+        row("set", format!("{}, one of {} traces", roster.label, roster.members.len()));
+    }
     row(
         "platform",
         if process.platform == Platform::Amd { "AMD (HIP)" } else { "NVIDIA (CUDA driver)" }.into(),
@@ -78,28 +94,57 @@ pub fn info(args: &Inspect) -> anyhow::Result<u8> {
     summary.never_returned.iter().for_each(|call| row("never returned", format!("call {call}")));
     summary.missing.iter().for_each(|what| row("missing", what.clone()));
     exit.iter().for_each(|exit| row("the program", ending(*exit)));
-    print_lines(lines)?;
-    Ok(0)
+    if let (None, Some(gone)) = (exit, &trace.header.gone) {
+        let how = if gone.exec { "called exec" } else { "ended, and nobody saw its exit status" };
+        row("the program", how.into());
+    }
+    Ok(lines)
 }
 
 pub fn dump(args: &Inspect) -> anyhow::Result<u8> {
-    let trace = open_checked(&args.trace)?;
-    let (mut narrator, mut out) = (Narrator::new(&trace), BufWriter::new(std::io::stdout().lock()));
-    if args.json {
-        write!(out, "{{\"missing\":{},\"calls\":[", json_text(&trace.missing())?)?;
+    let set = Set::open(std::slice::from_ref(&args.trace))?;
+    let mut out = BufWriter::new(std::io::stdout().lock());
+    let in_list = args.json && !set.is_single;
+    if in_list {
+        write!(out, "{{\"absent\":{},\"members\":[", json_text(&set.absent)?)?;
+    }
+    for (at, Member { path, trace }) in set.members.iter().enumerate() {
+        let path = path.to_string_lossy();
+        let between = |mark| if at > 0 { mark } else { "" };
+        match (args.json, set.is_single) {
+            (true, true) => write!(out, "{{")?,
+            (true, false) => write!(out, "{}{{\"path\":{},", between(","), json_text(&path)?)?,
+            (false, true) => {}
+            (false, false) => writeln!(out, "{}{}:", between("\n"), printable(&path))?,
+        }
+        calls(trace, args.json, &mut out)?;
+        out.flush()?;
+        trace.missing().iter().for_each(|what| say!("incomplete: {what}"));
+    }
+    if in_list {
+        writeln!(out, "]}}")?;
+    }
+    out.flush()?;
+    set.absent_text().filter(|_| !set.is_single).inspect(|absent| say!("incomplete: {absent}"));
+    Ok(0)
+}
+
+/// As JSON, they are the rest of an object that has been begun.
+fn calls(trace: &Trace, json: bool, out: &mut impl Write) -> anyhow::Result<()> {
+    let mut narrator = Narrator::new(trace);
+    if json {
+        write!(out, "\"missing\":{},\"calls\":[", json_text(&trace.missing())?)?;
     }
     for call in trace.calls() {
         let told = narrator.tell(&call?);
-        if args.json {
+        if json {
             write!(out, "{}\n{}", if told.call > 1 { "," } else { "" }, json_text(&told)?)?;
         } else {
             writeln!(out, "{}", printable(&told.to_string()))?;
         }
     }
-    if args.json {
+    if json {
         writeln!(out, "\n]}}")?;
     }
-    out.flush()?;
-    trace.missing().iter().for_each(|what| say!("incomplete: {what}"));
-    Ok(0)
+    Ok(())
 }

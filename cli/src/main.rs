@@ -3,12 +3,19 @@
 mod args;
 mod capture;
 mod carried;
+mod destination;
+mod gather;
 mod gpu;
 mod inspect;
+mod job;
+mod ledger;
 mod output;
+mod passes;
 mod replay;
 mod report;
+mod set;
 mod signals;
+mod verdicts;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
@@ -31,7 +38,7 @@ fn main() -> ExitCode {
         Command::Roundtrip(args) => replay::roundtrip(&args),
         Command::Info(args) => inspect::info(&args),
         Command::Dump(args) => inspect::dump(&args),
-        Command::Pass(args) => replay::pass(&args),
+        Command::Pass(args) => passes::pass(&args),
     };
     ExitCode::from(result.unwrap_or_else(|error| {
         // A reader that has gone needs no message. It must not get exit 0, which means "verified".

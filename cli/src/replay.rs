@@ -1,30 +1,31 @@
-//! `hrr replay` and `hrr roundtrip`. Each pass runs in a child, which the runtime may abort.
+//! `hrr replay` and `hrr roundtrip`.
 
-use std::fs::File;
 use std::io;
-use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use hrr_format::{Platform, Trace};
-use hrr_playback::{Pass, Settings, Verdict};
-use rustix::process::{Signal, set_parent_process_death_signal};
+use hrr_playback::{Group, Report, Settings};
 
 use crate::args::{self, Playing};
-use crate::capture::{Captured, capture};
+use crate::capture::capture;
 use crate::gpu::{Gpu, SOFTWARE_ARCHITECTURE};
-use crate::inspect::{open, open_checked};
-use crate::output::{ending, print_json, print_lines, say};
-use crate::{COULD_NOT_RUN, carried, report, signals};
+use crate::output::say;
+use crate::set::Set;
+use crate::{COULD_NOT_RUN, carried, passes, verdicts};
 
 pub fn command(args: &args::Replay) -> anyhow::Result<u8> {
-    let trace = open_checked(&args.trace)?;
-    let settings = settings(&trace, &args.playing, args.gpu)?;
-    if settings.software_gpu.is_some() {
-        args.gpu.announce_fallback();
-    }
-    replay(&trace, &args.trace, &settings, args.playing.json)
+    let set = Set::open(&args.traces)?;
+    let announced = std::sync::Once::new();
+    replay(&set, &args.playing, |trace| {
+        let settings = settings(trace, &args.playing, args.gpu)?;
+        if settings.software_gpu.is_some() {
+            announced.call_once(|| args.gpu.announce_fallback());
+        }
+        Ok(settings)
+    })
 }
 
 pub fn roundtrip(args: &args::Roundtrip) -> anyhow::Result<u8> {
@@ -33,15 +34,16 @@ pub fn roundtrip(args: &args::Roundtrip) -> anyhow::Result<u8> {
     let path = args.capture.output.clone().unwrap_or_else(|| folder.path().join("trace.hrr"));
     // With --json, standard output holds nothing else.
     let stdout = if args.playing.json { io::stderr().into() } else { Stdio::inherit() };
-    let Captured::Ran { has_trace: true, .. } = capture(&args.capture, &path, stdout)? else {
-        return Ok(COULD_NOT_RUN);
-    };
-    let result = open_checked(&path).and_then(|trace| {
-        let mut settings = settings(&trace, &args.playing, args.capture.gpu)?;
+    let settings = |trace: &Trace| {
+        let mut settings = settings(trace, &args.playing, args.capture.gpu)?;
         // The one time that a trace's path is opened: this very command has just run the program.
         settings.runtime.get_or_insert_with(|| PathBuf::from(&trace.header.process.runtime_path));
-        replay(&trace, &path, &settings, args.playing.json)
-    });
+        Ok(settings)
+    };
+    let (_, result) = capture(&args.capture, &path, stdout, |traces| {
+        (!traces.is_empty()).then(|| replay(&Set::open(traces)?, &args.playing, settings))
+    })?;
+    let Some(result) = result else { return Ok(COULD_NOT_RUN) };
     if args.capture.output.is_none() && !matches!(result, Ok(0)) {
         say!("the trace is kept in {}", folder.keep().join("trace.hrr").display());
     }
@@ -79,42 +81,38 @@ fn settings(trace: &Trace, playing: &Playing, gpu: Gpu) -> anyhow::Result<Settin
     })
 }
 
-fn replay(trace: &Trace, path: &Path, settings: &Settings, json: bool) -> anyhow::Result<u8> {
-    let run = |settings: &Settings| run_pass(path, settings).map_err(|error| format!("{error:#}"));
-    let report = hrr_playback::judge(trace, settings, run).map_err(|why| anyhow!(why))?;
-    match json {
-        true => print_json(&report::json(trace, &report)?)?,
-        false => print_lines(report::lines(trace, path, settings, &report)?)?,
+/// One group after another, so that processes which shared nothing need not share a GPU.
+fn replay(
+    set: &Set,
+    playing: &Playing,
+    settings: impl Fn(&Trace) -> anyhow::Result<Settings>,
+) -> anyhow::Result<u8> {
+    let traces: Vec<_> = set.members.iter().map(|member| &member.trace).collect();
+    let mut outcomes = vec![Err(String::new()); traces.len()];
+    for group in hrr_playback::groups(&traces, set.absent.is_empty())? {
+        let judged = judge(set, &group, playing, &settings);
+        for (nth, at) in group.members.iter().enumerate() {
+            let own = judged.as_ref().map(|all| all[nth].clone());
+            outcomes[*at] = own.map_err(|error| format!("{error:#}"));
+        }
     }
-    Ok(match report.verdict {
-        Verdict::Verified => 0,
-        Verdict::Different => 1,
-        Verdict::Incomplete => 3,
-    })
+    verdicts::print(set, &outcomes, playing.json)
 }
 
-/// The journal is the child's standard input.
-fn run_pass(path: &Path, settings: &Settings) -> anyhow::Result<Pass> {
-    let journal = tempfile::tempfile().context("cannot make a temporary file; set TMPDIR")?;
-    // What kernels print is shown once, and never among the results.
-    let printed =
-        || if settings.stop_after.is_some() { Stdio::null() } else { io::stderr().into() };
-    let status = Command::new("/proc/self/exe")
-        .args(["internal-pass", "--", &serde_json::to_string(settings)?])
-        .arg(path)
-        .stdin(journal.try_clone()?)
-        .stdout(printed())
-        .stderr(printed())
-        .status()
-        .context("cannot start a process to replay in")?;
-    if status.code() == Some(COULD_NOT_RUN.into()) {
-        bail!("the replay could not go on");
-    }
-    Ok(Pass::read(&journal, ending(signals::exit_of(status)))?)
-}
-
-pub fn pass(args: &args::Pass) -> anyhow::Result<u8> {
-    set_parent_process_death_signal(Some(Signal::KILL))?;
-    let journal = File::from(io::stdin().as_fd().try_clone_to_owned()?);
-    match hrr_playback::play(&open(&args.trace)?, &serde_json::from_str(&args.settings)?, journal)? {}
+fn judge(
+    set: &Set,
+    group: &Group,
+    playing: &Playing,
+    settings: impl Fn(&Trace) -> anyhow::Result<Settings>,
+) -> anyhow::Result<Vec<(Settings, Report)>> {
+    let members: Vec<_> = group.members.iter().map(|at| &set.members[*at]).collect();
+    let traces: Vec<_> = members.iter().map(|member| &member.trace).collect();
+    let settings = traces.iter().map(|trace| settings(trace)).collect::<Result<Vec<_>, _>>()?;
+    let chosen = playing.peer_timeout.map(Duration::from_secs);
+    let patience = group.patience.map(|default| chosen.unwrap_or(default));
+    let run = |settings: &[Settings]| {
+        passes::run(&members, settings, patience).map_err(|error| format!("{error:#}"))
+    };
+    let reports = hrr_playback::judge(&traces, &settings, group.exposed_at, run);
+    Ok(settings.into_iter().zip(reports.map_err(|why| anyhow!(why))?).collect())
 }

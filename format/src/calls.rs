@@ -73,6 +73,7 @@ pub struct Calls<'a> {
     calls: u64,
     /// How many order numbers the calls so far have taken.
     orders: u64,
+    before: Option<u64>,
 }
 
 impl<'a> Calls<'a> {
@@ -84,7 +85,13 @@ impl<'a> Calls<'a> {
             time: 0,
             order: 0,
         });
-        Self { trace, idle: cursors.collect(), waiting: BTreeMap::new(), calls: 0, orders: 0 }
+        let (idle, waiting) = (cursors.collect(), BTreeMap::new());
+        Self { trace, idle, waiting, calls: 0, orders: 0, before: None }
+    }
+
+    /// Only the calls before an order number, whether they are whole or not.
+    pub(crate) fn before(self, order: u64) -> Self {
+        Self { before: Some(order), ..self }
     }
 
     fn take(&mut self) -> Result<Option<Call>, Error> {
@@ -98,6 +105,10 @@ impl<'a> Calls<'a> {
         let Waiting { call, entered, cursor } = next;
         self.calls += 1;
         self.orders += if entered == order { 1 } else { 2 };
+        if let Some(limit) = self.before {
+            self.idle.push(cursor);
+            return Ok((order < limit).then_some(Call { number: self.calls, ..call }));
+        }
         if trace.index.truncated {
             let under_way = self.waiting.values().filter(|other| other.entered < order).count();
             if self.orders + under_way as u64 != order {

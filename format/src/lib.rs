@@ -8,6 +8,10 @@
 //! This crate knows nothing of what any call means. `docs/format.md` gives the bytes.
 //! Like every library in hrr, it is internal: only the command and the file are stable.
 
+pub mod run;
+pub mod set;
+
+mod bequest;
 mod calls;
 mod mapping;
 mod notes;
@@ -17,15 +21,11 @@ mod segment;
 mod value;
 mod writer;
 
+pub use bequest::Bequest;
 pub use calls::Calls;
-pub use notes::{Device, End, Exit, Header, Origin, Platform, Process};
+pub use notes::{Device, End, Exit, Gone, Header, Origin, Platform, Process, Roster};
 pub use reader::{Error, Trace};
 pub use record::{Call, Data, Flow, NO_THREAD, Outcome};
 pub use segment::VERSION;
 pub use value::{CHUNK, Payload, Value};
-pub use writer::{Moment, ThreadLog, Writer, seal};
-
-/// How `hrr capture` tells the library in the program which empty file to fill.
-pub const OUTPUT_VARIABLE: &str = "HRR_CAPTURE_OUTPUT";
-/// The file to which a process adds a line if its calls are not in the trace. See [`End::missed`].
-pub const MISSED_VARIABLE: &str = "HRR_CAPTURE_MISSED";
+pub use writer::{Moment, ThreadLog, Writer, enrol, is_being_written, seal, seal_unseen};

@@ -41,8 +41,6 @@ pub struct Origin {
     pub clock: String,
     /// What that clock showed when the trace began. The writer sets it.
     pub start_ns: u64,
-    /// How many of the first calls a parent made before it forked. The writer sets it.
-    pub inherited: u64,
 }
 
 /// Known once the program has started the runtime, which capture never does for it.
@@ -60,12 +58,30 @@ pub enum Exit {
     Signal(i32),
 }
 
-/// The last record, added when the process is gone.
+/// Added when the process is gone.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct End {
     pub exit: Exit,
     /// GPU work of the run that is not in this trace, in words.
     pub missed: Vec<String>,
+}
+
+/// Stands for [`End`] if the process's exit status is not known, or is another program's.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Gone {
+    /// The process went on as another program.
+    pub exec: bool,
+    pub missed: Vec<String>,
+}
+
+/// The traces of a run, by their labels: see [`crate::set`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Roster {
+    /// This trace's.
+    pub label: String,
+    pub members: Vec<String>,
 }
 
 /// All that the notes say.
@@ -76,6 +92,9 @@ pub struct Header {
     /// Why recording stopped while the program ran on.
     pub stopped: Option<String>,
     pub end: Option<End>,
+    pub gone: Option<Gone>,
+    /// Set if the run has other traces.
+    pub roster: Option<Roster>,
 }
 
 /// Has one field set.
@@ -96,4 +115,9 @@ pub(crate) struct Note {
     pub stopped: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub end: Option<End>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gone: Option<Gone>,
+    /// A later one replaces an earlier one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub roster: Option<Roster>,
 }

@@ -79,7 +79,7 @@ pub(crate) struct Index {
 }
 
 impl Index {
-    fn build(file: &[u8]) -> Result<Self, Error> {
+    pub fn build(file: &[u8]) -> Result<Self, Error> {
         let mut index = Self::default();
         let mut at = PREAMBLE;
         loop {
@@ -124,6 +124,8 @@ impl Index {
         single.device = single.device.take().or(note.device);
         single.stopped = single.stopped.take().or(note.stopped);
         single.end = single.end.take().or(note.end);
+        single.gone = note.gone.or(single.gone.take());
+        single.roster = note.roster.or(single.roster.take());
     }
 }
 
@@ -155,10 +157,17 @@ impl Trace {
         } else if version > VERSION {
             return Err(Error::TooNew(version));
         }
-        let mut index = Index::build(&file)?;
-        let Note { process, device, stopped, end, .. } = std::mem::take(&mut index.single);
-        let header = Header { process: process.ok_or(Error::Headless)?, device, stopped, end };
-        Ok(Self { header, version, file, index })
+        let index = Index::build(&file)?;
+        Self::indexed(file, index)
+    }
+
+    pub(crate) fn indexed(file: Mmap, mut index: Index) -> Result<Self, Error> {
+        let Note { process, device, stopped, end, gone, roster, .. } =
+            std::mem::take(&mut index.single);
+        let process = process.ok_or(Error::Headless)?;
+        let roster = roster.filter(|roster| roster.members.len() > 1);
+        let header = Header { process, device, stopped, end, gone, roster };
+        Ok(Self { header, version: segment::word(&file, 2), file, index })
     }
 
     pub fn functions(&self) -> &[String] {
@@ -172,7 +181,8 @@ impl Trace {
 
     /// Whether calls are, or may be, missing from the end.
     pub fn is_cut_short(&self) -> bool {
-        self.header.end.is_none() || self.header.stopped.is_some() || self.index.truncated
+        let Header { end, gone, stopped, .. } = &self.header;
+        end.is_none() && gone.is_none() || stopped.is_some() || self.index.truncated
     }
 
     /// What the run did that the trace does not hold, in words.
@@ -183,7 +193,9 @@ impl Trace {
                 self.is_cut_short().then(|| "the trace is cut short, or still being written".into())
             }
         };
-        cut.into_iter().chain(self.header.end.iter().flat_map(|end| end.missed.clone())).collect()
+        let missed = self.header.end.as_ref().map(|end| &end.missed);
+        let missed = missed.or(self.header.gone.as_ref().map(|gone| &gone.missed));
+        cut.into_iter().chain(missed.into_iter().flatten().cloned()).collect()
     }
 
     pub fn file_size(&self) -> u64 {

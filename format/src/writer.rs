@@ -3,28 +3,35 @@
 use std::collections::{HashMap, HashSet};
 use std::fs::{File, TryLockError};
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::{DirEntryExt, FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
-use std::time::Instant;
 
 use parking_lot::Mutex;
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::mapping::OpenSegment;
 use crate::notes::Note;
 use crate::record::{ENTER, encode, encode_leave};
 use crate::segment::{self, BLOB, CALLS, COMMIT, HEAD, NOTES, PREAMBLE, VERSION};
 use crate::value::Hash;
-use crate::{CHUNK, Device, End, Flow, NO_THREAD, Outcome, Payload, Process, Value};
+use crate::{
+    Bequest, CHUNK, Device, End, Flow, Gone, NO_THREAD, Outcome, Payload, Process, Roster, Value,
+};
 
 /// Segments start small, so that a short trace is small, and double up to a limit.
 const FIRST_SEGMENT: usize = 1 << 10;
 const LARGEST_SEGMENT: usize = 256 << 10;
 /// Set aside at the start, so that even a full disk has room to say why recording stopped.
 const RESERVE: usize = 256;
+
+fn now() -> u64 {
+    let time = clock_gettime(ClockId::Monotonic);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
 
 /// The growing end of the file. No descriptor is held, as the program may close them all.
 struct Tail {
@@ -34,12 +41,23 @@ struct Tail {
 }
 
 impl Tail {
+    /// `hrr capture` renames the file when it ends, which a process of its run may outlive.
+    fn find(&self) -> io::Result<(File, PathBuf)> {
+        let open = |path: PathBuf| {
+            let file = File::options().read(true).write(true).open(&path)?;
+            match file.metadata()?.ino() == self.inode {
+                true => Ok((file, path)),
+                false => Err(io::Error::other("the trace file was replaced")),
+            }
+        };
+        open(self.path.clone()).or_else(|error| {
+            let mut entries = crate::set::folder_of(&self.path).read_dir()?.map_while(Result::ok);
+            open(entries.find(|entry| entry.ino() == self.inode).ok_or(error)?.path())
+        })
+    }
+
     fn open(&self) -> io::Result<File> {
-        let file = File::options().read(true).write(true).open(&self.path)?;
-        if file.metadata()?.ino() != self.inode {
-            return Err(io::Error::other("the trace file was replaced"));
-        }
-        Ok(file)
+        self.find().map(|(file, _)| file)
     }
 
     /// Adds an empty segment, and returns where it starts. `capacity` is a multiple of 8.
@@ -103,14 +121,14 @@ pub struct Writer {
     notes: Mutex<Stream>,
     functions: Mutex<HashMap<String, usize>>,
     stored: Mutex<HashSet<Hash>>,
-    started: Instant,
+    start_ns: u64,
     orders: AtomicU64,
     threads: AtomicU32,
 }
 
 impl Writer {
     /// Takes over an empty file. Fails with `AlreadyExists` if another process was first.
-    pub fn begin(path: &Path, process: Process) -> io::Result<Self> {
+    pub fn begin(path: &Path, mut process: Process) -> io::Result<Self> {
         let file = File::options().read(true).write(true).open(path)?;
         if is_in_use(&file) || file.metadata()?.len() != 0 {
             return Err(io::ErrorKind::AlreadyExists.into());
@@ -125,16 +143,37 @@ impl Writer {
             notes: Mutex::new(Stream::new(NOTES, 0)),
             functions: Mutex::default(),
             stored: Mutex::default(),
-            started: Instant::now(),
+            start_ns: now(),
             orders: AtomicU64::new(1),
             threads: AtomicU32::new(1),
         };
+        process.origin.iter_mut().for_each(|origin| origin.start_ns = writer.start_ns);
         writer.note(&Note { process: Some(process), ..Note::default() })?;
         Ok(writer)
     }
 
     fn note(&self, note: &Note) -> io::Result<()> {
         self.notes.lock().append(&self.tail, |to| encode(to, note))
+    }
+
+    /// See [`crate::Origin::start_ns`].
+    pub fn start_ns(&self) -> u64 {
+        self.start_ns
+    }
+
+    /// For a child that has just been forked. It is all that a child may ask of this writer.
+    pub fn bequeath(&self) -> io::Result<Bequest> {
+        let file = crate::mapping::read_only(&self.tail.open()?)?;
+        Ok(Bequest { file, order: self.orders.load(Relaxed) })
+    }
+
+    /// For a process that is about to end, with nobody there to see how.
+    pub fn end_unseen(&self) -> io::Result<()> {
+        self.note(&Note { gone: Some(Gone::default()), ..Note::default() })
+    }
+
+    pub fn remove(&self) -> io::Result<()> {
+        std::fs::remove_file(self.tail.find()?.1)
     }
 
     pub fn describe(&self, device: Device) -> io::Result<()> {
@@ -235,7 +274,7 @@ pub struct ThreadLog<'a> {
 
 impl ThreadLog<'_> {
     fn advance_time(&mut self) -> u64 {
-        let now = self.writer.started.elapsed().as_nanos() as u64;
+        let now = now() - self.writer.start_ns;
         now - std::mem::replace(&mut self.time, now)
     }
 
@@ -263,8 +302,26 @@ fn is_in_use(file: &File) -> bool {
     matches!(file.try_lock(), Err(TryLockError::WouldBlock))
 }
 
+pub fn is_being_written(path: &Path) -> bool {
+    File::options().write(true).open(path).is_ok_and(|file| is_in_use(&file))
+}
+
 /// Ends a trace. Fails with `WouldBlock` if its process is still writing it.
 pub fn seal(path: &Path, end: End) -> io::Result<()> {
+    add(path, &Note { end: Some(end), ..Note::default() })
+}
+
+/// As [`seal`], without an exit status.
+pub fn seal_unseen(path: &Path, gone: Gone) -> io::Result<()> {
+    add(path, &Note { gone: Some(gone), ..Note::default() })
+}
+
+/// Names the other traces of the run. Fails as [`seal`] does.
+pub fn enrol(path: &Path, roster: Roster) -> io::Result<()> {
+    add(path, &Note { roster: Some(roster), ..Note::default() })
+}
+
+fn add(path: &Path, note: &Note) -> io::Result<()> {
     let file = File::options().read(true).write(true).open(path)?;
     if is_in_use(&file) {
         return Err(io::ErrorKind::WouldBlock.into());
@@ -274,7 +331,7 @@ pub fn seal(path: &Path, end: End) -> io::Result<()> {
     file.set_len(start)?;
     let tail = Tail { path: path.into(), inode: 0, end: Mutex::new(start) };
     let mut record = Vec::new();
-    encode(&mut record, &Note { end: Some(end), ..Note::default() });
+    encode(&mut record, note);
     tail.start(&file, NOTES, 0, record.len())?.append(&record);
     Ok(())
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 
 use memmap2::Mmap;
 use parking_lot::Mutex;
@@ -87,13 +88,21 @@ pub struct Pass {
     file: Mmap,
     /// How its process ended, in words.
     pub(crate) ending: String,
+    /// Why it was ended at its last call: see [`crate::Watch`].
+    pub(crate) stranded: Option<String>,
     pub(crate) last_call: u64,
     pub(crate) events: Vec<Event>,
     pub(crate) readbacks: BTreeMap<u64, (Range<usize>, Circumstances)>,
 }
 
 impl Pass {
-    pub fn read(journal: &File, ending: String) -> io::Result<Self> {
+    /// The call that a running pass is at. 0 before the first.
+    pub fn progress(journal: &File) -> u64 {
+        let mut number = [0; Progress::SIZE];
+        journal.read_exact_at(&mut number, 0).map_or(0, |()| u64::from_le_bytes(number))
+    }
+
+    pub fn read(journal: &File, ending: String, stranded: Option<String>) -> io::Result<Self> {
         let file = host::map_for_reading(journal)?;
         let (progress, mut rest) = file.split_first_chunk().unwrap_or((&[0; Progress::SIZE], &[]));
         let last_call = u64::from_le_bytes(*progress);
@@ -108,7 +117,7 @@ impl Pass {
                 events.push(event);
             }
         }
-        Ok(Self { file, ending, last_call, events, readbacks })
+        Ok(Self { file, ending, stranded, last_call, events, readbacks })
     }
 
     /// The bytes of a readback, if they were not the recorded ones.

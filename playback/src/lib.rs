@@ -4,11 +4,13 @@
 //! writes what differed to a journal. A runtime can abort and cannot be unloaded, so each pass
 //! belongs in a process of its own. [`judge`] asks for passes and turns their journals into a
 //! [`Report`]: one pass if all is equal, and up to two more to find out why bytes differ.
+//! Traces that share memory form one of the [`groups`], and play each pass at the same time.
 
 mod addresses;
 mod arguments;
 mod board;
 mod copies;
+mod groups;
 mod host;
 mod journal;
 mod loader;
@@ -21,16 +23,19 @@ mod player;
 mod report;
 mod runtime;
 mod verdict;
+mod watch;
 
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+pub use groups::{Group, groups};
 pub use journal::Pass;
 pub use peers::{Peers, Seat};
 pub use player::play;
 pub use report::{Cause, Difference, Finding, Gap, Report, Tally, Verdict};
 pub use verdict::judge;
+pub use watch::Watch;
 
 /// How to play one pass.
 #[derive(Clone, Debug, Serialize, Deserialize)]

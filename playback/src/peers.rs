@@ -35,9 +35,6 @@ pub struct Peers {
     group: Option<Group>,
     /// The replay's handle for each recorded one that this pass exported.
     exported: HashMap<Vec<u8>, Vec<u8>>,
-    /// A forked child's first calls are its parent's, and so are the handles from them.
-    inherited: u64,
-    call: u64,
 }
 
 /// When a call returned, by the clock that started at `start_ns`.
@@ -50,12 +47,10 @@ impl Peers {
     pub fn join(trace: &Trace, settings: &Settings) -> Result<Self, String> {
         let origin = trace.header.process.origin.clone().unwrap_or_default();
         let group = settings.seat.clone().map(|seat| Group::join(trace, origin.start_ns, seat));
-        let (exported, inherited) = (HashMap::new(), origin.inherited);
-        Ok(Self { group: group.transpose()?, exported, inherited, call: 0 })
+        Ok(Self { group: group.transpose()?, exported: HashMap::new() })
     }
 
     pub fn wait_turn(&mut self, call: &Call) {
-        self.call = call.number;
         let Some(group) = &self.group else { return };
         // Never past its own horizon, so the pass that is furthest behind can always go on.
         let began = group.start_ns.saturating_add(call.start_ns);
@@ -74,8 +69,7 @@ impl Peers {
     /// A call has exported a handle.
     pub fn publish(&mut self, recorded: &[u8], actual: &[u8]) {
         self.exported.insert(recorded.into(), actual.into());
-        let is_own = self.inherited == 0 || self.call > self.inherited;
-        let Some(group) = self.group.as_ref().filter(|_| is_own) else { return };
+        let Some(group) = &self.group else { return };
         let draft = group.seat.folder.join(format!("draft-{}", group.seat.index));
         let written = std::fs::write(&draft, actual)
             .and_then(|()| std::fs::rename(&draft, group.file_of(recorded)));

@@ -2,62 +2,100 @@
 
 use std::collections::HashMap;
 
-use hrr_format::{Flow, Trace};
+use hrr_format::{Error, Flow, Trace};
 
 use crate::journal::{Circumstances, Event};
+use crate::peers::returned_at;
 use crate::{Cause, Difference, Finding, Gap, Pass, Report, Settings, Verdict};
 
 /// Each new process lays out its address space anew, and may have the recorded addresses free.
 const TRIES: u32 = 3;
 const SHOWN_BYTES: usize = 16;
 
-/// `run` plays one pass in a process of its own. An error means that the replay could not run.
+const EXPOSED: &str = "its bytes differ, but they may depend on a peer outside the set, with \
+    which memory was shared; replay all of the run's traces together";
+
+/// Judges the traces of one [`crate::Group`], each with its own settings. `run` plays one pass of
+/// each at the same time, in processes of their own. An error means that the replay could not run.
 pub fn judge(
-    trace: &Trace,
-    settings: &Settings,
-    mut run: impl FnMut(&Settings) -> Result<Pass, String>,
-) -> Result<Report, String> {
-    let mut play = |settings: &Settings| play_with_retries(settings, &mut run);
-    let pass = play(settings)?;
-    let Some(Event::Started { runtime_version, device }) = pass.events.first() else {
-        return Err(format!(
+    traces: &[&Trace],
+    settings: &[Settings],
+    exposed_at: Option<u64>,
+    mut run: impl FnMut(&[Settings]) -> Result<Vec<Pass>, String>,
+) -> Result<Vec<Report>, String> {
+    let mut play = |settings: &[Settings]| play_with_retries(settings, &mut run);
+    let passes = play(settings)?;
+    passes.iter().try_for_each(|pass| started(pass).map(drop))?;
+
+    let fill = settings[0].fill.unwrap_or(0);
+    let fills = [fill, fill ^ 0x5A];
+    let mut probes = [None, None];
+    if let Some(&last) = passes.iter().filter_map(|pass| pass.readbacks.keys().last()).max() {
+        // Peers may need a member's later calls.
+        let stop_after = Some(if traces.len() == 1 { last } else { u64::MAX });
+        let probe = |fill| {
+            let own = |own: &Settings| Settings { fill, drain: true, stop_after, ..own.clone() };
+            settings.iter().map(own).collect::<Vec<_>>()
+        };
+        let is_first_probe = settings[0].drain && settings[0].fill.is_some();
+        probes[0] = (!is_first_probe).then(|| play(&probe(Some(fills[0])))).transpose()?;
+        probes[1] = Some(play(&probe(Some(fills[1])))?);
+    }
+    let report = |(at, (trace, pass)): (usize, (&&Trace, &Pass))| {
+        let probes = probes.each_ref().map(|all| all.as_ref().map_or(pass, |all| &all[at]));
+        report(trace, pass, probes, fills, exposed_at)
+    };
+    traces.iter().zip(&passes).enumerate().map(report).collect()
+}
+
+/// The runtime's version and the device's name.
+fn started(pass: &Pass) -> Result<(String, String), String> {
+    match pass.events.first() {
+        Some(Event::Started { runtime_version, device }) => {
+            Ok((runtime_version.clone(), device.clone()))
+        }
+        _ => Err(format!(
             "the runtime did not start: its process {}; try another with --runtime",
             pass.ending
-        ));
-    };
-
-    let mut differences: Vec<_> = pass.events.iter().filter_map(status_difference).collect();
-    let left_out = gaps(trace, &pass);
-    let mut never_written = 0;
-    if let Some((&last, _)) = pass.readbacks.last_key_value() {
-        let fill = settings.fill.unwrap_or(0);
-        let fills = [fill, fill ^ 0x5A];
-        let probe = |fill| Settings {
-            fill: Some(fill),
-            drain: true,
-            stop_after: Some(last),
-            ..settings.clone()
-        };
-        let is_first_probe = settings.drain && settings.fill.is_some();
-        let first = if is_first_probe { None } else { Some(play(&probe(fills[0]))?) };
-        let second = play(&probe(fills[1]))?;
-        let evidence = Evidence {
-            trace,
-            pass: &pass,
-            probes: [first.as_ref().unwrap_or(&pass), &second].map(Probe::new),
-            fills,
-            first_left_out: left_out.first().map(|gap| gap.first_call),
-        };
-        never_written =
-            evidence.weigh(&mut differences).map_err(|error| format!("the trace {error}"))?;
+        )),
     }
-    if pass.finished().is_none() {
-        differences.push(Difference {
+}
+
+fn report(
+    trace: &Trace,
+    pass: &Pass,
+    probes: [&Pass; 2],
+    fills: [u8; 2],
+    exposed_at: Option<u64>,
+) -> Result<Report, String> {
+    let unreadable = |error| format!("the trace {error}");
+    let mut differences: Vec<_> = pass.events.iter().filter_map(status_difference).collect();
+    let mut left_out = gaps(trace, pass);
+    let mut never_written = 0;
+    if !pass.readbacks.is_empty() {
+        let first_left_out = left_out.first().map(|gap| gap.first_call);
+        let evidence =
+            Evidence { trace, pass, probes: probes.map(Probe::new), fills, first_left_out };
+        never_written = evidence.weigh(&mut differences).map_err(unreadable)?;
+    }
+    if let Some(exposed_at) = exposed_at {
+        excuse(trace, exposed_at, &mut differences, &mut left_out).map_err(unreadable)?;
+    }
+    match (pass.finished(), &pass.stranded) {
+        (Some(_), _) => {}
+        (None, Some(reason)) => {
+            let call = trace.calls().map_while(Result::ok).find(|it| it.number >= pass.last_call);
+            let function = call.map(|call| trace.functions()[call.function].clone());
+            let (function, reason) = (function.unwrap_or_default(), reason.clone());
+            left_out.push(Gap { function, reason, count: 1, first_call: pass.last_call });
+        }
+        (None, None) => differences.push(Difference {
             call: pass.last_call,
             finding: Finding::Death { how: pass.ending.clone() },
-        });
+        }),
     }
     differences.sort_by_key(|difference| difference.call);
+    left_out.sort_by_key(|gap| gap.first_call);
 
     let mut counts = pass.finished().cloned();
     counts.iter_mut().for_each(|tally| tally.bytes_never_written = never_written);
@@ -67,25 +105,54 @@ pub fn judge(
         (true, false) => Verdict::Incomplete,
         (true, true) => Verdict::Verified,
     };
-    let (runtime_version, device) = (runtime_version.clone(), device.clone());
+    let (runtime_version, device) = started(pass)?;
     Ok(Report { verdict, runtime_version, device, differences, left_out, missing, counts })
 }
 
+/// Bytes that an absent peer may have written prove nothing, so they count as not compared.
+fn excuse(
+    trace: &Trace,
+    exposed_at: u64,
+    differences: &mut Vec<Difference>,
+    left_out: &mut Vec<Gap>,
+) -> Result<(), Error> {
+    let start_ns = trace.header.process.origin.as_ref().map_or(0, |origin| origin.start_ns);
+    let is_bytes = |it: &Difference| matches!(it.finding, Finding::Bytes { .. });
+    let mut bytes: HashMap<_, _> =
+        differences.extract_if(.., |it| is_bytes(it)).map(|it| (it.call, it)).collect();
+    for call in trace.calls() {
+        let call = call?;
+        if returned_at(start_ns, &call) < exposed_at || bytes.remove(&call.number).is_none() {
+            continue;
+        }
+        let function = trace.functions()[call.function].clone();
+        match left_out.iter_mut().find(|gap| gap.function == function && gap.reason == EXPOSED) {
+            Some(gap) => gap.count += 1,
+            None => left_out.push(Gap {
+                function,
+                reason: EXPOSED.into(),
+                count: 1,
+                first_call: call.number,
+            }),
+        }
+    }
+    differences.extend(bytes.into_values());
+    Ok(())
+}
+
 fn play_with_retries(
-    settings: &Settings,
-    run: &mut impl FnMut(&Settings) -> Result<Pass, String>,
-) -> Result<Pass, String> {
+    settings: &[Settings],
+    run: &mut impl FnMut(&[Settings]) -> Result<Vec<Pass>, String>,
+) -> Result<Vec<Pass>, String> {
     let mut attempt = 1;
     loop {
-        let pass = run(&Settings { insist: attempt < TRIES, ..settings.clone() })?;
-        match pass
-            .events
-            .iter()
-            .find(|event| matches!(event, Event::Refused(_) | Event::AddressesTaken))
-        {
+        let insisting = |own: &Settings| Settings { insist: attempt < TRIES, ..own.clone() };
+        let passes = run(&settings.iter().map(insisting).collect::<Vec<_>>())?;
+        let mut events = passes.iter().flat_map(|pass| &pass.events);
+        match events.find(|event| matches!(event, Event::Refused(_) | Event::AddressesTaken)) {
             Some(Event::Refused(why)) => return Err(why.clone()),
             Some(_) => attempt += 1,
-            None => return Ok(pass),
+            None => return Ok(passes),
         }
     }
 }
@@ -145,7 +212,7 @@ struct Evidence<'a> {
 
 impl Evidence<'_> {
     /// Adds the readbacks that truly differ, and returns how many bytes were only never written.
-    fn weigh(&self, differences: &mut Vec<Difference>) -> Result<u64, hrr_format::Error> {
+    fn weigh(&self, differences: &mut Vec<Difference>) -> Result<u64, Error> {
         let mut never_written = 0;
         for call in self.trace.calls() {
             let call = call?;

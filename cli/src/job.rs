@@ -1,0 +1,170 @@
+//! `mpirun hrr capture ./app`: each rank has an hrr of its own, and all write one set.
+//!
+//! Each records under its rank's name, and presumes that the others leave traces too. They hold a
+//! lock on a list beside the set, in which they say whether they did. The last to leave puts right
+//! what was presumed.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use hrr_format::run::Rank;
+use hrr_format::{Roster, Trace, set};
+
+use crate::destination::{is_member, is_taken, rename};
+use crate::output::say;
+
+/// What launchers give to all ranks of a job alike.
+const IDENTITY: &[&str] = &[
+    "MASTER_ADDR",
+    "MASTER_PORT",
+    "OMPI_MCA_ess_base_jobid",
+    "OMPI_MCA_orte_precondition_transports",
+    "PMIX_NAMESPACE",
+    "PMI_JOBID",
+    "PMI_KVSNAME",
+    "SLURM_JOB_ID",
+    "SLURM_STEP_ID",
+    "TORCHELASTIC_RESTART_COUNT",
+    "TORCHELASTIC_RUN_ID",
+];
+
+pub struct Job {
+    pub rank: Rank,
+    pub run: String,
+    set: PathBuf,
+    force: bool,
+    list: Option<File>,
+}
+
+fn run_of(trace: &Trace) -> Option<&str> {
+    trace.header.process.origin.as_ref().map(|origin| &*origin.run)
+}
+
+fn rank_of(label: &str) -> Option<u32> {
+    label.split('.').next()?.strip_prefix("rank")?.parse().ok()
+}
+
+impl Job {
+    /// `None` unless a launcher started this hrr.
+    pub fn find(set: &Path, force: bool) -> anyhow::Result<Option<Self>> {
+        let Some(rank) = Rank::of_this_process() else { return Ok(None) };
+        let values: Vec<_> = IDENTITY.iter().map(std::env::var_os).collect();
+        let run =
+            blake3::hash(format!("{values:?} {}", rank.size).as_bytes()).to_hex()[..16].into();
+        let job = Self { rank, run, set: set.into(), force, list: None };
+        is_taken(set, force)?;
+        let is_older =
+            |path: &Path| Trace::open(path).is_ok_and(|it| run_of(&it) != Some(&job.run));
+        if let Some((_, older)) = set::members(set).iter().find(|(_, path)| is_older(path)) {
+            is_taken(older, force)?;
+        }
+        Ok(Some(job))
+    }
+
+    /// In the whole set, for a label among this rank's own traces.
+    pub fn label(&self, own: Option<&str>) -> String {
+        format!("rank{}{}", self.rank.number, own.map_or(String::new(), |own| format!(".{own}")))
+    }
+
+    pub fn other_ranks(&self) -> impl Iterator<Item = String> {
+        (0..self.rank.size)
+            .filter(|rank| *rank != self.rank.number)
+            .map(|rank| format!("rank{rank}"))
+    }
+
+    fn list_path(&self) -> PathBuf {
+        let mut name = OsString::from(".");
+        name.push(self.set.file_name().unwrap_or_default());
+        name.push(format!(".{}", self.run));
+        self.set.with_file_name(name)
+    }
+
+    /// Without the list, the traces are as good, and what they presume stays.
+    pub fn join(&mut self) {
+        let mut options = File::options();
+        options.read(true).append(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
+        self.list = options.open(self.list_path()).ok();
+        let _ = self.list.as_ref().map(File::lock_shared);
+        self.report("busy");
+    }
+
+    fn report(&self, state: &str) {
+        let line = format!("{} {state}\n", self.rank.number);
+        let _ = self.list.as_ref().map(|mut list| list.write_all(line.as_bytes()));
+    }
+
+    pub fn leave(self, has_trace: bool) {
+        if !has_trace {
+            self.report("idle");
+        }
+        let Some(list) = &self.list else { return };
+        let _ = list.unlock();
+        let result = match list.try_lock() {
+            Ok(()) => self.tidy(list, true),
+            Err(std::fs::TryLockError::WouldBlock) => Ok(()),
+            // Some cluster file systems have no locks, so other ranks may be here too.
+            Err(_) => self.tidy(list, false),
+        };
+        if let Some(error) = result.err().filter(|error| error.kind() != io::ErrorKind::NotFound) {
+            say!("cannot put the set {} in order: {error}", self.set.display());
+        }
+    }
+
+    fn tidy(&self, mut list: &File, is_alone: bool) -> io::Result<()> {
+        let mut text = String::new();
+        list.rewind().and_then(|()| list.read_to_string(&mut text))?;
+        let state = |line: &str| {
+            line.split_once(' ')
+                .and_then(|(rank, state)| Some((rank.parse().ok()?, state == "idle")))
+        };
+        let is_idle: BTreeMap<u32, bool> = text.lines().filter_map(state).collect();
+        let is_idle = |rank| is_idle.get(&rank) == Some(&true);
+        let any_idle = (0..self.rank.size).any(is_idle);
+
+        let (mut ours, mut older) = (Vec::new(), Vec::new());
+        for (label, path) in set::members(&self.set) {
+            let trace = Trace::open(&path).ok().filter(|it| run_of(it) == Some(&self.run));
+            match (trace, rank_of(&label)) {
+                (Some(trace), Some(rank)) if !is_idle(rank) => {
+                    ours.push((label, path, trace.header))
+                }
+                // A rank that is still to come replaces its own.
+                (_, Some(rank)) if rank < self.rank.size && !is_idle(rank) => {}
+                _ => older.extend(is_member(&path).then_some(path)),
+            }
+        }
+        let has_trace = |rank| ours.iter().any(|(label, ..)| rank_of(label) == Some(rank));
+        let to_come = (0..self.rank.size).filter(|rank| !is_idle(*rank) && !has_trace(*rank));
+        let to_come: Vec<_> = to_come.map(|rank| format!("rank{rank}")).collect();
+        if to_come.is_empty() || !any_idle {
+            std::fs::remove_file(self.list_path())?;
+        }
+        if self.force && !ours.is_empty() {
+            older.extend(self.set.exists().then(|| self.set.clone()));
+            older.iter().try_for_each(std::fs::remove_file)?;
+        }
+        let mut members: Vec<_> = ours.iter().map(|(label, ..)| label.clone()).collect();
+        members.extend(to_come);
+        set::sort(&mut members);
+        for (label, path, header) in ours.into_iter().filter(|_| is_alone) {
+            // One without a roster is still being written, or the launcher gave no size.
+            let has_ended = header.end.is_some() || header.gone.is_some();
+            if has_ended && header.roster.is_none_or(|roster| roster.members != members) {
+                hrr_format::enrol(&path, Roster { label, members: members.clone() }).ok();
+            }
+            if members.len() == 1 && self.rank.size > 0 {
+                rename(&path, &self.set, false)?;
+                say!(
+                    "no other rank used the GPU, so {} is now {}",
+                    path.display(),
+                    self.set.display()
+                );
+            }
+        }
+        Ok(())
+    }
+}

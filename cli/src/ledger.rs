@@ -1,0 +1,76 @@
+//! What the run's processes have told `hrr capture`.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::io;
+use std::path::Path;
+
+use hrr_format::run::{Event, LEDGER};
+use hrr_format::{Exit, Process};
+
+#[derive(Clone, Copy, Default)]
+pub struct Fate {
+    /// When the process was created.
+    pub born: u64,
+    /// `None` if nobody saw how it ended, or it became another program.
+    pub exit: Option<Exit>,
+    pub exec: bool,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    /// By the process and the start of its trace.
+    fates: HashMap<(u32, u64), Fate>,
+    /// The ranks that started, by the size of their job.
+    ranks: BTreeMap<u32, BTreeSet<u32>>,
+    pub missed: Vec<String>,
+}
+
+impl Ledger {
+    pub fn create(folder: &Path) -> io::Result<()> {
+        std::fs::write(folder.join(LEDGER), "")
+    }
+
+    /// `last` is what hrr itself saw.
+    pub fn read(folder: &Path, last: Event) -> Self {
+        let text = std::fs::read(folder.join(LEDGER)).unwrap_or_default();
+        let (mut ledger, mut running) = (Self::default(), HashMap::new());
+        for event in String::from_utf8_lossy(&text).lines().filter_map(Event::parse).chain([last]) {
+            match event {
+                Event::Began { pid, born, start_ns } => {
+                    ledger.fates.insert((pid, start_ns), Fate { born, ..Fate::default() });
+                    running.insert(pid, start_ns);
+                }
+                Event::Started { pid, .. } | Event::Reaped { pid, .. } => {
+                    let fate = running.remove(&pid).and_then(|at| ledger.fates.get_mut(&(pid, at)));
+                    match (fate, event) {
+                        (Some(fate), Event::Reaped { exit, .. }) => fate.exit = Some(exit),
+                        // A later process may have been given the same id.
+                        (Some(fate), Event::Started { born, .. }) => fate.exec = born == fate.born,
+                        _ => {}
+                    }
+                }
+                Event::Ranked(rank) => {
+                    _ = ledger.ranks.entry(rank.size).or_default().insert(rank.number)
+                }
+                Event::Missed(what) => ledger.missed.push(what),
+            }
+        }
+        ledger
+    }
+
+    pub fn fate(&self, process: &Process) -> Fate {
+        let start_ns = process.origin.as_ref().map_or(0, |origin| origin.start_ns);
+        self.fates.get(&(process.pid, start_ns)).copied().unwrap_or_default()
+    }
+
+    /// A launcher does not pass hrr's environment on to other hosts.
+    pub fn unseen_ranks(&self) -> impl Iterator<Item = String> {
+        self.ranks.iter().filter(|(size, seen)| seen.len() < **size as usize).map(|(size, seen)| {
+            format!(
+                "only {} of {size} ranks started under hrr; for ranks on other hosts, \
+                 let the launcher run `hrr capture`",
+                seen.len()
+            )
+        })
+    }
+}

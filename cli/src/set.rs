@@ -1,0 +1,114 @@
+//! Finds and opens the traces that a command was given.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+use hrr_format::{Error, Trace, set};
+
+use crate::destination::is_member;
+use crate::gather::uses_gpu;
+
+pub struct Member {
+    pub path: PathBuf,
+    pub trace: Trace,
+}
+
+pub struct Set {
+    pub members: Vec<Member>,
+    /// The labels of the other traces of their runs.
+    pub absent: Vec<String>,
+    /// One file was named, and it stands for itself alone.
+    pub is_single: bool,
+}
+
+pub fn open(path: &Path) -> anyhow::Result<Trace> {
+    Trace::open(path).with_context(|| path.display().to_string())
+}
+
+impl Member {
+    fn run(&self) -> Option<&str> {
+        self.trace.header.process.origin.as_ref().map(|origin| &*origin.run)
+    }
+
+    /// A roster may name a whole rank. A trace that outlived its hrr has only its file's name.
+    fn answers_to(&self, label: &str) -> bool {
+        let name = match &self.trace.header.roster {
+            Some(roster) => return format!("{}.", roster.label).starts_with(&format!("{label}.")),
+            None => self.path.file_name().unwrap_or_default().to_string_lossy(),
+        };
+        format!("{name}.").contains(&format!(".{label}."))
+    }
+}
+
+/// The trace of that name, and the members of the set of that name. There are both if
+/// `hrr capture` has not ended, or a process outlived it.
+fn find(name: &Path) -> anyhow::Result<Vec<Member>> {
+    let mut others = set::members(name);
+    others.retain(|(_, path)| is_member(path));
+    let own = (others.is_empty() || name.exists()).then(|| open(name)).transpose()?;
+    let mut found: Vec<_> =
+        own.map(|trace| Member { path: name.into(), trace }).into_iter().collect();
+    let has_own = !found.is_empty();
+    for (label, path) in others {
+        let is_draft = label.contains("pid");
+        let member = match Trace::open(&path) {
+            Ok(trace) if is_draft && !uses_gpu(&trace) => continue,
+            Err(Error::Empty | Error::Headless) if is_draft => continue,
+            Err(_) if has_own => continue,
+            trace => Member { trace: trace.with_context(|| path.display().to_string())?, path },
+        };
+        match found.first() {
+            Some(first) if first.run().is_some() && first.run() == member.run() => {
+                found.push(member)
+            }
+            Some(_) if has_own => {}
+            Some(first) => bail!(
+                "{} and {} are from different runs; name the files that you mean",
+                first.path.display(),
+                member.path.display()
+            ),
+            None => found.push(member),
+        }
+    }
+    if found.is_empty() {
+        open(name)?;
+    }
+    Ok(found)
+}
+
+impl Set {
+    /// Also checks the payloads and the records, so that damage shows before anything is reported.
+    pub fn open(names: &[PathBuf]) -> anyhow::Result<Self> {
+        let (mut members, mut seen) = (Vec::new(), HashSet::new());
+        for name in names {
+            let is_new = |member: &Member| seen.insert(member.path.canonicalize().ok());
+            members.extend(find(name)?.into_iter().filter(is_new));
+        }
+        let mut absent = Vec::new();
+        let mut runs = HashSet::new();
+        for member in &members {
+            let Member { path, trace } = member;
+            let calls = || trace.calls().try_for_each(|call| call.map(drop));
+            let checked = trace.check_payloads().and_then(|()| calls());
+            checked.with_context(|| path.display().to_string())?;
+            let labels = trace.header.roster.iter().flat_map(|roster| &roster.members);
+            let is_here = |label: &str| {
+                members.iter().any(|other| other.run() == member.run() && other.answers_to(label))
+            };
+            let labels = labels.filter(|label| runs.insert((member.run(), *label)));
+            absent.extend(labels.filter(|label| !is_here(label)).cloned());
+        }
+        let is_single = matches!((names, &members[..]), ([name], [only]) if *name == only.path);
+        Ok(Self { members, absent, is_single })
+    }
+
+    /// `None` if no trace is absent.
+    pub fn absent_text(&self) -> Option<String> {
+        const SHOWN: usize = 8;
+        let shown = self.absent[..self.absent.len().min(SHOWN)].join(", ");
+        let more = self.absent.len().saturating_sub(SHOWN);
+        let more = if more > 0 { format!(" and {more} more") } else { String::new() };
+        (!self.absent.is_empty()).then(|| format!("the run also has the traces of {shown}{more}"))
+    }
+}

@@ -1,0 +1,80 @@
+//! The report of a set: the verdict on the whole comes first, then each member's own.
+
+use hrr_playback::{Report, Settings, Verdict};
+use serde_json::json;
+
+use crate::output::{count, print_json, print_lines, say};
+use crate::set::{Member, Set};
+use crate::{COULD_NOT_RUN, report};
+
+/// The error says why a member could not be replayed.
+pub type Outcome = Result<(Settings, Report), String>;
+
+/// From the best to the worst: the exit status, the name, and the words for it.
+const GRADES: [(u8, &str, &str); 4] = [
+    (0, "verified", "verified"),
+    (3, "incomplete", "incomplete"),
+    (1, "different", "different"),
+    (COULD_NOT_RUN, "could_not_run", "could not run"),
+];
+const INCOMPLETE: usize = 1;
+
+fn grade(outcome: &Outcome) -> usize {
+    match outcome.as_ref().map(|(_, report)| report.verdict) {
+        Ok(Verdict::Verified) => 0,
+        Ok(Verdict::Incomplete) => INCOMPLETE,
+        Ok(Verdict::Different) => 2,
+        Err(_) => 3,
+    }
+}
+
+/// Returns the exit status.
+pub fn print(set: &Set, outcomes: &[Outcome], as_json: bool) -> anyhow::Result<u8> {
+    if let (true, [member], [outcome]) = (set.is_single, &set.members[..], outcomes) {
+        print_single(member, outcome, as_json)?;
+        set.absent_text().inspect(|absent| say!("this is part of a set: {absent}"));
+        return Ok(GRADES[grade(outcome)].0);
+    }
+    let floor = if set.absent.is_empty() { 0 } else { INCOMPLETE };
+    let (status, verdict, words) = GRADES[outcomes.iter().map(grade).fold(floor, usize::max)];
+    let members = set.members.iter().zip(outcomes);
+    if as_json {
+        let members = members.map(fields).collect::<Result<Vec<_>, _>>()?;
+        print_json(&json!({"verdict": verdict, "absent": set.absent, "members": members}))?;
+        return Ok(status);
+    }
+    let tally = GRADES.iter().enumerate().filter_map(|(at, (.., words))| {
+        let number = outcomes.iter().filter(|outcome| grade(outcome) == at).count();
+        (number > 0).then(|| format!("{number} {words}"))
+    });
+    let (traces, tally) = (count(outcomes.len() as u64, "trace"), tally.collect::<Vec<_>>());
+    let mut lines = vec![format!("{}: of {traces}, {}", words.to_uppercase(), tally.join(", "))];
+    lines.extend(set.absent_text().map(|absent| format!("  missing    {absent}")));
+    for (Member { path, trace }, outcome) in members {
+        let own = match outcome {
+            Ok((settings, report)) => report::lines(trace, path, settings, report)?,
+            Err(why) => vec![format!("COULD NOT RUN: {why}")],
+        };
+        lines.extend([String::new(), format!("{}:", path.display())]);
+        lines.extend(own.iter().map(|line| format!("  {line}").trim_end().to_owned()));
+    }
+    print_lines(lines)?;
+    Ok(status)
+}
+
+fn print_single(member: &Member, outcome: &Outcome, as_json: bool) -> anyhow::Result<()> {
+    let (settings, report) = outcome.as_ref().map_err(|why| anyhow::anyhow!("{why}"))?;
+    Ok(match as_json {
+        true => print_json(&report::json(&member.trace, report)?),
+        false => print_lines(report::lines(&member.trace, &member.path, settings, report)?),
+    }?)
+}
+
+fn fields((member, outcome): (&Member, &Outcome)) -> anyhow::Result<serde_json::Value> {
+    let mut fields = match outcome {
+        Ok((_, report)) => report::json(&member.trace, report)?,
+        Err(why) => json!({"verdict": GRADES[grade(outcome)].1, "error": why}),
+    };
+    fields["path"] = member.path.to_string_lossy().into();
+    Ok(fields)
+}

@@ -1,0 +1,43 @@
+//! Carries calls from a process's trace into that of its forked child.
+
+use std::io;
+
+use memmap2::Mmap;
+
+use crate::reader::Index;
+use crate::{Moment, ThreadLog, Trace, Writer};
+
+/// A trace as it was at a fork. It can be read even after the file is removed.
+pub struct Bequest {
+    pub(crate) file: Mmap,
+    /// The first order number that was given out after the fork.
+    pub(crate) order: u64,
+}
+
+impl Bequest {
+    /// Copies the calls to the functions that `wanted` accepts, which must have no late payloads.
+    /// `writer` is new, and numbers functions as the parent did.
+    pub fn pass_on(
+        self,
+        writer: &Writer,
+        log: &mut ThreadLog,
+        wanted: impl Fn(&str) -> bool,
+    ) -> io::Result<()> {
+        // The parent writes on, and a segment's head may be read while it changes.
+        let index = (0..100).find_map(|_| Index::build(&self.file).ok());
+        let index = index.ok_or_else(|| io::Error::other("the parent's trace cannot be read"))?;
+        let parent = Trace::indexed(self.file, index).map_err(io::Error::other)?;
+        parent.functions().iter().try_for_each(|name| writer.function(name).map(drop))?;
+        for call in parent.calls().before(self.order) {
+            let call = call.map_err(io::Error::other)?;
+            let is_wanted = parent.functions().get(call.function).is_some_and(|name| wanted(name));
+            let Some(outcome) = call.outcome.as_ref().filter(|_| is_wanted) else { continue };
+            for payload in call.payloads() {
+                writer.store(&parent.read(payload).map_err(io::Error::other)?)?;
+            }
+            log.enter(call.function, &call.args)?;
+            log.leave(outcome, Moment::Entry)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,99 @@
+//! Finds the traces that share memory or events, and so must be replayed at the same time.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use hrr_api::{Function, Invocation};
+use hrr_format::{Error, Trace};
+
+use crate::peers::returned_at;
+
+/// How long passes may stand still: this, and a multiple of the longest recorded call.
+const PATIENCE: Duration = Duration::from_secs(20);
+const SLOWDOWN: u32 = 10;
+
+#[derive(Default)]
+pub struct Group {
+    /// Places among the traces that were given.
+    pub members: Vec<usize>,
+    /// When a member first exported something that a process outside the group may have used.
+    pub exposed_at: Option<u64>,
+    /// `None` for a process that had nothing to do with others.
+    pub patience: Option<Duration>,
+}
+
+/// A call that exports or imports a handle.
+struct Use {
+    trace: usize,
+    returned: u64,
+    exports: bool,
+}
+
+/// `all_here` says that no trace of their runs is absent.
+pub fn groups(traces: &[&Trace], all_here: bool) -> Result<Vec<Group>, Error> {
+    let mut uses = HashMap::<_, Vec<Use>>::new();
+    let mut longest = vec![0; traces.len()];
+    let mut has_peers = vec![traces.len() > 1; traces.len()];
+    for (at, trace) in traces.iter().enumerate() {
+        let origin = trace.header.process.origin.clone().unwrap_or_default();
+        let functions = Function::all_of(trace);
+        has_peers[at] |= origin.rank.is_some() || trace.header.roster.is_some();
+        for call in trace.calls() {
+            let call = call?;
+            longest[at] = longest[at].max(call.duration_ns);
+            let Some(function) = functions[call.function].filter(|_| call.succeeded()) else {
+                continue;
+            };
+            let invocation = Invocation::of(function, &call);
+            let exported = invocation.exported();
+            if let Some(handle) = exported.or(invocation.imported()) {
+                has_peers[at] = true;
+                let (returned, exports) = (returned_at(origin.start_ns, &call), exported.is_some());
+                let same = uses.entry((origin.clock.clone(), handle.to_vec())).or_default();
+                same.push(Use { trace: at, returned, exports });
+            }
+        }
+    }
+
+    // Each trace is in the group of the first that it is linked to.
+    let mut first: Vec<_> = (0..traces.len()).collect();
+    let mut exposures = Vec::new();
+    let all_recorded = all_here && traces.iter().all(|trace| trace.missing().is_empty());
+    for same in uses.values_mut() {
+        same.sort_by_key(|it| it.returned);
+        // The same bytes may be given out again, by the same process or a later one.
+        let is_one_export = |a: &Use, b: &Use| !b.exports || a.exports && a.trace == b.trace;
+        for run in same.chunk_by(is_one_export).filter(|run| run[0].exports) {
+            for import in &run[1..] {
+                let [a, b] = [first[run[0].trace], first[import.trace]];
+                first.iter_mut().filter(|it| **it == a.max(b)).for_each(|it| *it = a.min(b));
+            }
+        }
+        let is_imported = all_recorded && same.iter().any(|it| !it.exports);
+        exposures.extend(same.iter().filter(|it| it.exports && !is_imported));
+    }
+
+    let group = |leader: usize| {
+        let members: Vec<_> = (0..traces.len()).filter(|at| first[*at] == leader).collect();
+        let longest = Duration::from_nanos(members.iter().map(|at| longest[*at]).max()?);
+        let own = exposures.iter().filter(|it| first[it.trace] == leader);
+        let exposed_at = own.map(|it| it.returned).min();
+        let patience = has_peers[leader].then(|| PATIENCE + longest * SLOWDOWN);
+        Some(Group { members, exposed_at, patience })
+    };
+    Ok((0..traces.len()).filter_map(group).collect())
+}
+
+/// No call of the table has a handle for other processes yet.
+#[allow(dead_code)]
+trait Unshared {
+    fn exported(&self) -> Option<&[u8]> {
+        None
+    }
+
+    fn imported(&self) -> Option<&[u8]> {
+        None
+    }
+}
+
+impl Unshared for Invocation<'_> {}
