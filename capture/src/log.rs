@@ -27,7 +27,7 @@ pub fn with_log<T>(session: &'static Session, work: impl FnOnce(&mut ThreadLog) 
         LazyLock::new(|| Box::new(host::on_thread_end(close)));
     let own = LOG.take().filter(|(owner, _)| std::ptr::eq(*owner, session));
     let (_, mut log) = own.unwrap_or_else(|| {
-        fork::apart(|| CLOSE_AT_END());
+        fork::apart(|| LazyLock::force(&CLOSE_AT_END))();
         (session, ManuallyDrop::new(Box::new(session.writer.thread())))
     });
     let result = work(&mut log);

@@ -113,7 +113,9 @@ impl Life {
         let (pid, start_ns) = (std::process::id(), writer.start_ns());
         run.tell(&Event::Began { pid, born: ledger::born(), start_ns });
         let known = self.parent.map_or_else(|| &*Box::leak(Box::default()), |parent| parent.known);
-        let session = Session { writer, runtime, known, described: false.into() };
+        // A runtime that was started before the fork may hold locks, so it is not asked again.
+        let described = self.parent.is_some_and(|parent| parent.described.load(Relaxed)).into();
+        let session = Session { writer, runtime, known, described };
         let session = &*Box::leak(Box::new(session));
         // Of a runtime's state, only the registered kernels and variables survive a fork.
         let inherit = |from: Bequest| {

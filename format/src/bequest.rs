@@ -16,7 +16,7 @@ pub struct Bequest {
 
 impl Bequest {
     /// Copies the calls to the functions that `wanted` accepts, which must have no late payloads.
-    /// `writer` is new, and numbers functions as the parent did.
+    /// `writer` is new, and gets the parent's device and its numbers for functions.
     pub fn pass_on(
         self,
         writer: &Writer,
@@ -27,6 +27,7 @@ impl Bequest {
         let index = (0..100).find_map(|_| Index::build(&self.file).ok());
         let index = index.ok_or_else(|| io::Error::other("the parent's trace cannot be read"))?;
         let parent = Trace::indexed(self.file, index).map_err(io::Error::other)?;
+        parent.header.device.iter().try_for_each(|device| writer.describe(device.clone()))?;
         parent.functions().iter().try_for_each(|name| writer.function(name).map(drop))?;
         for call in parent.calls().before(self.order) {
             let call = call.map_err(io::Error::other)?;
