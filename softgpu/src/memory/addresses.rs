@@ -72,9 +72,10 @@ impl Addresses {
 
     pub fn take(&mut self, class @ (_, len): Class) -> Option<u64> {
         self.freed.get_mut(&class).and_then(Vec::pop).or_else(|| {
-            let start = self.next;
+            // As on hardware. A kernel's `free` finds the start of its slab by rounding down.
+            let start = self.next.next_multiple_of(if len >= GRANULE { GRANULE } else { PAGE });
             // The page left out after each block turns an overrun into a fault.
-            self.next += len + PAGE;
+            self.next = start + len + PAGE;
             (self.next < self.for_reservations().start && self.claim(start, len)).then_some(start)
         })
     }
