@@ -3,7 +3,11 @@
 use crate::harness::{Lab, Target, root};
 
 fn round_trip(target: Target, fixture: &str) {
-    let lab = Lab::with(target, fixture, &[]);
+    verifies(&Lab::with(target, fixture, &[]), fixture);
+}
+
+/// Every call is accounted for, and every readback is compared.
+pub fn verifies(lab: &Lab, fixture: &str) {
     let recorded = lab.info()["counts"].take();
     assert!(recorded["bytes_read_back"].as_u64().unwrap() > 0);
     let report = lab.replay(&[], 0);

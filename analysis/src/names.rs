@@ -42,7 +42,10 @@ pub fn function(name: &str) -> String {
 }
 
 fn noun(object: Object) -> String {
-    format!("{object:?}").to_lowercase()
+    match object {
+        Object::UserObject => "user object".into(),
+        _ => format!("{object:?}").to_lowercase(),
+    }
 }
 
 impl Names {
@@ -53,10 +56,13 @@ impl Names {
             self.variables.insert(symbol, len);
         }
         for (object, handle) in
-            call.handles_made().filter(|(object, handle)| !object.is_constant(*handle))
+            call.handles_made().into_iter().filter(|(object, handle)| !object.is_constant(*handle))
         {
-            // A context may be handed out many times.
-            if object != Object::Context || !self.handles.contains_key(&(object, handle)) {
+            // These are handed out many times.
+            let is_listed = call.function.spec.name.contains("Get");
+            let is_repeated =
+                is_listed && !matches!(object, Object::Module) || object == Object::Context;
+            if !is_repeated || !self.handles.contains_key(&(object, handle)) {
                 let count = self.handle_counts.entry(object).or_default();
                 *count += 1;
                 let flag = if call.created_stream() == Some((handle, true)) {
@@ -88,6 +94,10 @@ impl Names {
                     return;
                 }
                 Memory::Device => "buffer",
+                Memory::Pooled => "pooled buffer",
+                Memory::OfGraph => "graph buffer",
+                Memory::Virtual => "reservation",
+                Memory::Imported => "imported buffer",
                 Memory::Variable => "variable",
                 Memory::Pinned => "pinned buffer",
                 Memory::Registered => "registered buffer",
@@ -108,6 +118,7 @@ impl Names {
         if let Some(freed) = call.freed().and_then(|address| self.buffers.at_mut(address)) {
             freed.value.live = false;
         }
+        call.destroyed().map(|destroyed| self.handles.remove(&destroyed));
     }
 
     pub fn handle(&self, object: Object, handle: u64) -> String {

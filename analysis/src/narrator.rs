@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 
 use hrr_api::layout::{MEMORY_TYPES, word};
-use hrr_api::{Field, Function, Invocation, Kind, Returns, Side, Style, status_name};
+use hrr_api::{Field, Function, Invocation, Kind, Object, Part, Returns, Side, Style, status_name};
 use hrr_format::{Call, Flow, Trace, Value};
 use serde::Serialize;
 use serde_json::{Map, Value as Json, json};
@@ -62,7 +62,11 @@ impl<'a> Narrator<'a> {
 
     /// Where byte `index` of a copy came from, or else where it went.
     pub fn source(&self, call: &Call, index: u64) -> Option<Place> {
-        let transfer = self.invocation(call)?.transfer()?.ok()?;
+        let invocation = self.invocation(call)?;
+        if invocation.function.host_act().is_some() {
+            return self.names.place(invocation.number(0).checked_add(index)?);
+        }
+        let transfer = invocation.transfer()?;
         let place =
             |side: Side| self.names.place(side.base.checked_add(transfer.offset(&side, index))?);
         place(transfer.from).or_else(|| place(transfer.to))
@@ -74,8 +78,9 @@ impl<'a> Narrator<'a> {
         let result =
             match invocation.map(|invocation| (invocation.function.spec.returns, invocation)) {
                 Some((Returns::Nothing, _)) => None,
+                Some((_, call)) if call.function.host_act().is_some() => None,
                 Some((Returns::Module, call)) => {
-                    call.handles_made().next().map(|(kind, made)| self.names.handle(kind, made))
+                    call.handles_made().pop().map(|(kind, made)| self.names.handle(kind, made))
                 }
                 _ => status.map(|status| status_name(self.trace.header.process.platform, status)),
             };
@@ -111,10 +116,12 @@ impl<'a> Narrator<'a> {
         fields: &[Field],
         value: impl Fn(usize) -> &'v Value,
     ) -> Map<String, Json> {
-        let shown = fields
-            .iter()
-            .enumerate()
-            .filter(|(_, field)| !matches!(field.kind, Kind::Number(8, Style::Dropped)));
+        let shown = fields.iter().enumerate().filter(|(_, field)| {
+            !matches!(
+                field.kind,
+                Kind::Reserved(_) | Kind::Number(8, Style::Dropped) | Kind::Number(_, Style::Tag)
+            )
+        });
         shown
             .map(|(index, field)| (field.name.into(), self.value(field.kind, value(index))))
             .collect()
@@ -125,24 +132,51 @@ impl<'a> Narrator<'a> {
         match kind {
             _ if *value == Value::None => Json::Null,
             Kind::Number(_, Style::Signed) => json!(number.cast_signed()),
-            Kind::Number(_, Style::Hex) => json!(format!("{number:#x}")),
+            Kind::Number(_, Style::Hex) | Kind::Callback(_) | Kind::UserData => {
+                json!(format!("{number:#x}"))
+            }
+            Kind::Number(_, Style::Float) => json!(f32::from_bits(number as u32)),
             Kind::Number(_, Style::Enum(names)) => enumerator(names, number),
             Kind::Number(_, Style::Flags(names)) => json!(flags(names, number)),
             Kind::Number(..) | Kind::WidenedSize => json!(number),
             Kind::MemoryType => enumerator(&MEMORY_TYPES, number),
             Kind::Address if number == 0 => Json::Null,
+            Kind::Reserved(_) => Json::Null,
             Kind::Address => {
                 json!(self.names.address(number).unwrap_or_else(|| format!("{number:#x}")))
             }
             Kind::Handle(object) | Kind::Token(object) => json!(self.names.handle(object, number)),
+            Kind::MeasuredArray | Kind::IndirectDescriptor => {
+                json!(
+                    Part::of(kind, value)
+                        .handle()
+                        .map(|(object, handle)| self.names.handle(object, handle))
+                )
+            }
+            Kind::TextureReference => {
+                json!(self.names.handle(Object::Reference, Value::nth(value.list(), 0).number()))
+            }
+            Kind::Union(..) => match Part::of(kind, value).variant() {
+                Some(variant) => json!({ variant.name: self.value(variant.kind, variant.value) }),
+                None => Json::Null,
+            },
+            Kind::Data => match value {
+                Value::Payload(payload) => json!(format!("{} B", payload.size())),
+                _ => self.raw(value.bytes()),
+            },
             Kind::Text => json!(String::from_utf8_lossy(value.bytes())),
-            Kind::In(&kind) | Kind::Out(&kind) => self.value(kind, value),
+            Kind::In(&kind) | Kind::Out(&kind) | Kind::InOut(&kind) => self.value(kind, value),
             Kind::Struct(fields) => {
                 self.fields(fields, |index| Value::nth(value.list(), index)).into()
             }
-            Kind::Array(&kind) => value.list().iter().map(|item| self.value(kind, item)).collect(),
+            Kind::Array(&kind)
+            | Kind::Filled(&kind)
+            | Kind::Lent(&kind)
+            | Kind::Repeated(&kind, _) => {
+                value.list().iter().map(|item| self.value(kind, item)).collect()
+            }
             Kind::KernelArgs => value.list().iter().map(|arg| self.raw(arg.bytes())).collect(),
-            Kind::Bytes | Kind::PackedArgs | Kind::Opaque(_) => self.raw(value.bytes()),
+            Kind::Bytes | Kind::PackedArgs | Kind::Ticket(_) => self.raw(value.bytes()),
             Kind::Image | Kind::WrappedImage | Kind::ImageFile => match value {
                 Value::Payload(payload) => json!(format!("code object of {} B", payload.size())),
                 _ => json!("a file that could not be read"),

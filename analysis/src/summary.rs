@@ -54,10 +54,12 @@ impl Summary {
             (BTreeSet::new(), BTreeMap::new(), Vec::new());
         for call in trace.calls() {
             let call = call?;
-            counts.calls += 1;
+            let is_call =
+                functions[call.function].is_none_or(|function| function.host_act().is_none());
+            counts.calls += u64::from(is_call);
             counts.duration_ns =
                 counts.duration_ns.max(call.start_ns.saturating_add(call.duration_ns));
-            threads.insert(call.thread);
+            threads.extend(is_call.then_some(call.thread));
             match &call.outcome {
                 Some(outcome) => {
                     counts.failed_calls += u64::from(![0, NOT_READY].contains(&outcome.status))
@@ -81,8 +83,12 @@ impl Summary {
                     .or_default() += 1;
             }
             if let Some(call) = invocation.filter(|_| call.succeeded()) {
-                counts.launches += u64::from(call.has(|effect| matches!(effect, Effect::Launches)));
-                counts.copies += u64::from(call.has(|effect| matches!(effect, Effect::Copies(_))));
+                counts.launches += u64::from(
+                    call.has(|effect| matches!(effect, Effect::Launches | Effect::LaunchesGraph)),
+                );
+                counts.copies += u64::from(
+                    call.has(|effect| matches!(effect, Effect::Copies(_))) && !call.is_in_graph(),
+                );
                 counts.allocations +=
                     u64::from(call.allocation().is_some_and(|new| new.memory != Memory::Variable));
             }

@@ -2,8 +2,11 @@
 
 use std::marker::PhantomData;
 
-use crate::kind::{Addr, Context, In, Int, Kernel, Module, Out, Size, Stream, Symbol, Text, Token};
-use crate::names::{CopyKind, StreamFlags};
+use crate::kind::{
+    Addr, Array, Backing, Context, Graph, Hex64, In, InOut, Int, Kernel, LongCount, Module, Node,
+    Out, Size, Stream, Symbol, Text, Token,
+};
+use crate::names::{CopyKind, Grain, StreamFlags};
 use crate::table::{Extent, PitchedPtr};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,11 +18,19 @@ pub enum Memory {
     /// The program's own memory, pinned after the fact.
     Registered,
     Managed,
+    /// From a stream-ordered pool.
+    Pooled,
+    /// Allocated anew by each launch of a graph, always at the same address.
+    OfGraph,
+    /// Addresses that the program maps memory to itself.
+    Virtual,
+    /// Another process's.
+    Imported,
 }
 
 impl Memory {
     pub fn is_host_visible(self) -> bool {
-        !matches!(self, Self::Device | Self::Variable)
+        matches!(self, Self::Pinned | Self::Registered | Self::Managed)
     }
 }
 
@@ -37,12 +48,20 @@ pub enum Direction {
 /// Numbers are the indices of parameters.
 #[derive(Clone, Copy, Debug)]
 pub enum Shape {
-    /// A side with no address is a symbol.
+    /// A side with no address is a symbol or an array.
     Linear { to: Option<usize>, from: Option<usize>, len: usize, direction: Direction },
-    /// Each side is an address and a pitch.
-    Pitched { to: [usize; 2], from: [usize; 2], width: usize, height: usize, kind: usize },
-    /// A struct describes it.
+    /// Each side is an address and a pitch, or else an array.
+    Pitched {
+        to: Option<[usize; 2]>,
+        from: Option<[usize; 2]>,
+        width: usize,
+        height: usize,
+        kind: usize,
+    },
+    /// Each struct with a `src` and a `dst` in this parameter describes one.
     Described(usize),
+    /// Lists of addresses and of lengths.
+    Listed { to: usize, from: usize, len: usize },
 }
 
 /// What a fill covers. Numbers are the indices of parameters, but `element` is in bytes.
@@ -72,11 +91,27 @@ pub enum Area {
     },
 }
 
+/// What the host does to the GPU's work with no call. See `table/host.rs`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HostAct {
+    Shares,
+    Stores,
+    Sees,
+    Glimpses,
+    RunsCallback,
+    /// It comes to the same as this call.
+    Edits(&'static str),
+}
+
 /// Numbers are the indices of parameters.
 #[derive(Clone, Copy, Debug)]
 pub enum Effect {
-    /// Changes nothing, and its answer depends on the machine, so it is not replayed.
+    /// Changes nothing on the GPU or in what later calls do, so it is not replayed.
     Query,
+    /// For this reason.
+    NotReplayable(&'static str),
+    /// It is no call, but something that the host did, and is replayed in this way.
+    Host(HostAct),
     /// Asks whether work is done. "No" is skipped, and "yes" is replayed as this waiting call.
     Polls(&'static str),
     /// Brings `len` bytes into being, or `len` for each row.
@@ -90,6 +125,33 @@ pub enum Effect {
         at: usize,
         extent: usize,
     },
+    /// The parameter may describe a node that allocates: see `AllocationNode` in the table.
+    AllocatesInGraph(usize),
+    /// The memory that it allocates has contents from the start.
+    Initialises,
+    /// This `hipExtMallocWithFlags` flag may ask for memory that the host reaches.
+    OfGrain(usize),
+    /// The program would like its addresses to start here.
+    Hints(usize),
+    /// Gives the address of another process's memory. Capture adds its size to the outputs.
+    Imports(usize),
+    /// Makes memory that is yet to be mapped.
+    CreatesBacking,
+    Maps {
+        at: usize,
+        len: usize,
+        backing: usize,
+    },
+    /// Sets who may use mapped memory.
+    Permits {
+        at: usize,
+        len: usize,
+    },
+    /// It works only on memory from the allocator that the program used.
+    NeedsOwnAllocation,
+    EnablesPeer,
+    /// The array or mipmap that it makes has the elements that this parameter describes, or has.
+    Formats(usize),
     /// Gives the address of a registered variable.
     Locates {
         at: usize,
@@ -131,6 +193,23 @@ pub enum Effect {
     /// Writes memory with values that its arguments give.
     Fills(Area),
     Launches,
+    /// Sets up a launch that a later call of the thread makes.
+    Configures,
+    /// Launches on the stream that the thread last configured.
+    LaunchesAsConfigured,
+    /// Its stream waits until memory holds some value.
+    AwaitsValue,
+    /// Its copies run without a callback behind each, so their host memory is watched instead.
+    Batched,
+    /// It only describes work, which a graph will run.
+    InGraph,
+    LaunchesGraph,
+    /// Reads the nodes of this graph as they stand.
+    ReadsGraph(usize),
+    /// Gives the program pointers to the arguments inside this node.
+    HandsOutArguments(usize),
+    BeginsCapture(usize),
+    EndsCapture(usize),
     /// If it touches host memory, it is complete when it returns. On the device it may not be.
     BlocksForHost,
     WaitsForStream(usize),
@@ -163,6 +242,7 @@ pub trait Gives<T> {}
 impl<T> Gives<T> for T {}
 impl<T> Gives<T> for Out<T> {}
 impl<T> Gives<T> for Token<T> {}
+impl Gives<Size> for LongCount {}
 
 /// A stream, or structs that name theirs.
 pub trait Streams {}
@@ -170,6 +250,9 @@ impl Streams for Stream {}
 
 /// A struct that describes a copy.
 pub trait Description {}
+impl<T: Description> Description for In<T> {}
+impl<T: Description> Description for InOut<T> {}
+impl<T: Description> Description for Array<T> {}
 
 pub const fn allocates(
     at: Arg<impl Gives<Addr>>,
@@ -189,6 +272,50 @@ pub const fn allocates_volume(at: Arg<Out<PitchedPtr>>, extent: Arg<Extent>) -> 
 
 pub const fn locates(at: Arg<Out<Addr>>, symbol: Arg<Symbol>) -> Effect {
     Effect::Locates { at: at.0, symbol: symbol.0 }
+}
+
+pub const fn allocates_in_graph<T>(node: Arg<T>) -> Effect {
+    Effect::AllocatesInGraph(node.0)
+}
+
+pub const fn of_grain(flags: Arg<Grain>) -> Effect {
+    Effect::OfGrain(flags.0)
+}
+
+pub const fn hints(address: Arg<Hex64>) -> Effect {
+    Effect::Hints(address.0)
+}
+
+pub const fn imports(at: Arg<Out<Addr>>) -> Effect {
+    Effect::Imports(at.0)
+}
+
+pub const fn maps(at: Arg<Addr>, len: Arg<Size>, backing: Arg<Backing>) -> Effect {
+    Effect::Maps { at: at.0, len: len.0, backing: backing.0 }
+}
+
+pub const fn permits(at: Arg<Addr>, len: Arg<Size>) -> Effect {
+    Effect::Permits { at: at.0, len: len.0 }
+}
+
+pub const fn formats<T>(like: Arg<T>) -> Effect {
+    Effect::Formats(like.0)
+}
+
+pub const fn reads_graph(graph: Arg<Graph>) -> Effect {
+    Effect::ReadsGraph(graph.0)
+}
+
+pub const fn hands_out_arguments(node: Arg<Node>) -> Effect {
+    Effect::HandsOutArguments(node.0)
+}
+
+pub const fn begins_capture(stream: Arg<Stream>) -> Effect {
+    Effect::BeginsCapture(stream.0)
+}
+
+pub const fn ends_capture(stream: Arg<Stream>) -> Effect {
+    Effect::EndsCapture(stream.0)
 }
 
 pub const fn frees(at: Arg<Addr>) -> Effect {
@@ -248,11 +375,13 @@ pub const fn copies(
     Effect::Copies(Shape::Linear { to: Some(to.0), from: Some(from.0), len: len.0, direction })
 }
 
-pub const fn copies_to_symbol(from: Arg<Addr>, len: Arg<Size>, direction: Direction) -> Effect {
+/// To a symbol or an array.
+pub const fn copies_in(from: Arg<Addr>, len: Arg<Size>, direction: Direction) -> Effect {
     Effect::Copies(Shape::Linear { to: None, from: Some(from.0), len: len.0, direction })
 }
 
-pub const fn copies_from_symbol(to: Arg<Addr>, len: Arg<Size>, direction: Direction) -> Effect {
+/// From a symbol or an array.
+pub const fn copies_out(to: Arg<Addr>, len: Arg<Size>, direction: Direction) -> Effect {
     Effect::Copies(Shape::Linear { to: Some(to.0), from: None, len: len.0, direction })
 }
 
@@ -262,12 +391,47 @@ pub const fn copies_rows(
     (width, height): (Arg<Size>, Arg<Size>),
     kind: Arg<CopyKind>,
 ) -> Effect {
-    let (to, from) = ([to.0, to_pitch.0], [from.0, from_pitch.0]);
+    let (to, from) = (Some([to.0, to_pitch.0]), Some([from.0, from_pitch.0]));
     Effect::Copies(Shape::Pitched { to, from, width: width.0, height: height.0, kind: kind.0 })
 }
 
-pub const fn copies_as(description: Arg<In<impl Description>>) -> Effect {
+pub const fn copies_rows_in(
+    (from, pitch): (Arg<Addr>, Arg<Size>),
+    (width, height): (Arg<Size>, Arg<Size>),
+    kind: Arg<CopyKind>,
+) -> Effect {
+    let (to, from) = (None, Some([from.0, pitch.0]));
+    Effect::Copies(Shape::Pitched { to, from, width: width.0, height: height.0, kind: kind.0 })
+}
+
+pub const fn copies_rows_out(
+    (to, pitch): (Arg<Addr>, Arg<Size>),
+    (width, height): (Arg<Size>, Arg<Size>),
+    kind: Arg<CopyKind>,
+) -> Effect {
+    let (to, from) = (Some([to.0, pitch.0]), None);
+    Effect::Copies(Shape::Pitched { to, from, width: width.0, height: height.0, kind: kind.0 })
+}
+
+pub const fn copies_between_arrays(len: Arg<Size>) -> Effect {
+    Effect::Copies(Shape::Linear {
+        to: None,
+        from: None,
+        len: len.0,
+        direction: Direction::OnDevice,
+    })
+}
+
+pub const fn copies_as(description: Arg<impl Description>) -> Effect {
     Effect::Copies(Shape::Described(description.0))
+}
+
+pub const fn copies_each(
+    to: Arg<Array<Addr>>,
+    from: Arg<Array<Addr>>,
+    len: Arg<Array<Size>>,
+) -> Effect {
+    Effect::Copies(Shape::Listed { to: to.0, from: from.0, len: len.0 })
 }
 
 pub const fn fills(to: Arg<Addr>, count: Arg<Size>, element: u64) -> Effect {

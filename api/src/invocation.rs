@@ -3,18 +3,12 @@
 use hrr_format::{Call, Moment, Value};
 
 use crate::names::NON_BLOCKING;
-use crate::{Effect, Field, Function, Kind, Memory, Object, Returns};
+use crate::{Effect, Field, Function, Kind, Object, Part, Returns};
 
 pub const NULL_STREAM: u64 = 0;
 const LEGACY_STREAM: u64 = 1;
 const PER_THREAD_STREAM: u64 = 2;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Allocation {
-    pub address: u64,
-    pub len: u64,
-    pub memory: Memory,
-}
+const MODULE: Kind = Kind::Handle(Object::Module);
 
 #[derive(Clone, Copy)]
 pub struct Invocation<'a> {
@@ -31,22 +25,6 @@ impl Object {
     }
 }
 
-impl Kind {
-    /// Visits each value that is not made of others.
-    pub fn leaves<'a>(self, value: &'a Value, visit: &mut impl FnMut(Kind, &'a Value)) {
-        match self {
-            Self::In(kind) => kind.leaves(value, visit),
-            Self::Array(kind) => value.list().iter().for_each(|item| kind.leaves(item, visit)),
-            Self::Struct(fields) => leaves_of(fields, value.list(), visit),
-            _ => visit(self, value),
-        }
-    }
-}
-
-fn leaves_of<'a>(fields: &[Field], values: &'a [Value], visit: &mut impl FnMut(Kind, &'a Value)) {
-    fields.iter().zip(values).for_each(|(field, value)| field.kind.leaves(value, visit));
-}
-
 impl<'a> Invocation<'a> {
     pub fn of(function: Function, call: &'a Call) -> Self {
         Self { function, args: &call.args, outputs: call.outputs() }
@@ -54,7 +32,7 @@ impl<'a> Invocation<'a> {
 
     /// What the caller passed, or for an output parameter what the call stored.
     pub fn value(&self, index: usize) -> &'a Value {
-        let is_output = |param: &&Field| matches!(param.kind, Kind::Out(_));
+        let is_output = |param: &&Field| param.kind.is_output();
         let params = self.function.spec.params;
         match is_output(&&params[index]) {
             true => Value::nth(self.outputs, params[..index].iter().filter(is_output).count()),
@@ -67,8 +45,13 @@ impl<'a> Invocation<'a> {
     }
 
     /// Visits every value that the caller passed, those inside structs too.
-    pub fn inputs(&self, mut visit: impl FnMut(Kind, &'a Value)) {
-        leaves_of(self.function.spec.params, self.args, &mut visit);
+    pub fn inputs(&self, mut visit: impl FnMut(Part<'a>)) {
+        (0..self.function.spec.params.len()).for_each(|at| self.input(at).walk(&mut visit));
+    }
+
+    pub fn input(&self, index: usize) -> Part<'a> {
+        let Field { name, kind, .. } = self.function.spec.params[index];
+        Part { name, kind, value: Value::nth(self.args, index) }
     }
 
     pub fn find<T>(&self, pick: impl FnMut(Effect) -> Option<T>) -> Option<T> {
@@ -79,54 +62,44 @@ impl<'a> Invocation<'a> {
         self.function.spec.effects.iter().copied().any(test)
     }
 
-    /// The memory that a successful call brought into being.
-    pub fn allocation(&self) -> Option<Allocation> {
-        let allocation = self.find(|effect| match effect {
-            Effect::Allocates { at, len, rows, memory } => {
-                let len = self.number(len).checked_mul(rows.map_or(1, |rows| self.number(rows)))?;
-                Some(Allocation { address: self.number(at), len, memory })
-            }
-            Effect::AllocatesVolume { at, extent } => {
-                let part = |index, part| Value::nth(self.value(index).list(), part).number();
-                let len = part(at, 1).checked_mul(part(extent, 1))?.checked_mul(part(extent, 2))?;
-                Some(Allocation { address: part(at, 0), len, memory: Memory::Device })
-            }
-            _ => None,
-        })?;
-        let end = allocation.address.checked_add(allocation.len)?;
-        (allocation.address != 0 && (allocation.address + 1..1 << 57).contains(&end))
-            .then_some(allocation)
-    }
-
-    /// The variable that a call registers: its symbol, its name and its size.
-    pub fn declared(&self) -> Option<(u64, &'a [u8], u64)> {
-        self.find(|effect| {
-            let Effect::Declares { symbol, name, len } = effect else { return None };
-            Some((self.number(symbol), self.value(name).bytes(), self.number(len)))
-        })
-    }
-
-    /// The registered variable whose address a call asked for. `size_of` knows each symbol's size.
-    pub fn located(&self, size_of: impl Fn(u64) -> Option<u64>) -> Option<Allocation> {
-        self.find(|effect| {
-            let Effect::Locates { at, symbol } = effect else { return None };
-            let (address, len) = (self.number(at), size_of(self.number(symbol))?);
-            (address != 0).then_some(Allocation { address, len, memory: Memory::Variable })
-        })
+    /// Each output, with the kind of its parameter.
+    fn stored(&self) -> impl Iterator<Item = (Kind, &'a Value)> + use<'a> {
+        let spec = self.function.spec;
+        let stored = spec.params.iter().map(|param| param.kind).filter(|kind| kind.is_output());
+        let returned = (spec.returns == Returns::Module).then_some(Kind::Out(&MODULE));
+        stored.chain(returned).zip(self.outputs)
     }
 
     /// The handles among the outputs, null ones too.
-    pub fn handles_made(&self) -> impl Iterator<Item = (Object, u64)> + use<'a> {
-        let spec = self.function.spec;
-        let stored = spec.params.iter().filter_map(|param| match param.kind {
-            Kind::Out(kind) => Some(*kind),
-            _ => None,
+    pub fn handles_made(&self) -> Vec<(Object, u64)> {
+        let mut made = Vec::new();
+        for (kind, value) in self.stored() {
+            let kind = match kind {
+                Kind::Out(kind) => *kind,
+                Kind::Filled(kind) | Kind::Lent(kind) => Kind::Array(kind),
+                _ => continue,
+            };
+            Part::of(kind, value).walk(&mut |part| made.extend(part.handle()));
+        }
+        made
+    }
+
+    /// The ticket that a successful call made for other processes.
+    pub fn exported(&self) -> Option<&'a [u8]> {
+        let mut tickets =
+            self.stored().filter(|(kind, _)| matches!(kind, Kind::Out(Kind::Ticket(_))));
+        tickets.next().map(|(_, ticket)| ticket.bytes())
+    }
+
+    /// The ticket that the call was given.
+    pub fn imported(&self) -> Option<&'a [u8]> {
+        let mut ticket = None;
+        self.inputs(|part| {
+            if let Kind::Ticket(_) = part.kind {
+                ticket = Some(part.value.bytes());
+            }
         });
-        let returned = (spec.returns == Returns::Module).then_some(Kind::Handle(Object::Module));
-        stored.chain(returned).zip(self.outputs).filter_map(|(kind, value)| match kind {
-            Kind::Handle(object) => Some((object, value.number())),
-            _ => None,
-        })
+        ticket
     }
 
     pub fn destroyed(&self) -> Option<(Object, u64)> {
@@ -135,12 +108,6 @@ impl<'a> Invocation<'a> {
             let Kind::Handle(object) = self.function.spec.params[at].kind else { return None };
             Some((object, self.number(at)))
         })
-    }
-
-    pub fn freed(&self) -> Option<u64> {
-        self.find(
-            |effect| if let Effect::Frees(at) = effect { Some(self.number(at)) } else { None },
-        )
     }
 
     /// The stream that this call made with flags, and whether it is non-blocking.
@@ -160,9 +127,31 @@ impl<'a> Invocation<'a> {
         }
     }
 
-    /// Whether it queues work that touches memory.
+    /// Whether it queues work that touches memory, unless its stream is being captured.
     pub fn is_work(&self) -> bool {
-        self.has(|effect| matches!(effect, Effect::Copies(_) | Effect::Fills(_) | Effect::Launches))
+        use Effect::*;
+        self.has(|effect| matches!(effect, Copies(_) | Fills(_) | Launches | LaunchesGraph))
+            && !self.is_in_graph()
+    }
+
+    /// Whether it queues work whose reach no argument bounds, unless its stream is being captured.
+    pub fn is_open_ended(&self) -> bool {
+        use Effect::*;
+        self.has(|effect| {
+            matches!(
+                effect,
+                Launches | LaunchesAsConfigured | LaunchesGraph | AwaitsValue | Batched
+            )
+        }) && !self.is_in_graph()
+    }
+
+    pub fn is_in_graph(&self) -> bool {
+        self.has(|effect| matches!(effect, Effect::InGraph))
+    }
+
+    /// Whether it goes into a graph if its stream is being captured.
+    pub fn is_capturable(&self) -> bool {
+        self.has(|effect| matches!(effect, Effect::RunsOn(_))) && !self.waits()
     }
 
     /// The streams that its work goes on. Only a launch on several devices has more than one.
@@ -170,42 +159,52 @@ impl<'a> Invocation<'a> {
         let mut streams = Vec::new();
         match self.find(|effect| if let Effect::RunsOn(at) = effect { Some(at) } else { None }) {
             None => streams.push(self.stream(NULL_STREAM)),
-            Some(at) => {
-                self.function.spec.params[at].kind.leaves(self.value(at), &mut |kind, value| {
-                    if let Kind::Handle(Object::Stream) = kind {
-                        streams.push(self.stream(value.number()));
-                    }
-                })
-            }
+            Some(at) => self.input(at).walk(&mut |part| {
+                if let Some((Object::Stream, stream)) = part.handle() {
+                    streams.push(self.stream(stream));
+                }
+            }),
         }
         streams
     }
 
-    /// Why this use of a known entry point cannot be replayed, if it cannot.
-    fn unsupported(&self) -> Option<&'static str> {
-        /// Launch attributes whose value holds an address or a handle.
-        const WITH_POINTERS: [u64; 4] = [1, 7, 12, 13];
-        let (mut id, mut hidden) = (0, false);
-        self.inputs(|kind, value| match kind {
-            Kind::Opaque(_) => hidden |= WITH_POINTERS.contains(&id),
-            _ => id = value.number(),
-        });
-        let attribute = hidden.then_some("a launch attribute holds an address or an event");
-        attribute.or_else(|| self.transfer()?.err())
+    /// The same, for a launch in steps too. `configured` is the caller's note of the thread's last one.
+    pub fn streams_after(&self, configured: &mut Vec<u64>) -> Vec<u64> {
+        if self.has(|effect| matches!(effect, Effect::Configures)) {
+            *configured = self.streams();
+        }
+        match self.has(|effect| matches!(effect, Effect::LaunchesAsConfigured)) {
+            true => configured.clone(),
+            false => self.streams(),
+        }
+    }
+
+    pub fn awaits_value(&self) -> bool {
+        self.has(|effect| matches!(effect, Effect::AwaitsValue))
+    }
+
+    /// Whether it ends some object or memory, for which runtimes may wait for the device.
+    pub fn ends_something(&self) -> bool {
+        self.has(|effect| matches!(effect, Effect::Frees(_) | Effect::Destroys(_) | Effect::Resets))
+            && !self.is_capturable()
+    }
+
+    /// Whether it returns only when some of the GPU's work is done.
+    pub fn waits(&self) -> bool {
+        use Effect::*;
+        self.has(|effect| {
+            matches!(
+                effect,
+                Polls(_) | BlocksForHost | WaitsForStream(_) | WaitsForEvent | WaitsForDevice
+            )
+        })
     }
 
     /// A call that makes something, or waits, must follow what other threads did meanwhile: its
     /// address may be one that they freed. Any other must precede them: they may reuse its own.
     pub fn moment(&self) -> Moment {
-        use Effect::*;
-        let waits = self.has(|effect| {
-            matches!(
-                effect,
-                Polls(_) | BlocksForHost | WaitsForStream(_) | WaitsForEvent | WaitsForDevice
-            )
-        });
         let makes = !self.outputs.is_empty() && !self.function.is_query();
-        if waits || makes { Moment::Return } else { Moment::Entry }
+        if self.waits() || makes { Moment::Return } else { Moment::Entry }
     }
 }
 
@@ -216,5 +215,7 @@ pub fn why_not_replayable<'a>(invocation: Option<Invocation>, call: &'a Call) ->
     // Its function had no entry yet when the trace was made.
     let by_name_only = call.args.is_empty() && !invocation.function.spec.params.is_empty();
     let gap = gap.or(by_name_only.then_some("an older hrr recorded it without its arguments"));
-    gap.or(invocation.unsupported()).filter(|_| !invocation.function.is_query())
+    let refused = invocation
+        .find(|effect| if let Effect::NotReplayable(why) = effect { Some(why) } else { None });
+    refused.or(gap).filter(|_| !invocation.function.is_query())
 }

@@ -2,6 +2,8 @@
 
 use std::marker::PhantomData;
 
+use crate::Dialect;
+
 /// The families of handles. Each is a name space of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Object {
@@ -14,6 +16,22 @@ pub enum Object {
     Kernel,
     /// The host address that stands for a device variable.
     Symbol,
+    Graph,
+    Node,
+    /// An instantiated graph.
+    Executable,
+    UserObject,
+    Pool,
+    /// The memory behind a range of virtual addresses.
+    Backing,
+    /// A file descriptor, which is 4 bytes wide.
+    Descriptor,
+    Array,
+    Mipmap,
+    Texture,
+    Surface,
+    /// A texture or surface of the deprecated kind, which a kernel names in its source.
+    Reference,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -21,10 +39,14 @@ pub enum Style {
     Unsigned,
     Signed,
     Hex,
+    /// Single precision, stored as its bits.
+    Float,
     Enum(&'static [(u64, &'static str)]),
     Flags(&'static [(u64, &'static str)]),
-    /// The length of the [`Kind::Array`] or [`Kind::Bytes`] beside it.
+    /// The length of each array or run of bytes since the previous count, and of those after the last.
     Count,
+    /// Selects the variant of the [`Kind::Union`] beside it.
+    Tag,
     /// Recorded, but replayed as zero: it points into the program, or counts what does.
     Dropped,
 }
@@ -33,6 +55,24 @@ pub enum Style {
 pub struct Field {
     pub name: &'static str,
     pub kind: Kind,
+    /// Its offset in the one dialect that orders its struct otherwise.
+    pub moved: Option<(Dialect, usize)>,
+}
+
+/// One meaning of a union, for these values of its tag.
+#[derive(Clone, Copy, Debug)]
+pub struct Variant {
+    pub tags: &'static [u64],
+    pub field: Field,
+}
+
+/// What a function of the program is called with, before its user data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Signature {
+    Plain,
+    StreamAndStatus,
+    /// Like `Plain`, but it runs on no stream.
+    Destructor,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -46,6 +86,18 @@ pub enum Kind {
     /// Of device or host memory.
     Address,
     Handle(Object),
+    /// An array, stored as a list of its handle and the bytes of one element.
+    MeasuredArray,
+    /// A pointer to a `textureReference`, whose fields the program sets with plain stores. It is
+    /// stored as a list of its address and its bytes.
+    TextureReference,
+    /// A descriptor that ROCm 6 takes by pointer, and the others by value.
+    IndirectDescriptor,
+    /// This many bytes in place, by which another process finds an object.
+    Ticket(usize),
+    /// A function of the program, which the runtime calls with the [`Kind::UserData`] beside it.
+    Callback(Signature),
+    UserData,
     /// A host address that this call makes into a handle.
     Token(Object),
     /// A pointer to a terminated string.
@@ -54,13 +106,25 @@ pub enum Kind {
     In(&'static Kind),
     /// A pointer to a value that the call stores. It may hold no pointer that must be followed.
     Out(&'static Kind),
+    /// A pointer to a value that the call reads and then changes.
+    InOut(&'static Kind),
+    /// A pointer to room for as many values as the count beside it says, which the call fills.
+    Filled(&'static Kind),
+    /// The call stores a pointer to as many values of its own as the count beside it says.
+    Lent(&'static Kind),
     Struct(&'static [Field]),
+    /// Its size, and its variants. It is stored as a list of its tag and the variant's value.
+    Union(usize, &'static [Variant]),
+    /// This many values in place.
+    Repeated(&'static Kind, usize),
+    /// This many bytes in place that must be zero.
+    Reserved(usize),
     /// A pointer to as many values as the count beside it says.
     Array(&'static Kind),
     /// A pointer to as many bytes of kernel arguments as the count beside it says.
     Bytes,
-    /// This many bytes in place, aligned to 8.
-    Opaque(usize),
+    /// A pointer to as many bytes of data as the count beside it says.
+    Data,
     /// A pointer to one pointer for each argument of the kernel beside it.
     KernelArgs,
     /// The `extra` list of a launch, which holds all the arguments in one buffer.
@@ -73,26 +137,70 @@ pub enum Kind {
     ImageFile,
 }
 
+impl Kind {
+    /// Whether a parameter of this kind has a place among a call's outputs.
+    pub fn is_output(self) -> bool {
+        matches!(self, Self::Out(_) | Self::InOut(_) | Self::Filled(_) | Self::Lent(_))
+    }
+
+    fn is_count(self) -> bool {
+        match self {
+            Self::Out(kind) | Self::InOut(kind) => kind.is_count(),
+            _ => matches!(self, Self::Number(_, Style::Count)),
+        }
+    }
+
+    /// The variant that a tag selects, if this is a union that has one.
+    pub fn variant(self, tag: u64) -> Option<Field> {
+        let Self::Union(_, variants) = self else { return None };
+        variants.iter().find(|variant| variant.tags.contains(&tag)).map(|variant| variant.field)
+    }
+}
+
+/// The field that holds the length of the one at `index`.
+pub fn count_of(fields: &[Field], index: usize) -> Option<usize> {
+    (index..fields.len()).chain((0..index).rev()).find(|at| fields[*at].kind.is_count())
+}
+
 /// A type that may stand in the table.
 pub trait Param {
     const KIND: Kind;
+    const MOVED: Option<(Dialect, usize)> = None;
 }
 
-pub struct In<T>(PhantomData<T>);
-pub struct Out<T>(PhantomData<T>);
-pub struct Array<T>(PhantomData<T>);
+macro_rules! pointers {
+    ($($name:ident)*) => {$(
+        pub struct $name<T>(PhantomData<T>);
+        impl<T: Param> Param for $name<T> {
+            const KIND: Kind = Kind::$name(&T::KIND);
+        }
+    )*};
+}
+pointers!(In Out InOut Array Filled Lent);
+
 pub struct Token<T>(PhantomData<T>);
+pub struct Reserved<const LEN: usize>;
+/// A field that lies at another offset up to ROCm 5.
+pub struct InRocm5<T, const OFFSET: usize>(PhantomData<T>);
+/// A field that lies at another offset in ROCm 6.
+pub struct InRocm6<T, const OFFSET: usize>(PhantomData<T>);
 
-impl<T: Param> Param for In<T> {
-    const KIND: Kind = Kind::In(&T::KIND);
+impl<T: Param, const LEN: usize> Param for [T; LEN] {
+    const KIND: Kind = Kind::Repeated(&T::KIND, LEN);
 }
 
-impl<T: Param> Param for Out<T> {
-    const KIND: Kind = Kind::Out(&T::KIND);
+impl<const LEN: usize> Param for Reserved<LEN> {
+    const KIND: Kind = Kind::Reserved(LEN);
 }
 
-impl<T: Param> Param for Array<T> {
-    const KIND: Kind = Kind::Array(&T::KIND);
+impl<T: Param, const OFFSET: usize> Param for InRocm5<T, OFFSET> {
+    const KIND: Kind = T::KIND;
+    const MOVED: Option<(Dialect, usize)> = Some((Dialect::Rocm5, OFFSET));
+}
+
+impl<T: Param, const OFFSET: usize> Param for InRocm6<T, OFFSET> {
+    const KIND: Kind = T::KIND;
+    const MOVED: Option<(Dialect, usize)> = Some((Dialect::Rocm6, OFFSET));
 }
 
 impl<T: Param> Param for Token<T> {
@@ -112,12 +220,31 @@ macro_rules! params {
 }
 pub(crate) use params;
 
+impl Field {
+    pub(crate) const fn of<T: Param>(name: &'static str) -> Self {
+        Self { name, kind: T::KIND, moved: T::MOVED }
+    }
+}
+
 macro_rules! fields {
     ($($field:ident: $type:ty),*) => {
-        &[$($crate::Field { name: stringify!($field), kind: <$type as $crate::kind::Param>::KIND }),*]
+        &const { [$($crate::Field::of::<$type>(stringify!($field))),*] }
     };
 }
 pub(crate) use fields;
+
+/// C unions: `Name[size] { tag | tag => variant: Type, … }`. A tag that is not listed leaves a gap.
+macro_rules! unions {
+    ($($name:ident[$size:literal] { $($($tag:literal)|+ => $field:ident: $type:ty),* $(,)? })*) => {
+        $crate::kind::params! {$(
+            $name = $crate::Kind::Union($size, &const { [$($crate::kind::Variant {
+                tags: &[$($tag),+],
+                field: $crate::Field::of::<$type>(stringify!($field)),
+            }),*] });
+        )*}
+    };
+}
+pub(crate) use unions;
 
 /// C structs, with their fields in order.
 macro_rules! structs {
@@ -137,8 +264,10 @@ params! {
     Hex16 = Kind::Number(2, Style::Hex);
     Hex32 = Kind::Number(4, Style::Hex);
     Hex64 = Kind::Number(8, Style::Hex);
+    Float = Kind::Number(4, Style::Float);
+    Tag = Kind::Number(4, Style::Tag);
     Count = Kind::Number(4, Style::Count);
-    ByteCount = Kind::Number(8, Style::Count);
+    LongCount = Kind::Number(8, Style::Count);
     DroppedCount = Kind::Number(4, Style::Dropped);
     Dropped = Kind::Number(8, Style::Dropped);
     WidenedSize = Kind::WidenedSize;
@@ -150,6 +279,28 @@ params! {
     Module = Kind::Handle(Object::Module);
     Kernel = Kind::Handle(Object::Kernel);
     Symbol = Kind::Handle(Object::Symbol);
+    Graph = Kind::Handle(Object::Graph);
+    Node = Kind::Handle(Object::Node);
+    Executable = Kind::Handle(Object::Executable);
+    UserObject = Kind::Handle(Object::UserObject);
+    Pool = Kind::Handle(Object::Pool);
+    Backing = Kind::Handle(Object::Backing);
+    Descriptor = Kind::Handle(Object::Descriptor);
+    GpuArray = Kind::Handle(Object::Array);
+    Mipmap = Kind::Handle(Object::Mipmap);
+    Texture = Kind::Handle(Object::Texture);
+    Surface = Kind::Handle(Object::Surface);
+    Reference = Kind::Handle(Object::Reference);
+    MeasuredArray = Kind::MeasuredArray;
+    TextureReference = Kind::TextureReference;
+    IndirectDescriptor = Kind::IndirectDescriptor;
+    Ticket = Kind::Ticket(64);
+    HostFunction = Kind::Callback(Signature::Plain);
+    StreamCallback = Kind::Callback(Signature::StreamAndStatus);
+    Destructor = Kind::Callback(Signature::Destructor);
+    UserData = Kind::UserData;
+    Empty = Kind::Reserved(0);
+    Data = Kind::Data;
     Text = Kind::Text;
     Bytes = Kind::Bytes;
     KernelArgs = Kind::KernelArgs;

@@ -4,15 +4,16 @@ use std::ops::Range;
 
 use hrr_format::Value;
 
-use crate::{Field, Kind, Style};
+use crate::{Field, Kind, Object, Style, count_of};
 
 /// The runtimes whose structs or enumerators differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
     /// And older.
     Rocm5,
-    /// And newer.
     Rocm6,
+    /// And newer.
+    Rocm7,
     Cuda,
 }
 
@@ -31,6 +32,7 @@ impl Dialect {
         match (exports("hipInit"), exports("hipGetDevicePropertiesR0600")) {
             (false, _) => Self::Cuda,
             (true, false) => Self::Rocm5,
+            (true, true) if exports("hipLaunchKernelExC") => Self::Rocm7,
             (true, true) => Self::Rocm6,
         }
     }
@@ -39,7 +41,7 @@ impl Dialect {
     fn memory_types(self) -> &'static [u64] {
         match self {
             Self::Rocm5 => &[0, 1, 2, 3, 4],
-            Self::Rocm6 => &[1, 2, 10, 11, 3],
+            Self::Rocm6 | Self::Rocm7 => &[1, 2, 10, 11, 3],
             Self::Cuda => &[1, 2, 3, 4],
         }
     }
@@ -53,12 +55,14 @@ impl Dialect {
     pub fn measure(self, kind: Kind) -> (usize, usize) {
         match kind {
             Kind::Number(width, _) => (width, width),
-            Kind::MemoryType => (4, 4),
+            Kind::MemoryType | Kind::Handle(Object::Descriptor) => (4, 4),
             Kind::WidenedSize if self == Self::Rocm5 => (4, 4),
-            Kind::Opaque(len) => (len, 8),
+            Kind::Ticket(len) | Kind::Reserved(len) => (len, 1),
+            Kind::Union(len, _) => (len, 8),
+            Kind::Repeated(kind, len) => (self.measure(*kind).0 * len, self.measure(*kind).1),
             Kind::Struct(fields) => {
                 let align = fields.iter().map(|f| self.measure(f.kind).1).max().unwrap_or(1);
-                let end = self.in_struct(fields).last().map_or(0, |place| place.end);
+                let end = self.in_struct(fields).map(|place| place.end).max().unwrap_or(0);
                 (end.next_multiple_of(align), align)
             }
             _ => (8, 8),
@@ -69,7 +73,8 @@ impl Dialect {
     pub fn in_struct(self, fields: &[Field]) -> impl Iterator<Item = Range<usize>> {
         fields.iter().scan(0usize, move |end, field| {
             let (size, align) = self.measure(field.kind);
-            let start = end.next_multiple_of(align);
+            let moved = field.moved.filter(|(dialect, _)| *dialect == self);
+            let start = moved.map_or(end.next_multiple_of(align), |(_, offset)| offset);
             *end = start + size;
             Some(start..*end)
         })
@@ -77,24 +82,42 @@ impl Dialect {
 
     /// The bytes of each parameter in a [`Frame`].
     pub fn in_frame(self, params: &[Field]) -> impl Iterator<Item = Range<usize>> {
-        params.iter().scan((0, REGISTERS), move |(register, stack), param| {
+        let first = (0, REGISTERS, REGISTERS + STACK_WORDS);
+        params.iter().scan(first, move |(register, stack, float), param| {
             let size = self.measure(param.kind).0;
             let words = size.div_ceil(8);
-            let next = if words <= 2 && *register + words <= REGISTERS { register } else { stack };
+            let next = match param.kind {
+                Kind::Number(_, Style::Float) => float,
+                _ if words <= 2 && *register + words <= REGISTERS => register,
+                _ => stack,
+            };
             *next += words;
             let start = (*next - words) * 8;
             Some(start..start + size)
         })
     }
 
-    /// Reads a value that has no pointer to follow.
+    /// Reads a value, and follows no pointer in it.
     pub fn decode(self, kind: Kind, bytes: &[u8]) -> Value {
         match kind {
             Kind::Struct(fields) => {
-                let places = fields.iter().zip(self.in_struct(fields));
-                Value::List(places.map(|(field, at)| self.decode(field.kind, &bytes[at])).collect())
+                let mut tag = 0;
+                let values = fields.iter().zip(self.in_struct(fields)).map(|(field, at)| {
+                    let bytes = &bytes[at];
+                    if let Kind::Number(_, Style::Tag) = field.kind {
+                        tag = word(bytes);
+                    }
+                    let Some(Field { kind, .. }) = field.kind.variant(tag) else {
+                        return self.decode(field.kind, bytes);
+                    };
+                    let value = self.decode(kind, &bytes[..self.measure(kind).0]);
+                    Value::List(vec![Value::Number(tag), value])
+                });
+                Value::List(values.collect())
             }
-            Kind::Opaque(_) => Value::Bytes(bytes.to_vec()),
+            Kind::Repeated(&kind, _) => self.decode_all(kind, bytes),
+            Kind::Reserved(_) | Kind::Union(..) => Value::None,
+            Kind::Ticket(_) => Value::Bytes(bytes.to_vec()),
             Kind::Number(4, Style::Signed) => Value::Number(word(bytes) as i32 as u64),
             Kind::MemoryType => {
                 let known = self.memory_types().iter().position(|code| *code == word(bytes));
@@ -102,6 +125,53 @@ impl Dialect {
             }
             _ => Value::Number(word(bytes)),
         }
+    }
+
+    fn decode_all(self, kind: Kind, bytes: &[u8]) -> Value {
+        Value::List(
+            bytes.chunks(self.measure(kind).0).map(|item| self.decode(kind, item)).collect(),
+        )
+    }
+
+    /// What a successful call stored through its output parameters. `args` is what it was given,
+    /// and `read` takes an address and a length.
+    pub fn outputs(
+        self,
+        params: &[Field],
+        args: &[Value],
+        frame: &Frame,
+        read: impl Fn(u64, usize) -> Vec<u8>,
+    ) -> Vec<Value> {
+        if !params.iter().any(|param| param.kind.is_output()) {
+            return Vec::new();
+        }
+        let words: Vec<_> =
+            self.in_frame(params).map(|at| word(&frame.as_flattened()[at])).collect();
+        let size = |kind| self.measure(kind).0;
+        let count = |index| {
+            count_of(params, index).map_or(0, |at| match params[at].kind {
+                Kind::Out(&kind) | Kind::InOut(&kind) if words[at] != 0 => {
+                    word(&read(words[at], size(kind)))
+                }
+                _ => words[at],
+            })
+        };
+        let items = |kind, address, count: u64| match (address, count) {
+            (0, _) | (_, 0) => Value::List(Vec::new()),
+            _ => self.decode_all(kind, &read(address, count as usize * size(kind))),
+        };
+        let outputs = params.iter().zip(&words).enumerate().filter_map(|(index, (param, &at))| {
+            Some(match param.kind {
+                kind if kind.is_output() && at == 0 => Value::None,
+                Kind::Out(&kind) | Kind::InOut(&kind) => self.decode(kind, &read(at, size(kind))),
+                Kind::Filled(&kind) => {
+                    items(kind, at, count(index).min(Value::nth(args, index).number()))
+                }
+                Kind::Lent(&kind) => items(kind, word(&read(at, 8)), count(index)),
+                _ => return None,
+            })
+        });
+        outputs.collect()
     }
 
     /// The dialect's number for a stored memory type.
@@ -115,6 +185,10 @@ impl Dialect {
 pub fn word(bytes: &[u8]) -> u64 {
     bytes.iter().rev().fold(0, |word, byte| word << 8 | u64::from(*byte))
 }
+
+/// The size of a `textureReference`, and where in it the runtime keeps its own texture object.
+pub const TEXTURE_REFERENCE: usize = 88;
+pub const BOUND_TEXTURE: Range<usize> = 72..80;
 
 pub const REGISTERS: usize = 6;
 /// Enough for every call of either platform.

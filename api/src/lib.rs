@@ -6,21 +6,28 @@
 //!
 //! This crate touches neither a runtime nor a raw pointer.
 
+mod allocation;
+mod captures;
 pub mod code_object;
 mod effect;
 mod invocation;
 mod kind;
 pub mod layout;
 mod names;
+mod part;
 mod ranges;
 mod table;
 mod transfer;
 
-pub use effect::{Effect, Memory};
-pub use invocation::{Allocation, Invocation, NULL_STREAM, why_not_replayable};
-pub use kind::{Field, Kind, Object, Style};
+pub use allocation::Allocation;
+pub use captures::Captures;
+pub use effect::{Effect, HostAct, Memory, Shape};
+pub use invocation::{Invocation, NULL_STREAM, why_not_replayable};
+pub use kind::{Field, Kind, Object, Signature, Style, count_of};
 pub use layout::Dialect;
 pub use names::{NOT_READY, status_name, version_text};
-pub use ranges::{Range, Ranges};
+pub use part::Part;
+pub use ranges::{Range, Ranges, merged};
+pub use table::host::Author;
 pub use table::{Function, Returns, Spec, exports, is_registration, platform_of};
 pub use transfer::{Location, Side, Transfer};

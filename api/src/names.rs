@@ -45,6 +45,11 @@ params! {
     KernelAttribute = Kind::Number(4, Style::Enum(&[
         (8, "MaxDynamicSharedMemorySize"), (9, "PreferredSharedMemoryCarveout"),
     ]));
+    CaptureMode = Kind::Number(4, Style::Enum(&[(0, "Global"), (1, "ThreadLocal"), (2, "Relaxed")]));
+    Comparison = Kind::Number(4, Style::Enum(&[(0, "Gte"), (1, "Eq"), (2, "And"), (3, "Nor")]));
+    ArrayFormat = Kind::Number(4, Style::Enum(&[
+        (1, "U8"), (2, "U16"), (3, "U32"), (8, "I8"), (9, "I16"), (10, "I32"), (16, "Half"), (32, "Float"),
+    ]));
     Advice = Kind::Number(4, Style::Enum(&[
         (1, "SetReadMostly"), (2, "UnsetReadMostly"), (3, "SetPreferredLocation"),
         (4, "UnsetPreferredLocation"), (5, "SetAccessedBy"), (6, "UnsetAccessedBy"),
@@ -90,6 +95,10 @@ const ERRORS: &[(i32, &str, &str)] = &[
     (720, "CooperativeLaunchTooLarge", "COOPERATIVE_LAUNCH_TOO_LARGE"),
     (801, "NotSupported", "NOT_SUPPORTED"),
     (900, "StreamCaptureUnsupported", "STREAM_CAPTURE_UNSUPPORTED"),
+    (901, "StreamCaptureInvalidated", "STREAM_CAPTURE_INVALIDATED"),
+    (906, "StreamCaptureImplicit", "STREAM_CAPTURE_IMPLICIT"),
+    (907, "CapturedEvent", "CAPTURED_EVENT"),
+    (910, "GraphExecUpdateFailure", "GRAPH_EXEC_UPDATE_FAILURE"),
     (999, "Unknown", "UNKNOWN"),
 ];
 

@@ -26,11 +26,24 @@ impl<T> Ranges<T> {
     /// Returns the ranges that the new one overlaps, and so replaces.
     pub fn insert(&mut self, start: u64, len: u64, value: T) -> Vec<Range<T>> {
         let end = start.saturating_add(len);
-        let below = self.0.range(..end).rev().take_while(|(_, range)| range.end > start);
-        let overlapped: Vec<_> = below.map(|(start, _)| *start).collect();
-        let replaced = overlapped.into_iter().filter_map(|start| self.0.remove(&start)).collect();
+        let replaced = self.remove_all(start, end);
         self.0.insert(start, Range { start, end, value });
         replaced
+    }
+
+    /// Removes each range that overlaps this one, and gives them lowest first.
+    pub fn remove_all(&mut self, start: u64, end: u64) -> Vec<Range<T>> {
+        let below = self.0.range(..end).rev().take_while(|(_, range)| range.end > start);
+        let overlapped: Vec<_> = below.map(|(start, _)| *start).collect();
+        overlapped.into_iter().rev().filter_map(|start| self.0.remove(&start)).collect()
+    }
+
+    pub fn retain(&mut self, mut keep: impl FnMut(&mut Range<T>) -> bool) {
+        self.0.retain(|_, range| keep(range));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub fn remove(&mut self, start: u64) -> Option<Range<T>> {
@@ -56,4 +69,19 @@ impl<T> Ranges<T> {
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Range<T>> {
         self.0.values()
     }
+
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.0.values_mut().map(|range| &mut range.value)
+    }
+}
+
+/// The same bytes, lowest first, in runs that do not touch.
+pub fn merged(mut runs: Vec<std::ops::Range<u64>>) -> Vec<std::ops::Range<u64>> {
+    runs.sort_unstable_by_key(|run| run.start);
+    runs.dedup_by(|next, last| {
+        let touches = next.start <= last.end;
+        last.end = if touches { last.end.max(next.end) } else { last.end };
+        touches
+    });
+    runs
 }

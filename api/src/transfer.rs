@@ -5,12 +5,14 @@ use hrr_format::Value;
 
 use crate::effect::{Area, Direction, Shape};
 use crate::layout::{ARRAY, DEVICE, HOST};
-use crate::{Effect, Field, Invocation, Kind, Memory};
+use crate::{Effect, Invocation, Memory, Part};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Side {
-    /// The address as it was passed, or 0 for a symbol or a fill's source.
+    /// The address as it was passed, or 0 for a symbol, an array or a fill's source.
     pub base: u64,
+    /// The array that a struct names. The struct's other array, if any, may hold anything.
+    pub array: u64,
     /// The box's corner: bytes, rows and slices.
     corner: [u64; 3],
     pitch: u64,
@@ -29,6 +31,10 @@ pub enum Location {
 }
 
 impl Side {
+    fn array(array: u64) -> Self {
+        Self { array, ..Self::default() }
+    }
+
     /// `known` is the kind of allocation that the base lies in, which outranks what the call says.
     pub fn locate(&self, known: Option<Memory>) -> Location {
         match known {
@@ -98,85 +104,80 @@ fn said_by_kind(kind: u64) -> [bool; 2] {
     }
 }
 
-/// A recorded struct.
-#[derive(Clone, Copy)]
-struct Fields<'a>(&'static [Field], &'a [Value]);
-
-impl<'a> Fields<'a> {
-    fn new(kind: Kind, value: &'a Value) -> Self {
-        match kind {
-            Kind::In(kind) => Self::new(*kind, value),
-            Kind::Struct(fields) => Self(fields, value.list()),
-            _ => Self(&[], &[]),
-        }
-    }
-
-    fn get(self, name: &str) -> Option<(Kind, &'a Value)> {
-        let (field, value) = self.0.iter().zip(self.1).find(|(field, _)| field.name == name)?;
-        Some((field.kind, value))
-    }
-
-    fn number(self, name: &str) -> u64 {
-        self.get(name).map_or(0, |(_, value)| value.number())
-    }
-
-    fn part(self, name: &str) -> Self {
-        self.get(name).map_or(Self(&[], &[]), |(kind, value)| Self::new(kind, value))
-    }
-
-    /// One side of `hip_Memcpy2D`, `HIP_MEMCPY3D` or CUDA's like.
-    fn driver_side(self) -> Option<Side> {
-        let kind = self.number("kind");
-        (kind != ARRAY).then(|| Side {
-            base: self.number(if kind == HOST { "host" } else { "device" }),
-            corner: ["x", "y", "z"].map(|name| self.number(name)),
-            pitch: self.number("pitch"),
-            rows_in_slice: self.number("rows"),
-            said_device: kind == DEVICE,
-        })
-    }
-
-    /// One side of `hipMemcpy3DParms`.
-    fn runtime_side(self, said_device: bool) -> Option<Side> {
-        let (corner, pointer) = (self.part("corner"), self.part("pointer"));
-        (self.number("array") == 0).then(|| Side {
-            base: pointer.number("base"),
-            corner: ["x", "y", "z"].map(|name| corner.number(name)),
-            pitch: pointer.number("pitch"),
-            rows_in_slice: pointer.number("rows"),
-            said_device,
-        })
+impl Part<'_> {
+    fn corner(self) -> [u64; 3] {
+        ["x", "y", "z"].map(|name| self.number(name))
     }
 
     fn extent(self) -> [u64; 3] {
         ["width", "height", "depth"].map(|name| self.number(name))
     }
 
-    fn transfer(self) -> Option<Transfer> {
-        let (to, from) = (self.part("dst"), self.part("src"));
-        if self.get("extent").is_some() {
-            let said = said_by_kind(self.number("kind"));
-            let extent = self.part("extent").extent();
-            return Some(Transfer {
-                to: to.runtime_side(said[0])?,
-                from: from.runtime_side(said[1])?,
-                extent,
-            });
+    /// One side of `hip_Memcpy2D`, `HIP_MEMCPY3D` or CUDA's like.
+    fn driver_side(self) -> Side {
+        match self.number("kind") {
+            ARRAY => Side::array(self.number("array")),
+            kind => Side {
+                base: self.number(if kind == HOST { "host" } else { "device" }),
+                corner: self.corner(),
+                pitch: self.number("pitch"),
+                rows_in_slice: self.number("rows"),
+                said_device: kind == DEVICE,
+                array: 0,
+            },
         }
-        let depth = self.get("depth").map_or(1, |(_, depth)| depth.number());
-        let extent = [self.number("width"), self.number("height"), depth];
-        Some(Transfer { to: to.driver_side()?, from: from.driver_side()?, extent })
+    }
+
+    /// One side of `hipMemcpy3DParms`, or of a copy in a batch, whose rows count elements.
+    fn runtime_side(self, said_device: bool, element: u64) -> Side {
+        let (pointer, operand) = (self.find("pointer"), self.get("operand"));
+        match self.find("array").handle() {
+            Some((_, array @ 1..)) => Side::array(array),
+            _ => Side {
+                base: pointer.number("base"),
+                corner: self.field("corner").corner(),
+                pitch: pointer.number("pitch").saturating_mul(operand.map_or(1, |_| element)),
+                rows_in_slice: pointer.number("rows"),
+                said_device,
+                array: 0,
+            },
+        }
+    }
+
+    /// `None` unless it is a struct that describes a copy.
+    fn transfer(self) -> Option<Transfer> {
+        let (to, from) = (self.get("dst")?, self.get("src")?);
+        let Some(extent) = self.get("extent") else {
+            let depth = self.get("depth").map_or(1, |depth| depth.value.number());
+            let extent = [self.number("width"), self.number("height"), depth];
+            return Some(Transfer { to: to.driver_side(), from: from.driver_side(), extent });
+        };
+        let element = |side: Self| Value::nth(side.find("array").value.list(), 1).number();
+        let element = element(to).max(element(from)).max(1);
+        let (said, [width, height, depth]) = (said_by_kind(self.number("kind")), extent.extent());
+        Some(Transfer {
+            to: to.runtime_side(said[0], element),
+            from: from.runtime_side(said[1], element),
+            extent: [width.saturating_mul(element), height, depth],
+        })
     }
 }
 
 impl Invocation<'_> {
-    /// `None` if it is no copy or fill, and an error if it is one that hrr cannot describe.
-    pub fn transfer(&self) -> Option<Result<Transfer, &'static str>> {
-        self.find(|effect| match effect {
+    /// The one copy or fill that it runs by itself, outside any batch or graph.
+    pub fn transfer(&self) -> Option<Transfer> {
+        let is_indirect = self.has(|effect| matches!(effect, Effect::InGraph | Effect::Batched));
+        if is_indirect { None } else { self.transfers().pop() }
+    }
+
+    /// Every copy or fill that it runs or describes.
+    pub fn transfers(&self) -> Vec<Transfer> {
+        let found = self.find(|effect| match effect {
             Effect::Copies(shape) => Some(self.copied(shape)),
-            Effect::Fills(area) => Some(Ok(self.filled(area))),
+            Effect::Fills(area) => Some(vec![self.filled(area)]),
             _ => None,
-        })
+        });
+        found.unwrap_or_default()
     }
 
     /// The bytes of a stream's write of one value.
@@ -206,18 +207,18 @@ impl Invocation<'_> {
                 [bytes(width, element), self.number(height), 1],
             ),
             Area::Volume { to, extent } => {
-                let [to, extent] = [to, extent].map(|at| self.fields(at));
+                let [to, extent] = [to, extent].map(|at| self.input(at));
                 (side(to.number("base"), to.number("pitch"), to.number("rows")), extent.extent())
             }
         };
         Transfer { to, from: Side::default(), extent }
     }
 
-    fn fields(&self, at: usize) -> Fields<'_> {
-        Fields::new(self.function.spec.params[at].kind, self.value(at))
-    }
-
-    fn copied(&self, shape: Shape) -> Result<Transfer, &'static str> {
+    fn copied(&self, shape: Shape) -> Vec<Transfer> {
+        let linear = |[to, from]: [u64; 2], len, said: [bool; 2]| {
+            let side = |base, said_device| Side { base, said_device, ..Side::default() };
+            Transfer { to: side(to, said[0]), from: side(from, said[1]), extent: [len, 1, 1] }
+        };
         match shape {
             Shape::Linear { to, from, len, direction } => {
                 let said = said_by_kind(match direction {
@@ -227,26 +228,30 @@ impl Invocation<'_> {
                     Direction::OnDevice => 3,
                     Direction::Inferred => 4,
                 });
-                let [to, from] = [(to, said[0]), (from, said[1])].map(|(at, said_device)| Side {
-                    base: at.map_or(0, |at| self.number(at)),
-                    said_device,
-                    ..Side::default()
-                });
-                Ok(Transfer { to, from, extent: [self.number(len), 1, 1] })
+                let bases = [to, from].map(|at| at.map_or(0, |at| self.number(at)));
+                vec![linear(bases, self.number(len), said)]
             }
             Shape::Pitched { to, from, width, height, kind } => {
                 let said = said_by_kind(self.number(kind));
-                let [to, from] =
-                    [(to, said[0]), (from, said[1])].map(|([at, pitch], said_device)| Side {
-                        base: self.number(at),
-                        pitch: self.number(pitch),
-                        said_device,
-                        ..Side::default()
-                    });
-                Ok(Transfer { to, from, extent: [self.number(width), self.number(height), 1] })
+                let [to, from] = [(to, said[0]), (from, said[1])].map(|(side, said_device)| {
+                    let [base, pitch] = side.map_or([0; 2], |side| side.map(|at| self.number(at)));
+                    Side { base, pitch, said_device, ..Side::default() }
+                });
+                vec![Transfer { to, from, extent: [self.number(width), self.number(height), 1] }]
             }
             Shape::Described(at) => {
-                self.fields(at).transfer().ok_or("it copies to or from an array")
+                let mut transfers = Vec::new();
+                self.input(at).walk(&mut |part| transfers.extend(part.transfer()));
+                transfers
+            }
+            Shape::Listed { to, from, len } => {
+                let [to, from, len] = [to, from, len].map(|at| self.value(at).list().iter());
+                let items = to.zip(from).zip(len);
+                items
+                    .map(|((to, from), len)| {
+                        linear([to.number(), from.number()], len.number(), [false; 2])
+                    })
+                    .collect()
             }
         }
     }

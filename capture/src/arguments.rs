@@ -4,8 +4,8 @@ use std::io;
 use std::ops::Range;
 
 use hrr_api::code_object::{self, Source};
-use hrr_api::layout::{Frame, word};
-use hrr_api::{Dialect, Field, Kind, Object, Style};
+use hrr_api::layout::{Frame, TEXTURE_REFERENCE, word};
+use hrr_api::{Dialect, Field, Kind, Object, Signature, Style, count_of};
 use hrr_format::Value;
 
 use crate::host::{Unknown, read_trusted};
@@ -14,8 +14,10 @@ use crate::session::Session;
 
 /// Far above what any runtime accepts for an array or for a kernel's arguments.
 const MOST_BYTES: u64 = 1 << 20;
+/// Longer data is a payload, which is stored once.
+const MOST_INLINE: usize = 256;
 
-fn bytes_at(address: u64, len: usize) -> Vec<u8> {
+pub fn bytes_at(address: u64, len: usize) -> Vec<u8> {
     let mut bytes = vec![0; len];
     read_trusted(address, &mut bytes);
     bytes
@@ -32,17 +34,12 @@ pub fn text(address: u64) -> Option<Vec<u8>> {
     Some(bytes_at(address, len as usize - 1))
 }
 
-/// What the call stored through its output parameters.
-pub fn outputs(dialect: Dialect, params: &[Field], frame: &Frame) -> Vec<Value> {
-    let places = params.iter().zip(dialect.in_frame(params));
-    let stored = places.filter_map(|(param, place)| {
-        let Kind::Out(&kind) = param.kind else { return None };
-        Some(match word(&frame.as_flattened()[place]) {
-            0 => Value::None,
-            address => dialect.decode(kind, &bytes_at(address, dialect.measure(kind).0)),
-        })
-    });
-    stored.collect()
+/// Bytes as [`Kind::Data`] stores them.
+pub fn data(session: &Session, bytes: Vec<u8>) -> io::Result<Value> {
+    match bytes.len() {
+        ..=MOST_INLINE => Ok(Value::Bytes(bytes)),
+        _ => session.writer.store(&bytes).map(Value::Payload),
+    }
 }
 
 /// What a field needs to know from the others in its struct or call.
@@ -50,6 +47,7 @@ pub fn outputs(dialect: Dialect, params: &[Field], frame: &Frame) -> Vec<Value> 
 struct Neighbours {
     count: u64,
     kernel: u64,
+    tag: u64,
 }
 
 pub struct Reader {
@@ -58,11 +56,13 @@ pub struct Reader {
     pub gap: Option<&'static str>,
     /// The AMD code object that the call loads, kept for its metadata.
     pub image: Vec<u8>,
+    /// The function of the program that the call would have a stream run.
+    pub callback: Option<(u64, Signature)>,
 }
 
 impl Reader {
     pub fn new(session: &'static Session) -> Self {
-        Self { session, gap: None, image: Vec::new() }
+        Self { session, gap: None, image: Vec::new(), callback: None }
     }
 
     pub fn call(&mut self, params: &[Field], frame: &Frame) -> io::Result<Vec<Value>> {
@@ -79,17 +79,35 @@ impl Reader {
         places: Vec<Range<usize>>,
         bytes: &[u8],
     ) -> io::Result<Vec<Value>> {
-        let parts =
-            || fields.iter().zip(&places).map(|(field, at)| (field.kind, &bytes[at.clone()]));
+        let part = |index: usize| (fields[index].kind, &bytes[places[index].clone()]);
         let mut beside = Neighbours::default();
-        for (kind, bytes) in parts() {
+        for (kind, bytes) in (0..fields.len()).map(part) {
             match kind {
-                Kind::Number(_, Style::Count) => beside.count = word(bytes),
-                Kind::Handle(Object::Kernel) => beside.kernel = word(bytes),
+                Kind::Number(_, Style::Tag) => beside.tag = word(bytes),
+                Kind::Handle(Object::Kernel) if beside.kernel == 0 => beside.kernel = word(bytes),
                 _ => {}
             }
         }
-        parts().map(|(kind, bytes)| self.value(kind, bytes, beside)).collect()
+        let count = |index| match count_of(fields, index).map(part) {
+            Some((Kind::Number(..), bytes)) => word(bytes),
+            Some((Kind::InOut(&Kind::Number(width, _)), pointer)) if word(pointer) != 0 => {
+                word(&bytes_at(word(pointer), width))
+            }
+            _ => 0,
+        };
+        let values = (0..fields.len()).map(|index| {
+            let (kind, bytes) = part(index);
+            let is_counted =
+                matches!(kind, Kind::Array(_) | Kind::Filled(_) | Kind::Bytes | Kind::Data);
+            let count = if is_counted { count(index) } else { 0 };
+            self.value(kind, bytes, Neighbours { count, ..beside })
+        });
+        values.collect()
+    }
+
+    /// What a pointer of this kind leads to.
+    pub fn behind(&mut self, kind: Kind, address: u64) -> io::Result<Value> {
+        self.value(kind, &address.to_le_bytes(), Neighbours::default())
     }
 
     fn value(&mut self, kind: Kind, bytes: &[u8], beside: Neighbours) -> io::Result<Value> {
@@ -98,13 +116,38 @@ impl Reader {
             Kind::Struct(fields) => {
                 self.fields(fields, dialect.in_struct(fields).collect(), bytes).map(Value::List)
             }
+            Kind::Union(..) => {
+                let Some(Field { kind, .. }) = kind.variant(beside.tag) else {
+                    self.gap = Some(
+                        "it was given a kind of node, attribute or operation that hrr cannot replay",
+                    );
+                    return Ok(Value::None);
+                };
+                let value = self.value(kind, &bytes[..dialect.measure(kind).0], beside)?;
+                Ok(Value::List(vec![Value::Number(beside.tag), value]))
+            }
+            Kind::MeasuredArray => {
+                let element = self.session.known.element_size(word(bytes)).unwrap_or(0);
+                Ok(Value::List([word(bytes), element].map(Value::Number).into()))
+            }
+            Kind::Callback(signature) => {
+                let is_queued = word(bytes) != 0 && signature != Signature::Destructor;
+                self.callback = is_queued.then_some((word(bytes), signature));
+                Ok(dialect.decode(kind, bytes))
+            }
+            Kind::IndirectDescriptor if dialect != Dialect::Rocm6 => {
+                Ok(Value::Number(word(&bytes[..4])))
+            }
             Kind::Number(..)
             | Kind::WidenedSize
             | Kind::MemoryType
             | Kind::Address
             | Kind::Handle(_)
             | Kind::Token(_)
-            | Kind::Opaque(_) => Ok(dialect.decode(kind, bytes)),
+            | Kind::Ticket(_)
+            | Kind::UserData
+            | Kind::Repeated(..)
+            | Kind::Reserved(_) => Ok(dialect.decode(kind, bytes)),
             _ if word(bytes) == 0 => Ok(Value::None),
             _ => Ok(self.pointee(kind, word(bytes), beside)?.unwrap_or_else(|| {
                 self.gap = Some(match kind {
@@ -127,20 +170,35 @@ impl Reader {
     ) -> io::Result<Option<Value>> {
         let (runtime, kernels) = (self.session.runtime, &self.session.known.kernels);
         let size = |kind| runtime.dialect.measure(kind).0;
+        // The runtime checks a count or a descriptor before it reads, so they may be wrong.
+        let checked = |len| {
+            let mut bytes = vec![0; len];
+            Unknown(address).read(0, &mut bytes).then_some(bytes)
+        };
         Ok(match kind {
-            Kind::In(&kind) => Some(self.value(kind, &bytes_at(address, size(kind)), beside)?),
+            // The program need only have room for the variant.
+            Kind::In(&kind @ Kind::Union(..)) => {
+                let len = kind.variant(beside.tag).map_or(0, |variant| size(variant.kind));
+                Some(self.value(kind, &bytes_at(address, len), beside)?)
+            }
+            Kind::In(&kind) | Kind::InOut(&kind) => {
+                Some(self.value(kind, &bytes_at(address, size(kind)), beside)?)
+            }
             Kind::Array(&kind) if beside.count <= MOST_BYTES / size(kind) as u64 => {
-                // The runtime checks the count before it reads, so it may be wrong.
-                let mut bytes = vec![0; beside.count as usize * size(kind)];
-                if !Unknown(address).read(0, &mut bytes) {
+                let Some(bytes) = checked(beside.count as usize * size(kind)) else {
                     return Ok(None);
-                }
+                };
                 let items = bytes.chunks(size(kind)).map(|item| self.value(kind, item, beside));
                 Some(Value::List(items.collect::<Result<_, _>>()?))
             }
-            Kind::Out(_) => Some(Value::Number(1)),
+            Kind::Filled(_) if beside.count <= MOST_BYTES => Some(Value::Number(beside.count)),
+            Kind::Out(_) | Kind::Lent(_) => Some(Value::Number(1)),
+            Kind::IndirectDescriptor => checked(4).map(|file| Value::Number(word(&file))),
+            Kind::TextureReference => checked(TEXTURE_REFERENCE)
+                .map(|fields| Value::List(vec![Value::Number(address), Value::Bytes(fields)])),
             Kind::Text => text(address).map(Value::Bytes),
             Kind::Bytes => limited(address, beside.count),
+            Kind::Data => Some(data(self.session, bytes_at(address, beside.count as usize))?),
             Kind::KernelArgs => kernels.sizes(beside.kernel, runtime).and_then(|sizes| {
                 let args = sizes
                     .iter()

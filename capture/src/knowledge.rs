@@ -1,16 +1,82 @@
 //! What earlier calls made, as far as later ones need it to be understood.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use hrr_api::{Memory, Ranges};
+use hrr_api::{Allocation, Effect, Invocation, Kind, Memory, Ranges};
+use hrr_format::{Platform, Value};
 use parking_lot::RwLock;
 
+use crate::graphs::Graphs;
 use crate::kernels::Kernels;
+use crate::watch::Watch;
 
 #[derive(Default)]
 pub struct Knowledge {
     pub memory: RwLock<Ranges<Memory>>,
     /// The size of each registered variable.
-    pub variables: RwLock<HashMap<u64, u64>>,
+    variables: RwLock<HashMap<u64, u64>>,
+    /// The bytes of an element, for each array and mipmap.
+    elements: RwLock<HashMap<u64, u64>>,
     pub kernels: Kernels,
+    pub graphs: Graphs,
+    pub watch: Watch,
+    /// Each stream that is waiting for a value holds a clone.
+    pub awaiting: Arc<()>,
+}
+
+impl Knowledge {
+    pub fn memory_at(&self, address: u64) -> Option<Memory> {
+        self.memory.read().at(address).map(|range| range.value)
+    }
+
+    pub fn element_size(&self, array: u64) -> Option<u64> {
+        self.elements.read().get(&array).copied()
+    }
+
+    /// The memory that a successful call made or found.
+    pub fn allocation_of(&self, call: Invocation) -> Option<Allocation> {
+        call.allocation()
+            .or_else(|| call.located(|symbol| self.variables.read().get(&symbol).copied()))
+    }
+
+    /// Takes in a successful call, apart from its memory. `image` is the AMD code object that it loaded.
+    pub fn learn(&self, call: Invocation, platform: Platform, image: &[u8]) {
+        let (kernels, spec, on_amd) =
+            (&self.kernels, call.function.spec, platform == Platform::Amd);
+        let made = Value::nth(call.outputs, 0);
+        if let Some((symbol, _, len)) = call.declared() {
+            self.variables.write().insert(symbol, len);
+        }
+        if let Some(size) = call.element_size(|mipmap| self.element_size(mipmap)) {
+            self.elements.write().insert(made.number(), size);
+        }
+        let is_image = |kind| matches!(kind, Kind::Image | Kind::WrappedImage | Kind::ImageFile);
+        if on_amd && spec.params.iter().any(|param| is_image(param.kind)) {
+            kernels.add_module(made.number(), image);
+        }
+        // CUDA has two calls for a kernel's arguments, and which one fits depends on its origin.
+        let from_library = spec.name.starts_with("cuLibrary");
+        if from_library {
+            made.list().iter().for_each(|kernel| kernels.add_for_driver(kernel.number(), true));
+        }
+        for effect in spec.effects {
+            match *effect {
+                Effect::Names { kernel, module, name } if on_amd => kernels.add_from_metadata(
+                    call.number(kernel),
+                    call.number(module),
+                    call.value(name).bytes(),
+                ),
+                Effect::Names { kernel, .. } => {
+                    kernels.add_for_driver(call.number(kernel), from_library)
+                }
+                Effect::SameKernel(new, known) if on_amd => {
+                    kernels.add_alias(call.number(new), call.number(known))
+                }
+                Effect::SameKernel(new, _) => kernels.add_for_driver(call.number(new), false),
+                Effect::Resets => *self.memory.write() = Default::default(),
+                _ => {}
+            }
+        }
+    }
 }

@@ -9,8 +9,10 @@
 //! program runs on.
 
 mod arguments;
+mod callbacks;
 mod entry;
 mod frame;
+mod graphs;
 mod hooks;
 mod host;
 mod images;
@@ -23,3 +25,4 @@ mod recorder;
 mod redirect;
 mod runtime;
 mod session;
+mod watch;

@@ -14,6 +14,7 @@ use hrr_format::{Data, Flow, Outcome, Payload, Platform};
 use crate::host::{Unknown, read_trusted};
 use crate::recorder::guarded;
 use crate::session::Session;
+use crate::watch::Claim;
 
 fn snapshot(session: &Session, transfer: &Transfer, side: Side) -> io::Result<Option<Payload>> {
     session.writer.store_from(transfer.size(), |first, chunk| {
@@ -37,33 +38,31 @@ pub fn record(
     session: &'static Session,
     call: Invocation,
     order: u64,
+    claim: &Claim,
     outcome: &mut Outcome,
 ) -> io::Result<()> {
-    let Some(Ok(transfer)) =
-        call.transfer().filter(|transfer| transfer.is_ok_and(|t| t.size() > 0))
-    else {
+    let Some(transfer) = call.transfer().filter(|transfer| transfer.size() > 0) else {
         return Ok(());
     };
     let (runtime, stream) = (session.runtime, call.streams()[0]);
-    let sides =
-        [(Flow::Upload, transfer.from), (Flow::Readback, transfer.to)].map(|(flow, side)| {
-            (
-                flow,
-                side,
-                side.locate(session.known.memory.read().at(side.base).map(|range| range.value)),
-            )
-        });
+    let sides = [(Flow::Upload, transfer.from), (Flow::Readback, transfer.to)]
+        .map(|(flow, side)| (flow, side, side.locate(session.known.memory_at(side.base))));
     let blocks = call.has(|effect| matches!(effect, Effect::BlocksForHost));
-    let on_host = |(.., location): &(_, _, Location)| *location != Location::Device;
-    if !blocks && sides.iter().any(on_host) && runtime.is_capturing(stream) {
-        outcome.gap = Some("it was captured into a graph".into());
-        return Ok(());
-    }
     let has_pageable = sides.iter().any(|(.., location)| *location == Location::Pageable);
-    for (flow, side, location) in sides.into_iter().filter(on_host) {
+    for (flow, side, location) in sides {
+        if location == Location::Device || flow == Flow::Upload && claim.source_is_watched {
+            continue;
+        }
+        let arrival = claim.arrival.clone().filter(|_| flow == Flow::Readback);
+        let landed = move || {
+            arrival.into_iter().for_each(|bytes| session.known.watch.landed(session, bytes))
+        };
         if let Some(value) = call.stored_value() {
             // A host that waits for this value may change it again before any callback runs.
             outcome.data.push(Data { flow, payload: Some(session.writer.store(&value)?) });
+            if claim.arrival.is_some() {
+                runtime.when_reached(stream, move |_| _ = guarded(|| Ok(Some(landed()))));
+            }
             continue;
         }
         let done = match location {
@@ -73,19 +72,18 @@ pub fn record(
             }
             _ => blocks || has_pageable,
         };
-        let payload = if done { snapshot(session, &transfer, side)? } else { None };
-        let queued = || {
-            runtime.when_reached(stream, move |healthy| {
-                guarded(|| {
-                    match healthy.then(|| snapshot(session, &transfer, side)).transpose()?.flatten()
-                    {
-                        Some(payload) => session.writer.supply(order, flow, payload).map(Some),
-                        None => Ok(None),
-                    }
-                });
-            })
+        let take = move || snapshot(session, &transfer, side).inspect(|_| landed());
+        let (payload, queued) = match done {
+            true => (take()?, false),
+            false => {
+                let supply = move |payload| session.writer.supply(order, flow, payload);
+                let late = move |healthy: bool| {
+                    guarded(|| healthy.then(take).transpose()?.flatten().map(supply).transpose());
+                };
+                (None, runtime.when_reached(stream, late))
+            }
         };
-        if payload.is_none() && (done || !queued()) {
+        if payload.is_none() && !queued {
             outcome.gap = Some("its host memory could not be read".into());
         }
         outcome.data.push(Data { flow, payload });

@@ -1,20 +1,31 @@
 //! Records one call: its entry before the runtime sees it, and its outcome afterwards.
 
+use std::cell::RefCell;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use hrr_api::layout::{Frame, word};
-use hrr_api::{Effect, Invocation, Kind, Memory, Range, Returns, is_registration};
-use hrr_format::{Moment, Outcome, Platform, Value};
+use hrr_api::{
+    Allocation, Effect, Function, Invocation, Location, Memory, Range, Returns, Side,
+    is_registration,
+};
+use hrr_format::{Moment, Outcome, Value};
 
-use crate::arguments::{self, Reader};
+use crate::arguments::{Reader, bytes_at};
+use crate::callbacks::{self, Wrapped};
 use crate::frame::Returned;
 use crate::hooks::Hook;
-use crate::knowledge::Knowledge;
 use crate::log::with_log;
 use crate::session::{self, Session};
+use crate::watch::{Claim, Sighting};
 use crate::{host, payloads};
+
+thread_local! {
+    /// The stream of the launch that the thread is setting up in steps.
+    static CONFIGURED: RefCell<Vec<u64>> = const { RefCell::new(Vec::new()) };
+}
 
 /// Runs work of our own. Whatever goes wrong in it ends the recording, and not the program.
 pub fn guarded<T>(work: impl FnOnce() -> io::Result<Option<T>>) -> Option<T> {
@@ -26,17 +37,6 @@ pub fn guarded<T>(work: impl FnOnce() -> io::Result<Option<T>>) -> Option<T> {
     result.ok()?
 }
 
-/// A call under way.
-pub struct Entered {
-    session: &'static Session,
-    hook: &'static Hook,
-    args: Vec<Value>,
-    reader: Reader,
-    order: u64,
-    /// What the call is freeing.
-    freed: Option<Range<Memory>>,
-}
-
 /// `forward` makes the real call.
 pub fn record(
     hook: &'static Hook,
@@ -44,106 +44,169 @@ pub fn record(
     forward: impl FnOnce(&Frame) -> Returned,
 ) -> Returned {
     let enter = |session| Entered::new(session, hook, frame);
-    let entered = guarded(|| Session::for_call(hook).map(enter).transpose());
-    let returned = forward(frame);
+    let mut entered = guarded(|| Session::for_call(hook).map(enter).transpose());
+    let wrapped = entered.as_mut().and_then(|entered| entered.wrap_callback(frame));
+    let returned = forward(wrapped.as_ref().map_or(frame, |wrapped| &wrapped.frame));
     if let Some(entered) = entered {
-        guarded(|| entered.leave(frame, returned.0));
+        guarded(|| entered.leave(frame, returned.0).map(Some));
     }
     returned
 }
 
+/// A call under way.
+struct Entered {
+    session: &'static Session,
+    hook: &'static Hook,
+    args: Vec<Value>,
+    reader: Reader,
+    order: u64,
+    /// It goes into a graph, and does not run.
+    captured: bool,
+    claim: Claim,
+    /// What the call is freeing.
+    freed: Option<Range<Memory>>,
+    /// It may block until another thread releases a stream.
+    held_up: bool,
+}
+
 impl Entered {
     fn new(session: &'static Session, hook: &'static Hook, frame: &Frame) -> io::Result<Self> {
-        let id = session.number_of(hook)?;
-        let mut reader = Reader::new(session);
+        let (id, known, mut reader) =
+            (session.number_of(hook)?, session.known, Reader::new(session));
         let args =
             reader.call(hook.function.map_or(&[], |function| function.spec.params), frame)?;
+        let (mut captured, mut claim, mut freed, mut held_up) = Default::default();
+        if let Some(function) = hook.function.filter(|function| !function.is_query()) {
+            let call = Invocation { function, args: &args, outputs: &[] };
+            captured = known.graphs.will_capture(session, call);
+            known.graphs.before(session, call)?;
+            claim = known.watch.before(session, call, captured)?;
+            let is_pageable =
+                |side: Side| side.locate(known.memory_at(side.base)) == Location::Pageable;
+            let is_staged = || {
+                call.transfer().is_some_and(|copy| is_pageable(copy.to) || is_pageable(copy.from))
+            };
+            held_up =
+                Arc::strong_count(&known.awaiting) > 1 && (call.ends_something() || is_staged());
+            // Forgotten before the call, as another thread may be given the address before it returns.
+            let address = call.freed().filter(|at| known.memory_at(*at) != Some(Memory::OfGraph));
+            freed = address.and_then(|address| known.memory.write().remove(address));
+        }
         let order = with_log(session, |log| log.enter(id, &args))?;
-        // Forgotten before the call, as another thread may be given the address before it returns.
-        let freed = hook
-            .function
-            .and_then(|function| Invocation { function, args: &args, outputs: &[] }.freed());
-        let freed = freed.and_then(|address| session.known.memory.write().remove(address));
-        Ok(Self { session, hook, args, reader, order, freed })
+        Ok(Self { session, hook, args, reader, order, captured, claim, freed, held_up })
     }
 
-    pub fn leave(self, frame: &Frame, returned: u64) -> io::Result<Option<()>> {
+    fn wrap_callback(&mut self, frame: &Frame) -> Option<Wrapped> {
+        let params = self.hook.function?.spec.params;
+        let wrapped = callbacks::wrap(self.session, params, frame, self.reader.callback?);
+        if wrapped.is_none() {
+            self.reader.gap = Some("the program has more callback functions than hrr can follow");
+        }
+        wrapped
+    }
+
+    fn leave(mut self, frame: &Frame, returned: u64) -> io::Result<()> {
         let (session, function) = (self.session, self.hook.function);
         let unknown =
             || if is_registration(&self.hook.name) { Returns::Nothing } else { Returns::Status };
         let returns = function.map_or_else(unknown, |function| function.spec.returns);
         let status = if returns == Returns::Status { returned as i32 } else { 0 };
-        let mut outcome = Outcome { status, ..Outcome::default() };
-        let mut moment = Moment::Entry;
+        let (mut outcome, mut outputs) = (Outcome { status, ..Outcome::default() }, Vec::new());
         if let (Some(function), 0) = (function, status) {
-            let mut outputs =
-                arguments::outputs(session.runtime.dialect, function.spec.params, frame);
+            callbacks::unwrap(session.runtime.dialect, function.spec.params, frame);
+            outputs = self.outputs(function, frame);
             outputs.extend((returns == Returns::Module).then_some(Value::Number(returned)));
-            if let ([Effect::Allocates { memory: Memory::Variable, .. }], [_, size @ Value::None]) =
-                (function.spec.effects, &mut outputs[..])
-            {
-                // The program did not ask for the size, but a replay must know what to translate.
-                let asked = session.runtime.variable_size(
-                    &self.hook.name,
-                    word(&frame[2]),
-                    word(&frame[3]),
-                );
-                *size = asked.map_or(Value::None, Value::Number);
-            }
-            let call = Invocation { function, args: &self.args, outputs: &outputs };
-            outcome.gap = self.reader.gap.map(String::from);
-            self.learn(call);
-            payloads::record(session, call, self.order, &mut outcome)?;
-            let started = returns == Returns::Status && !function.is_query();
-            if started && !session.described.load(Relaxed) && !session.described.swap(true, Relaxed)
-            {
-                session.writer.describe(session.runtime.describe())?;
-            }
-            moment = call.moment();
-            outcome.outputs = outputs;
         } else if let Some(Range { start, end, value }) = self.freed {
             session.known.memory.write().insert(start, end - start, value);
         }
-        with_log(session, |log| log.leave(&outcome, moment)).map(Some)
-    }
-
-    /// Keeps what later calls need to be understood.
-    fn learn(&self, call: Invocation) {
-        let Session { known: Knowledge { memory, variables, kernels }, runtime, .. } = self.session;
-        let on_amd = runtime.platform == Platform::Amd;
-        if let Some((symbol, _, len)) = call.declared() {
-            variables.write().insert(symbol, len);
-        }
-        let located = || call.located(|symbol| variables.read().get(&symbol).copied());
-        if let Some(allocation) = call.allocation().or_else(located) {
-            memory.write().insert(allocation.address, allocation.len, allocation.memory);
-        }
-        let is_image = |kind| matches!(kind, Kind::Image | Kind::WrappedImage | Kind::ImageFile);
-        if on_amd && call.function.spec.params.iter().any(|param| is_image(param.kind)) {
-            kernels.add_module(Value::nth(call.outputs, 0).number(), &self.reader.image);
-        }
-        for effect in call.function.spec.effects {
-            match *effect {
-                Effect::Names { kernel, module, name } if on_amd => {
-                    kernels.add_from_metadata(
-                        call.number(kernel),
-                        call.number(module),
-                        call.value(name).bytes(),
-                    );
+        let (args, mut moment) = (std::mem::take(&mut self.args), Moment::Entry);
+        let (mut sighting, mut made) = (None, None);
+        if let Some(function) = function.filter(|function| !function.is_query()) {
+            let call = Invocation { function, args: &args, outputs: &outputs };
+            session.known.graphs.after(session, call, status)?;
+            if status == 0 {
+                self.succeeded(call, &mut outcome)?;
+                made =
+                    session.known.allocation_of(call).map(|new| (new.memory, self.allocated(new)));
+                moment = if self.held_up { Moment::Return } else { call.moment() };
+                // Many calls wait in passing: a free does, and a copy to pageable memory.
+                if !call.is_open_ended() {
+                    sighting = session.known.watch.look(session, call.waits())?;
                 }
-                Effect::Names { kernel, .. } => {
-                    kernels.add_for_driver(
-                        call.number(kernel),
-                        self.hook.name == "cuLibraryGetKernel",
-                    );
-                }
-                Effect::SameKernel(new, known) if on_amd => {
-                    kernels.add_alias(call.number(new), call.number(known))
-                }
-                Effect::SameKernel(new, _) => kernels.add_for_driver(call.number(new), false),
-                Effect::Resets => *memory.write() = Default::default(),
-                _ => {}
             }
         }
+        outcome.outputs = outputs;
+        with_log(session, |log| log.leave(&outcome, moment))?;
+        sighting.map_or(Ok(()), Sighting::record)?;
+        let Some((declared, new)) = made else { return Ok(()) };
+        session.known.watch.allocated(session, new);
+        match (declared, new.memory) {
+            // Only a watch on it tells a replay that the host reaches this variable.
+            (Memory::Variable, Memory::Managed) => session.known.watch.expose(session, new.address),
+            _ => Ok(()),
+        }
+    }
+
+    /// Takes in new memory, as the kind that it turns out to be.
+    fn allocated(&self, new: Allocation) -> Allocation {
+        let memory = match new.memory {
+            Memory::Variable if self.session.runtime.is_managed(new.address) => Memory::Managed,
+            Memory::Pooled if self.captured => Memory::OfGraph,
+            other => other,
+        };
+        self.session.known.memory.write().insert(new.address, new.len, memory);
+        Allocation { memory, ..new }
+    }
+
+    /// What the call stored, and the size of its memory where the program did not ask for that.
+    fn outputs(&self, function: Function, frame: &Frame) -> Vec<Value> {
+        let runtime = self.session.runtime;
+        let mut outputs =
+            runtime.dialect.outputs(function.spec.params, &self.args, frame, bytes_at);
+        match (function.spec.effects, &mut outputs[..]) {
+            (
+                [Effect::Allocates { memory: Memory::Variable | Memory::Managed, .. }, ..],
+                [_, size @ Value::None],
+            ) => {
+                let asked =
+                    runtime.variable_size(&self.hook.name, word(&frame[2]), word(&frame[3]));
+                *size = asked.map_or(Value::None, Value::Number);
+            }
+            ([Effect::Imports(_)], [address]) => {
+                let size = runtime.size_from(address.number());
+                outputs.push(Value::Number(size));
+            }
+            _ => {}
+        }
+        outputs
+    }
+
+    fn succeeded(&mut self, call: Invocation, outcome: &mut Outcome) -> io::Result<()> {
+        let (session @ Session { known, runtime, .. }, claim) =
+            (self.session, std::mem::take(&mut self.claim));
+        outcome.gap = self.reader.gap.map(String::from);
+        known.learn(call, runtime.platform, &self.reader.image);
+        if call.has(|effect| matches!(effect, Effect::Initialises)) && call.allocation().is_none() {
+            outcome.gap =
+                Some("the runtime had not yet allocated the variable when it returned".into());
+        }
+        if !self.captured {
+            payloads::record(session, call, self.order, &claim, outcome)?;
+        }
+        let awaiting = (call.awaits_value() && call.is_open_ended() && !self.captured)
+            .then(|| known.awaiting.clone());
+        if claim.work.is_some() || awaiting.is_some() {
+            let streams =
+                CONFIGURED.try_with(|configured| call.streams_after(&mut configured.borrow_mut()));
+            for stream in streams.unwrap_or_else(|_| call.streams()) {
+                let held = (claim.work.clone(), awaiting.clone());
+                runtime.when_reached(stream, move |_| drop(held));
+            }
+        }
+        let started = call.function.spec.returns == Returns::Status;
+        if started && !session.described.load(Relaxed) && !session.described.swap(true, Relaxed) {
+            session.writer.describe(runtime.describe())?;
+        }
+        Ok(())
     }
 }

@@ -1,8 +1,8 @@
 //! The runtime that the program loaded, and the few calls that capture itself makes.
 //!
 //! ROCm up to 6 overwrites the thread's last error in every call, and ROCm 7 in every failed one.
-//! So AMD's runtime is called only after a call of the program succeeded, and only in ways that
-//! succeed too. The CUDA driver has no last error.
+//! So AMD's runtime is called only just before a call of the program or after one that succeeded,
+//! and only in ways that succeed if that call does. The CUDA driver has no last error.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_void};
@@ -127,7 +127,68 @@ impl Runtime {
         }
         let work = Box::into_raw(Box::<Work>::new(Box::new(work)));
         let name = self.pick(c"hipStreamAddCallback", c"cuStreamAddCallback");
-        self.call(name, [stream, reached as *const () as u64, work as u64, 0]) == Some(0)
+        let queued =
+            self.call(name, [stream, reached as *const () as u64, work as u64, 0]) == Some(0);
+        if !queued {
+            // SAFETY: the runtime refused the box, so it is still ours.
+            drop(unsafe { Box::from_raw(work) });
+        }
+        queued
+    }
+
+    /// The kernel nodes of a graph, and of the graphs inside it.
+    pub fn kernel_nodes(&self, graph: u64) -> Vec<u64> {
+        const KERNEL: u32 = 0;
+        const CHILD: u32 = 4;
+        let (list, mut count) = (self.pick(c"hipGraphGetNodes", c"cuGraphGetNodes"), 0usize);
+        self.call(list, [graph, 0, place(&mut count), 0]);
+        let mut nodes = vec![0u64; count];
+        if count > 0 {
+            self.call(list, [graph, place(&mut nodes[..]), place(&mut count), 0]);
+        }
+        let kernels = nodes.into_iter().flat_map(|node| {
+            let (mut kind, mut child) = (u32::MAX, 0u64);
+            self.call(
+                self.pick(c"hipGraphNodeGetType", c"cuGraphNodeGetType"),
+                [node, place(&mut kind), 0, 0],
+            );
+            let graph_of =
+                self.pick(c"hipGraphChildGraphNodeGetGraph", c"cuGraphChildGraphNodeGetGraph");
+            // ROCm 5.2 counts the kinds from 1.
+            match kind.wrapping_sub(u32::from(self.dialect == Dialect::Rocm5)) {
+                KERNEL => vec![node],
+                CHILD if self.call(graph_of, [node, place(&mut child), 0, 0]) == Some(0) => {
+                    self.kernel_nodes(child)
+                }
+                _ => Vec::new(),
+            }
+        });
+        kernels.collect()
+    }
+
+    /// The struct that describes a kernel node.
+    pub fn kernel_node(&self, node: u64) -> Option<[u64; 16]> {
+        let (name, mut raw) =
+            (self.pick(c"hipGraphKernelNodeGetParams", c"cuGraphKernelNodeGetParams_v2"), [0; 16]);
+        (self.call(name, [node, place(&mut raw), 0, 0]) == Some(0)).then_some(raw)
+    }
+
+    /// The bytes from an address to the end of its allocation.
+    pub fn size_from(&self, address: u64) -> u64 {
+        let (mut base, mut size) = (0u64, 0u64);
+        let name = self.pick(c"hipMemGetAddressRange", c"cuMemGetAddressRange_v2");
+        self.call(name, [place(&mut base), place(&mut size), address, 0]);
+        (base + size).saturating_sub(address)
+    }
+
+    /// Whether a module's variable is a `__managed__` one. AMD's have a call of their own.
+    pub fn is_managed(&self, address: u64) -> bool {
+        const IS_MANAGED: u64 = 8;
+        let mut managed = 0u64;
+        if self.platform == Platform::Nvidia {
+            self.call(c"cuPointerGetAttribute", [place(&mut managed), IS_MANAGED, address, 0]);
+        }
+        managed != 0
     }
 
     /// Repeats a successful look-up of a variable in a module, this time asking for its size.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use hrr_api::{Allocation, Memory, Range, Ranges};
 
 use crate::host::{Pages, Window};
+use crate::watched::WATCHED;
 
 pub struct Mapping {
     pub actual: u64,
@@ -12,8 +13,8 @@ pub struct Mapping {
     pub live: bool,
     /// A reserved range stands in for the program's own allocation.
     pub placed: bool,
-    /// The host reaches it with plain loads and stores, here or at another address.
-    pub shared_with_host: bool,
+    /// The host's own loads and stores are in the trace.
+    watched: bool,
     /// What stands in for the program's registered memory.
     pub backing: Option<Pages>,
     /// Each queued callback that will touch it holds a clone.
@@ -22,13 +23,12 @@ pub struct Mapping {
 
 impl Mapping {
     pub fn new(actual: u64, memory: Memory) -> Self {
-        let shared_with_host = memory.is_host_visible();
         Self {
             actual,
             memory,
             live: true,
             placed: false,
-            shared_with_host,
+            watched: false,
             backing: None,
             in_use: Arc::default(),
         }
@@ -51,18 +51,63 @@ pub struct Moved {
 pub struct Addresses {
     /// Freed ranges stay until they are reused, as data may still point into them.
     ranges: Ranges<Mapping>,
+    /// What stands in for the ordinary memory that graphs copy from and to.
+    loans: Ranges<Pages>,
     /// The bounds of all ranges that have moved or are shared with the host.
     notable: Option<(u64, u64)>,
     pub memory_reused: bool,
     pub pointers_translated: u64,
-    /// Bytes on their way to the device held a pointer to memory that the host shares.
+    /// Bytes on their way to the device held a pointer to host memory that is not watched.
     pub host_memory_exposed: bool,
 }
 
 impl Addresses {
+    /// `loans` are whole pages that do not overlap.
+    pub fn new(loans: &[std::ops::Range<u64>]) -> Self {
+        let mut addresses = Self::default();
+        for loan in loans {
+            let len = loan.end - loan.start;
+            Pages::new(0, len).map(|pages| addresses.loans.insert(loan.start, len, pages));
+        }
+        addresses
+    }
+
+    /// From this address to the end of its loan.
+    pub fn lent(&self, address: u64) -> Option<Window> {
+        self.loans.at(address).map(|loan| loan.value.window().skip(address - loan.start))
+    }
+
+    /// Notes that an allocation is watched from now on, and gives it from this address on.
+    pub fn watch(&mut self, address: u64) -> Option<Window> {
+        let mapping = &mut self.ranges.at_mut(address).filter(|range| range.value.live)?.value;
+        if mapping.memory == Memory::Variable {
+            mapping.memory = Memory::Managed; // CUDA gives both by the same call
+        }
+        mapping.watched = true;
+        self.window(address).map(|(window, _)| window)
+    }
+
+    pub fn is_watched(&self, address: u64) -> bool {
+        self.live(address).is_some_and(|range| range.value.watched)
+    }
+
     pub fn add(&mut self, recorded: Allocation, mapping: Mapping) {
         let (start, end) = (recorded.address, recorded.address.saturating_add(recorded.len));
-        if mapping.actual != start || mapping.shared_with_host {
+        let mut watched = WATCHED.lock();
+        // CUDA's runtime asks for the same variable again and again.
+        let is_known = self.live(start).is_some_and(|known| {
+            (known.start, known.end, known.value.actual) == (start, end, mapping.actual)
+                && known.value.watched
+        });
+        if is_known && mapping.memory != Memory::Registered {
+            return;
+        }
+        watched.windows.remove_all(start, end);
+        watched.moved.remove_all(start, end);
+        if mapping.actual != start {
+            watched.moved.insert(start, recorded.len, mapping.actual);
+        }
+        if mapping.actual != start || mapping.memory.is_host_visible() {
             let (low, high) = self.notable.unwrap_or((start, end));
             self.notable = Some((low.min(start), high.max(end)));
         }
@@ -94,7 +139,11 @@ impl Addresses {
     }
 
     pub fn free(&mut self, address: u64) {
-        if let Some(range) = self.ranges.at_mut(address) {
+        // Each launch of its graph allocates it again.
+        if let Some(range) =
+            self.ranges.at_mut(address).filter(|range| range.value.memory != Memory::OfGraph)
+        {
+            WATCHED.lock().windows.remove_all(range.start, range.end);
             (range.value.live, range.value.backing) = (false, None);
         }
     }
@@ -118,8 +167,12 @@ impl Addresses {
     }
 
     /// A guess: a number may look like a pointer, and a pointer may be unaligned or scrambled.
-    pub fn moved(&mut self, bytes: &[u8]) -> Vec<Moved> {
-        let found = self.pointers(bytes).map(|(word, _)| word);
+    /// The bytes lie at `at`.
+    pub fn moved(&mut self, at: u64, bytes: &[u8]) -> Vec<Moved> {
+        let unaligned = bytes.len().min(at.wrapping_neg() as usize % 8);
+        let found = self
+            .pointers(&bytes[unaligned..])
+            .map(|(word, _)| Moved { offset: word.offset + unaligned, ..word });
         let moved: Vec<_> = found.filter(|word| word.actual != word.recorded).collect();
         self.pointers_translated += moved.len() as u64;
         moved
@@ -127,9 +180,11 @@ impl Addresses {
 
     /// Makes recorded bytes fit to be given to the device.
     pub fn translate(&mut self, bytes: &mut [u8]) {
-        let exposes = self.pointers(bytes).any(|(_, to)| to.live && to.shared_with_host);
+        let exposes = self
+            .pointers(bytes)
+            .any(|(_, to)| to.live && to.memory.is_host_visible() && !to.watched);
         self.host_memory_exposed |= exposes;
-        for word in self.moved(bytes) {
+        for word in self.moved(0, bytes) {
             bytes[word.offset..][..8].copy_from_slice(&word.actual.to_le_bytes());
         }
     }

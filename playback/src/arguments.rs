@@ -1,31 +1,30 @@
 //! Rebuilds a call's arguments in this process, as their kinds say.
 
-use std::collections::HashMap;
 use std::fs::File;
-
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 
 use hrr_api::code_object::HIP_WRAPPER;
-use hrr_api::layout::Frame;
-use hrr_api::{Dialect, Field, Kind, Object, Style};
+use hrr_api::layout::{BOUND_TEXTURE, Frame, TEXTURE_REFERENCE};
+use hrr_api::{Dialect, Field, Kind, Object, Part, Style, count_of};
 use hrr_format::{Trace, Value};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::addresses::Addresses;
+use crate::callbacks::{self, Callbacks};
+use crate::handles::Handles;
+use crate::host::Window;
 use crate::player::{Skip, left_out};
 
-/// From recorded handles to the replay's.
-pub type Handles = HashMap<(Object, u64), u64>;
+/// Far above any list that a runtime is asked to fill.
+const MOST_ITEMS: u64 = 1 << 20;
 
 /// What a call's pointers lead to.
 #[derive(Default)]
 pub struct Storage {
     blocks: Vec<Vec<u8>>,
     files: Vec<File>,
-    /// The block of each output parameter that is not null.
-    outputs: Vec<Option<(Kind, usize)>>,
     /// The runtime keeps pointers into a code object and its names.
     pub must_outlive_call: bool,
 }
@@ -42,13 +41,13 @@ impl Storage {
     fn keep_words(&mut self, words: &[u64]) -> u64 {
         self.keep(words.iter().flat_map(|word| word.to_le_bytes()).collect())
     }
+}
 
-    /// What the call stored through its output parameters.
-    pub fn outputs(&self, dialect: Dialect) -> Vec<Value> {
-        let read = |(kind, block): (Kind, usize)| {
-            dialect.decode(kind, &self.blocks[block][..dialect.measure(kind).0])
-        };
-        self.outputs.iter().map(|output| output.map_or(Value::None, read)).collect()
+/// The bytes of a [`Kind::Data`].
+pub fn data(trace: &Trace, value: &Value) -> Result<Vec<u8>, hrr_format::Error> {
+    match value {
+        Value::Payload(payload) => trace.read(payload),
+        other => Ok(other.bytes().to_vec()),
     }
 }
 
@@ -57,6 +56,9 @@ pub struct Builder<'a> {
     pub dialect: Dialect,
     pub addresses: &'a mut Addresses,
     pub handles: &'a mut Handles,
+    pub callbacks: &'a Callbacks,
+    /// What stands for the ticket that the call was given.
+    pub ticket: Option<Vec<u8>>,
     /// Host memory of the program, and what stands in for it in this call.
     pub stand_ins: &'a [(u64, u64)],
     /// Zeros, for an address or handle that stands for nothing. The player lets only calls that
@@ -79,18 +81,28 @@ impl Builder<'_> {
         values: &[Value],
         into: &mut [u8],
     ) -> Result<(), Skip> {
-        let counted =
-            fields.iter().zip(values).find_map(|(field, value)| match (field.kind, value) {
-                (Kind::Array(_), Value::List(items)) => Some(items.len() as u64),
-                (Kind::Bytes, Value::Bytes(bytes)) => Some(bytes.len() as u64),
-                _ => None,
-            });
+        let mut callback = 0;
         for (index, (field, place)) in fields.iter().zip(places).enumerate() {
-            let value = values.get(index).ok_or(Skip::Corrupt("it lacks an argument"))?;
-            if matches!(field.kind, Kind::Number(_, Style::Count))
-                && counted.is_some_and(|len| len != value.number())
-            {
+            let mut value = values.get(index).ok_or(Skip::Corrupt("it lacks an argument"))?;
+            let len = match (field.kind, value) {
+                (Kind::Array(_), Value::List(items)) => Some(items.len() as u64),
+                (Kind::Bytes | Kind::Data, Value::Bytes(bytes)) => Some(bytes.len() as u64),
+                (Kind::Data, Value::Payload(payload)) => Some(payload.size()),
+                (Kind::Filled(_), Value::Number(room)) => Some(*room),
+                _ => None,
+            };
+            let count = || count_of(fields, index).map(|at| Value::nth(values, at).number());
+            if len.is_some() && len != count() {
                 return Err(Skip::Corrupt("a count disagrees with what it counts"));
+            }
+            let stand_in;
+            match field.kind {
+                Kind::Callback(_) => callback = value.number(),
+                Kind::UserData => {
+                    stand_in = Value::Number(self.callbacks.user_data(callback, value.number()));
+                    value = &stand_in;
+                }
+                _ => {}
             }
             self.value(field.kind, value, &mut into[place])?;
         }
@@ -102,8 +114,22 @@ impl Builder<'_> {
             Kind::Struct(fields) => {
                 self.fields(fields, self.dialect.in_struct(fields), value.list(), into)?
             }
-            Kind::Opaque(_) => {
-                into.iter_mut().zip(value.bytes()).for_each(|(to, from)| *to = *from)
+            Kind::Union(..) => {
+                if let Some(Part { kind, value, .. }) = Part::of(kind, value).variant() {
+                    self.value(kind, value, &mut into[..self.dialect.measure(kind).0])?;
+                }
+            }
+            Kind::Repeated(&kind, _) => {
+                for (value, into) in
+                    value.list().iter().zip(into.chunks_mut(self.dialect.measure(kind).0))
+                {
+                    self.value(kind, value, into)?;
+                }
+            }
+            Kind::Reserved(_) => {}
+            Kind::Ticket(_) => {
+                let ticket = self.ticket.as_deref().unwrap_or(value.bytes());
+                into.iter_mut().zip(ticket).for_each(|(to, from)| *to = *from)
             }
             _ => into.copy_from_slice(&self.word(kind, value)?.to_le_bytes()[..into.len()]),
         }
@@ -125,16 +151,55 @@ impl Builder<'_> {
         self.storage.keep(bytes)
     }
 
+    fn handle(&self, object: Object, recorded: u64) -> u64 {
+        // The low half of an address could name one of this process's files.
+        let nothing = if object == Object::Descriptor { u32::MAX.into() } else { self.nowhere };
+        self.handles.get(object, recorded).unwrap_or(nothing)
+    }
+
+    fn token(&mut self, object: Object, recorded: u64) -> u64 {
+        self.storage.must_outlive_call = true;
+        let token = self.storage.keep(vec![0; TEXTURE_REFERENCE]);
+        self.handles.insert(object, recorded, token);
+        token
+    }
+
+    /// The replay's own struct, with the fields that the program had set in its.
+    fn texture_reference(&mut self, value: &Value) -> Result<u64, Skip> {
+        let (recorded, fields) = match value.list() {
+            [Value::Number(address @ 1..), Value::Bytes(fields)]
+                if fields.len() == TEXTURE_REFERENCE =>
+            {
+                (*address, fields)
+            }
+            _ => return Err(Skip::Corrupt("a texture reference is malformed")),
+        };
+        let known = self.handles.get(Object::Reference, recorded);
+        let actual = known.unwrap_or_else(|| self.token(Object::Reference, recorded));
+        let window = Window::allocated(actual, TEXTURE_REFERENCE as u64);
+        window.write(0, &fields[..BOUND_TEXTURE.start]);
+        window.write(BOUND_TEXTURE.end as u64, &fields[BOUND_TEXTURE.end..]);
+        Ok(actual)
+    }
+
     fn word(&mut self, kind: Kind, value: &Value) -> Result<u64, Skip> {
         let number = value.number();
         Ok(match kind {
-            Kind::Out(&kind) => {
-                let wanted = *value != Value::None;
-                self.storage.outputs.push(wanted.then_some((kind, self.storage.blocks.len())));
-                if wanted { self.storage.keep(vec![0; self.dialect.measure(kind).0]) } else { 0 }
-            }
             _ if *value == Value::None => 0,
-            Kind::Number(_, Style::Dropped) | Kind::Struct(_) | Kind::Opaque(_) => 0,
+            Kind::Out(&kind) => self.storage.keep(vec![0; self.dialect.measure(kind).0]),
+            Kind::Lent(_) => self.storage.keep_words(&[0]),
+            Kind::Filled(_) if number > MOST_ITEMS => {
+                return Err(Skip::Corrupt("a list is too long"));
+            }
+            Kind::Filled(&kind) => {
+                self.storage.keep(vec![0; self.dialect.measure(kind).0 * number as usize])
+            }
+            Kind::Number(_, Style::Dropped)
+            | Kind::Struct(_)
+            | Kind::Union(..)
+            | Kind::Repeated(..)
+            | Kind::Reserved(_)
+            | Kind::Ticket(_) => 0,
             Kind::Number(..) | Kind::WidenedSize => number,
             Kind::MemoryType => self.dialect.memory_type(number),
             Kind::Address if number == 0 => 0,
@@ -143,20 +208,27 @@ impl Builder<'_> {
                 stand_in
                     .map(|(_, actual)| *actual)
                     .or(self.addresses.actual(number))
+                    .or(self.addresses.lent(number).map(Window::start))
                     .unwrap_or(self.nowhere)
             }
-            Kind::Handle(object) if object.is_constant(number) => number,
-            Kind::Handle(object) => {
-                self.handles.get(&(object, number)).copied().unwrap_or(self.nowhere)
+            Kind::Handle(object) => self.handle(object, number),
+            Kind::MeasuredArray => self.handle(Object::Array, Value::nth(value.list(), 0).number()),
+            Kind::IndirectDescriptor => {
+                match (self.handle(Object::Descriptor, number), self.dialect) {
+                    (file, Dialect::Rocm6) => self.storage.keep_words(&[file]),
+                    (file, _) => file,
+                }
             }
-            Kind::Token(object) => {
-                self.storage.must_outlive_call = true;
-                let token = self.storage.keep(Vec::new());
-                self.handles.insert((object, number), token);
-                token
-            }
+            Kind::Token(object) => self.token(object, number),
+            Kind::TextureReference => self.texture_reference(value)?,
+            Kind::Callback(_) if number == 0 => 0,
+            Kind::Callback(signature) => callbacks::stand_in(signature),
+            Kind::UserData => number,
+            Kind::Data => self.storage.keep(data(self.trace, value)?),
             Kind::Text => self.storage.keep(value.bytes().to_vec()),
-            Kind::In(&kind) => self.items(kind, std::slice::from_ref(value))?,
+            Kind::In(&kind) | Kind::InOut(&kind) => {
+                self.items(kind, std::slice::from_ref(value))?
+            }
             Kind::Array(&kind) => self.items(kind, value.list())?,
             Kind::Bytes => self.kernel_bytes(value),
             Kind::KernelArgs => {

@@ -24,6 +24,30 @@ pub struct Checker {
     pub bytes: AtomicU64,
 }
 
+impl Checker {
+    pub fn compare(
+        &self,
+        call: u64,
+        recorded: &[u8],
+        mut actual: Vec<u8>,
+        moved: &[Moved],
+        circumstances: Circumstances,
+    ) {
+        for word in moved {
+            let bytes = &mut actual[word.offset..][..8];
+            if *bytes == word.actual.to_le_bytes() {
+                bytes.copy_from_slice(&word.recorded.to_le_bytes());
+            }
+        }
+        self.readbacks.fetch_add(1, Relaxed);
+        self.bytes.fetch_add(actual.len() as u64, Relaxed);
+        if actual != recorded {
+            self.journal
+                .write(&Event::Readback { call, len: actual.len(), circumstances }, &actual);
+        }
+    }
+}
+
 /// The host side of one copy.
 struct HostSide {
     transfer: Transfer,
@@ -44,23 +68,18 @@ impl HostSide {
         for (offset, part) in self.transfer.runs(self.side, 0, actual.len()) {
             self.window.read(offset, &mut actual[part]);
         }
-        for word in moved {
-            let bytes = &mut actual[word.offset..][..8];
-            if *bytes == word.actual.to_le_bytes() {
-                bytes.copy_from_slice(&word.recorded.to_le_bytes());
-            }
-        }
-        checker.readbacks.fetch_add(1, Relaxed);
-        checker.bytes.fetch_add(actual.len() as u64, Relaxed);
-        if actual != self.bytes {
-            checker
-                .journal
-                .write(&Event::Readback { call, len: actual.len(), circumstances }, &actual);
-        }
+        checker.compare(call, &self.bytes, actual, moved, circumstances);
     }
 }
 
 impl Player<'_> {
+    pub fn circumstances(&self) -> Circumstances {
+        Circumstances {
+            memory_reused: self.addresses.memory_reused,
+            undrained: self.ordering.undrained,
+        }
+    }
+
     /// Pages for one direction, placed within a page as the program's own were.
     fn staging(&mut self, slot: usize, base: u64, reach: u64) -> Result<Window, Skip> {
         let len = reach.min(LARGEST_STAGING) + PAGE;
@@ -93,6 +112,10 @@ impl Player<'_> {
             Some(None) => {
                 return Err(left_out("its stream had not reached it when the recording ended"));
             }
+            // The host's stores have put the bytes there, or a kernel has.
+            None if flow == Flow::Upload && self.addresses.is_watched(side.base) => {
+                return Ok(None);
+            }
             None => return Err(left_out(UNKNOWN_MEMORY)),
         };
         let mut runs = transfer.runs(side, 0, payload.size() as usize);
@@ -110,7 +133,7 @@ impl Player<'_> {
         work: impl FnOnce(&Checker) + Send + 'static,
     ) {
         let recorded = step.invocation.streams()[0];
-        let stream = self.handles.get(&(Object::Stream, recorded)).copied().unwrap_or(recorded);
+        let stream = self.handles.get(Object::Stream, recorded).unwrap_or(recorded);
         let in_use = self.addresses.live(address).map(|range| range.value.in_use.clone());
         let (checker, &Call { number: call, function, .. }) = (Arc::clone(self.checker), step.call);
         self.runtime.when_reached(stream, move |healthy| {
@@ -166,11 +189,8 @@ impl Player<'_> {
         }
         if let (Some(_), Some(result)) = (self.issue(step, &stand_ins)?, result) {
             let (call, base, moved) =
-                (step.call.number, result.side.base, self.addresses.moved(&result.bytes));
-            let circumstances = Circumstances {
-                memory_reused: self.addresses.memory_reused,
-                undrained: self.ordering.undrained,
-            };
+                (step.call.number, result.side.base, self.addresses.moved(0, &result.bytes));
+            let circumstances = self.circumstances();
             let check = move |checker: &Checker| result.check(checker, call, &moved, circumstances);
             match locations[1] {
                 Location::Pageable => check(self.checker),

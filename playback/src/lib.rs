@@ -9,9 +9,13 @@
 mod addresses;
 mod arguments;
 mod board;
+mod callbacks;
 mod copies;
+mod fill;
 mod groups;
+mod handles;
 mod host;
+mod host_acts;
 mod journal;
 mod loader;
 mod memory;
@@ -24,6 +28,7 @@ mod report;
 mod runtime;
 mod verdict;
 mod watch;
+mod watched;
 
 use std::path::PathBuf;
 

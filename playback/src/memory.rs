@@ -1,19 +1,28 @@
-//! Allocations and frees: where new memory goes, and what it starts out holding.
+//! Allocations and frees: where new memory goes.
 
-use hrr_api::{Allocation, Effect, Invocation, Memory, NULL_STREAM};
+use hrr_api::{Allocation, Effect, Invocation, Memory, Object};
 use hrr_format::Value;
 
 use crate::addresses::Mapping;
-use crate::host::{PAGE, Pages, Window};
+use crate::host::{PAGE, Pages};
 use crate::player::{Player, Skip, Step, left_out};
-use crate::runtime::{SYNCHRONIZE_DEVICE, SYNCHRONIZE_STREAM};
+use crate::runtime::SYNCHRONIZE_DEVICE;
 
 impl Player<'_> {
-    pub fn allocate(&mut self, step: &Step, recorded: Allocation) -> Result<(), Skip> {
+    pub fn allocate(&mut self, step: &Step, mut recorded: Allocation) -> Result<(), Skip> {
+        if step.captured {
+            recorded.memory = Memory::OfGraph;
+        }
         let may_place = self.settings.place && !self.runtime.has_software_gpu();
-        let mapping = if may_place && self.placement.allocate(&self.runtime, step.call.number) {
+        let mut place = || match recorded.memory {
+            Memory::Virtual => self.placement.covers(&self.runtime, recorded),
+            _ => self.placement.allocate(&self.runtime, step.call.number),
+        };
+        let mapping = if may_place && place() {
             self.tally.calls_replayed += 1;
-            Mapping { placed: true, ..Mapping::new(recorded.address, recorded.memory) }
+            let mut mapping = Mapping::new(recorded.address, recorded.memory);
+            mapping.placed = true;
+            mapping
         } else if may_place && self.settings.insist && self.placement.was_refused() {
             return Err(Skip::AddressesTaken);
         } else {
@@ -27,12 +36,7 @@ impl Player<'_> {
         }
         self.tally.allocations += 1;
         self.tally.allocations_at_recorded_address += u64::from(actual == recorded.address);
-        match self.settings.fill {
-            Some(byte) if recorded.memory != Memory::Registered => {
-                self.fill(actual, recorded, byte)
-            }
-            _ => Ok(()),
-        }
+        self.fill_new(step, Allocation { address: actual, ..recorded })
     }
 
     /// `None` if the call failed this time.
@@ -48,51 +52,53 @@ impl Player<'_> {
             let pages = pages.ok_or_else(|| left_out("there was no room for its host memory"))?;
             let actual = pages.window().start() + address % PAGE;
             let issued = self.issue(step, &[(address, actual)])?;
-            return Ok(
-                issued.map(|_| Mapping { backing: Some(pages), ..Mapping::new(actual, memory) })
-            );
+            let mut mapping = Mapping::new(actual, memory);
+            mapping.backing = Some(pages);
+            return Ok(issued.map(|_| mapping));
         }
         if memory != Memory::Variable {
             self.runtime.wish(wanted, len);
         }
-        let issued = self.issue(step, &[]);
+        let mut args = step.invocation.args.to_vec();
+        let hint = step
+            .invocation
+            .find(|effect| if let Effect::Hints(at) = effect { Some(at) } else { None });
+        if let Some(hint) = hint.and_then(|at| args.get_mut(at)) {
+            // The program's own hint may be the end of an earlier reservation.
+            let own = self.addresses.actual(hint.number()).unwrap_or(0);
+            *hint = Value::Number(if self.settings.place { address } else { own });
+        }
+        let issued = self.issue(
+            &Step { invocation: Invocation { args: &args, ..step.invocation }, ..*step },
+            &[],
+        );
         self.runtime.wish(0, 0);
         let Some(outputs) = issued? else { return Ok(None) };
         let got = Invocation { outputs: &outputs, ..step.invocation }.allocation();
         match got {
             Some(got) if got.len >= len => Ok(Some(Mapping::new(got.address, memory))),
-            // A variable's size need not be asked for.
-            None if memory == Memory::Variable => {
+            // The call does not give the size, or was not asked for it.
+            None if matches!(memory, Memory::Variable | Memory::Managed | Memory::Imported)
+                && Value::nth(&outputs, 0).number() != 0 =>
+            {
                 Ok(Some(Mapping::new(Value::nth(&outputs, 0).number(), memory)))
             }
             _ => Err(left_out("it gave less memory than in the recording")),
         }
     }
 
-    fn fill(&mut self, actual: u64, recorded: Allocation, byte: u8) -> Result<(), Skip> {
-        if recorded.memory == Memory::Pinned {
-            Window::allocated(actual, recorded.len).fill(byte);
-        } else {
-            let queued = self
-                .runtime
-                .own(["hipMemsetD8", "cuMemsetD8_v2"], &[actual, byte.into(), recorded.len]);
-            // The fill is only queued. Undrained, it could land on a non-blocking stream's write.
-            if queued != 0 || self.runtime.own(SYNCHRONIZE_STREAM, &[NULL_STREAM]) != 0 {
-                return Err(left_out("its memory could not be filled"));
-            }
-            self.ordering.unfinished = None;
-        }
-        self.tally.allocations_filled += 1;
-        Ok(())
-    }
-
     pub fn free(&mut self, step: &Step, address: u64) -> Result<(), Skip> {
+        if step.captured {
+            return self.issue(step, &[]).map(drop);
+        }
         let mapping = self.addresses.live(address).map(|range| &range.value);
         if mapping.is_some_and(Mapping::is_busy) {
             self.runtime.own(SYNCHRONIZE_DEVICE, &[]);
         }
-        let freed = if mapping.is_some_and(|mapping| mapping.placed) {
-            let status = self.placement.free(&self.runtime, address);
+        let freed = if let Some(mapping) = mapping.filter(|mapping| mapping.placed) {
+            // A wait for the device would break a capture into a graph, so the memory stays mapped.
+            let stays = mapping.memory == Memory::Virtual || self.captures.any();
+            let status = if stays { 0 } else { self.placement.free(&self.runtime, address) };
             self.compare_status(step, status)
         } else {
             self.issue(step, &[])?.is_some()
@@ -104,8 +110,11 @@ impl Player<'_> {
     }
 
     /// After a call that succeeded: other addresses by which the program knows memory.
-    pub fn follow_addresses(&mut self, recorded: Invocation, outputs: &[Value]) {
-        let replayed = Invocation { outputs, ..recorded };
+    pub fn follow_addresses(
+        &mut self,
+        recorded: Invocation,
+        replayed: Invocation,
+    ) -> Result<(), Skip> {
         if let Some((symbol, _, len)) = recorded.declared() {
             self.variables.insert(symbol, len);
         }
@@ -122,11 +131,24 @@ impl Player<'_> {
                     self.addresses.window(recorded.number(host)).map_or(1, |(rest, _)| rest.size());
                 let alias =
                     Allocation { address: recorded.number(device), len, memory: Memory::Variable };
-                let mapping = Mapping::new(replayed.number(device), alias.memory);
-                self.addresses.add(alias, Mapping { shared_with_host: true, ..mapping });
+                self.addresses.add(alias, Mapping::new(replayed.number(device), alias.memory));
             }
             [Effect::Resets] => self.addresses.free_all(),
             _ => {}
         }
+        // Kernels are given textures by their handles. AMD's are addresses, and NVIDIA's small numbers.
+        match (&recorded.handles_made()[..], &replayed.handles_made()[..]) {
+            (&[(Object::Texture | Object::Surface, was)], &[(_, is)]) if was > u32::MAX.into() => {
+                let object = Allocation { address: was, len: 1, memory: Memory::Variable };
+                self.addresses.add(object, Mapping::new(is, object.memory));
+            }
+            (&[(Object::Texture | Object::Surface, was)], &[(_, is)]) if was != is => {
+                return Err(left_out(
+                    "it gave another number than the one that the recorded kernels use",
+                ));
+            }
+            _ => {}
+        }
+        Ok(())
     }
 }

@@ -5,10 +5,11 @@
 //! runs without the program's own pauses. So that work is finished first.
 
 use std::collections::HashSet;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use hrr_api::{Effect, NOT_READY, NULL_STREAM};
 
+use crate::host_acts::wait_until;
 use crate::player::{Player, Step};
 
 /// The null stream may be waiting for the very work that the drain holds back.
@@ -25,7 +26,8 @@ pub struct Ordering {
 
 impl Player<'_> {
     pub fn drain_before(&mut self, step: &Step) {
-        let Some(unfinished) = self.ordering.unfinished.filter(|_| step.invocation.is_work())
+        let Some(unfinished) =
+            self.ordering.unfinished.filter(|_| step.invocation.is_work() && !step.captured)
         else {
             return;
         };
@@ -37,9 +39,10 @@ impl Player<'_> {
         {
             return;
         }
-        if self.settings.drain {
+        // A look at the null stream would break a capture into a graph.
+        if self.settings.drain && !self.captures.any() {
             self.ordering.unfinished = None;
-            if self.wait_for_null_stream() {
+            if self.wait_for_stream(NULL_STREAM) {
                 self.tally.drains += 1;
                 return;
             }
@@ -48,15 +51,10 @@ impl Player<'_> {
         self.ordering.undrained = Some((unfinished, step.call.number));
     }
 
-    fn wait_for_null_stream(&self) -> bool {
-        let started = Instant::now();
-        while self.runtime.own(["hipStreamQuery", "cuStreamQuery"], &[NULL_STREAM]) == NOT_READY {
-            if started.elapsed() > PATIENCE {
-                return false;
-            }
-            std::thread::sleep((started.elapsed() / 8).min(Duration::from_millis(2)));
-        }
-        true
+    pub fn wait_for_stream(&self, stream: u64) -> bool {
+        wait_until(PATIENCE, || {
+            self.runtime.own(["hipStreamQuery", "cuStreamQuery"], &[stream]) != NOT_READY
+        })
     }
 
     /// After a call that succeeded.
@@ -66,9 +64,10 @@ impl Player<'_> {
             Some((stream, true)) => _ = ordering.non_blocking.insert(stream),
             _ => call
                 .handles_made()
+                .into_iter()
                 .for_each(|(_, handle)| _ = ordering.non_blocking.remove(&handle)),
         }
-        let on_null = call.is_work() && call.streams().contains(&NULL_STREAM);
+        let on_null = call.is_work() && !step.captured && call.streams().contains(&NULL_STREAM);
         // Even a blocking upload may return while its last piece is on the way.
         let read_back = step.call.data().iter().any(|data| data.flow == hrr_format::Flow::Readback);
         let waited = call.has(|effect| match effect {

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use hrr_api::{Dialect, Ranges};
+use hrr_api::{Allocation, Dialect, Ranges};
 
 use crate::runtime::{Runtime, SYNCHRONIZE_DEVICE, place};
 
@@ -26,10 +26,12 @@ pub struct Placement {
     spans: Ranges<Span>,
     /// `None` until it is first needed, as it takes a context.
     reserved: Option<bool>,
+    /// The program lets devices reach each other's allocations, which does not cover mapped memory.
+    for_peers: bool,
 }
 
 impl Placement {
-    pub fn new(allocations: BTreeMap<u64, (u64, u64)>) -> Self {
+    pub fn new(allocations: BTreeMap<u64, (u64, u64)>, for_peers: bool) -> Self {
         let mut sorted: Vec<_> = allocations.values().copied().collect();
         sorted.sort_unstable();
         let mut spans = Ranges::<Span>::new();
@@ -42,16 +44,36 @@ impl Placement {
                 None => _ = spans.insert(start, end - start, Span { mapped: false, users: 1 }),
             }
         }
-        Self { allocations, spans, reserved: None }
+        Self { allocations, spans, reserved: None, for_peers }
     }
 
     pub fn was_refused(&self) -> bool {
         self.reserved == Some(false)
     }
 
-    fn reserve(&self, runtime: &Runtime) -> Option<()> {
+    fn bounds(&self) -> Option<(u64, u64)> {
         let start = self.spans.iter().next()?.start / RESERVATION_GRANULE * RESERVATION_GRANULE;
-        let len = self.spans.iter().next_back()?.end.next_multiple_of(RESERVATION_GRANULE) - start;
+        Some((start, self.spans.iter().next_back()?.end.next_multiple_of(RESERVATION_GRANULE)))
+    }
+
+    /// ROCm 5 has the calls, but they do nothing.
+    fn is_reserved(&mut self, runtime: &Runtime) -> bool {
+        if runtime.dialect != Dialect::Rocm5 && self.reserved.is_none() {
+            self.reserved = Some(self.reserve(runtime).is_some());
+        }
+        self.reserved == Some(true)
+    }
+
+    /// Whether addresses that the program reserved are free inside the one reservation.
+    pub fn covers(&mut self, runtime: &Runtime, wanted: Allocation) -> bool {
+        let (start, end) = (wanted.address, wanted.address + wanted.len);
+        self.bounds().is_some_and(|(low, high)| low <= start && end <= high)
+            && !self.spans.iter().any(|span| span.start < end && start < span.end)
+            && self.is_reserved(runtime)
+    }
+
+    fn reserve(&self, runtime: &Runtime) -> Option<()> {
+        let (start, len) = self.bounds().map(|(start, end)| (start, end - start))?;
         let mut got = 0u64;
         runtime.own(
             ["hipMemAddressReserve", "cuMemAddressReserve"],
@@ -67,17 +89,12 @@ impl Placement {
 
     /// Stands in for the allocation that `call` made. False if the program's own call must serve.
     pub fn allocate(&mut self, runtime: &Runtime, call: u64) -> bool {
-        // ROCm 5 has the calls, but they do nothing.
-        let Some(&(start, _)) =
-            self.allocations.get(&call).filter(|_| runtime.dialect != Dialect::Rocm5)
-        else {
+        let start = self.allocations.get(&call).copied().filter(|_| self.is_reserved(runtime));
+        let Some(span) = start.and_then(|(start, _)| self.spans.at_mut(start)) else {
             return false;
         };
-        self.reserved = self.reserved.or_else(|| Some(self.reserve(runtime).is_some()));
-        let Some(span) = self.spans.at_mut(start).filter(|_| self.reserved == Some(true)) else {
-            return false;
-        };
-        span.value.mapped = span.value.mapped || map(runtime, span.start, span.end - span.start);
+        span.value.mapped =
+            span.value.mapped || map(runtime, span.start, span.end - span.start, self.for_peers);
         span.value.mapped
     }
 
@@ -95,23 +112,30 @@ impl Placement {
     }
 }
 
-fn map(runtime: &Runtime, start: u64, len: u64) -> bool {
+fn map(runtime: &Runtime, start: u64, len: u64, for_peers: bool) -> bool {
     const PINNED: i32 = 1;
     const ON_DEVICE: i32 = 1;
     const READ_WRITE: i32 = 3;
-    let (mut device, mut handle) = (0i32, 0u64);
-    runtime.own(["hipGetDevice", "cuCtxGetDevice"], &[place(&mut device)]);
+    let (device, mut handle) = (runtime.device(), 0u64);
     let mut properties = [PINNED, 0, ON_DEVICE, device, 0, 0, 0, 0];
-    let mut access = [ON_DEVICE, device, READ_WRITE];
+    let permit = |device| {
+        let mut access = [ON_DEVICE, device, READ_WRITE];
+        runtime.own(["hipMemSetAccess", "cuMemSetAccess"], &[start, len, place(&mut access), 1])
+            == 0
+    };
     if runtime
         .own(["hipMemCreate", "cuMemCreate"], &[place(&mut handle), len, place(&mut properties), 0])
         != 0
     {
         return false;
     }
-    let mapped = runtime.own(["hipMemMap", "cuMemMap"], &[start, len, 0, handle, 0]) == 0
-        && runtime.own(["hipMemSetAccess", "cuMemSetAccess"], &[start, len, place(&mut access), 1])
-            == 0;
+    let mapped =
+        runtime.own(["hipMemMap", "cuMemMap"], &[start, len, 0, handle, 0]) == 0 && permit(device);
+    for peer in
+        (0..if for_peers { runtime.device_count() } else { 0 }).filter(|peer| *peer != device)
+    {
+        permit(peer); // not every pair of devices can be peers
+    }
     // The mapping keeps the memory alive.
     runtime.own(["hipMemRelease", "cuMemRelease"], &[handle]);
     mapped

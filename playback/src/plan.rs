@@ -1,9 +1,14 @@
 //! What a pass must know before it begins.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 
-use hrr_api::{Effect, Function, Invocation, Kind, Memory, Ranges};
+use hrr_api::{Effect, Function, HostAct, Invocation, Kind, Memory, Ranges};
 use hrr_format::{Error, Trace};
+
+use crate::callbacks::Runs;
+use crate::host::PAGE;
+use crate::watched::Change;
 
 #[derive(Default)]
 pub struct Plan {
@@ -14,6 +19,11 @@ pub struct Plan {
     pub primary_contexts: HashMap<u64, u64>,
     /// Device allocations that a reserved range could stand in for: start and end, by call.
     pub placeable: BTreeMap<u64, (u64, u64)>,
+    pub enables_peers: bool,
+    /// The pages of ordinary memory that graphs copy from and to, in runs that do not touch.
+    pub loans: Vec<Range<u64>>,
+    /// A callback may run before the player gets to its record.
+    pub callbacks: Runs,
 }
 
 impl Plan {
@@ -25,9 +35,11 @@ impl Plan {
             plan.last_calls.insert(call.thread, call.number);
             let Some(function) = functions[call.function] else { continue };
             let invocation = Invocation::of(function, &call);
-            if let Some(new) = invocation.allocation().filter(|new| new.memory == Memory::Device) {
+            if let Some(new) = invocation.allocation() {
                 made_by.insert(new.address, new.len, call.number);
-                plan.placeable.insert(call.number, (new.address, new.address + new.len));
+                let bounds = (new.address, new.address + new.len);
+                plan.placeable
+                    .extend((new.memory == Memory::Device).then_some((call.number, bounds)));
             }
             if let ([Effect::Retains { context, device }], true) =
                 (function.spec.effects, call.succeeded())
@@ -37,14 +49,38 @@ impl Plan {
             }
             // The runtime knows no bounds inside a reserved range, so it would not refuse the
             // same calls. What a refused call touched comes from the program's own allocator.
-            if call.outcome.as_ref().is_some_and(|outcome| outcome.status != 0) {
-                invocation.inputs(|kind, value| {
-                    if let (Kind::Address, Some(touched)) = (kind, made_by.at(value.number())) {
+            let needs_own = invocation.has(|effect| matches!(effect, Effect::NeedsOwnAllocation))
+                || invocation.freed().is_some() && invocation.is_capturable();
+            if needs_own || call.outcome.as_ref().is_some_and(|outcome| outcome.status != 0) {
+                invocation.inputs(|part| {
+                    if let (Kind::Address, Some(touched)) =
+                        (part.kind, made_by.at(part.value.number()))
+                    {
                         plan.placeable.remove(&touched.value);
                     }
                 });
             }
+            plan.enables_peers |= invocation.has(|effect| matches!(effect, Effect::EnablesPeer));
+            match function.host_act() {
+                Some(HostAct::Shares) if invocation.number(2) != 0 => {
+                    let start = invocation.number(0);
+                    let end = start
+                        .checked_add(invocation.number(1))
+                        .and_then(|end| end.checked_next_multiple_of(PAGE));
+                    plan.loans.extend(end.map(|end| start / PAGE * PAGE..end));
+                }
+                Some(HostAct::RunsCallback) => {
+                    let runs = plan
+                        .callbacks
+                        .entry((invocation.number(0), invocation.number(1)))
+                        .or_default();
+                    // The player says what is wrong with the record when it gets there.
+                    runs.push_back(Change::all(trace, invocation.value(2)).unwrap_or_default());
+                }
+                _ => {}
+            }
         }
+        plan.loans = hrr_api::merged(plan.loans);
         Ok(plan)
     }
 }

@@ -6,18 +6,27 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use hrr_api::{Effect, Function, Invocation, Kind, NOT_READY, Object, Returns, why_not_replayable};
+use hrr_api::{
+    Captures, Effect, Function, HostAct, Invocation, Kind, NOT_READY, Object, Returns, Shape, Side,
+    why_not_replayable,
+};
 use hrr_format::{Call, Platform, Trace, Value};
 
 use crate::addresses::Addresses;
-use crate::arguments::{Builder, Handles, Storage};
+use crate::arguments::{Builder, Storage};
+use crate::callbacks::Callbacks;
 use crate::copies::Checker;
-use crate::host::{self, Pages};
+use crate::fill::Unfilled;
+use crate::handles::Handles;
+use crate::host::{self, Pages, Window};
+use crate::host_acts::Underway;
 use crate::journal::{Event, Journal};
 use crate::ordering::Ordering;
+use crate::peers::Peers;
 use crate::placement::Placement;
 use crate::plan::Plan;
 use crate::runtime::{Runtime, place};
+use crate::watched::WATCHED;
 use crate::{Settings, Tally};
 
 /// The statuses of calls made before CUDA's driver started, or after it shut down at exit.
@@ -28,6 +37,8 @@ pub const UNKNOWN_MEMORY: &str = "it uses memory that no replayed call allocated
 /// Why a call was not replayed whole.
 pub enum Skip {
     LeftOut(String),
+    /// It needs another process, and so may all that follows.
+    WithoutPeer,
     /// The trace contradicts itself.
     Corrupt(&'static str),
     Unreadable(hrr_format::Error),
@@ -45,10 +56,13 @@ impl From<hrr_format::Error> for Skip {
 }
 
 /// A call that is about to be issued.
+#[derive(Clone, Copy)]
 pub struct Step<'a> {
     pub call: &'a Call,
     pub invocation: Invocation<'a>,
-    entry_point: usize,
+    /// It goes into a graph, and does not run.
+    pub captured: bool,
+    pub entry_point: usize,
 }
 
 pub struct Player<'a> {
@@ -62,6 +76,11 @@ pub struct Player<'a> {
     /// The size of each registered variable.
     pub variables: HashMap<u64, u64>,
     pub ordering: Ordering,
+    pub captures: Captures,
+    pub callbacks: Callbacks,
+    pub underway: Underway,
+    pub unfilled: Unfilled,
+    peers: Peers,
     pub staging: [Option<Pages>; 2],
     pub tally: Tally,
     plan: Plan,
@@ -98,6 +117,7 @@ impl<'a> Player<'a> {
     ) -> Result<Self, String> {
         let functions = Function::all_of(trace);
         let mut plan = Plan::make(trace, &functions).map_err(unreadable)?;
+        let peers = Peers::join(trace, settings)?;
         let runtime = Runtime::load(&trace.header, settings)?;
         let entry_points =
             functions.iter().map(|function| entry_point(&runtime, (*function)?)).collect();
@@ -106,11 +126,16 @@ impl<'a> Player<'a> {
             settings,
             runtime,
             checker,
-            addresses: Addresses::default(),
-            placement: Placement::new(std::mem::take(&mut plan.placeable)),
-            handles: Handles::new(),
+            addresses: Addresses::new(&plan.loans),
+            placement: Placement::new(std::mem::take(&mut plan.placeable), plan.enables_peers),
+            handles: Handles::default(),
             variables: HashMap::new(),
             ordering: Ordering::default(),
+            captures: Captures::default(),
+            callbacks: Callbacks::new(std::mem::take(&mut plan.callbacks)),
+            underway: Underway::default(),
+            unfilled: Unfilled::default(),
+            peers,
             staging: [None, None],
             tally: Tally::default(),
             plan,
@@ -134,8 +159,17 @@ impl<'a> Player<'a> {
             self.runtime
                 .switch_to(call.thread)
                 .map_err(|error| format!("cannot start a thread: {error}"))?;
-            match self.step(&call) {
+            self.peers.wait_turn(&call);
+            let result = self.step(&call);
+            self.peers.done(&call);
+            match result {
                 Ok(()) => {}
+                Err(Skip::WithoutPeer) => {
+                    let reason =
+                        "it needs a process that is not in the set, so the replay ends here";
+                    self.checker.journal.leave_out(call.number, call.function, reason.into());
+                    break;
+                }
                 Err(Skip::LeftOut(reason)) => {
                     self.checker.journal.leave_out(call.number, call.function, reason)
                 }
@@ -160,7 +194,13 @@ impl<'a> Player<'a> {
         while Arc::strong_count(self.checker) > 1 {
             std::thread::sleep(Duration::from_millis(1));
         }
+        if let Some((call, function)) = self.underway.glimpse {
+            let reason = "other work never let the device's results in host memory be compared";
+            self.checker.journal.leave_out(call, function, reason.into());
+        }
+        self.peers.finish();
         let tally = Tally {
+            bytes_stored_by_host: WATCHED.lock().bytes_stored,
             readbacks: self.checker.readbacks.load(Relaxed),
             bytes_read_back: self.checker.bytes.load(Relaxed),
             pointers_translated: self.addresses.pointers_translated,
@@ -186,15 +226,29 @@ impl<'a> Player<'a> {
         if let Some(reason) = why_not_replayable(invocation, call) {
             return Err(left_out(reason));
         }
+        let act = function.and_then(|function| function.host_act());
+        if let Some((act, record)) =
+            act.filter(|act| !matches!(act, HostAct::Edits(_))).zip(invocation)
+        {
+            return self.act(act, call, record);
+        }
         let found = invocation.zip(self.entry_points[call.function]);
         let (invocation, entry_point) = found.ok_or_else(|| left_out("this runtime lacks it"))?;
-        let step = Step { call, invocation, entry_point };
+        let is_capturing = |stream| {
+            self.handles
+                .get(Object::Stream, stream)
+                .is_some_and(|stream| self.runtime.is_capturing(stream))
+        };
+        let captured = self.captures.any()
+            && invocation.is_capturable()
+            && invocation.streams().into_iter().any(is_capturing);
+        let step = Step { call, invocation, captured, entry_point };
         tracing::debug!("call {}: {}", call.number, invocation.function.spec.name);
         self.require_objects(&step)?;
         self.drain_before(&step);
 
         self.addresses.host_memory_exposed = false;
-        if let Some(Ok(transfer)) = step.invocation.transfer() {
+        if let Some(transfer) = step.invocation.transfer().filter(|_| !captured) {
             self.copy(&step, transfer)?;
         } else if let Some(allocation) = step.invocation.allocation().filter(|_| call.succeeded()) {
             self.allocate(&step, allocation)?;
@@ -204,9 +258,7 @@ impl<'a> Player<'a> {
             self.issue(&step, &[])?;
         }
         if self.addresses.host_memory_exposed {
-            Err(left_out(
-                "it gives a kernel pinned or managed memory, and the host's own loads and stores are not recorded",
-            ))
+            Err(left_out("it points the device to host memory that capture was not watching"))
         } else if status.is_none() {
             Err(left_out("it never returned in the recording, so there is nothing to compare"))
         } else {
@@ -217,29 +269,47 @@ impl<'a> Player<'a> {
     /// A call that succeeded cannot be issued without the handles and memory that it used.
     fn require_objects(&mut self, step: &Step) -> Result<(), Skip> {
         // A copy checks its own sides, and a registration brings its own memory.
-        let own_memory = step
-            .invocation
-            .has(|effect| matches!(effect, Effect::Copies(_) | Effect::Allocates { .. }));
-        let mut missing = None;
-        step.invocation.inputs(|kind, value| match (kind, value.number()) {
-            (Kind::Handle(object), handle)
-                if !object.is_constant(handle) && !self.has_handle(object, handle) =>
-            {
-                missing = Some("it uses a handle that no replayed call made");
+        let own_memory = step.invocation.has(|effect| {
+            matches!(
+                effect,
+                Effect::Copies(_) | Effect::Allocates { .. } | Effect::AllocatesInGraph(_)
+            )
+        });
+        let described =
+            step.invocation.has(|effect| matches!(effect, Effect::Copies(Shape::Described(_))));
+        let sides: Vec<_> =
+            step.invocation.transfers().iter().flat_map(|copy| [copy.to, copy.from]).collect();
+        let is_known = |side: &Side| {
+            side.base == 0
+                || self.addresses.live(side.base).is_some()
+                || self.addresses.lent(side.base).is_some()
+        };
+        let is_indirect = step.captured || step.invocation.transfer().is_none();
+        let mut missing =
+            (is_indirect && !sides.iter().all(is_known)).then(|| left_out(UNKNOWN_MEMORY));
+        step.invocation.inputs(|part| match (part.handle(), part.kind, part.value.number()) {
+            // A struct has room for an array even where it names none.
+            (Some((Object::Array, array)), ..)
+                if described && sides.iter().all(|side| side.array != array) => {}
+            (Some((object, handle)), ..) if !self.has_handle(object, handle) => {
+                missing = Some(match object {
+                    Object::Descriptor => Skip::WithoutPeer,
+                    _ => left_out("it uses a handle that no replayed call made"),
+                });
             }
-            (Kind::Address, address @ 1..)
+            (_, Kind::Address, address @ 1..)
                 if !own_memory && self.addresses.live(address).is_none() =>
             {
-                missing = Some(UNKNOWN_MEMORY);
+                missing = Some(left_out(UNKNOWN_MEMORY));
             }
             _ => {}
         });
         let failed = step.call.outcome.as_ref().is_some_and(|outcome| outcome.status != 0);
-        missing.filter(|_| !failed).map_or(Ok(()), |reason| Err(left_out(reason)))
+        missing.filter(|_| !failed).map_or(Ok(()), Err)
     }
 
     fn has_handle(&mut self, object: Object, handle: u64) -> bool {
-        let known = self.handles.contains_key(&(object, handle));
+        let known = self.handles.get(object, handle).is_some();
         let Some(&device) =
             self.plan.primary_contexts.get(&handle).filter(|_| !known && object == Object::Context)
         else {
@@ -248,7 +318,9 @@ impl<'a> Player<'a> {
         let mut context = 0u64;
         let retain = ["hipDevicePrimaryCtxRetain", "cuDevicePrimaryCtxRetain"];
         let retained = self.runtime.own(retain, &[place(&mut context), device]) == 0;
-        self.handles.extend(retained.then_some(((object, handle), context)));
+        if retained {
+            self.handles.insert(object, handle, context);
+        }
         retained
     }
 
@@ -259,7 +331,12 @@ impl<'a> Player<'a> {
         stand_ins: &[(u64, u64)],
     ) -> Result<Option<Vec<Value>>, Skip> {
         let (spec, dialect) = (step.invocation.function.spec, self.runtime.dialect);
+        let ticket = step.invocation.imported().filter(|_| step.call.succeeded());
+        let ticket =
+            ticket.map(|ticket| self.peers.look_up(ticket).ok_or(Skip::WithoutPeer)).transpose()?;
         let mut builder = Builder {
+            callbacks: &self.callbacks,
+            ticket,
             trace: self.trace,
             dialect,
             addresses: &mut self.addresses,
@@ -268,26 +345,38 @@ impl<'a> Player<'a> {
             nowhere: self.nowhere.window().start(),
             storage: Storage::default(),
         };
-        let frame = builder.frame(spec.params, &step.call.args)?;
+        let frame = builder.frame(spec.params, step.invocation.args)?;
         let storage = builder.storage;
         let returned = self.runtime.call(step.entry_point, &frame);
-        let mut outputs = storage.outputs(dialect);
-        outputs.extend((spec.returns == Returns::Module).then_some(Value::Number(returned)));
-        self.kept.extend(storage.must_outlive_call.then_some(storage));
-        if !self
-            .compare_status(step, if spec.returns == Returns::Status { returned as i32 } else { 0 })
-        {
-            return Ok(None);
+        let status = if spec.returns == Returns::Status { returned as i32 } else { 0 };
+        self.captures.follow(step.invocation, status);
+        let outputs = self.compare_status(step, status).then(|| {
+            let read = |address, len| {
+                let mut bytes = vec![0; len];
+                Window::allocated(address, len as u64).read(0, &mut bytes);
+                bytes
+            };
+            let mut outputs = dialect.outputs(spec.params, step.invocation.args, &frame, read);
+            outputs.extend((spec.returns == Returns::Module).then_some(Value::Number(returned)));
+            outputs
+        });
+        // The runtime keeps the place where it stored a variable's address.
+        let is_kept = storage.must_outlive_call
+            || step.invocation.has(|effect| matches!(effect, Effect::Initialises));
+        self.kept.extend(is_kept.then_some(storage));
+        let Some(outputs) = outputs else { return Ok(None) };
+        let (recorded, replayed) =
+            (step.invocation, Invocation { outputs: &outputs, ..step.invocation });
+        self.handles.follow(recorded, replayed);
+        if let Some((recorded, actual)) = recorded.exported().zip(replayed.exported()) {
+            self.peers.publish(recorded, actual);
         }
-        let replayed = Invocation { outputs: &outputs, ..step.invocation };
-        self.handles.extend(
-            step.invocation.handles_made().zip(replayed.handles_made().map(|(_, handle)| handle)),
-        );
-        if let Some(destroyed) = step.invocation.destroyed() {
-            self.handles.remove(&destroyed);
-        }
-        self.follow_addresses(step.invocation, &outputs);
         self.follow_streams(step);
+        if !step.captured {
+            self.follow_work(step);
+        }
+        self.follow_mappings(recorded)?;
+        self.follow_addresses(recorded, replayed)?;
         Ok(Some(outputs))
     }
 
@@ -296,7 +385,7 @@ impl<'a> Player<'a> {
         let Some(recorded) = step.call.outcome.as_ref().map(|outcome| outcome.status) else {
             return false;
         };
-        self.tally.calls_replayed += 1;
+        self.tally.calls_replayed += u64::from(step.invocation.function.host_act().is_none());
         if replayed != recorded {
             self.checker
                 .journal
@@ -306,10 +395,10 @@ impl<'a> Player<'a> {
     }
 }
 
-/// The same entry point as in the recording, or for a poll the call that waits.
+/// The same entry point as in the recording, or else the call that a poll or an edit comes to.
 fn entry_point(runtime: &Runtime, function: Function) -> Option<usize> {
     let stem = match function.spec.effects {
-        [Effect::Polls(wait), ..] => wait,
+        [Effect::Polls(other), ..] | [Effect::Host(HostAct::Edits(other))] => other,
         _ => function.spec.name,
     };
     runtime.symbol(&format!("{stem}{}", function.suffix))

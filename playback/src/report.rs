@@ -22,6 +22,8 @@ pub struct Tally {
     /// Includes the bytes that differ and those never written.
     pub bytes_read_back: u64,
     pub bytes_never_written: u64,
+    /// What the host stored with no call, once the device could reach its memory.
+    pub bytes_stored_by_host: u64,
     pub allocations: u64,
     pub allocations_filled: u64,
     pub allocations_at_recorded_address: u64,

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::ffi::CStr;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
-use hrr_api::layout::{Frame, REGISTERS, STACK_WORDS, frame_of};
+use hrr_api::layout::{FLOAT_REGISTERS, Frame, REGISTERS, STACK_WORDS, frame_of};
 use hrr_api::{Dialect, version_text};
 use hrr_format::{Header, Platform};
 
@@ -26,12 +26,15 @@ const NOT_SUPPORTED: i32 = 801;
 fn invoke(function: usize, frame: &Frame) -> u64 {
     #[repr(C)]
     struct Stack([u64; STACK_WORDS]);
-    type Any = unsafe extern "C" fn(u64, u64, u64, u64, u64, u64, Stack) -> u64;
+    type Any = unsafe extern "C" fn(u64, u64, u64, u64, u64, u64, f64, f64, Stack) -> u64;
+    // No call has more floats than these.
+    let [x, y] =
+        std::array::from_fn(|n| f64::from_le_bytes(frame[frame.len() - FLOAT_REGISTERS + n]));
     let [a, b, c, d, e, f] = std::array::from_fn(|n| u64::from_le_bytes(frame[n]));
     let stack = Stack(std::array::from_fn(|n| u64::from_le_bytes(frame[REGISTERS + n])));
     // SAFETY: the frame is laid out as the API table, or a caller in this crate, declares the
     // function. Host pointers in it lead to memory of ours.
-    unsafe { std::mem::transmute::<usize, Any>(function)(a, b, c, d, e, f, stack) }
+    unsafe { std::mem::transmute::<usize, Any>(function)(a, b, c, d, e, f, x, y, stack) }
 }
 
 /// The address of something that the runtime is to read or write during one call.
@@ -69,11 +72,9 @@ impl Runtime {
         let platform = header.process.platform;
         let runtime =
             Self { platform, dialect, library, software_gpu, threads: HashMap::new(), current: 1 };
-        let mut devices = 0i32;
         runtime.own(["hipInit", "cuInit"], &[0]);
-        runtime.own(["hipGetDeviceCount", "cuDeviceGetCount"], &[place(&mut devices)]);
         let advice = match platform {
-            _ if devices > 0 => return Ok(runtime),
+            _ if runtime.device_count() > 0 => return Ok(runtime),
             Platform::Nvidia => "see that `nvidia-smi` lists one",
             Platform::Amd if software_gpu.is_none() => {
                 "check access to /dev/kfd, or use --gpu soft"
@@ -92,6 +93,25 @@ impl Runtime {
         (version_text(self.platform, version), name.to_string_lossy().into_owned())
     }
 
+    /// The current thread's.
+    pub fn device(&self) -> i32 {
+        let mut device = 0;
+        self.own(["hipGetDevice", "cuCtxGetDevice"], &[place(&mut device)]);
+        device
+    }
+
+    pub fn device_count(&self) -> i32 {
+        let mut count = 0;
+        self.own(["hipGetDeviceCount", "cuDeviceGetCount"], &[place(&mut count)]);
+        count
+    }
+
+    pub fn is_capturing(&self, stream: u64) -> bool {
+        let mut state = 0u32;
+        self.own(["hipStreamIsCapturing", "cuStreamIsCapturing"], &[stream, place(&mut state)]);
+        state != 0
+    }
+
     pub fn symbol(&self, name: &str) -> Option<usize> {
         self.library.symbol(name)
     }
@@ -99,7 +119,7 @@ impl Runtime {
     /// All calls from now on are this recorded thread's.
     pub fn switch_to(&mut self, thread: u32) -> std::io::Result<()> {
         self.current = thread;
-        if thread != 1 && !self.threads.contains_key(&thread) {
+        if thread > 1 && !self.threads.contains_key(&thread) {
             let ((calls, inbox), (outbox, results)) = (channel::<(usize, Frame)>(), channel());
             std::thread::Builder::new().stack_size(8 << 20).spawn(move || {
                 inbox.iter().try_for_each(|(function, frame)| outbox.send(invoke(function, &frame)))

@@ -134,7 +134,7 @@ impl Lab {
     /// Puts a fixture here as `./app`. Words after its name are flags for the compiler.
     pub fn install(&self, fixture: &str) {
         std::fs::copy(self.target.program(fixture), self.path("app")).unwrap();
-        if fixture == "modules" {
+        if ["modules", "families/devices"].contains(&fixture) {
             std::fs::copy(self.target.module("modules/scale"), self.path("scale.module")).unwrap();
         }
     }

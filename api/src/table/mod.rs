@@ -3,17 +3,17 @@
 //! Adding an ordinary call is one entry in a `calls!` block. A name with no entry still passes
 //! through capture, and is recorded as not replayable.
 
+mod common;
 mod cuda;
 mod hip;
+pub mod host;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::LazyLock;
 
 use hrr_format::{Platform, Trace};
 
-use crate::effect::{Description, Streams};
-use crate::kind::*;
-use crate::{Effect, Field};
+use crate::{Effect, Field, HostAct};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Returns {
@@ -59,39 +59,28 @@ macro_rules! queries {
     };
 }
 
+/// Calls that no replay can issue, by reason.
+macro_rules! refused {
+    ($($reason:path: $($name:ident)*;)*) => {
+        pub const REFUSED: &[$crate::Spec] = &[$($($crate::Spec {
+            name: stringify!($name),
+            params: &[],
+            returns: $crate::Returns::Status,
+            effects: &[$crate::Effect::NotReplayable($reason)],
+        },)*)*];
+    };
+}
+
 /// The words that entries are written in.
 mod words {
-    pub(super) use super::{
-        Copy2D, Dim3, Extent, LaunchAttribute, LaunchConfig, ModuleLaunch, PitchedPtr, calls,
-        queries,
-    };
+    pub(super) use super::common::*;
+    pub(super) use super::{calls, queries, refused};
     pub(super) use crate::effect::{Direction::*, Effect::*, Memory::*, *};
     pub(super) use crate::kind::*;
     pub(super) use crate::names::*;
 }
-use {calls, queries};
-
-params! {
-    LaunchAttributeValue = Kind::Opaque(64);
-}
-
-// Structs that are the same on both platforms.
-structs! {
-    Dim3 { x: Uint, y: Uint, z: Uint }
-    Extent { width: Size, height: Size, depth: Size }
-    PitchedPtr { base: Addr, pitch: Size, width: Size, rows: Size }
-    Side2D { x: Size, y: Size, kind: MemoryType, host: Addr, device: Addr, array: Dropped, pitch: Size }
-    Copy2D { src: Side2D, dst: Side2D, width: Size, height: Size }
-    ModuleLaunch { kernel: Kernel, grid: Dim3, block: Dim3, shared: Uint, stream: Stream, args: KernelArgs }
-    LaunchAttribute { id: Uint, value: LaunchAttributeValue }
-    LaunchConfig {
-        grid: Dim3, block: Dim3, shared: Uint, stream: Stream,
-        attributes: Array<LaunchAttribute>, count: Count,
-    }
-}
-impl Description for Copy2D {}
-impl Streams for In<LaunchConfig> {}
-impl Streams for Array<ModuleLaunch> {}
+pub(crate) use common::{Extent, PitchedPtr};
+use {calls, queries, refused};
 
 fn specs() -> impl Iterator<Item = &'static Spec> {
     hip::FAMILIES.iter().chain(cuda::FAMILIES).copied().flatten()
@@ -111,7 +100,7 @@ pub struct Function {
 impl Function {
     pub fn named(name: &str) -> Option<Self> {
         static BY_NAME: LazyLock<HashMap<&str, &Spec>> =
-            LazyLock::new(|| specs().map(|spec| (spec.name, spec)).collect());
+            LazyLock::new(|| specs().chain(host::CALLS).map(|spec| (spec.name, spec)).collect());
         let suffix = PER_THREAD.into_iter().find(|suffix| name.ends_with(suffix)).unwrap_or("");
         Some(Self { spec: BY_NAME.get(name.strip_suffix(suffix)?)?, suffix })
     }
@@ -123,6 +112,11 @@ impl Function {
 
     pub fn is_per_thread(&self) -> bool {
         !self.suffix.is_empty()
+    }
+
+    /// What the host did, if this stands for no call.
+    pub fn host_act(&self) -> Option<HostAct> {
+        if let [Effect::Host(act)] = self.spec.effects { Some(*act) } else { None }
     }
 
     pub fn is_query(&self) -> bool {
@@ -159,7 +153,7 @@ pub fn platform_of(name: &[u8]) -> Option<Platform> {
 mod tests {
     use super::*;
     use crate::layout::Frame;
-    use crate::{Dialect, Style};
+    use crate::{Dialect, Kind, Object, Style, count_of};
 
     #[test]
     fn each_name_has_one_entry_and_a_platform() {
@@ -172,22 +166,37 @@ mod tests {
         }
     }
 
-    /// A kind that depends on a neighbour must have exactly one that fits.
+    /// A kind that depends on a neighbour must have one.
     fn check_neighbours(name: &str, fields: &[Field]) {
-        let count = |test: fn(Kind) -> bool| fields.iter().filter(|field| test(field.kind)).count();
-        for field in fields {
-            match field.kind {
-                Kind::Array(_) | Kind::Bytes => {
-                    assert_eq!(count(|k| matches!(k, Kind::Number(_, Style::Count))), 1, "{name}");
+        let has = |test: fn(Kind) -> bool| fields.iter().any(|field| test(field.kind));
+        for (index, field) in fields.iter().enumerate() {
+            let fits = match field.kind {
+                Kind::Array(_) | Kind::Filled(_) | Kind::Lent(_) | Kind::Bytes | Kind::Data => {
+                    count_of(fields, index).is_some()
                 }
-                Kind::KernelArgs => {
-                    assert_eq!(count(|k| matches!(k, Kind::Handle(Object::Kernel))), 1, "{name}");
+                Kind::KernelArgs => has(|kind| matches!(kind, Kind::Handle(Object::Kernel))),
+                Kind::Callback(_) => has(|kind| matches!(kind, Kind::UserData)),
+                Kind::Union(..) | Kind::In(Kind::Union(..)) => {
+                    has(|kind| matches!(kind, Kind::Number(_, Style::Tag)))
                 }
-                _ => {}
+                _ => true,
+            };
+            assert!(fits, "{name}: {}", field.name);
+            check_inside(name, field.kind);
+        }
+    }
+
+    fn check_inside(name: &str, kind: Kind) {
+        match kind {
+            Kind::In(kind) | Kind::InOut(kind) | Kind::Array(kind) => check_inside(name, *kind),
+            Kind::Struct(fields) => check_neighbours(name, fields),
+            Kind::Union(size, variants) => {
+                for variant in variants {
+                    assert!(Dialect::Rocm7.measure(variant.field.kind).0 <= size, "{name}");
+                    check_inside(name, variant.field.kind);
+                }
             }
-            if let Kind::In(Kind::Struct(inner)) | Kind::Array(Kind::Struct(inner)) = field.kind {
-                check_neighbours(name, inner);
-            }
+            _ => {}
         }
     }
 

@@ -5,15 +5,14 @@ use crate::table::words::*;
 structs! {
     Side3D {
         x: Size, y: Size, z: Size, level: Size, kind: MemoryType, host: Addr, device: Addr,
-        array: Dropped, reserved: Dropped, pitch: Size, rows: Size,
+        array: GpuArray, reserved: Dropped, pitch: Size, rows: Size,
     }
     Copy3D { src: Side3D, dst: Side3D, width: Size, height: Size, depth: Size }
     PeerSide {
         x: Size, y: Size, z: Size, level: Size, kind: MemoryType, host: Addr, device: Addr,
-        array: Dropped, context: Context, pitch: Size, rows: Size,
+        array: GpuArray, context: Context, pitch: Size, rows: Size,
     }
     PeerCopy { src: PeerSide, dst: PeerSide, width: Size, height: Size, depth: Size }
-    Place { kind: Uint, id: Int }
 }
 impl Description for Copy3D {}
 impl Description for PeerCopy {}

@@ -1,9 +1,12 @@
 //! The CUDA driver, which is where a HIP program for NVIDIA ends up.
 
 mod devices;
+mod graphs;
 mod kernels;
 mod memory;
 mod streams;
+
+pub use graphs::KernelNode;
 
 use crate::Spec;
 
@@ -16,4 +19,5 @@ pub const FAMILIES: &[&[Spec]] = &[
     streams::QUERIES,
     kernels::CALLS,
     kernels::QUERIES,
+    graphs::CALLS,
 ];

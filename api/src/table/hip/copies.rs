@@ -3,16 +3,18 @@
 use crate::table::words::*;
 
 structs! {
-    Position { x: Size, y: Size, z: Size }
-    RuntimeSide { array: Dropped, corner: Position, pointer: PitchedPtr }
+    RuntimeSide { array: MeasuredArray, corner: Position, pointer: PitchedPtr }
     RuntimeCopy3D { src: RuntimeSide, dst: RuntimeSide, extent: Extent, kind: CopyKind }
+    PeerSide { array: MeasuredArray, corner: Position, pointer: PitchedPtr, device: Int }
+    PeerCopy3D { src: PeerSide, dst: PeerSide, extent: Extent }
     Side3D {
         x: WidenedSize, y: WidenedSize, z: WidenedSize, level: WidenedSize, kind: MemoryType,
-        host: Addr, device: Addr, array: Dropped, pitch: WidenedSize, rows: WidenedSize,
+        host: Addr, device: Addr, array: GpuArray, pitch: WidenedSize, rows: WidenedSize,
     }
     Copy3D { src: Side3D, dst: Side3D, width: WidenedSize, height: WidenedSize, depth: WidenedSize }
 }
 impl Description for RuntimeCopy3D {}
+impl Description for PeerCopy3D {}
 impl Description for Copy3D {}
 
 calls! {
@@ -37,13 +39,13 @@ calls! {
         => [copies(dst, src, size, OnDevice), runs_on(stream)];
 
     hipMemcpyToSymbol(symbol: Symbol, src: Addr, size: Size, offset: Size, kind: CopyKind)
-        => [copies_to_symbol(src, size, by(kind)), BlocksForHost];
+        => [copies_in(src, size, by(kind)), BlocksForHost];
     hipMemcpyToSymbolAsync(symbol: Symbol, src: Addr, size: Size, offset: Size, kind: CopyKind, stream: Stream)
-        => [copies_to_symbol(src, size, by(kind)), runs_on(stream)];
+        => [copies_in(src, size, by(kind)), runs_on(stream)];
     hipMemcpyFromSymbol(dst: Addr, symbol: Symbol, size: Size, offset: Size, kind: CopyKind)
-        => [copies_from_symbol(dst, size, by(kind)), BlocksForHost];
+        => [copies_out(dst, size, by(kind)), BlocksForHost];
     hipMemcpyFromSymbolAsync(dst: Addr, symbol: Symbol, size: Size, offset: Size, kind: CopyKind, stream: Stream)
-        => [copies_from_symbol(dst, size, by(kind)), runs_on(stream)];
+        => [copies_out(dst, size, by(kind)), runs_on(stream)];
 
     hipMemcpy2D(dst: Addr, dst_pitch: Size, src: Addr, src_pitch: Size, width: Size, height: Size, kind: CopyKind)
         => [copies_rows((dst, dst_pitch), (src, src_pitch), (width, height), kind), BlocksForHost];
@@ -57,4 +59,13 @@ calls! {
     hipMemcpy3DAsync(copy: In<RuntimeCopy3D>, stream: Stream) => [copies_as(copy), runs_on(stream)];
     hipDrvMemcpy3D(copy: In<Copy3D>) => [copies_as(copy), BlocksForHost];
     hipDrvMemcpy3DAsync(copy: In<Copy3D>, stream: Stream) => [copies_as(copy), runs_on(stream)];
+    hipMemcpy3DPeer(copy: In<PeerCopy3D>) => [copies_as(copy), BlocksForHost];
+    hipMemcpy3DPeerAsync(copy: In<PeerCopy3D>, stream: Stream) => [copies_as(copy), runs_on(stream)];
+
+    hipMemcpyBatchAsync(dst: Array<Addr>, src: Array<Addr>, sizes: Array<Size>, count: LongCount,
+        attributes: Array<CopyAttributes>, firsts: Array<Size>, attribute_count: LongCount, failed: Out<Size>,
+        stream: Stream)
+        => [Batched, copies_each(dst, src, sizes), runs_on(stream)];
+    hipMemcpy3DBatchAsync(count: LongCount, batch: Array<BatchCopy3D>, failed: Out<Size>, flags: Hex64, stream: Stream)
+        => [Batched, copies_as(batch), runs_on(stream)];
 }

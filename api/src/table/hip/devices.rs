@@ -11,8 +11,9 @@ calls! {
     hipDeviceSetLimit(limit: Limit, value: Size);
     hipDeviceSetCacheConfig(config: CacheConfig);
     hipDeviceSetSharedMemConfig(config: Uint);
-    hipDeviceEnablePeerAccess(peer: Int, flags: Hex32);
+    hipDeviceEnablePeerAccess(peer: Int, flags: Hex32) => [EnablesPeer];
     hipDeviceDisablePeerAccess(peer: Int);
+    hipSetValidDevices(devices: Array<Int>, count: Count);
 
     hipCtxCreate(context: Out<Context>, flags: DeviceFlags, device: Int);
     hipCtxDestroy(context: Context) => [destroys(context)];
@@ -22,6 +23,21 @@ calls! {
     hipCtxPopCurrent(context: Out<Context>);
     hipDevicePrimaryCtxRetain(context: Out<Context>, device: Int);
     hipDevicePrimaryCtxRelease(device: Int);
+    hipDevicePrimaryCtxReset(device: Int);
+    hipDevicePrimaryCtxSetFlags(device: Int, flags: DeviceFlags);
+    hipCtxSynchronize() => [WaitsForDevice];
+    hipCtxSetCacheConfig(config: CacheConfig);
+    hipCtxSetSharedMemConfig(config: Uint);
+    hipCtxEnablePeerAccess(peer: Context, flags: Hex32) => [EnablesPeer];
+    hipCtxDisablePeerAccess(peer: Context);
+
+    hipDeviceGetExecutionCtx(context: Out<Context>, device: Int);
+    hipExecutionCtxDestroy(context: Context) => [destroys(context)];
+    hipExecutionCtxSynchronize(context: Context) => [WaitsForEvent];
+    hipExecutionCtxRecordEvent(context: Context, event: Event);
+    hipExecutionCtxWaitEvent(context: Context, event: Event);
+    hipExecutionCtxStreamCreate(stream: Out<Stream>, context: Context, flags: StreamFlags, priority: Int)
+        => [creates(stream, flags)];
 
     hipGetDevice(device: Out<Int>) => [Query];
     hipGetDeviceCount(count: Out<Int>) => [Query];
@@ -33,6 +49,7 @@ calls! {
     hipRuntimeGetVersion(version: Out<Int>) => [Query];
     hipDriverGetVersion(version: Out<Int>) => [Query];
     hipGetProcAddress(name: Text, function: Dropped, version: Int, flags: Hex64) => [Query];
+    hipGetDriverEntryPoint(name: Text, function: Dropped, flags: Hex64) => [Query];
 }
 
 // The last error is among these: each call's own status is compared where it is returned.
@@ -44,9 +61,14 @@ queries! { QUERIES -> Status:
     hipDeviceGetSharedMemConfig hipDeviceGetUuid hipDeviceTotalMem hipDevicePrimaryCtxGetState
     hipExtGetLinkTypeAndHopCount hipCtxGetApiVersion hipCtxGetCacheConfig hipCtxGetDevice
     hipCtxGetFlags hipCtxGetSharedMemConfig hipProfilerStart hipProfilerStop
+    hipDeviceGetDevResource hipDevSmResourceSplit hipDevSmResourceSplitByCount hipDevResourceGenerateDesc
+    hipExecutionCtxGetDevResource hipExecutionCtxGetDevice hipExecutionCtxGetId
+    hipExtEnableLogging hipExtDisableLogging hipExtSetLoggingParams
+    hipRegisterApiCallback hipRemoveApiCallback hipRegisterActivityCallback hipRemoveActivityCallback
 }
 
 queries! { HELPERS -> Nothing:
     hipGetErrorName hipGetErrorString hipApiName hipGetCmdName hipKernelNameRef
     hipKernelNameRefByPtr hipGetStreamDeviceId hipCreateChannelDesc __hipGetPCH
+    hipInitActivityCallback hipEnableActivityCallback hipRegisterTracerCallback
 }

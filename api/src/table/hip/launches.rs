@@ -1,16 +1,22 @@
 //! Every way to launch a kernel.
 
+use super::graphs::HipLaunchAttribute;
 use crate::table::words::*;
 
 structs! {
     Launch { kernel: Kernel, grid: Dim3, block: Dim3, args: KernelArgs, shared: Size, stream: Stream }
     RuntimeConfig {
         grid: Dim3, block: Dim3, shared: Size, stream: Stream,
-        attributes: Array<LaunchAttribute>, count: Count,
+        attributes: Array<HipLaunchAttribute>, count: Count,
+    }
+    DriverConfig {
+        grid: Dim3, block: Dim3, shared: Uint, stream: Stream,
+        attributes: Array<HipLaunchAttribute>, count: Count,
     }
 }
 impl Streams for Array<Launch> {}
 impl Streams for In<RuntimeConfig> {}
+impl Streams for In<DriverConfig> {}
 
 calls! {
     hipLaunchKernel(kernel: Kernel, grid: Dim3, block: Dim3, args: KernelArgs, shared: Size, stream: Stream)
@@ -23,7 +29,7 @@ calls! {
         => [Launches, runs_on(stream)];
     hipLaunchKernelExC(config: In<RuntimeConfig>, kernel: Kernel, args: KernelArgs)
         => [Launches, runs_on(config)];
-    hipDrvLaunchKernelEx(config: In<LaunchConfig>, kernel: Kernel, args: KernelArgs, extra: PackedArgs)
+    hipDrvLaunchKernelEx(config: In<DriverConfig>, kernel: Kernel, args: KernelArgs, extra: PackedArgs)
         => [Launches, runs_on(config)];
     _ZN8hip_impl22hipLaunchKernelGGLImplEmRK4dim3S2_jP12ihipStream_tPPv(kernel: Kernel, grid: In<Dim3>,
         block: In<Dim3>, shared: Uint, stream: Stream, extra: PackedArgs)
@@ -62,9 +68,9 @@ calls! {
 
     // A launch in three steps. The first knows the stream, so it stands for the work.
     hipConfigureCall(grid: Dim3, block: Dim3, shared: Size, stream: Stream)
-        => [Launches, runs_on(stream)];
-    hipSetupArgument(arg: Bytes, size: ByteCount, offset: Size);
-    hipLaunchByPtr(kernel: Kernel);
+        => [Launches, Configures, runs_on(stream)];
+    hipSetupArgument(arg: Bytes, size: LongCount, offset: Size);
+    hipLaunchByPtr(kernel: Kernel) => [LaunchesAsConfigured];
 }
 
 // The compiler passes a launch's shape to its own stub through these. The launch repeats it.

@@ -1,11 +1,18 @@
 //! `libamdhip64`.
 
+mod arrays;
 mod copies;
 mod devices;
+mod graphs;
 mod launches;
 mod memory;
 mod modules;
+mod pools;
+mod sharing;
 mod streams;
+mod textures;
+
+pub use graphs::KernelNode;
 
 use crate::Spec;
 
@@ -22,6 +29,18 @@ pub const FAMILIES: &[&[Spec]] = &[
     modules::QUERIES,
     launches::CALLS,
     launches::QUERIES,
+    modules::LINKER,
+    graphs::CALLS,
+    graphs::QUERIES,
+    pools::CALLS,
+    pools::QUERIES,
+    arrays::CALLS,
+    arrays::QUERIES,
+    textures::CALLS,
+    textures::QUERIES,
+    sharing::CALLS,
+    sharing::QUERIES,
+    sharing::REFUSED,
 ];
 
 /// The exports that have C++ linkage.

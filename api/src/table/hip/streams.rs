@@ -1,5 +1,6 @@
 //! Streams and events.
 
+use super::graphs::HipAttributeValue;
 use crate::table::words::*;
 
 calls! {
@@ -16,6 +17,16 @@ calls! {
         => [stores(dst, value, 4), runs_on(stream)];
     hipStreamWriteValue64(stream: Stream, dst: Addr, value: Hex64, flags: Hex32)
         => [stores(dst, value, 8), runs_on(stream)];
+    hipStreamWaitValue32(stream: Stream, ptr: Addr, value: Hex32, comparison: Comparison, mask: Hex32)
+        => [AwaitsValue, runs_on(stream)];
+    hipStreamWaitValue64(stream: Stream, ptr: Addr, value: Hex64, comparison: Comparison, mask: Hex64)
+        => [AwaitsValue, runs_on(stream)];
+    hipStreamBatchMemOp(stream: Stream, count: Count, operations: Array<MemoryOperation>, flags: Hex32)
+        => [AwaitsValue, runs_on(stream)];
+    hipStreamAddCallback(stream: Stream, function: StreamCallback, data: UserData, flags: Hex32) => [runs_on(stream)];
+    hipLaunchHostFunc(stream: Stream, function: HostFunction, data: UserData) => [runs_on(stream)];
+    hipStreamSetAttribute(stream: Stream, attribute: Tag, value: In<HipAttributeValue>);
+    hipStreamCopyAttributes(to: Stream, from: Stream);
 
     hipEventCreate(event: Out<Event>);
     hipEventCreateWithFlags(event: Out<Event>, flags: EventFlags);
@@ -31,5 +42,5 @@ calls! {
 
 queries! { QUERIES -> Status:
     hipStreamGetFlags hipStreamGetPriority hipStreamGetDevice hipExtStreamGetCUMask
-    hipStreamIsCapturing hipStreamGetCaptureInfo hipStreamGetCaptureInfo_v2
+    hipStreamGetAttribute hipStreamGetId hipStreamGetDevResource
 }

@@ -1,0 +1,100 @@
+//! The memory that a call makes, finds or frees.
+
+use hrr_format::Value;
+
+use crate::{Effect, Invocation, Memory, Part};
+
+/// `hipMallocSignalMemory`.
+const SIGNAL_MEMORY: u64 = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Allocation {
+    pub address: u64,
+    pub len: u64,
+    pub memory: Memory,
+}
+
+impl<'a> Invocation<'a> {
+    /// The memory that a successful call brought into being.
+    pub fn allocation(&self) -> Option<Allocation> {
+        let allocation = self.find(|effect| match effect {
+            Effect::Allocates { at, len, rows, memory } => {
+                let len = self.number(len).checked_mul(rows.map_or(1, |rows| self.number(rows)))?;
+                let is_signal = self.has(
+                    |effect| matches!(effect, Effect::OfGrain(at) if self.number(at) == SIGNAL_MEMORY),
+                );
+                let memory = if is_signal { Memory::Pinned } else { memory };
+                Some(Allocation { address: self.number(at), len, memory })
+            }
+            Effect::AllocatesInGraph(at) => {
+                let node = Part::of(self.function.spec.params[at].kind, self.value(at));
+                let [address, len] = ["allocated", "size"].map(|name| node.find(name).value.number());
+                Some(Allocation { address, len, memory: Memory::OfGraph })
+            }
+            Effect::Imports(at) => {
+                let len = Value::nth(self.outputs, 1).number();
+                Some(Allocation { address: self.number(at), len, memory: Memory::Imported })
+            }
+            Effect::AllocatesVolume { at, extent } => {
+                let part = |index, part| Value::nth(self.value(index).list(), part).number();
+                let len = part(at, 1).checked_mul(part(extent, 1))?.checked_mul(part(extent, 2))?;
+                Some(Allocation { address: part(at, 0), len, memory: Memory::Device })
+            }
+            _ => None,
+        })?;
+        let end = allocation.address.checked_add(allocation.len)?;
+        (allocation.address != 0 && (allocation.address + 1..1 << 57).contains(&end))
+            .then_some(allocation)
+    }
+
+    /// The variable that a call registers: its symbol, its name and its size.
+    pub fn declared(&self) -> Option<(u64, &'a [u8], u64)> {
+        self.find(|effect| {
+            let Effect::Declares { symbol, name, len } = effect else { return None };
+            Some((self.number(symbol), self.value(name).bytes(), self.number(len)))
+        })
+    }
+
+    /// The registered variable whose address a call asked for. `size_of` knows each symbol's size.
+    pub fn located(&self, size_of: impl Fn(u64) -> Option<u64>) -> Option<Allocation> {
+        self.find(|effect| {
+            let Effect::Locates { at, symbol } = effect else { return None };
+            let (address, len) = (self.number(at), size_of(self.number(symbol))?);
+            (address != 0).then_some(Allocation { address, len, memory: Memory::Variable })
+        })
+    }
+
+    /// The bytes of an element of the array that it makes. `of_mipmap` knows each mipmap's.
+    pub fn element_size(&self, of_mipmap: impl Fn(u64) -> Option<u64>) -> Option<u64> {
+        let like =
+            self.find(|effect| if let Effect::Formats(at) = effect { Some(at) } else { None })?;
+        let like = self.input(like);
+        if let Some((_, mipmap)) = like.handle() {
+            return of_mipmap(mipmap);
+        }
+        let channel = match like.find("format").value.number() {
+            0 => {
+                return Some(
+                    like.find("bits")
+                        .value
+                        .list()
+                        .iter()
+                        .map(|bits| bits.number() % 256)
+                        .sum::<u64>()
+                        / 8,
+                );
+            }
+            1 | 8 => 1,
+            2 | 9 | 16 => 2,
+            3 | 10 | 32 => 4,
+            _ => return None,
+        };
+        like.find("channels").value.number().checked_mul(channel)
+    }
+
+    pub fn freed(&self) -> Option<u64> {
+        self.find(
+            |effect| if let Effect::Frees(at) = effect { Some(self.number(at)) } else { None },
+        )
+    }
+}

@@ -1,0 +1,27 @@
+//! Whether any stream is being captured into a graph. While none is, no call need be asked about.
+
+use crate::{Effect, Invocation};
+
+/// An end with one of these statuses leaves the capture going: it came from the wrong stream or thread.
+const NOT_ENDED: [i32; 2] = [903, 908];
+
+#[derive(Default)]
+pub struct Captures(Vec<u64>);
+
+impl Captures {
+    pub fn follow(&mut self, call: Invocation, status: i32) {
+        match *call.function.spec.effects {
+            [Effect::BeginsCapture(at)] if status == 0 => self.0.push(call.stream(call.number(at))),
+            [Effect::EndsCapture(at)] if !NOT_ENDED.contains(&status) => {
+                let ended =
+                    self.0.iter().position(|stream| *stream == call.stream(call.number(at)));
+                ended.map(|ended| self.0.swap_remove(ended));
+            }
+            _ => {}
+        }
+    }
+
+    pub fn any(&self) -> bool {
+        !self.0.is_empty()
+    }
+}

@@ -1,0 +1,48 @@
+//! What the host does to the GPU's work with no call. Capture writes these records itself.
+
+use crate::Kind;
+use crate::table::words::*;
+use crate::table::{cuda, hip};
+
+/// Who changed some bytes, as far as capture could tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Author {
+    /// No work was under way that could have.
+    Host,
+    /// The host wrote to their page, and the device may have too.
+    Both,
+    /// The host or the device.
+    Unknown,
+}
+
+impl Author {
+    pub fn of(stored: u64) -> Self {
+        [Self::Host, Self::Both].get(stored as usize).copied().unwrap_or(Self::Unknown)
+    }
+}
+
+params! {
+    By = Kind::Number(4, Style::Enum(&[(0, "Host"), (1, "HostAndPerhapsDevice"), (2, "HostOrDevice")]));
+}
+
+structs! {
+    // No bytes stand for zeros.
+    Piece { at: Addr, size: LongCount, bytes: Data }
+    Change { at: Addr, size: LongCount, before: Data, after: Data, by: By }
+}
+
+calls! {
+    // From here on the memory is watched. It is `lent` if the runtime did not allocate or register it.
+    hostShares(at: Addr, size: Size, lent: Uint, contents: Array<Piece>, count: Count) => [Host(HostAct::Shares)];
+    hostStores(changes: Array<Change>, count: Count) => [Host(HostAct::Stores)];
+    // A readback of pages that changed, now that no work is under way.
+    hostSees(src: Addr, size: Size) => [Host(HostAct::Sees)];
+    // The host may have read results here, while other work kept them from being compared.
+    hostGlimpses(src: Addr) => [Host(HostAct::Glimpses)];
+    hostRanCallback(function: Hex64, data: Hex64, changes: Array<Change>, count: Count)
+        => [Host(HostAct::RunsCallback)];
+    hostEditsHipNode(node: Node, params: In<hip::KernelNode>)
+        => [Host(HostAct::Edits("hipGraphKernelNodeSetParams"))];
+    hostEditsCudaNode(node: Node, params: In<cuda::KernelNode>)
+        => [Host(HostAct::Edits("cuGraphKernelNodeSetParams_v2"))];
+}

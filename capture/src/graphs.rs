@@ -1,0 +1,113 @@
+//! What capture must know of graphs: whether a call goes into one, and edits that come with no call.
+//!
+//! A kernel node hands out pointers to its own arguments, and programs write through them. So before
+//! the runtime reads a graph, each node that was handed out is compared with what it held then.
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+
+use hrr_api::{Captures, Effect, Function, Invocation, Object};
+use hrr_format::{Moment, Outcome, Platform, Value};
+use parking_lot::RwLock;
+
+use crate::arguments::Reader;
+use crate::log::with_log;
+use crate::session::Session;
+
+#[derive(Default)]
+pub struct Graphs {
+    captures: RwLock<Captures>,
+    /// The graphs and instances that the program has yet to destroy.
+    alive: RwLock<HashSet<u64>>,
+    handed_out: RwLock<HashMap<u64, Value>>,
+}
+
+fn edit(session: &Session) -> Function {
+    let on_amd = session.runtime.platform == Platform::Amd;
+    Function::named(if on_amd { "hostEditsHipNode" } else { "hostEditsCudaNode" })
+        .expect("it is in the table")
+}
+
+fn parameters(session: &'static Session, node: u64) -> io::Result<Value> {
+    let Some(raw) = session.runtime.kernel_node(node) else { return Ok(Value::None) };
+    Reader::new(session).behind(edit(session).spec.params[1].kind, raw.as_ptr() as u64)
+}
+
+impl Graphs {
+    /// Whether the call, which is about to be made, will go into a graph and not run.
+    pub fn will_capture(&self, session: &Session, call: Invocation) -> bool {
+        let on_capturing_stream =
+            || call.streams().into_iter().any(|stream| session.runtime.is_capturing(stream));
+        call.is_capturable() && self.captures.read().any() && on_capturing_stream()
+    }
+
+    /// Whether any graph could yet run.
+    pub fn any(&self) -> bool {
+        !self.alive.read().is_empty() || self.captures.read().any()
+    }
+
+    pub fn before(&self, session: &'static Session, call: Invocation) -> io::Result<()> {
+        let read =
+            call.find(|effect| if let Effect::ReadsGraph(at) = effect { Some(at) } else { None });
+        let destroyed = call.destroyed().filter(|(object, _)| *object == Object::Graph);
+        let graph = read.map(|at| call.number(at)).or(destroyed.map(|(_, graph)| graph));
+        let Some(graph) = graph.filter(|_| !self.handed_out.read().is_empty()) else {
+            return Ok(());
+        };
+        for node in session.runtime.kernel_nodes(graph) {
+            let before = self.handed_out.write().remove(&node);
+            let (Some(before), None) = (before, destroyed) else { continue };
+            let now = parameters(session, node)?;
+            if now != before {
+                let function = session.writer.function(edit(session).spec.name)?;
+                with_log(session, |log| {
+                    log.enter(function, &[Value::Number(node), now.clone()])?;
+                    log.leave(&Outcome::default(), Moment::Entry)
+                })?;
+            }
+            self.handed_out.write().insert(node, now);
+        }
+        Ok(())
+    }
+
+    pub fn after(
+        &self,
+        session: &'static Session,
+        call: Invocation,
+        status: i32,
+    ) -> io::Result<()> {
+        use Effect::*;
+        if call.has(|effect| matches!(effect, BeginsCapture(_) | EndsCapture(_))) {
+            self.captures.write().follow(call, status);
+        }
+        if status != 0 {
+            return Ok(());
+        }
+        // A node's own calls name it first.
+        let node = call.function.spec.params.first().and_then(|_| call.input(0).handle());
+        let node = node.filter(|(object, _)| *object == Object::Node).map(|(_, node)| node);
+        match (node, call.function.spec.effects) {
+            (Some(node), [HandsOutArguments(_)]) => {
+                let now = parameters(session, node)?;
+                self.handed_out.write().insert(node, now);
+            }
+            (Some(node), [InGraph, ..] | [Destroys(_)]) => {
+                _ = self.handed_out.write().remove(&node)
+            }
+            // The graph that a node gives belongs to its parent.
+            (Some(_), _) => {}
+            (None, _) => {
+                let is_graph = |(object, handle): &(Object, u64)| {
+                    matches!(object, Object::Graph | Object::Executable) && *handle != 0
+                };
+                for (_, made) in call.handles_made().into_iter().filter(is_graph) {
+                    self.alive.write().insert(made);
+                }
+                if let Some((_, destroyed)) = call.destroyed().filter(is_graph) {
+                    self.alive.write().remove(&destroyed);
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,54 @@
+//! From recorded handles to the replay's.
+
+use std::collections::HashMap;
+
+use hrr_api::{Invocation, Kind, Object};
+
+#[derive(Default)]
+pub struct Handles {
+    actual: HashMap<(Object, u64), u64>,
+    /// The graph of each node that a call of its own made.
+    owners: HashMap<u64, u64>,
+}
+
+impl Handles {
+    pub fn get(&self, object: Object, recorded: u64) -> Option<u64> {
+        let constant = object.is_constant(recorded).then_some(recorded);
+        constant.or_else(|| self.actual.get(&(object, recorded)).copied())
+    }
+
+    pub fn insert(&mut self, object: Object, recorded: u64, actual: u64) {
+        self.actual.insert((object, recorded), actual);
+    }
+
+    /// After a call that succeeded both times.
+    pub fn follow(&mut self, recorded: Invocation, replayed: Invocation) {
+        let (mut was, mut is) = (recorded.handles_made(), replayed.handles_made());
+        let params = recorded.function.spec.params;
+        if params.iter().any(|param| matches!(param.kind, Kind::Filled(_) | Kind::Lent(_))) {
+            // Another runtime may list the nodes in another order, so known ones are paired first.
+            was.retain(|&(object, handle)| {
+                let known = self
+                    .get(object, handle)
+                    .filter(|_| object == Object::Node && self.owners.contains_key(&handle));
+                let at =
+                    known.and_then(|known| is.iter().position(|found| *found == (object, known)));
+                at.map(|at| is.remove(at)).is_none()
+            });
+        } else if let ([(Object::Node, node)], [_, graph, ..]) = (&was[..], params)
+            && let Kind::Handle(Object::Graph) = graph.kind
+        {
+            self.owners.insert(*node, recorded.number(1));
+        }
+        for ((object, was), (_, is)) in was.into_iter().zip(is).filter(|(_, is)| is.1 != 0) {
+            self.insert(object, was, is);
+        }
+        let Some(destroyed) = recorded.destroyed() else { return };
+        self.actual.remove(&destroyed);
+        match destroyed {
+            (Object::Graph, graph) => self.owners.retain(|_, owner| *owner != graph),
+            (Object::Node, node) => _ = self.owners.remove(&node),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! Replays what the host did with no call, and compares what it saw.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hrr_api::{Author, HostAct, Invocation, Object};
+use hrr_format::{Call, Value};
+
+use crate::arguments::data;
+use crate::player::{Player, Skip, Step, UNKNOWN_MEMORY, left_out};
+use crate::watched::{Change, WATCHED};
+
+/// How long work may take beyond ten times what it had in the recording: if it is known to have
+/// ended there, if it may not have, and if it is likely to be waiting for the host.
+const FOR_ENDED_WORK: Duration = Duration::from_secs(60);
+const FOR_RUNNING_WORK: Duration = Duration::from_secs(2);
+const FOR_BLOCKED_WORK: Duration = Duration::from_millis(100);
+
+/// The work under way that could touch watched memory.
+#[derive(Default)]
+pub struct Underway {
+    /// Each piece holds a clone.
+    pieces: Arc<()>,
+    /// The recorded time at which the oldest was queued.
+    since_ns: u64,
+    /// A stream waits for a value, or the work has outlasted a wait before.
+    blocked: bool,
+    /// The streams of the launch that is being set up in steps.
+    configured: Vec<u64>,
+    /// The record of results that are yet to be compared, and its function.
+    pub glimpse: Option<(u64, usize)>,
+}
+
+impl Underway {
+    pub fn any(&self) -> bool {
+        Arc::strong_count(&self.pieces) > 1
+    }
+}
+
+pub fn wait_until(patience: Duration, mut done: impl FnMut() -> bool) -> bool {
+    let started = Instant::now();
+    while !done() {
+        if started.elapsed() > patience {
+            return false;
+        }
+        std::thread::sleep((started.elapsed() / 8).min(Duration::from_millis(2)));
+    }
+    true
+}
+
+impl Player<'_> {
+    /// After a call that succeeded, and that did not go into a graph.
+    pub fn follow_work(&mut self, step: &Step) {
+        let (call, underway) = (step.invocation, &mut self.underway);
+        let matters = || call.awaits_value() || !WATCHED.lock().windows.is_empty();
+        if !(call.is_work() || call.is_open_ended()) || !matters() {
+            return;
+        }
+        if !underway.any() {
+            (underway.since_ns, underway.blocked) = (step.call.start_ns, false);
+        }
+        underway.blocked |= call.awaits_value();
+        for stream in call.streams_after(&mut underway.configured) {
+            let (stream, piece) =
+                (self.handles.get(Object::Stream, stream), underway.pieces.clone());
+            stream.inspect(|stream| self.runtime.when_reached(*stream, move |_| drop(piece)));
+        }
+    }
+
+    fn patience(&self, call: &Call, base: Duration) -> Duration {
+        let had = Duration::from_nanos(call.start_ns.saturating_sub(self.underway.since_ns));
+        base + had.saturating_mul(if base == FOR_BLOCKED_WORK { 1 } else { 10 })
+    }
+
+    pub fn act(&mut self, act: HostAct, call: &Call, record: Invocation) -> Result<(), Skip> {
+        match act {
+            HostAct::Shares => self.share(record),
+            HostAct::Stores => self.store(call, record),
+            HostAct::Sees => self.see(call, record),
+            HostAct::Glimpses => {
+                self.underway.glimpse = Some((call.number, call.function));
+                Ok(())
+            }
+            HostAct::RunsCallback => {
+                let changes = Change::all(self.trace, record.value(2))?;
+                let has_run = self.callbacks.pass(record.number(0), record.number(1));
+                let patience = self.patience(call, FOR_ENDED_WORK);
+                match changes.is_empty() || wait_until(patience, has_run) {
+                    true => Ok(()),
+                    false => Err(left_out("the replay did not get to this callback")),
+                }
+            }
+            HostAct::Edits(_) => unreachable!("it is issued as a call"),
+        }
+    }
+
+    fn share(&mut self, record: Invocation) -> Result<(), Skip> {
+        let (at, len, is_lent) = (record.number(0), record.number(1), record.number(2) != 0);
+        let window = if is_lent { self.addresses.lent(at) } else { self.addresses.watch(at) };
+        let window = window.filter(|window| (1..=window.size()).contains(&len));
+        let mut watched = WATCHED.lock();
+        watched.windows.insert(at, len, window.ok_or_else(|| left_out(UNKNOWN_MEMORY))?);
+        for piece in record.value(3).list() {
+            let [at, len, contents] = [0, 1, 2].map(|field| Value::nth(piece.list(), field));
+            let mut bytes = data(self.trace, contents)?;
+            let window = watched.window(at.number(), len.number());
+            match window
+                .filter(|window| *contents == Value::None || window.size() == bytes.len() as u64)
+            {
+                None => return Err(Skip::Corrupt("a piece of host memory is out of place")),
+                Some(window) if *contents == Value::None => window.fill(0),
+                Some(window) => {
+                    self.addresses.pointers_translated +=
+                        watched.translate(at.number(), &mut bytes);
+                    window.write(0, &bytes);
+                }
+            }
+        }
+        let mut early = std::mem::take(&mut watched.early);
+        early.retain(|change| watched.store(change).is_none());
+        watched.early = early;
+        Ok(())
+    }
+
+    fn store(&mut self, call: &Call, record: Invocation) -> Result<(), Skip> {
+        let changes = Change::all(self.trace, record.value(0))?;
+        // What the device has not written once it is done is the host's.
+        if self.settings.drain || changes.iter().any(|change| change.by != Author::Host) {
+            let base = if self.underway.blocked { FOR_BLOCKED_WORK } else { FOR_RUNNING_WORK };
+            if !wait_until(self.patience(call, base), || !self.underway.any()) {
+                (self.underway.since_ns, self.underway.blocked) = (call.start_ns, true);
+            }
+        }
+        let (mut watched, mut result) = (WATCHED.lock(), Ok(()));
+        for change in changes {
+            match watched.store(&change) {
+                None => result = Err(left_out(UNKNOWN_MEMORY)),
+                Some(true) if change.by == Author::Unknown => {
+                    result = Err(left_out(
+                        "the host or the device wrote these bytes, and as the replay's device did not, they were taken for the host's",
+                    ));
+                }
+                Some(_) => {}
+            }
+        }
+        result
+    }
+
+    fn see(&mut self, call: &Call, record: Invocation) -> Result<(), Skip> {
+        let at = record.number(0);
+        let payload = call.data().first().and_then(|data| data.payload.as_ref());
+        let recorded = self.trace.read(payload.ok_or(Skip::Corrupt("it lacks its bytes"))?)?;
+        if !wait_until(self.patience(call, FOR_ENDED_WORK), || !self.underway.any()) {
+            return Err(left_out(
+                "the replay's work did not end, so its results were not compared",
+            ));
+        }
+        let window = WATCHED.lock().window(at, recorded.len() as u64);
+        let mut actual = vec![0; recorded.len()];
+        window.ok_or_else(|| left_out(UNKNOWN_MEMORY))?.read(0, &mut actual);
+        let moved = self.addresses.moved(at, &recorded);
+        self.checker.compare(call.number, &recorded, actual, &moved, self.circumstances());
+        self.underway.glimpse = None;
+        Ok(())
+    }
+}
