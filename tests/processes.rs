@@ -287,3 +287,61 @@ fn the_ranks_of_other_launchers() {
     has_members(&lab, &["rank0", "rank2.process1", "rank2.process2"]);
     assert_eq!(lab.info()["absent"], json!([]));
 }
+
+on!([system, rocm6, nvidia]: shared_memory_keeps_its_order, a_shared_event_orders_the_work, a_peer_outside_the_set_is_named, a_kernel_that_waits_for_an_absent_peer_is_ended);
+// On NVIDIA a fault is a status, and no death.
+on!([system, rocm6]: a_death_strands_the_peer);
+
+const EXPORTER: &str = "trace.process1.hrr";
+const IMPORTER: &str = "trace.process2.hrr";
+
+#[track_caller]
+fn left_out_for(report: &Value, words: &str) {
+    let mut gaps = report["left_out"].as_array().unwrap().iter();
+    assert!(gaps.any(|gap| gap["reason"].as_str().unwrap().contains(words)));
+    assert_eq!((&report["verdict"], &report["differences"]), (&json!("incomplete"), &json!([])));
+}
+
+fn shared_memory_keeps_its_order(target: Target) {
+    let lab = Lab::with(target, "processes/sharing", &[]);
+    assert_eq!(each(&lab.replay(&[], 0), "/counts/readbacks"), json!([21, 20]));
+    // It takes further passes of both to show that these bytes were never written.
+    let report = lab.replay(&["--fill=0xA5"], 0);
+    assert_eq!(each(&report, "/counts/bytes_never_written"), json!([20 * 256, 0]));
+}
+
+fn a_shared_event_orders_the_work(target: Target) {
+    let lab = Lab::with(target, "processes/sharing", &["event"]);
+    assert_eq!(each(&lab.replay(&[], 0), "/counts/readbacks"), json!([21, 20]));
+}
+
+#[test]
+fn a_difference_that_a_peer_wrote_is_one() {
+    let report = Lab::with(Target::Rocm6, "processes/sharing", &["time"]).replay(&[], 1);
+    assert_eq!(each(&report, "/verdict"), json!(["different", "verified"]));
+    assert_eq!(report["members"][0]["differences"].as_array().unwrap().len(), 1);
+}
+
+fn a_peer_outside_the_set_is_named(target: Target) {
+    let lab = Lab::with(target, "processes/sharing", &[]);
+    for member in [EXPORTER, IMPORTER] {
+        left_out_for(&replay(&lab, &["--json", member]).exits(3).json(), "outside the set");
+    }
+}
+
+fn a_kernel_that_waits_for_an_absent_peer_is_ended(target: Target) {
+    let lab = Lab::with(target, "processes/sharing", &["flag"]);
+    lab.replay(&[], 0);
+    let alone = replay(&lab, &["--json", "--peer-timeout=3", EXPORTER]).exits(3).json();
+    left_out_for(&alone, "still waiting after 3 s, probably for a peer outside the set");
+}
+
+/// The exporter waits for its turn in one case, and inside a kernel in the other.
+fn a_death_strands_the_peer(target: Target) {
+    for words in [&["fragile"][..], &["fragile", "flag"]] {
+        let lab = Lab::with(target, "processes/sharing", words);
+        let report = lab.replay(&["--fill=0xA5", "--peer-timeout=10"], 1);
+        assert_eq!(report["members"][1]["verdict"], "different");
+        left_out_for(&report["members"][0], &format!("{IMPORTER}, whose replay ended early"));
+    }
+}
