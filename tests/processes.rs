@@ -288,7 +288,9 @@ fn the_ranks_of_other_launchers() {
     assert_eq!(lab.info()["absent"], json!([]));
 }
 
-on!([system, rocm6, nvidia]: shared_memory_keeps_its_order, a_shared_event_orders_the_work, a_peer_outside_the_set_is_named, a_kernel_that_waits_for_an_absent_peer_is_ended);
+on!([system, rocm6, nvidia]: shared_memory_keeps_its_order, a_peer_outside_the_set_is_named, a_kernel_that_waits_for_an_absent_peer_is_ended);
+// ROCm 6.3 never tells the other process that an event was recorded.
+on!([system, nvidia]: a_shared_event_orders_the_work);
 // On NVIDIA a fault is a status, and no death.
 on!([system, rocm6]: a_death_strands_the_peer);
 
@@ -324,9 +326,11 @@ fn a_difference_that_a_peer_wrote_is_one() {
 
 fn a_peer_outside_the_set_is_named(target: Target) {
     let lab = Lab::with(target, "processes/sharing", &[]);
-    for member in [EXPORTER, IMPORTER] {
-        left_out_for(&replay(&lab, &["--json", member]).exits(3).json(), "outside the set");
-    }
+    let [exporter, importer] =
+        [EXPORTER, IMPORTER].map(|member| replay(&lab, &["--json", member]).exits(3).json());
+    left_out_for(&exporter, "may depend on a peer outside the set");
+    assert_eq!(exporter["counts"]["bytes_read_back"], 0, "none of them counts as matched");
+    left_out_for(&importer, "not in the set");
 }
 
 fn a_kernel_that_waits_for_an_absent_peer_is_ended(target: Target) {

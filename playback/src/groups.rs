@@ -83,17 +83,3 @@ pub fn groups(traces: &[&Trace], all_here: bool) -> Result<Vec<Group>, Error> {
     };
     Ok((0..traces.len()).filter_map(group).collect())
 }
-
-/// No call of the table has a handle for other processes yet.
-#[allow(dead_code)]
-trait Unshared {
-    fn exported(&self) -> Option<&[u8]> {
-        None
-    }
-
-    fn imported(&self) -> Option<&[u8]> {
-        None
-    }
-}
-
-impl Unshared for Invocation<'_> {}

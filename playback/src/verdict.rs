@@ -68,19 +68,23 @@ fn report(
     fills: [u8; 2],
     exposed_at: Option<u64>,
 ) -> Result<Report, String> {
-    let unreadable = |error| format!("the trace {error}");
     let mut differences: Vec<_> = pass.events.iter().filter_map(status_difference).collect();
     let mut left_out = gaps(trace, pass);
-    let mut never_written = 0;
+    let mut weighed = Weighed::default();
     if !pass.readbacks.is_empty() {
-        let first_left_out = left_out.first().map(|gap| gap.first_call);
-        let evidence =
-            Evidence { trace, pass, probes: probes.map(Probe::new), fills, first_left_out };
-        never_written = evidence.weigh(&mut differences).map_err(unreadable)?;
+        let (probes, first_left_out) =
+            (probes.map(Probe::new), left_out.first().map(|gap| gap.first_call));
+        let evidence = Evidence { trace, pass, probes, fills, first_left_out, exposed_at };
+        weighed = evidence.weigh().map_err(|error| format!("the trace {error}"))?;
     }
-    if let Some(exposed_at) = exposed_at {
-        excuse(trace, exposed_at, &mut differences, &mut left_out).map_err(unreadable)?;
+    let mut counts = pass.finished().cloned();
+    if let Some(tally) = &mut counts {
+        tally.bytes_never_written = weighed.never_written;
+        tally.readbacks -= weighed.exposed.values().map(|gap| gap.count).sum::<u64>();
+        tally.bytes_read_back -= weighed.exposed_bytes;
     }
+    differences.extend(weighed.differences);
+    left_out.extend(weighed.exposed.into_values());
     match (pass.finished(), &pass.stranded) {
         (Some(_), _) => {}
         (None, Some(reason)) => {
@@ -97,8 +101,6 @@ fn report(
     differences.sort_by_key(|difference| difference.call);
     left_out.sort_by_key(|gap| gap.first_call);
 
-    let mut counts = pass.finished().cloned();
-    counts.iter_mut().for_each(|tally| tally.bytes_never_written = never_written);
     let missing = trace.missing();
     let verdict = match (differences.is_empty(), left_out.is_empty() && missing.is_empty()) {
         (false, _) => Verdict::Different,
@@ -107,37 +109,6 @@ fn report(
     };
     let (runtime_version, device) = started(pass)?;
     Ok(Report { verdict, runtime_version, device, differences, left_out, missing, counts })
-}
-
-/// Bytes that an absent peer may have written prove nothing, so they count as not compared.
-fn excuse(
-    trace: &Trace,
-    exposed_at: u64,
-    differences: &mut Vec<Difference>,
-    left_out: &mut Vec<Gap>,
-) -> Result<(), Error> {
-    let start_ns = trace.header.process.origin.as_ref().map_or(0, |origin| origin.start_ns);
-    let is_bytes = |it: &Difference| matches!(it.finding, Finding::Bytes { .. });
-    let mut bytes: HashMap<_, _> =
-        differences.extract_if(.., |it| is_bytes(it)).map(|it| (it.call, it)).collect();
-    for call in trace.calls() {
-        let call = call?;
-        if returned_at(start_ns, &call) < exposed_at || bytes.remove(&call.number).is_none() {
-            continue;
-        }
-        let function = trace.functions()[call.function].clone();
-        match left_out.iter_mut().find(|gap| gap.function == function && gap.reason == EXPOSED) {
-            Some(gap) => gap.count += 1,
-            None => left_out.push(Gap {
-                function,
-                reason: EXPOSED.into(),
-                count: 1,
-                first_call: call.number,
-            }),
-        }
-    }
-    differences.extend(bytes.into_values());
-    Ok(())
 }
 
 fn play_with_retries(
@@ -208,25 +179,48 @@ struct Evidence<'a> {
     probes: [Probe<'a>; 2],
     fills: [u8; 2],
     first_left_out: Option<u64>,
+    /// See [`crate::Group::exposed_at`].
+    exposed_at: Option<u64>,
+}
+
+/// What became of the readbacks that were not as recorded.
+#[derive(Default)]
+struct Weighed {
+    differences: Vec<Difference>,
+    never_written: u64,
+    /// By function. What an absent peer may have written proves nothing, and counts as not compared.
+    exposed: HashMap<usize, Gap>,
+    exposed_bytes: u64,
 }
 
 impl Evidence<'_> {
-    /// Adds the readbacks that truly differ, and returns how many bytes were only never written.
-    fn weigh(&self, differences: &mut Vec<Difference>) -> Result<u64, Error> {
-        let mut never_written = 0;
+    fn weigh(&self) -> Result<Weighed, Error> {
+        let mut weighed = Weighed::default();
+        let start_ns = self.trace.header.process.origin.as_ref().map_or(0, |it| it.start_ns);
         for call in self.trace.calls() {
             let call = call?;
             let Some(&(_, circumstances)) = self.pass.readbacks.get(&call.number) else { continue };
             let readback = call.data().iter().find(|data| data.flow == Flow::Readback);
-            if let Some(payload) = readback.and_then(|data| data.payload.as_ref()) {
-                let (finding, excused) =
-                    self.examine(call.number, &self.trace.read(payload)?, circumstances);
-                differences
-                    .extend(finding.map(|finding| Difference { call: call.number, finding }));
-                never_written += excused;
+            let Some(payload) = readback.and_then(|data| data.payload.as_ref()) else { continue };
+            let (finding, excused) =
+                self.examine(call.number, &self.trace.read(payload)?, circumstances);
+            let is_exposed = self.exposed_at.is_some_and(|at| at <= returned_at(start_ns, &call));
+            if finding.is_some() && is_exposed {
+                let gap = weighed.exposed.entry(call.function).or_insert_with(|| Gap {
+                    function: self.trace.functions()[call.function].clone(),
+                    reason: EXPOSED.into(),
+                    count: 0,
+                    first_call: call.number,
+                });
+                gap.count += 1;
+                weighed.exposed_bytes += payload.size();
+            } else {
+                let difference = |finding| Difference { call: call.number, finding };
+                weighed.differences.extend(finding.map(difference));
+                weighed.never_written += excused;
             }
         }
-        Ok(never_written)
+        Ok(weighed)
     }
 
     fn examine(
