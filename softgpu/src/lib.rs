@@ -21,6 +21,7 @@ mod memory;
 mod queue;
 mod schedule;
 mod signal;
+mod thread_exit;
 
 /// Nanoseconds on the one clock that the device, its timestamps and the host share.
 fn now() -> u64 {
