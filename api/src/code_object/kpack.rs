@@ -1,0 +1,135 @@
+//! The `.kpack` archives in which ROCm keeps a binary's kernels outside it.
+//!
+//! An archive begins with `KPAK`, a version of 32 bits, and the offset of its table of contents,
+//! which is MessagePack. The layout is that of `shared/kpack` in AMD's ROCm/rocm-systems.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+use std::io::{BufReader, Read};
+
+use serde::Deserialize;
+
+use super::{MOST_UNPACKED, Source, Stream, bundle, compressed, from_message_pack, read_exactly};
+
+/// Stands in place of [`super::HIP_WRAPPER`]. The pointer leads to a [`Reference`], and the word at
+/// 16 tells which of the binary's bundles is meant.
+pub const WRAPPER: u32 = u32::from_le_bytes(*b"HIPK");
+
+/// In a search path, this stands for an architecture's name.
+pub const ANY_ARCHITECTURE: &str = "@GFXARCH@";
+
+const LONGEST_REFERENCE: u64 = 64 << 10;
+const LONGEST_CONTENTS: u64 = 64 << 20;
+const MOST_FRAMES: u64 = 1 << 20;
+
+#[derive(Deserialize)]
+pub struct Reference {
+    #[serde(rename = "kernel_name")]
+    binary: String,
+    /// Of archives, from the binary's folder.
+    #[serde(rename = "kpack_search_paths")]
+    pub paths: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Contents {
+    /// By binary and bundle, and then by architecture.
+    toc: HashMap<String, BTreeMap<String, Item>>,
+    compression_scheme: Option<String>,
+    #[serde(default)]
+    blobs: Vec<Blob>,
+    #[serde(default)]
+    zstd_offset: u64,
+}
+
+#[derive(Deserialize)]
+struct Item {
+    ordinal: usize,
+    #[serde(default)]
+    original_size: u64,
+}
+
+#[derive(Deserialize)]
+struct Blob {
+    offset: u64,
+    size: u64,
+}
+
+/// An archive's index. Its bytes stay where they are.
+pub struct Archive {
+    items: HashMap<String, BTreeMap<String, Item>>,
+    blobs: Vec<Blob>,
+    is_compressed: bool,
+}
+
+/// A count, and then each frame after its size, all of 32 bits.
+fn frames(source: &(impl Source + ?Sized), start: u64) -> Option<Vec<Blob>> {
+    let count = source.number(start, 4).filter(|count| *count <= MOST_FRAMES)?;
+    let mut at = start + 4;
+    let frame = |_| {
+        let (size, offset) = (source.number(at, 4)?, at + 4);
+        at = offset + size;
+        Some(Blob { offset, size })
+    };
+    (0..count).map(frame).collect()
+}
+
+impl Archive {
+    pub fn read(source: &(impl Source + ?Sized)) -> Option<Self> {
+        let start = source.starts_with(b"KPAK\x01\0\0\0").then(|| source.number(8, 8))??;
+        let Contents { toc: items, compression_scheme, blobs, zstd_offset } =
+            from_message_pack(BufReader::new(Stream(source, start).take(LONGEST_CONTENTS)))?;
+        Some(match compression_scheme.as_deref() {
+            None | Some("none") => Self { items, blobs, is_compressed: false },
+            Some("zstd-per-kernel") => {
+                Self { items, blobs: frames(source, zstd_offset)?, is_compressed: true }
+            }
+            _ => return None,
+        })
+    }
+
+    fn object(&self, source: &(impl Source + ?Sized), item: &Item, room: u64) -> Option<Vec<u8>> {
+        let &Blob { offset, size } = self.blobs.get(item.ordinal)?;
+        let stream = BufReader::new(Stream(source, offset).take(size));
+        match self.is_compressed {
+            true if item.original_size <= room => {
+                read_exactly(compressed::zstd(stream)?, item.original_size)
+            }
+            false if size <= room => read_exactly(stream, size),
+            _ => None,
+        }
+    }
+}
+
+impl Reference {
+    pub fn read(source: &(impl Source + ?Sized)) -> Option<Self> {
+        from_message_pack(Stream(source, 0).take(LONGEST_REFERENCE))
+    }
+
+    /// An ordinary bundle, with each architecture from the first archive that has it.
+    /// `None` if none has any, or one is damaged.
+    pub fn bundle<'a, S: Source + ?Sized + 'a>(
+        &self,
+        index: u32,
+        archives: impl IntoIterator<Item = (&'a Archive, &'a S)>,
+    ) -> Option<Vec<u8>> {
+        const MOST_ARCHITECTURES: usize = 256;
+        let key = format!("{}#{index}", self.binary);
+        let (mut objects, mut room) = (Vec::<(String, Vec<u8>)>::new(), MOST_UNPACKED);
+        for (archive, source) in archives {
+            for (architecture, item) in archive.items.get(&key).into_iter().flatten() {
+                if objects.iter().all(|(known, _)| known != architecture) {
+                    (objects.len() < MOST_ARCHITECTURES).then_some(())?;
+                    let object = archive.object(source, item, room)?;
+                    room -= object.len() as u64;
+                    objects.push((architecture.clone(), object));
+                }
+            }
+        }
+        // From an archive a runtime takes the closest fit, and from a bundle the first that fits.
+        objects.sort_by_key(|(name, _)| {
+            (name.contains("generic"), Reverse(name.matches(':').count()))
+        });
+        (!objects.is_empty()).then(|| bundle::build(&objects))
+    }
+}
