@@ -83,8 +83,11 @@ extern "C" fn __gmon_start__() {
 #[used]
 #[unsafe(link_section = ".init_array")]
 static CONSTRUCTOR: extern "C" fn() = {
+    extern "C" fn noticed() {
+        redirect::catch_up();
+    }
     extern "C" fn start() {
-        redirect::start();
+        redirect::start_late(noticed);
     }
     start
 };

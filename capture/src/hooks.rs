@@ -11,7 +11,6 @@ use hrr_format::Platform;
 
 use crate::entry::{STUBS, index_of, stub};
 use crate::frame::{Arguments, Returned, forward};
-use crate::runtime::Runtime;
 use crate::{arguments, host, recorder, session};
 
 /// One loaded copy of a runtime.
@@ -65,6 +64,10 @@ pub fn keep(text: &CStr) -> &'static CStr {
     Box::leak(text.into())
 }
 
+pub fn is_inside() -> bool {
+    INSIDE.get()
+}
+
 pub fn first_called() -> impl Iterator<Item = &'static CStr> {
     FIRST_CALLED.iter().filter_map(|path| path.get().copied())
 }
@@ -97,7 +100,13 @@ impl Hook {
             return real;
         }
         let library = Library { platform: self.platform, path: self.path };
-        stub_for(real, name).or_else(|| library.hook(name, None, real)).unwrap_or_else(|| {
+        let stub = stub_for(real, name);
+        let stub = match stub.and_then(behind) {
+            Some(known) if known.path == self.path => stub,
+            // A driver may be a thin library that hands out the functions of another.
+            known => library.hook(known.map_or(name, |it| it.name.as_bytes()), None, real),
+        };
+        stub.unwrap_or_else(|| {
             session::report_missed("looked up more functions than can be recorded");
             real
         })
@@ -107,9 +116,10 @@ impl Hook {
     fn is_recorded(&self) -> bool {
         self.is_recorded.get().copied().unwrap_or_else(|| {
             let first = *FIRST_CALLED[self.platform as usize].get_or_init(|| self.path);
-            // The first may be a thin layer, which depends on this one for the rest.
-            let found = |name| Runtime::loaded(self.platform).map(|runtime| runtime.symbol(name));
-            let recorded = first == self.path || self.symbol.and_then(found) == Some(self.real);
+            // One may be a thin layer, which depends on the other for the rest.
+            let mark = if self.platform == Platform::Amd { c"hipInit" } else { c"cuInit" };
+            let core = |path| host::pin(path).map(|handle| host::symbol(handle, mark));
+            let recorded = first == self.path || core(first) == core(self.path);
             if !recorded && !is_registration(&self.name) {
                 let path = self.path.to_string_lossy();
                 let path = path.escape_debug();

@@ -52,11 +52,10 @@ type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
 type Dladdr = unsafe extern "C" fn(*const c_void, *mut libc::Dl_info) -> c_int;
 
 /// The C library's own function. Two threads may both look, as waiting could deadlock with `dlopen`.
-fn original(name: &CStr, known: &OnceLock<usize>) -> usize {
+pub fn original(name: &CStr, version: &CStr, known: &OnceLock<usize>) -> usize {
     known.get().copied().unwrap_or_else(|| {
         // SAFETY: both strings are terminated.
-        let found =
-            unsafe { libc::dlvsym(libc::RTLD_NEXT, name.as_ptr(), c"GLIBC_2.2.5".as_ptr()) };
+        let found = unsafe { libc::dlvsym(libc::RTLD_NEXT, name.as_ptr(), version.as_ptr()) };
         *known.get_or_init(|| found as usize)
     })
 }
@@ -64,13 +63,13 @@ fn original(name: &CStr, known: &OnceLock<usize>) -> usize {
 pub fn real_dlsym() -> Dlsym {
     static REAL: OnceLock<usize> = OnceLock::new();
     // SAFETY: every glibc for x86-64 has `dlsym` in that version, with this signature.
-    unsafe { std::mem::transmute::<usize, Dlsym>(original(c"dlsym", &REAL)) }
+    unsafe { std::mem::transmute::<usize, Dlsym>(original(c"dlsym", c"GLIBC_2.2.5", &REAL)) }
 }
 
 pub fn real_dladdr() -> Dladdr {
     static REAL: OnceLock<usize> = OnceLock::new();
     // SAFETY: as above.
-    unsafe { std::mem::transmute::<usize, Dladdr>(original(c"dladdr", &REAL)) }
+    unsafe { std::mem::transmute::<usize, Dladdr>(original(c"dladdr", c"GLIBC_2.2.5", &REAL)) }
 }
 
 /// Returns once no other thread is in the middle of a `dlopen` that began before.
@@ -79,7 +78,7 @@ pub fn wait_for_loader() {
     unsafe { real_dladdr()(std::ptr::null(), &mut std::mem::zeroed()) };
 }
 
-/// The real function, never a stub. `handle` came from `dlopen`. 0 if there is no such symbol.
+/// The real function, never a stub, or 0. `handle` came from `dlopen`, or is `RTLD_NEXT`.
 pub fn symbol(handle: *mut c_void, name: &CStr) -> usize {
     // SAFETY: see above.
     let found = unsafe { real_dlsym()(handle, name.as_ptr()) } as usize;
@@ -90,9 +89,14 @@ pub fn symbol(handle: *mut c_void, name: &CStr) -> usize {
 /// keeps it loaded.
 pub fn find_library(wanted: impl Fn(&CStr) -> bool) -> Option<(CString, usize)> {
     let path = hooks::first_called().find(|path| wanted(path))?;
+    Some((path.into(), pin(path)? as usize))
+}
+
+/// A handle that keeps a loaded library loaded.
+pub fn pin(path: &CStr) -> Option<*mut c_void> {
     // SAFETY: with RTLD_NOLOAD nothing is loaded or run.
     let handle = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
-    (!handle.is_null()).then(|| (path.into(), handle as usize))
+    (!handle.is_null()).then_some(handle)
 }
 
 /// Forgets the error that a failed look-up of ours left for `dlerror`.

@@ -4,9 +4,10 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 
-use hrr_api::code_object::{self, CUDA_WRAPPER, HIP_WRAPPER, Source};
+use hrr_api::code_object::{self, CUDA_WRAPPER, HIP_WRAPPER, Source, kpack};
 use hrr_format::{Platform, Value};
 
+use crate::archives;
 use crate::arguments::text;
 use crate::host::Unknown;
 use crate::session::Session;
@@ -18,8 +19,14 @@ pub fn from_memory(
     kept: &mut Vec<u8>,
 ) -> io::Result<Option<Value>> {
     let mut source = Unknown(address);
-    if let Some(HIP_WRAPPER | CUDA_WRAPPER) = source.number(0, 4).map(|magic| magic as u32) {
-        source = Unknown(source.number(8, 8).unwrap_or(0));
+    match source.number(0, 4).map(|magic| magic as u32) {
+        Some(HIP_WRAPPER | CUDA_WRAPPER) => source = Unknown(source.number(8, 8).unwrap_or(0)),
+        Some(kpack::WRAPPER) => {
+            let Some(bundle) = archives::resolve(address) else { return Ok(None) };
+            *kept = bundle;
+            return Ok(Some(Value::Payload(session.writer.store(kept)?)));
+        }
+        _ => {}
     }
     let Some(len) = code_object::size(&source) else { return Ok(None) };
     let keep = session.runtime.platform == Platform::Amd;

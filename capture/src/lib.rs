@@ -8,6 +8,7 @@
 //! early, or calls it except where that leaves the last error as it was. If recording fails, the
 //! program runs on.
 
+mod archives;
 mod arguments;
 mod callbacks;
 mod entry;
@@ -25,4 +26,5 @@ mod recorder;
 mod redirect;
 mod runtime;
 mod session;
+mod thread_exit;
 mod watch;

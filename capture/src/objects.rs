@@ -91,6 +91,10 @@ impl Object<'_> {
         self.segments(libc::PT_LOAD).find(|(_, range)| range.contains(&address))
     }
 
+    pub fn contains(&self, address: usize) -> bool {
+        self.loaded_at(address).is_some()
+    }
+
     /// Plain data, from here to the end of the segment.
     fn items<T>(&self, address: usize) -> &[T] {
         match self.loaded_at(address).filter(|_| address.is_multiple_of(align_of::<T>())) {

@@ -10,16 +10,30 @@ use hrr_format::Platform;
 
 use crate::hooks::{self, Library};
 use crate::objects::{self, Object};
-use crate::{host, runtime, session};
+use crate::{host, runtime, session, thread_exit};
 
 /// How many objects the loader had loaded at the last look. 0 until the process is ready for one.
 static SEEN: AtomicU64 = AtomicU64::new(0);
 
-/// For `dlsym`, which a sanitizer calls before memory can be allocated.
+/// Does nothing before [`start`]: a sanitizer calls `dlsym` before memory can be allocated.
 pub fn catch_up() {
     if SEEN.load(Relaxed) != 0 {
         start();
     }
+}
+
+/// If no library has announced itself by now, the program's own `__gmon_start__` takes their calls.
+/// It acts only on the first, which the program makes too, so `noticed` can have the later ones.
+pub fn start_late(noticed: extern "C" fn()) {
+    if SEEN.load(Relaxed) == 0 {
+        objects::each(|object| {
+            let mut own = object.path.is_empty().then(|| object.functions()).into_iter().flatten();
+            if let Some((_, word)) = own.find(|(name, _)| *name == c"__gmon_start__") {
+                word.set(noticed as usize);
+            }
+        });
+    }
+    start();
 }
 
 pub fn start() {
@@ -28,6 +42,7 @@ pub fn start() {
     {
         // The loader lists an object before it has relocated it.
         host::wait_for_loader();
+        thread_exit::prepare();
         objects::locked(|now| {
             if now == loads && SEEN.swap(loads, Relaxed) != loads {
                 objects::each(redirect);
@@ -53,6 +68,9 @@ fn redirect(object: &Object) {
     for (name, word) in calls().filter(|(_, word)| hooks::behind(word.get()).is_none()) {
         let stub = library.hook(name.to_bytes(), Some(name), word.get());
         complete &= stub.is_some_and(|stub| word.set(stub));
+    }
+    for (name, word) in object.bindings() {
+        complete &= thread_exit::stand_in(name).is_none_or(|stand_in| word.set(stand_in));
     }
     objects::each(|user| {
         // The runtime's calls to itself are not the program's.

@@ -44,6 +44,13 @@ fn under(prefix: &Path, names: &[String]) -> Option<PathBuf> {
     paths.find(|path| path.is_file())
 }
 
+/// A Python wheel's copy has a hash in its name.
+fn renamed_in(folder: &Path) -> Option<PathBuf> {
+    let entries = folder.read_dir().ok()?.flatten();
+    let renamed = entries.filter(|it| it.file_name().to_string_lossy().starts_with("libamdhip64-"));
+    renamed.map(|entry| entry.path()).max()
+}
+
 pub fn load_runtime(header: &Header, chosen: Option<&Path>) -> Result<Loaded, String> {
     let names = names(header);
     let (what, mark, advice) = match header.process.platform {
@@ -74,9 +81,9 @@ pub fn load_runtime(header: &Header, chosen: Option<&Path>) -> Result<Loaded, St
         format!("--runtime {}: {why}; give {what} or the prefix that holds it", chosen.display())
     };
     let file = match chosen.metadata() {
-        Ok(about) if about.is_dir() => {
-            under(chosen, &names).ok_or(refuse("no runtime is in it"))?
-        }
+        Ok(about) if about.is_dir() => under(chosen, &names)
+            .or_else(|| renamed_in(chosen))
+            .ok_or(refuse("no runtime is in it"))?,
         Ok(about) if about.is_file() => Path::new(".").join(chosen),
         _ => return Err(refuse("no such file or folder")),
     };

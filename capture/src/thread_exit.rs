@@ -1,0 +1,59 @@
+//! Lets our callbacks run while the program is inside `dlopen` or `dlclose`.
+//!
+//! glibc takes the loader's lock to register a thread-local's destructor, as we and ROCm 6 do on the
+//! thread that runs callbacks. A plug-in's constructor holds that lock, and would wait for ever for
+//! a stream on which capture has put a callback. So these destructors hang on a pthread key instead.
+#![allow(unsafe_code)]
+
+use std::cell::RefCell;
+use std::ffi::{CStr, c_int, c_void};
+use std::sync::OnceLock;
+
+use crate::{hooks, host};
+
+// Told that the function is absent, Rust's own library uses a key.
+std::arch::global_asm!(
+    ".globl __cxa_thread_atexit_impl",
+    ".hidden __cxa_thread_atexit_impl",
+    ".set __cxa_thread_atexit_impl, 0",
+);
+
+type Destructor = extern "C" fn(*mut c_void);
+type Register = extern "C" fn(Destructor, *mut c_void, *mut c_void) -> c_int;
+
+static ORIGINAL: OnceLock<usize> = OnceLock::new();
+
+struct Pending(RefCell<Vec<(Destructor, *mut c_void)>>);
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        self.0.take().into_iter().rev().for_each(|(destroy, object)| destroy(object));
+    }
+}
+
+thread_local!(static PENDING: Pending = const { Pending(RefCell::new(Vec::new())) });
+
+/// Finds glibc's function, while waiting for the loader does no harm.
+pub fn prepare() {
+    host::original(c"__cxa_thread_atexit_impl", c"GLIBC_2.18", &ORIGINAL);
+}
+
+/// What a runtime is to call in place of this import, if it is one that registers destructors.
+pub fn stand_in(import: &CStr) -> Option<usize> {
+    let registers = [c"__cxa_thread_atexit", c"__cxa_thread_atexit_impl"].contains(&import);
+    registers.then_some(register as Register as usize)
+}
+
+/// Only the runtime's own threads get here from outside a call.
+extern "C" fn register(destroy: Destructor, object: *mut c_void, library: *mut c_void) -> c_int {
+    let keep = |pending: &Pending| pending.0.borrow_mut().push((destroy, object));
+    if hooks::first_called().next().is_some()
+        && !hooks::is_inside()
+        && PENDING.try_with(keep).is_ok()
+    {
+        return 0;
+    }
+    // SAFETY: this is the signature of glibc's function.
+    let original = unsafe { std::mem::transmute::<usize, Register>(*ORIGINAL.wait()) };
+    original(destroy, object, library)
+}
