@@ -2,6 +2,13 @@
 
 use crate::table::words::*;
 
+const CHECKPOINTS: &str = "it acts on a running process, which it names by its id";
+
+structs! {
+    Affinity { kind: Uint, amount: Uint }
+    ContextOptions { affinities: Array<Affinity>, count: Count, graphics: Dropped }
+}
+
 calls! {
     cuInit(flags: Hex32);
     cuDevicePrimaryCtxRetain(context: Out<Context>, device: Int) => [retains(context, device)];
@@ -12,17 +19,28 @@ calls! {
     cuDevicePrimaryCtxSetFlags(device: Int, flags: DeviceFlags);
     cuDevicePrimaryCtxSetFlags_v2(device: Int, flags: DeviceFlags);
     cuCtxCreate_v2(context: Out<Context>, flags: DeviceFlags, device: Int);
-    cuCtxCreate_v4(context: Out<Context>, options: Dropped, flags: DeviceFlags, device: Int);
+    cuCtxCreate_v3(context: Out<Context>, affinities: Array<Affinity>, count: Count, flags: DeviceFlags, device: Int);
+    cuCtxCreate_v4(context: Out<Context>, options: In<ContextOptions>, flags: DeviceFlags, device: Int);
+    cuCtxAttach(context: Out<Context>, flags: Hex32);
+    cuCtxDetach(context: Context);
+    cuCtxDestroy(context: Context) => [destroys(context)];
     cuCtxDestroy_v2(context: Context) => [destroys(context)];
     cuCtxGetCurrent(context: Out<Context>);
     cuCtxSetCurrent(context: Context);
+    cuCtxPushCurrent(context: Context);
     cuCtxPushCurrent_v2(context: Context);
+    cuCtxPopCurrent(context: Out<Context>);
     cuCtxPopCurrent_v2(context: Out<Context>);
     cuCtxSynchronize() => [WaitsForDevice];
     cuCtxSynchronize_v2(context: Context) => [WaitsForDevice];
     cuCtxSetLimit(limit: Limit, value: Size);
     cuCtxSetCacheConfig(config: CacheConfig);
-    cuCtxEnablePeerAccess(peer: Context, flags: Hex32);
+    cuCtxSetSharedMemConfig(config: Uint);
+    cuCtxSetFlags(flags: DeviceFlags);
+    cuCtxResetPersistingL2Cache();
+    cuCtxRecordEvent(context: Context, event: Event);
+    cuCtxWaitEvent(context: Context, event: Event);
+    cuCtxEnablePeerAccess(peer: Context, flags: Hex32) => [EnablesPeer];
     cuCtxDisablePeerAccess(peer: Context);
 
     cuDeviceGet(device: Out<Int>, ordinal: Int) => [Query];
@@ -40,4 +58,25 @@ queries! { QUERIES -> Status:
     cuDeviceGetTexture1DLinearMaxWidth cuDevicePrimaryCtxGetState cuCtxGetApiVersion
     cuCtxGetCacheConfig cuCtxGetDevice cuCtxGetDevice_v2 cuCtxGetFlags cuCtxGetId cuCtxGetLimit
     cuCtxGetSharedMemConfig cuProfilerStart cuProfilerStop
+    cuProfilerInitialize cuDeviceTotalMem cuCtxGetExecAffinity cuDeviceGetExecAffinitySupport
+    cuDeviceGetHostAtomicCapabilities cuDeviceGetP2PAtomicCapabilities cuDeviceGetCliqueCount
+    cuDeviceGetCliqueInfo cuDeviceGetFabricClusterUuid cuDeviceGetDevResource cuCtxGetDevResource
+    cuGreenCtxGetDevResource cuGreenCtxGetId cuDevSmResourceSplit cuDevSmResourceSplitByCount
+    cuDevResourceGenerateDesc cuCheckpointProcessGetState cuCheckpointProcessGetRestoreThreadId
+}
+
+// These only set up what the driver tells the host.
+queries! { REPORTS -> Status:
+    cuCoredumpDeregisterCompleteCallback cuCoredumpDeregisterStartCallback cuCoredumpGetAttribute
+    cuCoredumpGetAttributeGlobal cuCoredumpRegisterCompleteCallback cuCoredumpRegisterStartCallback
+    cuCoredumpSetAttribute cuCoredumpSetAttributeGlobal cuDeviceRegisterAsyncNotification
+    cuDeviceUnregisterAsyncNotification cuLogsCurrent cuLogsDumpToFile cuLogsDumpToMemory
+    cuLogsRegisterCallback cuLogsUnregisterCallback
+}
+
+refused! {
+    PARTITIONS: cuGreenCtxCreate cuGreenCtxDestroy cuGreenCtxStreamCreate cuGreenCtxRecordEvent
+        cuGreenCtxWaitEvent cuCtxFromGreenCtx;
+    CHECKPOINTS: cuCheckpointProcessLock cuCheckpointProcessCheckpoint cuCheckpointProcessRestore
+        cuCheckpointProcessUnlock;
 }

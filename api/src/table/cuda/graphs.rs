@@ -1,15 +1,183 @@
-//! Graphs.
+//! Graphs: their nodes and edges, their instances, and capture from streams.
 
+use super::memory::Copy3D;
 use crate::table::words::*;
 
+const CONDITIONAL: &str =
+    "kernels set a graph's condition by a number that only the recorded process can use";
+const RECAPTURE: &str = "a function of the program decides how the graph is changed";
+
 structs! {
+    FirstKernelNode { function: Kernel, grid: Dim3, block: Dim3, shared: Uint, args: KernelArgs, extra: PackedArgs }
     KernelNode {
         function: Kernel, grid: Dim3, block: Dim3, shared: Uint, args: KernelArgs, extra: PackedArgs,
         kernel: Kernel, context: Context,
     }
+    FillNode { dst: Addr, pitch: Size, value: Hex32, element: Uint, width: Size, height: Size }
+    FillInContext { fill: FillNode, context: Context }
+    CopyNode { flags: Hex32, reserved: Reserved<4>, context: Context, copy: Copy3D }
+    ChildNode { graph: Graph, ownership: Uint }
+    AnyNode { kind: Tag, reserved: Reserved<12>, node: NodeOfKind, more: Reserved<8> }
+    Instantiation { flags: Hex64, upload_stream: Stream, failed_node: Dropped, result: DroppedCount }
+    UpdateResult { result: Uint, failed_node: Hex64, failed_from: Hex64 }
+}
+impl Description for AnyNode {}
+
+unions! {
+    NodeOfKind[232] {
+        0 => kernel: KernelNode, 1 => copy: CopyNode, 2 => fill: FillInContext, 3 => host: HostNode,
+        4 => child: ChildNode, 5 => empty: Empty, 6 => wait: Event, 7 => record: Event,
+        10 => allocate: AllocationNode, 11 => free: Addr, 12 => operations: MemoryOperations,
+    }
 }
 
 calls! {
+    cuGraphCreate(graph: Out<Graph>, flags: Hex32);
+    cuGraphClone(clone: Out<Graph>, graph: Graph) => [reads_graph(graph)];
+    cuGraphDestroy(graph: Graph) => [destroys(graph)];
+    cuGraphDestroyNode(node: Node) => [destroys(node)];
+    cuGraphAddDependencies(graph: Graph, from: Array<Node>, to: Array<Node>, count: LongCount);
+    cuGraphAddDependencies_v2(graph: Graph, from: Array<Node>, to: Array<Node>, edges: Array<EdgeData>,
+        count: LongCount);
+    cuGraphRemoveDependencies(graph: Graph, from: Array<Node>, to: Array<Node>, count: LongCount);
+    cuGraphRemoveDependencies_v2(graph: Graph, from: Array<Node>, to: Array<Node>, edges: Array<EdgeData>,
+        count: LongCount);
+
+    // These change nothing, but the program may use the handles that they give.
+    cuGraphGetNodes(graph: Graph, nodes: Filled<Node>, count: InOut<LongCount>);
+    cuGraphGetRootNodes(graph: Graph, nodes: Filled<Node>, count: InOut<LongCount>);
+    cuGraphGetEdges(graph: Graph, from: Filled<Node>, to: Filled<Node>, count: InOut<LongCount>);
+    cuGraphGetEdges_v2(graph: Graph, from: Filled<Node>, to: Filled<Node>, edges: Filled<EdgeData>,
+        count: InOut<LongCount>);
+    cuGraphNodeGetDependencies(node: Node, nodes: Filled<Node>, count: InOut<LongCount>);
+    cuGraphNodeGetDependencies_v2(node: Node, nodes: Filled<Node>, edges: Filled<EdgeData>, count: InOut<LongCount>);
+    cuGraphNodeGetDependentNodes(node: Node, nodes: Filled<Node>, count: InOut<LongCount>);
+    cuGraphNodeGetDependentNodes_v2(node: Node, nodes: Filled<Node>, edges: Filled<EdgeData>,
+        count: InOut<LongCount>);
+    cuGraphNodeFindInClone(found: Out<Node>, node: Node, clone: Graph);
+    cuGraphNodeGetContainingGraph(node: Node, graph: Out<Graph>);
+    cuGraphChildGraphNodeGetGraph(node: Node, child: Out<Graph>);
+    cuGraphNodeGetParams(node: Node, params: Out<AnyNode>) => [hands_out_arguments(node)];
+    cuGraphKernelNodeGetParams(node: Node, params: Out<FirstKernelNode>) => [hands_out_arguments(node)];
     cuGraphKernelNodeGetParams_v2(node: Node, params: Out<KernelNode>) => [hands_out_arguments(node)];
+    cuGraphHostNodeGetParams(node: Node, params: Out<HostNode>) => [Query];
+
+    cuGraphAddNode(node: Out<Node>, graph: Graph, after: Array<Node>, count: LongCount,
+        params: InOut<AnyNode>)
+        => [InGraph, copies_as(params), allocates_in_graph(params)];
+    cuGraphAddNode_v2(node: Out<Node>, graph: Graph, after: Array<Node>, edges: Array<EdgeData>, count: LongCount,
+        params: InOut<AnyNode>)
+        => [InGraph, copies_as(params), allocates_in_graph(params)];
+    cuGraphAddNode_v3(node: Out<Node>, graph: Graph, after: Array<Node>, edges: Array<EdgeData>, count: LongCount,
+        params: InOut<AnyNode>)
+        => [InGraph, copies_as(params), allocates_in_graph(params)];
+    cuGraphAddEmptyNode(node: Out<Node>, graph: Graph, after: Array<Node>, count: LongCount);
+    cuGraphAddKernelNode(node: Out<Node>, graph: Graph, after: Array<Node>, count: LongCount,
+        params: In<FirstKernelNode>)
+        => [InGraph];
+    cuGraphAddKernelNode_v2(node: Out<Node>, graph: Graph, after: Array<Node>, count: LongCount,
+        params: In<KernelNode>)
+        => [InGraph];
+    cuGraphAddMemcpyNode(node: Out<Node>, graph: Graph, after: Array<Node>, count: LongCount,
+        copy: In<Copy3D>, context: Context)
+        => [InGraph, copies_as(copy)];
+    cuGraphAddMemsetNode(node: Out<Node>, graph: Graph, after: Array<Node>, count: LongCount,
+        params: In<FillNode>, context: Context)
+        => [InGraph];
+    cuGraphAddHostNode(node: Out<Node>, graph: Graph, after: Array<Node>, count: LongCount, params: In<HostNode>);
+    cuGraphAddChildGraphNode(node: Out<Node>, graph: Graph, after: Array<Node>, count: LongCount, child: Graph)
+        => [reads_graph(child)];
+    cuGraphAddEventRecordNode(node: Out<Node>, graph: Graph, after: Array<Node>, count: LongCount, event: Event);
+    cuGraphAddEventWaitNode(node: Out<Node>, graph: Graph, after: Array<Node>, count: LongCount, event: Event);
+    cuGraphAddMemAllocNode(node: Out<Node>, graph: Graph, after: Array<Node>, count: LongCount,
+        params: InOut<AllocationNode>)
+        => [InGraph, allocates_in_graph(params)];
+    cuGraphAddMemFreeNode(node: Out<Node>, graph: Graph, after: Array<Node>, count: LongCount, ptr: Addr);
+    cuGraphAddBatchMemOpNode(node: Out<Node>, graph: Graph, after: Array<Node>, count: LongCount,
+        params: In<MemoryOperations>)
+        => [InGraph, AwaitsValue];
+
+    cuGraphNodeSetParams(node: Node, params: In<AnyNode>) => [InGraph, copies_as(params)];
+    cuGraphNodeSetParams_v2(node: Node, params: In<AnyNode>) => [InGraph, copies_as(params)];
+    cuGraphKernelNodeSetParams(node: Node, params: In<FirstKernelNode>) => [InGraph];
     cuGraphKernelNodeSetParams_v2(node: Node, params: In<KernelNode>) => [InGraph];
+    cuGraphMemcpyNodeSetParams(node: Node, copy: In<Copy3D>) => [InGraph, copies_as(copy)];
+    cuGraphMemsetNodeSetParams(node: Node, params: In<FillNode>) => [InGraph];
+    cuGraphHostNodeSetParams(node: Node, params: In<HostNode>);
+    cuGraphEventRecordNodeSetEvent(node: Node, event: Event);
+    cuGraphEventWaitNodeSetEvent(node: Node, event: Event);
+    cuGraphBatchMemOpNodeSetParams(node: Node, params: In<MemoryOperations>) => [InGraph, AwaitsValue];
+    cuGraphKernelNodeSetAttribute(node: Node, attribute: Tag, value: In<AttributeValue>);
+    cuGraphKernelNodeCopyAttributes(to: Node, from: Node);
+
+    cuGraphExecNodeSetParams(executable: Executable, node: Node, params: In<AnyNode>) => [InGraph, copies_as(params)];
+    cuGraphExecKernelNodeSetParams(executable: Executable, node: Node, params: In<FirstKernelNode>) => [InGraph];
+    cuGraphExecKernelNodeSetParams_v2(executable: Executable, node: Node, params: In<KernelNode>) => [InGraph];
+    cuGraphExecMemcpyNodeSetParams(executable: Executable, node: Node, copy: In<Copy3D>, context: Context)
+        => [InGraph, copies_as(copy)];
+    cuGraphExecMemsetNodeSetParams(executable: Executable, node: Node, params: In<FillNode>, context: Context)
+        => [InGraph];
+    cuGraphExecHostNodeSetParams(executable: Executable, node: Node, params: In<HostNode>);
+    cuGraphExecEventRecordNodeSetEvent(executable: Executable, node: Node, event: Event);
+    cuGraphExecEventWaitNodeSetEvent(executable: Executable, node: Node, event: Event);
+    cuGraphExecBatchMemOpNodeSetParams(executable: Executable, node: Node, params: In<MemoryOperations>)
+        => [InGraph, AwaitsValue];
+    cuGraphExecChildGraphNodeSetParams(executable: Executable, node: Node, child: Graph) => [reads_graph(child)];
+    cuGraphNodeSetEnabled(executable: Executable, node: Node, enabled: Uint);
+
+    cuGraphInstantiate(executable: Out<Executable>, graph: Graph, failed_node: Dropped, log: Dropped,
+        log_size: Dropped)
+        => [reads_graph(graph)];
+    cuGraphInstantiate_v2(executable: Out<Executable>, graph: Graph, failed_node: Dropped, log: Dropped,
+        log_size: Dropped)
+        => [reads_graph(graph)];
+    cuGraphInstantiateWithFlags(executable: Out<Executable>, graph: Graph, flags: Hex64) => [reads_graph(graph)];
+    cuGraphInstantiateWithParams(executable: Out<Executable>, graph: Graph, params: In<Instantiation>)
+        => [reads_graph(graph)];
+    cuGraphExecUpdate(executable: Executable, graph: Graph, failed_node: Out<Hex64>, result: Out<Uint>)
+        => [reads_graph(graph)];
+    cuGraphExecUpdate_v2(executable: Executable, graph: Graph, result: Out<UpdateResult>) => [reads_graph(graph)];
+    cuGraphUpload(executable: Executable, stream: Stream) => [runs_on(stream)];
+    cuGraphLaunch(executable: Executable, stream: Stream) => [LaunchesGraph, runs_on(stream)];
+    cuGraphExecDestroy(executable: Executable) => [destroys(executable)];
+
+    cuStreamBeginCapture(stream: Stream) => [begins_capture(stream)];
+    cuStreamBeginCapture_v2(stream: Stream, mode: CaptureMode) => [begins_capture(stream)];
+    cuStreamBeginCaptureToGraph(stream: Stream, graph: Graph, after: Array<Node>, edges: Array<EdgeData>,
+        count: LongCount, mode: CaptureMode)
+        => [begins_capture(stream)];
+    cuStreamBeginRecaptureToGraph(stream: Stream, mode: CaptureMode, graph: Graph, function: Dropped, data: Dropped)
+        => [begins_capture(stream), NotReplayable(RECAPTURE)];
+    cuStreamEndCapture(stream: Stream, graph: Out<Graph>) => [ends_capture(stream)];
+    cuStreamGetCaptureInfo_v2(stream: Stream, status: Out<Uint>, id: Out<Size>, graph: Out<Graph>,
+        last: Lent<Node>, count: Out<LongCount>);
+    cuStreamGetCaptureInfo_v3(stream: Stream, status: Out<Uint>, id: Out<Size>, graph: Out<Graph>,
+        last: Lent<Node>, edges: Out<Hex64>, count: Out<LongCount>);
+    cuStreamUpdateCaptureDependencies(stream: Stream, nodes: Array<Node>, count: LongCount, flags: Hex32);
+    cuStreamUpdateCaptureDependencies_v2(stream: Stream, nodes: Array<Node>, edges: Array<EdgeData>,
+        count: LongCount, flags: Hex32);
+    cuThreadExchangeStreamCaptureMode(mode: InOut<CaptureMode>);
+
+    cuUserObjectCreate(object: Out<UserObject>, data: UserData, destroy: Destructor, references: Uint, flags: Hex32);
+    cuUserObjectRetain(object: UserObject, references: Uint);
+    cuUserObjectRelease(object: UserObject, references: Uint);
+    cuGraphRetainUserObject(graph: Graph, object: UserObject, references: Uint, flags: Hex32);
+    cuGraphReleaseUserObject(graph: Graph, object: UserObject, references: Uint);
+
+    cuDeviceGraphMemTrim(device: Int);
+    cuDeviceSetGraphMemAttribute(device: Int, attribute: Uint, value: In<Size>);
+}
+
+queries! { QUERIES -> Status:
+    cuGraphGetId cuGraphExecGetId cuGraphExecGetFlags cuGraphDebugDotPrint cuGraphNodeGetType
+    cuGraphNodeGetEnabled cuGraphNodeGetLocalId cuGraphNodeGetToolsId cuGraphKernelNodeGetAttribute
+    cuGraphMemcpyNodeGetParams cuGraphMemsetNodeGetParams cuGraphMemAllocNodeGetParams
+    cuGraphMemFreeNodeGetParams cuGraphEventRecordNodeGetEvent cuGraphEventWaitNodeGetEvent
+    cuGraphBatchMemOpNodeGetParams cuGraphExternalSemaphoresSignalNodeGetParams
+    cuGraphExternalSemaphoresWaitNodeGetParams cuDeviceGetGraphMemAttribute cuStreamIsCapturing
+    cuStreamGetCaptureInfo
+}
+
+refused! {
+    CONDITIONAL: cuGraphConditionalHandleCreate;
 }

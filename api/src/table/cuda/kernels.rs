@@ -2,6 +2,8 @@
 
 use crate::table::words::*;
 
+const UNIFIED: &str = "it gives the address of a function, which means nothing in another process";
+
 calls! {
     cuModuleLoad(module: Out<Module>, image: ImageFile);
     cuModuleLoadData(module: Out<Module>, image: Image);
@@ -9,6 +11,7 @@ calls! {
     cuModuleLoadFatBinary(module: Out<Module>, image: Image);
     cuModuleUnload(module: Module) => [destroys(module)];
     cuModuleGetFunction(kernel: Out<Kernel>, module: Module, name: Text) => [names_kernel(kernel, module, name)];
+    cuModuleEnumerateFunctions(kernels: Filled<Kernel>, count: Count, module: Module);
     cuModuleGetGlobal_v2(ptr: Out<Addr>, size: Out<Size>, module: Module, name: Text)
         => [allocates(ptr, size, Variable)];
 
@@ -19,12 +22,19 @@ calls! {
     cuLibraryUnload(library: Module) => [destroys(library)];
     cuLibraryGetModule(module: Out<Module>, library: Module);
     cuLibraryGetKernel(kernel: Out<Kernel>, library: Module, name: Text) => [names_kernel(kernel, library, name)];
+    cuLibraryEnumerateKernels(kernels: Filled<Kernel>, count: Count, library: Module);
     cuLibraryGetGlobal(ptr: Out<Addr>, size: Out<Size>, library: Module, name: Text)
         => [allocates(ptr, size, Variable)];
+    cuLibraryGetManaged(ptr: Out<Addr>, size: Out<Size>, library: Module, name: Text)
+        => [allocates(ptr, size, Managed), Initialises];
+    cuKernelGetLibrary(library: Out<Module>, kernel: Kernel);
+    cuFuncGetModule(module: Out<Module>, kernel: Kernel);
+    cuFuncLoad(kernel: Kernel);
     cuKernelGetFunction(function: Out<Kernel>, kernel: Kernel) => [same_kernel(function, kernel)];
 
     cuFuncSetAttribute(kernel: Kernel, attribute: KernelAttribute, value: Int);
     cuFuncSetCacheConfig(kernel: Kernel, config: CacheConfig);
+    cuFuncSetSharedMemConfig(kernel: Kernel, config: Uint);
     cuKernelSetAttribute(attribute: KernelAttribute, value: Int, kernel: Kernel, device: Int);
     cuKernelSetCacheConfig(kernel: Kernel, config: CacheConfig, device: Int);
 
@@ -45,6 +55,8 @@ calls! {
     cuFuncSetSharedSize(kernel: Kernel, shared: Uint);
     cuParamSetSize(kernel: Kernel, size: Uint);
     cuParamSeti(kernel: Kernel, offset: Int, value: Hex32);
+    cuParamSetf(kernel: Kernel, offset: Int, value: Float);
+    cuParamSetTexRef(kernel: Kernel, unit: Int, texture: Reference);
     cuParamSetv(kernel: Kernel, offset: Int, arg: Bytes, size: Count);
     cuLaunch(kernel: Kernel) => [Launches];
     cuLaunchGrid(kernel: Kernel, width: Int, height: Int) => [Launches];
@@ -57,5 +69,16 @@ queries! { QUERIES -> Status:
     cuKernelGetParamInfo cuOccupancyAvailableDynamicSMemPerBlock cuOccupancyMaxActiveClusters
     cuOccupancyMaxActiveBlocksPerMultiprocessor cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags
     cuOccupancyMaxPotentialBlockSize cuOccupancyMaxPotentialBlockSizeWithFlags
-    cuOccupancyMaxPotentialClusterSize
+    cuOccupancyMaxPotentialClusterSize cuFuncGetParamCount cuKernelGetParamCount
+}
+
+// These work on the host alone. What they make is recorded when it is loaded, or given to a kernel.
+queries! { BUILDERS -> Status:
+    cuLinkCreate cuLinkCreate_v2 cuLinkAddData cuLinkAddData_v2 cuLinkAddFile cuLinkAddFile_v2
+    cuLinkComplete cuLinkDestroy cuTensorMapEncodeTiled cuTensorMapEncodeIm2col
+    cuTensorMapEncodeIm2colWide cuTensorMapReplaceAddress
+}
+
+refused! {
+    UNIFIED: cuLibraryGetUnifiedFunction;
 }

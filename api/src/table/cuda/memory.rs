@@ -13,6 +13,9 @@ structs! {
         array: GpuArray, context: Context, pitch: Size, rows: Size,
     }
     PeerCopy { src: PeerSide, dst: PeerSide, width: Size, height: Size, depth: Size }
+    Decompression {
+        src_size: Size, dst_size: Size, produced: Addr, src: Addr, dst: Addr, algorithm: Uint, reserved: Reserved<20>,
+    }
 }
 impl Description for Copy3D {}
 impl Description for PeerCopy {}
@@ -24,6 +27,7 @@ calls! {
     cuMemAllocManaged(ptr: Out<Addr>, size: Size, flags: AttachFlags) => [allocates(ptr, size, Managed)];
     cuMemAllocHost_v2(ptr: Out<Addr>, size: Size) => [allocates(ptr, size, Pinned)];
     cuMemHostAlloc(ptr: Out<Addr>, size: Size, flags: PinnedFlags) => [allocates(ptr, size, Pinned)];
+    cuMemHostRegister(ptr: Addr, size: Size, flags: RegisterFlags) => [allocates(ptr, size, Registered)];
     cuMemHostRegister_v2(ptr: Addr, size: Size, flags: RegisterFlags) => [allocates(ptr, size, Registered)];
     cuMemHostGetDevicePointer_v2(device: Out<Addr>, host: Addr, flags: Hex32) => [aliases(device, host)];
     cuMemFree_v2(ptr: Addr) => [frees(ptr)];
@@ -34,6 +38,16 @@ calls! {
     cuMemPrefetchAsync(ptr: Addr, size: Size, device: Int, stream: Stream) => [runs_on(stream)];
     cuMemPrefetchAsync_v2(ptr: Addr, size: Size, place: Place, flags: Hex32, stream: Stream)
         => [runs_on(stream)];
+    cuMemPrefetchBatchAsync(ptrs: Array<Addr>, sizes: Array<Size>, count: LongCount,
+        places: Array<Place>, firsts: Array<Size>, place_count: LongCount, flags: Hex64, stream: Stream)
+        => [runs_on(stream)];
+    cuMemDiscardAndPrefetchBatchAsync(ptrs: Array<Addr>, sizes: Array<Size>, count: LongCount,
+        places: Array<Place>, firsts: Array<Size>, place_count: LongCount, flags: Hex64, stream: Stream)
+        => [runs_on(stream)];
+    cuMemDiscardBatchAsync(ptrs: Array<Addr>, sizes: Array<Size>, count: LongCount, flags: Hex64, stream: Stream)
+        => [runs_on(stream)];
+    cuStreamAttachMemAsync(stream: Stream, ptr: Addr, size: Size, flags: AttachFlags) => [runs_on(stream)];
+    cuPointerSetAttribute(value: In<Uint>, attribute: Uint, ptr: Addr) => [NeedsOwnAllocation];
 
     cuMemcpy(dst: Addr, src: Addr, size: Size) => [copies(dst, src, size, Inferred), BlocksForHost];
     cuMemcpyHtoD_v2(dst: Addr, src: Addr, size: Size) => [copies(dst, src, size, ToDevice), BlocksForHost];
@@ -59,6 +73,26 @@ calls! {
     cuMemcpy3DAsync_v2(copy: In<Copy3D>, stream: Stream) => [copies_as(copy), runs_on(stream)];
     cuMemcpy3DPeer(copy: In<PeerCopy>) => [copies_as(copy), BlocksForHost];
     cuMemcpy3DPeerAsync(copy: In<PeerCopy>, stream: Stream) => [copies_as(copy), runs_on(stream)];
+
+    cuMemcpyBatchAsync(dst: Array<Addr>, src: Array<Addr>, sizes: Array<Size>, count: LongCount,
+        attributes: Array<CopyAttributes>, firsts: Array<Size>, attribute_count: LongCount, failed: Out<Size>,
+        stream: Stream)
+        => [Batched, copies_each(dst, src, sizes), runs_on(stream)];
+    cuMemcpyBatchAsync_v2(dst: Array<Addr>, src: Array<Addr>, sizes: Array<Size>, count: LongCount,
+        attributes: Array<CopyAttributes>, firsts: Array<Size>, attribute_count: LongCount, stream: Stream)
+        => [Batched, copies_each(dst, src, sizes), runs_on(stream)];
+    cuMemcpy3DBatchAsync(count: LongCount, batch: Array<BatchCopy3D>, failed: Out<Size>, flags: Hex64, stream: Stream)
+        => [Batched, copies_as(batch), runs_on(stream)];
+    cuMemcpy3DBatchAsync_v2(count: LongCount, batch: Array<BatchCopy3D>, flags: Hex64, stream: Stream)
+        => [Batched, copies_as(batch), runs_on(stream)];
+    // Batches of one: they too may reach ordinary memory after they return.
+    cuMemcpyWithAttributesAsync(dst: Addr, src: Addr, size: Size, attributes: In<CopyAttributes>, stream: Stream)
+        => [Batched, copies(dst, src, size, Inferred), runs_on(stream)];
+    cuMemcpy3DWithAttributesAsync(copy: In<BatchCopy3D>, flags: Hex64, stream: Stream)
+        => [Batched, copies_as(copy), runs_on(stream)];
+    cuMemBatchDecompressAsync(batch: Array<Decompression>, count: LongCount, flags: Hex32, failed: Out<Size>,
+        stream: Stream)
+        => [Batched, runs_on(stream)];
 
     cuMemsetD8_v2(dst: Addr, value: Hex8, count: Size) => [fills(dst, count, 1), BlocksForHost];
     cuMemsetD8Async(dst: Addr, value: Hex8, count: Size, stream: Stream)
@@ -87,5 +121,6 @@ calls! {
 
 queries! { QUERIES -> Status:
     cuMemGetAddressRange_v2 cuMemHostGetFlags cuMemRangeGetAttribute cuMemRangeGetAttributes
-    cuPointerGetAttribute cuPointerGetAttributes cuMemGetAllocationGranularity
+    cuPointerGetAttribute cuPointerGetAttributes cuMemGetAddressRange cuMemGetInfo cuMemGetLocationInfo
+    cuMemGetAttribute cuMemGetAttribute_v2
 }

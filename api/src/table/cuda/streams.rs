@@ -6,8 +6,12 @@ calls! {
     cuStreamCreate(stream: Out<Stream>, flags: StreamFlags) => [creates(stream, flags)];
     cuStreamCreateWithPriority(stream: Out<Stream>, flags: StreamFlags, priority: Int)
         => [creates(stream, flags)];
+    cuStreamDestroy(stream: Stream) => [destroys(stream)];
     cuStreamDestroy_v2(stream: Stream) => [destroys(stream)];
     cuStreamGetCtx(stream: Stream, context: Out<Context>);
+    cuStreamGetCtx_v2(stream: Stream, context: Out<Context>, green: Out<Hex64>);
+    cuStreamSetAttribute(stream: Stream, attribute: Tag, value: In<AttributeValue>);
+    cuStreamCopyAttributes(to: Stream, from: Stream);
     cuStreamSynchronize(stream: Stream) => [waits_for(stream)];
     cuStreamQuery(stream: Stream) => [Polls("cuStreamSynchronize"), waits_for(stream)];
     cuStreamWaitEvent(stream: Stream, event: Event, flags: Hex32) => [runs_on(stream)];
@@ -19,8 +23,24 @@ calls! {
         => [stores(dst, value, 8), runs_on(stream)];
     cuStreamWriteValue64_v2(stream: Stream, dst: Addr, value: Hex64, flags: Hex32)
         => [stores(dst, value, 8), runs_on(stream)];
+    cuStreamWaitValue32(stream: Stream, ptr: Addr, value: Hex32, comparison: Comparison)
+        => [AwaitsValue, runs_on(stream)];
+    cuStreamWaitValue32_v2(stream: Stream, ptr: Addr, value: Hex32, comparison: Comparison)
+        => [AwaitsValue, runs_on(stream)];
+    cuStreamWaitValue64(stream: Stream, ptr: Addr, value: Hex64, comparison: Comparison)
+        => [AwaitsValue, runs_on(stream)];
+    cuStreamWaitValue64_v2(stream: Stream, ptr: Addr, value: Hex64, comparison: Comparison)
+        => [AwaitsValue, runs_on(stream)];
+    cuStreamBatchMemOp(stream: Stream, count: Count, operations: Array<MemoryOperation>, flags: Hex32)
+        => [AwaitsValue, runs_on(stream)];
+    cuStreamBatchMemOp_v2(stream: Stream, count: Count, operations: Array<MemoryOperation>, flags: Hex32)
+        => [AwaitsValue, runs_on(stream)];
+    cuStreamAddCallback(stream: Stream, function: StreamCallback, data: UserData, flags: Hex32) => [runs_on(stream)];
+    cuLaunchHostFunc(stream: Stream, function: HostFunction, data: UserData) => [runs_on(stream)];
+    cuLaunchHostFunc_v2(stream: Stream, function: HostFunction, data: UserData, mode: Uint) => [runs_on(stream)];
 
     cuEventCreate(event: Out<Event>, flags: EventFlags);
+    cuEventDestroy(event: Event) => [destroys(event)];
     cuEventDestroy_v2(event: Event) => [destroys(event)];
     cuEventRecord(event: Event, stream: Stream) => [runs_on(stream)];
     cuEventRecordWithFlags(event: Event, stream: Stream, flags: Hex32) => [runs_on(stream)];
@@ -34,5 +54,5 @@ calls! {
 
 queries! { QUERIES -> Status:
     cuStreamGetFlags cuStreamGetPriority cuStreamGetDevice cuStreamGetId cuStreamGetAttribute
-    cuStreamIsCapturing cuStreamGetCaptureInfo cuStreamGetCaptureInfo_v2 cuStreamGetCaptureInfo_v3
+    cuStreamGetDevResource cuStreamGetGreenCtx
 }

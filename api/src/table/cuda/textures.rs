@@ -1,0 +1,40 @@
+//! Textures and surfaces.
+
+use crate::table::words::*;
+
+calls! {
+    cuTexObjectCreate(texture: Out<Texture>, resource: In<ResourceDescriptor>, sampler: In<SamplerDescriptor>,
+        view: In<ViewDescriptor>);
+    cuTexObjectDestroy(texture: Texture) => [destroys(texture)];
+    cuSurfObjectCreate(surface: Out<Surface>, resource: In<ResourceDescriptor>);
+    cuSurfObjectDestroy(surface: Surface) => [destroys(surface)];
+
+    // Unlike HIP's, a reference is opaque: only these calls change it.
+    cuModuleGetTexRef(texture: Out<Reference>, module: Module, name: Text);
+    cuModuleGetSurfRef(surface: Out<Reference>, module: Module, name: Text);
+    cuTexRefCreate(texture: Out<Reference>);
+    cuTexRefDestroy(texture: Reference) => [destroys(texture)];
+    cuTexRefSetAddress_v2(offset: Out<Size>, texture: Reference, ptr: Addr, size: Size);
+    cuTexRefSetAddress2D_v2(texture: Reference, shape: In<ArrayDescriptor>, ptr: Addr, pitch: Size);
+    cuTexRefSetAddress2D_v3(texture: Reference, shape: In<ArrayDescriptor>, ptr: Addr, pitch: Size);
+    cuTexRefSetArray(texture: Reference, array: GpuArray, flags: Hex32);
+    cuTexRefSetMipmappedArray(texture: Reference, mipmap: Mipmap, flags: Hex32);
+    cuTexRefSetAddressMode(texture: Reference, dimension: Int, mode: Uint);
+    cuTexRefSetBorderColor(texture: Reference, color: In<[Float; 4]>);
+    cuTexRefSetFilterMode(texture: Reference, mode: Uint);
+    cuTexRefSetFlags(texture: Reference, flags: Hex32);
+    cuTexRefSetFormat(texture: Reference, format: ArrayFormat, channels: Int);
+    cuTexRefSetMaxAnisotropy(texture: Reference, most: Uint);
+    cuTexRefSetMipmapFilterMode(texture: Reference, mode: Uint);
+    cuTexRefSetMipmapLevelBias(texture: Reference, bias: Float);
+    cuTexRefSetMipmapLevelClamp(texture: Reference, least: Float, most: Float);
+    cuSurfRefSetArray(surface: Reference, array: GpuArray, flags: Hex32);
+}
+
+queries! { QUERIES -> Status:
+    cuTexObjectGetResourceDesc cuTexObjectGetResourceViewDesc cuTexObjectGetTextureDesc
+    cuSurfObjectGetResourceDesc cuSurfRefGetArray cuTexRefGetAddress cuTexRefGetAddress_v2
+    cuTexRefGetAddressMode cuTexRefGetArray cuTexRefGetBorderColor cuTexRefGetFilterMode
+    cuTexRefGetFlags cuTexRefGetFormat cuTexRefGetMaxAnisotropy cuTexRefGetMipmappedArray
+    cuTexRefGetMipmapFilterMode cuTexRefGetMipmapLevelBias cuTexRefGetMipmapLevelClamp
+}
