@@ -120,7 +120,7 @@ impl Lab {
     fn put_plug_in(&self, scratch: &str) -> PathBuf {
         let needed = plain("sibling", &["-shared", "-Wl,-soname,libneeded.so", scratch]);
         let plugin = if self.target == Target::Nvidia {
-            let flags = r"-shared -Xcompiler=-fPIC -Xlinker=-soname,libplugin.so,-rpath,\$ORIGIN";
+            let flags = "-shared -Xcompiler=-fPIC -Xlinker=-soname,libplugin.so,-rpath,$ORIGIN";
             let needed = format!("-Xlinker=--no-as-needed,{}", text(&needed));
             self.target.compile(&format!("ways_in/plugin {flags}"), &needed)
         } else {
