@@ -22,11 +22,13 @@ fn unruly(target: Target, word: &str) -> (Lab, Output) {
 }
 
 fn statuses_and_last_errors_are_unchanged(target: Target) {
-    let lab = Lab::new(target);
-    lab.install("failed_calls");
-    let plain = Output::of(lab.program("./app").env("LD_PRELOAD", lab.software_gpu())).exits(0);
-    assert!(plain.stdout.lines().count() > 10);
-    assert_eq!(lab.hrr(&["capture", target.gpu(), "./app"]).exits(0).stdout, plain.stdout);
+    for fixture in ["failed_calls", "special/last_error"] {
+        let lab = Lab::new(target);
+        lab.install(fixture);
+        let plain = Output::of(lab.program("./app").env("LD_PRELOAD", lab.software_gpu())).exits(0);
+        assert!(plain.stdout.lines().count() > 10);
+        assert_eq!(lab.hrr(&["capture", target.gpu(), "./app"]).exits(0).stdout, plain.stdout);
+    }
 }
 
 fn a_race_is_not_hidden(target: Target) {

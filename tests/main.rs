@@ -10,6 +10,7 @@ mod capture;
 mod code_objects;
 mod families;
 mod golden;
+mod host_memory;
 mod mechanisms;
 mod processes;
 mod reports;

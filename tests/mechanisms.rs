@@ -13,14 +13,14 @@ on!([system, rocm6, nvidia]:
     a_changed_upload_is_caught, a_changed_readback_is_caught, a_changed_kernel_is_caught,
     a_missing_write_is_not_taken_for_padding, a_changed_status_is_caught,
     scrambled_pointers_need_the_recorded_addresses, polls_become_waits, a_buffer_is_stored_once,
-    calls_that_cannot_be_replayed_change_the_verdict, kernels_on_shared_memory_change_the_verdict,
+    calls_that_cannot_be_replayed_change_the_verdict,
     a_difference_after_a_left_out_call_says_so, fills_of_host_memory_are_compared,
     pinned_uploads_get_their_bytes_in_stream_order,
 );
 
 /// The one difference of a replay that must exit with 1.
 #[track_caller]
-fn difference(lab: &Lab, flags: &[&str]) -> Value {
+pub fn difference(lab: &Lab, flags: &[&str]) -> Value {
     let mut report = lab.replay(flags, 1);
     assert_eq!(report["differences"].as_array().unwrap().len(), 1);
     report["differences"][0].take()
@@ -248,27 +248,20 @@ fn a_call_that_another_runtime_rejects_is_named() {
 }
 
 fn calls_that_cannot_be_replayed_change_the_verdict(target: Target) {
-    let report = Lab::with(target, "special/beyond", &["graph"]).replay(&[], 3);
-    let gaps = report["left_out"].as_array().unwrap();
-    let gap =
-        |name| gaps.iter().find(|gap| gap["function"].as_str().unwrap().contains(name)).unwrap();
-    assert_eq!(gap("GraphLaunch")["count"], 2);
-    assert_eq!(gap("Memcpy")["reason"], "it was captured into a graph");
+    let mut report = Lab::with(target, "special/beyond", &[]).replay(&[], 3);
+    let gap = report["left_out"][0].take();
+    assert!(gap["function"].as_str().unwrap().ends_with("DestroyExternalMemory"));
+    assert_eq!([&gap["count"], &report["counts"]["readbacks"]], [2, 1]);
 }
 
+/// The launch becomes a call from a runtime that is newer than the table.
 fn a_difference_after_a_left_out_call_says_so(target: Target) {
-    let lab = Lab::with(target, "special/beyond", &["graph_result"]);
-    assert_eq!(difference(&lab, &[])["cause"]["left_out_call"], lab.last_call_with("BeginCapture"));
-}
-
-fn kernels_on_shared_memory_change_the_verdict(target: Target) {
-    for memory in ["managed", "registered"] {
-        let lab = Lab::with(target, "special/beyond", &[memory]);
-        assert_eq!(
-            lab.replay(&[], 3)["left_out"][0]["first_call"],
-            lab.last_call_with("LaunchKernel(")
-        );
-    }
+    let lab = Lab::with(target, "vector_add", &[]);
+    let launch = lab.last_call_with("LaunchKernel(");
+    lab.edit_calls(|name, call| {
+        name.push_str(if call.number == launch { "OfTomorrow" } else { "" })
+    });
+    assert_eq!(difference(&lab, &[])["cause"]["left_out_call"], launch);
 }
 
 fn fills_of_host_memory_are_compared(target: Target) {

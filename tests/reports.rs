@@ -24,7 +24,7 @@ fn case_d() {
 
 #[test]
 fn an_incomplete_replay() {
-    let lab = Lab::with(Target::Rocm6, "special/beyond", &["graph"]);
+    let lab = Lab::with(Target::Rocm6, "special/beyond", &[]);
     assert_snapshot("incomplete", &lab.replay_text(&[]).exits(3).stdout);
 }
 

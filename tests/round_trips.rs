@@ -51,11 +51,7 @@ fn no_fixture_is_forgotten() {
 }
 
 fn per_thread_default_streams(target: Target) {
-    let flag = if target == Target::Nvidia {
-        "--default-stream=per-thread"
-    } else {
-        "-fgpu-default-stream=per-thread"
-    };
+    let flag = target.per_thread_flag();
     for fixture in ["vector_add", "linked_list"] {
         let lab = Lab::with(target, &format!("{fixture} {flag}"), &[]);
         let is_per_thread = |name: &str| name.ends_with("_spt") || name.ends_with("_ptds");

@@ -11,7 +11,9 @@ pub struct Captures(Vec<u64>);
 impl Captures {
     pub fn follow(&mut self, call: Invocation, status: i32) {
         match *call.function.spec.effects {
-            [Effect::BeginsCapture(at)] if status == 0 => self.0.push(call.stream(call.number(at))),
+            [Effect::BeginsCapture(at), ..] if status == 0 => {
+                self.0.push(call.stream(call.number(at)))
+            }
             [Effect::EndsCapture(at)] if !NOT_ENDED.contains(&status) => {
                 let ended =
                     self.0.iter().position(|stream| *stream == call.stream(call.number(at)));

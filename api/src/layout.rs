@@ -160,6 +160,11 @@ impl Dialect {
             (0, _) | (_, 0) => Value::List(Vec::new()),
             _ => self.decode_all(kind, &read(address, count as usize * size(kind))),
         };
+        // Only a stream's capture lends a list, and its place is left alone if none is active.
+        let is_capturing = || {
+            let status = params.iter().position(|param| param.name == "status");
+            status.is_some_and(|at| words[at] != 0 && word(&read(words[at], 4)) == 1)
+        };
         let outputs = params.iter().zip(&words).enumerate().filter_map(|(index, (param, &at))| {
             Some(match param.kind {
                 kind if kind.is_output() && at == 0 => Value::None,
@@ -167,6 +172,7 @@ impl Dialect {
                 Kind::Filled(&kind) => {
                     items(kind, at, count(index).min(Value::nth(args, index).number()))
                 }
+                Kind::Lent(_) if !is_capturing() => Value::List(Vec::new()),
                 Kind::Lent(&kind) => items(kind, word(&read(at, 8)), count(index)),
                 _ => return None,
             })

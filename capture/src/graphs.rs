@@ -3,7 +3,7 @@
 //! A kernel node hands out pointers to its own arguments, and programs write through them. So before
 //! the runtime reads a graph, each node that was handed out is compared with what it held then.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::io;
 
 use hrr_api::{Captures, Effect, Function, Invocation, Object};
@@ -17,8 +17,6 @@ use crate::session::Session;
 #[derive(Default)]
 pub struct Graphs {
     captures: RwLock<Captures>,
-    /// The graphs and instances that the program has yet to destroy.
-    alive: RwLock<HashSet<u64>>,
     handed_out: RwLock<HashMap<u64, Value>>,
 }
 
@@ -38,12 +36,11 @@ impl Graphs {
     pub fn will_capture(&self, session: &Session, call: Invocation) -> bool {
         let on_capturing_stream =
             || call.streams().into_iter().any(|stream| session.runtime.is_capturing(stream));
-        call.is_capturable() && self.captures.read().any() && on_capturing_stream()
+        call.is_capturable() && self.is_capturing() && on_capturing_stream()
     }
 
-    /// Whether any graph could yet run.
-    pub fn any(&self) -> bool {
-        !self.alive.read().is_empty() || self.captures.read().any()
+    pub fn is_capturing(&self) -> bool {
+        self.captures.read().any()
     }
 
     pub fn before(&self, session: &'static Session, call: Invocation) -> io::Result<()> {
@@ -94,19 +91,7 @@ impl Graphs {
             (Some(node), [InGraph, ..] | [Destroys(_)]) => {
                 _ = self.handed_out.write().remove(&node)
             }
-            // The graph that a node gives belongs to its parent.
-            (Some(_), _) => {}
-            (None, _) => {
-                let is_graph = |(object, handle): &(Object, u64)| {
-                    matches!(object, Object::Graph | Object::Executable) && *handle != 0
-                };
-                for (_, made) in call.handles_made().into_iter().filter(is_graph) {
-                    self.alive.write().insert(made);
-                }
-                if let Some((_, destroyed)) = call.destroyed().filter(is_graph) {
-                    self.alive.write().remove(&destroyed);
-                }
-            }
+            _ => {}
         }
         Ok(())
     }

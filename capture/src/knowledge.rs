@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use hrr_api::{Allocation, Effect, Invocation, Kind, Memory, Ranges};
+use hrr_api::{Allocation, Effect, Invocation, Kind, Memory, Object, Ranges};
 use hrr_format::{Platform, Value};
 use parking_lot::RwLock;
 
 use crate::graphs::Graphs;
 use crate::kernels::Kernels;
+use crate::runtime::Runtime;
 use crate::watch::Watch;
 
 #[derive(Default)]
@@ -16,6 +17,8 @@ pub struct Knowledge {
     pub memory: RwLock<Ranges<Memory>>,
     /// The size of each registered variable.
     variables: RwLock<HashMap<u64, u64>>,
+    /// The addresses of each module's managed variables.
+    managed: RwLock<HashMap<u64, Vec<u64>>>,
     /// The bytes of an element, for each array and mipmap.
     elements: RwLock<HashMap<u64, u64>>,
     pub kernels: Kernels,
@@ -40,6 +43,39 @@ impl Knowledge {
             .or_else(|| call.located(|symbol| self.variables.read().get(&symbol).copied()))
     }
 
+    /// Takes in the memory that a successful call made or found.
+    pub fn add(&self, call: Invocation, new: Allocation) {
+        self.memory.write().insert(new.address, new.len, new.memory);
+        call.inputs(|part| {
+            if let (Some((Object::Module, module)), Memory::Managed) = (part.handle(), new.memory) {
+                self.managed.write().entry(module).or_default().push(new.address);
+            }
+        });
+    }
+
+    /// Forgets the host-visible memory that went with a module or a context, and gives its addresses.
+    pub fn sweep(&self, call: Invocation, runtime: &Runtime) -> Vec<u64> {
+        let mut gone = match call.destroyed() {
+            Some((Object::Module, module)) => {
+                self.managed.write().remove(&module).unwrap_or_default()
+            }
+            _ => Vec::new(),
+        };
+        let name = call.function.spec.name;
+        if ["cuCtxDe", "cuDevicePrimaryCtxRelease"].iter().any(|start| name.starts_with(start)) {
+            let memory = self.memory.read();
+            let all: Vec<_> = memory
+                .iter()
+                .filter(|range| range.value.is_host_visible())
+                .map(|range| range.start)
+                .collect();
+            drop(memory);
+            gone.extend(all.into_iter().filter(|address| !runtime.knows(*address)));
+        }
+        gone.retain(|address| self.memory.write().remove(*address).is_some());
+        gone
+    }
+
     /// Takes in a successful call, apart from its memory. `image` is the AMD code object that it loaded.
     pub fn learn(&self, call: Invocation, platform: Platform, image: &[u8]) {
         let (kernels, spec, on_amd) =
@@ -57,8 +93,10 @@ impl Knowledge {
         }
         // CUDA has two calls for a kernel's arguments, and which one fits depends on its origin.
         let from_library = spec.name.starts_with("cuLibrary");
-        if from_library {
-            made.list().iter().for_each(|kernel| kernels.add_for_driver(kernel.number(), true));
+        if from_library || spec.name == "cuModuleEnumerateFunctions" {
+            made.list()
+                .iter()
+                .for_each(|kernel| kernels.add_for_driver(kernel.number(), from_library));
         }
         for effect in spec.effects {
             match *effect {

@@ -18,7 +18,7 @@ use crate::callbacks::{self, Wrapped};
 use crate::frame::Returned;
 use crate::hooks::Hook;
 use crate::log::with_log;
-use crate::session::{self, Session};
+use crate::session::{self, Session, fork};
 use crate::watch::{Claim, Sighting};
 use crate::{host, payloads};
 
@@ -30,7 +30,7 @@ thread_local! {
 /// Runs work of our own. Whatever goes wrong in it ends the recording, and not the program.
 pub fn guarded<T>(work: impl FnOnce() -> io::Result<Option<T>>) -> Option<T> {
     let errno = host::errno();
-    let result = catch_unwind(AssertUnwindSafe(work))
+    let result = catch_unwind(AssertUnwindSafe(|| fork::apart(work)))
         .unwrap_or_else(|_| Err(io::Error::other("a bug in hrr")))
         .inspect_err(|error| session::stop(&error.to_string()));
     host::set_errno(errno);
@@ -126,8 +126,10 @@ impl Entered {
             session.known.graphs.after(session, call, status)?;
             if status == 0 {
                 self.succeeded(call, &mut outcome)?;
-                made =
-                    session.known.allocation_of(call).map(|new| (new.memory, self.allocated(new)));
+                made = session
+                    .known
+                    .allocation_of(call)
+                    .map(|new| (new.memory, self.allocated(call, new)));
                 moment = if self.held_up { Moment::Return } else { call.moment() };
                 // Many calls wait in passing: a free does, and a copy to pageable memory.
                 if !call.is_open_ended() {
@@ -148,13 +150,13 @@ impl Entered {
     }
 
     /// Takes in new memory, as the kind that it turns out to be.
-    fn allocated(&self, new: Allocation) -> Allocation {
+    fn allocated(&self, call: Invocation, new: Allocation) -> Allocation {
         let memory = match new.memory {
             Memory::Variable if self.session.runtime.is_managed(new.address) => Memory::Managed,
             Memory::Pooled if self.captured => Memory::OfGraph,
             other => other,
         };
-        self.session.known.memory.write().insert(new.address, new.len, memory);
+        self.session.known.add(call, Allocation { memory, ..new });
         Allocation { memory, ..new }
     }
 
@@ -190,6 +192,7 @@ impl Entered {
             outcome.gap =
                 Some("the runtime had not yet allocated the variable when it returned".into());
         }
+        known.watch.after(session, call, self.captured);
         if !self.captured {
             payloads::record(session, call, self.order, &claim, outcome)?;
         }

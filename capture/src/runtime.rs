@@ -181,6 +181,12 @@ impl Runtime {
         (base + size).saturating_sub(address)
     }
 
+    /// NVIDIA only: whether the driver still has memory here.
+    pub fn knows(&self, address: u64) -> bool {
+        const MEMORY_TYPE: u64 = 2;
+        self.call(c"cuPointerGetAttribute", [place(&mut 0u64), MEMORY_TYPE, address, 0]) == Some(0)
+    }
+
     /// Whether a module's variable is a `__managed__` one. AMD's have a call of their own.
     pub fn is_managed(&self, address: u64) -> bool {
         const IS_MANAGED: u64 = 8;

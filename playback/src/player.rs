@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use hrr_api::{
-    Captures, Effect, Function, HostAct, Invocation, Kind, NOT_READY, Object, Returns, Shape, Side,
-    why_not_replayable,
+    Captures, Effect, Function, HostAct, Invocation, Kind, Location, NOT_READY, Object, Returns,
+    Shape, Side, why_not_replayable,
 };
 use hrr_format::{Call, Platform, Trace, Value};
 
@@ -89,6 +89,8 @@ pub struct Player<'a> {
     entry_points: Vec<Option<usize>>,
     nowhere: Pages,
     kept: Vec<Storage>,
+    /// The streams of the calls that the recorded process died in.
+    unreturned: Vec<u64>,
 }
 
 /// Plays one pass, writes its journal to an empty file, and ends the process.
@@ -144,6 +146,7 @@ impl<'a> Player<'a> {
             nowhere: Pages::new(0, 1 << 30)
                 .ok_or("there is no address space left; raise `ulimit -v`")?,
             kept: Vec::new(),
+            unreturned: Vec::new(),
         })
     }
 
@@ -190,6 +193,12 @@ impl<'a> Player<'a> {
     }
 
     fn finish(&mut self) -> Event {
+        // The work of such a call may be what killed it.
+        for stream in
+            self.unreturned.iter().filter_map(|stream| self.handles.get(Object::Stream, *stream))
+        {
+            self.wait_for_stream(stream);
+        }
         // Each queued callback holds the checker. The recording saw its stream get that far.
         while Arc::strong_count(self.checker) > 1 {
             std::thread::sleep(Duration::from_millis(1));
@@ -260,6 +269,7 @@ impl<'a> Player<'a> {
         if self.addresses.host_memory_exposed {
             Err(left_out("it points the device to host memory that capture was not watching"))
         } else if status.is_none() {
+            self.unreturned.extend(invocation.streams());
             Err(left_out("it never returned in the recording, so there is nothing to compare"))
         } else {
             Ok(())
@@ -281,8 +291,8 @@ impl<'a> Player<'a> {
             step.invocation.transfers().iter().flat_map(|copy| [copy.to, copy.from]).collect();
         let is_known = |side: &Side| {
             side.base == 0
+                || side.locate(None) == Location::Pageable
                 || self.addresses.live(side.base).is_some()
-                || self.addresses.lent(side.base).is_some()
         };
         let is_indirect = step.captured || step.invocation.transfer().is_none();
         let mut missing =

@@ -59,6 +59,14 @@ impl Target {
         if self == Self::Nvidia { "--gpu=real" } else { "--gpu=soft" }
     }
 
+    pub fn per_thread_flag(self) -> &'static str {
+        if self == Self::Nvidia {
+            "--default-stream=per-thread"
+        } else {
+            "-fgpu-default-stream=per-thread"
+        }
+    }
+
     pub fn prefix(self) -> Option<PathBuf> {
         let version = match self {
             Self::Rocm6 => "6.3.3",

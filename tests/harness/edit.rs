@@ -4,13 +4,26 @@ use hrr_format::{Call, Flow, Moment, Payload, Trace, Value, Writer, seal};
 
 use super::{Lab, TRACE};
 
+fn among<'a>(
+    values: &'a mut [Value],
+    flow: Option<Flow>,
+    found: &mut Vec<(Option<Flow>, &'a mut Payload)>,
+) {
+    for value in values {
+        match value {
+            Value::Payload(payload) => found.push((flow, payload)),
+            // Only the host's stores lie in lists.
+            Value::List(items) => among(items, Some(Flow::Upload), found),
+            _ => {}
+        }
+    }
+}
+
 fn payloads(call: &mut Call) -> impl Iterator<Item = (Option<Flow>, &mut Payload)> {
-    let code = call
-        .args
-        .iter_mut()
-        .filter_map(|arg| if let Value::Payload(code) = arg { Some((None, code)) } else { None });
+    let mut found = Vec::new();
+    among(&mut call.args, None, &mut found);
     let data = call.outcome.iter_mut().flat_map(|outcome| &mut outcome.data);
-    code.chain(data.filter_map(|data| Some((Some(data.flow), data.payload.as_mut()?))))
+    found.into_iter().chain(data.filter_map(|data| Some((Some(data.flow), data.payload.as_mut()?))))
 }
 
 impl Lab {

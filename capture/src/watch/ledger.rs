@@ -74,8 +74,12 @@ impl Ledger {
         Ok(())
     }
 
-    /// Watches ordinary memory that a graph or a batch will copy.
+    /// Watches ordinary memory that a graph or a batch is about to copy, until no work is under way.
     pub fn lend(&mut self, bytes: Range<u64>, sort: Sort) -> io::Result<()> {
+        let is_readable = |at| kernel::read(at, &mut [0]);
+        if bytes.is_empty() || !is_readable(bytes.start) || !is_readable(bytes.end - 1) {
+            return Ok(());
+        }
         let (mut start, mut gaps, mut pointers) = (bytes.start, Vec::new(), Vec::new());
         let overlaps =
             |region: &&mut Region| region.bytes.start < bytes.end && bytes.start < region.bytes.end;
@@ -235,6 +239,7 @@ impl Ledger {
                 seen.push((run.start, self.session.writer.store(&region.held(&run))?));
             }
         }
+        self.regions.retain(|region| region.value.sort == Sort::Known);
         self.glimpsed = false;
         seen.into_iter().try_for_each(|(at, payload)| {
             let args = [at, payload.size()].map(Value::Number);

@@ -7,6 +7,7 @@
 
 mod kernel;
 mod ledger;
+mod loans;
 mod region;
 
 use std::io;
@@ -21,6 +22,7 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use crate::host::Unknown;
 use crate::session::Session;
 use ledger::{Arrival, Ledger, list};
+use loans::Loans;
 use region::{Region, Sort};
 
 /// How much of an upload is searched for pointers. A replay reports any that this misses.
@@ -29,6 +31,7 @@ const SEARCHED: u64 = 16 << 20;
 #[derive(Default)]
 pub struct Watch {
     ledger: Mutex<Option<Ledger>>,
+    loans: Mutex<Loans>,
     /// Anything has ever been watched.
     begun: AtomicBool,
     /// The bounds of all host-visible allocations. The lower one is kept inverted, to start out empty.
@@ -145,7 +148,11 @@ impl Watch {
         if is_open_ended && self.bounds[1].load(Relaxed) != 0 {
             exposed.append(&mut self.unexposed.lock());
         }
-        let loans = if direct.is_some() { Vec::new() } else { loans(session, call) };
+        let loans = match call.function.spec.effects {
+            [Effect::LaunchesGraph, ..] if !captured => self.loans.lock().of(call.number(0)),
+            [Effect::Batched, ..] if !captured => loans::named_by(session, call),
+            _ => Vec::new(),
+        };
         let target = direct.filter(|copy| matches!(locate(session, copy.to), Location::Shared(_)));
         if !exposed.is_empty() || !loans.is_empty() {
             self.begun.store(true, Relaxed);
@@ -163,7 +170,6 @@ impl Watch {
             ledger.awaited.extend(exposed.iter().map(|address| address & !7));
         }
         ledger.expose(exposed)?;
-        loans.into_iter().try_for_each(|(bytes, sort)| ledger.lend(bytes, sort))?;
 
         let is_watched = |side: Side| {
             ledger.regions.at(side.base).is_some_and(|region| region.value.sort == Sort::Known)
@@ -175,26 +181,15 @@ impl Watch {
         // The host may answer a stream's write of a value at once, in the same word.
         let signals =
             call.stored_value().is_some() && target.is_some_and(|fill| is_watched(fill.to));
-        let uses_loans = !captured
-            && call.has(|effect| matches!(effect, Effect::LaunchesGraph | Effect::Batched));
         let queues = is_open_ended || call.is_capturable() && !captured || direct.is_some();
         if (queues || call.waits() || ends_something) && !ledger.regions.is_empty() {
-            let wanted = |region: &Region| {
-                region.reached
-                    || if region.sort == Sort::Known {
-                        queues || region.tracked
-                    } else {
-                        uses_loans
-                    }
-            };
-            let changes = ledger.scan(false, wanted)?;
+            let changes =
+                ledger.scan(false, |region| queues || region.reached || region.tracked)?;
             ledger.record(changes, queues)?;
         }
+        loans.into_iter().try_for_each(|(bytes, sort)| ledger.lend(bytes, sort))?;
         if (is_open_ended || signals) && !ledger.regions.is_empty() {
-            ledger
-                .regions
-                .values_mut()
-                .for_each(|region| region.reached |= region.sort == Sort::Known || uses_loans);
+            ledger.regions.values_mut().for_each(|region| region.reached = true);
             claim.work = Some(self.work.clone());
         }
         if let Some(copy) = target.filter(|_| !signals) {
@@ -213,6 +208,19 @@ impl Watch {
         Ok(claim)
     }
 
+    /// After a successful call that is no query.
+    pub fn after(&self, session: &'static Session, call: Invocation, captured: bool) {
+        for gone in session.known.sweep(call, session.runtime) {
+            self.ledger(session).forget(gone, gone + 1);
+        }
+        if captured
+            || call.function.spec.name.contains("Graph")
+            || call.function.spec.name.contains("Capture")
+        {
+            self.loans.lock().follow(session, call, captured);
+        }
+    }
+
     /// Looks for the device's writes, if all work is done or the program has waited for some of it.
     pub fn look(
         &self,
@@ -224,11 +232,6 @@ impl Watch {
         }
         let mut ledger = self.ledger(session);
         let is_final = Arc::strong_count(&self.work) == 1 && ledger.callbacks.is_empty();
-        if !session.known.graphs.any() {
-            ledger
-                .regions
-                .retain(|region| region.value.sort == Sort::Known || region.value.reached);
-        }
         if !(is_final || has_waited) || !ledger.regions.iter().any(|region| region.value.reached) {
             return Ok(None);
         }
@@ -276,7 +279,7 @@ impl Watch {
     /// Returns a number for [`Self::callback_ends`].
     pub fn callback_begins(&self, session: &'static Session) -> io::Result<u64> {
         let (mut ledger, run) = (self.ledger(session), self.callbacks_begun.fetch_add(1, Relaxed));
-        let changes = ledger.scan(true, |region| region.reached || region.sort == Sort::Known)?;
+        let changes = ledger.scan(true, |_| true)?;
         ledger.record(changes, false)?;
         ledger.callbacks.insert(run, Vec::new());
         Ok(run)
@@ -290,7 +293,7 @@ impl Watch {
         data: u64,
     ) -> io::Result<()> {
         let mut ledger = self.ledger(session);
-        let last = ledger.scan(false, |region| region.reached || region.sort == Sort::Known)?;
+        let last = ledger.scan(false, |_| true)?;
         let changes = [ledger.callbacks.remove(&run).unwrap_or_default(), last].concat();
         ledger.note(
             "hostRanCallback",
@@ -321,21 +324,4 @@ fn arrival(session: &Session, copy: Transfer) -> Arrival {
     let runs = copy.runs(copy.to, 0, len as usize);
     runs.map(|(offset, part)| copy.to.base + offset..copy.to.base + offset + part.len() as u64)
         .collect()
-}
-
-/// The ordinary memory that a node, a captured copy or a batch names.
-fn loans(session: &Session, call: Invocation) -> Vec<(std::ops::Range<u64>, Sort)> {
-    let sides = call
-        .transfers()
-        .into_iter()
-        .flat_map(|copy| [(copy, copy.from, Sort::Source), (copy, copy.to, Sort::Target)]);
-    let loans = sides
-        .filter(|(_, side, _)| locate(session, *side) == Location::Pageable)
-        .filter_map(|(copy, side, sort)| {
-            let bytes = side.base..side.base.checked_add(copy.reach(&side))?;
-            let readable = |at| Unknown(at).read(0, &mut [0]);
-            (!bytes.is_empty() && readable(bytes.start) && readable(bytes.end - 1))
-                .then_some((bytes, sort))
-        });
-    loans.collect()
 }
