@@ -98,21 +98,30 @@ fn compressed_traces(install: fn(&Lab, &str), version: u8, method: u8) -> [(Lab,
     })
 }
 
+fn is_unpacked_to_verify(lab: &Lab, readbacks: u64) -> bool {
+    let output = lab.replay_text(&["--json"]).exits(0);
+    assert_eq!(output.json()["counts"]["readbacks"], readbacks);
+    output.stderr.contains("hrr unpacks it")
+}
+
 /// ROCm 6.3 reads only version 2.
 #[test]
 fn compressed_bundles_round_trip() {
     for method in [ZLIB, ZSTD] {
-        for (lab, readbacks) in compressed_traces(Lab::install, 2, method) {
-            lab.verifies(readbacks);
+        for (mut lab, readbacks) in compressed_traces(Lab::install, 2, method) {
+            for target in [Target::Rocm6, Target::EarlyRocm6, Target::System] {
+                lab.target = target;
+                assert_eq!(is_unpacked_to_verify(&lab, readbacks), target != Target::Rocm6);
+            }
         }
     }
 }
 
 #[test]
-fn compressed_bundles_of_other_versions_are_recorded_whole() {
+fn compressed_bundles_of_other_versions_replay_on_an_older_runtime() {
     for (version, method) in [(1, ZLIB), (1, ZSTD), (3, ZLIB), (3, ZSTD)] {
-        for (lab, _) in compressed_traces(Lab::install_on_newer_runtime, version, method) {
-            assert_eq!(lab.info()["not_replayable"], json!({}));
+        for (lab, readbacks) in compressed_traces(Lab::install_on_newer_runtime, version, method) {
+            assert!(is_unpacked_to_verify(&lab, readbacks));
         }
     }
 }

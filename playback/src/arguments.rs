@@ -250,7 +250,7 @@ impl Builder<'_> {
         let Value::Payload(payload) = value else {
             return Ok(self.storage.keep(b"/proc/self/no-such-code-object".to_vec()));
         };
-        let bytes = self.trace.read(payload)?;
+        let bytes = crate::unpacking::loadable(self.trace.read(payload)?);
         if let Kind::ImageFile = kind {
             let file = memfd_create("hrr-module", MemfdFlags::CLOEXEC).map(File::from);
             let file = file.ok().filter(|file| file.write_all_at(&bytes, 0).is_ok());

@@ -26,6 +26,7 @@ mod plan;
 mod player;
 mod report;
 mod runtime;
+mod unpacking;
 mod verdict;
 mod watch;
 mod watched;

@@ -68,6 +68,7 @@ impl Runtime {
             invoke(prepare, &frame_of(&[]));
         }
         let library = load_runtime(header, settings.runtime.as_deref())?;
+        crate::unpacking::prepare(header, |name| library.symbol(name).is_some());
         let dialect = Dialect::of(|name| library.symbol(name).is_some());
         let platform = header.process.platform;
         let runtime =
