@@ -20,7 +20,7 @@ families! { [system, rocm6, nvidia]:
 families! { [rocm6, nvidia]: virtual_memory }
 families! { [nvidia]: driver_calls }
 
-on!([system, rocm6, nvidia]: per_thread_streams, a_kernel_prints_again, an_edit_in_place_is_recorded);
+on!([system, rocm6, nvidia]: per_thread_streams, a_kernel_prints_again, an_edit_in_place_is_recorded, many_threads_again_and_again);
 on!([system, rocm6]: two_devices, a_failed_assertion_is_reproduced);
 
 fn per_thread_streams(target: Target) {
@@ -68,34 +68,58 @@ fn an_edit_in_place_is_recorded(target: Target) {
     }
 }
 
-/// The families that ROCm 5.2 and 6.0 can run by themselves.
+/// The families whose fixtures ask nothing that the three runtimes answer differently.
 const PORTABLE: &[&str] = &[
-    "arrays",
     "callbacks",
     "device_services",
+    "graph_capture",
     "graph_nodes",
     "graph_updates",
     "host_memory",
     "managed_advice",
     "many_threads",
     "pools",
-    "textures",
     "variables",
     "wait_value",
 ];
 
-#[test]
-fn traces_from_rocm_5_verify_on_rocm_6() {
+fn replays_on(from: Target, to: Target) {
     for fixture in PORTABLE {
-        let mut lab = Lab::with(Target::System, &format!("families/{fixture}"), &[]);
-        lab.target = Target::Rocm6;
-        lab.replay(&[], 0);
+        let mut lab = Lab::with(from, &format!("families/{fixture}"), &[]);
+        lab.target = to;
+        assert!(lab.replay(&[], 0)["counts"]["readbacks"] != 0);
     }
 }
 
 #[test]
+fn traces_from_rocm_5_verify_on_rocm_6() {
+    replays_on(Target::System, Target::Rocm6);
+}
+
+#[test]
 fn the_families_round_trip_on_early_rocm_6() {
-    for fixture in PORTABLE {
-        Lab::with(Target::EarlyRocm6, &format!("families/{fixture}"), &[]).replay(&[], 0);
+    replays_on(Target::EarlyRocm6, Target::EarlyRocm6);
+}
+
+/// ROCm 5.2 takes the layers of a 1D array for rows, and answers calls for mipmaps otherwise.
+#[test]
+fn each_change_between_two_runtimes_is_reported() {
+    let mut lab = Lab::with(Target::System, "families/arrays", &[]);
+    lab.target = Target::Rocm6;
+    let report = lab.replay(&[], 1);
+    let changed = report["differences"].as_array().unwrap();
+    let count = |name| {
+        changed.iter().filter(|found| found["function"].as_str().unwrap().contains(name)).count()
+    };
+    assert_eq!([count("hipMemcpy3D"), count("Mipmapped"), changed.len()], [3, 6, 9]);
+}
+
+/// `HRR_TEST_ROUNDS=100` makes it a soak test.
+fn many_threads_again_and_again(target: Target) {
+    let rounds = std::env::var("HRR_TEST_ROUNDS").map_or(3, |rounds| rounds.parse().unwrap());
+    for _ in 0..rounds {
+        let lab = Lab::with(target, "families/many_threads", &[]);
+        assert!(lab.info()["counts"]["threads"].as_u64().unwrap() >= 16);
+        lab.replay(&[], 0);
     }
 }

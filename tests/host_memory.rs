@@ -12,6 +12,7 @@ on!([system, rocm6, nvidia]:
     a_kernel_that_waits_for_the_host_is_released, results_that_were_never_compared_change_the_verdict,
     a_pointer_that_capture_missed_changes_the_verdict, the_trace_grows_with_the_pages_changed,
     comparing_stands_in_for_the_kernel, a_callback_writes_in_stream_order,
+    pinned_memory_gets_its_recorded_address,
 );
 
 fn comparing(target: Target, fixture: &str, args: &[&str]) -> Lab {
@@ -79,6 +80,14 @@ fn a_kernel_that_waits_for_the_host_is_released(target: Target) {
     let counts =
         Lab::with(target, "special/shared", &["handshakes"]).replay(&[], 0)["counts"].take();
     assert_eq!([&counts["bytes_stored_by_host"], &counts["allocations_filled"]], [3, 3]);
+}
+
+fn pinned_memory_gets_its_recorded_address(target: Target) {
+    let counts =
+        Lab::with(target, "special/shared", &["scrambled"]).replay(&[], 0)["counts"].take();
+    let [placed, translated] =
+        ["allocations_at_recorded_address", "pointers_translated"].map(|name| &counts[name]);
+    assert_eq!([placed, translated, &counts["readbacks"]], [1, 0, 1]);
 }
 
 fn results_that_were_never_compared_change_the_verdict(target: Target) {

@@ -8,6 +8,8 @@ use crate::{Effect, Field, Function, Kind, Object, Part, Returns};
 pub const NULL_STREAM: u64 = 0;
 const LEGACY_STREAM: u64 = 1;
 const PER_THREAD_STREAM: u64 = 2;
+/// The kinds of place after this one are on the host.
+const ON_DEVICE: u64 = 1;
 const MODULE: Kind = Kind::Handle(Object::Module);
 
 #[derive(Clone, Copy)]
@@ -137,12 +139,19 @@ impl<'a> Invocation<'a> {
     /// Whether it queues work whose reach no argument bounds, unless its stream is being captured.
     pub fn is_open_ended(&self) -> bool {
         use Effect::*;
-        self.has(|effect| {
+        let runs = |effect| {
             matches!(
                 effect,
                 Launches | LaunchesAsConfigured | LaunchesGraph | AwaitsValue | Batched
             )
-        }) && !self.is_in_graph()
+        };
+        self.has(runs) && !self.is_in_graph() || self.calls_back()
+    }
+
+    /// Whether it has a stream run a function of the program.
+    pub fn calls_back(&self) -> bool {
+        self.function.spec.params.iter().any(|param| matches!(param.kind, Kind::Callback(_)))
+            && self.is_capturable()
     }
 
     pub fn is_in_graph(&self) -> bool {
@@ -217,5 +226,9 @@ pub fn why_not_replayable<'a>(invocation: Option<Invocation>, call: &'a Call) ->
     let gap = gap.or(by_name_only.then_some("an older hrr recorded it without its arguments"));
     let refused = invocation
         .find(|effect| if let Effect::NotReplayable(why) = effect { Some(why) } else { None });
+    let place = |at| invocation.input(at).find("place").number("kind");
+    let mut params = invocation.function.spec.params.iter().enumerate();
+    let on_host = params.any(|(at, param)| param.name == "properties" && place(at) > ON_DEVICE);
+    let gap = gap.or(on_host.then_some("it makes host memory that hrr does not watch"));
     refused.or(gap).filter(|_| !invocation.function.is_query())
 }

@@ -61,7 +61,12 @@ pub fn record(
             // A host that waits for this value may change it again before any callback runs.
             outcome.data.push(Data { flow, payload: Some(session.writer.store(&value)?) });
             if claim.arrival.is_some() {
-                runtime.when_reached(stream, move |_| _ = guarded(|| Ok(Some(landed()))));
+                runtime.when_reached(stream, move |_| {
+                    guarded(|| {
+                        landed();
+                        Ok(None::<()>)
+                    });
+                });
             }
             continue;
         }

@@ -144,6 +144,10 @@ fn details(tally: &Tally, settings: &Settings, row: &mut impl FnMut(&str, String
             count(tally.allocations, "allocation")
         ),
     );
+    if tally.bytes_stored_by_host > 0 {
+        let bytes = count(tally.bytes_stored_by_host, "byte");
+        row("host", format!("{bytes} stored with no call, in memory that the device reaches"));
+    }
     if tally.pointers_translated > 0 {
         let words = count(tally.pointers_translated, "word");
         row(

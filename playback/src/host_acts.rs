@@ -52,7 +52,8 @@ impl Player<'_> {
     /// After a call that succeeded, and that did not go into a graph.
     pub fn follow_work(&mut self, step: &Step) {
         let (call, underway) = (step.invocation, &mut self.underway);
-        let matters = || call.awaits_value() || !WATCHED.lock().windows.is_empty();
+        let matters =
+            || call.awaits_value() || call.calls_back() || !WATCHED.lock().windows.is_empty();
         if !(call.is_work() || call.is_open_ended()) || !matters() {
             return;
         }

@@ -16,6 +16,7 @@ mod groups;
 mod handles;
 mod host;
 mod host_acts;
+mod issue;
 mod journal;
 mod loader;
 mod memory;

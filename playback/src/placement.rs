@@ -1,20 +1,24 @@
-//! Device memory at recorded addresses on a real GPU, through the virtual memory calls.
+//! Memory at recorded addresses on a real GPU, through the virtual memory calls.
 //!
 //! Drivers refuse many small reservations, so one covers all the trace's allocations. Inside it,
 //! each span of allocations that share granules is mapped whole, from its first use to its last.
 
 use std::collections::BTreeMap;
 
-use hrr_api::{Allocation, Dialect, Ranges};
+use hrr_api::{Allocation, Dialect, Range, Ranges};
 
+use crate::plan::Plan;
 use crate::runtime::{Runtime, SYNCHRONIZE_DEVICE, place};
 
 const GRANULE: u64 = 2 << 20;
 /// NVIDIA's driver honours the address only on this boundary.
 const RESERVATION_GRANULE: u64 = 32 << 20;
 
-#[derive(Default)]
+/// Pinned memory that lies further from the rest would make the reservation too large to be had.
+const NEARBY: u64 = 64 << 30;
+
 struct Span {
+    on_host: bool,
     mapped: bool,
     /// Allocations that are live or yet to come.
     users: u64,
@@ -31,20 +35,49 @@ pub struct Placement {
 }
 
 impl Placement {
-    pub fn new(allocations: BTreeMap<u64, (u64, u64)>, for_peers: bool) -> Self {
-        let mut sorted: Vec<_> = allocations.values().copied().collect();
-        sorted.sort_unstable();
-        let mut spans = Ranges::<Span>::new();
-        for (start, end) in sorted {
+    pub fn new(plan: &mut Plan) -> Self {
+        let (allocations, pinned) =
+            (std::mem::take(&mut plan.placeable), std::mem::take(&mut plan.placeable_pinned));
+        let mut placement = Self {
+            allocations,
+            spans: Ranges::new(),
+            reserved: None,
+            for_peers: plan.enables_peers,
+        };
+        placement.add_spans(placement.allocations.values().copied().collect(), false);
+        let bounds = placement.bounds();
+        let fits = |(start, end): (u64, u64)| {
+            bounds.is_none_or(|(low, high)| {
+                low.saturating_sub(NEARBY) <= start && end <= high + NEARBY
+            }) && !placement.overlaps(start / GRANULE * GRANULE, end.next_multiple_of(GRANULE))
+        };
+        let pinned: Vec<_> = pinned.into_iter().filter(|(_, bytes)| fits(*bytes)).collect();
+        placement.add_spans(pinned.iter().map(|(_, bytes)| *bytes).collect(), true);
+        placement.allocations.extend(pinned);
+        placement
+    }
+
+    fn add_spans(&mut self, mut allocations: Vec<(u64, u64)>, on_host: bool) {
+        allocations.sort_unstable();
+        for (start, end) in allocations {
             let (start, end) = (start / GRANULE * GRANULE, end.next_multiple_of(GRANULE));
-            match spans.at_mut(start) {
+            match self.spans.at_mut(start) {
                 Some(span) => {
                     (span.end, span.value.users) = (span.end.max(end), span.value.users + 1)
                 }
-                None => _ = spans.insert(start, end - start, Span { mapped: false, users: 1 }),
+                None => {
+                    _ = self.spans.insert(
+                        start,
+                        end - start,
+                        Span { on_host, mapped: false, users: 1 },
+                    )
+                }
             }
         }
-        Self { allocations, spans, reserved: None, for_peers }
+    }
+
+    fn overlaps(&self, start: u64, end: u64) -> bool {
+        self.spans.iter().any(|span| span.start < end && start < span.end)
     }
 
     pub fn was_refused(&self) -> bool {
@@ -68,7 +101,7 @@ impl Placement {
     pub fn covers(&mut self, runtime: &Runtime, wanted: Allocation) -> bool {
         let (start, end) = (wanted.address, wanted.address + wanted.len);
         self.bounds().is_some_and(|(low, high)| low <= start && end <= high)
-            && !self.spans.iter().any(|span| span.start < end && start < span.end)
+            && !self.overlaps(start, end)
             && self.is_reserved(runtime)
     }
 
@@ -93,8 +126,7 @@ impl Placement {
         let Some(span) = start.and_then(|(start, _)| self.spans.at_mut(start)) else {
             return false;
         };
-        span.value.mapped =
-            span.value.mapped || map(runtime, span.start, span.end - span.start, self.for_peers);
+        span.value.mapped = span.value.mapped || map(runtime, span, self.for_peers);
         span.value.mapped
     }
 
@@ -112,14 +144,17 @@ impl Placement {
     }
 }
 
-fn map(runtime: &Runtime, start: u64, len: u64, for_peers: bool) -> bool {
+fn map(runtime: &Runtime, span: &Range<Span>, for_peers: bool) -> bool {
     const PINNED: i32 = 1;
     const ON_DEVICE: i32 = 1;
+    const FIRST_HOST_NODE: [i32; 2] = [3, 0];
     const READ_WRITE: i32 = 3;
+    let (start, len, on_host) = (span.start, span.end - span.start, span.value.on_host);
     let (device, mut handle) = (runtime.device(), 0u64);
-    let mut properties = [PINNED, 0, ON_DEVICE, device, 0, 0, 0, 0];
-    let permit = |device| {
-        let mut access = [ON_DEVICE, device, READ_WRITE];
+    let [kind, id] = if on_host { FIRST_HOST_NODE } else { [ON_DEVICE, device] };
+    let mut properties = [PINNED, 0, kind, id, 0, 0, 0, 0];
+    let permit = |[kind, id]: [i32; 2]| {
+        let mut access = [kind, id, READ_WRITE];
         runtime.own(["hipMemSetAccess", "cuMemSetAccess"], &[start, len, place(&mut access), 1])
             == 0
     };
@@ -129,12 +164,12 @@ fn map(runtime: &Runtime, start: u64, len: u64, for_peers: bool) -> bool {
     {
         return false;
     }
-    let mapped =
-        runtime.own(["hipMemMap", "cuMemMap"], &[start, len, 0, handle, 0]) == 0 && permit(device);
-    for peer in
-        (0..if for_peers { runtime.device_count() } else { 0 }).filter(|peer| *peer != device)
-    {
-        permit(peer); // not every pair of devices can be peers
+    let mapped = runtime.own(["hipMemMap", "cuMemMap"], &[start, len, 0, handle, 0]) == 0
+        && permit([ON_DEVICE, device])
+        && (!on_host || permit(FIRST_HOST_NODE));
+    let devices = if for_peers || on_host { runtime.device_count() } else { 0 };
+    for peer in (0..devices).filter(|peer| *peer != device) {
+        permit([ON_DEVICE, peer]); // not every pair of devices can be peers
     }
     // The mapping keeps the memory alive.
     runtime.own(["hipMemRelease", "cuMemRelease"], &[handle]);

@@ -1,10 +1,10 @@
 //! What a pass must know before it begins.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 
 use hrr_api::{Effect, Function, HostAct, Invocation, Kind, Memory, Ranges};
-use hrr_format::{Error, Trace};
+use hrr_format::{Error, Platform, Trace};
 
 use crate::callbacks::Runs;
 use crate::host::PAGE;
@@ -19,6 +19,8 @@ pub struct Plan {
     pub primary_contexts: HashMap<u64, u64>,
     /// Device allocations that a reserved range could stand in for: start and end, by call.
     pub placeable: BTreeMap<u64, (u64, u64)>,
+    /// Likewise, the pinned ones that kernels reach. Only CUDA can map host memory in this way.
+    pub placeable_pinned: BTreeMap<u64, (u64, u64)>,
     pub enables_peers: bool,
     /// The pages of ordinary memory that graphs copy from and to, in runs that do not touch.
     pub loans: Vec<Range<u64>>,
@@ -29,7 +31,7 @@ pub struct Plan {
 impl Plan {
     pub fn make(trace: &Trace, functions: &[Option<Function>]) -> Result<Self, Error> {
         let mut plan = Self::default();
-        let mut made_by = Ranges::new();
+        let (mut made_by, mut watched) = (Ranges::new(), HashSet::new());
         for call in trace.calls() {
             let call = call?;
             plan.last_calls.insert(call.thread, call.number);
@@ -38,6 +40,9 @@ impl Plan {
             if let Some(new) = invocation.allocation() {
                 made_by.insert(new.address, new.len, call.number);
                 let bounds = (new.address, new.address + new.len);
+                let is_pinned = new.memory == Memory::Pinned
+                    && trace.header.process.platform == Platform::Nvidia;
+                plan.placeable_pinned.extend(is_pinned.then_some((call.number, bounds)));
                 plan.placeable
                     .extend((new.memory == Memory::Device).then_some((call.number, bounds)));
             }
@@ -57,6 +62,7 @@ impl Plan {
                         (part.kind, made_by.at(part.value.number()))
                     {
                         plan.placeable.remove(&touched.value);
+                        plan.placeable_pinned.remove(&touched.value);
                     }
                 });
             }
@@ -69,6 +75,9 @@ impl Plan {
                         .and_then(|end| end.checked_next_multiple_of(PAGE));
                     plan.loans.extend(end.map(|end| start / PAGE * PAGE..end));
                 }
+                Some(HostAct::Shares) => {
+                    watched.extend(made_by.at(invocation.number(0)).map(|made| made.value))
+                }
                 Some(HostAct::RunsCallback) => {
                     let runs = plan
                         .callbacks
@@ -80,6 +89,7 @@ impl Plan {
                 _ => {}
             }
         }
+        plan.placeable_pinned.retain(|call, _| watched.contains(call));
         plan.loans = hrr_api::merged(plan.loans);
         Ok(plan)
     }

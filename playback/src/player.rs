@@ -7,25 +7,24 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use hrr_api::{
-    Captures, Effect, Function, HostAct, Invocation, Kind, Location, NOT_READY, Object, Returns,
-    Shape, Side, why_not_replayable,
+    Captures, Effect, Function, HostAct, Invocation, NOT_READY, Object, why_not_replayable,
 };
-use hrr_format::{Call, Platform, Trace, Value};
+use hrr_format::{Call, Platform, Trace};
 
 use crate::addresses::Addresses;
-use crate::arguments::{Builder, Storage};
+use crate::arguments::Storage;
 use crate::callbacks::Callbacks;
 use crate::copies::Checker;
 use crate::fill::Unfilled;
 use crate::handles::Handles;
-use crate::host::{self, Pages, Window};
+use crate::host::{self, Pages};
 use crate::host_acts::Underway;
 use crate::journal::{Event, Journal};
 use crate::ordering::Ordering;
 use crate::peers::Peers;
 use crate::placement::Placement;
 use crate::plan::Plan;
-use crate::runtime::{Runtime, place};
+use crate::runtime::Runtime;
 use crate::watched::WATCHED;
 use crate::{Settings, Tally};
 
@@ -38,7 +37,7 @@ pub const UNKNOWN_MEMORY: &str = "it uses memory that no replayed call allocated
 pub enum Skip {
     LeftOut(String),
     /// It needs another process, and so may all that follows.
-    WithoutPeer,
+    WithoutPeer(&'static str),
     /// The trace contradicts itself.
     Corrupt(&'static str),
     Unreadable(hrr_format::Error),
@@ -80,15 +79,15 @@ pub struct Player<'a> {
     pub callbacks: Callbacks,
     pub underway: Underway,
     pub unfilled: Unfilled,
-    peers: Peers,
+    pub peers: Peers,
     pub staging: [Option<Pages>; 2],
     pub tally: Tally,
-    plan: Plan,
+    pub plan: Plan,
     /// By the trace's numbers for them.
     functions: Vec<Option<Function>>,
     entry_points: Vec<Option<usize>>,
-    nowhere: Pages,
-    kept: Vec<Storage>,
+    pub nowhere: Pages,
+    pub kept: Vec<Storage>,
     /// The streams of the calls that the recorded process died in.
     unreturned: Vec<u64>,
 }
@@ -129,7 +128,7 @@ impl<'a> Player<'a> {
             runtime,
             checker,
             addresses: Addresses::new(&plan.loans),
-            placement: Placement::new(std::mem::take(&mut plan.placeable), plan.enables_peers),
+            placement: Placement::new(&mut plan),
             handles: Handles::default(),
             variables: HashMap::new(),
             ordering: Ordering::default(),
@@ -167,10 +166,9 @@ impl<'a> Player<'a> {
             self.peers.done(&call);
             match result {
                 Ok(()) => {}
-                Err(Skip::WithoutPeer) => {
-                    let reason =
-                        "it needs a process that is not in the set, so the replay ends here";
-                    self.checker.journal.leave_out(call.number, call.function, reason.into());
+                Err(Skip::WithoutPeer(why)) => {
+                    let reason = format!("{why}, so the replay ends here");
+                    self.checker.journal.leave_out(call.number, call.function, reason);
                     break;
                 }
                 Err(Skip::LeftOut(reason)) => {
@@ -274,134 +272,6 @@ impl<'a> Player<'a> {
         } else {
             Ok(())
         }
-    }
-
-    /// A call that succeeded cannot be issued without the handles and memory that it used.
-    fn require_objects(&mut self, step: &Step) -> Result<(), Skip> {
-        // A copy checks its own sides, and a registration brings its own memory.
-        let own_memory = step.invocation.has(|effect| {
-            matches!(
-                effect,
-                Effect::Copies(_) | Effect::Allocates { .. } | Effect::AllocatesInGraph(_)
-            )
-        });
-        let described =
-            step.invocation.has(|effect| matches!(effect, Effect::Copies(Shape::Described(_))));
-        let sides: Vec<_> =
-            step.invocation.transfers().iter().flat_map(|copy| [copy.to, copy.from]).collect();
-        let is_known = |side: &Side| {
-            side.base == 0
-                || side.locate(None) == Location::Pageable
-                || self.addresses.live(side.base).is_some()
-        };
-        let is_indirect = step.captured || step.invocation.transfer().is_none();
-        let mut missing =
-            (is_indirect && !sides.iter().all(is_known)).then(|| left_out(UNKNOWN_MEMORY));
-        step.invocation.inputs(|part| match (part.handle(), part.kind, part.value.number()) {
-            // A struct has room for an array even where it names none.
-            (Some((Object::Array, array)), ..)
-                if described && sides.iter().all(|side| side.array != array) => {}
-            (Some((object, handle)), ..) if !self.has_handle(object, handle) => {
-                missing = Some(match object {
-                    Object::Descriptor => Skip::WithoutPeer,
-                    _ => left_out("it uses a handle that no replayed call made"),
-                });
-            }
-            (_, Kind::Address, address @ 1..)
-                if !own_memory && self.addresses.live(address).is_none() =>
-            {
-                missing = Some(left_out(UNKNOWN_MEMORY));
-            }
-            _ => {}
-        });
-        let failed = step.call.outcome.as_ref().is_some_and(|outcome| outcome.status != 0);
-        missing.filter(|_| !failed).map_or(Ok(()), Err)
-    }
-
-    fn has_handle(&mut self, object: Object, handle: u64) -> bool {
-        let known = self.handles.get(object, handle).is_some();
-        let Some(&device) =
-            self.plan.primary_contexts.get(&handle).filter(|_| !known && object == Object::Context)
-        else {
-            return known;
-        };
-        let mut context = 0u64;
-        let retain = ["hipDevicePrimaryCtxRetain", "cuDevicePrimaryCtxRetain"];
-        let retained = self.runtime.own(retain, &[place(&mut context), device]) == 0;
-        if retained {
-            self.handles.insert(object, handle, context);
-        }
-        retained
-    }
-
-    /// Issues the call and compares its status. Returns its outputs if it succeeded both times.
-    pub fn issue(
-        &mut self,
-        step: &Step,
-        stand_ins: &[(u64, u64)],
-    ) -> Result<Option<Vec<Value>>, Skip> {
-        let (spec, dialect) = (step.invocation.function.spec, self.runtime.dialect);
-        let ticket = step.invocation.imported().filter(|_| step.call.succeeded());
-        let ticket =
-            ticket.map(|ticket| self.peers.look_up(ticket).ok_or(Skip::WithoutPeer)).transpose()?;
-        let mut builder = Builder {
-            callbacks: &self.callbacks,
-            ticket,
-            trace: self.trace,
-            dialect,
-            addresses: &mut self.addresses,
-            handles: &mut self.handles,
-            stand_ins,
-            nowhere: self.nowhere.window().start(),
-            storage: Storage::default(),
-        };
-        let frame = builder.frame(spec.params, step.invocation.args)?;
-        let storage = builder.storage;
-        let returned = self.runtime.call(step.entry_point, &frame);
-        let status = if spec.returns == Returns::Status { returned as i32 } else { 0 };
-        self.captures.follow(step.invocation, status);
-        let outputs = self.compare_status(step, status).then(|| {
-            let read = |address, len| {
-                let mut bytes = vec![0; len];
-                Window::allocated(address, len as u64).read(0, &mut bytes);
-                bytes
-            };
-            let mut outputs = dialect.outputs(spec.params, step.invocation.args, &frame, read);
-            outputs.extend((spec.returns == Returns::Module).then_some(Value::Number(returned)));
-            outputs
-        });
-        // The runtime keeps the place where it stored a variable's address.
-        let is_kept = storage.must_outlive_call
-            || step.invocation.has(|effect| matches!(effect, Effect::Initialises));
-        self.kept.extend(is_kept.then_some(storage));
-        let Some(outputs) = outputs else { return Ok(None) };
-        let (recorded, replayed) =
-            (step.invocation, Invocation { outputs: &outputs, ..step.invocation });
-        self.handles.follow(recorded, replayed);
-        if let Some((recorded, actual)) = recorded.exported().zip(replayed.exported()) {
-            self.peers.publish(recorded, actual);
-        }
-        self.follow_streams(step);
-        if !step.captured {
-            self.follow_work(step);
-        }
-        self.follow_mappings(recorded)?;
-        self.follow_addresses(recorded, replayed)?;
-        Ok(Some(outputs))
-    }
-
-    /// Returns whether the call succeeded both times.
-    pub fn compare_status(&mut self, step: &Step, replayed: i32) -> bool {
-        let Some(recorded) = step.call.outcome.as_ref().map(|outcome| outcome.status) else {
-            return false;
-        };
-        self.tally.calls_replayed += u64::from(step.invocation.function.host_act().is_none());
-        if replayed != recorded {
-            self.checker
-                .journal
-                .write(&Event::Status { call: step.call.number, recorded, replayed }, &[]);
-        }
-        replayed == 0 && recorded == 0
     }
 }
 

@@ -126,7 +126,7 @@ impl Ledger {
         let pieces = region.runs(region.pages(), &landing).into_iter().map(|(run, has_data)| {
             let held = has_data.then(|| region.held(&run));
             held.iter()
-                .for_each(|held| session.known.watch.find_pointers(run.start, held, pointers));
+                .for_each(|held| session.known.watch.pointers.find(run.start, held, pointers));
             let held = held.map_or(Ok(Value::None), |held| data(session, held))?;
             Ok(Value::List(vec![
                 Value::Number(run.start),
@@ -197,7 +197,7 @@ impl Ledger {
         });
         let (session, mut pointers) = (self.session, Vec::new());
         let values = changes.into_iter().map(|Change { at, before, after, by }| {
-            session.known.watch.find_pointers(at, &after, &mut pointers);
+            session.known.watch.pointers.find(at, &after, &mut pointers);
             let by =
                 if self.callbacks.is_empty() || by == Author::Host { by } else { Author::Both };
             let [at, size, by] = [at, after.len() as u64, by as u64].map(Value::Number);

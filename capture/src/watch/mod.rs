@@ -8,25 +8,22 @@
 mod kernel;
 mod ledger;
 mod loans;
+mod pointers;
 mod region;
 
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use hrr_api::code_object::Source;
-use hrr_api::{Allocation, Effect, Invocation, Kind, Location, Memory, Side, Transfer};
+use hrr_api::{Allocation, Effect, Invocation, Location, Memory, Side, Transfer};
 use hrr_format::Value;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
-use crate::host::Unknown;
 use crate::session::Session;
 use ledger::{Arrival, Ledger, list};
 use loans::Loans;
+use pointers::Pointers;
 use region::{Region, Sort};
-
-/// How much of an upload is searched for pointers. A replay reports any that this misses.
-const SEARCHED: u64 = 16 << 20;
 
 #[derive(Default)]
 pub struct Watch {
@@ -34,8 +31,7 @@ pub struct Watch {
     loans: Mutex<Loans>,
     /// Anything has ever been watched.
     begun: AtomicBool,
-    /// The bounds of all host-visible allocations. The lower one is kept inverted, to start out empty.
-    bounds: [AtomicU64; 2],
+    pointers: Pointers,
     /// Managed allocations that no launch has followed yet. They have no other use, so a pointer to
     /// one need not be seen.
     unexposed: Mutex<Vec<u64>>,
@@ -80,61 +76,6 @@ impl Watch {
         })
     }
 
-    fn is_in_bounds(&self, address: u64) -> bool {
-        (!self.bounds[0].load(Relaxed)..=self.bounds[1].load(Relaxed)).contains(&address)
-    }
-
-    /// Adds each aligned word that may point to host-visible memory. The bytes lie at `address`.
-    fn find_pointers(&self, address: u64, bytes: &[u8], found: &mut Vec<u64>) {
-        let bounds = !self.bounds[0].load(Relaxed)..=self.bounds[1].load(Relaxed);
-        let aligned = bytes.get(address.wrapping_neg() as usize % 8..).unwrap_or_default();
-        let words = aligned.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
-        found.extend(words.filter(|word| bounds.contains(word)));
-    }
-
-    /// The addresses that a call gives to the device, other than to copy, fill or free.
-    fn handed_over(&self, session: &Session, call: Invocation, is_direct: bool) -> Vec<u64> {
-        let mut found = Vec::new();
-        if self.bounds[1].load(Relaxed) == 0 {
-            return found;
-        }
-        let manages =
-            call.has(|effect| matches!(effect, Effect::Allocates { .. } | Effect::Frees(_)));
-        call.inputs(|part| match part.kind {
-            Kind::Address if !is_direct && !manages && self.is_in_bounds(part.value.number()) => {
-                found.push(part.value.number());
-            }
-            Kind::KernelArgs => {
-                part.value
-                    .list()
-                    .iter()
-                    .for_each(|arg| self.find_pointers(0, arg.bytes(), &mut found));
-            }
-            Kind::PackedArgs | Kind::Bytes => self.find_pointers(0, part.value.bytes(), &mut found),
-            _ => {}
-        });
-        let upload = call
-            .transfer()
-            .filter(|copy| is_direct && locate(session, copy.from) != Location::Device);
-        if let Some(copy) = upload {
-            let mut bytes = vec![0; copy.size().min(SEARCHED) as usize];
-            let is_known = locate(session, copy.from) != Location::Pageable;
-            for (offset, part) in copy.runs(copy.from, 0, bytes.len()) {
-                read(copy.from.base.wrapping_add(offset), &mut bytes[part], is_known);
-            }
-            self.find_pointers(0, &bytes, &mut found);
-        }
-        found.retain(|address| {
-            session
-                .known
-                .memory
-                .read()
-                .at_or_ending_at(*address)
-                .is_some_and(|range| range.value.is_host_visible())
-        });
-        found
-    }
-
     /// Before a call that is no query. `captured` says that it goes into a graph.
     pub fn before(
         &self,
@@ -143,9 +84,9 @@ impl Watch {
         captured: bool,
     ) -> io::Result<Claim> {
         let direct = call.transfer().filter(|_| !captured);
-        let mut exposed = self.handed_over(session, call, direct.is_some());
+        let mut exposed = self.pointers.handed_over(session, call, direct.is_some());
         let is_open_ended = call.is_open_ended() && !captured;
-        if is_open_ended && self.bounds[1].load(Relaxed) != 0 {
+        if is_open_ended && self.pointers.are_possible() {
             exposed.append(&mut self.unexposed.lock());
         }
         let loans = match call.function.spec.effects {
@@ -154,7 +95,9 @@ impl Watch {
             _ => Vec::new(),
         };
         let target = direct.filter(|copy| matches!(locate(session, copy.to), Location::Shared(_)));
-        if !exposed.is_empty() || !loans.is_empty() {
+        // A callback may write to memory that comes under watch before it runs.
+        let calls_back = is_open_ended && call.calls_back();
+        if !exposed.is_empty() || !loans.is_empty() || calls_back {
             self.begun.store(true, Relaxed);
         } else if target.is_none() && !self.begun.load(Relaxed) {
             return Ok(Claim::default());
@@ -188,7 +131,7 @@ impl Watch {
             ledger.record(changes, queues)?;
         }
         loans.into_iter().try_for_each(|(bytes, sort)| ledger.lend(bytes, sort))?;
-        if (is_open_ended || signals) && !ledger.regions.is_empty() {
+        if (is_open_ended || signals) && !ledger.regions.is_empty() || calls_back {
             ledger.regions.values_mut().for_each(|region| region.reached = true);
             claim.work = Some(self.work.clone());
         }
@@ -252,8 +195,7 @@ impl Watch {
             }
         }
         if new.memory.is_host_visible() {
-            self.bounds[0].fetch_max(!new.address, Relaxed);
-            self.bounds[1].fetch_max(new.address + new.len, Relaxed);
+            self.pointers.include(new);
             self.unexposed.lock().extend((new.memory == Memory::Managed).then_some(new.address));
         }
     }
@@ -300,19 +242,6 @@ impl Watch {
             &[[function, data].map(Value::Number), list(changes)].concat(),
             None,
         )
-    }
-}
-
-/// Leaves the bytes as they are if they cannot be read: the call will fail.
-fn read(address: u64, into: &mut [u8], is_known: bool) {
-    if !Unknown(address).read(0, into) && is_known {
-        let (head, rest) =
-            into.split_at_mut(into.len().min((address.wrapping_neg() % kernel::PAGE) as usize));
-        let pieces = [head].into_iter().chain(rest.chunks_mut(kernel::PAGE as usize));
-        pieces.fold(address, |at, piece| {
-            kernel::read(at, piece);
-            at.wrapping_add(piece.len() as u64)
-        });
     }
 }
 

@@ -1,0 +1,145 @@
+//! Issues one call, and takes in what it made.
+
+use hrr_api::{Effect, Invocation, Kind, Location, Object, Returns, Shape, Side};
+use hrr_format::Value;
+
+use crate::arguments::{Builder, Storage};
+use crate::host::Window;
+use crate::journal::Event;
+use crate::player::{Player, Skip, Step, UNKNOWN_MEMORY, left_out};
+use crate::runtime::place;
+
+const OUTSIDE_THE_SET: &str = "it needs a process that is not in the set";
+const FOREIGN_DESCRIPTOR: &str =
+    "its file descriptor came from another process, and replays do not pass those on";
+
+impl Player<'_> {
+    /// A call that succeeded cannot be issued without the handles and memory that it used.
+    pub fn require_objects(&mut self, step: &Step) -> Result<(), Skip> {
+        // A copy checks its own sides, and a registration brings its own memory.
+        let own_memory = step.invocation.has(|effect| {
+            matches!(
+                effect,
+                Effect::Copies(_) | Effect::Allocates { .. } | Effect::AllocatesInGraph(_)
+            )
+        });
+        let described =
+            step.invocation.has(|effect| matches!(effect, Effect::Copies(Shape::Described(_))));
+        let sides: Vec<_> =
+            step.invocation.transfers().iter().flat_map(|copy| [copy.to, copy.from]).collect();
+        let is_known = |side: &Side| {
+            side.base == 0
+                || side.locate(None) == Location::Pageable
+                || self.addresses.live(side.base).is_some()
+        };
+        let is_indirect = step.captured || step.invocation.transfer().is_none();
+        let mut missing =
+            (is_indirect && !sides.iter().all(is_known)).then(|| left_out(UNKNOWN_MEMORY));
+        step.invocation.inputs(|part| match (part.handle(), part.kind, part.value.number()) {
+            // A struct has room for an array even where it names none.
+            (Some((Object::Array, array)), ..)
+                if described && sides.iter().all(|side| side.array != array) => {}
+            (Some((object, handle)), ..) if !self.has_handle(object, handle) => {
+                missing = Some(match object {
+                    Object::Descriptor => Skip::WithoutPeer(FOREIGN_DESCRIPTOR),
+                    _ => left_out("it uses a handle that no replayed call made"),
+                });
+            }
+            (_, Kind::Address, address @ 1..)
+                if !own_memory && self.addresses.live(address).is_none() =>
+            {
+                missing = Some(left_out(UNKNOWN_MEMORY));
+            }
+            _ => {}
+        });
+        let failed = step.call.outcome.as_ref().is_some_and(|outcome| outcome.status != 0);
+        missing.filter(|_| !failed).map_or(Ok(()), Err)
+    }
+
+    fn has_handle(&mut self, object: Object, handle: u64) -> bool {
+        let known = self.handles.get(object, handle).is_some();
+        let Some(&device) =
+            self.plan.primary_contexts.get(&handle).filter(|_| !known && object == Object::Context)
+        else {
+            return known;
+        };
+        let mut context = 0u64;
+        let retain = ["hipDevicePrimaryCtxRetain", "cuDevicePrimaryCtxRetain"];
+        let retained = self.runtime.own(retain, &[place(&mut context), device]) == 0;
+        if retained {
+            self.handles.insert(object, handle, context);
+        }
+        retained
+    }
+
+    /// Issues the call and compares its status. Returns its outputs if it succeeded both times.
+    pub fn issue(
+        &mut self,
+        step: &Step,
+        stand_ins: &[(u64, u64)],
+    ) -> Result<Option<Vec<Value>>, Skip> {
+        let (spec, dialect) = (step.invocation.function.spec, self.runtime.dialect);
+        let ticket = step.invocation.imported().filter(|_| step.call.succeeded());
+        let ticket = ticket
+            .map(|ticket| self.peers.look_up(ticket).ok_or(Skip::WithoutPeer(OUTSIDE_THE_SET)))
+            .transpose()?;
+        let mut builder = Builder {
+            callbacks: &self.callbacks,
+            ticket,
+            trace: self.trace,
+            dialect,
+            addresses: &mut self.addresses,
+            handles: &mut self.handles,
+            stand_ins,
+            nowhere: self.nowhere.window().start(),
+            storage: Storage::default(),
+        };
+        let frame = builder.frame(spec.params, step.invocation.args)?;
+        let storage = builder.storage;
+        let returned = self.runtime.call(step.entry_point, &frame);
+        let status = if spec.returns == Returns::Status { returned as i32 } else { 0 };
+        self.captures.follow(step.invocation, status);
+        let outputs = self.compare_status(step, status).then(|| {
+            let read = |address, len| {
+                let mut bytes = vec![0; len];
+                Window::allocated(address, len as u64).read(0, &mut bytes);
+                bytes
+            };
+            let mut outputs = dialect.outputs(spec.params, step.invocation.args, &frame, read);
+            outputs.extend((spec.returns == Returns::Module).then_some(Value::Number(returned)));
+            outputs
+        });
+        // The runtime keeps the place where it stored a variable's address.
+        let is_kept = storage.must_outlive_call
+            || step.invocation.has(|effect| matches!(effect, Effect::Initialises));
+        self.kept.extend(is_kept.then_some(storage));
+        let Some(outputs) = outputs else { return Ok(None) };
+        let (recorded, replayed) =
+            (step.invocation, Invocation { outputs: &outputs, ..step.invocation });
+        self.handles.follow(recorded, replayed);
+        if let Some((recorded, actual)) = recorded.exported().zip(replayed.exported()) {
+            self.peers.publish(recorded, actual);
+        }
+        self.follow_streams(step);
+        if !step.captured {
+            self.follow_work(step);
+        }
+        self.follow_mappings(recorded)?;
+        self.follow_addresses(recorded, replayed)?;
+        Ok(Some(outputs))
+    }
+
+    /// Returns whether the call succeeded both times.
+    pub fn compare_status(&mut self, step: &Step, replayed: i32) -> bool {
+        let Some(recorded) = step.call.outcome.as_ref().map(|outcome| outcome.status) else {
+            return false;
+        };
+        self.tally.calls_replayed += u64::from(step.invocation.function.host_act().is_none());
+        if replayed != recorded {
+            self.checker
+                .journal
+                .write(&Event::Status { call: step.call.number, recorded, replayed }, &[]);
+        }
+        replayed == 0 && recorded == 0
+    }
+}
