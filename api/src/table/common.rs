@@ -17,7 +17,7 @@ structs! {
     Access { place: Place, flags: Hex32 }
     PoolProperties {
         kind: Uint, handles: Hex32, place: Place, security: Dropped, most: Size, usage: Hex16,
-        reserved: Reserved<54>,
+        rdma: Hex8, reserved: Reserved<53>,
     }
 
     Side2D { x: Size, y: Size, kind: MemoryType, host: Addr, device: Addr, array: GpuArray, pitch: Size }
@@ -70,7 +70,7 @@ unions! {
         2 | 3 | 5 | 6 | 8 | 10 | 14 | 16 | 17 | 18 => number: Int,
         4 | 11 => cluster: Dim3,
         7 | 12 => signal: EventAttribute,
-        9 => domains: Hex16,
+        9 => domains: [Hex8; 2],
     }
     Operation[40] { 1 | 4 => wait: ValueOperation, 2 | 5 => write: ValueOperation, 3 | 6 => barrier: Empty }
     PoolValue[8] { 1 | 2 | 3 => allowed: Int, 4 | 5 | 6 | 7 | 8 => bytes: Size }

@@ -78,5 +78,5 @@ refused! {
     PARTITIONS: cuGreenCtxCreate cuGreenCtxDestroy cuGreenCtxStreamCreate cuGreenCtxRecordEvent
         cuGreenCtxWaitEvent cuCtxFromGreenCtx;
     CHECKPOINTS: cuCheckpointProcessLock cuCheckpointProcessCheckpoint cuCheckpointProcessRestore
-        cuCheckpointProcessUnlock;
+        cuCheckpointProcessUnlock cuCheckpointOperationComplete;
 }

@@ -15,6 +15,7 @@ structs! {
     }
     FillNode { dst: Addr, pitch: Size, value: Hex32, element: Uint, width: Size, height: Size }
     FillInContext { fill: FillNode, context: Context }
+    HostInContext { function: HostFunction, data: UserData, mode: Uint, context: Context }
     CopyNode { flags: Hex32, reserved: Reserved<4>, context: Context, copy: Copy3D }
     ChildNode { graph: Graph, ownership: Uint }
     AnyNode { kind: Tag, reserved: Reserved<12>, node: NodeOfKind, more: Reserved<8> }
@@ -25,7 +26,7 @@ impl Description for AnyNode {}
 
 unions! {
     NodeOfKind[232] {
-        0 => kernel: KernelNode, 1 => copy: CopyNode, 2 => fill: FillInContext, 3 => host: HostNode,
+        0 => kernel: KernelNode, 1 => copy: CopyNode, 2 => fill: FillInContext, 3 => host: HostInContext,
         4 => child: ChildNode, 5 => empty: Empty, 6 => wait: Event, 7 => record: Event,
         10 => allocate: AllocationNode, 11 => free: Addr, 12 => operations: MemoryOperations,
     }

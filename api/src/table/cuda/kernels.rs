@@ -76,7 +76,7 @@ queries! { QUERIES -> Status:
 queries! { BUILDERS -> Status:
     cuLinkCreate cuLinkCreate_v2 cuLinkAddData cuLinkAddData_v2 cuLinkAddFile cuLinkAddFile_v2
     cuLinkComplete cuLinkDestroy cuTensorMapEncodeTiled cuTensorMapEncodeIm2col
-    cuTensorMapEncodeIm2colWide cuTensorMapReplaceAddress
+    cuTensorMapEncodeIm2colWide cuTensorMapReplaceAddress cuTensorMapSetAllocationClass
 }
 
 refused! {

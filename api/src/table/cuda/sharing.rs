@@ -59,5 +59,5 @@ refused! {
     ENDPOINTS: cuLogicalEndpointAddDevice cuLogicalEndpointBindAddr cuLogicalEndpointBindMem
         cuLogicalEndpointCreate cuLogicalEndpointDestroy cuLogicalEndpointExport
         cuLogicalEndpointIdRelease cuLogicalEndpointIdReserve cuLogicalEndpointImport
-        cuLogicalEndpointUnbind;
+        cuLogicalEndpointUnbind cuFabricCpyBatchAsync;
 }

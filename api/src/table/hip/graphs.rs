@@ -25,7 +25,7 @@ unions! {
     // HIP orders the fields of an access window otherwise than CUDA.
     HipAttributeValue[64] {
         0 => ignored: Empty, 1 => window: HipAccessWindow, 2 | 3 | 5 | 8 | 10 => number: Int,
-        4 => cluster: Dim3, 9 => domains: Hex16,
+        4 => cluster: Dim3, 9 => domains: [Hex8; 2],
     }
 }
 
