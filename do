@@ -53,6 +53,15 @@ rocm() {
   touch "$prefix/installed"
 }
 
+# Installs CUDA's headers from PyPI, for the table to be checked against.
+cuda_headers() {
+  local package=nvidia-cuda-runtime==13.5.76
+  [[ ! -e target/cuda/$package ]] || return 0
+  rm -rf target/cuda
+  python_packages --no-deps --target target/cuda "$package"
+  touch "target/cuda/$package"
+}
+
 build() {
   packages build-essential hipcc libamdhip64-dev
   cargo build --release --locked
@@ -91,6 +100,8 @@ all_tests() {
   packages clang-tools-19 libopenmpi-dev openmpi-bin python3
   rocm 6.3.3
   rocm 6.0.2
+  cuda_headers
+  cargo fetch --locked
   cargo test --release --locked
 }
 

@@ -16,4 +16,5 @@ mod processes;
 mod reports;
 mod round_trips;
 mod software_gpu;
+mod table;
 mod ways_in;

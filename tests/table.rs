@@ -1,0 +1,129 @@
+//! The table agrees with the vendors' headers, as a compiler lays them out.
+
+mod compare;
+mod dwarf;
+mod headers;
+
+use std::sync::LazyLock;
+
+use hrr_api::{Dialect, Field, Function, Kind, Spec, Style, exports, is_registration};
+
+use compare::{differences, is_replayed};
+use headers::Declared;
+
+/// The releases of ROCm that have bindings, by their patch numbers.
+const RELEASES: [(&str, &str); 7] = [
+    ("6.2", "41134"),
+    ("6.3", "42134"),
+    ("6.4", "43484"),
+    ("7.0", "51831"),
+    ("7.1", "52802"),
+    ("7.2", "53211"),
+    ("7.14", "60850"),
+];
+
+/// Variants of a union that are newer than these sources.
+const NEWER: [(&str, &[&str]); 2] = [
+    ("domains", &["system", "6.2", "6.3", "6.4", "7.0"]),
+    ("cluster", &["system", "6.2", "6.3", "6.4", "7.0", "7.1", "7.2"]),
+];
+
+static SYSTEM: LazyLock<Declared> = LazyLock::new(headers::system_hip);
+
+#[test]
+fn every_declared_call_has_an_entry_that_agrees_with_it() {
+    let (cuda, releases) =
+        (headers::cuda(), RELEASES.map(|(name, patch)| (name, headers::bindings(patch))));
+    let mut sources = vec![("system", &*SYSTEM), ("cuda", &cuda)];
+    sources.extend(releases.iter().map(|(name, declared)| (*name, declared)));
+
+    let (listed, mut problems) = (exports(), Vec::new());
+    for (source, declared) in &sources {
+        assert!(declared.len() > 300, "{source} declares only {} calls", declared.len());
+        let dialect = Dialect::of(|name| declared.contains_key(name));
+        let mut found: Vec<_> = (declared.iter())
+            .flat_map(|(name, of)| match Function::named(name) {
+                Some(function) => differences(dialect, function.spec, of),
+                None => vec![format!("{name} has no entry")],
+            })
+            .collect();
+        let unlisted = declared.keys().filter(|name| !listed.contains(name.as_str()));
+        found.extend(unlisted.map(|name| format!("{name} is not among the table's exports")));
+        for (variant, _) in NEWER.iter().filter(|(_, sources)| sources.contains(source)) {
+            found.retain(|problem| !problem.starts_with(&format!("no member fits `{variant}`")));
+        }
+        problems.extend(found.iter().map(|problem| format!("{source}: {problem}")));
+    }
+
+    let stems = sources.iter().flat_map(|(_, declared)| declared.keys());
+    let checked: Vec<_> = stems.filter_map(|name| Some(Function::named(name)?.spec.name)).collect();
+    // The compiler's own calls are in no header. Every fixture makes them.
+    let specs = listed.into_iter().filter_map(Function::named).map(|function| function.spec);
+    let unchecked = specs.filter(|spec| {
+        is_replayed(spec) && !is_registration(spec.name) && !checked.contains(&spec.name)
+    });
+    problems.extend(
+        unchecked.map(|spec| format!("{} is replayed, but nothing declares it", spec.name)),
+    );
+    assert!(problems.is_empty(), "{}", problems.join("\n"));
+}
+
+/// Changes one parameter of a real entry, and holds it against the distribution's header.
+fn spoilt(name: &str, spoil: impl Fn(&mut Vec<Field>)) -> String {
+    let spec = Function::named(name).unwrap().spec;
+    assert_eq!(differences(Dialect::Rocm5, spec, &SYSTEM[name]), [""; 0]);
+    let mut params = spec.params.to_vec();
+    spoil(&mut params);
+    differences(Dialect::Rocm5, &Spec { params: params.leak(), ..*spec }, &SYSTEM[name]).join("\n")
+}
+
+/// Changes the fields of the struct that a parameter points to.
+fn spoil_struct(param: &mut Field, spoil: impl Fn(&mut Vec<Field>)) {
+    let Kind::In(Kind::Struct(fields)) = param.kind else { panic!("{param:?}") };
+    let mut fields = fields.to_vec();
+    spoil(&mut fields);
+    param.kind = Kind::In(Box::leak(Kind::Struct(fields.leak()).into()));
+}
+
+#[test]
+fn a_wrong_entry_is_caught() {
+    const INT: Kind = Kind::Number(4, Style::Signed);
+    const SIZE: Kind = Kind::Number(8, Style::Unsigned);
+    let with = |name, at: usize, kind| spoilt(name, |params| params[at].kind = kind);
+    let inside = |name, at: usize, spoil: &dyn Fn(&mut Vec<Field>)| {
+        spoilt(name, |params| spoil_struct(&mut params[at], spoil))
+    };
+    let variant = |kind| {
+        inside("hipCreateTextureObject", 1, &|fields| {
+            let Kind::Union(size, variants) = fields[1].kind else { panic!() };
+            let mut variants = variants.to_vec();
+            variants[0].field.kind = kind;
+            fields[1].kind = Kind::Union(size, variants.leak());
+        })
+    };
+    let fill = "hipGraphMemsetNodeSetParams";
+    for (found, words) in [
+        (spoilt("hipMemcpy", |params| params.truncate(3)), "3 parameters, but is declared with 4"),
+        (with("hipMalloc", 1, INT), "hipMalloc(size): it has 4 bytes, but is declared with 8"),
+        (with("hipMalloc", 0, Kind::Out(&INT)), "hipMalloc(ptr): it has 4 bytes"),
+        (with("hipMalloc", 1, Kind::Out(&SIZE)), "Out is declared as Integer"),
+        (with("hipFree", 0, SIZE), "Number is declared as Pointer"),
+        (with("hipTexRefSetMipmapLevelBias", 1, INT), "Number is declared as Float"),
+        (with("hipLaunchKernel", 1, Kind::Address), "it has 8 bytes, but is declared with 12"),
+        (inside(fill, 1, &|fields| fields.truncate(5)), "it has 40 bytes, but is declared with 48"),
+        (
+            inside(fill, 1, &|fields| fields.swap(1, 2)),
+            "height: it lies at 8..16, but .elementSize at 8..12",
+        ),
+        (
+            inside(fill, 1, &|fields| fields[4].kind = Kind::Reserved(4)),
+            "it lacks .value, at 32..36",
+        ),
+        (variant(INT), "resource[array]: it lies at 8..12"),
+        (variant(Kind::Repeated(&Kind::Address, 2)), "but nothing after .res.array at 16..64"),
+    ] {
+        assert!(found.contains(words), "{found:?} lacks {words:?}");
+    }
+    let entry = Function::named("hipDrvMemcpy3D").unwrap().spec;
+    assert_ne!(differences(Dialect::Rocm6, entry, &SYSTEM[entry.name]), [""; 0], "another dialect");
+}
