@@ -8,6 +8,7 @@ mod harness;
 mod bad_input;
 mod capture;
 mod code_objects;
+mod coverage;
 mod families;
 mod golden;
 mod host_memory;

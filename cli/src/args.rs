@@ -36,6 +36,8 @@ pub enum Command {
     Info(Inspect),
     /// Print a trace, one call a line.
     Dump(Inspect),
+    /// List the calls that hrr knows, and any export of a runtime that it does not.
+    Coverage(Coverage),
     /// One pass of a replay, which hrr runs as its own child.
     #[command(name = "internal-pass", hide = true)]
     Pass(Pass),
@@ -114,6 +116,16 @@ pub struct Roundtrip {
 pub struct Inspect {
     /// A file that `hrr capture` wrote, or the name that it was given for several
     pub trace: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Coverage {
+    /// A library or a ROCm prefix to read; may be repeated [default: those that replay would find]
+    #[arg(long, value_name = "PATH")]
+    pub runtime: Vec<PathBuf>,
     /// Print JSON
     #[arg(long)]
     pub json: bool,

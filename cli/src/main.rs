@@ -3,6 +3,7 @@
 mod args;
 mod capture;
 mod carried;
+mod coverage;
 mod destination;
 mod gather;
 mod gpu;
@@ -38,6 +39,7 @@ fn main() -> ExitCode {
         Command::Roundtrip(args) => replay::roundtrip(&args),
         Command::Info(args) => inspect::info(&args),
         Command::Dump(args) => inspect::dump(&args),
+        Command::Coverage(args) => coverage::command(&args),
         Command::Pass(args) => passes::pass(&args),
     };
     ExitCode::from(result.unwrap_or_else(|error| {
