@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::harness::{Lab, Output, TRACE, Target, root};
 
-/// The fixtures that between them make every call that any fixture makes.
+/// A fixture belongs here if it makes a call that no other does.
 const FIXTURES: &str = "contexts copies fills launches modules pipeline polling families/arrays
     families/callbacks families/cooperative families/device_services families/devices
     families/graph_capture families/graph_nodes families/graph_updates families/host_memory

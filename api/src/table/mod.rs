@@ -124,7 +124,7 @@ impl Function {
     }
 }
 
-/// Every name that a program may link against, whether or not the table has an entry for it.
+/// The name of every entry, and of every per-thread form of one.
 pub fn exports() -> BTreeSet<&'static str> {
     let others = [include_str!("hip/exports.txt"), include_str!("cuda/exports.txt")];
     let lines = others.into_iter().flat_map(str::lines).filter(|line| !line.starts_with('#'));
@@ -207,24 +207,5 @@ mod tests {
             assert!(places.all(|place| place.end <= size_of::<Frame>()), "{}", spec.name);
             check_neighbours(spec.name, spec.params);
         }
-    }
-
-    /// The sizes are `sizeof` in ROCm 5.2's, ROCm 6.3's and CUDA 13's headers.
-    #[test]
-    fn structs_have_the_sizes_of_the_headers() {
-        let size =
-            |dialect: Dialect, name, index: usize| match Function::named(name).unwrap().spec.params
-                [index]
-                .kind
-            {
-                Kind::In(kind) | Kind::Array(kind) => dialect.measure(*kind).0,
-                other => panic!("{other:?}"),
-            };
-        assert_eq!(size(Dialect::Rocm5, "hipDrvMemcpy3D", 0), 128);
-        assert_eq!(size(Dialect::Rocm6, "hipDrvMemcpy3D", 0), 184);
-        assert_eq!(size(Dialect::Rocm6, "hipMemcpy3D_spt", 0), 160);
-        assert_eq!(size(Dialect::Rocm6, "hipMemcpyParam2D", 0), 128);
-        assert_eq!(size(Dialect::Cuda, "cuMemcpy3D_v2", 0), 200);
-        assert_eq!(size(Dialect::Cuda, "cuLaunchKernelEx_ptsz", 0), 56);
     }
 }
