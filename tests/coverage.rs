@@ -48,14 +48,11 @@ fn issued_by(target: Target, fixture: &str) -> Vec<String> {
 /// Writes the true list to `target/`, and compares the one that the binary carries.
 fn the_list_is_true(platform: &str, runs: &[(Target, String)]) {
     let (mut issued, mut failed) = (BTreeSet::new(), Vec::new());
-    for batch in runs.chunks(4) {
-        std::thread::scope(|scope| {
-            let threads: Vec<_> =
-                batch.iter().map(|run| scope.spawn(|| issued_by(run.0, &run.1))).collect();
-            for (run, thread) in batch.iter().zip(threads) {
-                thread.join().map_or_else(|_| failed.push(run), |names| issued.extend(names));
-            }
-        });
+    for run @ (target, fixture) in runs {
+        match std::panic::catch_unwind(|| issued_by(*target, fixture)) {
+            Ok(names) => issued.extend(names),
+            Err(_) => failed.push(run),
+        }
     }
     let name = format!("issued-{platform}.txt");
     let lines: String = issued.iter().map(|name| format!("{name}\n")).collect();
@@ -89,7 +86,14 @@ fn the_list_of_issued_driver_calls_is_true() {
     let target = Target::Nvidia;
     let per_thread = runs(target, PER_THREAD, target.per_thread_flag());
     let all = [common_runs(target), runs(target, DRIVER_FIXTURES, ""), per_thread];
-    the_list_is_true("nvidia", &all.concat());
+    let all = all.concat();
+    // nvcc is slow, so all are built at once.
+    std::thread::scope(|scope| {
+        for (_, fixture) in &all {
+            scope.spawn(move || std::panic::catch_unwind(|| target.program(fixture)));
+        }
+    });
+    the_list_is_true("nvidia", &all);
 }
 
 fn coverage(flags: &[&str]) -> Output {
