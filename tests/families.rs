@@ -20,6 +20,15 @@ families! { [system, rocm6, nvidia]:
 families! { [rocm6, nvidia]: virtual_memory }
 families! { [nvidia]: driver_calls }
 
+/// cuFFT launches a kernel that no call has given it.
+#[test]
+#[ignore = "needs an NVIDIA GPU: ./do nvidia"]
+fn a_kernel_from_a_private_look_up_is_adopted() {
+    let lab = Lab::with(Target::Nvidia, "special/fourier -lcufft", &[]);
+    assert!(lab.last_call_with("hostFindsKernel") > 0);
+    verifies(&lab, "fourier");
+}
+
 on!([system, rocm6, nvidia]: per_thread_streams, a_kernel_prints_again, an_edit_in_place_is_recorded, many_threads_again_and_again);
 on!([system, rocm6]: two_devices, a_failed_assertion_is_reproduced);
 

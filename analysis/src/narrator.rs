@@ -172,11 +172,14 @@ impl<'a> Narrator<'a> {
             Kind::Array(&kind)
             | Kind::Filled(&kind)
             | Kind::Lent(&kind)
+            | Kind::Produced(&kind)
             | Kind::Repeated(&kind, _) => {
                 value.list().iter().map(|item| self.value(kind, item)).collect()
             }
             Kind::KernelArgs => value.list().iter().map(|arg| self.raw(arg.bytes())).collect(),
-            Kind::Bytes | Kind::PackedArgs | Kind::Ticket(_) => self.raw(value.bytes()),
+            Kind::Bytes | Kind::PackedArgs | Kind::Ticket(_) | Kind::Opaque(_) => {
+                self.raw(value.bytes())
+            }
             Kind::Image | Kind::WrappedImage | Kind::ImageFile => match value {
                 Value::Payload(payload) => json!(format!("code object of {} B", payload.size())),
                 _ => json!("a file that could not be read"),

@@ -100,7 +100,7 @@ pub enum HostAct {
     Glimpses,
     RunsCallback,
     /// It comes to the same as this call.
-    Edits(&'static str),
+    ComesTo(&'static str),
 }
 
 /// Numbers are the indices of parameters.

@@ -72,17 +72,27 @@ impl<'a> Invocation<'a> {
         stored.chain(returned).zip(self.outputs)
     }
 
+    /// Visits every value that a successful call made.
+    pub fn made(&self, mut visit: impl FnMut(Part<'a>)) {
+        for (kind, value) in self.stored() {
+            match kind {
+                Kind::Out(kind) => Part::of(*kind, value).walk(&mut visit),
+                Kind::Filled(kind) | Kind::Lent(kind) => {
+                    Part::of(Kind::Array(kind), value).walk(&mut visit)
+                }
+                _ => Part::of(kind, value).walk(&mut |part| {
+                    if let Kind::Produced(_) = part.kind {
+                        part.walk(&mut visit);
+                    }
+                }),
+            }
+        }
+    }
+
     /// The handles among the outputs, null ones too.
     pub fn handles_made(&self) -> Vec<(Object, u64)> {
         let mut made = Vec::new();
-        for (kind, value) in self.stored() {
-            let kind = match kind {
-                Kind::Out(kind) => *kind,
-                Kind::Filled(kind) | Kind::Lent(kind) => Kind::Array(kind),
-                _ => continue,
-            };
-            Part::of(kind, value).walk(&mut |part| made.extend(part.handle()));
-        }
+        self.made(|part| made.extend(part.handle()));
         made
     }
 

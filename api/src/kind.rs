@@ -32,6 +32,10 @@ pub enum Object {
     Surface,
     /// A texture or surface of the deprecated kind, which a kernel names in its source.
     Reference,
+    /// What a kernel sets to steer a conditional node.
+    Condition,
+    /// A description of a share of a device.
+    Partition,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +49,8 @@ pub enum Style {
     Flags(&'static [(u64, &'static str)]),
     /// The length of each array or run of bytes since the previous count, and of those after the last.
     Count,
+    /// A flag whose lowest bit means the opposite up to ROCm 5. It is stored as in later versions.
+    InvertedInRocm5,
     /// Selects the variant of the [`Kind::Union`] beside it.
     Tag,
     /// Recorded, but replayed as zero: it points into the program, or counts what does.
@@ -95,6 +101,8 @@ pub enum Kind {
     IndirectDescriptor,
     /// This many bytes in place, by which another process finds an object.
     Ticket(usize),
+    /// This many bytes in place, which only the call that made them can make again.
+    Opaque(usize),
     /// A function of the program, which the runtime calls with the [`Kind::UserData`] beside it.
     Callback(Signature),
     UserData,
@@ -112,6 +120,8 @@ pub enum Kind {
     Filled(&'static Kind),
     /// The call stores a pointer to as many values of its own as the count beside it says.
     Lent(&'static Kind),
+    /// The same, as a field of a struct that the call changes.
+    Produced(&'static Kind),
     Struct(&'static [Field]),
     /// Its size, and its variants. It is stored as a list of its tag and the variant's value.
     Union(usize, &'static [Variant]),
@@ -176,7 +186,7 @@ macro_rules! pointers {
         }
     )*};
 }
-pointers!(In Out InOut Array Filled Lent);
+pointers!(In Out InOut Array Filled Lent Produced);
 
 pub struct Token<T>(PhantomData<T>);
 pub struct Reserved<const LEN: usize>;
@@ -291,6 +301,10 @@ params! {
     Texture = Kind::Handle(Object::Texture);
     Surface = Kind::Handle(Object::Surface);
     Reference = Kind::Handle(Object::Reference);
+    Condition = Kind::Handle(Object::Condition);
+    Partition = Kind::Handle(Object::Partition);
+    DeviceShare = Kind::Opaque(144);
+    LazyPeerAccess = Kind::Number(4, Style::InvertedInRocm5);
     MeasuredArray = Kind::MeasuredArray;
     TextureReference = Kind::TextureReference;
     IndirectDescriptor = Kind::IndirectDescriptor;

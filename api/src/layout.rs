@@ -58,7 +58,7 @@ impl Dialect {
             Kind::MemoryType | Kind::Handle(Object::Descriptor) => (4, 4),
             Kind::WidenedSize if self == Self::Rocm5 => (4, 4),
             Kind::Ticket(len) | Kind::Reserved(len) => (len, 1),
-            Kind::Union(len, _) => (len, 8),
+            Kind::Union(len, _) | Kind::Opaque(len) => (len, 8),
             Kind::Repeated(kind, len) => (self.measure(*kind).0 * len, self.measure(*kind).1),
             Kind::Struct(fields) => {
                 let align = fields.iter().map(|f| self.measure(f.kind).1).max().unwrap_or(1);
@@ -117,7 +117,8 @@ impl Dialect {
             }
             Kind::Repeated(&kind, _) => self.decode_all(kind, bytes),
             Kind::Reserved(_) | Kind::Union(..) => Value::None,
-            Kind::Ticket(_) => Value::Bytes(bytes.to_vec()),
+            Kind::Ticket(_) | Kind::Opaque(_) => Value::Bytes(bytes.to_vec()),
+            Kind::Number(_, Style::InvertedInRocm5) => Value::Number(self.inverted(word(bytes))),
             Kind::Number(4, Style::Signed) => Value::Number(word(bytes) as i32 as u64),
             Kind::MemoryType => {
                 let known = self.memory_types().iter().position(|code| *code == word(bytes));
@@ -168,7 +169,11 @@ impl Dialect {
         let outputs = params.iter().zip(&words).enumerate().filter_map(|(index, (param, &at))| {
             Some(match param.kind {
                 kind if kind.is_output() && at == 0 => Value::None,
-                Kind::Out(&kind) | Kind::InOut(&kind) => self.decode(kind, &read(at, size(kind))),
+                Kind::Out(&kind) | Kind::InOut(&kind) => {
+                    let mut value = self.decode(kind, &read(at, size(kind)));
+                    self.follow(kind, &mut value, &read);
+                    value
+                }
                 Kind::Filled(&kind) => {
                     items(kind, at, count(index).min(Value::nth(args, index).number()))
                 }
@@ -178,6 +183,35 @@ impl Dialect {
             })
         });
         outputs.collect()
+    }
+
+    /// Turns a [`Style::InvertedInRocm5`] into its stored form, and back.
+    pub fn inverted(self, flags: u64) -> u64 {
+        flags ^ u64::from(self == Self::Rocm5)
+    }
+
+    /// Replaces each [`Kind::Produced`] pointer in a decoded value by its list.
+    fn follow(self, kind: Kind, value: &mut Value, read: &impl Fn(u64, usize) -> Vec<u8>) {
+        let Value::List(items) = value else { return };
+        match (kind, &mut items[..]) {
+            (Kind::Union(..), [tag, value]) => {
+                kind.variant(tag.number())
+                    .inspect(|variant| self.follow(variant.kind, value, read));
+            }
+            (Kind::Struct(fields), items) => {
+                for (index, field) in fields.iter().enumerate() {
+                    let count = count_of(fields, index).map_or(0, |at| items[at].number() as usize);
+                    match (field.kind, items[index].number()) {
+                        (Kind::Produced(&kind), address @ 1..) => {
+                            items[index] =
+                                self.decode_all(kind, &read(address, count * self.measure(kind).0));
+                        }
+                        (kind, _) => self.follow(kind, &mut items[index], read),
+                    }
+                }
+            }
+            _ => {}
+        }
     }
 
     /// The dialect's number for a stored memory type.

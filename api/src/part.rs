@@ -28,7 +28,7 @@ impl<'a> Part<'a> {
         let items = self.value.list();
         match self.kind {
             Kind::In(&kind) | Kind::InOut(&kind) => Self::of(kind, self.value).walk(visit),
-            Kind::Array(&kind) | Kind::Repeated(&kind, _) => {
+            Kind::Array(&kind) | Kind::Produced(&kind) | Kind::Repeated(&kind, _) => {
                 items.iter().for_each(|item| Self::of(kind, item).walk(visit));
             }
             Kind::Struct(fields) => {

@@ -145,9 +145,11 @@ impl Reader {
             | Kind::Handle(_)
             | Kind::Token(_)
             | Kind::Ticket(_)
+            | Kind::Opaque(_)
             | Kind::UserData
             | Kind::Repeated(..)
             | Kind::Reserved(_) => Ok(dialect.decode(kind, bytes)),
+            Kind::Produced(_) => Ok(Value::None),
             _ if word(bytes) == 0 => Ok(Value::None),
             _ => Ok(self.pointee(kind, word(bytes), beside)?.unwrap_or_else(|| {
                 self.gap = Some(match kind {

@@ -7,11 +7,11 @@ use std::collections::HashMap;
 use std::io;
 
 use hrr_api::{Captures, Effect, Function, Invocation, Object};
-use hrr_format::{Moment, Outcome, Platform, Value};
+use hrr_format::{Platform, Value};
 use parking_lot::RwLock;
 
 use crate::arguments::Reader;
-use crate::log::with_log;
+use crate::log::note;
 use crate::session::Session;
 
 #[derive(Default)]
@@ -56,11 +56,12 @@ impl Graphs {
             let (Some(before), None) = (before, destroyed) else { continue };
             let now = parameters(session, node)?;
             if now != before {
-                let function = session.writer.function(edit(session).spec.name)?;
-                with_log(session, |log| {
-                    log.enter(function, &[Value::Number(node), now.clone()])?;
-                    log.leave(&Outcome::default(), Moment::Entry)
-                })?;
+                note(
+                    session,
+                    edit(session).spec.name,
+                    &[Value::Number(node), now.clone()],
+                    Vec::new(),
+                )?;
             }
             self.handed_out.write().insert(node, now);
         }

@@ -7,6 +7,7 @@ use hrr_api::{Allocation, Effect, Invocation, Kind, Memory, Object, Ranges};
 use hrr_format::{Platform, Value};
 use parking_lot::RwLock;
 
+use crate::adoption::Origins;
 use crate::graphs::Graphs;
 use crate::kernels::Kernels;
 use crate::runtime::Runtime;
@@ -22,6 +23,7 @@ pub struct Knowledge {
     /// The bytes of an element, for each array and mipmap.
     elements: RwLock<HashMap<u64, u64>>,
     pub kernels: Kernels,
+    pub origins: Origins,
     pub graphs: Graphs,
     pub watch: Watch,
     /// Each stream that is waiting for a value holds a clone.
@@ -90,6 +92,12 @@ impl Knowledge {
         let is_image = |kind| matches!(kind, Kind::Image | Kind::WrappedImage | Kind::ImageFile);
         if on_amd && spec.params.iter().any(|param| is_image(param.kind)) {
             kernels.add_module(made.number(), image);
+        }
+        if !on_amd {
+            self.origins
+                .follow(call)
+                .into_iter()
+                .for_each(|gone| kernels.add_for_driver(gone, false));
         }
         // CUDA has two calls for a kernel's arguments, and which one fits depends on its origin.
         let from_library = spec.name.starts_with("cuLibrary");

@@ -8,6 +8,7 @@
 //! early, or calls it except where that leaves the last error as it was. If recording fails, the
 //! program runs on.
 
+mod adoption;
 mod archives;
 mod arguments;
 mod callbacks;

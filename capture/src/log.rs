@@ -2,10 +2,11 @@
 
 use std::cell::Cell;
 use std::ffi::c_void;
+use std::io;
 use std::mem::ManuallyDrop;
 use std::sync::LazyLock;
 
-use hrr_format::ThreadLog;
+use hrr_format::{Moment, Outcome, ThreadLog, Value};
 
 use crate::host;
 use crate::session::{self, Session, fork};
@@ -33,4 +34,18 @@ pub fn with_log<T>(session: &'static Session, work: impl FnOnce(&mut ThreadLog) 
     let result = work(&mut log);
     LOG.set(Some((session, log)));
     result
+}
+
+/// Adds a record that stands for no call of the program, but must be replayed on this thread.
+pub fn note(
+    session: &'static Session,
+    name: &str,
+    args: &[Value],
+    outputs: Vec<Value>,
+) -> io::Result<()> {
+    let function = session.writer.function(name)?;
+    with_log(session, |log| {
+        log.enter(function, args)?;
+        log.leave(&Outcome { outputs, ..Outcome::default() }, Moment::Entry)
+    })
 }

@@ -79,6 +79,7 @@ impl Entered {
         if let Some(function) = hook.function.filter(|function| !function.is_query()) {
             let call = Invocation { function, args: &args, outputs: &[] };
             captured = known.graphs.will_capture(session, call);
+            known.origins.adopt(session, call)?;
             known.graphs.before(session, call)?;
             claim = known.watch.before(session, call, captured)?;
             let is_pageable =

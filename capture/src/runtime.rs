@@ -181,6 +181,21 @@ impl Runtime {
         (base + size).saturating_sub(address)
     }
 
+    /// NVIDIA only: a function's module and name.
+    pub fn origin_of(&self, function: u64) -> Option<(u64, Vec<u8>)> {
+        let (mut module, mut name) = (0u64, 0u64);
+        let found = self.call(c"cuFuncGetModule", [place(&mut module), function, 0, 0]) == Some(0)
+            && self.call(c"cuFuncGetName", [place(&mut name), function, 0, 0]) == Some(0);
+        Some((module, found.then(|| crate::arguments::text(name))??))
+    }
+
+    /// NVIDIA only.
+    pub fn kernel_attribute(&self, function: u64, attribute: u64) -> u64 {
+        let mut value = 0u32;
+        self.call(c"cuFuncGetAttribute", [place(&mut value), attribute, function, 0]);
+        value.into()
+    }
+
     /// NVIDIA only: whether the driver still has memory here.
     pub fn knows(&self, address: u64) -> bool {
         const MEMORY_TYPE: u64 = 2;

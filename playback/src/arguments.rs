@@ -127,6 +127,10 @@ impl Builder<'_> {
                 }
             }
             Kind::Reserved(_) => {}
+            Kind::Opaque(_) => {
+                let actual = self.handles.opaque(value.bytes()).unwrap_or_default();
+                into.iter_mut().zip(actual).for_each(|(to, from)| *to = *from)
+            }
             Kind::Ticket(_) => {
                 let ticket = self.ticket.as_deref().unwrap_or(value.bytes());
                 into.iter_mut().zip(ticket).for_each(|(to, from)| *to = *from)
@@ -199,7 +203,10 @@ impl Builder<'_> {
             | Kind::Union(..)
             | Kind::Repeated(..)
             | Kind::Reserved(_)
+            | Kind::Produced(_)
+            | Kind::Opaque(_)
             | Kind::Ticket(_) => 0,
+            Kind::Number(_, Style::InvertedInRocm5) => self.dialect.inverted(number),
             Kind::Number(..) | Kind::WidenedSize => number,
             Kind::MemoryType => self.dialect.memory_type(number),
             Kind::Address if number == 0 => 0,

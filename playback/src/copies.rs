@@ -5,12 +5,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
-use hrr_api::{Location, Object, Side, Transfer};
+use hrr_api::{Location, Memory, Object, Side, Transfer};
 use hrr_format::{Call, Flow};
 
 use crate::addresses::Moved;
 use crate::host::{PAGE, Pages, Window};
+use crate::host_acts::wait_until;
 use crate::journal::{Circumstances, Event, Journal};
 use crate::player::{Player, Skip, Step, UNKNOWN_MEMORY, left_out};
 
@@ -195,6 +197,12 @@ impl Player<'_> {
             match locations[1] {
                 Location::Pageable => check(self.checker),
                 _ => self.in_stream_order(step, base, check),
+            }
+            // The next call may write there with the CPU, whatever the stream has yet to do.
+            if step.invocation.waits() && locations[1] != Location::Shared(Memory::Managed) {
+                let is_checked =
+                    || self.addresses.window(base).is_none_or(|(_, mapping)| !mapping.is_busy());
+                wait_until(Duration::from_secs(1), is_checked);
             }
         }
         Ok(())

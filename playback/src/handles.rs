@@ -9,6 +9,7 @@ pub struct Handles {
     actual: HashMap<(Object, u64), u64>,
     /// The graph of each node that a call of its own made.
     owners: HashMap<u64, u64>,
+    opaque: HashMap<Vec<u8>, Vec<u8>>,
 }
 
 impl Handles {
@@ -17,12 +18,26 @@ impl Handles {
         constant.or_else(|| self.actual.get(&(object, recorded)).copied())
     }
 
+    pub fn opaque(&self, recorded: &[u8]) -> Option<&[u8]> {
+        self.opaque.get(recorded).map(Vec::as_slice)
+    }
+
     pub fn insert(&mut self, object: Object, recorded: u64, actual: u64) {
         self.actual.insert((object, recorded), actual);
     }
 
     /// After a call that succeeded both times.
     pub fn follow(&mut self, recorded: Invocation, replayed: Invocation) {
+        let [was, is] = [recorded, replayed].map(|call| {
+            let mut made = Vec::new();
+            call.made(|part| {
+                made.extend(
+                    matches!(part.kind, Kind::Opaque(_)).then(|| part.value.bytes().to_vec()),
+                )
+            });
+            made
+        });
+        self.opaque.extend(was.into_iter().zip(is));
         let (mut was, mut is) = (recorded.handles_made(), replayed.handles_made());
         let params = recorded.function.spec.params;
         if params.iter().any(|param| matches!(param.kind, Kind::Filled(_) | Kind::Lent(_))) {
@@ -35,7 +50,7 @@ impl Handles {
                     known.and_then(|known| is.iter().position(|found| *found == (object, known)));
                 at.map(|at| is.remove(at)).is_none()
             });
-        } else if let ([(Object::Node, node)], [_, graph, ..]) = (&was[..], params)
+        } else if let ([(Object::Node, node), ..], [_, graph, ..]) = (&was[..], params)
             && let Kind::Handle(Object::Graph) = graph.kind
         {
             self.owners.insert(*node, recorded.number(1));

@@ -91,7 +91,7 @@ impl Player<'_> {
                     false => Err(left_out("the replay did not get to this callback")),
                 }
             }
-            HostAct::Edits(_) => unreachable!("it is issued as a call"),
+            HostAct::ComesTo(_) => unreachable!("it is issued as a call"),
         }
     }
 

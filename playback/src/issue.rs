@@ -45,6 +45,10 @@ impl Player<'_> {
                     _ => left_out("it uses a handle that no replayed call made"),
                 });
             }
+            (_, Kind::Opaque(_), _) if self.handles.opaque(part.value.bytes()).is_none() => {
+                missing =
+                    Some(left_out("it uses a share of the device that no replayed call gave"));
+            }
             (_, Kind::Address, address @ 1..)
                 if !own_memory && self.addresses.live(address).is_none() =>
             {

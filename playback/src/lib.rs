@@ -38,6 +38,7 @@ use serde::{Deserialize, Serialize};
 
 pub use groups::{Group, groups};
 pub use journal::Pass;
+pub use loader::{runtime_names, runtime_under};
 pub use peers::{Peers, Seat};
 pub use player::play;
 pub use report::{Cause, Difference, Finding, Gap, Report, Tally, Verdict};

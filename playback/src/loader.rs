@@ -26,18 +26,17 @@ impl Loaded {
     }
 }
 
-/// File names, the best first.
-fn names(header: &Header) -> Vec<String> {
-    if header.process.platform == Platform::Nvidia {
+/// File names, the best first. `version` is the one to prefer.
+pub fn runtime_names(platform: Platform, version: Option<&str>) -> Vec<String> {
+    if platform == Platform::Nvidia {
         return vec!["libcuda.so.1".into()];
     }
-    let version = header.device.as_ref().map(|device| &device.runtime_version);
     let recorded = version.and_then(|version| version.split('.').next()?.parse::<u8>().ok());
     let majors = recorded.into_iter().chain([7, 6, 5, 4]);
     majors.map(|major| format!("libamdhip64.so.{major}")).chain(["libamdhip64.so".into()]).collect()
 }
 
-fn under(prefix: &Path, names: &[String]) -> Option<PathBuf> {
+pub fn runtime_under(prefix: &Path, names: &[String]) -> Option<PathBuf> {
     let folders = ["lib", "lib64", "lib/x86_64-linux-gnu", "."].map(|folder| prefix.join(folder));
     let mut paths =
         names.iter().flat_map(|name| folders.iter().map(move |folder| folder.join(name)));
@@ -52,7 +51,8 @@ fn renamed_in(folder: &Path) -> Option<PathBuf> {
 }
 
 pub fn load_runtime(header: &Header, chosen: Option<&Path>) -> Result<Loaded, String> {
-    let names = names(header);
+    let version = header.device.as_ref().map(|device| device.runtime_version.as_str());
+    let names = runtime_names(header.process.platform, version);
     let (what, mark, advice) = match header.process.platform {
         Platform::Amd => (
             "AMD's HIP runtime (libamdhip64)",
@@ -66,7 +66,7 @@ pub fn load_runtime(header: &Header, chosen: Option<&Path>) -> Result<Loaded, St
         ),
     };
     let Some(chosen) = chosen else {
-        let prefix = |prefix: Option<PathBuf>| under(&prefix?, &names);
+        let prefix = |prefix: Option<PathBuf>| runtime_under(&prefix?, &names);
         let candidates = (prefix(std::env::var_os("ROCM_PATH").map(PathBuf::from)).into_iter())
             .chain(names.iter().map(PathBuf::from))
             .chain(prefix(Some("/opt/rocm".into())));
@@ -81,7 +81,7 @@ pub fn load_runtime(header: &Header, chosen: Option<&Path>) -> Result<Loaded, St
         format!("--runtime {}: {why}; give {what} or the prefix that holds it", chosen.display())
     };
     let file = match chosen.metadata() {
-        Ok(about) if about.is_dir() => under(chosen, &names)
+        Ok(about) if about.is_dir() => runtime_under(chosen, &names)
             .or_else(|| renamed_in(chosen))
             .ok_or(refuse("no runtime is in it"))?,
         Ok(about) if about.is_file() => Path::new(".").join(chosen),

@@ -136,13 +136,17 @@ impl Player<'_> {
             [Effect::Resets] => self.addresses.free_all(),
             _ => {}
         }
-        // Kernels are given textures by their handles. AMD's are addresses, and NVIDIA's small numbers.
+        // Kernels are given these handles. AMD's are addresses, and NVIDIA's small numbers.
         match (&recorded.handles_made()[..], &replayed.handles_made()[..]) {
-            (&[(Object::Texture | Object::Surface, was)], &[(_, is)]) if was > u32::MAX.into() => {
+            (&[(Object::Texture | Object::Surface | Object::Condition, was)], &[(_, is)])
+                if was > u32::MAX.into() =>
+            {
                 let object = Allocation { address: was, len: 1, memory: Memory::Variable };
                 self.addresses.add(object, Mapping::new(is, object.memory));
             }
-            (&[(Object::Texture | Object::Surface, was)], &[(_, is)]) if was != is => {
+            (&[(Object::Texture | Object::Surface | Object::Condition, was)], &[(_, is)])
+                if was != is =>
+            {
                 return Err(left_out(
                     "it gave another number than the one that the recorded kernels use",
                 ));

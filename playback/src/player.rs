@@ -235,7 +235,7 @@ impl<'a> Player<'a> {
         }
         let act = function.and_then(|function| function.host_act());
         if let Some((act, record)) =
-            act.filter(|act| !matches!(act, HostAct::Edits(_))).zip(invocation)
+            act.filter(|act| !matches!(act, HostAct::ComesTo(_))).zip(invocation)
         {
             return self.act(act, call, record);
         }
@@ -275,10 +275,10 @@ impl<'a> Player<'a> {
     }
 }
 
-/// The same entry point as in the recording, or else the call that a poll or an edit comes to.
+/// The same entry point as in the recording, or else the call that a poll or an act of the host comes to.
 fn entry_point(runtime: &Runtime, function: Function) -> Option<usize> {
     let stem = match function.spec.effects {
-        [Effect::Polls(other), ..] | [Effect::Host(HostAct::Edits(other))] => other,
+        [Effect::Polls(other), ..] | [Effect::Host(HostAct::ComesTo(other)), ..] => other,
         _ => function.spec.name,
     };
     runtime.symbol(&format!("{stem}{}", function.suffix))

@@ -133,7 +133,15 @@ impl Lab {
 
     /// Puts a fixture here as `./app`. Words after its name are flags for the compiler.
     pub fn install(&self, fixture: &str) {
-        std::fs::copy(self.target.program(fixture), self.path("app")).unwrap();
+        // Not in this process: another test's fork would hold the file open, and `exec` would refuse it.
+        assert!(
+            self.program("cp")
+                .arg(self.target.program(fixture))
+                .arg("app")
+                .status()
+                .unwrap()
+                .success()
+        );
         if ["modules", "families/devices"].contains(&fixture) {
             std::fs::copy(self.target.module("modules/scale"), self.path("scale.module")).unwrap();
         }

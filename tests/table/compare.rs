@@ -109,7 +109,7 @@ fn layout(
         match ours.iter().find(|field| overlap(&field.at, at)) {
             None if matches!(of, Type::Void) => Vec::new(),
             None => vec![format!("{path}: it lacks {name}, at {at:?}")],
-            Some(Scalar { of: Kind::Union(..), .. }) => Vec::new(),
+            Some(Scalar { of: Kind::Union(..) | Kind::Opaque(_), .. }) => Vec::new(),
             Some(field) if field.at.start == at.start && is_cast(field.of, of) => Vec::new(),
             Some(field) if field.at == *at && of.size() > 0 => {
                 scalar(dialect, &field.path, field.of, of)

@@ -5,8 +5,6 @@ use crate::table::words::*;
 pub const GRAPHICS: &str = "it shares memory with a graphics API, whose calls are not in the trace";
 pub const EXTERNAL: &str =
     "it uses memory or a semaphore of another API, whose calls are not in the trace";
-pub const PARTITIONS: &str =
-    "it takes a share of the device that only the recorded process can name";
 
 structs! {
     Dim3 { x: Uint, y: Uint, z: Uint }
@@ -14,6 +12,7 @@ structs! {
     Extent { width: Size, height: Size, depth: Size }
     PitchedPtr { base: Addr, pitch: Size, width: Size, rows: Size }
     Place { kind: Uint, id: Int }
+    ShareRequest { units: Uint, together: Uint, preferred: Uint, flags: Hex32, reserved: Reserved<48> }
     Access { place: Place, flags: Hex32 }
     PoolProperties {
         kind: Uint, handles: Hex32, place: Place, security: Dropped, most: Size, usage: Hex16,

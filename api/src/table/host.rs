@@ -42,7 +42,12 @@ calls! {
     hostRanCallback(function: Hex64, data: Hex64, changes: Array<Change>, count: Count)
         => [Host(HostAct::RunsCallback)];
     hostEditsHipNode(node: Node, params: In<hip::KernelNode>)
-        => [Host(HostAct::Edits("hipGraphKernelNodeSetParams"))];
+        => [Host(HostAct::ComesTo("hipGraphKernelNodeSetParams"))];
     hostEditsCudaNode(node: Node, params: In<cuda::KernelNode>)
-        => [Host(HostAct::Edits("cuGraphKernelNodeSetParams_v2"))];
+        => [Host(HostAct::ComesTo("cuGraphKernelNodeSetParams_v2"))];
+    // One of CUDA's libraries got the kernel, and set its shared memory, by a private way.
+    hostFindsKernel(kernel: Out<Kernel>, module: Module, name: Text)
+        => [Host(HostAct::ComesTo("cuModuleGetFunction")), names_kernel(kernel, module, name)];
+    hostSetsUpKernel(kernel: Kernel, attribute: KernelAttribute, value: Int)
+        => [Host(HostAct::ComesTo("cuFuncSetAttribute"))];
 }

@@ -116,7 +116,7 @@ impl Function {
 
     /// What the host did, if this stands for no call.
     pub fn host_act(&self) -> Option<HostAct> {
-        if let [Effect::Host(act)] = self.spec.effects { Some(*act) } else { None }
+        if let [Effect::Host(act), ..] = self.spec.effects { Some(*act) } else { None }
     }
 
     pub fn is_query(&self) -> bool {

@@ -66,7 +66,7 @@ impl Loans {
             .or(new_whole)
             .map_or(CAPTURED, |handle| self.root(handle));
         let parts = made.iter().filter(|(object, _)| {
-            *object == Object::Node || *object == Object::Graph && node.is_some()
+            *object == Object::Node || *object == Object::Graph && node.or(new_node).is_some()
         });
         self.owners.extend(parts.map(|(_, part)| (*part, subject)));
 

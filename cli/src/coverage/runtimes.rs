@@ -6,19 +6,8 @@ use std::process::Command;
 
 use anyhow::{Context, bail, ensure};
 use hrr_format::Platform;
+use hrr_playback::{runtime_names, runtime_under};
 use object::{Object, ObjectSymbol, ReadCache, SymbolKind};
-
-/// The file names of each platform's runtime, the best first.
-const NAMES: [&[&str]; 2] = [
-    &[
-        "libamdhip64.so.7",
-        "libamdhip64.so.6",
-        "libamdhip64.so.5",
-        "libamdhip64.so.4",
-        "libamdhip64.so",
-    ],
-    &["libcuda.so.1"],
-];
 
 pub struct Library {
     pub path: PathBuf,
@@ -45,16 +34,15 @@ impl Library {
     }
 }
 
-fn under(prefix: &Path, names: &[&str]) -> Option<PathBuf> {
-    let folders = ["lib", "lib64", "lib/x86_64-linux-gnu", ""].map(|folder| prefix.join(folder));
-    let mut paths = names.iter().flat_map(|name| folders.iter().map(move |it| it.join(name)));
-    paths.find(|path| path.is_file())
-}
+const PLATFORMS: [Platform; 2] = [Platform::Amd, Platform::Nvidia];
 
 /// A library, or a prefix that holds one.
 pub fn chosen(path: &Path) -> anyhow::Result<Library> {
     let file = match path.is_dir() {
-        true => under(path, &NAMES.concat()).context("no runtime is in it"),
+        true => {
+            runtime_under(path, &PLATFORMS.map(|platform| runtime_names(platform, None)).concat())
+                .context("no runtime is in it")
+        }
         false => Ok(path.into()),
     };
     file.and_then(Library::read).map_err(|why| {
@@ -75,11 +63,14 @@ pub fn installed() -> Vec<Library> {
         std::env::split_paths(&searched).filter(|_| !searched.is_empty()).collect();
     folders.extend(cached.collect::<BTreeSet<_>>().into_iter().map(PathBuf::from));
 
-    let first = |names: &[&str]| {
+    let first = |platform| {
+        let names = &runtime_names(platform, None);
         let linked = names.iter().flat_map(|name| folders.iter().map(move |it| it.join(name)));
-        let named = std::env::var_os("ROCM_PATH").and_then(|prefix| under(prefix.as_ref(), names));
-        let mut paths = named.into_iter().chain(linked).chain(under("/opt/rocm".as_ref(), names));
+        let named =
+            std::env::var_os("ROCM_PATH").and_then(|prefix| runtime_under(prefix.as_ref(), names));
+        let mut paths =
+            named.into_iter().chain(linked).chain(runtime_under("/opt/rocm".as_ref(), names));
         paths.find_map(|path| Library::read(path).ok())
     };
-    NAMES.into_iter().filter_map(first).collect()
+    PLATFORMS.into_iter().filter_map(first).collect()
 }

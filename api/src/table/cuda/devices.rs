@@ -43,6 +43,24 @@ calls! {
     cuCtxEnablePeerAccess(peer: Context, flags: Hex32) => [EnablesPeer];
     cuCtxDisablePeerAccess(peer: Context);
 
+    cuDeviceGetDevResource(device: Int, share: Out<DeviceShare>, kind: Uint);
+    cuStreamGetDevResource(stream: Stream, share: Out<DeviceShare>, kind: Uint);
+    cuDevSmResourceSplitByCount(parts: Filled<DeviceShare>, count: InOut<Count>, whole: In<DeviceShare>,
+        rest: Out<DeviceShare>, flags: Hex32, least: Uint);
+    cuDevSmResourceSplit(parts: Filled<DeviceShare>, count: Count, whole: In<DeviceShare>, rest: Out<DeviceShare>,
+        flags: Hex32, requests: Array<ShareRequest>);
+    cuDevResourceGenerateDesc(partition: Out<Partition>, shares: Array<DeviceShare>, count: Count);
+    cuGreenCtxCreate(context: Out<Context>, partition: Partition, device: Int, flags: Hex32);
+    cuCtxGetDevResource(context: Context, share: Out<DeviceShare>, kind: Uint);
+    cuGreenCtxGetDevResource(context: Context, share: Out<DeviceShare>, kind: Uint);
+    cuGreenCtxDestroy(context: Context) => [destroys(context)];
+    cuCtxFromGreenCtx(context: Out<Context>, green: Context);
+    cuStreamGetGreenCtx(stream: Stream, context: Out<Context>);
+    cuGreenCtxStreamCreate(stream: Out<Stream>, context: Context, flags: StreamFlags, priority: Int)
+        => [creates(stream, flags)];
+    cuGreenCtxRecordEvent(context: Context, event: Event);
+    cuGreenCtxWaitEvent(context: Context, event: Event);
+
     cuDeviceGet(device: Out<Int>, ordinal: Int) => [Query];
     cuDeviceGetCount(count: Out<Int>) => [Query];
     cuDeviceGetAttribute(value: Out<Int>, attribute: Uint, device: Int) => [Query];
@@ -60,9 +78,9 @@ queries! { QUERIES -> Status:
     cuCtxGetSharedMemConfig cuProfilerStart cuProfilerStop
     cuProfilerInitialize cuDeviceTotalMem cuCtxGetExecAffinity cuDeviceGetExecAffinitySupport
     cuDeviceGetHostAtomicCapabilities cuDeviceGetP2PAtomicCapabilities cuDeviceGetCliqueCount
-    cuDeviceGetCliqueInfo cuDeviceGetFabricClusterUuid cuDeviceGetDevResource cuCtxGetDevResource
-    cuGreenCtxGetDevResource cuGreenCtxGetId cuDevSmResourceSplit cuDevSmResourceSplitByCount
-    cuDevResourceGenerateDesc cuCheckpointProcessGetState cuCheckpointProcessGetRestoreThreadId
+    cuDeviceGetCliqueInfo cuDeviceGetFabricClusterUuid
+    cuGreenCtxGetId
+    cuCheckpointProcessGetState cuCheckpointProcessGetRestoreThreadId
 }
 
 // These only set up what the driver tells the host.
@@ -75,8 +93,6 @@ queries! { REPORTS -> Status:
 }
 
 refused! {
-    PARTITIONS: cuGreenCtxCreate cuGreenCtxDestroy cuGreenCtxStreamCreate cuGreenCtxRecordEvent
-        cuGreenCtxWaitEvent cuCtxFromGreenCtx;
     CHECKPOINTS: cuCheckpointProcessLock cuCheckpointProcessCheckpoint cuCheckpointProcessRestore
         cuCheckpointProcessUnlock cuCheckpointOperationComplete;
 }

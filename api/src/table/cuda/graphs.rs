@@ -3,8 +3,6 @@
 use super::memory::Copy3D;
 use crate::table::words::*;
 
-const CONDITIONAL: &str =
-    "kernels set a graph's condition by a number that only the recorded process can use";
 const RECAPTURE: &str = "a function of the program decides how the graph is changed";
 
 structs! {
@@ -18,6 +16,7 @@ structs! {
     HostInContext { function: HostFunction, data: UserData, mode: Uint, context: Context }
     CopyNode { flags: Hex32, reserved: Reserved<4>, context: Context, copy: Copy3D }
     ChildNode { graph: Graph, ownership: Uint }
+    ConditionalNode { condition: Condition, kind: Uint, count: Count, bodies: Produced<Graph>, context: Context }
     AnyNode { kind: Tag, reserved: Reserved<12>, node: NodeOfKind, more: Reserved<8> }
     Instantiation { flags: Hex64, upload_stream: Stream, failed_node: Dropped, result: DroppedCount }
     UpdateResult { result: Uint, failed_node: Hex64, failed_from: Hex64 }
@@ -29,6 +28,7 @@ unions! {
         0 => kernel: KernelNode, 1 => copy: CopyNode, 2 => fill: FillInContext, 3 => host: HostInContext,
         4 => child: ChildNode, 5 => empty: Empty, 6 => wait: Event, 7 => record: Event,
         10 => allocate: AllocationNode, 11 => free: Addr, 12 => operations: MemoryOperations,
+        13 => conditional: ConditionalNode,
     }
 }
 
@@ -36,6 +36,7 @@ calls! {
     cuGraphCreate(graph: Out<Graph>, flags: Hex32);
     cuGraphClone(clone: Out<Graph>, graph: Graph) => [reads_graph(graph)];
     cuGraphDestroy(graph: Graph) => [destroys(graph)];
+    cuGraphConditionalHandleCreate(condition: Out<Condition>, graph: Graph, context: Context, initial: Uint, flags: Hex32);
     cuGraphDestroyNode(node: Node) => [destroys(node)];
     cuGraphAddDependencies(graph: Graph, from: Array<Node>, to: Array<Node>, count: LongCount);
     cuGraphAddDependencies_v2(graph: Graph, from: Array<Node>, to: Array<Node>, edges: Array<EdgeData>,
@@ -177,8 +178,4 @@ queries! { QUERIES -> Status:
     cuGraphBatchMemOpNodeGetParams cuGraphExternalSemaphoresSignalNodeGetParams
     cuGraphExternalSemaphoresWaitNodeGetParams cuDeviceGetGraphMemAttribute cuStreamIsCapturing
     cuStreamGetCaptureInfo
-}
-
-refused! {
-    CONDITIONAL: cuGraphConditionalHandleCreate;
 }

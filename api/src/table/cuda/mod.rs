@@ -42,7 +42,6 @@ pub const FAMILIES: &[&[Spec]] = &[
     kernels::REFUSED,
     graphs::CALLS,
     graphs::QUERIES,
-    graphs::REFUSED,
     pools::CALLS,
     pools::QUERIES,
     arrays::CALLS,

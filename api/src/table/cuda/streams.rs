@@ -9,7 +9,7 @@ calls! {
     cuStreamDestroy(stream: Stream) => [destroys(stream)];
     cuStreamDestroy_v2(stream: Stream) => [destroys(stream)];
     cuStreamGetCtx(stream: Stream, context: Out<Context>);
-    cuStreamGetCtx_v2(stream: Stream, context: Out<Context>, green: Out<Hex64>);
+    cuStreamGetCtx_v2(stream: Stream, context: Out<Context>, green: Out<Context>);
     cuStreamSetAttribute(stream: Stream, attribute: Tag, value: In<AttributeValue>);
     cuStreamCopyAttributes(to: Stream, from: Stream);
     cuStreamSynchronize(stream: Stream) => [waits_for(stream)];
@@ -54,5 +54,4 @@ calls! {
 
 queries! { QUERIES -> Status:
     cuStreamGetFlags cuStreamGetPriority cuStreamGetDevice cuStreamGetId cuStreamGetAttribute
-    cuStreamGetDevResource cuStreamGetGreenCtx
 }

@@ -31,6 +31,15 @@ calls! {
     hipCtxEnablePeerAccess(peer: Context, flags: Hex32) => [EnablesPeer];
     hipCtxDisablePeerAccess(peer: Context);
 
+    hipDeviceGetDevResource(device: Int, share: Out<DeviceShare>, kind: Uint);
+    hipStreamGetDevResource(stream: Stream, share: Out<DeviceShare>, kind: Uint);
+    hipDevSmResourceSplitByCount(parts: Filled<DeviceShare>, count: InOut<Count>, whole: In<DeviceShare>,
+        rest: Out<DeviceShare>, flags: Hex32, least: Uint);
+    hipDevSmResourceSplit(parts: Filled<DeviceShare>, count: Count, whole: In<DeviceShare>, rest: Out<DeviceShare>,
+        flags: Hex32, requests: Array<ShareRequest>);
+    hipDevResourceGenerateDesc(partition: Out<Partition>, shares: Array<DeviceShare>, count: Count);
+    hipGreenCtxCreate(context: Out<Context>, partition: Partition, device: Int, flags: Hex32);
+    hipExecutionCtxGetDevResource(context: Context, share: Out<DeviceShare>, kind: Uint);
     hipDeviceGetExecutionCtx(context: Out<Context>, device: Int);
     hipExecutionCtxDestroy(context: Context) => [destroys(context)];
     hipExecutionCtxSynchronize(context: Context) => [WaitsForEvent];
@@ -61,8 +70,8 @@ queries! { QUERIES -> Status:
     hipDeviceGetSharedMemConfig hipDeviceGetUuid hipDeviceTotalMem hipDevicePrimaryCtxGetState
     hipExtGetLinkTypeAndHopCount hipCtxGetApiVersion hipCtxGetCacheConfig hipCtxGetDevice
     hipCtxGetFlags hipCtxGetSharedMemConfig hipProfilerStart hipProfilerStop
-    hipDeviceGetDevResource hipDevSmResourceSplit hipDevSmResourceSplitByCount hipDevResourceGenerateDesc
-    hipExecutionCtxGetDevResource hipExecutionCtxGetDevice hipExecutionCtxGetId
+
+    hipExecutionCtxGetDevice hipExecutionCtxGetId
     hipExtEnableLogging hipExtDisableLogging hipExtSetLoggingParams
     hipRegisterApiCallback hipRemoveApiCallback hipRegisterActivityCallback hipRemoveActivityCallback
 }

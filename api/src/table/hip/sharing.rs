@@ -6,7 +6,7 @@ const SPARSE: &str = "no ROCm version implements sparse arrays";
 
 calls! {
     hipIpcGetMemHandle(ticket: Out<Ticket>, ptr: Addr) => [NeedsOwnAllocation];
-    hipIpcOpenMemHandle(ptr: Out<Addr>, ticket: Ticket, flags: Hex32) => [imports(ptr)];
+    hipIpcOpenMemHandle(ptr: Out<Addr>, ticket: Ticket, flags: LazyPeerAccess) => [imports(ptr)];
     hipIpcCloseMemHandle(ptr: Addr) => [frees(ptr)];
     hipIpcGetEventHandle(ticket: Out<Ticket>, event: Event);
     hipIpcOpenEventHandle(event: Out<Event>, ticket: Ticket);
@@ -33,6 +33,5 @@ refused! {
         hipGraphAddExternalSemaphoresWaitNode hipGraphExternalSemaphoresSignalNodeSetParams
         hipGraphExternalSemaphoresWaitNodeSetParams hipGraphExecExternalSemaphoresSignalNodeSetParams
         hipGraphExecExternalSemaphoresWaitNodeSetParams;
-    PARTITIONS: hipGreenCtxCreate;
     SPARSE: hipMemMapArrayAsync;
 }

@@ -42,5 +42,5 @@ calls! {
 
 queries! { QUERIES -> Status:
     hipStreamGetFlags hipStreamGetPriority hipStreamGetDevice hipExtStreamGetCUMask
-    hipStreamGetAttribute hipStreamGetId hipStreamGetDevResource
+    hipStreamGetAttribute hipStreamGetId
 }
