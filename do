@@ -81,9 +81,9 @@ lint() {
   cargo clippy --locked --all-targets -- -D warnings
   shellcheck ./do .ci/run
   python_packages -r setup/requirements.txt
-  target/python/bin/ruff format --check --no-cache setup
-  target/python/bin/ruff check --no-cache setup
-  target/python/bin/mypy --strict --cache-dir target/mypy setup
+  target/python/bin/ruff format --check --no-cache setup fixtures
+  target/python/bin/ruff check --no-cache setup fixtures
+  target/python/bin/mypy --strict --cache-dir target/mypy setup fixtures/ways_in
 
   # The linter must be of the same LLVM as hipcc's compiler.
   local llvm

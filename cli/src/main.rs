@@ -12,6 +12,7 @@ mod job;
 mod ledger;
 mod output;
 mod passes;
+mod playing;
 mod replay;
 mod report;
 mod set;

@@ -13,6 +13,7 @@ pub mod set;
 
 mod bequest;
 mod calls;
+mod log;
 mod mapping;
 mod notes;
 mod reader;
@@ -23,9 +24,10 @@ mod writer;
 
 pub use bequest::Bequest;
 pub use calls::Calls;
+pub use log::{Moment, ThreadLog};
 pub use notes::{Device, End, Exit, Gone, Header, Origin, Platform, Process, Roster};
 pub use reader::{Error, Trace};
 pub use record::{Call, Data, Flow, NO_THREAD, Outcome};
 pub use segment::VERSION;
 pub use value::{CHUNK, Payload, Value};
-pub use writer::{Moment, ThreadLog, Writer, enrol, is_being_written, seal, seal_unseen};
+pub use writer::{Writer, enrol, is_being_written, seal, seal_unseen};

@@ -15,11 +15,11 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::mapping::OpenSegment;
 use crate::notes::Note;
-use crate::record::{ENTER, encode, encode_leave};
+use crate::record::encode;
 use crate::segment::{self, BLOB, CALLS, COMMIT, HEAD, NOTES, PREAMBLE, VERSION};
 use crate::value::Hash;
 use crate::{
-    Bequest, CHUNK, Device, End, Flow, Gone, NO_THREAD, Outcome, Payload, Process, Roster, Value,
+    Bequest, CHUNK, Device, End, Flow, Gone, NO_THREAD, Payload, Process, Roster, ThreadLog,
 };
 
 /// Segments start small, so that a short trace is small, and double up to a limit.
@@ -28,13 +28,13 @@ const LARGEST_SEGMENT: usize = 256 << 10;
 /// Set aside at the start, so that even a full disk has room to say why recording stopped.
 const RESERVE: usize = 256;
 
-fn now() -> u64 {
+pub(crate) fn now() -> u64 {
     let time = clock_gettime(ClockId::Monotonic);
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
 /// The growing end of the file. No descriptor is held, as the program may close them all.
-struct Tail {
+pub(crate) struct Tail {
     path: PathBuf,
     inode: u64,
     end: Mutex<u64>,
@@ -88,7 +88,7 @@ impl Tail {
 }
 
 /// A run of segments of one kind.
-struct Stream {
+pub(crate) struct Stream {
     kind: u32,
     thread: u32,
     segment: Option<OpenSegment>,
@@ -100,7 +100,7 @@ impl Stream {
         Self { kind, thread, segment: None, record: Vec::new() }
     }
 
-    fn append(&mut self, tail: &Tail, encode: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
+    pub fn append(&mut self, tail: &Tail, encode: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
         self.record.clear();
         encode(&mut self.record);
         if !self.segment.as_mut().is_some_and(|segment| segment.append(&self.record)) {
@@ -115,14 +115,14 @@ impl Stream {
 
 /// Shared by all threads of the recorded process.
 pub struct Writer {
-    tail: Tail,
+    pub(crate) tail: Tail,
     /// Its mapping also holds the file's lock, which shows [`seal`] that the process is alive.
     reserve: Mutex<OpenSegment>,
     notes: Mutex<Stream>,
     functions: Mutex<HashMap<String, usize>>,
     stored: Mutex<HashSet<Hash>>,
-    start_ns: u64,
-    orders: AtomicU64,
+    pub(crate) start_ns: u64,
+    pub(crate) orders: AtomicU64,
     threads: AtomicU32,
 }
 
@@ -253,47 +253,7 @@ impl Writer {
     }
 
     fn log(&self, thread: u32) -> ThreadLog<'_> {
-        ThreadLog { writer: self, stream: Stream::new(CALLS, thread), time: 0, order: 0 }
-    }
-}
-
-/// When a call takes its place among those of other threads.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Moment {
-    Entry,
-    Return,
-}
-
-/// One thread's calls.
-pub struct ThreadLog<'a> {
-    writer: &'a Writer,
-    stream: Stream,
-    time: u64,
-    order: u64,
-}
-
-impl ThreadLog<'_> {
-    fn advance_time(&mut self) -> u64 {
-        let now = now() - self.writer.start_ns;
-        now - std::mem::replace(&mut self.time, now)
-    }
-
-    fn advance_order(&mut self) -> u64 {
-        let now = self.writer.orders.fetch_add(1, Relaxed);
-        now - std::mem::replace(&mut self.order, now)
-    }
-
-    /// Returns the call's order, for [`Writer::supply`].
-    pub fn enter(&mut self, function: usize, args: &[Value]) -> io::Result<u64> {
-        let record = (ENTER, self.advance_time(), self.advance_order(), function, args);
-        self.stream.append(&self.writer.tail, |to| encode(to, &record))?;
-        Ok(self.order)
-    }
-
-    pub fn leave(&mut self, outcome: &Outcome, moment: Moment) -> io::Result<()> {
-        let time = self.advance_time();
-        let order = if moment == Moment::Return { self.advance_order() } else { 0 };
-        self.stream.append(&self.writer.tail, |to| encode_leave(to, time, order, outcome))
+        ThreadLog::new(self, Stream::new(CALLS, thread))
     }
 }
 

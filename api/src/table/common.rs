@@ -12,7 +12,7 @@ structs! {
     Extent { width: Size, height: Size, depth: Size }
     PitchedPtr { base: Addr, pitch: Size, width: Size, rows: Size }
     Place { kind: Uint, id: Int }
-    ShareRequest { units: Uint, together: Uint, preferred: Uint, flags: Hex32, reserved: Reserved<48> }
+    ShareRequest { units: Uint, together: Uint, preferred: Uint, flags: Hex32, domain: Uint, reserved: Reserved<44> }
     Access { place: Place, flags: Hex32 }
     PoolProperties {
         kind: Uint, handles: Hex32, place: Place, security: Dropped, most: Size, usage: Hex16,

@@ -1,0 +1,38 @@
+//! The flags that say how to replay.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+/// A byte, or no fill.
+#[derive(Clone, Copy)]
+pub struct Fill(pub Option<u8>);
+
+fn fill(text: &str) -> Result<Fill, &'static str> {
+    match hrr_playback::parse_byte(text) {
+        None if !text.eq_ignore_ascii_case("none") => Err("give one byte, such as 0xA5, or `none`"),
+        byte => Ok(Fill(byte)),
+    }
+}
+
+#[derive(Args)]
+pub struct Playing {
+    /// Replay as the program ran: no fill, no drains, and its own allocator calls
+    #[arg(long)]
+    pub faithful: bool,
+    /// What new allocations start out holding [default: 0, or none with --faithful]
+    #[arg(long, value_name = "BYTE|none", value_parser = fill)]
+    pub fill: Option<Fill>,
+    /// Do not finish the null stream's work before work on a non-blocking stream
+    #[arg(long)]
+    pub no_drain: bool,
+    /// The runtime to replay on: a library, or a ROCm prefix
+    #[arg(long, value_name = "PATH")]
+    pub runtime: Option<PathBuf>,
+    /// How long a process may wait for a peer [default: 20, plus ten times its longest call]
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..))]
+    pub peer_timeout: Option<u64>,
+    /// Print the report as JSON
+    #[arg(long)]
+    pub json: bool,
+}
