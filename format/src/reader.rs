@@ -1,5 +1,6 @@
 //! Opens a trace: checks its framing and checksums, and indexes its segments.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io;
@@ -227,16 +228,37 @@ impl Trace {
         })
     }
 
+    /// False if only its hashes were kept. Then [`Self::matches`] is all that can be asked of it.
+    pub fn has_bytes(&self, payload: &Payload) -> bool {
+        self.holds(payload)
+    }
+
+    /// Whether these are the payload's bytes from `offset` on. They must be whole chunks.
+    pub fn matches(&self, payload: &Payload, offset: u64, bytes: &[u8]) -> Result<bool, Error> {
+        let mut hashes = payload.chunks.iter().skip(offset as usize / CHUNK);
+        Ok(bytes.chunks(CHUNK).all(|chunk| hashes.next() == Some(blake3::hash(chunk).as_bytes())))
+    }
+
+    /// A payload's bytes, [`CHUNK`] at a time, each checked against its hash. They are borrowed
+    /// from the file unless it is packed.
+    pub fn chunks<'a>(
+        &'a self,
+        payload: &'a Payload,
+    ) -> impl Iterator<Item = Result<Cow<'a, [u8]>, Error>> + Send + 'a {
+        payload.chunks.iter().map(|hash| {
+            let missing = || corrupt(self.file.len(), "a payload is missing");
+            self.checked_blob(hash, self.index.blobs.get(hash).ok_or_else(missing)?).map(Cow::from)
+        })
+    }
+
     /// A payload's bytes, checked against their hashes.
     pub fn read(&self, payload: &Payload) -> Result<Vec<u8>, Error> {
         let mut bytes = Vec::new();
         bytes
             .try_reserve_exact(payload.len as usize)
             .map_err(|_| Error::Unreadable(io::ErrorKind::OutOfMemory.into()))?;
-        for hash in &payload.chunks {
-            let missing = || corrupt(self.file.len(), "a payload is missing");
-            let blob = self.index.blobs.get(hash).ok_or_else(missing)?;
-            bytes.extend_from_slice(self.checked_blob(hash, blob)?);
+        for chunk in self.chunks(payload) {
+            bytes.extend_from_slice(&chunk?);
         }
         Ok(bytes)
     }
