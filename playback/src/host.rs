@@ -108,6 +108,13 @@ pub fn map_for_reading(file: &File) -> io::Result<Mmap> {
     unsafe { Mmap::map(file) }
 }
 
+/// The most bytes that this process has had resident. `getrusage` would count its parent's too.
+pub fn peak_memory() -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+    line.and_then(|line| line.split_whitespace().next()?.parse().ok()).unwrap_or(0u64) << 10
+}
+
 /// Ends the process without the runtime's own clean-up, which may wait for a kernel for ever.
 pub fn exit_now(code: i32) -> ! {
     // SAFETY: a null stream means all streams, and `_exit` takes any code.

@@ -10,8 +10,8 @@ use memmap2::Mmap;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::Tally;
 use crate::host::{self, Progress};
+use crate::{Cost, Tally};
 
 /// What was known when a readback was issued.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -49,7 +49,7 @@ pub enum Event {
     Refused(String),
     /// See `Settings::insist`.
     AddressesTaken,
-    Finished(Tally),
+    Finished(Tally, Cost),
 }
 
 pub struct Journal {
@@ -125,9 +125,9 @@ impl Pass {
         self.readbacks.get(&call).map(|(range, _)| &self.file[range.clone()])
     }
 
-    pub(crate) fn finished(&self) -> Option<&Tally> {
+    pub(crate) fn finished(&self) -> Option<(&Tally, &Cost)> {
         self.events.iter().find_map(|event| match event {
-            Event::Finished(tally) => Some(tally),
+            Event::Finished(tally, cost) => Some((tally, cost)),
             _ => None,
         })
     }

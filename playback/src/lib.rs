@@ -41,7 +41,7 @@ pub use journal::Pass;
 pub use loader::{runtime_names, runtime_under};
 pub use peers::{Peers, Seat};
 pub use player::play;
-pub use report::{Cause, Difference, Finding, Gap, Report, Tally, Verdict};
+pub use report::{Cause, Cost, Difference, Finding, Gap, Report, Tally, Verdict};
 pub use verdict::judge;
 pub use watch::Watch;
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hrr_api::{
     Captures, Effect, Function, HostAct, Invocation, NOT_READY, Object, why_not_replayable,
@@ -26,7 +26,7 @@ use crate::placement::Placement;
 use crate::plan::Plan;
 use crate::runtime::Runtime;
 use crate::watched::WATCHED;
-use crate::{Settings, Tally};
+use crate::{Cost, Settings, Tally};
 
 /// The statuses of calls made before CUDA's driver started, or after it shut down at exit.
 const OUTSIDE_DRIVER: [i32; 2] = [3, 4];
@@ -153,6 +153,7 @@ impl<'a> Player<'a> {
     fn run(&mut self) -> Result<Event, String> {
         let (runtime_version, device) = self.runtime.describe();
         self.checker.journal.write(&Event::Started { runtime_version, device }, &[]);
+        let started = Instant::now();
         for call in
             self.trace.calls().take(self.settings.stop_after.map_or(usize::MAX, |n| n as usize))
         {
@@ -164,6 +165,11 @@ impl<'a> Player<'a> {
             self.peers.wait_turn(&call);
             let result = self.step(&call);
             self.peers.done(&call);
+            let effects = self.functions[call.function].map(|function| function.spec.effects);
+            if let Some([Effect::WaitsForDevice, ..]) = effects {
+                let seconds = started.elapsed().as_secs_f64();
+                tracing::info!("call {}: the device is idle at {seconds:.6} s", call.number);
+            }
             match result {
                 Ok(()) => {}
                 Err(Skip::WithoutPeer(why)) => {
@@ -187,10 +193,10 @@ impl<'a> Player<'a> {
                 self.runtime.end_thread(call.thread);
             }
         }
-        Ok(self.finish())
+        Ok(self.finish(started))
     }
 
-    fn finish(&mut self) -> Event {
+    fn finish(&mut self, started: Instant) -> Event {
         // The work of such a call may be what killed it.
         for stream in
             self.unreturned.iter().filter_map(|stream| self.handles.get(Object::Stream, *stream))
@@ -205,6 +211,7 @@ impl<'a> Player<'a> {
             let reason = "other work never let the device's results in host memory be compared";
             self.checker.journal.leave_out(call, function, reason.into());
         }
+        let seconds = started.elapsed().as_secs_f64();
         self.peers.finish();
         let tally = Tally {
             bytes_stored_by_host: WATCHED.lock().bytes_stored,
@@ -213,7 +220,7 @@ impl<'a> Player<'a> {
             pointers_translated: self.addresses.pointers_translated,
             ..self.tally.clone()
         };
-        Event::Finished(tally)
+        Event::Finished(tally, Cost { seconds, peak_memory_bytes: host::peak_memory() })
     }
 
     fn step(&mut self, call: &Call) -> Result<(), Skip> {

@@ -34,6 +34,15 @@ pub struct Tally {
     pub drains_abandoned: u64,
 }
 
+/// What one pass took.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Cost {
+    /// From the first call to the last comparison. Loading the runtime comes before.
+    pub seconds: f64,
+    /// The most that its process had resident, the runtime's share included.
+    pub peak_memory_bytes: u64,
+}
+
 /// Calls to one function that were not replayed whole, or not compared, for one reason.
 #[derive(Clone, Debug, Serialize)]
 pub struct Gap {
@@ -103,4 +112,6 @@ pub struct Report {
     pub missing: Vec<String>,
     /// `None` if the replay died.
     pub counts: Option<Tally>,
+    #[serde(flatten)]
+    pub cost: Option<Cost>,
 }

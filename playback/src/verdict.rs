@@ -77,7 +77,7 @@ fn report(
         let evidence = Evidence { trace, pass, probes, fills, first_left_out, exposed_at };
         weighed = evidence.weigh().map_err(|error| format!("the trace {error}"))?;
     }
-    let mut counts = pass.finished().cloned();
+    let (mut counts, cost) = pass.finished().map(|(a, b)| (a.clone(), b.clone())).unzip();
     if let Some(tally) = &mut counts {
         tally.bytes_never_written = weighed.never_written;
         tally.readbacks -= weighed.exposed.values().map(|gap| gap.count).sum::<u64>();
@@ -108,7 +108,7 @@ fn report(
         (true, true) => Verdict::Verified,
     };
     let (runtime_version, device) = started(pass)?;
-    Ok(Report { verdict, runtime_version, device, differences, left_out, missing, counts })
+    Ok(Report { verdict, runtime_version, device, differences, left_out, missing, counts, cost })
 }
 
 fn play_with_retries(
