@@ -14,10 +14,11 @@ const FIXTURES: &str = "contexts copies fills launches modules pipeline polling 
     families/ipc families/managed_advice families/odds_and_ends families/pools
     families/texture_references families/textures families/variables families/virtual_memory
     families/wait_value";
-const DRIVER_FIXTURES: &str = "symbols families/driver_calls special/rare_driver_calls";
+const DRIVER_FIXTURES: &str =
+    "symbols families/driver_calls families/older_driver_calls special/rare_driver_calls";
 /// CUDA has a per-thread form of most calls, so these are built in that way too.
 const PER_THREAD: &str = "copies fills families/arrays families/driver_calls families/graph_capture
-    families/managed_advice families/pools families/wait_value";
+    families/managed_advice families/older_driver_calls families/pools families/wait_value";
 
 fn runs(target: Target, fixtures: &str, flag: &str) -> Vec<(Target, String)> {
     let built = fixtures.split_whitespace().map(|name| format!("{name} {flag}").trim().into());

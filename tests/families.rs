@@ -18,7 +18,7 @@ families! { [system, rocm6, nvidia]:
     wait_value
 }
 families! { [rocm6, nvidia]: virtual_memory }
-families! { [nvidia]: driver_calls }
+families! { [nvidia]: driver_calls older_driver_calls }
 
 /// cuFFT launches a kernel that no call has given it.
 #[test]
