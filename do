@@ -11,6 +11,8 @@ usage() {
 ./do lint        only check formatting and lint
 ./do nvidia      run the tests that need an NVIDIA GPU and nvcc
 ./do nvidia-kit  only build those tests, into target/nvidia, for a GPU machine without Rust
+./do frameworks  round-trip PyTorch, Triton, CuPy and JAX programs on an NVIDIA GPU
+./do bench       measure the cost of capture and replay against the targets
 END
 }
 
@@ -81,15 +83,16 @@ lint() {
   cargo clippy --locked --all-targets -- -D warnings
   shellcheck ./do .ci/run
   python_packages -r setup/requirements.txt
-  target/python/bin/ruff format --check --no-cache setup fixtures
-  target/python/bin/ruff check --no-cache setup fixtures
+  target/python/bin/ruff format --check --no-cache setup fixtures bench
+  target/python/bin/ruff check --no-cache setup fixtures bench
   target/python/bin/mypy --strict --cache-dir target/mypy setup fixtures/ways_in
+  target/python/bin/mypy --strict --cache-dir target/mypy --config-file bench/mypy.ini bench
 
   # The linter must be of the same LLVM as hipcc's compiler.
   local llvm
   llvm=$(hipcc --offload-arch=gfx90a --version 2>/dev/null | sed -n 's/.*clang version \([0-9]*\).*/\1/p')
   packages "clang-tidy-$llvm"
-  find fixtures -name '*.hip' -print0 | xargs -0 -P "$(nproc)" -I {} \
+  find fixtures bench -name '*.hip' -print0 | xargs -0 -P "$(nproc)" -I {} \
     "clang-tidy-$llvm" --quiet {} -- -x hip -std=c++17 -Wall --cuda-host-only --rocm-path=/usr \
     --offload-arch=gfx90a -nogpulib -fno-caret-diagnostics
 }
@@ -112,6 +115,8 @@ nvidia_kit() {
   mkdir -p target/nvidia
   strip -o target/nvidia/tests "$tests"
   strip -o target/nvidia/hrr target/release/hrr
+  packages b3sum
+  cp "$(command -v b3sum)" target/nvidia
 }
 
 nvidia() {
@@ -129,12 +134,29 @@ nvidia() {
   HRR_TEST_BINARY=$PWD/target/nvidia/hrr target/nvidia/tests --ignored --test-threads 4 "$@"
 }
 
+# Runs a script of bench/ with the Python on the PATH, which is the one with the frameworks.
+measure() {
+  local hrr=target/release/hrr
+  if command -v cargo >/dev/null; then
+    packages b3sum python3
+    if nvidia-smi >/dev/null 2>&1; then cargo build --release --locked; else build; fi
+  elif [[ -x target/nvidia/hrr ]]; then
+    hrr=target/nvidia/hrr
+  else
+    echo "do: install Rust, or run './do nvidia-kit' elsewhere and copy target/nvidia here" >&2
+    exit 2
+  fi
+  exec python3 "bench/$1.py" --hrr "$hrr" "${@:2}"
+}
+
 case ${1:-} in
   demo) demo ;;
   test) all_tests ;;
   lint) lint ;;
   nvidia) nvidia "${@:2}" ;;
   nvidia-kit) nvidia_kit ;;
+  frameworks) measure frameworks "${@:2}" ;;
+  bench) measure targets "${@:2}" ;;
   *)
     usage >&2
     exit 2

@@ -19,3 +19,11 @@ nvidia *filter:
 # Only build those tests, for a GPU machine without Rust
 nvidia-kit:
     ./do nvidia-kit
+
+# Round-trip PyTorch, Triton, CuPy and JAX programs on an NVIDIA GPU
+frameworks *names:
+    ./do frameworks {{ names }}
+
+# Measure the cost of capture and replay against the targets
+bench *names:
+    ./do bench {{ names }}

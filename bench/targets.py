@@ -1,0 +1,309 @@
+"""Measures capture and replay against the project's targets. docs/performance.md has the method."""
+
+import functools
+import os
+import shutil
+import statistics
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from processes import Command, Failure, Process, interleave
+from workbench import (
+    HERE,
+    MIB,
+    Json,
+    Workbench,
+    open_workbench,
+    print_heading,
+    print_row,
+    python_program,
+)
+
+BLOCK = 4 * MIB
+
+
+@dataclass
+class Runs:
+    """One program, run in every way."""
+
+    name: str
+    native: Process
+    captured: Process
+    vendor: Process | None
+
+
+class Targets:
+    def __init__(self, bench: Workbench) -> None:
+        self.bench = bench
+        self.found: Json = {"measures": [], "runs": {}, "problems": []}
+
+    def report(
+        self, measure: str, value: float, unit: str, most: float | None, detail: str
+    ) -> None:
+        digits = 0 if unit == " MiB" else 2
+        target = None if most is None else (f"≤ {most:g}{unit}", value <= most)
+        self.row(measure, value, f"{value:,.{digits}f}{unit}", target, detail)
+
+    def row(
+        self,
+        measure: str,
+        value: float,
+        shown: str,
+        target: tuple[str, bool] | None,
+        detail: str,
+    ) -> None:
+        goal, met = target or ("", None)
+        print_row(
+            [measure, shown, goal, {True: "yes", False: "no", None: ""}[met], detail]
+        )
+        self.found["measures"].append(
+            {"measure": measure, "value": value, "target": goal, "met": met}
+        )
+
+    def ratio(
+        self, measure: str, over: float, under: float, most: float | None = None
+    ) -> None:
+        self.report(measure, over / under, "×", most, f"{over:.3g} s / {under:.3g} s")
+
+    def memory(
+        self, measure: str, run: Process, base: Process, most: int = 512
+    ) -> None:
+        peak, own = run.peak_bytes / MIB, base.peak_bytes / MIB
+        self.report(measure, peak - own, " MiB", most, f"{peak:,.0f} − {own:,.0f} MiB")
+
+    @functools.cached_property
+    def loops(self) -> Path:
+        nvidia = ["nvcc", "-arch=native", "-x=cu", "-lcuda"]
+        compiler = nvidia if self.bench.nvidia else ["hipcc", "--offload-arch=gfx90a"]
+        source, program = HERE / "programs/loops.hip", self.bench.scratch / "loops"
+        command: Command = [*compiler, "-std=c++17", "-O2", source, "-o", program]
+        self.bench.start("loops.build", command).finish()
+        return program
+
+    @functools.cached_property
+    def idle(self) -> Process:
+        """The runtime's own memory, with next to no buffers. Also unpacks hrr's libraries."""
+        return self.run("idle", [self.loops, "queries", "1", "1"], 1).native
+
+    def run(
+        self,
+        name: str,
+        command: Command,
+        rounds: int,
+        vendor: dict[str, str] | None = None,
+    ) -> Runs:
+        ways = {
+            "native": self.bench.native(f"{name}.native", command),
+            "captured": self.bench.capture(name, command),
+        }
+        if vendor:
+            ways["vendor"] = self.bench.native(f"{name}.vendor", command, vendor)
+        interleave(ways.values(), rounds)
+        for way, process in list(ways.items()):
+            try:
+                self.found["runs"][f"{name}.{way}"] = process.finish().figures()
+            except Failure as failure:
+                if way != "vendor":
+                    raise
+                self.found["problems"].append(str(failure))
+                del ways[way]
+        return Runs(name, ways["native"], ways["captured"], ways.get("vendor"))
+
+    def replay(self, runs: Runs) -> tuple[Process, float | None]:
+        """Also gives the time that the replay took to issue its calls, if it says."""
+        process, report = self.bench.replay(runs.name)
+        self.found["runs"][f"{runs.name}.replay"] = {
+            **process.figures(),
+            "report": report,
+        }
+        if report["verdict"] != "verified":
+            raise Failure(
+                f"the replay of {runs.name} is {report['verdict']}, so it is not timed"
+            )
+        return process, report.get("seconds")
+
+    def size(self, runs: Runs) -> int:
+        return self.bench.trace(runs.name).stat().st_size
+
+    def capture_cost(self, what: str, runs: Runs, most: float | None) -> None:
+        native, captured = runs.native, runs.captured
+        self.ratio(f"{what}, captured", captured.steady, native.steady, most)
+        self.ratio(f"{what}, captured, whole process", captured.whole, native.whole)
+        if runs.vendor:
+            self.ratio(f"{what}, vendor's tracer", runs.vendor.steady, native.steady)
+        self.memory(f"{what}, memory added by capture", captured, native)
+
+    def scaling(self, what: str, way: str, large: Process, small: Process) -> None:
+        self.ratio(f"10× the {what}, time of {way}", large.whole, small.whole, 10)
+        self.memory(f"10× the {what}, growth in memory of {way}", large, small, 64)
+
+    def framework(self, name: str, rounds: int) -> Runs:
+        profiler = {"BENCH_TORCH_PROFILER": "1"}
+        return self.run(name, python_program(name, rounds), rounds, profiler)
+
+    def training(self) -> None:
+        runs = self.framework("resnet50", 7)
+        self.capture_cost("training", runs, 1.05)
+        replay, _ = self.replay(runs)
+        self.ratio("training, replayed, whole process", replay.whole, runs.native.whole)
+        self.memory("training, memory of replay", replay, self.idle)
+
+    def generation(self) -> None:
+        runs = self.framework("gpt2", 5)
+        native = runs.native
+        self.capture_cost("generation", runs, 1.10)
+        if runs.vendor:
+            measure = "generation, captured, to the vendor's tracer"
+            self.ratio(measure, runs.captured.steady, runs.vendor.steady, 1)
+        replay, seconds = self.replay(runs)
+        self.ratio(
+            "generation, replayed, whole process", replay.whole, native.whole, 0.2
+        )
+        if seconds:
+            # The program also generates once before its rounds, and once after.
+            generating = native.steady * (len(native.rounds) + 2)
+            self.ratio(
+                "generation, replayed, to Python's generating alone",
+                seconds,
+                generating,
+            )
+        self.memory("generation, memory of replay", replay, self.idle)
+
+    def tenfold(
+        self, kind: str, total: int, rounds: int, vendor: dict[str, str] | None = None
+    ) -> tuple[Runs, Runs]:
+        def loop(count: int) -> Command:
+            return [self.loops, kind, str(count // rounds), str(rounds)]
+
+        assert self.idle
+        small = self.run(f"{kind}-tenth", loop(total // 10), rounds)
+        return small, self.run(kind, loop(total), rounds, vendor)
+
+    def bytes_each(
+        self, call: str, total: int, small: Runs, large: Runs, most: int
+    ) -> None:
+        grown, more = self.size(large) - self.size(small), total - total // 10
+        detail = f"{grown:,} B / {more:,}"
+        self.report(f"trace size per {call}", grown / more, " B", most, detail)
+
+    def launches(self) -> None:
+        total, vendor = 50_000, {"AMD_LOG_LEVEL": "3"}
+        if self.bench.nvidia:
+            counter = self.bench.build_counter()
+            total, vendor = 1_000_000, {"CUDA_INJECTION64_PATH": str(counter)}
+        small, large = self.tenfold("launches", total, 10, vendor)
+        what = f"{total:,} launches"
+        self.capture_cost(what, large, 1.15)
+        self.bytes_each("launch", total, small, large, 32)
+        self.scaling("calls", "capture", large.captured, small.captured)
+        replay, seconds = self.replay(large)
+        if seconds:
+            self.ratio(f"{what}, replayed", seconds, sum(large.native.rounds), 1.05)
+        self.ratio(
+            f"{what}, replayed, whole process", replay.whole, large.native.whole, 1.05
+        )
+        self.memory(f"{what}, memory of replay", replay, large.native)
+        self.scaling("calls", "replay", replay, self.replay(small)[0])
+
+    def queries(self) -> None:
+        total = 10_000_000
+        small, large = self.tenfold("queries", total, 5)
+        each = [run.steady * 5e9 / total for run in (large.captured, large.native)]
+        detail = f"{each[0]:.0f} − {each[1]:.0f} ns"
+        self.report("time added to a query", each[0] - each[1], " ns", None, detail)
+        self.bytes_each("query", total, small, large, 8)
+        self.memory(
+            f"{total:,} queries, memory added by capture", large.captured, large.native
+        )
+        trace = self.bench.trace(large.name)
+        pairs = [
+            (self.bench.info(large.name)[0].whole, read_time(trace)) for _ in range(3)
+        ]
+        info, read = map(statistics.median, zip(*pairs, strict=True))
+        self.ratio(
+            f"`hrr info` on {total:,} calls, to reading the file", info, read, 0.1
+        )
+
+    def uploads(self) -> None:
+        total = (1000 if self.bench.nvidia else 250) * BLOCK
+        # One round, so that capture cannot catch up while it waits for a turn.
+        small, large = self.tenfold("uploads", total, 1)
+        native, captured = large.native, large.captured
+        if self.size(large) < total:
+            raise Failure(
+                "the trace is smaller than the unique bytes that were uploaded"
+            )
+        recording = captured.steady + max(captured.tail - native.tail, 0)
+        plain = self.bench.scratch / "plain"
+        writing = write_time(plain, total)
+        b3sum = shutil.which("b3sum") or self.bench.hrr.with_name("b3sum")
+        hashing = self.bench.start("b3sum", [b3sum, plain]).finish().whole
+        plain.unlink()
+        share = 100 * max(writing, hashing) / recording
+        rates = {
+            "capture": recording,
+            "write": writing,
+            "BLAKE3": hashing,
+            "native": native.steady,
+        }
+        detail = ", ".join(
+            f"{way} {total / taken / 1e9:.2f}" for way, taken in rates.items()
+        )
+        measure = "unique payload bytes per second"
+        self.row(
+            measure, share, f"{share:.0f}%", ("≥ 70%", share >= 70), f"{detail} GB/s"
+        )
+
+        what = f"{total // MIB:,} MiB of uploads"
+        self.memory(f"{what}, memory added by capture", captured, native)
+        self.scaling("bytes", "capture", captured, small.captured)
+        replay, _ = self.replay(large)
+        self.memory(f"{what}, memory of replay", replay, native)
+        self.scaling("bytes", "replay", replay, self.replay(small)[0])
+
+
+def read_time(path: Path) -> float:
+    buffer = bytearray(MIB)
+    start = time.perf_counter()
+    with path.open("rb", buffering=0) as file:
+        while file.readinto(buffer):
+            pass
+    return time.perf_counter() - start
+
+
+def write_time(path: Path, size: int) -> float:
+    block = os.urandom(BLOCK)
+    start = time.perf_counter()
+    with path.open("wb") as file:
+        for _ in range(size // BLOCK):
+            file.write(block)
+    return time.perf_counter() - start
+
+
+def main() -> int:
+    frameworks = ["training", "generation"]
+    known = [*frameworks, "launches", "queries", "uploads"]
+    with open_workbench("bench", known) as (bench, names):
+        targets = Targets(bench)
+        print(bench.machine)
+        print_heading("measure", "result", "target", "met", "from")
+        for name in names:
+            if name in frameworks and not bench.nvidia:
+                print_row([name, "not run", "", "", "needs an NVIDIA GPU"])
+                continue
+            try:
+                getattr(targets, name)()
+            except (Failure, OSError) as failure:
+                targets.found["problems"].append(f"{name}: {failure}")
+            for trace in bench.scratch.glob("*.hrr"):
+                trace.unlink()
+            bench.save(targets.found)
+        for problem in targets.found["problems"]:
+            print(f"\n{problem}")
+        return int(bool(targets.found["problems"]))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
