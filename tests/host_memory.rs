@@ -12,7 +12,7 @@ on!([system, rocm6, nvidia]:
     a_kernel_that_waits_for_the_host_is_released, results_that_were_never_compared_change_the_verdict,
     a_pointer_that_capture_missed_changes_the_verdict, the_trace_grows_with_the_pages_changed,
     comparing_stands_in_for_the_kernel, a_callback_writes_in_stream_order,
-    pinned_memory_gets_its_recorded_address,
+    pinned_memory_gets_its_recorded_address, launches_that_do_not_name_the_memory,
 );
 
 fn comparing(target: Target, fixture: &str, args: &[&str]) -> Lab {
@@ -88,6 +88,13 @@ fn pinned_memory_gets_its_recorded_address(target: Target) {
     let [placed, translated] =
         ["allocations_at_recorded_address", "pointers_translated"].map(|name| &counts[name]);
     assert_eq!([placed, translated, &counts["readbacks"]], [1, 0, 1]);
+}
+
+fn launches_that_do_not_name_the_memory(target: Target) {
+    for (word, readbacks) in [("kept_pointer", 100), ("long_pause", 4)] {
+        let lab = Lab::with(target, "special/shared", &[word]);
+        assert!(lab.replay(&[], 0)["counts"]["readbacks"].as_u64().unwrap() >= readbacks);
+    }
 }
 
 fn results_that_were_never_compared_change_the_verdict(target: Target) {

@@ -14,6 +14,7 @@ mod golden;
 mod host_memory;
 mod mechanisms;
 mod processes;
+mod quick;
 mod reports;
 mod round_trips;
 mod software_gpu;

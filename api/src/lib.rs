@@ -21,7 +21,7 @@ mod transfer;
 
 pub use allocation::Allocation;
 pub use captures::Captures;
-pub use effect::{Effect, HostAct, Memory, Shape};
+pub use effect::{Direction, Effect, HostAct, Memory, Shape};
 pub use invocation::{Invocation, NULL_STREAM, why_not_replayable};
 pub use kind::{Field, Kind, Object, Signature, Style, count_of};
 pub use layout::Dialect;

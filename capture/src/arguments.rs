@@ -24,9 +24,7 @@ pub fn bytes_at(address: u64, len: usize) -> Vec<u8> {
 }
 
 fn word_at(address: u64) -> u64 {
-    let mut bytes = [0; 8];
-    read_trusted(address, &mut bytes);
-    word(&bytes)
+    crate::host::word_at(address, 8)
 }
 
 pub fn text(address: u64) -> Option<Vec<u8>> {

@@ -5,10 +5,14 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::sync::atomic::{
+    AtomicBool,
+    Ordering::{Acquire, Release},
+};
 
 use hrr_api::{Captures, Effect, Function, Invocation, Object};
 use hrr_format::{Platform, Value};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 use crate::arguments::Reader;
 use crate::log::note;
@@ -16,7 +20,8 @@ use crate::session::Session;
 
 #[derive(Default)]
 pub struct Graphs {
-    captures: RwLock<Captures>,
+    captures: Mutex<Captures>,
+    is_capturing: AtomicBool,
     handed_out: RwLock<HashMap<u64, Value>>,
 }
 
@@ -40,7 +45,7 @@ impl Graphs {
     }
 
     pub fn is_capturing(&self) -> bool {
-        self.captures.read().any()
+        self.is_capturing.load(Acquire)
     }
 
     pub fn before(&self, session: &'static Session, call: Invocation) -> io::Result<()> {
@@ -76,7 +81,9 @@ impl Graphs {
     ) -> io::Result<()> {
         use Effect::*;
         if call.has(|effect| matches!(effect, BeginsCapture(_) | EndsCapture(_))) {
-            self.captures.write().follow(call, status);
+            let mut captures = self.captures.lock();
+            captures.follow(call, status);
+            self.is_capturing.store(captures.any(), Release);
         }
         if status != 0 {
             return Ok(());

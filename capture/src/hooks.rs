@@ -11,6 +11,7 @@ use hrr_format::Platform;
 
 use crate::entry::{STUBS, index_of, stub};
 use crate::frame::{Arguments, Returned, forward};
+use crate::quick::Recipe;
 use crate::{arguments, host, recorder, session};
 
 /// One loaded copy of a runtime.
@@ -32,6 +33,9 @@ pub struct Hook {
     pub symbol: Option<&'static CStr>,
     path: &'static CStr,
     is_recorded: OnceLock<bool>,
+    /// It takes a name, and a place for the function.
+    hands_out_functions: bool,
+    pub recipe: OnceLock<Option<Recipe>>,
 }
 
 static HOOKS: [OnceLock<Box<Hook>>; STUBS] = [const { OnceLock::new() }; STUBS];
@@ -52,8 +56,21 @@ impl Library {
         let name = String::from_utf8_lossy(name).into_owned();
         HOOKS.get(index)?.get_or_init(|| {
             let (function, symbol) = (Function::named(&name), symbol.map(keep));
-            let (id, is_recorded) = Default::default();
-            Box::new(Hook { name, platform, function, id, real, symbol, path, is_recorded })
+            let (id, is_recorded, recipe) = Default::default();
+            let stems = ["hipGetProcAddress", "hipGetDriverEntryPoint", "cuGetProcAddress"];
+            let hands_out_functions = stems.iter().any(|stem| name.starts_with(stem));
+            Box::new(Hook {
+                name,
+                platform,
+                function,
+                id,
+                real,
+                symbol,
+                path,
+                is_recorded,
+                hands_out_functions,
+                recipe,
+            })
         });
         Some(stub(index))
     }
@@ -87,12 +104,6 @@ pub fn stub_for(real: usize, name: &[u8]) -> Option<usize> {
 }
 
 impl Hook {
-    /// These all take a name and a place for the function.
-    fn hands_out_functions(&self) -> bool {
-        let stems = ["hipGetProcAddress", "hipGetDriverEntryPoint", "cuGetProcAddress"];
-        stems.iter().any(|stem| self.name.starts_with(stem))
-    }
-
     /// What to give the program in place of a function that this call handed out. Names are asked
     /// for without their version, which only the address tells.
     fn stand_in(&self, name: &[u8], real: usize) -> usize {
@@ -140,7 +151,7 @@ pub extern "C-unwind" fn intercept(index: u32, arguments: &Arguments) -> Returne
     }
     let returned =
         if hook.is_recorded() { recorder::record(hook, &frame, call) } else { call(&frame) };
-    if hook.hands_out_functions() && returned.0 as u32 == 0 && word(&frame[1]) != 0 {
+    if hook.hands_out_functions && returned.0 as u32 == 0 && word(&frame[1]) != 0 {
         let name = arguments::text(word(&frame[0])).unwrap_or_default();
         host::replace_pointer(word(&frame[1]), |real| hook.stand_in(&name, real));
     }

@@ -14,6 +14,20 @@ pub fn read_trusted(address: u64, into: &mut [u8]) {
     unsafe { (address as *const u8).copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) }
 }
 
+/// The same, for a number of 1, 2, 4 or 8 bytes.
+#[inline]
+pub fn word_at(address: u64, width: usize) -> u64 {
+    // SAFETY: as above.
+    unsafe {
+        match width {
+            8 => (address as *const u64).read_unaligned(),
+            4 => (address as *const u32).read_unaligned().into(),
+            2 => (address as *const u16).read_unaligned().into(),
+            _ => (address as *const u8).read().into(),
+        }
+    }
+}
+
 /// Replaces a function pointer that the runtime has just stored.
 pub fn replace_pointer(address: u64, replace: impl FnOnce(usize) -> usize) {
     // SAFETY: the runtime wrote a pointer here.

@@ -9,7 +9,7 @@ use parking_lot::RwLock;
 
 use crate::runtime::Runtime;
 
-type Sizes = Arc<[usize]>;
+pub type Sizes = Arc<[usize]>;
 type Metadata = HashMap<String, Vec<usize>>;
 type Module = Arc<LazyLock<Metadata, Box<dyn FnOnce() -> Metadata + Send>>>;
 
@@ -57,6 +57,14 @@ impl Kernels {
         let mut kernels = self.kernels.write();
         let known = kernels.get(&known).cloned().flatten();
         kernels.insert(new, known);
+    }
+
+    /// The sizes, if a launch has needed them before.
+    pub fn launched(&self, kernel: u64) -> Option<Sizes> {
+        match self.kernels.read().get(&kernel)? {
+            Some(Known::Sizes(sizes)) => Some(sizes.clone()),
+            _ => None,
+        }
     }
 
     pub fn sizes(&self, kernel: u64, runtime: &Runtime) -> Option<Sizes> {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Release};
 
 use hrr_api::{Allocation, Effect, Invocation, Kind, Memory, Object, Ranges};
 use hrr_format::{Platform, Value};
@@ -22,6 +23,8 @@ pub struct Knowledge {
     managed: RwLock<HashMap<u64, Vec<u64>>>,
     /// The bytes of an element, for each array and mipmap.
     elements: RwLock<HashMap<u64, u64>>,
+    /// Goes up when a kernel's handle may have a new meaning, and when there is new host memory.
+    pub edition: AtomicU64,
     pub kernels: Kernels,
     pub origins: Origins,
     pub graphs: Graphs,
@@ -33,6 +36,16 @@ pub struct Knowledge {
 impl Knowledge {
     pub fn memory_at(&self, address: u64) -> Option<Memory> {
         self.memory.read().at(address).map(|range| range.value)
+    }
+
+    /// The start and end of each host-visible allocation, lowest first.
+    pub fn host_memory(&self) -> Vec<(u64, u64)> {
+        let memory = self.memory.read();
+        memory
+            .iter()
+            .filter(|range| range.value.is_host_visible())
+            .map(|range| (range.start, range.end))
+            .collect()
     }
 
     pub fn element_size(&self, array: u64) -> Option<u64> {
@@ -48,6 +61,7 @@ impl Knowledge {
     /// Takes in the memory that a successful call made or found.
     pub fn add(&self, call: Invocation, new: Allocation) {
         self.memory.write().insert(new.address, new.len, new.memory);
+        self.edition.fetch_add(new.memory.is_host_visible().into(), Release);
         call.inputs(|part| {
             if let (Some((Object::Module, module)), Memory::Managed) = (part.handle(), new.memory) {
                 self.managed.write().entry(module).or_default().push(new.address);
@@ -65,14 +79,12 @@ impl Knowledge {
         };
         let name = call.function.spec.name;
         if ["cuCtxDe", "cuDevicePrimaryCtxRelease"].iter().any(|start| name.starts_with(start)) {
-            let memory = self.memory.read();
-            let all: Vec<_> = memory
-                .iter()
-                .filter(|range| range.value.is_host_visible())
-                .map(|range| range.start)
-                .collect();
-            drop(memory);
-            gone.extend(all.into_iter().filter(|address| !runtime.knows(*address)));
+            gone.extend(
+                self.host_memory()
+                    .into_iter()
+                    .map(|(start, _)| start)
+                    .filter(|start| !runtime.knows(*start)),
+            );
         }
         gone.retain(|address| self.memory.write().remove(*address).is_some());
         gone
@@ -83,6 +95,8 @@ impl Knowledge {
         let (kernels, spec, on_amd) =
             (&self.kernels, call.function.spec, platform == Platform::Amd);
         let made = Value::nth(call.outputs, 0);
+        let mut renames = call.destroyed().is_some_and(|(object, _)| object == Object::Module);
+        call.made(|part| renames |= matches!(part.handle(), Some((Object::Kernel, it)) if kernels.launched(it).is_some()));
         if let Some((symbol, _, len)) = call.declared() {
             self.variables.write().insert(symbol, len);
         }
@@ -123,6 +137,9 @@ impl Knowledge {
                 Effect::Resets => *self.memory.write() = Default::default(),
                 _ => {}
             }
+        }
+        if renames {
+            self.edition.fetch_add(1, Release);
         }
     }
 }

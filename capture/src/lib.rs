@@ -23,6 +23,7 @@ mod knowledge;
 mod log;
 mod objects;
 mod payloads;
+mod quick;
 mod recorder;
 mod redirect;
 mod runtime;

@@ -9,10 +9,11 @@ use std::sync::LazyLock;
 use hrr_format::{Moment, Outcome, ThreadLog, Value};
 
 use crate::host;
+use crate::quick::Notebook;
 use crate::session::{self, Session, fork};
 
 /// After a fork it may be the parent's, whose mappings are gone. Then it is never dropped.
-type Log = (&'static Session, ManuallyDrop<Box<ThreadLog<'static>>>);
+type Log = (&'static Session, ManuallyDrop<Box<(ThreadLog<'static>, Notebook)>>);
 
 thread_local! {
     /// Has no destructor of its own: see [`host::on_thread_end`].
@@ -20,6 +21,13 @@ thread_local! {
 }
 
 pub fn with_log<T>(session: &'static Session, work: impl FnOnce(&mut ThreadLog) -> T) -> T {
+    with_thread(session, |log, _| work(log))
+}
+
+pub fn with_thread<T>(
+    session: &'static Session,
+    work: impl FnOnce(&mut ThreadLog, &mut Notebook) -> T,
+) -> T {
     extern "C" fn close(_: *mut c_void) {
         let own = LOG.take().filter(|(session, _)| session::is_current(session));
         drop(own.map(|(_, log)| ManuallyDrop::into_inner(log)));
@@ -29,9 +37,10 @@ pub fn with_log<T>(session: &'static Session, work: impl FnOnce(&mut ThreadLog) 
     let own = LOG.take().filter(|(owner, _)| std::ptr::eq(*owner, session));
     let (_, mut log) = own.unwrap_or_else(|| {
         fork::apart(|| LazyLock::force(&CLOSE_AT_END))();
-        (session, ManuallyDrop::new(Box::new(session.writer.thread())))
+        (session, ManuallyDrop::new(Box::new((session.writer.thread(), Notebook::default()))))
     });
-    let result = work(&mut log);
+    let (calls, notebook) = &mut **log;
+    let result = work(calls, notebook);
     LOG.set(Some((session, log)));
     result
 }

@@ -20,7 +20,7 @@ use crate::hooks::Hook;
 use crate::log::with_log;
 use crate::session::{self, Session, fork};
 use crate::watch::{Claim, Sighting};
-use crate::{host, payloads};
+use crate::{host, payloads, quick};
 
 thread_local! {
     /// The stream of the launch that the thread is setting up in steps.
@@ -29,8 +29,13 @@ thread_local! {
 
 /// Runs work of our own. Whatever goes wrong in it ends the recording, and not the program.
 pub fn guarded<T>(work: impl FnOnce() -> io::Result<Option<T>>) -> Option<T> {
+    unseen(|| fork::apart(work))
+}
+
+/// The same, for work that takes no lock.
+fn unseen<T>(work: impl FnOnce() -> io::Result<Option<T>>) -> Option<T> {
     let errno = host::errno();
-    let result = catch_unwind(AssertUnwindSafe(|| fork::apart(work)))
+    let result = catch_unwind(AssertUnwindSafe(work))
         .unwrap_or_else(|_| Err(io::Error::other("a bug in hrr")))
         .inspect_err(|error| session::stop(&error.to_string()));
     host::set_errno(errno);
@@ -43,6 +48,12 @@ pub fn record(
     frame: &Frame,
     forward: impl FnOnce(&Frame) -> Returned,
 ) -> Returned {
+    let quickly = |session| Ok(quick::enter(session, hook, frame)?.map(|recipe| (session, recipe)));
+    if let Some((session, recipe)) = unseen(|| Session::for_call(hook).map_or(Ok(None), quickly)) {
+        let returned = forward(frame);
+        unseen(|| quick::leave(session, recipe, frame, returned.0 as i32).map(Some));
+        return returned;
+    }
     let enter = |session| Entered::new(session, hook, frame);
     let mut entered = guarded(|| Session::for_call(hook).map(enter).transpose());
     let wrapped = entered.as_mut().and_then(|entered| entered.wrap_callback(frame));

@@ -13,6 +13,7 @@ pub mod set;
 
 mod bequest;
 mod calls;
+mod encoder;
 mod log;
 mod mapping;
 mod notes;
@@ -24,6 +25,7 @@ mod writer;
 
 pub use bequest::Bequest;
 pub use calls::Calls;
+pub use encoder::Encoder;
 pub use log::{Moment, ThreadLog};
 pub use notes::{Device, End, Exit, Gone, Header, Origin, Platform, Process, Roster};
 pub use reader::{Error, Trace};

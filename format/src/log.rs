@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::record::{ENTER, encode, encode_leave};
+use crate::record::{encode, encode_enter, encode_leave, encode_return};
 use crate::writer::{Stream, now};
 use crate::{Outcome, Value, Writer};
 
@@ -20,16 +20,18 @@ pub struct ThreadLog<'a> {
     stream: Stream,
     time: u64,
     order: u64,
+    /// Room to encode in.
+    args: Vec<u8>,
 }
 
 impl<'a> ThreadLog<'a> {
     pub(crate) fn new(writer: &'a Writer, stream: Stream) -> Self {
-        Self { writer, stream, time: 0, order: 0 }
+        Self { writer, stream, time: 0, order: 0, args: Vec::new() }
     }
 
-    fn advance_time(&mut self) -> u64 {
-        let now = now() - self.writer.start_ns;
-        now - std::mem::replace(&mut self.time, now)
+    /// Since the thread's last record.
+    fn elapsed(&self) -> u64 {
+        now() - self.writer.start_ns - self.time
     }
 
     fn advance_order(&mut self) -> u64 {
@@ -39,14 +41,39 @@ impl<'a> ThreadLog<'a> {
 
     /// Returns the call's order, for [`Writer::supply`].
     pub fn enter(&mut self, function: usize, args: &[Value]) -> io::Result<u64> {
-        let record = (ENTER, self.advance_time(), self.advance_order(), function, args);
-        self.stream.append(&self.writer.tail, |to| encode(to, &record))?;
+        let mut encoded = std::mem::take(&mut self.args);
+        encoded.clear();
+        encode(&mut encoded, &args);
+        let entered = self.enter_encoded(function, &encoded);
+        self.args = encoded;
+        entered
+    }
+
+    /// The same, with a list that an [`crate::Encoder`] wrote.
+    pub fn enter_encoded(&mut self, function: usize, args: &[u8]) -> io::Result<u64> {
+        let (time, order) = (self.elapsed(), self.advance_order());
+        self.time += time;
+        self.stream
+            .append(&self.writer.tail, |to| encode_enter(to, time, order, function, args))?;
         Ok(self.order)
     }
 
-    pub fn leave(&mut self, outcome: &Outcome, moment: Moment) -> io::Result<()> {
-        let time = self.advance_time();
+    fn leave_by(
+        &mut self,
+        moment: Moment,
+        encode: impl FnOnce(&mut Vec<u8>, u64, u64) -> u64,
+    ) -> io::Result<()> {
+        let time = self.elapsed();
         let order = if moment == Moment::Return { self.advance_order() } else { 0 };
-        self.stream.append(&self.writer.tail, |to| encode_leave(to, time, order, outcome))
+        self.stream.append(&self.writer.tail, |to| self.time += encode(to, time, order))
+    }
+
+    pub fn leave(&mut self, outcome: &Outcome, moment: Moment) -> io::Result<()> {
+        self.leave_by(moment, |to, time, order| encode_leave(to, time, order, outcome))
+    }
+
+    /// The same for a call with no data. `outputs` is an encoded list, or nothing.
+    pub fn leave_encoded(&mut self, status: i32, outputs: &[u8], moment: Moment) -> io::Result<()> {
+        self.leave_by(moment, |to, time, order| encode_return(to, time, order, status, outputs))
     }
 }

@@ -28,6 +28,8 @@ impl OpenSegment {
         let map = unsafe { MmapOptions::new().offset(start).len(HEAD + capacity).map_mut(file)? };
         // A forked child must neither write here nor keep the file's lock.
         map.advise(Advice::DontFork)?;
+        // One system call costs less than a fault for each page. Linux has it from 5.14 on.
+        let _ = map.advise(Advice::PopulateWrite);
         Ok(Self { map, len: 0, checksum: crc32fast::Hasher::new() })
     }
 

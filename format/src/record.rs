@@ -6,7 +6,7 @@ use std::fmt;
 use serde::de::{self, DeserializeOwned, Deserializer, IgnoredAny, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{Payload, Value};
+use crate::{Encoder, Payload, Value};
 
 pub(crate) const ENTER: u8 = 0;
 pub(crate) const LEAVE: u8 = 1;
@@ -89,15 +89,56 @@ pub(crate) enum Record {
     Unknown,
 }
 
-pub(crate) fn encode_leave(to: &mut Vec<u8>, time: u64, order: u64, outcome: &Outcome) {
-    let Outcome { status, outputs, data, gap } = outcome;
-    if gap.is_some() || !data.is_empty() || !outputs.is_empty() {
-        encode(to, &(LEAVE, time, order, status, outputs, data, gap));
-    } else if *status != 0 || order != 0 {
-        encode(to, &(LEAVE, time, order, status));
-    } else {
-        encode(to, &(LEAVE, time));
+/// The commonest records are bare integers. A call with no arguments that takes the next order is
+/// a negative one, with its time above its function.
+const FUNCTION_BITS: u32 = 10;
+/// A plain return is one that is not negative: its time, in units of this many nanoseconds.
+const TICK: u64 = 64;
+
+/// `args` is an encoded array.
+pub(crate) fn encode_enter(to: &mut Vec<u8>, time: u64, order: u64, function: usize, args: &[u8]) {
+    const EMPTY_ARRAY: [u8; 1] = [0x90];
+    let mut to = Encoder(to);
+    if args == EMPTY_ARRAY
+        && order == 1
+        && function < 1 << FUNCTION_BITS
+        && time < 1 << (31 - FUNCTION_BITS)
+    {
+        return to.number(!(time << FUNCTION_BITS | function as u64));
     }
+    to.list(5);
+    [ENTER.into(), time, order, function as u64].into_iter().for_each(|number| to.number(number));
+    to.0.extend_from_slice(args);
+}
+
+/// For a call that carries no data. `outputs` is an encoded array, or nothing. Returns the time as
+/// it is stored.
+pub(crate) fn encode_return(
+    to: &mut Vec<u8>,
+    time: u64,
+    order: u64,
+    status: i32,
+    outputs: &[u8],
+) -> u64 {
+    let mut to = Encoder(to);
+    if order == 0 && status == 0 && outputs.is_empty() {
+        to.number(time / TICK);
+        return time / TICK * TICK;
+    }
+    to.list(if outputs.is_empty() { 4 } else { 5 });
+    [LEAVE.into(), time, order, status as u64].into_iter().for_each(|number| to.number(number));
+    to.0.extend_from_slice(outputs);
+    time
+}
+
+/// Returns the time as it is stored.
+pub(crate) fn encode_leave(to: &mut Vec<u8>, time: u64, order: u64, outcome: &Outcome) -> u64 {
+    let Outcome { status, outputs, data, gap } = outcome;
+    if gap.is_none() && data.is_empty() && outputs.is_empty() {
+        return encode_return(to, time, order, *status, &[]);
+    }
+    encode(to, &(LEAVE, time, order, status, outputs, data, gap));
+    time
 }
 
 pub(crate) fn encode(to: &mut Vec<u8>, record: &impl Serialize) {
@@ -168,7 +209,31 @@ impl FromItems for Data {
 
 impl<'de> Deserialize<'de> for Record {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_seq(Front(std::marker::PhantomData))
+        from.deserialize_any(AnyRecord)
+    }
+}
+
+struct AnyRecord;
+
+impl<'de> Visitor<'de> for AnyRecord {
+    type Value = Record;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a record")
+    }
+
+    fn visit_u64<E>(self, ticks: u64) -> Result<Record, E> {
+        Ok(Record::Leave { time: ticks.wrapping_mul(TICK), order: 0, outcome: Outcome::default() })
+    }
+
+    fn visit_i64<E: de::Error>(self, number: i64) -> Result<Record, E> {
+        let Ok(packed) = u64::try_from(!number) else { return self.visit_u64(number as u64) };
+        let function = (packed % (1 << FUNCTION_BITS)) as usize;
+        Ok(Record::Enter { time: packed >> FUNCTION_BITS, order: 1, function, args: Vec::new() })
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Record, A::Error> {
+        Front(std::marker::PhantomData).visit_seq(items)
     }
 }
 
@@ -209,6 +274,51 @@ mod tests {
         assert_eq!((outcome.status, outcome.data[0].flow), (600, Flow::Upload));
         assert!(decode::<Note>(rest).unwrap().process.is_none());
         assert!(rest.is_empty());
+    }
+
+    #[test]
+    fn the_encoder_writes_what_serde_would() {
+        let edges =
+            (0..64).flat_map(|bit| [-1i64, 0].map(|by| (1u64 << bit).wrapping_add_signed(by)));
+        let numbers: Vec<_> =
+            edges.flat_map(|number| [number, number.wrapping_neg(), !number]).collect();
+        let lengths = [0, 15, 16, 255, 256, 65535, 65536];
+        let (mut ours, mut values) = (Vec::new(), vec![Value::None]);
+        let mut encoder = Encoder(&mut ours);
+        encoder.list(1 + numbers.len() + 2 * lengths.len());
+        encoder.none();
+        for number in numbers {
+            encoder.number(number);
+            values.push(Value::Number(number));
+        }
+        for len in lengths {
+            encoder.bytes(len).fill(7);
+            encoder.list(len);
+            (0..len).for_each(|_| encoder.none());
+            values.extend([Value::Bytes(vec![7; len]), Value::List(vec![Value::None; len])]);
+        }
+        assert_eq!(ours, rmp_serde::to_vec(&values).unwrap());
+    }
+
+    #[test]
+    fn a_query_takes_six_bytes_and_keeps_its_meaning() {
+        for (time, function, size) in
+            [(0, 0, 2), (2_000_000, 1023, 6), (1 << 21, 5, 11), (9, 1024, 9)]
+        {
+            let mut bytes = Vec::new();
+            encode_enter(&mut bytes, time, 1, function, &[0x90]);
+            assert_eq!(
+                (encode_return(&mut bytes, 8000 + 63, 0, 0, &[]), bytes.len()),
+                (8000, size)
+            );
+            let rest = &mut &bytes[..];
+            let Ok(Record::Enter { time: at, order: 1, function: called, .. }) = decode(rest)
+            else {
+                panic!()
+            };
+            assert_eq!((at, called), (time, function));
+            assert!(matches!(decode(rest), Ok(Record::Leave { time: 8000, order: 0, .. })));
+        }
     }
 
     #[test]

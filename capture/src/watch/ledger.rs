@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::Range;
 use std::sync::Weak;
+use std::sync::atomic::Ordering::Relaxed;
 
 use hrr_api::{Author, Memory, Ranges};
 use hrr_format::{Data, Flow, Moment, Outcome, ThreadLog, Value};
@@ -60,15 +61,36 @@ impl Ledger {
         hrr_api::merged(arrivals.flat_map(|arrival| (*arrival).clone()).collect())
     }
 
-    /// Watches the host-visible allocations that these addresses lie in, and those that they point to.
-    pub fn expose(&mut self, mut addresses: Vec<u64>) -> io::Result<()> {
+    /// Watches the host-visible allocation that an address lies in, and gives its region.
+    fn watch(&mut self, address: u64, pointers: &mut Vec<u64>) -> io::Result<Option<&mut Region>> {
+        let found = self.session.known.memory.read().at_or_ending_at(address).cloned();
+        let Some(found) = found.filter(|found| found.value.is_host_visible()) else {
+            return Ok(None);
+        };
+        if self.regions.at(found.start).is_none() {
+            let trackable =
+                found.value != Memory::Registered || !kernel::is_shared_mapping(found.start);
+            self.add(found.start..found.end, Sort::Known, trackable, pointers)?;
+        }
+        Ok(self.regions.at_mut(found.start).map(|region| &mut region.value))
+    }
+
+    /// Watches what the call at hand names.
+    pub fn name(&mut self, addresses: Vec<u64>) -> io::Result<()> {
+        let mut pointers = Vec::new();
+        for address in addresses {
+            self.watch(address, &mut pointers)?.into_iter().for_each(|region| region.named = true);
+        }
+        self.publish(pointers)
+    }
+
+    /// Watches what any kernel may reach from now on, and what that points to.
+    pub fn publish(&mut self, mut addresses: Vec<u64>) -> io::Result<()> {
+        let watch = &self.session.known.watch;
         while let Some(address) = addresses.pop() {
-            let found = self.session.known.memory.read().at_or_ending_at(address).cloned();
-            let Some(found) = found.filter(|found| found.value.is_host_visible()) else { continue };
-            if self.regions.at(found.start).is_none() {
-                let trackable =
-                    found.value != Memory::Registered || !kernel::is_shared_mapping(found.start);
-                self.add(found.start..found.end, Sort::Known, trackable, &mut addresses)?;
+            if let Some(region) = self.watch(address, &mut addresses)? {
+                region.published = true;
+                watch.awake.store(true, Relaxed);
             }
         }
         Ok(())
@@ -93,7 +115,7 @@ impl Ledger {
             // The runtime may fill it with the CPU, so the kernel cannot tell whose writes are whose.
             self.add(gap, sort, false, &mut pointers)?;
         }
-        self.expose(pointers)
+        self.publish(pointers)
     }
 
     fn add(
@@ -168,6 +190,9 @@ impl Ledger {
         whole: bool,
         wanted: impl Fn(&Region) -> bool,
     ) -> io::Result<Vec<Value>> {
+        if !self.regions.iter().any(|region| wanted(&region.value)) {
+            return Ok(Vec::new());
+        }
         let landing = self.landing();
         // These are read before the kernel is asked, so no store of the host can hide among them.
         let reached =
@@ -204,7 +229,7 @@ impl Ledger {
             Ok(Value::List(vec![at, size, data(session, before)?, data(session, after)?, by]))
         });
         let values = values.collect::<io::Result<_>>()?;
-        self.expose(pointers)?;
+        self.publish(pointers)?;
         Ok(values)
     }
 

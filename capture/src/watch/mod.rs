@@ -22,7 +22,7 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use crate::session::Session;
 use ledger::{Arrival, Ledger, list};
 use loans::Loans;
-use pointers::Pointers;
+use pointers::{Handed, Pointers};
 use region::{Region, Sort};
 
 #[derive(Default)]
@@ -31,6 +31,8 @@ pub struct Watch {
     loans: Mutex<Loans>,
     /// Anything has ever been watched.
     begun: AtomicBool,
+    /// A launch may reach watched memory without naming it.
+    awake: AtomicBool,
     pointers: Pointers,
     /// Managed allocations that no launch has followed yet. They have no other use, so a pointer to
     /// one need not be seen.
@@ -76,6 +78,11 @@ impl Watch {
         })
     }
 
+    /// Whether a call that names no host memory, and does not wait, needs nothing from the watch.
+    pub fn is_asleep(&self) -> bool {
+        !self.awake.load(Relaxed)
+    }
+
     /// Before a call that is no query. `captured` says that it goes into a graph.
     pub fn before(
         &self,
@@ -84,10 +91,10 @@ impl Watch {
         captured: bool,
     ) -> io::Result<Claim> {
         let direct = call.transfer().filter(|_| !captured);
-        let mut exposed = self.pointers.handed_over(session, call, direct.is_some());
+        let Handed { mut named, mut published } = self.pointers.handed_over(session, call, direct);
         let is_open_ended = call.is_open_ended() && !captured;
-        if is_open_ended && self.pointers.are_possible() {
-            exposed.append(&mut self.unexposed.lock());
+        if is_open_ended && !self.is_asleep() {
+            published.append(&mut self.unexposed.lock());
         }
         let loans = match call.function.spec.effects {
             [Effect::LaunchesGraph, ..] if !captured => self.loans.lock().of(call.number(0)),
@@ -97,7 +104,7 @@ impl Watch {
         let target = direct.filter(|copy| matches!(locate(session, copy.to), Location::Shared(_)));
         // A callback may write to memory that comes under watch before it runs.
         let calls_back = is_open_ended && call.calls_back();
-        if !exposed.is_empty() || !loans.is_empty() || calls_back {
+        if !named.is_empty() || !published.is_empty() || !loans.is_empty() || calls_back {
             self.begun.store(true, Relaxed);
         } else if target.is_none() && !self.begun.load(Relaxed) {
             return Ok(Claim::default());
@@ -110,32 +117,45 @@ impl Watch {
         }
         let mut ledger = self.ledger(session);
         if call.awaits_value() {
-            ledger.awaited.extend(exposed.iter().map(|address| address & !7));
+            ledger.awaited.extend(named.iter().map(|address| address & !7));
         }
-        ledger.expose(exposed)?;
-
         let is_watched = |side: Side| {
             ledger.regions.at(side.base).is_some_and(|region| region.value.sort == Sort::Known)
         };
-        let mut claim = Claim {
-            source_is_watched: direct.is_some_and(|copy| is_watched(copy.from)),
-            ..Claim::default()
-        };
+        let source = direct.map(|copy| copy.from).filter(|side| is_watched(*side));
         // The host may answer a stream's write of a value at once, in the same word.
-        let signals =
-            call.stored_value().is_some() && target.is_some_and(|fill| is_watched(fill.to));
+        let signal = target
+            .map(|fill| fill.to)
+            .filter(|side| call.stored_value().is_some() && is_watched(*side));
+        named.extend(source.into_iter().chain(signal).map(|side| side.base));
+        // Only a kernel says what it is given.
+        let names_all = is_open_ended && !call.has(|effect| matches!(effect, Effect::Launches));
+        ledger.regions.values_mut().for_each(|region| region.named = names_all);
+        ledger.name(named)?;
+        ledger.publish(published)?;
+
         let queues = is_open_ended || call.is_capturable() && !captured || direct.is_some();
-        if (queues || call.waits() || ends_something) && !ledger.regions.is_empty() {
-            let changes =
-                ledger.scan(false, |region| queues || region.reached || region.tracked)?;
+        if queues || call.waits() || ends_something {
+            let is_due =
+                |region: &Region| region.reached || queues && (region.named || region.is_awake());
+            let changes = ledger.scan(false, is_due)?;
             ledger.record(changes, queues)?;
         }
         loans.into_iter().try_for_each(|(bytes, sort)| ledger.lend(bytes, sort))?;
-        if (is_open_ended || signals) && !ledger.regions.is_empty() || calls_back {
-            ledger.regions.values_mut().for_each(|region| region.reached = true);
-            claim.work = Some(self.work.clone());
+        let mut claim = Claim { source_is_watched: source.is_some(), ..Claim::default() };
+        if is_open_ended || signal.is_some() || source.is_some() && !call.waits() {
+            let regions = ledger.regions.values_mut();
+            let reached =
+                regions.map(|region| region.launch(names_all)).filter(|reached| *reached).count();
+            claim.work = (reached > 0 || calls_back).then(|| self.work.clone());
         }
-        if let Some(copy) = target.filter(|_| !signals) {
+        let unexposed = self.unexposed.lock();
+        self.awake.store(
+            !unexposed.is_empty() || ledger.regions.iter().any(|region| region.value.is_awake()),
+            Relaxed,
+        );
+        drop(unexposed);
+        if let Some(copy) = target.filter(|_| signal.is_none()) {
             claim.arrival = Some(Arc::new(arrival(session, copy)));
             ledger.arrivals.retain(|arrival| arrival.strong_count() > 0);
             ledger.arrivals.extend(claim.arrival.as_ref().map(Arc::downgrade));
@@ -196,13 +216,17 @@ impl Watch {
         }
         if new.memory.is_host_visible() {
             self.pointers.include(new);
-            self.unexposed.lock().extend((new.memory == Memory::Managed).then_some(new.address));
+        }
+        if new.memory == Memory::Managed {
+            let mut unexposed = self.unexposed.lock();
+            unexposed.push(new.address);
+            self.awake.store(true, Relaxed);
         }
     }
 
     pub fn expose(&self, session: &'static Session, address: u64) -> io::Result<()> {
         self.begun.store(true, Relaxed);
-        self.ledger(session).expose(vec![address])
+        self.ledger(session).publish(vec![address])
     }
 
     /// A copy has written its bytes, and nothing else has touched them since.

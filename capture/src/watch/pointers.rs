@@ -3,14 +3,14 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use hrr_api::code_object::Source;
-use hrr_api::{Allocation, Effect, Invocation, Kind, Location};
+use hrr_api::{Allocation, Effect, Invocation, Kind, Location, Object, Transfer};
 
-use super::{kernel, locate};
-use crate::host::Unknown;
+use super::locate;
+use crate::host::{Unknown, read_trusted};
 use crate::session::Session;
 
 /// How much of an upload is searched for pointers. A replay reports any that this misses.
-const SEARCHED: u64 = 16 << 20;
+const SEARCHED: u64 = 256 << 10;
 
 #[derive(Default)]
 pub struct Pointers {
@@ -41,56 +41,74 @@ impl Pointers {
         found.extend(words.filter(|word| bounds.contains(word)));
     }
 
-    /// The addresses that a call gives to the device, other than to copy, fill or free.
-    pub fn handed_over(&self, session: &Session, call: Invocation, is_direct: bool) -> Vec<u64> {
-        let mut found = Vec::new();
+    /// The addresses that a call gives to the device, other than to copy, fill or free. `direct` is
+    /// the copy or fill that it runs by itself.
+    pub fn handed_over(
+        &self,
+        session: &Session,
+        call: Invocation,
+        direct: Option<Transfer>,
+    ) -> Handed {
+        let Handed { mut named, mut published } = Handed::default();
         if !self.are_possible() {
-            return found;
+            return Handed { named, published };
         }
         let manages =
             call.has(|effect| matches!(effect, Effect::Allocates { .. } | Effect::Frees(_)));
+        let is_image = |kind| {
+            use Object::*;
+            matches!(
+                kind,
+                Kind::TextureReference
+                    | Kind::Handle(Reference)
+                    | Kind::Out(Kind::Handle(Texture | Surface))
+            )
+        };
+        let for_image = call.function.spec.params.iter().any(|param| is_image(param.kind));
         call.inputs(|part| match part.kind {
-            Kind::Address if !is_direct && !manages && self.is_in_bounds(part.value.number()) => {
-                found.push(part.value.number());
+            Kind::Address
+                if direct.is_none() && !manages && self.is_in_bounds(part.value.number()) =>
+            {
+                (if for_image { &mut published } else { &mut named }).push(part.value.number());
             }
             Kind::KernelArgs => {
-                part.value.list().iter().for_each(|arg| self.find(0, arg.bytes(), &mut found));
+                part.value.list().iter().for_each(|arg| self.find(0, arg.bytes(), &mut named));
             }
-            Kind::PackedArgs | Kind::Bytes => self.find(0, part.value.bytes(), &mut found),
+            Kind::PackedArgs => self.find(0, part.value.bytes(), &mut named),
+            Kind::Bytes => self.find(0, part.value.bytes(), &mut published),
             _ => {}
         });
-        let upload = call
-            .transfer()
-            .filter(|copy| is_direct && locate(session, copy.from) != Location::Device);
-        if let Some(copy) = upload {
+        if let Some(copy) = direct.filter(|copy| locate(session, copy.from) != Location::Device) {
             let mut bytes = vec![0; copy.size().min(SEARCHED) as usize];
-            let is_known = locate(session, copy.from) != Location::Pageable;
             for (offset, part) in copy.runs(copy.from, 0, bytes.len()) {
-                read(copy.from.base.wrapping_add(offset), &mut bytes[part], is_known);
+                // What cannot be read stays zero. The call will fail.
+                read_host(session, copy.from.base.wrapping_add(offset), &mut bytes[part]);
             }
-            self.find(0, &bytes, &mut found);
+            self.find(0, &bytes, &mut published);
         }
-        found.retain(|address| {
-            session
-                .known
-                .memory
-                .read()
-                .at_or_ending_at(*address)
-                .is_some_and(|range| range.value.is_host_visible())
-        });
-        found
+        let memory = session.known.memory.read();
+        let is_on_host = |address: &u64| {
+            memory.at_or_ending_at(*address).is_some_and(|range| range.value.is_host_visible())
+        };
+        named.retain(is_on_host);
+        published.retain(is_on_host);
+        Handed { named, published }
     }
 }
 
-/// Leaves the bytes as they are if they cannot be read: the call will fail.
-fn read(address: u64, into: &mut [u8], is_known: bool) {
-    if !Unknown(address).read(0, into) && is_known {
-        let (head, rest) =
-            into.split_at_mut(into.len().min((address.wrapping_neg() % kernel::PAGE) as usize));
-        let pieces = [head].into_iter().chain(rest.chunks_mut(kernel::PAGE as usize));
-        pieces.fold(address, |at, piece| {
-            kernel::read(at, piece);
-            at.wrapping_add(piece.len() as u64)
-        });
+#[derive(Default)]
+pub struct Handed {
+    /// For this call's own work.
+    pub named: Vec<u64>,
+    /// For any later kernel.
+    pub published: Vec<u64>,
+}
+
+fn read_host(session: &Session, address: u64, into: &mut [u8]) {
+    // While the lock is held, the program cannot free the memory.
+    let memory = session.known.memory.read();
+    match memory.at(address).filter(|range| range.value.is_host_visible()) {
+        Some(range) if into.len() as u64 <= range.end - address => read_trusted(address, into),
+        _ => _ = Unknown(address).read(0, into),
     }
 }

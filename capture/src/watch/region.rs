@@ -10,6 +10,9 @@ use super::kernel::{self, PAGE};
 /// Changes that are this close are recorded as one.
 const NEAR: u64 = 256;
 const LONGEST_RUN: u64 = 16 << 20;
+/// A kernel may keep a pointer for later ones. So this many launches that do not name a region are
+/// taken to reach it all the same, counted from the last that found it changed.
+const GRACE: u32 = 64;
 static ZEROS: [u8; PAGE as usize] = [0; PAGE as usize];
 
 /// Bytes that copies are under way to, in order. Those copies answer for them.
@@ -32,6 +35,11 @@ pub struct Region {
     pub tracked: bool,
     /// Work that could write here has been under way since it was last compared whole.
     pub reached: bool,
+    /// Its address lies where any kernel can find it.
+    pub published: bool,
+    /// The call that is being looked at names it.
+    pub named: bool,
+    grace: u32,
     /// The pages that are not all zeros.
     copy: BTreeMap<u64, Vec<u8>>,
     /// Pages that the host wrote, and that are yet to be looked at whole.
@@ -82,7 +90,31 @@ fn join<T: PartialEq>(runs: &mut Vec<(Range<u64>, T)>, run: Range<u64>, kind: T,
 impl Region {
     pub fn new(bytes: Range<u64>, sort: Sort, tracked: bool) -> Self {
         let (copy, written, unverified) = Default::default();
-        Self { bytes, sort, tracked, reached: false, copy, written, unverified }
+        Self {
+            bytes,
+            sort,
+            tracked,
+            reached: false,
+            published: false,
+            named: false,
+            grace: GRACE,
+            copy,
+            written,
+            unverified,
+        }
+    }
+
+    /// Whether launches that do not name it are taken to reach it.
+    pub fn is_awake(&self) -> bool {
+        self.sort == Sort::Known && (self.published || self.grace > 0)
+    }
+
+    /// Takes in new work, and says whether that may reach it.
+    pub fn launch(&mut self, reaches_all: bool) -> bool {
+        let reaches = reaches_all || self.named || self.is_awake();
+        self.reached |= reaches;
+        self.grace = self.grace.saturating_sub((!self.named).into());
+        reaches
     }
 
     pub fn pages(&self) -> impl Iterator<Item = u64> + use<> {
@@ -121,6 +153,7 @@ impl Region {
 
     pub fn keep(&mut self, page: u64, now: Vec<u8>) {
         self.copy.insert(page, now);
+        self.grace = if self.grace > 0 && !self.named { GRACE } else { self.grace };
         self.unverified.extend((self.reached && self.sort != Sort::Source).then_some(page));
     }
 

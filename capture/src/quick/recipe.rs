@@ -1,0 +1,137 @@
+//! A table entry with every offset worked out, for the calls that need nothing but to be written down.
+
+use hrr_api::{
+    Dialect, Direction, Effect, Field, Function, Kind, Object, Returns, Shape, Style, count_of,
+};
+
+/// A number's place in the struct or frame around it.
+#[derive(Clone, Copy)]
+pub struct Slot {
+    pub at: u64,
+    pub width: usize,
+    pub signed: bool,
+}
+
+pub enum Step {
+    Number(Slot),
+    /// It must not be host memory.
+    Address(Slot),
+    Kernel(Slot),
+    /// The call needs more than this path does, unless it has this value.
+    Exactly(Slot, u64),
+    /// A list that the slot points to, which must be null.
+    Absent(Slot),
+    Nothing,
+    Output(Slot),
+    Arguments(Slot),
+    List(Vec<Step>),
+    Behind(Slot, Box<Step>),
+    Items {
+        pointer: Slot,
+        count: Slot,
+        size: u64,
+        item: Box<Step>,
+    },
+    Union {
+        tag: Slot,
+        variants: Vec<(&'static [u64], Step)>,
+    },
+}
+
+pub struct Recipe {
+    pub args: Step,
+    /// Each output's pointer in the frame, and the number behind it.
+    pub outputs: Vec<(Slot, Slot)>,
+    pub is_query: bool,
+}
+
+/// `hipMemcpyDeviceToDevice`.
+const ON_DEVICE: u64 = 3;
+
+fn slot(dialect: Dialect, kind: Kind, at: usize) -> Slot {
+    Slot {
+        at: at as u64,
+        width: dialect.measure(kind).0,
+        signed: matches!(kind, Kind::Number(4, Style::Signed)),
+    }
+}
+
+/// Whether no other part of capture follows what a call does with this.
+fn is_plain(kind: Kind) -> bool {
+    match kind {
+        Kind::Number(_, style) => !matches!(style, Style::InvertedInRocm5),
+        Kind::Handle(object) => matches!(object, Object::Stream | Object::Event | Object::Context),
+        _ => false,
+    }
+}
+
+fn list(dialect: Dialect, fields: &[Field], places: Vec<usize>) -> Option<Vec<Step>> {
+    let slot_of = |index: usize| slot(dialect, fields[index].kind, places[index]);
+    let tag = fields.iter().position(|field| matches!(field.kind, Kind::Number(_, Style::Tag)));
+    let steps = fields.iter().enumerate().map(|(index, field)| match field.kind {
+        Kind::Array(&kind) => Some(Step::Items {
+            pointer: slot_of(index),
+            count: slot_of(count_of(fields, index)?),
+            size: dialect.measure(kind).0 as u64,
+            item: step(dialect, kind, 0)?.into(),
+        }),
+        Kind::Union(_, variants) => {
+            let steps = variants
+                .iter()
+                .filter_map(|it| Some((it.tags, step(dialect, it.field.kind, places[index])?)));
+            Some(Step::Union { tag: slot_of(tag?), variants: steps.collect() })
+        }
+        kind => step(dialect, kind, places[index]),
+    });
+    steps.collect()
+}
+
+fn step(dialect: Dialect, kind: Kind, at: usize) -> Option<Step> {
+    let slot = slot(dialect, kind, at);
+    Some(match kind {
+        _ if is_plain(kind) => Step::Number(slot),
+        Kind::Address => Step::Address(slot),
+        Kind::Handle(Object::Kernel) => Step::Kernel(slot),
+        Kind::KernelArgs => Step::Arguments(slot),
+        Kind::PackedArgs => Step::Absent(slot),
+        Kind::Reserved(_) => Step::Nothing,
+        Kind::Out(&kind) if is_plain(kind) => Step::Output(slot),
+        Kind::In(&kind) => Step::Behind(slot, step(dialect, kind, 0)?.into()),
+        Kind::Struct(fields) => Step::List(list(
+            dialect,
+            fields,
+            dialect.in_struct(fields).map(|place| at + place.start).collect(),
+        )?),
+        _ => return None,
+    })
+}
+
+impl Recipe {
+    pub fn of(function: Function, dialect: Dialect) -> Option<Self> {
+        let (spec, is_query) = (function.spec, function.is_query());
+        let places: Vec<_> = dialect.in_frame(spec.params).map(|place| place.start).collect();
+        let mut steps = list(dialect, spec.params, places.clone())?;
+        for effect in spec.effects {
+            match *effect {
+                Effect::Query | Effect::Launches | Effect::RunsOn(_) | Effect::Fills(_) => {}
+                Effect::Copies(Shape::Linear { direction: Direction::OnDevice, .. }) => {}
+                Effect::Copies(Shape::Linear { direction: Direction::Given(at), .. }) => {
+                    steps[at] =
+                        Step::Exactly(slot(dialect, spec.params[at].kind, places[at]), ON_DEVICE);
+                }
+                _ => return None,
+            }
+        }
+        let outputs = spec.params.iter().zip(places).filter_map(|(param, at)| match param.kind {
+            Kind::Out(&kind) => Some((slot(dialect, param.kind, at), slot(dialect, kind, 0))),
+            _ => None,
+        });
+        // What these free is looked for afterwards.
+        let may_end_context = spec.name.starts_with("cuCtxDe")
+            || spec.name.starts_with("cuDevicePrimaryCtx") && !is_query;
+        let names_kernel =
+            || spec.params.iter().any(|param| matches!(param.kind, Kind::Handle(Object::Kernel)));
+        (spec.returns == Returns::Status && !may_end_context && !(is_query && names_kernel()))
+            .then(|| Self { args: Step::List(steps), outputs: outputs.collect(), is_query })
+    }
+}

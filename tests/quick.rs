@@ -1,0 +1,33 @@
+//! Ordinary calls take a short way through capture, and are recorded as on the long one.
+
+use crate::harness::{Lab, Target};
+
+on!([system, rocm6]: ordinary_calls_allocate_nothing);
+on!([system, rocm6, nvidia]: both_ways_write_the_same_record);
+
+fn ordinary_calls_allocate_nothing(target: Target) {
+    let lab = Lab::new(target);
+    lab.install("special/ordinary -DCOUNT_ALLOCATIONS");
+    let printed = lab.hrr(&["capture", target.gpu(), "./app"]).exits(0).stdout;
+    let counts: Vec<u64> = printed.split_whitespace().map_while(|word| word.parse().ok()).collect();
+    // The 1,773 calls fill a few segments, and opening the file for each takes its path.
+    assert!(counts[0] < 20, "{printed}");
+    assert!(counts[1] > 0, "a readback allocates, so the counter works");
+}
+
+/// A function's first call always takes the long way.
+fn both_ways_write_the_same_record(target: Target) {
+    let lab = Lab::with(target, "special/ordinary", &[]);
+    let calls = lab.calls();
+    for name in ["LaunchKernel", "EventRecord", "StreamWaitEvent", "Async"] {
+        let named = |call: &&serde_json::Value| {
+            call["function"]
+                .as_str()
+                .is_some_and(|function| function.contains(name) && !function.contains("Memset"))
+        };
+        let args: Vec<_> = calls.iter().filter(named).map(|call| &call["args"]).collect();
+        assert_eq!(args.len(), 200, "{name}");
+        assert_eq!(args[0], args[199]);
+    }
+    lab.replay(&[], 0);
+}
