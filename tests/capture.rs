@@ -127,3 +127,13 @@ fn when_the_trace_cannot_grow_the_program_runs_on() {
     );
     assert_eq!(report["counts"]["readbacks"], 1);
 }
+
+#[test]
+fn a_program_under_valgrind_is_recorded() {
+    let lab = Lab::new(Target::System);
+    let source = "int hipSetDevice(int); int main() { hipSetDevice(0); return 0; }";
+    std::fs::write(lab.path("app.c"), source).unwrap();
+    Output::of(lab.program("gcc").args(["app.c", "-lamdhip64", "-o", "app"])).exits(0);
+    lab.hrr(&["capture", "--gpu=soft", "valgrind", "-q", "--tool=none", "./app"]).exits(0);
+    assert_eq!(lab.info()["counts"]["calls"], 1);
+}

@@ -206,7 +206,10 @@ impl Reader {
                     .map(|(size, n)| limited(word_at(address + n * 8), *size as u64));
                 args.collect::<Option<_>>().map(Value::List)
             }),
-            Kind::PackedArgs => packed(address),
+            Kind::PackedArgs => packed(address).and_then(|(buffer, len)| match len {
+                0 => Some(Value::Bytes(Vec::new())),
+                len => limited(buffer, len),
+            }),
             Kind::Image | Kind::WrappedImage => {
                 images::from_memory(self.session, address, &mut self.image)?
             }
@@ -220,8 +223,9 @@ fn limited(address: u64, len: u64) -> Option<Value> {
     (address != 0 && len <= MOST_BYTES).then(|| Value::Bytes(bytes_at(address, len as usize)))
 }
 
+/// The buffer of a launch's `extra` list, and its length.
 /// The list is pairs of a key and a pointer: 1 for the buffer, and 2 for its size.
-fn packed(list: u64) -> Option<Value> {
+pub fn packed(list: u64) -> Option<(u64, u64)> {
     let (mut buffer, mut len) = (0, None);
     for pair in [list, list + 16] {
         match word_at(pair) {
@@ -230,8 +234,5 @@ fn packed(list: u64) -> Option<Value> {
             _ => break,
         }
     }
-    match len? {
-        0 => Some(Value::Bytes(Vec::new())),
-        len => limited(buffer, len),
-    }
+    Some((buffer, len.filter(|len| *len <= MOST_BYTES)?))
 }

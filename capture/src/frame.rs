@@ -23,9 +23,12 @@ pub struct Returned(pub u64, pub u64);
 impl Arguments {
     pub fn frame(&self) -> Frame {
         // SAFETY: a thread's stack always has this much above a call's frame.
-        let stack = unsafe { self.stack.read_volatile() };
-        let mut words = self.integers.into_iter().chain(stack.0).chain(self.floats);
-        std::array::from_fn(|_| words.next().unwrap_or(0).to_le_bytes())
+        let stack = unsafe { self.stack.read() };
+        let mut words = [0; REGISTERS + STACK_WORDS + FLOAT_REGISTERS];
+        words[..REGISTERS].copy_from_slice(&self.integers);
+        words[REGISTERS..][..STACK_WORDS].copy_from_slice(&stack.0);
+        words[REGISTERS + STACK_WORDS..].copy_from_slice(&self.floats);
+        words.map(u64::to_le_bytes)
     }
 }
 

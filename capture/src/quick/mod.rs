@@ -13,6 +13,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use hrr_api::layout::Frame;
 use hrr_format::{Encoder, Moment, ThreadLog};
 
+use crate::arguments::packed;
 use crate::hooks::Hook;
 use crate::host::{read_trusted, word_at};
 use crate::kernels::Sizes;
@@ -70,6 +71,14 @@ fn is_on_host(host_memory: &[(u64, u64)], address: u64) -> bool {
         && address <= host_memory[host_memory.partition_point(|(start, _)| *start <= address) - 1].1
 }
 
+/// Writes bytes that are meant for a kernel.
+fn copy(to: &mut Encoder, host_memory: &[(u64, u64)], address: u64, len: usize) -> Option<()> {
+    let bytes = to.bytes(len);
+    read_trusted((address != 0).then_some(address)?, bytes);
+    let mut words = bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
+    (!words.any(|word| is_on_host(host_memory, word))).then_some(())
+}
+
 impl Scribe<'_> {
     fn find_kernel(&mut self, kernel: u64) -> Option<()> {
         let at = (kernel.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - KERNEL_BITS)) as usize;
@@ -88,16 +97,10 @@ impl Scribe<'_> {
     fn arguments(&mut self, pointers: u64) -> Option<()> {
         let (_, sizes) = self.kernels[self.kernel?].as_ref()?;
         self.to.list(sizes.len());
-        for (size, index) in sizes.iter().zip(0..) {
-            let bytes = self.to.bytes(*size);
-            read_trusted(
-                Some(word_at(pointers + index * 8, 8)).filter(|address| *address != 0)?,
-                bytes,
-            );
-            let mut words = bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
-            (!words.any(|word| is_on_host(self.host_memory, word))).then_some(())?;
-        }
-        Some(())
+        let mut each = sizes.iter().zip(0..);
+        each.try_for_each(|(size, index)| {
+            copy(&mut self.to, self.host_memory, word_at(pointers + index * 8, 8), *size)
+        })
     }
 
     fn write(&mut self, step: &Step, base: u64) -> Option<()> {
@@ -121,7 +124,7 @@ impl Scribe<'_> {
                 }
             }
             Step::Nothing => self.to.none(),
-            Step::Absent(pointer)
+            Step::Packed(pointer)
             | Step::Output(pointer)
             | Step::Arguments(pointer)
             | Step::Behind(pointer, _)
@@ -129,6 +132,10 @@ impl Scribe<'_> {
                 if read(base, pointer) == 0 =>
             {
                 self.to.none();
+            }
+            Step::Packed(list) => {
+                let (buffer, len) = packed(read(base, list))?;
+                copy(&mut self.to, self.host_memory, buffer, len as usize)?;
             }
             Step::Output(_) => self.to.number(1),
             Step::Arguments(pointer) => self.arguments(read(base, pointer))?,

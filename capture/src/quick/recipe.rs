@@ -19,8 +19,7 @@ pub enum Step {
     Kernel(Slot),
     /// The call needs more than this path does, unless it has this value.
     Exactly(Slot, u64),
-    /// A list that the slot points to, which must be null.
-    Absent(Slot),
+    Packed(Slot),
     Nothing,
     Output(Slot),
     Arguments(Slot),
@@ -93,7 +92,7 @@ fn step(dialect: Dialect, kind: Kind, at: usize) -> Option<Step> {
         Kind::Address => Step::Address(slot),
         Kind::Handle(Object::Kernel) => Step::Kernel(slot),
         Kind::KernelArgs => Step::Arguments(slot),
-        Kind::PackedArgs => Step::Absent(slot),
+        Kind::PackedArgs => Step::Packed(slot),
         Kind::Reserved(_) => Step::Nothing,
         Kind::Out(&kind) if is_plain(kind) => Step::Output(slot),
         Kind::In(&kind) => Step::Behind(slot, step(dialect, kind, 0)?.into()),
