@@ -1,6 +1,7 @@
 // Counts what the GPU ran, as CUPTI sees it. The driver loads this through CUDA_INJECTION64_PATH.
 // At exit, each process adds a line of JSON to the file that BENCH_COUNTS names.
 #include <cupti_activity.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cstdio>
@@ -11,6 +12,7 @@ namespace {
 // Each outside graphs, then inside.
 std::atomic<size_t> kernels[2], copies[2], fills[2];
 std::atomic<size_t> dropped;
+pid_t counting = 0; // A forked child must not report its parent's counts.
 
 void check(CUptiResult result) {
   if (result == CUPTI_SUCCESS) return;
@@ -46,6 +48,7 @@ void count(CUcontext context, uint32_t stream, uint8_t *buffer, size_t, size_t u
 }
 
 void report() {
+  if (counting != getpid()) return;
   check(cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED));
   const char *path = std::getenv("BENCH_COUNTS");
   std::FILE *file = path == nullptr ? nullptr : std::fopen(path, "a");
@@ -65,6 +68,13 @@ extern "C" int InitializeInjection() {
   check(cuptiActivityEnable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL));
   check(cuptiActivityEnable(CUPTI_ACTIVITY_KIND_MEMCPY));
   check(cuptiActivityEnable(CUPTI_ACTIVITY_KIND_MEMSET));
+  counting = getpid();
   std::atexit(report);
   return 1;
+}
+
+// A replay ends with _exit, so it also needs this library in LD_PRELOAD.
+extern "C" void _exit(int status) {
+  report();
+  std::_Exit(status);
 }

@@ -29,7 +29,7 @@ PROGRAMS = [
     "cupy_fft",
     "jax_training",
 ]
-ROUNDS = 3
+ROUNDS = 5
 DIRECT = ["kernels", "copies", "fills"]
 
 
@@ -98,7 +98,8 @@ class RoundTrip:
             return
         if self.found.get("report", {}).get("verdict") != "verified":
             raise Failure("the work of its graphs was not compared")
-        self.bench.replay(self.name, "cupti-replay", self.cupti("replay"))
+        env = {**self.cupti("replay"), "LD_PRELOAD": str(self.counter)}
+        self.bench.replay(self.name, "cupti-replay", env)
         replayed = self.found["cupti_replay"] = self.cupti_counts("replay")
         if any(
             replayed[f"graph_{k}"] != self.found["cupti"][f"graph_{k}"] for k in DIRECT

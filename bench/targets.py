@@ -1,7 +1,9 @@
 """Measures capture and replay against the project's targets. docs/performance.md has the method."""
 
 import functools
+import itertools
 import os
+import re
 import shutil
 import statistics
 import sys
@@ -111,9 +113,12 @@ class Targets:
                 del ways[way]
         return Runs(name, ways["native"], ways["captured"], ways.get("vendor"))
 
-    def replay(self, runs: Runs) -> tuple[Process, float | None]:
-        """Also gives the time that the replay took to issue its calls, if it says."""
-        process, report = self.bench.replay(runs.name)
+    def replay(self, runs: Runs) -> Process:
+        """Each round ends in a wait for the whole device, whose time the replay logs."""
+        process, report = self.bench.replay(runs.name, env={"RUST_LOG": "info"})
+        idle = re.findall(r"the device is idle at ([0-9.]+) s", process.log.read_text())
+        ends = [float(seconds) for seconds in idle[-len(runs.native.rounds) - 1 :]]
+        process.rounds = [end - start for start, end in itertools.pairwise(ends)]
         self.found["runs"][f"{runs.name}.replay"] = {
             **process.figures(),
             "report": report,
@@ -122,7 +127,21 @@ class Targets:
             raise Failure(
                 f"the replay of {runs.name} is {report['verdict']}, so it is not timed"
             )
-        return process, report.get("seconds")
+        return process
+
+    def replay_cost(
+        self, what: str, runs: Runs, most: float | None, base: Process
+    ) -> Process:
+        replay, native = self.replay(runs), runs.native
+        if len(replay.rounds) == len(native.rounds):
+            self.ratio(f"{what}, replayed", replay.steady, native.steady, most)
+        else:
+            self.found["problems"].append(
+                f"the replay of {runs.name} did not log its rounds"
+            )
+        self.ratio(f"{what}, replayed, whole process", replay.whole, native.whole, most)
+        self.memory(f"{what}, memory of replay", replay, base)
+        return replay
 
     def size(self, runs: Runs) -> int:
         return self.bench.trace(runs.name).stat().st_size
@@ -146,30 +165,15 @@ class Targets:
     def training(self) -> None:
         runs = self.framework("resnet50", 7)
         self.capture_cost("training", runs, 1.05)
-        replay, _ = self.replay(runs)
-        self.ratio("training, replayed, whole process", replay.whole, runs.native.whole)
-        self.memory("training, memory of replay", replay, self.idle)
+        self.replay_cost("training", runs, None, self.idle)
 
     def generation(self) -> None:
-        runs = self.framework("gpt2", 5)
-        native = runs.native
+        runs = self.framework("gpt2", 7)
         self.capture_cost("generation", runs, 1.10)
         if runs.vendor:
             measure = "generation, captured, to the vendor's tracer"
             self.ratio(measure, runs.captured.steady, runs.vendor.steady, 1)
-        replay, seconds = self.replay(runs)
-        self.ratio(
-            "generation, replayed, whole process", replay.whole, native.whole, 0.2
-        )
-        if seconds:
-            # The program also generates once before its rounds, and once after.
-            generating = native.steady * (len(native.rounds) + 2)
-            self.ratio(
-                "generation, replayed, to Python's generating alone",
-                seconds,
-                generating,
-            )
-        self.memory("generation, memory of replay", replay, self.idle)
+        self.replay_cost("generation", runs, 0.2, self.idle)
 
     def tenfold(
         self, kind: str, total: int, rounds: int, vendor: dict[str, str] | None = None
@@ -198,14 +202,8 @@ class Targets:
         self.capture_cost(what, large, 1.15)
         self.bytes_each("launch", total, small, large, 32)
         self.scaling("calls", "capture", large.captured, small.captured)
-        replay, seconds = self.replay(large)
-        if seconds:
-            self.ratio(f"{what}, replayed", seconds, sum(large.native.rounds), 1.05)
-        self.ratio(
-            f"{what}, replayed, whole process", replay.whole, large.native.whole, 1.05
-        )
-        self.memory(f"{what}, memory of replay", replay, large.native)
-        self.scaling("calls", "replay", replay, self.replay(small)[0])
+        replay = self.replay_cost(what, large, 1.05, large.native)
+        self.scaling("calls", "replay", replay, self.replay(small))
 
     def queries(self) -> None:
         total = 10_000_000
@@ -259,9 +257,9 @@ class Targets:
         what = f"{total // MIB:,} MiB of uploads"
         self.memory(f"{what}, memory added by capture", captured, native)
         self.scaling("bytes", "capture", captured, small.captured)
-        replay, _ = self.replay(large)
+        replay = self.replay(large)
         self.memory(f"{what}, memory of replay", replay, native)
-        self.scaling("bytes", "replay", replay, self.replay(small)[0])
+        self.scaling("bytes", "replay", replay, self.replay(small))
 
 
 def read_time(path: Path) -> float:

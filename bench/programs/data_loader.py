@@ -25,3 +25,4 @@ def epoch() -> None:
 
 
 rounds.run(epoch)
+loader = None  # Left until exit, each worker takes five seconds to end.

@@ -10,9 +10,9 @@ torch.manual_seed(0)
 model = GPT2LMHeadModel(GPT2Config()).eval().cuda()
 
 
-def generate() -> torch.Tensor:
+def generate() -> None:
     prompt = torch.randint(50000, (1, 16)).cuda()
-    return model.generate(
+    tokens = model.generate(
         prompt,
         attention_mask=torch.ones_like(prompt),
         min_new_tokens=TOKENS,
@@ -20,8 +20,11 @@ def generate() -> torch.Tensor:
         do_sample=False,
         pad_token_id=0,
     ).cpu()
+    torch.cuda.synchronize()
+    assert tokens.numel() == prompt.numel() + TOKENS
 
 
 rounds.run(generate)
 with torch.no_grad():
-    assert model(generate().cuda()).logits.cpu().isfinite().all()
+    text = torch.randint(50000, (1, TOKENS)).cuda()
+    assert model(text).logits.cpu().isfinite().all()

@@ -27,6 +27,7 @@ def train() -> None:
         loss.backward()
         optimizer.step()
         loss.item()
+    torch.cuda.synchronize()
 
 
 rounds.run(train)
