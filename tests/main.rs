@@ -18,5 +18,6 @@ mod quick;
 mod reports;
 mod round_trips;
 mod software_gpu;
+mod storage;
 mod table;
 mod ways_in;

@@ -1,9 +1,11 @@
 //! What a trace holds, counted. These are the fields of `hrr info --json`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Not;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use hrr_api::{Effect, Function, Invocation, Memory, NOT_READY, why_not_replayable};
-use hrr_format::{Device, Error, Exit, Flow, Process, Trace};
+use hrr_format::{Call, Census, Device, Error, Exit, Flow, Process, Trace};
 use serde::Serialize;
 
 use crate::names;
@@ -40,70 +42,167 @@ pub struct Summary {
     /// The numbers of the calls that never returned.
     pub never_returned: Vec<u64>,
     pub missing: Vec<String>,
+    #[serde(skip_serializing_if = "Not::not")]
+    pub digests_only: bool,
 }
 
 impl Summary {
+    /// Reads the calls only if the trace has no counts of its own.
     pub fn of(trace: &Trace) -> Result<Self, Error> {
-        let functions = Function::all_of(trace);
-        let mut counts = Counts {
-            bytes_stored: trace.stored_bytes(),
-            file_bytes: trace.file_size(),
-            ..Counts::default()
+        let census = match trace.census() {
+            Some(census) => census.clone(),
+            None => count_in_order(trace)?,
         };
-        let (mut threads, mut not_replayable, mut never_returned) =
-            (BTreeSet::new(), BTreeMap::new(), Vec::new());
-        for call in trace.calls() {
-            let call = call?;
-            let is_call =
-                functions[call.function].is_none_or(|function| function.host_act().is_none());
-            counts.calls += u64::from(is_call);
-            counts.duration_ns =
-                counts.duration_ns.max(call.start_ns.saturating_add(call.duration_ns));
-            threads.extend(is_call.then_some(call.thread));
-            match &call.outcome {
-                Some(outcome) => {
-                    counts.failed_calls += u64::from(![0, NOT_READY].contains(&outcome.status))
-                }
-                None => never_returned.push(call.number),
-            }
-            for data in call.data() {
-                counts.readbacks += u64::from(data.flow == Flow::Readback);
-                let total = if data.flow == Flow::Upload {
-                    &mut counts.bytes_uploaded
-                } else {
-                    &mut counts.bytes_read_back
-                };
-                *total += data.payload.as_ref().map_or(0, |payload| payload.size());
-            }
-            let invocation =
-                functions[call.function].map(|function| Invocation::of(function, &call));
-            if why_not_replayable(invocation, &call).is_some() {
-                *not_replayable
-                    .entry(names::function(&trace.functions()[call.function]))
-                    .or_default() += 1;
-            }
-            if let Some(call) = invocation.filter(|_| call.succeeded()) {
-                counts.launches += u64::from(
-                    call.has(|effect| matches!(effect, Effect::Launches | Effect::LaunchesGraph)),
-                );
-                counts.copies += u64::from(
-                    call.has(|effect| matches!(effect, Effect::Copies(_))) && !call.is_in_graph(),
-                );
-                counts.allocations +=
-                    u64::from(call.allocation().is_some_and(|new| new.memory != Memory::Variable));
-            }
-        }
-        counts.threads = threads.len() as u64;
+        let count = |name| census.counts.get(name).copied().unwrap_or(0);
         let header = trace.header.clone();
         Ok(Self {
             format_version: trace.version,
             process: header.process,
             device: header.device,
             exit: header.end.map(|end| end.exit),
-            counts,
-            not_replayable,
-            never_returned,
+            counts: Counts {
+                calls: count("calls"),
+                threads: count("threads"),
+                launches: count("launches"),
+                copies: count("copies"),
+                allocations: count("allocations"),
+                failed_calls: count("failed_calls"),
+                readbacks: count("readbacks"),
+                bytes_uploaded: count("bytes_uploaded"),
+                bytes_read_back: count("bytes_read_back"),
+                bytes_stored: trace.stored_bytes(),
+                file_bytes: trace.file_size(),
+                duration_ns: count("duration_ns"),
+            },
+            not_replayable: census.not_replayable,
+            never_returned: census.never_returned,
             missing: trace.missing(),
+            digests_only: header.digests_only,
         })
     }
+
+    /// The counts for a trace to keep, taken on all cores.
+    pub fn census(trace: &Trace) -> Result<Census, Error> {
+        count_in_batches(trace).map_or_else(|| count_in_order(trace), Ok)
+    }
+}
+
+fn count_in_order(trace: &Trace) -> Result<Census, Error> {
+    let mut counter = Counter::new(trace);
+    for call in trace.calls() {
+        let call = call?;
+        counter.add(&call);
+        let end = counter.ends.entry(call.thread).or_default();
+        *end = call.start_ns.saturating_add(call.duration_ns);
+    }
+    Ok(total([counter]))
+}
+
+fn count_in_batches(trace: &Trace) -> Option<Census> {
+    let (batches, next) = (trace.batches()?, AtomicUsize::new(0));
+    let count = || {
+        let mut counter = Counter::new(trace);
+        while let Some(batch) = batches.get(next.fetch_add(1, Relaxed)) {
+            let span = batch.visit(|call| counter.add(call))?;
+            let end = counter.ends.entry(batch.thread).or_default();
+            *end = end.saturating_add(span);
+        }
+        Some(counter)
+    };
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| {
+        let spawn = |_| std::thread::Builder::new().spawn_scoped(scope, count).ok();
+        let others: Vec<_> = (1..cores.min(batches.len() / 4)).map_while(spawn).collect();
+        let counters = others.into_iter().map(|other| other.join().ok()?);
+        std::iter::once(count()).chain(counters).collect::<Option<Vec<_>>>().map(total)
+    })
+}
+
+struct Counter<'a> {
+    trace: &'a Trace,
+    functions: Vec<Option<Function>>,
+    counts: Counts,
+    threads: BTreeSet<u32>,
+    /// Each thread's time. Those of several counters add up.
+    ends: BTreeMap<u32, u64>,
+    not_replayable: BTreeMap<usize, u64>,
+    never_returned: Vec<u64>,
+}
+
+impl<'a> Counter<'a> {
+    fn new(trace: &'a Trace) -> Self {
+        let (counts, threads, ends, not_replayable, never_returned) = Default::default();
+        let functions = Function::all_of(trace);
+        Self { trace, functions, counts, threads, ends, not_replayable, never_returned }
+    }
+
+    fn add(&mut self, call: &Call) {
+        let (function, counts) = (self.functions[call.function], &mut self.counts);
+        let is_call = function.is_none_or(|function| function.host_act().is_none());
+        counts.calls += u64::from(is_call);
+        self.threads.extend(is_call.then_some(call.thread));
+        match &call.outcome {
+            Some(outcome) => {
+                counts.failed_calls += u64::from(![0, NOT_READY].contains(&outcome.status))
+            }
+            None => self.never_returned.push(call.number),
+        }
+        for data in call.data() {
+            counts.readbacks += u64::from(data.flow == Flow::Readback);
+            let total = match data.flow {
+                Flow::Upload => &mut counts.bytes_uploaded,
+                Flow::Readback => &mut counts.bytes_read_back,
+            };
+            *total += data.payload.as_ref().map_or(0, |payload| payload.size());
+        }
+        let invocation = function.map(|function| Invocation::of(function, call));
+        if why_not_replayable(invocation, call).is_some() {
+            *self.not_replayable.entry(call.function).or_default() += 1;
+        }
+        if let Some(call) = invocation.filter(|_| call.succeeded()) {
+            counts.launches += u64::from(
+                call.has(|effect| matches!(effect, Effect::Launches | Effect::LaunchesGraph)),
+            );
+            counts.copies += u64::from(
+                call.has(|effect| matches!(effect, Effect::Copies(_))) && !call.is_in_graph(),
+            );
+            counts.allocations +=
+                u64::from(call.allocation().is_some_and(|new| new.memory != Memory::Variable));
+        }
+    }
+}
+
+fn total<'a>(counters: impl IntoIterator<Item = Counter<'a>>) -> Census {
+    let (mut census, mut threads) = (Census::default(), BTreeSet::new());
+    let mut ends = BTreeMap::<u32, u64>::new();
+    for Counter {
+        trace, counts, not_replayable, never_returned, threads: own, ends: spans, ..
+    } in counters
+    {
+        for (name, count) in [
+            ("calls", counts.calls),
+            ("launches", counts.launches),
+            ("copies", counts.copies),
+            ("allocations", counts.allocations),
+            ("failed_calls", counts.failed_calls),
+            ("readbacks", counts.readbacks),
+            ("bytes_uploaded", counts.bytes_uploaded),
+            ("bytes_read_back", counts.bytes_read_back),
+        ] {
+            *census.counts.entry(name.into()).or_default() += count;
+        }
+        for (function, calls) in not_replayable {
+            let name = names::function(&trace.functions()[function]);
+            *census.not_replayable.entry(name).or_default() += calls;
+        }
+        for (thread, span) in spans {
+            let end = ends.entry(thread).or_default();
+            *end = end.saturating_add(span);
+        }
+        census.never_returned.extend(never_returned);
+        threads.extend(own);
+    }
+    census.counts.insert("threads".into(), threads.len() as u64);
+    census.counts.insert("duration_ns".into(), ends.into_values().max().unwrap_or(0));
+    census
 }

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 
 use hrr_api::code_object::{self, CUDA_WRAPPER, HIP_WRAPPER, Source, kpack};
-use hrr_format::{Platform, Value};
+use hrr_format::{Keep, Platform, Value};
 
 use crate::archives;
 use crate::arguments::text;
@@ -29,12 +29,16 @@ pub fn from_memory(
         _ => {}
     }
     let Some(len) = code_object::size(&source) else { return Ok(None) };
-    let keep = session.runtime.platform == Platform::Amd;
-    let payload = session.writer.store_from(len, |offset, chunk| {
-        let read = source.read(offset, chunk);
-        kept.extend_from_slice(if keep { chunk } else { &[] });
-        read
-    })?;
+    let payload = match session.runtime.platform {
+        Platform::Amd => session.writer.store_from(len, |offset, chunk| {
+            let read = source.read(offset, chunk);
+            kept.extend_from_slice(chunk);
+            read
+        })?,
+        Platform::Nvidia => {
+            session.writer.take(len, Keep::Settled, &|offset, chunk| source.read(offset, chunk))?
+        }
+    };
     Ok(payload.map(Value::Payload))
 }
 

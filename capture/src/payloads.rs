@@ -6,18 +6,41 @@
 //! delayed.
 
 use std::io;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use hrr_api::code_object::Source;
 use hrr_api::{Effect, Invocation, Location, Memory, Side, Transfer};
-use hrr_format::{Data, Flow, Outcome, Payload, Platform};
+use hrr_format::{Data, Flow, Keep, Outcome, Platform};
 
 use crate::host::{Unknown, read_trusted};
 use crate::recorder::guarded;
 use crate::session::Session;
 use crate::watch::Claim;
 
-fn snapshot(session: &Session, transfer: &Transfer, side: Side) -> io::Result<Option<Payload>> {
-    session.writer.store_from(transfer.size(), |first, chunk| {
+/// Reads pageable memory that a copy has just used. The kernel is asked only whether a page is the
+/// host's at all, so a small copy to a page that it has read before costs no system call.
+fn read_pageable(address: u64, into: &mut [u8]) -> bool {
+    const PAGE: u64 = 4096;
+    static READ_BEFORE: [AtomicU64; 1024] = [const { AtomicU64::new(u64::MAX) }; 1024];
+    let page = address / PAGE;
+    let seen = &READ_BEFORE[page as usize % READ_BEFORE.len()];
+    if address % PAGE + into.len() as u64 <= PAGE && seen.load(Relaxed) == page {
+        read_trusted(address, into);
+        return true;
+    }
+    let is_read = Unknown(address).read(0, into);
+    seen.store(if is_read { page } else { u64::MAX }, Relaxed);
+    is_read
+}
+
+/// Reads one side's bytes, with its rows end to end.
+fn source(
+    session: &'static Session,
+    transfer: Transfer,
+    side: Side,
+    is_pageable: bool,
+) -> impl Fn(u64, &mut [u8]) -> bool + Send + Sync {
+    move |first, chunk| {
         transfer.runs(side, first, chunk.len()).all(|(offset, part)| {
             let (address, into) = (side.base.wrapping_add(offset), &mut chunk[part]);
             // The kernel will not read a driver's mappings for us. While the lock is held, the
@@ -28,16 +51,16 @@ fn snapshot(session: &Session, transfer: &Transfer, side: Side) -> io::Result<Op
                 read_trusted(address, into);
                 return true;
             }
-            Unknown(address).read(0, into)
+            if is_pageable { read_pageable(address, into) } else { Unknown(address).read(0, into) }
         })
-    })
+    }
 }
 
-/// Adds the data of a successful copy or fill to its outcome. `order` names the call.
+/// Adds the data of a successful copy or fill to its outcome.
 pub fn record(
     session: &'static Session,
     call: Invocation,
-    order: u64,
+    _order: u64,
     claim: &Claim,
     outcome: &mut Outcome,
 ) -> io::Result<()> {
@@ -77,18 +100,21 @@ pub fn record(
             }
             _ => blocks || has_pageable,
         };
-        let take = move || snapshot(session, &transfer, side).inspect(|_| landed());
-        let (payload, queued) = match done {
-            true => (take()?, false),
-            false => {
-                let supply = move |payload| session.writer.supply(order, flow, payload);
-                let late = move |healthy: bool| {
-                    guarded(|| healthy.then(take).transpose()?.flatten().map(supply).transpose());
-                };
-                (None, runtime.when_reached(stream, late))
-            }
+        let (writer, len) = (&session.writer, transfer.size());
+        let read = source(session, transfer, side, location == Location::Pageable);
+        let keep = if flow == Flow::Readback { session.readbacks } else { Keep::Staged };
+        let payload = if done {
+            writer.take(len, keep, &read).inspect(|_| landed())?
+        } else {
+            let promise = writer.promise(len)?;
+            let payload = promise.payload();
+            let late = move |healthy: bool| {
+                let fulfil = || writer.fulfil(&promise, keep, &read).inspect(|_| landed());
+                guarded(|| healthy.then(fulfil).transpose());
+            };
+            runtime.when_reached(stream, late).then_some(payload)
         };
-        if payload.is_none() && !queued {
+        if payload.is_none() {
             outcome.gap = Some("its host memory could not be read".into());
         }
         outcome.data.push(Data { flow, payload });

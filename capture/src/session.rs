@@ -12,8 +12,8 @@ use std::sync::{Mutex, OnceLock};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use hrr_api::is_registration;
-use hrr_format::run::Event;
-use hrr_format::{Bequest, Origin, Platform, Process, Writer, set};
+use hrr_format::run::{DIGESTS_ONLY, Event};
+use hrr_format::{Bequest, Keep, Origin, Platform, Process, Writer, set};
 
 use crate::hooks::Hook;
 use crate::knowledge::Knowledge;
@@ -44,6 +44,7 @@ pub struct Session {
     pub runtime: &'static Runtime,
     pub known: &'static Knowledge,
     pub described: AtomicBool,
+    pub readbacks: Keep,
 }
 
 /// What belongs to one process. A forked child adds its own to the chain.
@@ -107,15 +108,18 @@ impl Life {
             None => Runtime::loaded(platform).ok_or("its runtime library has an unknown name")?,
         };
         let path = if run.take_ticket() { Ok(output.clone()) } else { create_beside(output) };
+        let digests_only = run.id.ends_with(DIGESTS_ONLY);
         let writer = path
             .and_then(|path| Writer::begin(&path, this_process(runtime)))
+            .and_then(|it| digests_only.then(|| it.note_digests_only()).transpose().and(Ok(it)))
             .map_err(|error| format!("the trace could not be begun: {error}"))?;
         let (pid, start_ns) = (std::process::id(), writer.start_ns());
         run.tell(&Event::Began { pid, born: ledger::born(), start_ns });
         let known = self.parent.map_or_else(|| &*Box::leak(Box::default()), |parent| parent.known);
         // A runtime that was started before the fork may hold locks, so it is not asked again.
         let described = self.parent.is_some_and(|parent| parent.described.load(Relaxed)).into();
-        let session = Session { writer, runtime, known, described };
+        let readbacks = if digests_only { Keep::Digests } else { Keep::Staged };
+        let session = Session { writer, runtime, known, readbacks, described };
         let session = &*Box::leak(Box::new(session));
         // Of a runtime's state, only the registered kernels and variables survive a fork.
         let inherit = |from: Bequest| {
@@ -194,7 +198,7 @@ fn this_process(runtime: &Runtime) -> Process {
         settings: SETTINGS.iter().filter_map(setting).collect(),
         hrr_version: env!("CARGO_PKG_VERSION").into(),
         origin: Some(Origin {
-            run: run.id.clone(),
+            run: run.id.trim_end_matches(DIGESTS_ONLY).into(),
             rank: run.rank.map(|rank| rank.number),
             clock: boot.trim().into(),
             start_ns: 0,

@@ -52,6 +52,9 @@ pub struct Capture {
     /// Replace the trace, or the set of traces, if it exists
     #[arg(long)]
     pub force: bool,
+    /// Keep only hashes of what copies read back: a replay then sees that they differ, and not how
+    #[arg(long)]
+    pub digests_only: bool,
     /// The device for AMD's runtime
     #[arg(long, default_value = "auto")]
     pub gpu: Gpu,

@@ -8,7 +8,9 @@ use std::time::SystemTime;
 
 use anyhow::Context;
 use hrr_analysis::Summary;
-use hrr_format::run::{Event, FOLDER_VARIABLE, OUTPUT_VARIABLE, RUN_VARIABLE, TICKET};
+use hrr_format::run::{
+    DIGESTS_ONLY, Event, FOLDER_VARIABLE, OUTPUT_VARIABLE, RUN_VARIABLE, TICKET,
+};
 use hrr_format::{Exit, Platform, Trace, set};
 
 use crate::args::Capture;
@@ -108,7 +110,7 @@ fn run(
         .args(&args.command[1..])
         .env("LD_PRELOAD", preload)
         .env(OUTPUT_VARIABLE, absolute)
-        .env(RUN_VARIABLE, &id)
+        .env(RUN_VARIABLE, id.clone() + if args.digests_only { DIGESTS_ONLY } else { "" })
         .env(FOLDER_VARIABLE, folder.path())
         .stdout(stdout)
         .spawn();

@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use hrr_analysis::Summary;
 use hrr_format::{End, Error, Gone, Origin, Roster, Trace, is_being_written, set};
 
 use crate::destination::Destination;
@@ -138,6 +139,12 @@ fn end(draft: &Draft, roster: Roster, missed: &[String]) -> io::Result<()> {
     let path: &Path = &draft.path;
     if roster.members.len() > 1 {
         hrr_format::enrol(path, roster)?;
+    }
+    // Without counts, a trace is only slower to ask about.
+    if !is_being_written(path)
+        && let Ok(census) = Trace::open(path).and_then(|trace| Summary::census(&trace))
+    {
+        let _ = hrr_format::keep_census(path, census);
     }
     match (draft.fate, missed.to_vec()) {
         (Fate { exit: Some(exit), .. }, missed) => hrr_format::seal(path, End { exit, missed }),

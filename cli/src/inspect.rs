@@ -1,17 +1,32 @@
 //! `hrr info` and `hrr dump`.
 
 use std::io::{BufWriter, Write};
+use std::path::Path;
 
 use hrr_analysis::{Narrator, Summary};
-use hrr_format::{Platform, Trace};
+use hrr_format::{Platform, Trace, set};
 use serde_json::json;
 
 use crate::args::Inspect;
 use crate::output::{count, ending, json_text, print_json, print_lines, printable, say};
 use crate::set::{Member, Set};
 
+/// A trace of up to this many bytes is checked whole, since that takes no time.
+const CHECKED: u64 = 4 << 20;
+
+/// A lone trace that need not be read, as it holds its own counts.
+fn counted(path: &Path) -> Option<Set> {
+    let trace = Trace::open(path).ok().filter(|trace| trace.file_size() > CHECKED)?;
+    let is_alone = trace.header.roster.is_none() && set::members(path).is_empty();
+    (is_alone && trace.census().is_some()).then(|| {
+        let members = vec![Member { path: path.into(), trace }];
+        Set { members, absent: Vec::new(), is_single: true }
+    })
+}
+
 pub fn info(args: &Inspect) -> anyhow::Result<u8> {
-    let set = Set::open(std::slice::from_ref(&args.trace))?;
+    let set =
+        counted(&args.trace).map_or_else(|| Set::open(std::slice::from_ref(&args.trace)), Ok)?;
     if args.json {
         let mut members = Vec::new();
         for Member { path, trace } in &set.members {
@@ -88,6 +103,9 @@ fn rows(trace: &Trace) -> anyhow::Result<Vec<String>> {
             counts.file_bytes, counts.bytes_stored
         ),
     );
+    if summary.digests_only {
+        row("readbacks", "kept as hashes (--digests-only)".into());
+    }
     for (function, calls) in &summary.not_replayable {
         row("not replayable", format!("{} to {function}", count(*calls, "call")));
     }

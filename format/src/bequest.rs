@@ -4,8 +4,9 @@ use std::io;
 
 use memmap2::Mmap;
 
+use crate::calls::Calls;
 use crate::reader::Index;
-use crate::{Moment, ThreadLog, Trace, Writer};
+use crate::{Moment, ThreadLog, Trace, Value, Writer};
 
 /// A trace as it was at a fork. It can be read even after the file is removed.
 pub struct Bequest {
@@ -14,8 +15,17 @@ pub struct Bequest {
     pub(crate) order: u64,
 }
 
+fn carry(value: &mut Value, from: &Trace, to: &Writer) -> io::Result<()> {
+    match value {
+        Value::Payload(it) => *it = to.store(&from.read(it).map_err(io::Error::other)?)?,
+        Value::List(items) => items.iter_mut().try_for_each(|item| carry(item, from, to))?,
+        _ => {}
+    }
+    Ok(())
+}
+
 impl Bequest {
-    /// Copies the calls to the functions that `wanted` accepts, which must have no late payloads.
+    /// Copies the calls to the functions that `wanted` accepts, which must have no host data.
     /// `writer` is new, and gets the parent's device and its numbers for functions.
     pub fn pass_on(
         self,
@@ -24,17 +34,17 @@ impl Bequest {
         wanted: impl Fn(&str) -> bool,
     ) -> io::Result<()> {
         // The parent writes on, and a segment's head may be read while it changes.
-        let index = (0..100).find_map(|_| Index::build(&self.file).ok());
+        let index = (0..100).find_map(|_| Index::build(&self.file, None).ok());
         let index = index.ok_or_else(|| io::Error::other("the parent's trace cannot be read"))?;
         let parent = Trace::indexed(self.file, index).map_err(io::Error::other)?;
         parent.header.device.iter().try_for_each(|device| writer.describe(device.clone()))?;
         parent.functions().iter().try_for_each(|name| writer.function(name).map(drop))?;
-        for call in parent.calls().before(self.order) {
-            let call = call.map_err(io::Error::other)?;
+        for call in Calls::new(&parent).before(self.order) {
+            let mut call = call.map_err(io::Error::other)?;
             let is_wanted = parent.functions().get(call.function).is_some_and(|name| wanted(name));
-            let Some(outcome) = call.outcome.as_ref().filter(|_| is_wanted) else { continue };
-            for payload in call.payloads() {
-                writer.store(&parent.read(payload).map_err(io::Error::other)?)?;
+            let Some(outcome) = call.outcome.as_mut().filter(|_| is_wanted) else { continue };
+            for value in call.args.iter_mut().chain(&mut outcome.outputs) {
+                carry(value, &parent, writer)?;
             }
             log.enter(call.function, &call.args)?;
             log.leave(outcome, Moment::Entry)?;

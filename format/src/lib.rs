@@ -3,7 +3,7 @@
 //! A trace is a preamble and a chain of checksummed segments. Each thread appends its calls to a
 //! segment of its own through a shared file mapping, so recording takes no lock and what was
 //! written is in the file at once. The reader merges the threads by a global order number.
-//! Payloads are cut into chunks, and each chunk is stored once under its BLAKE3 hash.
+//! Payloads are cut into chunks, and each chunk is stored once, with its BLAKE3 hash.
 //!
 //! This crate knows nothing of what any call means. `docs/format.md` gives the bytes.
 //! Like every library in hrr, it is internal: only the command and the file are stable.
@@ -11,25 +11,34 @@
 pub mod run;
 pub mod set;
 
+mod batches;
 mod bequest;
 mod calls;
+mod cell;
+mod checked;
+mod chunks;
 mod encoder;
 mod log;
 mod mapping;
 mod notes;
+mod pack;
 mod reader;
 mod record;
 mod segment;
+mod shared;
+mod store;
 mod value;
 mod writer;
 
+pub use batches::Batch;
 pub use bequest::Bequest;
-pub use calls::Calls;
+pub use checked::Calls;
 pub use encoder::Encoder;
 pub use log::{Moment, ThreadLog};
-pub use notes::{Device, End, Exit, Gone, Header, Origin, Platform, Process, Roster};
+pub use notes::{Census, Device, End, Exit, Gone, Header, Origin, Platform, Process, Roster};
 pub use reader::{Error, Trace};
 pub use record::{Call, Data, Flow, NO_THREAD, Outcome};
 pub use segment::VERSION;
+pub use store::{Keep, Promise, Source};
 pub use value::{CHUNK, Payload, Value};
-pub use writer::{Writer, enrol, is_being_written, seal, seal_unseen};
+pub use writer::{Writer, enrol, is_being_written, keep_census, seal, seal_unseen};

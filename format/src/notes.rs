@@ -84,6 +84,15 @@ pub struct Roster {
     pub members: Vec<String>,
 }
 
+/// What the calls add up to, taken when the process was gone. This crate only keeps it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Census {
+    pub counts: BTreeMap<String, u64>,
+    pub not_replayable: BTreeMap<String, u64>,
+    pub never_returned: Vec<u64>,
+}
+
 /// All that the notes say.
 #[derive(Clone, Debug)]
 pub struct Header {
@@ -95,6 +104,8 @@ pub struct Header {
     pub gone: Option<Gone>,
     /// Set if the run has other traces.
     pub roster: Option<Roster>,
+    /// Readbacks were kept as hashes.
+    pub digests_only: bool,
 }
 
 /// Has one field set.
@@ -117,6 +128,10 @@ pub(crate) struct Note {
     pub end: Option<End>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gone: Option<Gone>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub digests_only: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub census: Option<Census>,
     /// A later one replaces an earlier one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub roster: Option<Roster>,

@@ -1,19 +1,22 @@
-//! Opens a trace: checks its framing and checksums, and indexes its segments.
+//! Opens a trace: checks its framing and its notes, and indexes its segments.
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, OnceLock};
 
 use memmap2::Mmap;
 
+use crate::cell::{CELL, Cell, REACH};
 use crate::notes::Note;
 use crate::record::decode;
-use crate::segment::{self, BLOB, CALLS, HEAD, Head, MAGIC, NOTES, PREAMBLE, VERSION};
+use crate::segment::{self, BLOB, CALLS, CELLS, HEAD, Head, MAGIC, NOTES, PREAMBLE, VERSION};
 use crate::value::Hash;
-use crate::{CHUNK, Calls, Flow, Header, Payload};
+use crate::{Calls, Census, Flow, Header, Payload, shared};
 
 /// Each message follows the file's name, and ends with the next step.
 #[derive(Debug, thiserror::Error)]
@@ -32,6 +35,8 @@ pub enum Error {
     TooNew(u32),
     #[error("ends before its header does; copy or capture it again")]
     Headless,
+    #[error("does not hold bytes that are needed; capture again, without --digests-only")]
+    NotKept,
     #[error("is corrupt at byte {at}: {what}; copy or capture it again")]
     Corrupt { at: usize, what: String },
 }
@@ -49,9 +54,12 @@ enum Next {
     Damaged,
 }
 
-fn next_at(file: &[u8], at: usize) -> Next {
+/// To read a head from `source` is quicker than to fault its page in, and leaves nothing resident.
+fn next_at(file: &[u8], source: Option<&File>, at: usize) -> Next {
     let Some(rest) = file.get(at..) else { return Next::Cut };
-    match rest.first_chunk().map(Head::parse) {
+    let mut copy = [0; HEAD];
+    let is_read = source.is_some_and(|source| source.read_exact_at(&mut copy, at as u64).is_ok());
+    match rest.first_chunk().map(|head| Head::parse(if is_read { &copy } else { head })) {
         Some(Some(head)) if HEAD + head.len <= rest.len() => Next::Segment(head),
         _ if rest.iter().all(|byte| *byte == 0) => Next::End,
         Some(None) => Next::Damaged,
@@ -59,9 +67,9 @@ fn next_at(file: &[u8], at: usize) -> Next {
     }
 }
 
-pub(crate) fn end_of_segments(file: &[u8]) -> u64 {
+pub(crate) fn end_of_segments(file: &[u8], source: &File) -> u64 {
     let mut at = PREAMBLE;
-    while let Next::Segment(head) = next_at(file, at) {
+    while let Next::Segment(head) = next_at(file, Some(source), at) {
         at += HEAD + head.capacity;
     }
     at as u64
@@ -71,8 +79,14 @@ pub(crate) fn end_of_segments(file: &[u8]) -> u64 {
 pub(crate) struct Index {
     pub functions: Vec<String>,
     pub threads: BTreeMap<u32, Vec<Range<usize>>>,
+    /// The segments of calls, which are checked when calls are first asked for.
+    pub records: Vec<(usize, Head)>,
+    /// The segments of cells, each with the number of its first.
+    pub cells: Vec<(u64, Range<usize>)>,
+    pub notes: Vec<Range<usize>>,
     pub blobs: HashMap<Hash, Range<usize>>,
     pub late: HashMap<(u64, Flow), Payload>,
+    census: Option<Census>,
     /// The file stops inside a segment.
     pub truncated: bool,
     /// The notes that a trace has one of.
@@ -80,13 +94,13 @@ pub(crate) struct Index {
 }
 
 impl Index {
-    pub fn build(file: &[u8]) -> Result<Self, Error> {
+    pub fn build(file: &[u8], source: Option<&File>) -> Result<Self, Error> {
         let mut index = Self::default();
         let mut at = PREAMBLE;
         loop {
-            match next_at(file, at) {
+            match next_at(file, source, at) {
                 Next::Segment(head) => {
-                    index.add(file, at, &head)?;
+                    index.add(file, at, head)?;
                     at += HEAD + head.capacity;
                 }
                 Next::End => return Ok(index),
@@ -96,17 +110,26 @@ impl Index {
         }
     }
 
-    fn add(&mut self, file: &[u8], at: usize, head: &Head) -> Result<(), Error> {
+    fn add(&mut self, file: &[u8], at: usize, head: Head) -> Result<(), Error> {
         let body = at + HEAD..at + HEAD + head.len;
+        if head.kind == CALLS {
+            self.threads.entry(head.thread).or_default().push(body);
+            self.records.push((at, head));
+            return Ok(());
+        } else if head.kind == CELLS {
+            let next = |(first, row): &(u64, Range<usize>)| first + (row.len() / CELL) as u64;
+            let row = body.start..(body.start + head.capacity).min(file.len());
+            self.cells.push((self.cells.last().map_or(0, next), row));
+        }
         let mut bytes = &file[body.clone()];
         let hash = bytes.first_chunk::<32>().filter(|_| head.kind == BLOB);
         if crc32fast::hash(hash.map_or(bytes, |hash| hash)) != head.checksum {
             return Err(corrupt(at, "a segment fails its checksum"));
         }
         match (head.kind, hash) {
-            (CALLS, _) => self.threads.entry(head.thread).or_default().push(body),
             (_, Some(hash)) => _ = self.blobs.insert(*hash, body.start + hash.len()..body.end),
             (NOTES, _) => {
+                self.notes.push(body.clone());
                 while !bytes.is_empty() {
                     let place = body.end - bytes.len();
                     self.take(decode(&mut bytes).map_err(|what| corrupt(place, what))?);
@@ -120,10 +143,12 @@ impl Index {
     fn take(&mut self, note: Note) {
         self.functions.extend(note.function);
         self.late.extend(note.late.map(|(order, flow, payload)| ((order, flow), payload)));
+        self.census = note.census.or(self.census.take());
         let single = &mut self.single;
         single.process = single.process.take().or(note.process);
         single.device = single.device.take().or(note.device);
         single.stopped = single.stopped.take().or(note.stopped);
+        single.digests_only = single.digests_only.or(note.digests_only);
         single.end = single.end.take().or(note.end);
         single.gone = note.gone.or(single.gone.take());
         single.roster = note.roster.or(single.roster.take());
@@ -133,7 +158,13 @@ impl Index {
 pub struct Trace {
     pub header: Header,
     pub version: u32,
-    pub(crate) file: Mmap,
+    pub(crate) map: Arc<Mmap>,
+    /// Where the records of calls are.
+    pub(crate) file: Arc<Mmap>,
+    /// Where the first damaged segment of calls is.
+    damage: OnceLock<Option<usize>>,
+    /// About how much of the file was read since it was last released.
+    pub(crate) resident: AtomicUsize,
     pub(crate) index: Index,
 }
 
@@ -145,9 +176,13 @@ impl Trace {
             Ok(about) if !about.is_file() => return Err(Error::NotAFile),
             Ok(about) if about.len() == 0 => return Err(Error::Empty),
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(Error::Missing),
-            _ => File::open(path).and_then(|file| crate::mapping::read_only(&file)),
+            _ => File::open(path).map_err(Error::Unreadable)?,
         };
-        let file = file.map_err(Error::Unreadable)?;
+        Self::of(&file)
+    }
+
+    pub(crate) fn of(source: &File) -> Result<Self, Error> {
+        let file = crate::mapping::read_only(source).map_err(Error::Unreadable)?;
         if !MAGIC.starts_with(&file[..file.len().min(MAGIC.len())]) {
             return Err(Error::Foreign);
         }
@@ -158,17 +193,37 @@ impl Trace {
         } else if version > VERSION {
             return Err(Error::TooNew(version));
         }
-        let index = Index::build(&file)?;
+        let index = Index::build(&file, Some(source))?;
         Self::indexed(file, index)
     }
 
     pub(crate) fn indexed(file: Mmap, mut index: Index) -> Result<Self, Error> {
-        let Note { process, device, stopped, end, gone, roster, .. } =
+        let Note { process, device, stopped, end, gone, roster, digests_only, .. } =
             std::mem::take(&mut index.single);
         let process = process.ok_or(Error::Headless)?;
         let roster = roster.filter(|roster| roster.members.len() > 1);
-        let header = Header { process, device, stopped, end, gone, roster };
-        Ok(Self { header, version: segment::word(&file, 2), file, index })
+        let digests_only = digests_only.unwrap_or(false);
+        let header = Header { process, device, stopped, end, gone, roster, digests_only };
+        let (version, map) = (segment::word(&file, 2), Arc::new(file));
+        let (damage, resident) = Default::default();
+        let mut trace = Self { header, version, file: map.clone(), map, damage, resident, index };
+        trace.index.truncated |=
+            matches!(trace.cell(REACH), Some(Cell::Tally(reach)) if reach > trace.file_size());
+        Ok(trace)
+    }
+
+    pub(crate) fn release(&self) {
+        shared::release(&self.map);
+    }
+
+    pub(crate) fn check_records(&self) -> Result<(), Error> {
+        let is_damaged = |(at, head): &&(usize, Head)| {
+            self.count_read(head.len);
+            crc32fast::hash(&self.map[at + HEAD..][..head.len]) != head.checksum
+        };
+        let first = || self.index.records.iter().find(is_damaged).map(|(at, _)| *at);
+        let damage = self.damage.get_or_init(first);
+        damage.map_or(Ok(()), |at| Err(corrupt(at, "a segment fails its checksum")))
     }
 
     pub fn functions(&self) -> &[String] {
@@ -178,6 +233,12 @@ impl Trace {
     /// All threads' calls, in the order in which a replay issues them.
     pub fn calls(&self) -> Calls<'_> {
         Calls::new(self)
+    }
+
+    /// `None` if there is none, or it may not be true of this file or for this version's table.
+    pub fn census(&self) -> Option<&Census> {
+        let is_ours = self.header.process.hrr_version == env!("CARGO_PKG_VERSION");
+        self.index.census.as_ref().filter(|_| is_ours && !self.is_cut_short())
     }
 
     /// Whether calls are, or may be, missing from the end.
@@ -200,66 +261,6 @@ impl Trace {
     }
 
     pub fn file_size(&self) -> u64 {
-        self.file.len() as u64
-    }
-
-    /// The bytes of payloads and code objects, each counted once.
-    pub fn stored_bytes(&self) -> u64 {
-        self.index.blobs.values().map(|blob| blob.len() as u64).sum()
-    }
-
-    fn checked_blob(&self, hash: &Hash, blob: &Range<usize>) -> Result<&[u8], Error> {
-        let bytes = &self.file[blob.clone()];
-        let intact = blake3::hash(bytes) == *hash;
-        intact.then_some(bytes).ok_or_else(|| corrupt(blob.start, "a payload fails its hash"))
-    }
-
-    /// Checks every stored chunk against its hash, which `open` leaves to the first use.
-    pub fn check_payloads(&self) -> Result<(), Error> {
-        let mut blobs: Vec<_> = self.index.blobs.iter().collect();
-        blobs.sort_by_key(|(_, blob)| blob.start);
-        blobs.into_iter().try_for_each(|(hash, blob)| self.checked_blob(hash, blob).map(drop))
-    }
-
-    pub(crate) fn holds(&self, payload: &Payload) -> bool {
-        payload.chunks.iter().zip((0..payload.len).step_by(CHUNK)).all(|(hash, offset)| {
-            let len = (payload.len - offset).min(CHUNK as u64) as usize;
-            self.index.blobs.get(hash).is_some_and(|blob| blob.len() == len)
-        })
-    }
-
-    /// False if only its hashes were kept. Then [`Self::matches`] is all that can be asked of it.
-    pub fn has_bytes(&self, payload: &Payload) -> bool {
-        self.holds(payload)
-    }
-
-    /// Whether these are the payload's bytes from `offset` on. They must be whole chunks.
-    pub fn matches(&self, payload: &Payload, offset: u64, bytes: &[u8]) -> Result<bool, Error> {
-        let mut hashes = payload.chunks.iter().skip(offset as usize / CHUNK);
-        Ok(bytes.chunks(CHUNK).all(|chunk| hashes.next() == Some(blake3::hash(chunk).as_bytes())))
-    }
-
-    /// A payload's bytes, [`CHUNK`] at a time, each checked against its hash. They are borrowed
-    /// from the file unless it is packed.
-    pub fn chunks<'a>(
-        &'a self,
-        payload: &'a Payload,
-    ) -> impl Iterator<Item = Result<Cow<'a, [u8]>, Error>> + Send + 'a {
-        payload.chunks.iter().map(|hash| {
-            let missing = || corrupt(self.file.len(), "a payload is missing");
-            self.checked_blob(hash, self.index.blobs.get(hash).ok_or_else(missing)?).map(Cow::from)
-        })
-    }
-
-    /// A payload's bytes, checked against their hashes.
-    pub fn read(&self, payload: &Payload) -> Result<Vec<u8>, Error> {
-        let mut bytes = Vec::new();
-        bytes
-            .try_reserve_exact(payload.len as usize)
-            .map_err(|_| Error::Unreadable(io::ErrorKind::OutOfMemory.into()))?;
-        for chunk in self.chunks(payload) {
-            bytes.extend_from_slice(&chunk?);
-        }
-        Ok(bytes)
+        self.map.len() as u64
     }
 }

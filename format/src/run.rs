@@ -8,6 +8,8 @@ use crate::Exit;
 pub const OUTPUT_VARIABLE: &str = "HRR_CAPTURE_OUTPUT";
 /// See [`crate::Origin::run`].
 pub const RUN_VARIABLE: &str = "HRR_CAPTURE_RUN";
+/// Follows the run in that variable if readbacks are to be kept as hashes.
+pub const DIGESTS_ONLY: &str = " digests-only";
 /// A folder that exists until `hrr capture` ends.
 pub const FOLDER_VARIABLE: &str = "HRR_CAPTURE_FOLDER";
 

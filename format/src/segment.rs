@@ -12,6 +12,9 @@ pub const NOTES: u32 = 1;
 pub const CALLS: u32 = 2;
 /// A hash and the bytes that have it. The CRC covers the hash, and the hash the bytes.
 pub const BLOB: u32 = 3;
+/// See [`crate::cell`]. These two kinds have no valid part: what is in them checks itself.
+pub const CELLS: u32 = 4;
+pub const CHUNKS: u32 = 5;
 
 /// Three words and their CRC-32, the shape of both the preamble and the fixed part of a head.
 pub fn with_checksum(words: [u32; 3]) -> [u8; 16] {
@@ -34,6 +37,7 @@ pub fn commit_word(len: usize, checksum: u32) -> u64 {
     u64::from(checksum) << 32 | len as u64
 }
 
+#[derive(Clone, Copy)]
 pub struct Head {
     pub kind: u32,
     pub thread: u32,

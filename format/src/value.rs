@@ -4,23 +4,39 @@ use std::fmt;
 
 use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize, Serializer};
-use serde_bytes::{ByteBuf, Bytes};
+use serde_bytes::Bytes;
 
 /// Payloads are stored in pieces of this many bytes.
 pub const CHUNK: usize = 1 << 20;
 
 pub(crate) type Hash = [u8; 32];
 
-/// Bytes that are stored apart from the call, named by the hashes of their chunks.
+/// A payload of at most this many bytes is in its record. It is less than a hash.
+pub(crate) const INLINE: usize = 31;
+
+/// Bytes of any length. Only the trace that it came from can read it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Payload {
     pub(crate) len: u64,
-    pub(crate) chunks: Vec<Hash>,
+    pub(crate) place: Place,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Place {
+    Inline([u8; INLINE]),
+    /// The number of the first chunk's cell. The others follow it.
+    Cells(u64),
+    /// Of its blobs. No longer written.
+    Hashes(Vec<Hash>),
 }
 
 impl Payload {
     pub fn size(&self) -> u64 {
         self.len
+    }
+
+    pub(crate) fn first_cell(&self) -> Option<u64> {
+        if let Place::Cells(first) = self.place { Some(first) } else { None }
     }
 }
 
@@ -68,7 +84,12 @@ impl Value {
 
 impl Serialize for Payload {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        to.collect_map([(self.len, Bytes::new(self.chunks.as_flattened()))])
+        let bytes = match &self.place {
+            Place::Cells(first) => return to.collect_map([(self.len, first)]),
+            Place::Inline(bytes) => &bytes[..self.len as usize],
+            Place::Hashes(hashes) => hashes.as_flattened(),
+        };
+        to.collect_map([(self.len, Bytes::new(bytes))])
     }
 }
 
@@ -130,12 +151,18 @@ impl<'de> Visitor<'de> for ValueVisitor {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
-        let (len, hashes): (u64, ByteBuf) = map.next_entry()?.unwrap_or_default();
-        match hashes.as_chunks() {
-            (chunks, []) if chunks.len() as u64 == len.div_ceil(CHUNK as u64) => {
-                Ok(Value::Payload(Payload { len, chunks: chunks.to_vec() }))
+        let (len, place): (u64, Value) = map.next_entry()?.unwrap_or_default();
+        let (hashes, rest) = place.bytes().as_chunks();
+        let place = match place {
+            Value::Number(first) => Place::Cells(first),
+            _ if hashes.is_empty() && rest.len() as u64 == len => {
+                Place::Inline(std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0)))
             }
-            _ => Err(de::Error::custom("a payload's length and hashes disagree")),
-        }
+            _ if rest.is_empty() && hashes.len() as u64 == len.div_ceil(CHUNK as u64) => {
+                Place::Hashes(hashes.to_vec())
+            }
+            _ => return Err(de::Error::custom("a payload's length and hashes disagree")),
+        };
+        Ok(Value::Payload(Payload { len, place }))
     }
 }

@@ -1,25 +1,29 @@
 //! Writes a trace so that it is readable at every moment.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fs::{File, TryLockError};
 use std::io;
 use std::os::unix::fs::{DirEntryExt, FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
+use memmap2::MmapMut;
 use parking_lot::Mutex;
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 use rustix::time::{ClockId, clock_gettime};
 
+use crate::cell::{Cell, ChunkHead};
 use crate::mapping::OpenSegment;
 use crate::notes::Note;
 use crate::record::encode;
-use crate::segment::{self, BLOB, CALLS, COMMIT, HEAD, NOTES, PREAMBLE, VERSION};
-use crate::value::Hash;
+use crate::segment::{self, CALLS, HEAD, NOTES, PREAMBLE, VERSION};
+use crate::store::{Store, lock};
 use crate::{
-    Bequest, CHUNK, Device, End, Flow, Gone, NO_THREAD, Payload, Process, Roster, ThreadLog,
+    Bequest, Census, Device, End, Flow, Gone, Keep, NO_THREAD, Payload, Process, Promise, Roster,
+    Source, ThreadLog, Trace,
 };
 
 /// Segments start small, so that a short trace is small, and double up to a limit.
@@ -37,7 +41,9 @@ pub(crate) fn now() -> u64 {
 pub(crate) struct Tail {
     path: PathBuf,
     inode: u64,
-    end: Mutex<u64>,
+    end: std::sync::Mutex<u64>,
+    /// See [`crate::cell::REACH`].
+    pub reach: OnceLock<Promise>,
 }
 
 impl Tail {
@@ -56,7 +62,7 @@ impl Tail {
         })
     }
 
-    fn open(&self) -> io::Result<File> {
+    pub fn open(&self) -> io::Result<File> {
         self.find().map(|(file, _)| file)
     }
 
@@ -65,7 +71,7 @@ impl Tail {
         let too_large = || io::Error::from(io::ErrorKind::FileTooLarge);
         let head = [kind, thread, capacity.try_into().map_err(|_| too_large())?];
         let len = (HEAD + capacity) as u64;
-        let mut end = self.end.lock();
+        let mut end = lock(&self.end);
         let start = *end;
         // Past this limit the kernel would kill the program.
         if getrlimit(Resource::Fsize).current.is_some_and(|limit| start + len > limit) {
@@ -78,7 +84,19 @@ impl Tail {
         }
         file.write_all_at(&segment::with_checksum(head), start)?;
         *end += len;
+        self.reach.get().inspect(|reach| reach.set(0, Cell::Tally(*end)));
         Ok(start)
+    }
+
+    /// Adds a segment that has no valid part, and returns where its body starts.
+    pub fn body(&self, file: &File, kind: u32, capacity: usize) -> io::Result<u64> {
+        Ok(self.claim(file, kind, 0, capacity)? + HEAD as u64)
+    }
+
+    pub fn map(&self, kind: u32, capacity: usize) -> io::Result<(u64, MmapMut)> {
+        let file = self.open()?;
+        let start = self.body(&file, kind, capacity)?;
+        Ok((start, crate::shared::writable(&file, start, capacity)?))
     }
 
     fn start(&self, file: &File, kind: u32, thread: u32, room: usize) -> io::Result<OpenSegment> {
@@ -115,12 +133,12 @@ impl Stream {
 
 /// Shared by all threads of the recorded process.
 pub struct Writer {
-    pub(crate) tail: Tail,
+    pub(crate) tail: Arc<Tail>,
     /// Its mapping also holds the file's lock, which shows [`seal`] that the process is alive.
     reserve: Mutex<OpenSegment>,
     notes: Mutex<Stream>,
     functions: Mutex<HashMap<String, usize>>,
-    stored: Mutex<HashSet<Hash>>,
+    store: Store,
     pub(crate) start_ns: u64,
     pub(crate) orders: AtomicU64,
     threads: AtomicU32,
@@ -134,15 +152,16 @@ impl Writer {
             return Err(io::ErrorKind::AlreadyExists.into());
         }
         let (path, inode) = (std::path::absolute(path)?, file.metadata()?.ino());
-        let tail = Tail { path, inode, end: Mutex::new(PREAMBLE as u64) };
+        let tail =
+            Arc::new(Tail { path, inode, end: (PREAMBLE as u64).into(), reach: OnceLock::new() });
         let reserve = Mutex::new(tail.start(&file, NOTES, 0, RESERVE)?);
         file.write_all_at(&segment::preamble(VERSION), 0)?;
         let writer = Self {
+            store: Store::new(tail.clone())?,
             tail,
             reserve,
             notes: Mutex::new(Stream::new(NOTES, 0)),
             functions: Mutex::default(),
-            stored: Mutex::default(),
             start_ns: now(),
             orders: AtomicU64::new(1),
             threads: AtomicU32::new(1),
@@ -203,44 +222,42 @@ impl Writer {
         self.reserve.lock().append(&record);
     }
 
-    pub fn store(&self, bytes: &[u8]) -> io::Result<Payload> {
-        let chunks = bytes.chunks(CHUNK).map(|chunk| self.store_chunk(chunk));
-        Ok(Payload { len: bytes.len() as u64, chunks: chunks.collect::<Result<_, _>>()? })
+    /// Says that readbacks will be kept as [`Keep::Digests`].
+    pub fn note_digests_only(&self) -> io::Result<()> {
+        self.note(&Note { digests_only: Some(true), ..Note::default() })
     }
 
-    /// Stores `len` bytes that `read` gives a chunk at a time, told their offset. They are copied
-    /// before they are hashed, so a racing writer cannot make the two disagree.
+    pub fn store(&self, bytes: &[u8]) -> io::Result<Payload> {
+        let payload = self.take(bytes.len() as u64, Keep::Settled, &|offset, into| {
+            into.copy_from_slice(&bytes[offset as usize..][..into.len()]);
+            true
+        })?;
+        payload.ok_or_else(|| io::Error::other("a payload could not be copied"))
+    }
+
+    /// Stores `len` bytes that `read` gives a chunk at a time, in order, told their offset.
     /// `None` if `read` fails.
     pub fn store_from(
         &self,
         len: u64,
-        mut read: impl FnMut(u64, &mut [u8]) -> bool,
+        read: impl FnMut(u64, &mut [u8]) -> bool,
     ) -> io::Result<Option<Payload>> {
-        let mut buffer = vec![0; len.min(CHUNK as u64) as usize];
-        let mut chunks = Vec::new();
-        for offset in (0..len).step_by(CHUNK) {
-            let chunk = &mut buffer[..(len - offset).min(CHUNK as u64) as usize];
-            if !read(offset, chunk) {
-                return Ok(None);
-            }
-            chunks.push(self.store_chunk(chunk)?);
-        }
-        Ok(Some(Payload { len, chunks }))
+        self.store.take_in_order(len, read)
     }
 
-    /// A hash counts as stored only once it is in the file, so two threads may both write it.
-    fn store_chunk(&self, chunk: &[u8]) -> io::Result<Hash> {
-        let hash: Hash = blake3::hash(chunk).into();
-        if !self.stored.lock().contains(&hash) {
-            let (file, len) = (self.tail.open()?, hash.len() + chunk.len());
-            let start = self.tail.claim(&file, BLOB, 0, len.next_multiple_of(8))?;
-            file.write_all_at(&hash, start + HEAD as u64)?;
-            file.write_all_at(chunk, start + (HEAD + hash.len()) as u64)?;
-            let commit = segment::commit_word(len, crc32fast::hash(&hash));
-            file.write_all_at(&commit.to_le_bytes(), start + COMMIT as u64)?;
-            self.stored.lock().insert(hash);
-        }
-        Ok(hash)
+    /// As [`Self::store_from`], on several threads if that is quicker.
+    pub fn take(&self, len: u64, keep: Keep, read: Source) -> io::Result<Option<Payload>> {
+        self.store.take(len, keep, read)
+    }
+
+    /// For a call's `data`. Until it is fulfilled, a reader sees no payload there.
+    pub fn promise(&self, len: u64) -> io::Result<Promise> {
+        self.store.promise(len)
+    }
+
+    /// False if `read` fails.
+    pub fn fulfil(&self, promise: &Promise, keep: Keep, read: Source) -> io::Result<bool> {
+        self.store.fulfil(promise, keep, read)
     }
 
     pub fn thread(&self) -> ThreadLog<'_> {
@@ -276,9 +293,27 @@ pub fn seal_unseen(path: &Path, gone: Gone) -> io::Result<()> {
     add(path, &Note { gone: Some(gone), ..Note::default() })
 }
 
+/// Fails as [`seal`] does.
+pub fn keep_census(path: &Path, census: Census) -> io::Result<()> {
+    add(path, &Note { census: Some(census), ..Note::default() })
+}
+
 /// Names the other traces of the run. Fails as [`seal`] does.
 pub fn enrol(path: &Path, roster: Roster) -> io::Result<()> {
     add(path, &Note { roster: Some(roster), ..Note::default() })
+}
+
+/// Hashes, where they lie, the chunks that a process left staged, so that damage to them shows.
+fn hash_staged(trace: &Trace, file: &File) -> io::Result<()> {
+    for (number, place, word) in trace.all_cells() {
+        if let Some(Cell::Staged(at)) = Cell::parse(word)
+            && let Ok(bytes) = trace.chunk(number)
+        {
+            file.write_all_at(&ChunkHead::of(&bytes).bytes(), at)?;
+            file.write_all_at(&Cell::Stored(at).word().to_le_bytes(), place as u64)?;
+        }
+    }
+    Ok(())
 }
 
 fn add(path: &Path, note: &Note) -> io::Result<()> {
@@ -286,10 +321,11 @@ fn add(path: &Path, note: &Note) -> io::Result<()> {
     if is_in_use(&file) {
         return Err(io::ErrorKind::WouldBlock.into());
     }
+    Trace::of(&file).iter().try_for_each(|trace| hash_staged(trace, &file))?;
     // A process that died while adding a segment left zeros, which the new segment replaces.
-    let start = crate::reader::end_of_segments(&crate::mapping::read_only(&file)?);
+    let start = crate::reader::end_of_segments(&crate::mapping::read_only(&file)?, &file);
     file.set_len(start)?;
-    let tail = Tail { path: path.into(), inode: 0, end: Mutex::new(start) };
+    let tail = Tail { path: path.into(), inode: 0, end: start.into(), reach: OnceLock::new() };
     let mut record = Vec::new();
     encode(&mut record, note);
     tail.start(&file, NOTES, 0, record.len())?.append(&record);

@@ -46,6 +46,7 @@ fn sample() -> NamedTempFile {
 /// Reads everything, checks that it is a prefix of the sample, and says how long and whether whole.
 fn read_sample(path: &Path) -> Result<(u64, bool), Error> {
     let trace = Trace::open(path)?;
+    trace.check_payloads()?;
     let mut count = 0;
     for call in trace.calls() {
         let call = call?;

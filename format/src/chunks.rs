@@ -1,0 +1,220 @@
+//! Reads payloads, in memory that does not grow with the trace.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::io;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::cell::{CELL, CHUNK_HEAD, Cell, ChunkHead, TALLY};
+use crate::reader::corrupt;
+use crate::value::{Hash, Place};
+use crate::{CHUNK, Call, Error, Payload, Trace, shared};
+
+/// How much is read between two releases of the mapping.
+const RESIDENT: usize = 48 << 20;
+/// What the kernel maps around one byte that is read.
+const TOUCH: usize = 64 << 10;
+
+const MISSING: &str = "a payload is missing";
+const DAMAGED: &str = "a payload fails its hash";
+
+impl Payload {
+    /// The number and the length of each chunk.
+    fn pieces(&self) -> impl Iterator<Item = (u64, usize)> + use<> {
+        let len = self.len;
+        let piece = move |nth: u64| (nth, (len - nth * CHUNK as u64).min(CHUNK as u64) as usize);
+        (0..len.div_ceil(CHUNK as u64)).map(piece)
+    }
+}
+
+impl Trace {
+    pub(crate) fn count_read(&self, bytes: usize) {
+        if self.resident.fetch_add(bytes, Relaxed) > RESIDENT {
+            self.resident.store(0, Relaxed);
+            self.release();
+        }
+    }
+
+    /// Where a cell is in the file.
+    fn place_of(&self, number: u64) -> Option<usize> {
+        let rows = &self.index.cells;
+        let (first, row) = rows[..rows.partition_point(|(first, _)| *first <= number)].last()?;
+        let index = Some((number - first) as usize).filter(|index| *index < row.len() / CELL)?;
+        Some(row.start + index * CELL)
+    }
+
+    pub(crate) fn cell(&self, number: u64) -> Option<Cell> {
+        Cell::parse(shared::load(&self.map, self.place_of(number)?))
+    }
+
+    /// Empty for a payload that has none.
+    fn cells_of<'a>(&'a self, payload: &Payload) -> impl Iterator<Item = Option<Cell>> + use<'a> {
+        let first = payload.first_cell();
+        payload.pieces().map_while(move |(nth, _)| Some(self.cell(first?.saturating_add(nth))))
+    }
+
+    /// The number, place and word of every cell in use.
+    pub(crate) fn all_cells(&self) -> impl Iterator<Item = (u64, usize, u64)> {
+        let rows = self.index.cells.iter().inspect(|(_, row)| self.count_read(row.len()));
+        let places = rows.flat_map(|(first, row)| (*first..).zip(row.clone().step_by(CELL)));
+        let cells = places.map(|(number, at)| (number, at, shared::load(&self.map, at)));
+        cells.filter(|(.., word)| *word != 0)
+    }
+
+    /// The bytes of payloads and code objects, each counted once.
+    pub fn stored_bytes(&self) -> u64 {
+        let blobs: u64 = self.index.blobs.values().map(|blob| blob.len() as u64).sum();
+        blobs + if let Some(Cell::Tally(bytes)) = self.cell(TALLY) { bytes } else { 0 }
+    }
+
+    fn blob(&self, hash: &Hash) -> Result<&[u8], Error> {
+        let blob = self.index.blobs.get(hash).ok_or_else(|| corrupt(self.map.len(), MISSING))?;
+        self.count_read(blob.len().max(TOUCH));
+        let bytes = &self.map[blob.clone()];
+        (blake3::hash(bytes) == *hash).then_some(bytes).ok_or_else(|| corrupt(blob.start, DAMAGED))
+    }
+
+    pub(crate) fn head(&self, at: u64) -> Result<ChunkHead, Error> {
+        self.count_read(TOUCH);
+        ChunkHead::at(&self.map, at).ok_or_else(|| corrupt(self.map.len(), MISSING))
+    }
+
+    fn digest(&self, at: u64) -> Result<ChunkHead, Error> {
+        let head = Some(self.head(at)?).filter(|head| head.as_digest() == *head);
+        head.ok_or_else(|| corrupt(at as usize, DAMAGED))
+    }
+
+    fn body(&self, at: u64) -> Result<(ChunkHead, &[u8]), Error> {
+        let head = self.head(at)?;
+        let body = self.map[at as usize + CHUNK_HEAD..].get(..head.extent as usize);
+        self.count_read(head.extent as usize);
+        Ok((head, body.ok_or_else(|| corrupt(self.map.len(), MISSING))?))
+    }
+
+    /// The bytes that a cell leads to.
+    pub(crate) fn chunk(&self, number: u64) -> Result<Cow<'_, [u8]>, Error> {
+        let place = self.place_of(number).unwrap_or(self.map.len());
+        let mut cell = self.cell(number);
+        if let Some(Cell::Staged(at)) = cell {
+            // A live writer uses the place again once it has changed the cell.
+            let copy = self.body(at).map(|(_, bytes)| bytes.to_vec());
+            if std::mem::replace(&mut cell, self.cell(number)) == cell {
+                return copy.map(Cow::Owned);
+            }
+        }
+        let (at, (head, mut bytes)) = match cell {
+            Some(Cell::Stored(at) | Cell::Packed(at)) => {
+                (at, self.body(at).map(|(head, body)| (head, Cow::from(body)))?)
+            }
+            Some(Cell::Digest(_) | Cell::Dropped) => return Err(Error::NotKept),
+            Some(_) => return Err(corrupt(place, MISSING)),
+            None => return Err(corrupt(place, "a payload's place fails its checksum")),
+        };
+        if let Some(Cell::Packed(_)) = cell {
+            bytes = crate::pack::expand(&bytes, CHUNK).unwrap_or_default().into();
+        }
+        let is_intact = bytes.len() == head.len as usize && blake3::hash(&bytes) == head.hash;
+        is_intact.then_some(bytes).ok_or_else(|| corrupt(at as usize, DAMAGED))
+    }
+
+    /// Checks every stored chunk against its hash, which `open` leaves to the first use.
+    pub fn check_payloads(&self) -> Result<(), Error> {
+        let mut blobs: Vec<_> = self.index.blobs.iter().collect();
+        blobs.sort_by_key(|(_, blob)| blob.start);
+        blobs.into_iter().try_for_each(|(hash, _)| self.blob(hash).map(drop))?;
+        let mut checked = HashSet::new();
+        for (number, _, word) in self.all_cells() {
+            if checked.len() == 1 << 20 {
+                checked.clear();
+            }
+            match Cell::parse(word) {
+                _ if !checked.insert(word) => {}
+                Some(Cell::Promised | Cell::Dropped | Cell::Tally(_)) => {}
+                Some(cell) if self.is_cut_short() && !self.reaches(cell) => {}
+                Some(Cell::Digest(at)) => _ = self.digest(at)?,
+                _ => _ = self.chunk(number)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the file goes on to the end of a chunk.
+    pub(crate) fn reaches(&self, cell: Cell) -> bool {
+        match cell {
+            Cell::Staged(at) | Cell::Stored(at) | Cell::Packed(at) => {
+                // Most are far from the end, and need not be touched.
+                at as usize + 2 * CHUNK < self.map.len() || self.body(at).is_ok()
+            }
+            Cell::Digest(at) => at as usize + CHUNK_HEAD <= self.map.len(),
+            _ => true,
+        }
+    }
+
+    pub(crate) fn holds(&self, payload: &Payload) -> bool {
+        match &payload.place {
+            Place::Hashes(hashes) => hashes.iter().zip(payload.pieces()).all(|(hash, (_, len))| {
+                self.index.blobs.get(hash).is_some_and(|blob| blob.len() == len)
+            }),
+            _ => self.cells_of(payload).all(|cell| cell.is_some_and(|cell| self.reaches(cell))),
+        }
+    }
+
+    /// Leaves a copy with no payload if the trace ended before its stream reached it.
+    pub(crate) fn forget_promises(&self, call: &mut Call) {
+        for data in call.outcome.iter_mut().flat_map(|outcome| &mut outcome.data) {
+            data.payload.take_if(|it| self.cells_of(it).any(|cell| cell == Some(Cell::Promised)));
+        }
+    }
+
+    /// False if only its hashes were kept. Then [`Self::matches`] is all that can be asked of it.
+    pub fn has_bytes(&self, payload: &Payload) -> bool {
+        !matches!(self.cells_of(payload).next(), Some(Some(Cell::Digest(_) | Cell::Dropped)))
+    }
+
+    /// Whether these are the payload's bytes from `offset` on. They must be whole chunks.
+    pub fn matches(&self, payload: &Payload, offset: u64, bytes: &[u8]) -> Result<bool, Error> {
+        for (nth, given) in (offset / CHUNK as u64..).zip(bytes.chunks(CHUNK)) {
+            let left = payload.len.saturating_sub(nth * CHUNK as u64);
+            let cell = payload.first_cell().and_then(|first| self.cell(first.saturating_add(nth)));
+            let is_equal = match cell {
+                _ if given.len() as u64 != left.min(CHUNK as u64) => false,
+                Some(Cell::Digest(at)) => blake3::hash(given) == self.digest(at)?.hash,
+                _ => *self.piece(payload, nth, given.len())? == *given,
+            };
+            if !is_equal {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn piece<'a>(&'a self, of: &'a Payload, nth: u64, len: usize) -> Result<Cow<'a, [u8]>, Error> {
+        let bytes = match &of.place {
+            Place::Inline(bytes) => bytes[..len].into(),
+            Place::Hashes(hashes) => self.blob(&hashes[nth as usize])?.into(),
+            Place::Cells(first) => self.chunk(first.saturating_add(nth))?,
+        };
+        (bytes.len() == len).then_some(bytes).ok_or_else(|| corrupt(self.map.len(), MISSING))
+    }
+
+    /// A payload's bytes, [`CHUNK`] at a time, each checked against its hash. They are borrowed
+    /// from the file unless it is packed.
+    pub fn chunks<'a>(
+        &'a self,
+        payload: &'a Payload,
+    ) -> impl Iterator<Item = Result<Cow<'a, [u8]>, Error>> + Send + 'a {
+        payload.pieces().map(|(nth, len)| self.piece(payload, nth, len))
+    }
+
+    /// A payload's bytes, checked against their hashes.
+    pub fn read(&self, payload: &Payload) -> Result<Vec<u8>, Error> {
+        let mut bytes = Vec::new();
+        bytes
+            .try_reserve_exact(payload.len as usize)
+            .map_err(|_| Error::Unreadable(io::ErrorKind::OutOfMemory.into()))?;
+        for chunk in self.chunks(payload) {
+            bytes.extend_from_slice(&chunk?);
+        }
+        Ok(bytes)
+    }
+}

@@ -1,0 +1,71 @@
+//! What a trace keeps of a run's bytes, and what it costs to ask.
+
+use std::os::unix::fs::FileExt;
+use std::os::unix::process::ExitStatusExt;
+
+use hrr_analysis::Summary;
+use hrr_format::{Flow, Trace};
+
+use crate::harness::{Lab, TRACE, Target};
+
+on!([system, rocm6, nvidia]: a_killed_run_keeps_every_batch);
+
+const BATCHES: u64 = 16;
+const BATCH: u64 = 4_800_000;
+
+/// `hrr capture` dies too, so nothing is done to the trace afterwards.
+fn a_killed_run_keeps_every_batch(target: Target) {
+    let lab = Lab::new(target);
+    lab.install("special/batches");
+    let output = lab.hrr(&["capture", target.gpu(), "sh", "-c", "./app kill; kill -9 $PPID"]);
+    assert_eq!(output.status.signal(), Some(libc::SIGKILL));
+    let counts = lab.info()["counts"].take();
+    assert_eq!([&counts["bytes_uploaded"], &counts["bytes_read_back"]], [BATCHES * BATCH; 2]);
+    assert!(counts["file_bytes"].as_u64().unwrap() < BATCHES * BATCH * 5 / 4);
+    assert_eq!(lab.replay(&[], 3)["counts"]["readbacks"], BATCHES);
+}
+
+#[test]
+fn the_kept_counts_are_those_of_the_calls() {
+    for fixture in ["families/many_threads", "families/host_memory", "failed_calls"] {
+        let lab = Lab::with(Target::Rocm6, fixture, &[]);
+        let trace = Trace::open(&lab.path(TRACE)).unwrap();
+        assert_eq!(trace.census(), Some(&Summary::census(&trace).unwrap()));
+        let kept = lab.info();
+        // With no end, the counts are not believed.
+        let file = std::fs::File::options().write(true).open(lab.path(TRACE)).unwrap();
+        file.set_len(trace.file_size() - 1).unwrap();
+        assert_eq!(Trace::open(&lab.path(TRACE)).unwrap().census(), None);
+        let mut counted = lab.info();
+        counted["counts"]["file_bytes"] = trace.file_size().into();
+        assert_eq!(kept["counts"], counted["counts"]);
+        assert_eq!(kept["not_replayable"], counted["not_replayable"]);
+    }
+}
+
+#[test]
+fn damage_that_info_does_not_read_stops_a_replay() {
+    let lab = Lab::with(Target::System, "special/batches", &[]);
+    let bytes = std::fs::read(lab.path(TRACE)).unwrap();
+    let first_batch = [1000u32, 1001, 1002].map(u32::to_le_bytes);
+    let at = bytes.windows(12).position(|window| window == first_batch.as_flattened()).unwrap();
+    let file = std::fs::File::options().write(true).open(lab.path(TRACE)).unwrap();
+    file.write_all_at(&[0], at as u64).unwrap();
+    assert_eq!(lab.info()["counts"]["readbacks"], BATCHES);
+    assert!(lab.replay_text(&[]).exits(2).stderr.contains("fails its hash"));
+}
+
+#[test]
+fn digests_only_keeps_no_readback() {
+    let lab = Lab::new(Target::System);
+    lab.install("vector_add");
+    lab.hrr(&["capture", "--gpu=soft", "--digests-only", "./app"]).exits(0);
+    assert_eq!(lab.info()["digests_only"], true);
+    assert!(lab.hrr(&["info", TRACE]).stdout.contains("kept as hashes"));
+    let trace = Trace::open(&lab.path(TRACE)).unwrap();
+    let data = trace.calls().flat_map(|call| call.unwrap().data().to_vec());
+    let mut kept: Vec<_> =
+        data.map(|it| (it.flow, trace.has_bytes(&it.payload.unwrap()))).collect();
+    kept.dedup();
+    assert_eq!(kept, [(Flow::Upload, true), (Flow::Readback, false)]);
+}
