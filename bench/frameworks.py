@@ -29,7 +29,7 @@ PROGRAMS = [
     "cupy_fft",
     "jax_training",
 ]
-ROUNDS = 5
+ROUNDS = 3
 DIRECT = ["kernels", "copies", "fills"]
 
 
@@ -169,9 +169,9 @@ def main() -> int:
             *("program", "verdict", "calls", "bytes verified", "trace"),
             *("kernels", "copies", "fills", "in graphs", "captured", "replayed"),
         )
-        with ThreadPoolExecutor(len(trips)) as pool:
-            for trip, _ in zip(trips, pool.map(RoundTrip.check, trips), strict=True):
-                print_row(trip.row())
+        pool = ThreadPoolExecutor(len(trips))
+        for trip, _ in zip(trips, pool.map(RoundTrip.check, trips), strict=True):
+            print_row(trip.row())
         bench.save({"programs": {trip.name: trip.found for trip in trips}})
 
         failed = [trip for trip in trips if trip.found["problems"]]

@@ -24,6 +24,8 @@ from workbench import (
 )
 
 BLOCK = 4 * MIB
+FRAMEWORKS = {"training": "resnet50", "generation": "gpt2"}
+ROUNDS = 5
 
 
 @dataclass
@@ -39,6 +41,7 @@ class Runs:
 class Targets:
     def __init__(self, bench: Workbench) -> None:
         self.bench = bench
+        self.started: dict[str, dict[str, Process]] = {}
         self.found: Json = {"measures": [], "runs": {}, "problems": []}
 
     def report(
@@ -46,7 +49,13 @@ class Targets:
     ) -> None:
         digits = 0 if unit == " MiB" else 2
         target = None if most is None else (f"≤ {most:g}{unit}", value <= most)
-        self.row(measure, value, f"{value:,.{digits}f}{unit}", target, detail)
+        self.row(
+            measure,
+            value,
+            f"{round(value, digits) + 0:,.{digits}f}{unit}",
+            target,
+            detail,
+        )
 
     def row(
         self,
@@ -86,22 +95,26 @@ class Targets:
 
     @functools.cached_property
     def idle(self) -> Process:
-        """The runtime's own memory, with next to no buffers. Also unpacks hrr's libraries."""
-        return self.run("idle", [self.loops, "queries", "1", "1"], 1).native
+        """The runtime's own memory, with next to no buffers."""
+        self.start("idle", [self.loops, "queries", "1", "1"])
+        return self.run("idle", 1).native
 
-    def run(
-        self,
-        name: str,
-        command: Command,
-        rounds: int,
-        vendor: dict[str, str] | None = None,
-    ) -> Runs:
-        ways = {
+    def start(
+        self, name: str, command: Command, vendor: dict[str, str] | None = None
+    ) -> None:
+        ways = self.started[name] = {
             "native": self.bench.native(f"{name}.native", command),
             "captured": self.bench.capture(name, command),
         }
         if vendor:
             ways["vendor"] = self.bench.native(f"{name}.vendor", command, vendor)
+
+    def run(self, name: str, rounds: int) -> Runs:
+        """Times a started program, once nothing else is warming up."""
+        for ways in self.started.values():
+            for process in ways.values():
+                process.settle()
+        ways = self.started.pop(name)
         interleave(ways.values(), rounds)
         for way, process in list(ways.items()):
             try:
@@ -158,17 +171,13 @@ class Targets:
         self.ratio(f"10× the {what}, time of {way}", large.whole, small.whole, 10)
         self.memory(f"10× the {what}, growth in memory of {way}", large, small, 64)
 
-    def framework(self, name: str, rounds: int) -> Runs:
-        profiler = {"BENCH_TORCH_PROFILER": "1"}
-        return self.run(name, python_program(name, rounds), rounds, profiler)
-
     def training(self) -> None:
-        runs = self.framework("resnet50", 7)
+        runs = self.run(FRAMEWORKS["training"], ROUNDS)
         self.capture_cost("training", runs, 1.05)
         self.replay_cost("training", runs, None, self.idle)
 
     def generation(self) -> None:
-        runs = self.framework("gpt2", 7)
+        runs = self.run(FRAMEWORKS["generation"], ROUNDS)
         self.capture_cost("generation", runs, 1.10)
         if runs.vendor:
             measure = "generation, captured, to the vendor's tracer"
@@ -181,9 +190,11 @@ class Targets:
         def loop(count: int) -> Command:
             return [self.loops, kind, str(count // rounds), str(rounds)]
 
-        assert self.idle
-        small = self.run(f"{kind}-tenth", loop(total // 10), rounds)
-        return small, self.run(kind, loop(total), rounds, vendor)
+        assert self.idle  # Its capture unpacks hrr's libraries, so these need not.
+        self.start(f"{kind}-tenth", loop(total // 10))
+        small = self.run(f"{kind}-tenth", rounds)
+        self.start(kind, loop(total), vendor)
+        return small, self.run(kind, rounds)
 
     def bytes_each(
         self, call: str, total: int, small: Runs, large: Runs, most: int
@@ -216,9 +227,9 @@ class Targets:
             f"{total:,} queries, memory added by capture", large.captured, large.native
         )
         trace = self.bench.trace(large.name)
-        pairs = [
-            (self.bench.info(large.name)[0].whole, read_time(trace)) for _ in range(3)
-        ]
+        pairs: list[tuple[float, float]] = []
+        while len(pairs) < 5 and sum(info for info, _ in pairs) < 1:
+            pairs.append((self.bench.info(large.name)[0].whole, read_time(trace)))
         info, read = map(statistics.median, zip(*pairs, strict=True))
         self.ratio(
             f"`hrr info` on {total:,} calls, to reading the file", info, read, 0.1
@@ -281,14 +292,18 @@ def write_time(path: Path, size: int) -> float:
 
 
 def main() -> int:
-    frameworks = ["training", "generation"]
-    known = [*frameworks, "launches", "queries", "uploads"]
+    known = [*FRAMEWORKS, "launches", "queries", "uploads"]
     with open_workbench("bench", known) as (bench, names):
         targets = Targets(bench)
         print(bench.machine)
         print_heading("measure", "result", "target", "met", "from")
+        # Their imports take longer than their rounds, so they start together.
+        for program in [FRAMEWORKS[name] for name in names if name in FRAMEWORKS]:
+            if bench.nvidia:
+                profiler = {"BENCH_TORCH_PROFILER": "1"}
+                targets.start(program, python_program(program, ROUNDS), profiler)
         for name in names:
-            if name in frameworks and not bench.nvidia:
+            if name in FRAMEWORKS and not bench.nvidia:
                 print_row([name, "not run", "", "", "needs an NVIDIA GPU"])
                 continue
             try:
@@ -296,7 +311,8 @@ def main() -> int:
             except (Failure, OSError) as failure:
                 targets.found["problems"].append(f"{name}: {failure}")
             for trace in bench.scratch.glob("*.hrr"):
-                trace.unlink()
+                if trace.stem not in targets.started:
+                    trace.unlink()
             bench.save(targets.found)
         for problem in targets.found["problems"]:
             print(f"\n{problem}")

@@ -37,6 +37,7 @@ class Workbench:
         self.timeout: float = args.timeout
         self.results: Path = args.results
         self.scratch = scratch
+        self.is_closed = False
         self.nvidia = nvidia_gpu()
         self.gpu = "--gpu=real" if self.nvidia else "--gpu=soft"
         device = self.nvidia or "AMD's runtime on the software GPU"
@@ -46,6 +47,8 @@ class Workbench:
     def start(
         self, label: str, command: Command, env: Mapping[str, str] | None = None
     ) -> Process:
+        if self.is_closed:
+            raise Failure("interrupted")
         # Every run compiles its kernels afresh, so that none gains from an earlier one.
         caches = ["TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "CUPY_CACHE_DIR"]
         settings = {
@@ -165,15 +168,14 @@ def open_workbench(
     args.results.mkdir(parents=True, exist_ok=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="hrr-bench-") as scratch:
+        bench = Workbench(args, Path(scratch))
         try:
-            yield (
-                Workbench(args, Path(scratch)),
-                list(dict.fromkeys(args.names or known)),
-            )
+            yield bench, list(dict.fromkeys(args.names or known))
         except Failure as failure:
             parser.exit(2, f"{task}: {failure}\n")
         except KeyboardInterrupt:
             parser.exit(130)
         finally:
+            bench.is_closed = True
             for process in list(Process.running):
                 process.kill()
