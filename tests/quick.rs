@@ -10,7 +10,7 @@ fn ordinary_calls_allocate_nothing(target: Target) {
     lab.install("special/ordinary -DCOUNT_ALLOCATIONS");
     let printed = lab.hrr(&["capture", target.gpu(), "./app"]).exits(0).stdout;
     let counts: Vec<u64> = printed.split_whitespace().map_while(|word| word.parse().ok()).collect();
-    // The 1,773 calls fill a few segments, and opening the file for each takes its path.
+    // The calls fill a few segments, and opening the file for each takes its path.
     assert!(counts[0] < 20, "{printed}");
     assert!(counts[1] > 0, "a readback allocates, so the counter works");
 }
@@ -26,8 +26,9 @@ fn both_ways_write_the_same_record(target: Target) {
                 .is_some_and(|function| function.contains(name) && !function.contains("Memset"))
         };
         let args: Vec<_> = calls.iter().filter(named).map(|call| &call["args"]).collect();
-        assert_eq!(args.len(), 200, "{name}");
-        assert_eq!(args[0], args[199]);
+        let each_round = if name == "LaunchKernel" { 2 } else { 1 };
+        assert_eq!(args.len(), 200 * each_round, "{name}");
+        assert_eq!(args[..each_round], args[199 * each_round..]);
     }
     lab.replay(&[], 0);
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use hrr_api::layout::{Frame, word};
 use hrr_api::{
-    Allocation, Effect, Function, Invocation, Location, Memory, Range, Returns, Side,
+    Allocation, Effect, Function, Invocation, Location, Memory, Object, Range, Returns, Side,
     is_registration,
 };
 use hrr_format::{Moment, Outcome, Value};
@@ -203,6 +203,14 @@ impl Entered {
         if call.has(|effect| matches!(effect, Effect::Initialises)) && call.allocation().is_none() {
             outcome.gap =
                 Some("the runtime had not yet allocated the variable when it returned".into());
+        }
+        if call.has(|effect| matches!(effect, Effect::Launches)) {
+            // The short way takes only kernels that this has been asked for.
+            call.inputs(|part| {
+                if let Some((Object::Kernel, kernel)) = part.handle() {
+                    known.kernels.sizes(kernel, runtime);
+                }
+            });
         }
         known.watch.after(session, call, self.captured);
         if !self.captured {
