@@ -6,9 +6,10 @@ use std::os::unix::process::ExitStatusExt;
 use hrr_analysis::Summary;
 use hrr_format::{Flow, Trace};
 
+use crate::golden::golden;
 use crate::harness::{Lab, TRACE, Target};
 
-on!([system, rocm6, nvidia]: a_killed_run_keeps_every_batch);
+on!([system, rocm6, nvidia]: a_killed_run_keeps_every_batch, unused_code_is_left_out, packed_traces_replay);
 
 const BATCHES: u64 = 16;
 const BATCH: u64 = 4_800_000;
@@ -68,4 +69,67 @@ fn digests_only_keeps_no_readback() {
         data.map(|it| (it.flow, trace.has_bytes(&it.payload.unwrap()))).collect();
     kept.dedup();
     assert_eq!(kept, [(Flow::Upload, true), (Flow::Readback, false)]);
+}
+
+/// Returns what hrr said.
+fn pack_in_place(lab: &Lab) -> String {
+    lab.hrr(&["pack", TRACE, "-o", TRACE, "--force"]).exits(0).stderr
+}
+
+fn packed_traces_replay(target: Target) {
+    for fixture in ["symbols", "modules", "late_payloads", "families/graph_nodes"] {
+        let lab = Lab::with(target, fixture, &[]);
+        let (plain, size) = (lab.replay(&[], 0), lab.info()["counts"]["file_bytes"].as_u64());
+        pack_in_place(&lab);
+        let packed = lab.replay(&[], 0);
+        assert_eq!(packed["counts"]["bytes_read_back"], plain["counts"]["bytes_read_back"]);
+        assert!(lab.info()["counts"]["file_bytes"].as_u64().unwrap() < size.unwrap() * 3 / 4);
+    }
+}
+
+/// The program has a kernel, and launches it only when asked.
+fn unused_code_is_left_out(target: Target) {
+    let lab = Lab::with(target, "special/unruly", &[]);
+    let before = lab.info()["counts"].take();
+    let said = pack_in_place(&lab);
+    let (after, calls) = (lab.info()["counts"].take(), lab.calls());
+    // CUDA's runtime may never hand an unused code object to the driver.
+    if target != Target::Nvidia {
+        assert!(said.contains("left out 1 unused code object"));
+        assert!(after["bytes_stored"].as_u64() < before["bytes_stored"].as_u64());
+        assert!(calls.iter().all(|call| !call["function"].as_str().unwrap().contains("Register")));
+    }
+    assert_eq!([&after["calls"], &calls.last().unwrap()["call"]], [calls.len(); 2]);
+    assert_eq!(lab.replay(&[], 0)["counts"]["readbacks"], 2);
+}
+
+#[test]
+fn a_packed_trace_keeps_what_it_lacks() {
+    let lab = Lab::new(Target::System);
+    lab.install("special/batches");
+    lab.hrr(&["capture", "--gpu=soft", "sh", "-c", "./app kill; kill -9 $PPID"]);
+    pack_in_place(&lab);
+    assert_eq!(lab.replay(&[], 3)["counts"]["readbacks"], BATCHES);
+}
+
+#[test]
+fn a_set_is_packed_as_a_set() {
+    let lab = Lab::new(Target::System);
+    lab.install("vector_add");
+    lab.hrr(&["capture", "--gpu=soft", "-o", "set.hrr", "sh", "-c", "./app; ./app"]).exits(0);
+    assert!(!lab.hrr(&["pack", "set.hrr", "-o", TRACE]).exits(0).stderr.contains("left out"));
+    assert_eq!(lab.replay(&[], 0)["members"].as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn pack_loses_no_file() {
+    let lab = golden();
+    let (before, calls) = (std::fs::read(lab.path(TRACE)).unwrap(), lab.calls());
+    lab.hrr(&["pack", TRACE, "-o", TRACE]).exits(2).says_only(&["exists", "--force"]);
+    lab.hrr(&["pack", TRACE, "-o", "absent/x"]).exits(2).says_only(&["cannot write absent/x"]);
+    assert_eq!(std::fs::read(lab.path(TRACE)).unwrap(), before);
+    pack_in_place(&lab);
+    assert_eq!(lab.calls(), calls);
+    lab.replay(&[], 0);
+    lab.hrr(&["pack", TRACE, "-o", "again.hrr"]).exits(2).says_only(&["packed already"]);
 }

@@ -37,6 +37,8 @@ pub enum Command {
     Info(Inspect),
     /// Print a trace, one call a line.
     Dump(Inspect),
+    /// Compress a trace for sending. Every command takes the result as it is.
+    Pack(Pack),
     /// List the calls that hrr knows, and any export of a runtime that it does not.
     Coverage(Coverage),
     /// One pass of a replay, which hrr runs as its own child.
@@ -90,6 +92,18 @@ pub struct Inspect {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Pack {
+    /// A file that `hrr capture` wrote, or the name that it was given for several
+    pub trace: PathBuf,
+    /// The packed trace, or the name of the packed set
+    #[arg(short, long, value_name = "FILE")]
+    pub output: PathBuf,
+    /// Replace it if it exists
+    #[arg(long)]
+    pub force: bool,
 }
 
 #[derive(Args)]

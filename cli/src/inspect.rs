@@ -84,6 +84,10 @@ fn rows(trace: &Trace) -> anyhow::Result<Vec<String>> {
             counts.failed_calls
         ),
     );
+    let held = match (trace.is_packed(), counts.bytes_stored) {
+        (true, bytes) => format!("which hold {bytes} B of"),
+        (false, bytes) => format!("of which {bytes} B are"),
+    };
     let work =
         [(counts.launches, "launch"), (counts.copies, "copy"), (counts.allocations, "allocation")];
     row("work", work.map(|(number, noun)| count(number, noun)).join(", "));
@@ -99,8 +103,9 @@ fn rows(trace: &Trace) -> anyhow::Result<Vec<String>> {
     row(
         "file",
         format!(
-            "{} B, of which {} B are payloads and code; format {format_version}",
-            counts.file_bytes, counts.bytes_stored
+            "{} B, {held} payloads and code; format {format_version}{}",
+            counts.file_bytes,
+            if trace.is_packed() { ", packed" } else { "" }
         ),
     );
     if summary.digests_only {

@@ -11,6 +11,7 @@ mod inspect;
 mod job;
 mod ledger;
 mod output;
+mod pack;
 mod passes;
 mod playing;
 mod replay;
@@ -40,6 +41,7 @@ fn main() -> ExitCode {
         Command::Roundtrip(args) => replay::roundtrip(&args),
         Command::Info(args) => inspect::info(&args),
         Command::Dump(args) => inspect::dump(&args),
+        Command::Pack(args) => pack::command(&args),
         Command::Coverage(args) => coverage::command(&args),
         Command::Pass(args) => passes::pass(&args),
     };

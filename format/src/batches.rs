@@ -14,9 +14,11 @@ pub struct Batch<'a> {
 }
 
 impl Trace {
-    /// `None` if the file is damaged or cut, which only [`Self::calls`] can deal with.
+    /// `None` if the file is damaged or cut, or leaves calls out, which only [`Self::calls`] can deal with.
     pub fn batches(&self) -> Option<Vec<Batch<'_>>> {
-        self.check_records().ok().filter(|()| !self.index.truncated)?;
+        self.check_records()
+            .ok()
+            .filter(|()| !self.index.truncated && self.omitted().is_empty())?;
         let batches = self.index.threads.iter().flat_map(|(&thread, segments)| {
             (0..segments.len()).map(move |at| Batch {
                 trace: self,

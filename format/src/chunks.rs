@@ -79,7 +79,7 @@ impl Trace {
         ChunkHead::at(&self.map, at).ok_or_else(|| corrupt(self.map.len(), MISSING))
     }
 
-    fn digest(&self, at: u64) -> Result<ChunkHead, Error> {
+    pub(crate) fn digest(&self, at: u64) -> Result<ChunkHead, Error> {
         let head = Some(self.head(at)?).filter(|head| head.as_digest() == *head);
         head.ok_or_else(|| corrupt(at as usize, DAMAGED))
     }
@@ -111,7 +111,7 @@ impl Trace {
             None => return Err(corrupt(place, "a payload's place fails its checksum")),
         };
         if let Some(Cell::Packed(_)) = cell {
-            bytes = crate::pack::expand(&bytes, CHUNK).unwrap_or_default().into();
+            bytes = zstd::bulk::decompress(&bytes, CHUNK).unwrap_or_default().into();
         }
         let is_intact = bytes.len() == head.len as usize && blake3::hash(&bytes) == head.hash;
         is_intact.then_some(bytes).ok_or_else(|| corrupt(at as usize, DAMAGED))

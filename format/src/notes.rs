@@ -132,6 +132,9 @@ pub(crate) struct Note {
     pub digests_only: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub census: Option<Census>,
+    /// The calls that a packed trace leaves out: the number of each run's first, and its length.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub packed: Option<Vec<(u64, u64)>>,
     /// A later one replaces an earlier one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub roster: Option<Roster>,

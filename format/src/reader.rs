@@ -6,17 +6,20 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, OnceLock};
 
 use memmap2::Mmap;
 
 use crate::cell::{CELL, Cell, REACH};
 use crate::notes::Note;
 use crate::record::decode;
-use crate::segment::{self, BLOB, CALLS, CELLS, HEAD, Head, MAGIC, NOTES, PREAMBLE, VERSION};
+use crate::records::Records;
+use crate::segment::{
+    self, BLOB, CALLS, CELLS, HEAD, Head, MAGIC, NOTES, PACKED_CALLS, PREAMBLE, VERSION,
+};
 use crate::value::Hash;
-use crate::{Calls, Census, Flow, Header, Payload, shared};
+use crate::{Calls, Census, Flow, Header, Payload};
 
 /// Each message follows the file's name, and ends with the next step.
 #[derive(Debug, thiserror::Error)]
@@ -37,6 +40,8 @@ pub enum Error {
     Headless,
     #[error("does not hold bytes that are needed; capture again, without --digests-only")]
     NotKept,
+    #[error("is packed, and its calls cannot be expanded: {0}; set TMPDIR to a folder with room")]
+    NoRoom(String),
     #[error("is corrupt at byte {at}: {what}; copy or capture it again")]
     Corrupt { at: usize, what: String },
 }
@@ -87,6 +92,9 @@ pub(crate) struct Index {
     pub blobs: HashMap<Hash, Range<usize>>,
     pub late: HashMap<(u64, Flow), Payload>,
     census: Option<Census>,
+    packed: Option<Vec<(u64, u64)>>,
+    /// The length of the packed records so far.
+    expanded: usize,
     /// The file stops inside a segment.
     pub truncated: bool,
     /// The notes that a trace has one of.
@@ -112,8 +120,14 @@ impl Index {
 
     fn add(&mut self, file: &[u8], at: usize, head: Head) -> Result<(), Error> {
         let body = at + HEAD..at + HEAD + head.len;
-        if head.kind == CALLS {
-            self.threads.entry(head.thread).or_default().push(body);
+        if head.kind == CALLS || head.kind == PACKED_CALLS && head.len >= 4 {
+            let mut records = body;
+            if head.kind == PACKED_CALLS {
+                let start = self.expanded;
+                self.expanded += segment::word(&file[records], 0) as usize;
+                records = start..self.expanded;
+            }
+            self.threads.entry(head.thread).or_default().push(records);
             self.records.push((at, head));
             return Ok(());
         } else if head.kind == CELLS {
@@ -143,7 +157,9 @@ impl Index {
     fn take(&mut self, note: Note) {
         self.functions.extend(note.function);
         self.late.extend(note.late.map(|(order, flow, payload)| ((order, flow), payload)));
-        self.census = note.census.or(self.census.take());
+        // Counts from before the packing include what it left out.
+        self.census = note.census.or(self.census.take().filter(|_| note.packed.is_none()));
+        self.packed = note.packed.or(self.packed.take());
         let single = &mut self.single;
         single.process = single.process.take().or(note.process);
         single.device = single.device.take().or(note.device);
@@ -159,10 +175,7 @@ pub struct Trace {
     pub header: Header,
     pub version: u32,
     pub(crate) map: Arc<Mmap>,
-    /// Where the records of calls are.
-    pub(crate) file: Arc<Mmap>,
-    /// Where the first damaged segment of calls is.
-    damage: OnceLock<Option<usize>>,
+    pub(crate) file: Records,
     /// About how much of the file was read since it was last released.
     pub(crate) resident: AtomicUsize,
     pub(crate) index: Index,
@@ -205,25 +218,19 @@ impl Trace {
         let digests_only = digests_only.unwrap_or(false);
         let header = Header { process, device, stopped, end, gone, roster, digests_only };
         let (version, map) = (segment::word(&file, 2), Arc::new(file));
-        let (damage, resident) = Default::default();
-        let mut trace = Self { header, version, file: map.clone(), map, damage, resident, index };
+        let (file, resident) = (Records::new(map.clone()), AtomicUsize::new(0));
+        let mut trace = Self { header, version, file, map, resident, index };
         trace.index.truncated |=
             matches!(trace.cell(REACH), Some(Cell::Tally(reach)) if reach > trace.file_size());
         Ok(trace)
     }
 
-    pub(crate) fn release(&self) {
-        shared::release(&self.map);
+    pub fn is_packed(&self) -> bool {
+        self.index.packed.is_some()
     }
 
-    pub(crate) fn check_records(&self) -> Result<(), Error> {
-        let is_damaged = |(at, head): &&(usize, Head)| {
-            self.count_read(head.len);
-            crc32fast::hash(&self.map[at + HEAD..][..head.len]) != head.checksum
-        };
-        let first = || self.index.records.iter().find(is_damaged).map(|(at, _)| *at);
-        let damage = self.damage.get_or_init(first);
-        damage.map_or(Ok(()), |at| Err(corrupt(at, "a segment fails its checksum")))
+    pub(crate) fn omitted(&self) -> &[(u64, u64)] {
+        self.index.packed.as_deref().unwrap_or(&[])
     }
 
     pub fn functions(&self) -> &[String] {

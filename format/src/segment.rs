@@ -15,6 +15,8 @@ pub const BLOB: u32 = 3;
 /// See [`crate::cell`]. These two kinds have no valid part: what is in them checks itself.
 pub const CELLS: u32 = 4;
 pub const CHUNKS: u32 = 5;
+/// The length of a segment of calls, and its records as a Zstandard frame.
+pub const PACKED_CALLS: u32 = 6;
 
 /// Three words and their CRC-32, the shape of both the preamble and the fixed part of a head.
 pub fn with_checksum(words: [u32; 3]) -> [u8; 16] {

@@ -43,6 +43,12 @@ fn sample() -> NamedTempFile {
     file
 }
 
+fn packed(plain: NamedTempFile) -> NamedTempFile {
+    let file = NamedTempFile::new().unwrap();
+    pack(&Trace::open(plain.path()).unwrap(), &Omissions::default(), file.as_file()).unwrap();
+    file
+}
+
 /// Reads everything, checks that it is a prefix of the sample, and says how long and whether whole.
 fn read_sample(path: &Path) -> Result<(u64, bool), Error> {
     let trace = Trace::open(path)?;
@@ -64,11 +70,15 @@ fn read_sample(path: &Path) -> Result<(u64, bool), Error> {
 #[test]
 fn threads_merge_in_order() {
     assert_eq!(read_sample(sample().path()).unwrap(), (60, true));
+    assert_eq!(read_sample(packed(sample()).path()).unwrap(), (60, true));
 }
 
 #[test]
 fn a_cut_at_any_length_leaves_a_prefix_and_shows() {
-    let file = sample();
+    [sample(), packed(sample())].into_iter().for_each(cut_at_every_length);
+}
+
+fn cut_at_every_length(file: NamedTempFile) {
     let len = file.as_file().metadata().unwrap().len();
     let mut longest = 60;
     for len in (0..len).rev() {
@@ -85,14 +95,19 @@ fn a_cut_at_any_length_leaves_a_prefix_and_shows() {
 
 #[test]
 fn no_flipped_byte_changes_what_is_read() {
+    flip_every_byte(sample(), |byte| byte == 0);
+    // A compressed frame has bits that change nothing.
+    flip_every_byte(packed(sample()), |_| true);
+}
+
+fn flip_every_byte(file: NamedTempFile, may_pass: fn(u8) -> bool) {
     use std::os::unix::fs::FileExt;
-    let file = sample();
     let bytes = std::fs::read(file.path()).unwrap();
     for (at, byte) in (0..).zip(bytes) {
         file.as_file().write_all_at(&[byte ^ 0x10], at).unwrap();
         // Only the unused ends of segments, which are zeros, have no checksum.
         if let Ok((count, true)) = read_sample(file.path()) {
-            assert_eq!((count, byte), (60, 0), "byte {at}");
+            assert!(count == 60 && may_pass(byte), "byte {at}");
         }
         file.as_file().write_all_at(&[byte], at).unwrap();
     }
