@@ -14,6 +14,7 @@ mod output;
 mod pack;
 mod passes;
 mod playing;
+mod progress;
 mod replay;
 mod report;
 mod set;

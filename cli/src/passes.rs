@@ -11,6 +11,7 @@ use hrr_playback::{Pass, Settings, Watch};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
 use crate::output::ending;
+use crate::progress::Bar;
 use crate::set::{self, Member};
 use crate::{COULD_NOT_RUN, args, signals};
 
@@ -67,9 +68,16 @@ pub fn run(
     settings: &[Settings],
     patience: Option<Duration>,
 ) -> anyhow::Result<Vec<Pass>> {
+    let bar = Bar::new();
     let Some(patience) = patience else {
-        let alone =
-            |(member, settings): (&&Member, _)| collect(&mut start(member, settings)?, None);
+        let alone = |(member, settings): (&&Member, _)| {
+            let mut running = start(member, settings)?;
+            while bar.is_shown() && running.child.try_wait()?.is_none() {
+                bar.show([Pass::progress(&running.journal)].into_iter());
+                std::thread::sleep(Watch::TICK);
+            }
+            collect(&mut running, None)
+        };
         return members.iter().zip(settings).map(alone).collect();
     };
     let folder = tempfile::Builder::new().prefix("hrr-group-").permissions(private()).tempdir();
@@ -81,9 +89,10 @@ pub fn run(
         all.push(start(member, &Settings { seat: Some(watch.seat(index)), ..settings.clone() })?);
     }
     let progress = |running: &mut Running| -> io::Result<_> {
-        Ok(running.child.try_wait()?.is_none().then(|| Pass::progress(&running.journal)))
+        Ok(running.child.try_wait()?.is_none().then(|| Pass::progress(&running.journal)[0]))
     };
     while watch.goes_on(&all.iter_mut().map(progress).collect::<Result<Vec<_>, _>>()?) {
+        bar.show(all.iter().map(|running| Pass::progress(&running.journal)));
         std::thread::sleep(Watch::TICK);
     }
     all.iter_mut().zip(watch.stranded()).map(|(running, why)| collect(running, why)).collect()
@@ -96,9 +105,6 @@ pub fn private() -> std::fs::Permissions {
 pub fn pass(args: &args::Pass) -> anyhow::Result<u8> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
     let journal = File::from(io::stdin().as_fd().try_clone_to_owned()?);
-    match hrr_playback::play(
-        &set::open(&args.trace)?,
-        &serde_json::from_str(&args.settings)?,
-        journal,
-    )? {}
+    let (trace, settings) = (set::open(&args.trace)?, serde_json::from_str(&args.settings)?);
+    match hrr_playback::play(trace, settings, journal)? {}
 }

@@ -14,10 +14,14 @@ use crate::capture::capture;
 use crate::gpu::{Gpu, SOFTWARE_ARCHITECTURE};
 use crate::output::say;
 use crate::set::Set;
+use crate::verdicts::Outcome;
 use crate::{COULD_NOT_RUN, carried, passes, verdicts};
 
+/// Payloads of up to this many bytes are checked sooner than a runtime is loaded.
+const CHECKED_FIRST: u64 = 16 << 20;
+
 pub fn command(args: &args::Replay) -> anyhow::Result<u8> {
-    let set = Set::open(&args.traces)?;
+    let set = Set::find(&args.traces)?;
     let announced = std::sync::Once::new();
     replay(&set, &args.playing, |trace| {
         let settings = settings(trace, &args.playing, args.gpu)?;
@@ -41,7 +45,7 @@ pub fn roundtrip(args: &args::Roundtrip) -> anyhow::Result<u8> {
         Ok(settings)
     };
     let (_, result) = capture(&args.capture, &path, stdout, |traces| {
-        (!traces.is_empty()).then(|| replay(&Set::open(traces)?, &args.playing, settings))
+        (!traces.is_empty()).then(|| replay(&Set::find(traces)?, &args.playing, settings))
     })?;
     let Some(result) = result else { return Ok(COULD_NOT_RUN) };
     if args.capture.output.is_none() && !matches!(result, Ok(0)) {
@@ -81,12 +85,34 @@ fn settings(trace: &Trace, playing: &Playing, gpu: Gpu) -> anyhow::Result<Settin
     })
 }
 
-/// One group after another, so that processes which shared nothing need not share a GPU.
+/// A pass finds the damage in all that it uses. The rest is looked for meanwhile, and before any verdict.
 fn replay(
     set: &Set,
     playing: &Playing,
     settings: impl Fn(&Trace) -> anyhow::Result<Settings>,
 ) -> anyhow::Result<u8> {
+    let is_small =
+        set.members.iter().map(|it| it.trace.stored_bytes()).sum::<u64>() <= CHECKED_FIRST;
+    let outcomes = std::thread::scope(|scope| {
+        let check = || std::thread::Builder::new().spawn_scoped(scope, || set.check_payloads());
+        let Some(Ok(checking)) = (!is_small).then(check) else {
+            return set.check_payloads().map(|()| judge_all(set, playing, settings));
+        };
+        let outcomes = judge_all(set, playing, settings);
+        checking.join().expect("checking does not panic").map(|()| outcomes)
+    })?;
+    if !outcomes.as_ref().is_ok_and(|all| all.iter().all(Result::is_ok)) {
+        set.check_calls()?;
+    }
+    verdicts::print(set, &outcomes?, playing.json)
+}
+
+/// One group after another, so that processes which shared nothing need not share a GPU.
+fn judge_all(
+    set: &Set,
+    playing: &Playing,
+    settings: impl Fn(&Trace) -> anyhow::Result<Settings>,
+) -> anyhow::Result<Vec<Outcome>> {
     let traces: Vec<_> = set.members.iter().map(|member| &member.trace).collect();
     let mut outcomes = vec![Err(String::new()); traces.len()];
     for group in hrr_playback::groups(&traces, set.absent.is_empty())? {
@@ -96,7 +122,7 @@ fn replay(
             outcomes[*at] = own.map_err(|error| format!("{error:#}"));
         }
     }
-    verdicts::print(set, &outcomes, playing.json)
+    Ok(outcomes)
 }
 
 fn judge(

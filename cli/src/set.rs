@@ -80,6 +80,27 @@ fn find(name: &Path) -> anyhow::Result<Vec<Member>> {
 impl Set {
     /// Also checks the payloads and the records, so that damage shows before anything is reported.
     pub fn open(names: &[PathBuf]) -> anyhow::Result<Self> {
+        let set = Self::find(names)?;
+        set.check_payloads()?;
+        set.check_calls()?;
+        Ok(set)
+    }
+
+    pub fn check_payloads(&self) -> anyhow::Result<()> {
+        self.check(Trace::check_payloads)
+    }
+
+    pub fn check_calls(&self) -> anyhow::Result<()> {
+        self.check(|trace| trace.calls().try_for_each(|call| call.map(drop)))
+    }
+
+    fn check(&self, check: impl Fn(&Trace) -> Result<(), Error>) -> anyhow::Result<()> {
+        let own = |it: &Member| check(&it.trace).with_context(|| it.path.display().to_string());
+        self.members.iter().try_for_each(own)
+    }
+
+    /// Checks only the framing.
+    pub fn find(names: &[PathBuf]) -> anyhow::Result<Self> {
         let (mut members, mut seen) = (Vec::new(), HashSet::new());
         for name in names {
             let is_new = |member: &Member| seen.insert(member.path.canonicalize().ok());
@@ -88,11 +109,7 @@ impl Set {
         let mut absent = Vec::new();
         let mut runs = HashSet::new();
         for member in &members {
-            let Member { path, trace } = member;
-            let calls = || trace.calls().try_for_each(|call| call.map(drop));
-            let checked = trace.check_payloads().and_then(|()| calls());
-            checked.with_context(|| path.display().to_string())?;
-            let labels = trace.header.roster.iter().flat_map(|roster| &roster.members);
+            let labels = member.trace.header.roster.iter().flat_map(|roster| &roster.members);
             let is_here = |label: &str| {
                 members.iter().any(|other| other.run() == member.run() && other.answers_to(label))
             };

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use hrr_api::{Allocation, Memory, Range, Ranges};
+use hrr_format::Flow;
 
 use crate::host::{Pages, Window};
 use crate::watched::WATCHED;
@@ -153,39 +154,47 @@ impl Addresses {
         starts.into_iter().for_each(|start| self.free(start));
     }
 
-    /// Each aligned word that points into a notable range.
-    fn pointers<'a>(&'a self, bytes: &'a [u8]) -> impl Iterator<Item = (Moved, &'a Mapping)> {
-        let (low, high) = self.notable.unwrap_or_default();
-        let words = if self.notable.is_some() { bytes.as_chunks().0 } else { &[] };
-        words.iter().enumerate().filter_map(move |(index, word)| {
-            let recorded =
-                Some(u64::from_le_bytes(*word)).filter(|word| (low..=high).contains(word))?;
-            let range = self.ranges.at_or_ending_at(recorded)?;
-            let actual = range.value.actual + (recorded - range.start);
-            Some((Moved { offset: index * 8, recorded, actual }, &range.value))
-        })
+    /// What a word has become, if it points to memory that has moved. A guess: a number may look
+    /// like a pointer, and a pointer may be unaligned or scrambled.
+    fn follow(&mut self, recorded: u64, flow: Flow) -> Option<u64> {
+        let Range { start, value: to, .. } = self.ranges.at_or_ending_at(recorded)?;
+        self.host_memory_exposed |=
+            flow == Flow::Upload && to.live && to.memory.is_host_visible() && !to.watched;
+        let actual = Some(to.actual + (recorded - start)).filter(|actual| *actual != recorded)?;
+        self.pointers_translated += 1;
+        Some(actual)
     }
 
-    /// A guess: a number may look like a pointer, and a pointer may be unaligned or scrambled.
-    /// The bytes lie at `at`.
-    pub fn moved(&mut self, at: u64, bytes: &[u8]) -> Vec<Moved> {
+    /// Finds the aligned words that point to moved memory, in a piece of a payload that lies at `at`.
+    pub fn find_moved(
+        &mut self,
+        flow: Flow,
+        at: u64,
+        (offset, bytes): (usize, &[u8]),
+        moved: &mut Vec<Moved>,
+    ) {
+        let Some((low, high)) = self.notable else { return };
         let unaligned = bytes.len().min(at.wrapping_neg() as usize % 8);
-        let found = self
-            .pointers(&bytes[unaligned..])
-            .map(|(word, _)| Moved { offset: word.offset + unaligned, ..word });
-        let moved: Vec<_> = found.filter(|word| word.actual != word.recorded).collect();
-        self.pointers_translated += moved.len() as u64;
-        moved
+        for (index, word) in bytes[unaligned..].as_chunks().0.iter().enumerate() {
+            let recorded = u64::from_le_bytes(*word);
+            if recorded.wrapping_sub(low) <= high - low
+                && let Some(actual) = self.follow(recorded, flow)
+            {
+                moved.push(Moved { offset: offset + unaligned + index * 8, recorded, actual });
+            }
+        }
     }
 
     /// Makes recorded bytes fit to be given to the device.
     pub fn translate(&mut self, bytes: &mut [u8]) {
-        let exposes = self
-            .pointers(bytes)
-            .any(|(_, to)| to.live && to.memory.is_host_visible() && !to.watched);
-        self.host_memory_exposed |= exposes;
-        for word in self.moved(0, bytes) {
-            bytes[word.offset..][..8].copy_from_slice(&word.actual.to_le_bytes());
+        let Some((low, high)) = self.notable else { return };
+        for word in bytes.as_chunks_mut().0 {
+            let recorded = u64::from_le_bytes(*word);
+            if (low..=high).contains(&recorded)
+                && let Some(actual) = self.follow(recorded, Flow::Upload)
+            {
+                *word = actual.to_le_bytes();
+            }
         }
     }
 }

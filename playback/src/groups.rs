@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use hrr_api::{Function, Invocation};
+use hrr_api::{Function, Invocation, Kind};
 use hrr_format::{Error, Trace};
 
 use crate::peers::returned_at;
@@ -29,6 +29,18 @@ struct Use {
     exports: bool,
 }
 
+fn has_ticket(function: &Function) -> bool {
+    fn within(kind: &Kind) -> bool {
+        match kind {
+            Kind::Ticket(_) => true,
+            Kind::In(kind) | Kind::Out(kind) | Kind::InOut(kind) => within(kind),
+            Kind::Struct(fields) => fields.iter().any(|field| within(&field.kind)),
+            _ => false,
+        }
+    }
+    function.spec.params.iter().any(|param| within(&param.kind))
+}
+
 /// `all_here` says that no trace of their runs is absent.
 pub fn groups(traces: &[&Trace], all_here: bool) -> Result<Vec<Group>, Error> {
     let mut uses = HashMap::<_, Vec<Use>>::new();
@@ -38,6 +50,9 @@ pub fn groups(traces: &[&Trace], all_here: bool) -> Result<Vec<Group>, Error> {
         let origin = trace.header.process.origin.clone().unwrap_or_default();
         let functions = Function::all_of(trace);
         has_peers[at] |= origin.rank.is_some() || trace.header.roster.is_some();
+        if !has_peers[at] && !functions.iter().flatten().any(has_ticket) {
+            continue;
+        }
         for call in trace.calls() {
             let call = call?;
             longest[at] = longest[at].max(call.duration_ns);

@@ -1,7 +1,6 @@
 //! From recorded handles to the replay's.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use hrr_api::{Invocation, Kind, Object};
 
 #[derive(Default)]
@@ -13,6 +12,7 @@ pub struct Handles {
 }
 
 impl Handles {
+    #[inline]
     pub fn get(&self, object: Object, recorded: u64) -> Option<u64> {
         let constant = object.is_constant(recorded).then_some(recorded);
         constant.or_else(|| self.actual.get(&(object, recorded)).copied())

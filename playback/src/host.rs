@@ -86,19 +86,20 @@ impl Drop for Pages {
     }
 }
 
-/// A number at the start of a file, which costs one store to update.
+/// Two numbers at the start of a file, which cost one store to update.
 pub struct Progress(MmapRaw);
 
 impl Progress {
-    pub const SIZE: usize = 8;
+    pub const SIZE: usize = 16;
 
     pub fn map(file: &File) -> io::Result<Self> {
         MmapOptions::new().len(Self::SIZE).map_raw(file).map(Self)
     }
 
-    pub fn set(&self, value: u64) {
-        // SAFETY: the mapping is aligned, and as long as the number.
-        unsafe { AtomicU64::from_ptr(self.0.as_mut_ptr().cast()) }.store(value, Relaxed);
+    pub fn set(&self, which: usize, value: u64) {
+        // SAFETY: the mapping is aligned, and as long as the numbers.
+        let numbers = unsafe { &*self.0.as_ptr().cast::<[AtomicU64; 2]>() };
+        numbers[which].store(value, Relaxed);
     }
 }
 

@@ -7,6 +7,7 @@ use hrr_api::{Author, HostAct, Invocation, Object};
 use hrr_format::{Call, Value};
 
 use crate::arguments::data;
+use crate::feed::Entry;
 use crate::player::{Player, Skip, Step, UNKNOWN_MEMORY, left_out};
 use crate::watched::{Change, WATCHED};
 
@@ -27,6 +28,10 @@ pub struct Underway {
     blocked: bool,
     /// The streams of the launch that is being set up in steps.
     configured: Vec<u64>,
+    /// False only if no memory is watched.
+    watching: bool,
+    /// The recorded stream of the last launches, if nothing is yet queued to tell of their end.
+    unmarked: Option<u64>,
     /// The record of results that are yet to be compared, and its function.
     pub glimpse: Option<(u64, usize)>,
 }
@@ -34,6 +39,12 @@ pub struct Underway {
 impl Underway {
     pub fn any(&self) -> bool {
         Arc::strong_count(&self.pieces) > 1
+    }
+
+    fn begin(&mut self, call: &Call) {
+        if !self.any() {
+            (self.since_ns, self.blocked) = (call.start_ns, false);
+        }
     }
 }
 
@@ -52,20 +63,43 @@ impl Player<'_> {
     /// After a call that succeeded, and that did not go into a graph.
     pub fn follow_work(&mut self, step: &Step) {
         let (call, underway) = (step.invocation, &mut self.underway);
-        let matters =
-            || call.awaits_value() || call.calls_back() || !WATCHED.lock().windows.is_empty();
+        let watches = || underway.watching && !WATCHED.lock().windows.is_empty();
+        let matters = || call.awaits_value() || call.calls_back() || watches();
         if !(call.is_work() || call.is_open_ended()) || !matters() {
             return;
         }
-        if !underway.any() {
-            (underway.since_ns, underway.blocked) = (step.call.start_ns, false);
-        }
+        underway.begin(step.call);
         underway.blocked |= call.awaits_value();
         for stream in call.streams_after(&mut underway.configured) {
-            let (stream, piece) =
-                (self.handles.get(Object::Stream, stream), underway.pieces.clone());
-            stream.inspect(|stream| self.runtime.when_reached(*stream, move |_| drop(piece)));
+            self.mark(stream);
         }
+    }
+
+    /// The same for an ordinary launch. A callback holds up its stream, so a run of them gets one.
+    #[inline]
+    pub fn follow_ready_work(&mut self, call: &Call, stream: u64) {
+        let underway = &mut self.underway;
+        if underway.watching && underway.unmarked.is_none() {
+            underway.watching = !WATCHED.lock().windows.is_empty();
+            if underway.watching {
+                underway.begin(call);
+                underway.unmarked = Some(stream);
+            }
+        }
+    }
+
+    /// Must come before anything but a further ordinary launch on the same stream and thread.
+    #[inline]
+    pub fn mark_work_unless_on(&mut self, next: Option<u64>) {
+        if let Some(stream) = self.underway.unmarked.take_if(|stream| Some(*stream) != next) {
+            self.mark(stream);
+        }
+    }
+
+    fn mark(&self, stream: u64) {
+        let (stream, piece) =
+            (self.handles.get(Object::Stream, stream), self.underway.pieces.clone());
+        stream.inspect(|stream| self.runtime.when_reached(*stream, move |_| drop(piece)));
     }
 
     fn patience(&self, call: &Call, base: Duration) -> Duration {
@@ -73,11 +107,12 @@ impl Player<'_> {
         base + had.saturating_mul(if base == FOR_BLOCKED_WORK { 1 } else { 10 })
     }
 
-    pub fn act(&mut self, act: HostAct, call: &Call, record: Invocation) -> Result<(), Skip> {
+    pub fn act(&mut self, act: HostAct, entry: &Entry, record: Invocation) -> Result<(), Skip> {
+        let call = &entry.call;
         match act {
             HostAct::Shares => self.share(record),
             HostAct::Stores => self.store(call, record),
-            HostAct::Sees => self.see(call, record),
+            HostAct::Sees => self.see(entry, record),
             HostAct::Glimpses => {
                 self.underway.glimpse = Some((call.number, call.function));
                 Ok(())
@@ -100,6 +135,7 @@ impl Player<'_> {
         let window = if is_lent { self.addresses.lent(at) } else { self.addresses.watch(at) };
         let window = window.filter(|window| (1..=window.size()).contains(&len));
         let mut watched = WATCHED.lock();
+        self.underway.watching = true;
         watched.windows.insert(at, len, window.ok_or_else(|| left_out(UNKNOWN_MEMORY))?);
         for piece in record.value(3).list() {
             let [at, len, contents] = [0, 1, 2].map(|field| Value::nth(piece.list(), field));
@@ -147,20 +183,18 @@ impl Player<'_> {
         result
     }
 
-    fn see(&mut self, call: &Call, record: Invocation) -> Result<(), Skip> {
+    fn see(&mut self, Entry { call, contents }: &Entry, record: Invocation) -> Result<(), Skip> {
         let at = record.number(0);
-        let payload = call.data().first().and_then(|data| data.payload.as_ref());
-        let recorded = self.trace.read(payload.ok_or(Skip::Corrupt("it lacks its bytes"))?)?;
+        let (_, recorded) = contents.first().ok_or(Skip::Corrupt("it lacks its bytes"))?;
         if !wait_until(self.patience(call, FOR_ENDED_WORK), || !self.underway.any()) {
             return Err(left_out(
                 "the replay's work did not end, so its results were not compared",
             ));
         }
-        let window = WATCHED.lock().window(at, recorded.len() as u64);
-        let mut actual = vec![0; recorded.len()];
-        window.ok_or_else(|| left_out(UNKNOWN_MEMORY))?.read(0, &mut actual);
-        let moved = self.addresses.moved(at, &recorded);
-        self.checker.compare(call.number, &recorded, actual, &moved, self.circumstances());
+        let window = WATCHED.lock().window(at, recorded.size() as u64);
+        let window = window.ok_or_else(|| left_out(UNKNOWN_MEMORY))?;
+        let expected = self.expect(call.number, at, recorded, |_, _| ())?;
+        self.checker.compare(recorded, &expected, |offset, into| window.read(offset as u64, into));
         self.underway.glimpse = None;
         Ok(())
     }

@@ -1,13 +1,14 @@
 //! Issues one call, and takes in what it made.
 
-use hrr_api::{Effect, Invocation, Kind, Location, Object, Returns, Shape, Side};
-use hrr_format::Value;
+use hrr_api::{Effect, Invocation, Kind, Location, NULL_STREAM, Object, Returns, Shape, Side};
+use hrr_format::{Call, Value};
 
 use crate::arguments::{Builder, Storage};
 use crate::host::Window;
 use crate::journal::Event;
 use crate::player::{Player, Skip, Step, UNKNOWN_MEMORY, left_out};
-use crate::runtime::place;
+use crate::ready::{Arena, Ready};
+use crate::runtime::{invoke, place};
 
 const OUTSIDE_THE_SET: &str = "it needs a process that is not in the set";
 const FOREIGN_DESCRIPTOR: &str =
@@ -100,7 +101,7 @@ impl Player<'_> {
         };
         let frame = builder.frame(spec.params, step.invocation.args)?;
         let storage = builder.storage;
-        let returned = self.runtime.call(step.entry_point, &frame);
+        let returned = invoke(step.entry_point, &frame);
         let status = if spec.returns == Returns::Status { returned as i32 } else { 0 };
         self.captures.follow(step.invocation, status);
         let outputs = self.compare_status(step, status).then(|| {
@@ -133,6 +134,44 @@ impl Player<'_> {
         Ok(Some(outputs))
     }
 
+    /// Issues a call that was laid out ahead. `None` if it needs the care of [`Self::step`] after all.
+    pub fn issue_ready(
+        &mut self,
+        (number, call): (u64, &Call),
+        ready: &Ready,
+        arena: &mut Arena,
+    ) -> Option<Result<(), Skip>> {
+        let entry_point = self.entry_points[ready.function]?;
+        if self.captures.any() || ready.works_on.is_some_and(|it| self.ordering.would_overtake(it))
+        {
+            return None;
+        }
+        self.mark_work_unless_on(ready.works_on);
+        self.addresses.host_memory_exposed = false;
+        let frame = arena.complete(ready, &self.handles, &mut self.addresses)?;
+        let replayed = invoke(entry_point, frame) as i32;
+        self.tally.calls_replayed += 1;
+        if replayed != 0 {
+            self.checker.journal.write(&Event::Status { call: number, recorded: 0, replayed });
+        } else if let Some(stream) = ready.works_on {
+            if stream == NULL_STREAM {
+                self.ordering.unfinished = Some(number);
+            }
+            self.follow_ready_work(call, stream);
+        }
+        Some(self.require_watched())
+    }
+
+    /// After a call that gave bytes to the device.
+    pub fn require_watched(&self) -> Result<(), Skip> {
+        match self.addresses.host_memory_exposed {
+            true => {
+                Err(left_out("it points the device to host memory that capture was not watching"))
+            }
+            false => Ok(()),
+        }
+    }
+
     /// Returns whether the call succeeded both times.
     pub fn compare_status(&mut self, step: &Step, replayed: i32) -> bool {
         let Some(recorded) = step.call.outcome.as_ref().map(|outcome| outcome.status) else {
@@ -140,9 +179,11 @@ impl Player<'_> {
         };
         self.tally.calls_replayed += u64::from(step.invocation.function.host_act().is_none());
         if replayed != recorded {
-            self.checker
-                .journal
-                .write(&Event::Status { call: step.call.number, recorded, replayed }, &[]);
+            self.checker.journal.write(&Event::Status {
+                call: step.call.number,
+                recorded,
+                replayed,
+            });
         }
         replayed == 0 && recorded == 0
     }

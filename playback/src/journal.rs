@@ -65,21 +65,35 @@ impl Journal {
     }
 
     pub fn now_at(&self, call: u64) {
-        self.progress.set(call);
+        self.progress.set(0, call);
+    }
+
+    pub fn will_end_at(&self, call: u64) {
+        self.progress.set(1, call);
     }
 
     pub fn leave_out(&self, call: u64, function: usize, reason: String) {
-        self.write(&Event::LeftOut { call, function, reason }, &[]);
+        self.write(&Event::LeftOut { call, function, reason });
     }
 
-    /// A pass that cannot say what it found must not seem to have found nothing, so it ends.
-    pub fn write(&self, event: &Event, bytes: &[u8]) {
-        let record = rmp_serde::to_vec(event).expect("events encode into memory");
+    pub fn write(&self, event: &Event) {
+        self.write_with(event, |_| ());
+    }
+
+    /// `rest` writes the bytes that follow the event. A pass that cannot say what it found must not
+    /// seem to have found nothing, so it ends.
+    pub fn write_with(&self, event: &Event, rest: impl FnOnce(&mut dyn FnMut(&[u8]))) {
         let mut file = self.file.lock();
-        if let Err(error) = file.write_all(&record).and_then(|()| file.write_all(bytes)) {
-            eprintln!("hrr: cannot write to the temporary folder: {error}; set TMPDIR to another");
-            host::exit_now(2);
-        }
+        let mut write = |bytes: &[u8]| {
+            if let Err(error) = file.write_all(bytes) {
+                eprintln!(
+                    "hrr: cannot write to the temporary folder: {error}; set TMPDIR to another"
+                );
+                host::exit_now(2);
+            }
+        };
+        write(&rmp_serde::to_vec(event).expect("events encode into memory"));
+        rest(&mut write);
     }
 }
 
@@ -96,16 +110,17 @@ pub struct Pass {
 }
 
 impl Pass {
-    /// The call that a running pass is at. 0 before the first.
-    pub fn progress(journal: &File) -> u64 {
-        let mut number = [0; Progress::SIZE];
-        journal.read_exact_at(&mut number, 0).map_or(0, |()| u64::from_le_bytes(number))
+    /// The call that a running pass is at, and the last that it is to play. Each is 0 until known.
+    pub fn progress(journal: &File) -> [u64; 2] {
+        let mut numbers = [[0; 8]; 2];
+        let read = journal.read_exact_at(numbers.as_flattened_mut(), 0);
+        read.map_or([0; 2], |()| numbers.map(u64::from_le_bytes))
     }
 
     pub fn read(journal: &File, ending: String, stranded: Option<String>) -> io::Result<Self> {
         let file = host::map_for_reading(journal)?;
-        let (progress, mut rest) = file.split_first_chunk().unwrap_or((&[0; Progress::SIZE], &[]));
-        let last_call = u64::from_le_bytes(*progress);
+        let (mut rest, [last_call, _]) =
+            (file.get(Progress::SIZE..).unwrap_or_default(), Self::progress(journal));
         let (mut events, mut readbacks) = (Vec::new(), BTreeMap::new());
         while let Ok(event) = rmp_serde::from_read(&mut rest) {
             if let Event::Readback { call, len, circumstances } = event {

@@ -4,9 +4,9 @@
 //! does not wait for it. A program that was lucky in the recording may not be in the replay, which
 //! runs without the program's own pauses. So that work is finished first.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
+use foldhash::HashSet;
 use hrr_api::{Effect, NOT_READY, NULL_STREAM};
 
 use crate::host_acts::wait_until;
@@ -24,6 +24,13 @@ pub struct Ordering {
     pub undrained: Option<(u64, u64)>,
 }
 
+impl Ordering {
+    /// Whether work on this stream could overtake some on the null stream.
+    pub fn would_overtake(&self, stream: u64) -> bool {
+        self.unfinished.is_some() && self.non_blocking.contains(&stream)
+    }
+}
+
 impl Player<'_> {
     pub fn drain_before(&mut self, step: &Step) {
         let Some(unfinished) =
@@ -31,12 +38,7 @@ impl Player<'_> {
         else {
             return;
         };
-        if !step
-            .invocation
-            .streams()
-            .iter()
-            .any(|stream| self.ordering.non_blocking.contains(stream))
-        {
+        if !step.invocation.streams().iter().any(|stream| self.ordering.would_overtake(*stream)) {
             return;
         }
         // A look at the null stream would break a capture into a graph.

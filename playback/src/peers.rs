@@ -50,8 +50,10 @@ impl Peers {
         Ok(Self { group: group.transpose()?, exported: HashMap::new() })
     }
 
+    #[inline]
     pub fn wait_turn(&mut self, call: &Call) {
         let Some(group) = &self.group else { return };
+        self.done(call.number - 1); // the queries before it
         // Never past its own horizon, so the pass that is furthest behind can always go on.
         let began = group.start_ns.saturating_add(call.start_ns);
         let turn = began.min(group.horizon(call.number - 1));
@@ -60,9 +62,9 @@ impl Peers {
         group.own().awaits.store(0, SeqCst);
     }
 
-    pub fn done(&mut self, call: &Call) {
+    pub fn done(&self, calls: u64) {
         if let Some(group) = &self.group {
-            group.own().horizon.store(group.horizon(call.number), SeqCst);
+            group.own().horizon.store(group.horizon(calls), SeqCst);
         }
     }
 

@@ -1,17 +1,20 @@
 //! What a pass must know before it begins.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
+use foldhash::HashMap;
 use hrr_api::{Effect, Function, HostAct, Invocation, Kind, Memory, Ranges};
 use hrr_format::{Error, Platform, Trace};
 
 use crate::callbacks::Runs;
 use crate::host::PAGE;
+use crate::ready::may_be_ordinary;
 use crate::watched::Change;
 
 #[derive(Default)]
 pub struct Plan {
+    pub calls: u64,
     /// Each thread's last call.
     pub last_calls: HashMap<u32, u64>,
     /// The device of each primary context. CUDA's runtime gets these from the driver by a private
@@ -32,9 +35,15 @@ impl Plan {
     pub fn make(trace: &Trace, functions: &[Option<Function>]) -> Result<Self, Error> {
         let mut plan = Self::default();
         let (mut made_by, mut watched) = (Ranges::new(), HashSet::new());
+        let is_plain = |it: Function| it.is_query() || may_be_ordinary(it);
+        let plain: Vec<_> = functions.iter().map(|it| it.is_some_and(is_plain)).collect();
         for call in trace.calls() {
             let call = call?;
             plan.last_calls.insert(call.thread, call.number);
+            plan.calls = call.number;
+            if plain[call.function] && call.succeeded() {
+                continue;
+            }
             let Some(function) = functions[call.function] else { continue };
             let invocation = Invocation::of(function, &call);
             if let Some(new) = invocation.allocation() {

@@ -6,15 +6,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use hrr_api::{
-    Captures, Effect, Function, HostAct, Invocation, NOT_READY, Object, why_not_replayable,
-};
-use hrr_format::{Call, Platform, Trace};
+use hrr_api::{Captures, Effect, Function, HostAct, Invocation, Object, why_not_replayable};
+use hrr_format::{Call, Flow, Trace};
 
 use crate::addresses::Addresses;
 use crate::arguments::Storage;
 use crate::callbacks::Callbacks;
-use crate::copies::Checker;
+use crate::checker::Checker;
+use crate::contents::Contents;
+use crate::copies::{Verifier, start_verifier};
+use crate::feed::{Batch, Entry, Feed, Item, Reader};
 use crate::fill::Unfilled;
 use crate::handles::Handles;
 use crate::host::{self, Pages};
@@ -26,10 +27,7 @@ use crate::placement::Placement;
 use crate::plan::Plan;
 use crate::runtime::Runtime;
 use crate::watched::WATCHED;
-use crate::{Cost, Settings, Tally};
-
-/// The statuses of calls made before CUDA's driver started, or after it shut down at exit.
-const OUTSIDE_DRIVER: [i32; 2] = [3, 4];
+use crate::{Cost, Settings, Tally, crew};
 
 pub const UNKNOWN_MEMORY: &str = "it uses memory that no replayed call allocated";
 
@@ -62,13 +60,24 @@ pub struct Step<'a> {
     /// It goes into a graph, and does not run.
     pub captured: bool,
     pub entry_point: usize,
+    pub contents: &'a [(Flow, Contents)],
+}
+
+/// Why a thread stopped playing.
+pub enum Turn {
+    GoesTo(u32),
+    /// This thread has no more calls.
+    Ends(u32),
+    /// With the journal's last event.
+    Over(Event),
 }
 
 pub struct Player<'a> {
     pub trace: &'a Trace,
     pub settings: &'a Settings,
     pub runtime: Runtime,
-    pub checker: &'a Arc<Checker>,
+    pub checker: Arc<Checker>,
+    pub verifier: Verifier,
     pub addresses: Addresses,
     pub placement: Placement,
     pub handles: Handles,
@@ -85,48 +94,66 @@ pub struct Player<'a> {
     pub plan: Plan,
     /// By the trace's numbers for them.
     functions: Vec<Option<Function>>,
-    entry_points: Vec<Option<usize>>,
+    pub entry_points: Vec<Option<usize>>,
     pub nowhere: Pages,
     pub kept: Vec<Storage>,
     /// The streams of the calls that the recorded process died in.
     unreturned: Vec<u64>,
+    /// The last call that was played.
+    played: u64,
+    started: Instant,
 }
 
 /// Plays one pass, writes its journal to an empty file, and ends the process.
 pub fn play(
-    trace: &Trace,
-    settings: &Settings,
+    trace: Trace,
+    settings: Settings,
     journal: File,
 ) -> std::io::Result<std::convert::Infallible> {
-    let (readbacks, bytes) = Default::default();
-    let checker = Arc::new(Checker { journal: Journal::new(journal)?, readbacks, bytes });
-    // The player is never dropped: the GPU may still be using its memory.
-    let player = Player::new(trace, settings, &checker).map(|player| Box::leak(Box::new(player)));
-    checker.journal.write(&player.and_then(Player::run).unwrap_or_else(Event::Refused), &[]);
-    host::exit_now(0)
+    let (trace, settings) = &*Box::leak(Box::new((trace, settings)));
+    let checker = Arc::new(Checker::new(Journal::new(journal)?));
+    match Player::new(trace, settings, &checker) {
+        Ok((player, feed)) => {
+            drop(checker);
+            crew::run(player, feed)
+        }
+        Err(why) => checker.end(&Event::Refused(why)),
+    }
 }
 
-fn unreadable(error: hrr_format::Error) -> String {
+pub fn unreadable(error: hrr_format::Error) -> String {
     format!("the trace {error}")
 }
 
-impl<'a> Player<'a> {
+impl Player<'static> {
     fn new(
-        trace: &'a Trace,
-        settings: &'a Settings,
-        checker: &'a Arc<Checker>,
-    ) -> Result<Self, String> {
+        trace: &'static Trace,
+        settings: &'static Settings,
+        checker: &Arc<Checker>,
+    ) -> Result<(Self, Feed), String> {
+        let no_thread = |error| format!("cannot start a thread: {error}");
         let functions = Function::all_of(trace);
-        let mut plan = Plan::make(trace, &functions).map_err(unreadable)?;
+        let planner =
+            std::thread::Builder::new().spawn(|| Plan::make(trace, &Function::all_of(trace)));
+        let planner = planner.map_err(no_thread)?;
         let peers = Peers::join(trace, settings)?;
         let runtime = Runtime::load(&trace.header, settings)?;
+        let mut plan = planner.join().expect("planning does not panic").map_err(unreadable)?;
+        let stop_after = settings.stop_after.unwrap_or(u64::MAX);
+        let (dialect, last_calls) = (runtime.dialect, std::mem::take(&mut plan.last_calls));
+        let feed =
+            Feed::start(Reader { trace, dialect, last_calls, stop_after }).map_err(no_thread)?;
+        let (runtime_version, device) = runtime.describe();
+        checker.journal.write(&Event::Started { runtime_version, device });
+        checker.journal.will_end_at(plan.calls.min(stop_after));
         let entry_points =
             functions.iter().map(|function| entry_point(&runtime, (*function)?)).collect();
-        Ok(Self {
+        let player = Self {
             trace,
             settings,
             runtime,
-            checker,
+            checker: Arc::clone(checker),
+            verifier: start_verifier().map_err(no_thread)?,
             addresses: Addresses::new(&plan.loans),
             placement: Placement::new(&mut plan),
             handles: Handles::default(),
@@ -146,57 +173,86 @@ impl<'a> Player<'a> {
                 .ok_or("there is no address space left; raise `ulimit -v`")?,
             kept: Vec::new(),
             unreturned: Vec::new(),
+            played: 0,
+            started: Instant::now(),
+        };
+        Ok((player, feed))
+    }
+}
+
+impl Player<'_> {
+    /// Plays the calls of this recorded thread, until something else comes.
+    pub fn play_on(&mut self, own: u32, feed: &mut Feed) -> Turn {
+        loop {
+            feed.refill();
+            let Batch { items, entries, arena } = &mut feed.batch;
+            let (number, entry, ready) = match &items[feed.at] {
+                Item::Call { number, thread, entry, ready }
+                    if thread.is_none_or(|it| it == own) =>
+                {
+                    (*number, &entries[*entry], ready)
+                }
+                other => {
+                    feed.at += usize::from(matches!(other, Item::EndOfThread(_)));
+                    return self.stop_at(other);
+                }
+            };
+            feed.at += 1;
+            self.skip_to(number - 1);
+            self.played = number;
+            self.checker.journal.now_at(number);
+            self.peers.wait_turn(&entry.call);
+            let issued =
+                ready.as_ref().and_then(|it| self.issue_ready((number, &entry.call), it, arena));
+            let result = issued.unwrap_or_else(|| self.step(entry));
+            self.peers.done(number);
+            if let Some(last) = result.err().and_then(|skip| self.pass_over(&entry.call, skip)) {
+                return Turn::Over(last);
+            }
+        }
+    }
+
+    /// The calls that the reader dropped are queries.
+    fn skip_to(&mut self, number: u64) {
+        self.tally.queries_skipped += number - self.played;
+    }
+
+    fn stop_at(&mut self, item: &Item) -> Turn {
+        self.mark_work_unless_on(None);
+        match *item {
+            Item::Call { thread, .. } => Turn::GoesTo(thread.unwrap_or(1)),
+            Item::EndOfThread(thread) => Turn::Ends(thread),
+            Item::Unreadable(ref why) => Turn::Over(Event::Refused(why.clone())),
+            Item::End(last) => {
+                self.skip_to(last);
+                self.peers.done(last);
+                Turn::Over(self.finish())
+            }
+        }
+    }
+
+    /// Returns the journal's last event, if the pass cannot go on.
+    fn pass_over(&mut self, call: &Call, skip: Skip) -> Option<Event> {
+        let leave_out = |reason| self.checker.journal.leave_out(call.number, call.function, reason);
+        Some(match skip {
+            Skip::LeftOut(reason) => {
+                leave_out(reason);
+                return None;
+            }
+            Skip::WithoutPeer(why) => {
+                leave_out(format!("{why}, so the replay ends here"));
+                self.finish()
+            }
+            Skip::Corrupt(what) => Event::Refused(format!(
+                "the trace is corrupt at call {}: {what}; capture it again",
+                call.number
+            )),
+            Skip::Unreadable(error) => Event::Refused(unreadable(error)),
+            Skip::AddressesTaken => Event::AddressesTaken,
         })
     }
 
-    /// Returns the journal's last event.
-    fn run(&mut self) -> Result<Event, String> {
-        let (runtime_version, device) = self.runtime.describe();
-        self.checker.journal.write(&Event::Started { runtime_version, device }, &[]);
-        let started = Instant::now();
-        for call in
-            self.trace.calls().take(self.settings.stop_after.map_or(usize::MAX, |n| n as usize))
-        {
-            let call = call.map_err(unreadable)?;
-            self.checker.journal.now_at(call.number);
-            self.runtime
-                .switch_to(call.thread)
-                .map_err(|error| format!("cannot start a thread: {error}"))?;
-            self.peers.wait_turn(&call);
-            let result = self.step(&call);
-            self.peers.done(&call);
-            let effects = self.functions[call.function].map(|function| function.spec.effects);
-            if let Some([Effect::WaitsForDevice, ..]) = effects {
-                let seconds = started.elapsed().as_secs_f64();
-                tracing::info!("call {}: the device is idle at {seconds:.6} s", call.number);
-            }
-            match result {
-                Ok(()) => {}
-                Err(Skip::WithoutPeer(why)) => {
-                    let reason = format!("{why}, so the replay ends here");
-                    self.checker.journal.leave_out(call.number, call.function, reason);
-                    break;
-                }
-                Err(Skip::LeftOut(reason)) => {
-                    self.checker.journal.leave_out(call.number, call.function, reason)
-                }
-                Err(Skip::Corrupt(what)) => {
-                    return Err(format!(
-                        "the trace is corrupt at call {}: {what}; capture it again",
-                        call.number
-                    ));
-                }
-                Err(Skip::Unreadable(error)) => return Err(unreadable(error)),
-                Err(Skip::AddressesTaken) => return Ok(Event::AddressesTaken),
-            }
-            if self.plan.last_calls.get(&call.thread) == Some(&call.number) {
-                self.runtime.end_thread(call.thread);
-            }
-        }
-        Ok(self.finish(started))
-    }
-
-    fn finish(&mut self, started: Instant) -> Event {
+    fn finish(&mut self) -> Event {
         // The work of such a call may be what killed it.
         for stream in
             self.unreturned.iter().filter_map(|stream| self.handles.get(Object::Stream, *stream))
@@ -204,14 +260,14 @@ impl<'a> Player<'a> {
             self.wait_for_stream(stream);
         }
         // Each queued callback holds the checker. The recording saw its stream get that far.
-        while Arc::strong_count(self.checker) > 1 {
+        while Arc::strong_count(&self.checker) > 1 {
             std::thread::sleep(Duration::from_millis(1));
         }
         if let Some((call, function)) = self.underway.glimpse {
             let reason = "other work never let the device's results in host memory be compared";
             self.checker.journal.leave_out(call, function, reason.into());
         }
-        let seconds = started.elapsed().as_secs_f64();
+        let seconds = self.started.elapsed().as_secs_f64();
         self.peers.finish();
         let tally = Tally {
             bytes_stored_by_host: WATCHED.lock().bytes_stored,
@@ -223,19 +279,10 @@ impl<'a> Player<'a> {
         Event::Finished(tally, Cost { seconds, peak_memory_bytes: host::peak_memory() })
     }
 
-    fn step(&mut self, call: &Call) -> Result<(), Skip> {
-        let status = call.outcome.as_ref().map(|outcome| outcome.status);
+    pub fn step(&mut self, entry: &Entry) -> Result<(), Skip> {
+        self.mark_work_unless_on(None);
+        let Entry { call, contents } = entry;
         let function = self.functions[call.function];
-        let polls = function
-            .is_some_and(|function| matches!(function.spec.effects, [Effect::Polls(_), ..]));
-        if function.is_some_and(|function| function.is_query())
-            || polls && status.is_none_or(|status| status == NOT_READY)
-            || self.runtime.platform == Platform::Nvidia
-                && status.is_some_and(|status| OUTSIDE_DRIVER.contains(&status))
-        {
-            self.tally.queries_skipped += 1;
-            return Ok(());
-        }
         let invocation = function.map(|function| Invocation::of(function, call));
         if let Some(reason) = why_not_replayable(invocation, call) {
             return Err(left_out(reason));
@@ -244,7 +291,7 @@ impl<'a> Player<'a> {
         if let Some((act, record)) =
             act.filter(|act| !matches!(act, HostAct::ComesTo(_))).zip(invocation)
         {
-            return self.act(act, call, record);
+            return self.act(act, entry, record);
         }
         let found = invocation.zip(self.entry_points[call.function]);
         let (invocation, entry_point) = found.ok_or_else(|| left_out("this runtime lacks it"))?;
@@ -256,7 +303,7 @@ impl<'a> Player<'a> {
         let captured = self.captures.any()
             && invocation.is_capturable()
             && invocation.streams().into_iter().any(is_capturing);
-        let step = Step { call, invocation, captured, entry_point };
+        let step = Step { call, invocation, captured, entry_point, contents };
         tracing::debug!("call {}: {}", call.number, invocation.function.spec.name);
         self.require_objects(&step)?;
         self.drain_before(&step);
@@ -271,9 +318,12 @@ impl<'a> Player<'a> {
         } else {
             self.issue(&step, &[])?;
         }
-        if self.addresses.host_memory_exposed {
-            Err(left_out("it points the device to host memory that capture was not watching"))
-        } else if status.is_none() {
+        if let [Effect::WaitsForDevice, ..] = invocation.function.spec.effects {
+            let seconds = self.started.elapsed().as_secs_f64();
+            tracing::info!("call {}: the device is idle at {seconds:.6} s", call.number);
+        }
+        self.require_watched()?;
+        if call.outcome.is_none() {
             self.unreturned.extend(invocation.streams());
             Err(left_out("it never returned in the recording, so there is nothing to compare"))
         } else {

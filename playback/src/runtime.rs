@@ -1,13 +1,10 @@
-//! Calls into the runtime, on the thread that stands for the recorded one.
-//!
-//! Calls are issued one at a time. Each recorded thread has a real one all the same, because the
-//! runtime keeps the current device, context and default stream for each thread.
+//! Calls into the runtime.
 #![allow(unsafe_code)]
 
-use std::collections::HashMap;
+use std::cell::RefCell;
 use std::ffi::CStr;
-use std::sync::mpsc::{Receiver, Sender, channel};
 
+use foldhash::HashMap;
 use hrr_api::layout::{FLOAT_REGISTERS, Frame, REGISTERS, STACK_WORDS, frame_of};
 use hrr_api::{Dialect, version_text};
 use hrr_format::{Header, Platform};
@@ -23,7 +20,7 @@ pub const SYNCHRONIZE_STREAM: Own = ["hipStreamSynchronize", "cuStreamSynchroniz
 
 const NOT_SUPPORTED: i32 = 801;
 
-fn invoke(function: usize, frame: &Frame) -> u64 {
+pub fn invoke(function: usize, frame: &Frame) -> u64 {
     #[repr(C)]
     struct Stack([u64; STACK_WORDS]);
     type Any = unsafe extern "C" fn(u64, u64, u64, u64, u64, u64, f64, f64, Stack) -> u64;
@@ -42,11 +39,6 @@ pub fn place<T>(value: &mut T) -> u64 {
     std::ptr::from_mut(value) as u64
 }
 
-struct Thread {
-    calls: Sender<(usize, Frame)>,
-    results: Receiver<u64>,
-}
-
 type Work = Box<dyn FnOnce(bool) + Send>;
 
 pub struct Runtime {
@@ -54,9 +46,8 @@ pub struct Runtime {
     pub dialect: Dialect,
     library: Loaded,
     software_gpu: Option<Loaded>,
-    /// The first recorded thread is the replay's own, and is not here.
-    threads: HashMap<u32, Thread>,
-    current: u32,
+    /// The entry points of replay's own calls.
+    found: RefCell<HashMap<&'static str, Option<usize>>>,
 }
 
 impl Runtime {
@@ -71,8 +62,7 @@ impl Runtime {
         crate::unpacking::prepare(header, |name| library.symbol(name).is_some());
         let dialect = Dialect::of(|name| library.symbol(name).is_some());
         let platform = header.process.platform;
-        let runtime =
-            Self { platform, dialect, library, software_gpu, threads: HashMap::new(), current: 1 };
+        let runtime = Self { platform, dialect, library, software_gpu, found: RefCell::default() };
         runtime.own(["hipInit", "cuInit"], &[0]);
         let advice = match platform {
             _ if runtime.device_count() > 0 => return Ok(runtime),
@@ -117,35 +107,12 @@ impl Runtime {
         self.library.symbol(name)
     }
 
-    /// All calls from now on are this recorded thread's.
-    pub fn switch_to(&mut self, thread: u32) -> std::io::Result<()> {
-        self.current = thread;
-        if thread > 1 && !self.threads.contains_key(&thread) {
-            let ((calls, inbox), (outbox, results)) = (channel::<(usize, Frame)>(), channel());
-            std::thread::Builder::new().stack_size(8 << 20).spawn(move || {
-                inbox.iter().try_for_each(|(function, frame)| outbox.send(invoke(function, &frame)))
-            })?;
-            self.threads.insert(thread, Thread { calls, results });
-        }
-        Ok(())
-    }
-
-    pub fn end_thread(&mut self, thread: u32) {
-        self.threads.remove(&thread);
-    }
-
-    pub fn call(&self, function: usize, frame: &Frame) -> u64 {
-        let Some(thread) = self.threads.get(&self.current) else { return invoke(function, frame) };
-        let sent = thread.calls.send((function, *frame)).ok();
-        sent.and_then(|()| thread.results.recv().ok()).expect("a thread lives until it is ended")
-    }
-
     /// Returns the status.
     pub fn own(&self, names: Own, words: &[u64]) -> i32 {
         let name = names[usize::from(self.platform == Platform::Nvidia)];
-        let function = self.symbol(name);
+        let function = *self.found.borrow_mut().entry(name).or_insert_with(|| self.symbol(name));
         let status =
-            function.map_or(NOT_SUPPORTED, |function| self.call(function, &frame_of(words)) as i32);
+            function.map_or(NOT_SUPPORTED, |function| invoke(function, &frame_of(words)) as i32);
         tracing::trace!("{name}{words:x?} = {status}");
         status
     }
@@ -170,7 +137,7 @@ impl Runtime {
     /// Asks the software GPU for an address for the next allocation of `len` bytes. 0 withdraws.
     pub fn wish(&self, address: u64, len: u64) {
         if let Some(wish) = self.software_gpu.and_then(|gpu| gpu.symbol("hrr_softgpu_place_next")) {
-            self.call(wish, &frame_of(&[address, len]));
+            invoke(wish, &frame_of(&[address, len]));
         }
     }
 }

@@ -1,0 +1,160 @@
+//! Reads the trace ahead of the player, on a thread of its own: decodes the calls, drops the
+//! queries, lays out the ordinary ones, and reads and checks payloads.
+//!
+//! Batches go back to that thread when they are played, so the issuing one frees nothing either.
+
+use std::io;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+
+use foldhash::HashMap;
+use hrr_api::{Dialect, Effect, Function, HostAct, NOT_READY};
+use hrr_format::{Call, Error, Flow, Platform, Trace};
+
+use crate::contents::Contents;
+use crate::ready::{Arena, Ready, may_be_ordinary};
+
+/// A batch ends at either limit.
+const BATCH_CALLS: usize = 512;
+const BATCH_BYTES: usize = 2 << 20;
+const BATCHES_AHEAD: usize = 8;
+
+/// The statuses of calls made before CUDA's driver started, or after it shut down at exit.
+const OUTSIDE_DRIVER: [i32; 2] = [3, 4];
+
+pub enum Item {
+    /// `thread` is `None` if any may play it. The rest of it is at `entry`.
+    Call {
+        number: u64,
+        thread: Option<u32>,
+        entry: usize,
+        ready: Option<Ready>,
+    },
+    EndOfThread(u32),
+    /// With the number of the last call, played or not.
+    End(u64),
+    Unreadable(String),
+}
+
+pub struct Entry {
+    pub call: Call,
+    pub contents: Vec<(Flow, Contents)>,
+}
+
+pub struct Batch {
+    pub items: Vec<Item>,
+    pub entries: Vec<Entry>,
+    pub arena: Arena,
+}
+
+impl Batch {
+    fn new(dialect: Dialect) -> Self {
+        Self { items: Vec::new(), entries: Vec::new(), arena: Arena::new(dialect) }
+    }
+}
+
+pub struct Feed {
+    pub batch: Batch,
+    /// The next item of the batch.
+    pub at: usize,
+    full: Receiver<Batch>,
+    played: SyncSender<Batch>,
+}
+
+pub struct Reader {
+    pub trace: &'static Trace,
+    pub dialect: Dialect,
+    /// Each thread's last call.
+    pub last_calls: HashMap<u32, u64>,
+    pub stop_after: u64,
+}
+
+impl Feed {
+    pub fn start(reader: Reader) -> io::Result<Self> {
+        let (filled, full) = sync_channel(BATCHES_AHEAD);
+        let (played, returned) = sync_channel(BATCHES_AHEAD * 2);
+        let batch = Batch::new(reader.dialect);
+        std::thread::Builder::new().spawn(move || reader.run(filled, returned))?;
+        Ok(Self { batch, at: 0, full, played })
+    }
+
+    /// Afterwards there is an item at `at`.
+    pub fn refill(&mut self) {
+        while self.at == self.batch.items.len() {
+            let next = self.full.recv().expect("the reader's last item ends the pass");
+            let _ = self.played.try_send(std::mem::replace(&mut self.batch, next));
+            self.at = 0;
+        }
+    }
+}
+
+impl Reader {
+    fn run(self, filled: SyncSender<Batch>, returned: Receiver<Batch>) {
+        let send = |batch: &mut Batch| {
+            batch.arena.seal();
+            let mut next = returned.try_iter().last().unwrap_or_else(|| Batch::new(self.dialect));
+            next.items.clear();
+            next.entries.clear();
+            next.arena.clear();
+            let _ = filled.send(std::mem::replace(batch, next));
+        };
+        let mut batch = Batch::new(self.dialect);
+        let end = match self.read(&mut batch, send) {
+            Ok(last) => Item::End(last),
+            Err(error) => Item::Unreadable(crate::player::unreadable(error)),
+        };
+        batch.items.push(end);
+        send(&mut batch);
+    }
+
+    /// Returns the number of the last call.
+    fn read(&self, batch: &mut Batch, send: impl Fn(&mut Batch)) -> Result<u64, Error> {
+        let functions = Function::all_of(self.trace);
+        let ordinary: Vec<_> =
+            functions.iter().map(|it| it.filter(|it| may_be_ordinary(*it))).collect();
+        let (mut number, mut held) = (0, 0);
+        for call in self.trace.calls().take(self.stop_after as usize) {
+            let call = call?;
+            let (function, thread) = (functions[call.function], call.thread);
+            number = call.number;
+            if !self.is_skipped(function, &call) {
+                let ready = ordinary[call.function].and_then(|it| batch.arena.add(it, &call));
+                let mut contents = Vec::new();
+                for data in call.data() {
+                    let Some(payload) = &data.payload else { continue };
+                    let read = Contents::read(self.trace, payload)?;
+                    held += read.held();
+                    contents.push((data.flow, read));
+                }
+                let act = function.and_then(|function| function.host_act());
+                let is_call = act.is_none_or(|act| matches!(act, HostAct::ComesTo(_)));
+                held += if is_call { 0 } else { weight(&call.args) };
+                let (thread, entry) = (is_call.then_some(thread.max(1)), batch.entries.len());
+                batch.items.push(Item::Call { number, thread, entry, ready });
+                batch.entries.push(Entry { call, contents });
+            }
+            if thread > 1 && self.last_calls.get(&thread) == Some(&number) {
+                batch.items.push(Item::EndOfThread(thread));
+            }
+            if batch.items.len() >= BATCH_CALLS || held + batch.arena.size() >= BATCH_BYTES {
+                send(batch);
+                held = 0;
+            }
+        }
+        Ok(number)
+    }
+
+    fn is_skipped(&self, function: Option<Function>, call: &Call) -> bool {
+        let status = call.outcome.as_ref().map(|outcome| outcome.status);
+        let polls = function
+            .is_some_and(|function| matches!(function.spec.effects, [Effect::Polls(_), ..]));
+        function.is_some_and(|function| function.is_query())
+            || polls && status.is_none_or(|status| status == NOT_READY)
+            || self.trace.header.process.platform == Platform::Nvidia
+                && status.is_some_and(|status| OUTSIDE_DRIVER.contains(&status))
+    }
+}
+
+/// The memory that values take. The host's stores can be long lists.
+fn weight(values: &[hrr_format::Value]) -> usize {
+    values.iter().map(|value| size_of_val(value) + value.bytes().len() + weight(value.list())).sum()
+}
