@@ -19,6 +19,7 @@ mod replay;
 mod report;
 mod set;
 mod signals;
+mod timing;
 mod verdicts;
 
 use std::io::ErrorKind;

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use hrr_playback::Tolerance;
 
 /// A byte, or no fill.
 #[derive(Clone, Copy)]
@@ -26,6 +27,15 @@ pub struct Playing {
     /// Do not finish the null stream's work before work on a non-blocking stream
     #[arg(long)]
     pub no_drain: bool,
+    /// Replay this many times, to tell unstable readbacks from those that always differ alike
+    #[arg(long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u16).range(1..=1000))]
+    pub repeat: u16,
+    /// Let floating-point results be this far off, as in f32:1e-5 or f16:abs=1e-4,rel=1e-2
+    #[arg(long, value_name = "TYPE:BOUNDS")]
+    pub tolerance: Option<Tolerance>,
+    /// Measure the GPU time of each kernel and graph
+    #[arg(long)]
+    pub timing: bool,
     /// The runtime to replay on: a library, or a ROCm prefix
     #[arg(long, value_name = "PATH")]
     pub runtime: Option<PathBuf>,

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use hrr_format::{Platform, Trace};
-use hrr_playback::{Group, Report, Settings};
+use hrr_playback::{Group, Report, Scrutiny, Settings};
 
 use crate::args::{self, Playing};
 use crate::capture::capture;
@@ -78,6 +78,7 @@ fn settings(trace: &Trace, playing: &Playing, gpu: Gpu) -> anyhow::Result<Settin
         insist: false,
         fill: playing.fill.map_or((!playing.faithful).then_some(0), |fill| fill.0),
         drain: !playing.faithful && !playing.no_drain,
+        timing: playing.timing,
         stop_after: None,
         runtime: playing.runtime.clone(),
         software_gpu: software.then(|| carried::SOFTWARE_GPU.unpack()).transpose()?,
@@ -139,6 +140,8 @@ fn judge(
     let run = |settings: &[Settings]| {
         passes::run(&members, settings, patience).map_err(|error| format!("{error:#}"))
     };
-    let reports = hrr_playback::judge(&traces, &settings, group.exposed_at, run);
+    let (replays, tolerance) = (playing.repeat.into(), playing.tolerance);
+    let scrutiny = Scrutiny { replays, tolerance, exposed_at: group.exposed_at };
+    let reports = hrr_playback::judge(&traces, &settings, scrutiny, run);
     Ok(settings.into_iter().zip(reports.map_err(|why| anyhow!(why))?).collect())
 }

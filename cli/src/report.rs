@@ -9,6 +9,7 @@ use hrr_playback::{Cause, Difference, Finding, Report, Settings, Tally, Verdict}
 use serde::Serialize;
 
 use crate::output::{count, ending};
+use crate::timing;
 
 const SHOWN_DIFFERENCES: usize = 5;
 
@@ -40,9 +41,10 @@ fn explain<'a>(trace: &Trace, differences: &'a [Difference]) -> anyhow::Result<V
             function: found.as_ref().map_or(String::new(), |(told, _)| told.function.clone()),
             text: found.as_ref().map_or(String::new(), |(told, _)| told.text()),
             source: match (&found, &difference.finding) {
-                (Some((_, call)), Finding::Bytes { first_offset, .. }) => {
-                    narrator.source(call, *first_offset)
-                }
+                (
+                    Some((_, call)),
+                    Finding::Bytes { first_offset, .. } | Finding::Digest { first_offset, .. },
+                ) => narrator.source(call, *first_offset),
                 _ => None,
             },
         }));
@@ -54,6 +56,9 @@ pub fn json(trace: &Trace, report: &Report) -> anyhow::Result<serde_json::Value>
     let mut fields = serde_json::to_value(report)?;
     fields["differences"] = serde_json::to_value(explain(trace, &report.differences)?)?;
     fields["recorded_exit"] = serde_json::to_value(trace.header.end.as_ref().map(|end| end.exit))?;
+    if let Some(totals) = &report.timing {
+        fields["timing"] = serde_json::to_value(timing::rows(trace, totals)?)?;
+    }
     Ok(fields)
 }
 
@@ -63,32 +68,61 @@ pub fn lines(
     settings: &Settings,
     report: &Report,
 ) -> anyhow::Result<Vec<String>> {
-    let explained = explain(trace, &report.differences)?;
+    let mut explained = explain(trace, &report.differences)?;
+    // What is wrong each time must not be lost among what is unstable.
+    explained.sort_by_key(|it| it.difference.is_unstable());
     let exit = trace.header.end.as_ref().map(|end| end.exit);
     let platform = trace.header.process.platform;
     let mut lines = Vec::new();
     for difference in explained.iter().take(SHOWN_DIFFERENCES) {
-        lines.extend(describe(difference, platform));
+        lines.extend(describe(difference, platform, report.replays));
         lines.push(String::new());
     }
-    let compared = report.counts.as_ref().map_or(String::new(), compared);
+    let compared = report.counts.as_ref().map_or(String::new(), |tally| compared(tally, report));
+    let unstable = explained.iter().filter(|it| it.difference.is_unstable()).count() as u64;
+    let more = if explained.len() > SHOWN_DIFFERENCES { "; --json lists them all" } else { "" };
     lines.push(match report.verdict {
         Verdict::Verified => format!("VERIFIED: {compared}"),
+        Verdict::WithinTolerance => format!("WITHIN TOLERANCE: {compared}"),
         Verdict::Incomplete if report.counts.is_none() => {
             "INCOMPLETE: the replay could not go on to the end".into()
         }
         Verdict::Incomplete => {
             format!("INCOMPLETE: not everything could be checked; of the rest, {compared}")
         }
-        Verdict::Different if explained.len() > SHOWN_DIFFERENCES => {
+        Verdict::Unstable => {
             format!(
-                "DIFFERENT: {}; --json lists them all",
-                count(explained.len() as u64, "difference")
+                "UNSTABLE: {} changed from replay to replay, and nothing else differed{more}",
+                count(unstable, "readback")
             )
         }
-        Verdict::Different => format!("DIFFERENT: {}", count(explained.len() as u64, "difference")),
+        Verdict::Different => {
+            let differences = count(explained.len() as u64 - unstable, "difference");
+            match unstable {
+                0 => format!("DIFFERENT: {differences}{more}"),
+                _ => format!(
+                    "DIFFERENT: {differences}, and {}{more}",
+                    count(unstable, "unstable readback")
+                ),
+            }
+        }
     });
     let mut row = |label: &str, text: String| lines.push(format!("  {label:<10} {text}"));
+    let worst =
+        report.within_tolerance.iter().max_by(|a, b| a.largest_error.total_cmp(&b.largest_error));
+    if let Some((tolerance, worst)) = report.tolerance.as_ref().zip(worst) {
+        let readbacks = count(report.within_tolerance.len() as u64, "readback");
+        let (error, call) = (worst.largest_error, worst.call);
+        row(
+            "tolerance",
+            format!(
+                "{readbacks} passed only within {tolerance}; the largest error is {error:.1e}, at call {call}"
+            ),
+        );
+    }
+    if report.replays > 1 {
+        row("replays", report.replays.to_string());
+    }
     for gap in &report.left_out {
         let calls = count(gap.count, "call");
         row(
@@ -105,18 +139,28 @@ pub fn lines(
     if let Some(tally) = &report.counts {
         details(tally, settings, &mut row);
     }
-    if report.verdict != Verdict::Verified {
+    if !matches!(report.verdict, Verdict::Verified | Verdict::WithinTolerance) {
         row("next", format!("hrr dump {}", path.display()));
+    }
+    if let Some(totals) = &report.timing {
+        lines.extend(timing::lines(&timing::rows(trace, totals)?));
     }
     Ok(lines)
 }
 
-fn compared(tally: &Tally) -> String {
+fn compared(tally: &Tally, report: &Report) -> String {
     let calls = count(tally.calls_replayed, "call");
-    let bytes = count(tally.bytes_read_back - tally.bytes_never_written, "byte");
+    let close = &report.within_tolerance;
+    let inexact = tally.bytes_never_written + close.iter().map(|it| it.size).sum::<u64>();
+    let bytes = count(tally.bytes_read_back.saturating_sub(inexact), "byte");
     match tally.readbacks {
         0 => format!(
             "{calls} returned as recorded; there was no readback, so no bytes were compared"
+        ),
+        readbacks if !close.is_empty() => format!(
+            "{calls} returned as recorded, {bytes} in {} matched, and {} came close",
+            count(readbacks.saturating_sub(close.len() as u64), "readback"),
+            count(close.len() as u64, "readback")
         ),
         readbacks => format!(
             "{calls} returned as recorded, and {bytes} in {} matched",
@@ -174,8 +218,26 @@ fn details(tally: &Tally, settings: &Settings, row: &mut impl FnMut(&str, String
     );
 }
 
-fn describe(explained: &Explained, platform: Platform) -> Vec<String> {
+fn describe(explained: &Explained, platform: Platform, replays: usize) -> Vec<String> {
     let at = format!("at call {}: {}", explained.difference.call, explained.text);
+    let source = explained.source.as_ref().map(|Place { allocation, size, made_by, offset }| {
+        format!("  that is offset {offset} of {allocation} ({size} B, from call {made_by})")
+    });
+    let readback = |what: String, detail: [String; 2], cause: Cause| {
+        let label = if explained.difference.is_unstable() { "UNSTABLE" } else { "MISMATCH" };
+        let repeated = explained.difference.outcomes.map(|outcomes| match outcomes {
+            1 => "  the replays agree with each other".into(),
+            _ => format!("  {replays} replays gave {outcomes} different results"),
+        });
+        let cause = match cause {
+            Cause::Unstable if explained.difference.is_unstable() => {
+                "floating-point atomics, a clock or a race; --tolerance allows for the first".into()
+            }
+            _ => why(cause),
+        };
+        let head = [format!("{label} {at}"), what].into_iter().chain(source).chain(detail);
+        head.chain(repeated).chain([format!("  cause: {cause}")]).collect()
+    };
     match &explained.difference.finding {
         &Finding::Status { recorded, replayed } => {
             let [recorded, replayed] =
@@ -186,24 +248,19 @@ fn describe(explained: &Explained, platform: Platform) -> Vec<String> {
             format!("FAULT {at}"),
             format!("  the runtime {how}, in this call or in work that an earlier one queued"),
         ],
-        Finding::Bytes { size, differing, first_offset, recorded, replayed, cause } => {
-            let source =
-                explained.source.as_ref().map(|Place { allocation, size, made_by, offset }| {
-                    format!(
-                        "  that is offset {offset} of {allocation} ({size} B, from call {made_by})"
-                    )
-                });
-            let head = [
-                format!("MISMATCH {at}"),
-                format!("  {differing} of {size} bytes differ, from offset {first_offset}"),
-            ];
-            let tail = [
-                format!("  recorded  {recorded}"),
-                format!("  replayed  {replayed}"),
-                format!("  cause: {}", why(*cause)),
-            ];
-            head.into_iter().chain(source).chain(tail).collect()
-        }
+        Finding::Bytes { size, differing, first_offset, recorded, replayed, cause } => readback(
+            format!("  {differing} of {size} bytes differ, from offset {first_offset}"),
+            [format!("  recorded  {recorded}"), format!("  replayed  {replayed}")],
+            *cause,
+        ),
+        Finding::Digest { size, first_offset, cause } => readback(
+            format!("  the hash of its {size} bytes differs, in the chunk from offset {first_offset}"),
+            [
+                "  a hash cannot tell which bytes differ, or by how much, or allow for moved pointers".into(),
+                "  capture without --digests-only to see them".into(),
+            ],
+            *cause,
+        ),
     }
 }
 

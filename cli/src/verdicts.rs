@@ -11,20 +11,24 @@ use crate::{COULD_NOT_RUN, report};
 pub type Outcome = Result<(Settings, Report), String>;
 
 /// From the best to the worst: the exit status, the name, and the words for it.
-const GRADES: [(u8, &str, &str); 4] = [
+const GRADES: [(u8, &str, &str); 6] = [
     (0, "verified", "verified"),
+    (0, "within_tolerance", "within tolerance"),
     (3, "incomplete", "incomplete"),
+    (1, "unstable", "unstable"),
     (1, "different", "different"),
     (COULD_NOT_RUN, "could_not_run", "could not run"),
 ];
-const INCOMPLETE: usize = 1;
+const INCOMPLETE: usize = 2;
 
 fn grade(outcome: &Outcome) -> usize {
     match outcome.as_ref().map(|(_, report)| report.verdict) {
         Ok(Verdict::Verified) => 0,
+        Ok(Verdict::WithinTolerance) => 1,
         Ok(Verdict::Incomplete) => INCOMPLETE,
-        Ok(Verdict::Different) => 2,
-        Err(_) => 3,
+        Ok(Verdict::Unstable) => 3,
+        Ok(Verdict::Different) => 4,
+        Err(_) => 5,
     }
 }
 

@@ -101,8 +101,10 @@ impl Player<'_> {
         };
         let frame = builder.frame(spec.params, step.invocation.args)?;
         let storage = builder.storage;
+        let timed = self.start_timing(step);
         let returned = invoke(step.entry_point, &frame);
         let status = if spec.returns == Returns::Status { returned as i32 } else { 0 };
+        self.stop_timing(timed, status);
         self.captures.follow(step.invocation, status);
         let outputs = self.compare_status(step, status).then(|| {
             let read = |address, len| {
@@ -142,7 +144,9 @@ impl Player<'_> {
         arena: &mut Arena,
     ) -> Option<Result<(), Skip>> {
         let entry_point = self.entry_points[ready.function]?;
-        if self.captures.any() || ready.works_on.is_some_and(|it| self.ordering.would_overtake(it))
+        if self.timing.is_some()
+            || self.captures.any()
+            || ready.works_on.is_some_and(|it| self.ordering.would_overtake(it))
         {
             return None;
         }

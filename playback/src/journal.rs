@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::host::{self, Progress};
-use crate::{Cost, Tally};
+use crate::{Cost, Tally, Timed};
 
 /// What was known when a readback was issued.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -49,6 +49,7 @@ pub enum Event {
     Refused(String),
     /// See `Settings::insist`.
     AddressesTaken,
+    Timed(Vec<Timed>),
     Finished(Tally, Cost),
 }
 

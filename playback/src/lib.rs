@@ -3,7 +3,7 @@
 //! [`play`] is one pass. It loads a runtime, rebuilds each call from the API table, issues it, and
 //! writes what differed to a journal. A runtime can abort and cannot be unloaded, so each pass
 //! belongs in a process of its own. [`judge`] asks for passes and turns their journals into a
-//! [`Report`]: one pass if all is equal, and up to two more to find out why bytes differ.
+//! [`Report`]: one pass for each replay, and up to two more to find out why bytes differ.
 //! Traces that share memory form one of the [`groups`], and play each pass at the same time.
 
 mod addresses;
@@ -14,6 +14,7 @@ mod checker;
 mod contents;
 mod copies;
 mod crew;
+mod evidence;
 mod feed;
 mod fill;
 mod groups;
@@ -32,6 +33,8 @@ mod player;
 mod ready;
 mod report;
 mod runtime;
+mod timing;
+mod tolerance;
 mod unpacking;
 mod verdict;
 mod watch;
@@ -46,8 +49,9 @@ pub use journal::Pass;
 pub use loader::{runtime_names, runtime_under};
 pub use peers::{Peers, Seat};
 pub use player::play;
-pub use report::{Cause, Cost, Difference, Finding, Gap, Report, Tally, Verdict};
-pub use verdict::judge;
+pub use report::{Cause, Cost, Difference, Finding, Gap, Report, Tally, Timed, Tolerated, Verdict};
+pub use tolerance::Tolerance;
+pub use verdict::{Scrutiny, judge};
 pub use watch::Watch;
 
 /// How to play one pass.
@@ -62,6 +66,8 @@ pub struct Settings {
     /// Finish the null stream's work before work on a non-blocking stream, and give pinned
     /// memory its bytes only when the stream gets to the upload.
     pub drain: bool,
+    /// Measure each launch.
+    pub timing: bool,
     pub stop_after: Option<u64>,
     /// A library or a ROCm prefix.
     pub runtime: Option<PathBuf>,

@@ -26,6 +26,7 @@ use crate::peers::Peers;
 use crate::placement::Placement;
 use crate::plan::Plan;
 use crate::runtime::Runtime;
+use crate::timing::Timing;
 use crate::watched::WATCHED;
 use crate::{Cost, Settings, Tally, crew};
 
@@ -91,6 +92,7 @@ pub struct Player<'a> {
     pub peers: Peers,
     pub staging: [Option<Pages>; 2],
     pub tally: Tally,
+    pub timing: Option<Timing>,
     pub plan: Plan,
     /// By the trace's numbers for them.
     functions: Vec<Option<Function>>,
@@ -166,6 +168,7 @@ impl Player<'static> {
             peers,
             staging: [None, None],
             tally: Tally::default(),
+            timing: settings.timing.then(Timing::default),
             plan,
             functions,
             entry_points,
@@ -221,7 +224,10 @@ impl Player<'_> {
         self.mark_work_unless_on(None);
         match *item {
             Item::Call { thread, .. } => Turn::GoesTo(thread.unwrap_or(1)),
-            Item::EndOfThread(thread) => Turn::Ends(thread),
+            Item::EndOfThread(thread) => {
+                self.settle_timing(); // its own stream goes with it
+                Turn::Ends(thread)
+            }
             Item::Unreadable(ref why) => Turn::Over(Event::Refused(why.clone())),
             Item::End(last) => {
                 self.skip_to(last);
@@ -266,6 +272,10 @@ impl Player<'_> {
         if let Some((call, function)) = self.underway.glimpse {
             let reason = "other work never let the device's results in host memory be compared";
             self.checker.journal.leave_out(call, function, reason.into());
+        }
+        self.settle_timing();
+        if let Some(timing) = self.timing.take() {
+            self.checker.journal.write(&Event::Timed(timing.totals));
         }
         let seconds = self.started.elapsed().as_secs_f64();
         self.peers.finish();

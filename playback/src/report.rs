@@ -7,7 +7,11 @@ use serde::{Deserialize, Serialize};
 pub enum Verdict {
     /// Everything compared is equal, and nothing was left out.
     Verified,
+    /// The same, but some readbacks were only close.
+    WithinTolerance,
     Different,
+    /// Each difference is a readback that also differs between replays.
+    Unstable,
     /// No difference, but something was left out.
     Incomplete,
 }
@@ -43,6 +47,27 @@ pub struct Cost {
     pub peak_memory_bytes: u64,
 }
 
+/// The launches of one kernel or graph.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Timed {
+    pub first_call: u64,
+    pub launches: u64,
+    /// How many of them `seconds` is of.
+    pub timed: u64,
+    pub seconds: f64,
+}
+
+/// A readback that passed only within the tolerance.
+#[derive(Clone, Debug, Serialize)]
+pub struct Tolerated {
+    pub call: u64,
+    /// Without the bytes that count as never written.
+    pub size: u64,
+    /// How many differ.
+    pub elements: u64,
+    pub largest_error: f64,
+}
+
 /// Calls to one function that were not replayed whole, or not compared, for one reason.
 #[derive(Clone, Debug, Serialize)]
 pub struct Gap {
@@ -63,7 +88,7 @@ pub enum Cause {
     NotWritten,
     /// They are right once the null stream is drained.
     Race { null_stream_call: u64, unordered_call: u64 },
-    /// They were right in further replays.
+    /// They were right in further replays, or differ between repeated ones.
     Unstable,
     /// Neither the fill nor the drains change them.
     Repeatable,
@@ -83,6 +108,13 @@ pub enum Finding {
         replayed: String,
         cause: Cause,
     },
+    /// The trace has only the hashes of the bytes.
+    Digest {
+        size: u64,
+        /// Of the first chunk that differs.
+        first_offset: u64,
+        cause: Cause,
+    },
     Status {
         recorded: i32,
         replayed: i32,
@@ -98,6 +130,19 @@ pub struct Difference {
     pub call: u64,
     #[serde(flatten)]
     pub finding: Finding,
+    /// How many different results repeated replays gave for a readback.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outcomes: Option<usize>,
+}
+
+impl Difference {
+    pub(crate) fn new(call: u64, finding: Finding) -> Self {
+        Self { call, finding, outcomes: None }
+    }
+
+    pub fn is_unstable(&self) -> bool {
+        self.outcomes > Some(1)
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -106,7 +151,11 @@ pub struct Report {
     /// The runtime's version and the device's name.
     pub runtime_version: String,
     pub device: String,
+    pub replays: usize,
     pub differences: Vec<Difference>,
+    /// As it was given, in full.
+    pub tolerance: Option<String>,
+    pub within_tolerance: Vec<Tolerated>,
     pub left_out: Vec<Gap>,
     /// What the trace itself lacks.
     pub missing: Vec<String>,
@@ -114,4 +163,7 @@ pub struct Report {
     pub counts: Option<Tally>,
     #[serde(flatten)]
     pub cost: Option<Cost>,
+    /// The command adds the names.
+    #[serde(skip)]
+    pub timing: Option<Vec<Timed>>,
 }

@@ -1,51 +1,119 @@
 //! From passes to a report. Where bytes differ, further passes with other fills find out why.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use hrr_format::{Error, Flow, Trace};
+use hrr_format::Trace;
 
-use crate::journal::{Circumstances, Event};
-use crate::peers::returned_at;
-use crate::{Cause, Difference, Finding, Gap, Pass, Report, Settings, Verdict};
+use crate::evidence::{Evidence, Print, Probe, Weighed};
+use crate::journal::Event;
+use crate::{Cause, Difference, Finding, Gap, Pass, Report, Settings, Tolerance, Verdict};
 
 /// Each new process lays out its address space anew, and may have the recorded addresses free.
 const TRIES: u32 = 3;
-const SHOWN_BYTES: usize = 16;
 
-const EXPOSED: &str = "its bytes differ, but they may depend on a peer outside the set, with \
-    which memory was shared; replay all of the run's traces together";
+/// How to judge.
+#[derive(Clone, Copy)]
+pub struct Scrutiny {
+    /// At least one.
+    pub replays: usize,
+    pub tolerance: Option<Tolerance>,
+    /// See [`crate::Group::exposed_at`].
+    pub exposed_at: Option<u64>,
+}
+
+/// One replay's report, and the prints of its readbacks that differ.
+type Judged = (Report, HashMap<u64, Print>);
 
 /// Judges the traces of one [`crate::Group`], each with its own settings. `run` plays one pass of
 /// each at the same time, in processes of their own. An error means that the replay could not run.
 pub fn judge(
     traces: &[&Trace],
     settings: &[Settings],
-    exposed_at: Option<u64>,
+    scrutiny: Scrutiny,
     mut run: impl FnMut(&[Settings]) -> Result<Vec<Pass>, String>,
 ) -> Result<Vec<Report>, String> {
-    let mut play = |settings: &[Settings]| play_with_retries(settings, &mut run);
-    let passes = play(settings)?;
-    passes.iter().try_for_each(|pass| started(pass).map(drop))?;
+    let mut play = |change: &dyn Fn(Settings) -> Settings| {
+        play_with_retries(&settings.iter().cloned().map(change).collect::<Vec<_>>(), &mut run)
+    };
+    let mut replays = Vec::new();
+    for nth in 0..scrutiny.replays {
+        let passes = match nth {
+            0 => play(&|own| own),
+            _ => play(&|own| Settings { stop_after: Some(u64::MAX), ..own }),
+        }?;
+        passes.iter().try_for_each(|pass| started(pass).map(drop))?;
+        replays.push(passes);
+    }
 
     let fill = settings[0].fill.unwrap_or(0);
     let fills = [fill, fill ^ 0x5A];
     let mut probes = [None, None];
-    if let Some(&last) = passes.iter().filter_map(|pass| pass.readbacks.keys().last()).max() {
+    if let Some(&last) =
+        replays.iter().flatten().filter_map(|pass| pass.readbacks.keys().last()).max()
+    {
         // Peers may need a member's later calls.
         let stop_after = Some(if traces.len() == 1 { last } else { u64::MAX });
-        let probe = |fill| {
-            let own = |own: &Settings| Settings { fill, drain: true, stop_after, ..own.clone() };
-            settings.iter().map(own).collect::<Vec<_>>()
-        };
+        let mut probe =
+            |fill| play(&|own| Settings { fill, drain: true, timing: false, stop_after, ..own });
         let is_first_probe = settings[0].drain && settings[0].fill.is_some();
-        probes[0] = (!is_first_probe).then(|| play(&probe(Some(fills[0])))).transpose()?;
-        probes[1] = Some(play(&probe(Some(fills[1])))?);
+        probes[0] = (!is_first_probe).then(|| probe(Some(fills[0]))).transpose()?;
+        probes[1] = Some(probe(Some(fills[1]))?);
     }
-    let report = |(at, (trace, pass)): (usize, (&&Trace, &Pass))| {
-        let probes = probes.each_ref().map(|all| all.as_ref().map_or(pass, |all| &all[at]));
-        report(trace, pass, probes, fills, exposed_at)
+    let member = |(at, trace): (usize, &&Trace)| {
+        let judged = replays.iter().map(|passes| {
+            let probes = probes.each_ref().map(|all| &all.as_ref().unwrap_or(passes)[at]);
+            report(trace, &passes[at], probes, fills, scrutiny)
+        });
+        judged.collect::<Result<Vec<_>, _>>().map(|all| merge(&all))
     };
-    traces.iter().zip(&passes).enumerate().map(report).collect()
+    traces.iter().enumerate().map(member).collect()
+}
+
+/// All that any replay found, each thing as it was first seen. The counts are the first replay's.
+fn merge(all: &[Judged]) -> Report {
+    let mut report = all[0].0.clone();
+    for (other, _) in &all[1..] {
+        report.differences.extend_from_slice(&other.differences);
+        report.within_tolerance.extend_from_slice(&other.within_tolerance);
+        report.left_out.extend_from_slice(&other.left_out);
+    }
+    let (mut found, mut gaps) = (HashSet::new(), HashSet::new());
+    report.differences.retain(|it| found.insert((it.call, std::mem::discriminant(&it.finding))));
+    report.differences.sort_by_key(|difference| difference.call);
+    report.left_out.retain(|gap| gaps.insert((gap.function.clone(), gap.reason.clone())));
+    report.left_out.sort_by_key(|gap| gap.first_call);
+    let tolerated = &mut report.within_tolerance;
+    tolerated.retain(|it| all.iter().all(|(_, prints)| !prints.contains_key(&it.call)));
+    tolerated.sort_by(|a, b| a.call.cmp(&b.call).then(b.largest_error.total_cmp(&a.largest_error)));
+    tolerated.dedup_by_key(|it| it.call);
+
+    for Difference { call, finding, outcomes } in
+        report.differences.iter_mut().filter(|_| all.len() > 1)
+    {
+        let (Finding::Bytes { cause, .. } | Finding::Digest { cause, .. }) = finding else {
+            continue;
+        };
+        // The silence of a replay that died does not mean "equal".
+        let told =
+            all.iter().filter(|(own, prints)| own.counts.is_some() || prints.contains_key(call));
+        let distinct = told.map(|(_, prints)| prints.get(call)).collect::<HashSet<_>>().len();
+        *outcomes = Some(distinct);
+        if distinct > 1 && !matches!(cause, Cause::Race { .. } | Cause::AfterLeftOut { .. }) {
+            *cause = Cause::Unstable;
+        }
+    }
+    report.verdict = if !report.differences.iter().all(Difference::is_unstable) {
+        Verdict::Different
+    } else if !report.differences.is_empty() {
+        Verdict::Unstable
+    } else if !report.left_out.is_empty() || !report.missing.is_empty() {
+        Verdict::Incomplete
+    } else if !report.within_tolerance.is_empty() {
+        Verdict::WithinTolerance
+    } else {
+        Verdict::Verified
+    };
+    report
 }
 
 /// The runtime's version and the device's name.
@@ -61,30 +129,32 @@ fn started(pass: &Pass) -> Result<(String, String), String> {
     }
 }
 
+/// [`merge`] puts it in order, and gives the verdict.
 fn report(
     trace: &Trace,
     pass: &Pass,
     probes: [&Pass; 2],
     fills: [u8; 2],
-    exposed_at: Option<u64>,
-) -> Result<Report, String> {
+    Scrutiny { replays, tolerance, exposed_at }: Scrutiny,
+) -> Result<Judged, String> {
     let mut differences: Vec<_> = pass.events.iter().filter_map(status_difference).collect();
     let mut left_out = gaps(trace, pass);
     let mut weighed = Weighed::default();
     if !pass.readbacks.is_empty() {
         let (probes, first_left_out) =
             (probes.map(Probe::new), left_out.first().map(|gap| gap.first_call));
-        let evidence = Evidence { trace, pass, probes, fills, first_left_out, exposed_at };
+        let evidence =
+            Evidence { trace, pass, probes, fills, first_left_out, exposed_at, tolerance };
         weighed = evidence.weigh().map_err(|error| format!("the trace {error}"))?;
     }
     let (mut counts, cost) = pass.finished().map(|(a, b)| (a.clone(), b.clone())).unzip();
     if let Some(tally) = &mut counts {
         tally.bytes_never_written = weighed.never_written;
-        tally.readbacks -= weighed.exposed.values().map(|gap| gap.count).sum::<u64>();
-        tally.bytes_read_back -= weighed.exposed_bytes;
+        tally.readbacks -= weighed.undecided.values().map(|gap| gap.count).sum::<u64>();
+        tally.bytes_read_back -= weighed.undecided_bytes;
     }
     differences.extend(weighed.differences);
-    left_out.extend(weighed.exposed.into_values());
+    left_out.extend(weighed.undecided.into_values());
     match (pass.finished(), &pass.stranded) {
         (Some(_), _) => {}
         (None, Some(reason)) => {
@@ -93,22 +163,29 @@ fn report(
             let (function, reason) = (function.unwrap_or_default(), reason.clone());
             left_out.push(Gap { function, reason, count: 1, first_call: pass.last_call });
         }
-        (None, None) => differences.push(Difference {
-            call: pass.last_call,
-            finding: Finding::Death { how: pass.ending.clone() },
-        }),
+        (None, None) => differences
+            .push(Difference::new(pass.last_call, Finding::Death { how: pass.ending.clone() })),
     }
-    differences.sort_by_key(|difference| difference.call);
-    left_out.sort_by_key(|gap| gap.first_call);
-
-    let missing = trace.missing();
-    let verdict = match (differences.is_empty(), left_out.is_empty() && missing.is_empty()) {
-        (false, _) => Verdict::Different,
-        (true, false) => Verdict::Incomplete,
-        (true, true) => Verdict::Verified,
-    };
     let (runtime_version, device) = started(pass)?;
-    Ok(Report { verdict, runtime_version, device, differences, left_out, missing, counts, cost })
+    let timing = pass.events.iter().find_map(|event| match event {
+        Event::Timed(totals) => Some(totals.clone()),
+        _ => None,
+    });
+    let report = Report {
+        verdict: Verdict::Different,
+        runtime_version,
+        device,
+        replays,
+        differences,
+        tolerance: tolerance.map(|tolerance| tolerance.to_string()),
+        within_tolerance: weighed.tolerated,
+        left_out,
+        missing: trace.missing(),
+        counts,
+        cost,
+        timing,
+    };
+    Ok((report, weighed.prints))
 }
 
 fn play_with_retries(
@@ -149,140 +226,5 @@ fn gaps(trace: &Trace, pass: &Pass) -> Vec<Gap> {
 
 fn status_difference(event: &Event) -> Option<Difference> {
     let &Event::Status { call, recorded, replayed } = event else { return None };
-    Some(Difference { call, finding: Finding::Status { recorded, replayed } })
-}
-
-/// A repeatable pass, played to explain another.
-#[derive(Clone, Copy)]
-struct Probe<'a> {
-    pass: &'a Pass,
-    /// It finished with every status as recorded, so its silence on a readback means "equal".
-    sound: bool,
-}
-
-impl<'a> Probe<'a> {
-    fn new(pass: &'a Pass) -> Self {
-        let failed = pass.events.iter().any(|event| matches!(event, Event::Status { .. }));
-        Self { pass, sound: pass.finished().is_some() && !failed }
-    }
-
-    /// What it read back, if it got that far.
-    fn bytes(self, call: u64, recorded: &'a [u8]) -> Option<&'a [u8]> {
-        self.pass.bytes(call).or(self.sound.then_some(recorded))
-    }
-}
-
-/// The pass that is judged, and two repeatable ones that differ only in their fill.
-struct Evidence<'a> {
-    trace: &'a Trace,
-    pass: &'a Pass,
-    probes: [Probe<'a>; 2],
-    fills: [u8; 2],
-    first_left_out: Option<u64>,
-    /// See [`crate::Group::exposed_at`].
-    exposed_at: Option<u64>,
-}
-
-/// What became of the readbacks that were not as recorded.
-#[derive(Default)]
-struct Weighed {
-    differences: Vec<Difference>,
-    never_written: u64,
-    /// By function. What an absent peer may have written proves nothing, and counts as not compared.
-    exposed: HashMap<usize, Gap>,
-    exposed_bytes: u64,
-}
-
-impl Evidence<'_> {
-    fn weigh(&self) -> Result<Weighed, Error> {
-        let mut weighed = Weighed::default();
-        let start_ns = self.trace.header.process.origin.as_ref().map_or(0, |it| it.start_ns);
-        for call in self.trace.calls() {
-            let call = call?;
-            let Some(&(_, circumstances)) = self.pass.readbacks.get(&call.number) else { continue };
-            let readback = call.data().iter().find(|data| data.flow == Flow::Readback);
-            let Some(payload) = readback.and_then(|data| data.payload.as_ref()) else { continue };
-            let (finding, excused) =
-                self.examine(call.number, &self.trace.read(payload)?, circumstances);
-            let is_exposed = self.exposed_at.is_some_and(|at| at <= returned_at(start_ns, &call));
-            if finding.is_some() && is_exposed {
-                let gap = weighed.exposed.entry(call.function).or_insert_with(|| Gap {
-                    function: self.trace.functions()[call.function].clone(),
-                    reason: EXPOSED.into(),
-                    count: 0,
-                    first_call: call.number,
-                });
-                gap.count += 1;
-                weighed.exposed_bytes += payload.size();
-            } else {
-                let difference = |finding| Difference { call: call.number, finding };
-                weighed.differences.extend(finding.map(difference));
-                weighed.never_written += excused;
-            }
-        }
-        Ok(weighed)
-    }
-
-    fn examine(
-        &self,
-        call: u64,
-        recorded: &[u8],
-        circumstances: Circumstances,
-    ) -> (Option<Finding>, u64) {
-        let replayed = self.pass.bytes(call).unwrap_or(recorded);
-        let [first, second] = self.probes.map(|probe| probe.bytes(call, recorded));
-        let probed = |at: usize| Some([first?[at], second?[at]]);
-        // Fresh memory holds zeros or the software GPU's pattern. Anything else in the recording is
-        // either stale, or was written there, and then it is the replay that lacks a write.
-        let pattern = self
-            .trace
-            .header
-            .process
-            .settings
-            .get("HRR_SOFTGPU_FILL")
-            .and_then(|text| crate::parse_byte(text));
-        let may_be_unwritten =
-            |byte: u8| circumstances.memory_reused || byte == 0 || Some(byte) == pattern;
-
-        let (mut excused, mut differing, mut first_offset) = (0, 0, None);
-        let (mut unwritten, mut follows_fill, mut right_in_probes) = (false, false, true);
-        for at in (0..recorded.len()).filter(|at| replayed[*at] != recorded[*at]) {
-            let holds_fill = probed(at) == Some(self.fills);
-            if holds_fill && may_be_unwritten(recorded[at]) {
-                excused += 1;
-                continue;
-            }
-            differing += 1;
-            first_offset.get_or_insert(at);
-            unwritten |= holds_fill;
-            follows_fill |= probed(at).is_some_and(|[a, b]| a != b);
-            right_in_probes &= probed(at) == Some([recorded[at]; 2]);
-        }
-        let cause = match circumstances.undrained {
-            _ if first.is_none() || second.is_none() => Cause::Unknown,
-            _ if unwritten => Cause::NotWritten,
-            _ if follows_fill => Cause::ComputedFromUnwritten,
-            Some((null_stream_call, unordered_call)) if right_in_probes => {
-                Cause::Race { null_stream_call, unordered_call }
-            }
-            None if right_in_probes => Cause::Unstable,
-            _ => Cause::Repeatable,
-        };
-        let left_out = self.first_left_out.filter(|first| *first < call);
-        let cause = left_out.map_or(cause, |left_out_call| Cause::AfterLeftOut { left_out_call });
-        let finding = first_offset.map(|at| Finding::Bytes {
-            size: recorded.len() as u64,
-            differing,
-            first_offset: at as u64,
-            recorded: hexadecimal(&recorded[at..]),
-            replayed: hexadecimal(&replayed[at..]),
-            cause,
-        });
-        (finding, excused)
-    }
-}
-
-fn hexadecimal(bytes: &[u8]) -> String {
-    let shown: Vec<_> = bytes.iter().take(SHOWN_BYTES).map(|byte| format!("{byte:02x}")).collect();
-    shown.join(" ")
+    Some(Difference::new(call, Finding::Status { recorded, replayed }))
 }

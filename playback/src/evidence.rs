@@ -1,0 +1,277 @@
+//! What to make of readbacks that were not as recorded.
+
+use std::collections::HashMap;
+
+use hrr_format::{CHUNK, Error, Flow, Payload, Trace};
+
+use crate::journal::{Circumstances, Event};
+use crate::peers::returned_at;
+use crate::{Cause, Difference, Finding, Gap, Pass, Tolerance, Tolerated};
+
+const SHOWN_BYTES: usize = 16;
+
+const EXPOSED: &str = "its bytes differ, but they may depend on a peer outside the set, with \
+    which memory was shared; replay all of the run's traces together";
+const UNTOLD: &str = "its hash differs, but it holds bytes that nothing wrote, and a hash cannot \
+    tell whether the rest are equal; capture without --digests-only";
+
+/// A repeatable pass, played to explain another.
+#[derive(Clone, Copy)]
+pub struct Probe<'a> {
+    pass: &'a Pass,
+    /// It finished with every status as recorded, so its silence on a readback means "equal".
+    sound: bool,
+}
+
+impl<'a> Probe<'a> {
+    pub fn new(pass: &'a Pass) -> Self {
+        let failed = pass.events.iter().any(|event| matches!(event, Event::Status { .. }));
+        Self { pass, sound: pass.finished().is_some() && !failed }
+    }
+
+    /// What it read back, if it got that far.
+    fn bytes(self, call: u64, recorded: &'a [u8]) -> Option<&'a [u8]> {
+        self.pass.bytes(call).or(self.sound.then_some(recorded))
+    }
+}
+
+/// The pass that is judged, and two repeatable ones that differ only in their fill.
+pub struct Evidence<'a> {
+    pub trace: &'a Trace,
+    pub pass: &'a Pass,
+    pub probes: [Probe<'a>; 2],
+    pub fills: [u8; 2],
+    pub first_left_out: Option<u64>,
+    /// See [`crate::Group::exposed_at`].
+    pub exposed_at: Option<u64>,
+    pub tolerance: Option<Tolerance>,
+}
+
+/// Equal for two replays of a readback that are wrong in the same way.
+pub type Print = blake3::Hash;
+
+#[derive(Default)]
+pub struct Weighed {
+    pub differences: Vec<Difference>,
+    /// By call.
+    pub prints: HashMap<u64, Print>,
+    pub tolerated: Vec<Tolerated>,
+    pub never_written: u64,
+    /// By function and reason. They prove nothing, and count as not compared.
+    pub undecided: HashMap<(usize, &'static str), Gap>,
+    pub undecided_bytes: u64,
+}
+
+enum Outcome {
+    Equal,
+    Tolerated(Tolerated),
+    Differs(Finding, Print),
+    Undecided(&'static str),
+}
+
+/// What the probes show of the bytes that differ.
+#[derive(Default)]
+struct Signs {
+    unwritten: bool,
+    follows_fill: bool,
+    wrong_in_probes: bool,
+}
+
+impl Evidence<'_> {
+    pub fn weigh(&self) -> Result<Weighed, Error> {
+        let mut weighed = Weighed::default();
+        let start_ns = self.trace.header.process.origin.as_ref().map_or(0, |it| it.start_ns);
+        for call in self.trace.calls() {
+            let call = call?;
+            let Some(&(_, circumstances)) = self.pass.readbacks.get(&call.number) else { continue };
+            let readback = call.data().iter().find(|data| data.flow == Flow::Readback);
+            let Some(payload) = readback.and_then(|data| data.payload.as_ref()) else { continue };
+            let (mut outcome, excused) = match self.trace.has_bytes(payload) {
+                true => self.examine(call.number, &self.trace.read(payload)?, circumstances),
+                false => self.examine_hashes(call.number, payload, circumstances)?,
+            };
+            let is_exposed = self.exposed_at.is_some_and(|at| at <= returned_at(start_ns, &call));
+            if is_exposed && matches!(outcome, Outcome::Differs(..)) {
+                outcome = Outcome::Undecided(EXPOSED);
+            }
+            match outcome {
+                Outcome::Equal => {}
+                Outcome::Tolerated(tolerated) => weighed.tolerated.push(tolerated),
+                Outcome::Differs(finding, print) => {
+                    weighed.differences.push(Difference::new(call.number, finding));
+                    weighed.prints.insert(call.number, print);
+                }
+                Outcome::Undecided(reason) => {
+                    let gap =
+                        weighed.undecided.entry((call.function, reason)).or_insert_with(|| Gap {
+                            function: self.trace.functions()[call.function].clone(),
+                            reason: reason.into(),
+                            count: 0,
+                            first_call: call.number,
+                        });
+                    gap.count += 1;
+                    weighed.undecided_bytes += payload.size();
+                    continue;
+                }
+            }
+            weighed.never_written += excused;
+        }
+        Ok(weighed)
+    }
+
+    /// Fresh memory holds zeros or the software GPU's pattern. Anything else in the recording is
+    /// either stale, or was written there, and then it is the replay that lacks a write.
+    fn fresh(&self) -> [u8; 2] {
+        let pattern = self.trace.header.process.settings.get("HRR_SOFTGPU_FILL");
+        [0, pattern.and_then(|text| crate::parse_byte(text)).unwrap_or(0)]
+    }
+
+    /// Also counts the bytes that differ only because nothing wrote them.
+    fn examine(&self, call: u64, recorded: &[u8], circumstances: Circumstances) -> (Outcome, u64) {
+        let replayed = self.pass.bytes(call).unwrap_or(recorded);
+        let [first, second] = self.probes.map(|probe| probe.bytes(call, recorded));
+        let probed = |at: usize| Some([first?[at], second?[at]]);
+        let fresh = self.fresh();
+        let is_excused = |at: usize| {
+            probed(at) == Some(self.fills)
+                && (circumstances.memory_reused || fresh.contains(&recorded[at]))
+        };
+        let tolerance = self.tolerance.filter(|it| recorded.len().is_multiple_of(it.width()));
+        let width = tolerance.map_or(1, Tolerance::width);
+
+        let (mut excused, mut differing, mut first_offset) = (0, 0, None);
+        let (mut elements, mut largest_error) = (0, 0f64);
+        let (mut signs, mut print) = (Signs::default(), blake3::Hasher::new());
+        for element in (0..recorded.len()).step_by(width).map(|start| start..start + width) {
+            let unequal = element.clone().filter(|at| replayed[*at] != recorded[*at]);
+            excused += unequal.clone().filter(|at| is_excused(*at)).count() as u64;
+            let wrong = unequal.filter(|at| !is_excused(*at));
+            let tolerance = tolerance.filter(|_| wrong.clone().next().is_some());
+            if let Some(error) =
+                tolerance.and_then(|it| it.error(&recorded[element.clone()], &replayed[element]))
+            {
+                (elements, largest_error) = (elements + 1, largest_error.max(error));
+                continue;
+            }
+            for at in wrong {
+                differing += 1;
+                first_offset.get_or_insert(at);
+                print.update(&(at << 8 | usize::from(replayed[at])).to_le_bytes());
+                signs.unwritten |= probed(at) == Some(self.fills);
+                signs.follows_fill |= probed(at).is_some_and(|[a, b]| a != b);
+                signs.wrong_in_probes |= probed(at) != Some([recorded[at]; 2]);
+            }
+        }
+        let size = recorded.len() as u64;
+        let outcome = match first_offset {
+            None if elements == 0 => Outcome::Equal,
+            None => Outcome::Tolerated(Tolerated {
+                call,
+                size: size - excused,
+                elements,
+                largest_error,
+            }),
+            Some(at) => {
+                let finding = Finding::Bytes {
+                    size,
+                    differing,
+                    first_offset: at as u64,
+                    recorded: hexadecimal(&recorded[at..]),
+                    replayed: hexadecimal(&replayed[at..]),
+                    cause: self.cause(call, signs, circumstances),
+                };
+                Outcome::Differs(finding, print.finalize())
+            }
+        };
+        (outcome, excused)
+    }
+
+    /// The same, a chunk at a time. Bytes that nothing wrote can only be guessed to have been fresh.
+    fn examine_hashes(
+        &self,
+        call: u64,
+        payload: &Payload,
+        circumstances: Circumstances,
+    ) -> Result<(Outcome, u64), Error> {
+        let replayed = self.pass.bytes(call).unwrap_or_default();
+        let (mut excused, mut first_offset, mut is_untold) = (0, None, false);
+        let (mut signs, mut print) = (Signs::default(), blake3::Hasher::new());
+        'chunks: for (chunk, start) in replayed.chunks(CHUNK).zip((0..).step_by(CHUNK)) {
+            let matches = |bytes: &[u8]| self.trace.matches(payload, start as u64, bytes);
+            if matches(chunk)? {
+                continue;
+            }
+            // A probe that was right has left no bytes.
+            let probed =
+                self.probes.map(|it| it.pass.bytes(call).map(|all| &all[start..][..chunk.len()]));
+            let is_unwritten = |at: usize| match probed {
+                [Some(a), Some(b)] => [a[at], b[at]] == self.fills,
+                [None, Some(b)] => {
+                    self.probes[0].sound && b[at] == self.fills[1] && b[at] != chunk[at]
+                }
+                _ => false,
+            };
+            let with = |fresh: u8| -> Vec<u8> {
+                (0..chunk.len())
+                    .map(|at| if is_unwritten(at) { fresh } else { chunk[at] })
+                    .collect()
+            };
+            for guess in self.fresh().map(with) {
+                if matches(&guess)? {
+                    excused += guess.iter().zip(chunk).filter(|(a, b)| a != b).count() as u64;
+                    continue 'chunks;
+                }
+            }
+            let follows_fill = match probed {
+                [Some(a), Some(b)] => {
+                    (0..chunk.len()).any(|at| a[at] != b[at] && !is_unwritten(at))
+                }
+                [None, None] => false,
+                [Some(only), None] | [None, Some(only)] => !matches(only)?,
+            };
+            if !follows_fill && (0..chunk.len()).any(is_unwritten) {
+                is_untold = true;
+                continue;
+            }
+            first_offset.get_or_insert(start as u64);
+            print.update(&start.to_le_bytes()).update(&with(0));
+            signs.follows_fill |= follows_fill;
+            for bytes in probed.into_iter().flatten() {
+                signs.wrong_in_probes |= !matches(bytes)?;
+            }
+        }
+        let outcome = match first_offset {
+            None if is_untold => Outcome::Undecided(UNTOLD),
+            None => Outcome::Equal,
+            Some(first_offset) => {
+                let cause = self.cause(call, signs, circumstances);
+                Outcome::Differs(
+                    Finding::Digest { size: payload.size(), first_offset, cause },
+                    print.finalize(),
+                )
+            }
+        };
+        Ok((outcome, excused))
+    }
+
+    fn cause(&self, call: u64, signs: Signs, circumstances: Circumstances) -> Cause {
+        if let Some(left_out_call) = self.first_left_out.filter(|first| *first < call) {
+            return Cause::AfterLeftOut { left_out_call };
+        }
+        match circumstances.undrained {
+            _ if self.probes.iter().any(|probe| probe.bytes(call, &[]).is_none()) => Cause::Unknown,
+            _ if signs.unwritten => Cause::NotWritten,
+            _ if signs.follows_fill => Cause::ComputedFromUnwritten,
+            _ if signs.wrong_in_probes => Cause::Repeatable,
+            Some((null_stream_call, unordered_call)) => {
+                Cause::Race { null_stream_call, unordered_call }
+            }
+            None => Cause::Unstable,
+        }
+    }
+}
+
+fn hexadecimal(bytes: &[u8]) -> String {
+    let shown: Vec<_> = bytes.iter().take(SHOWN_BYTES).map(|byte| format!("{byte:02x}")).collect();
+    shown.join(" ")
+}
