@@ -28,6 +28,8 @@ enum Known {
 pub struct Kernels {
     modules: RwLock<HashMap<u64, Module>>,
     kernels: RwLock<HashMap<u64, Option<Known>>>,
+    /// For a handle that stands for another, that other.
+    originals: RwLock<HashMap<u64, u64>>,
 }
 
 impl Kernels {
@@ -57,6 +59,13 @@ impl Kernels {
         let mut kernels = self.kernels.write();
         let known = kernels.get(&known).cloned().flatten();
         kernels.insert(new, known);
+    }
+
+    /// Notes that one handle stands for another, and says whether that is nothing new. cuDNN asks
+    /// for the same one before each launch.
+    pub fn is_still_alias(&self, alias: u64, original: u64) -> bool {
+        self.originals.write().insert(alias, original) == Some(original)
+            && self.launched(alias).is_some()
     }
 
     /// The sizes, if a launch has needed them before.

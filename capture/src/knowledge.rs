@@ -95,6 +95,12 @@ impl Knowledge {
         let (kernels, spec, on_amd) =
             (&self.kernels, call.function.spec, platform == Platform::Amd);
         let made = Value::nth(call.outputs, 0);
+        if let [Effect::SameKernel(alias, original)] = *spec.effects
+            && !on_amd
+            && kernels.is_still_alias(call.number(alias), call.number(original))
+        {
+            return;
+        }
         let mut renames = call.destroyed().is_some_and(|(object, _)| object == Object::Module);
         call.made(|part| renames |= matches!(part.handle(), Some((Object::Kernel, it)) if kernels.launched(it).is_some()));
         if let Some((symbol, _, len)) = call.declared() {

@@ -35,7 +35,7 @@ pub use batches::Batch;
 pub use bequest::Bequest;
 pub use checked::Calls;
 pub use encoder::Encoder;
-pub use log::{Moment, ThreadLog};
+pub use log::{Clock, Moment, ThreadLog};
 pub use notes::{Census, Device, End, Exit, Gone, Header, Origin, Platform, Process, Roster};
 pub use pack::{Omissions, PackError, pack};
 pub use reader::{Error, Trace};

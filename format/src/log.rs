@@ -14,6 +14,14 @@ pub enum Moment {
     Return,
 }
 
+/// Reading the clock takes longer than most queries do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Clock {
+    Read,
+    /// The record gets the time of the thread's last one.
+    Skipped,
+}
+
 /// One thread's calls.
 pub struct ThreadLog<'a> {
     writer: &'a Writer,
@@ -30,10 +38,12 @@ impl<'a> ThreadLog<'a> {
     }
 
     /// Since the thread's last record.
-    fn elapsed(&self) -> u64 {
-        now() - self.writer.start_ns - self.time
+    #[inline]
+    fn elapsed(&self, clock: Clock) -> u64 {
+        if clock == Clock::Read { now() - self.writer.start_ns - self.time } else { 0 }
     }
 
+    #[inline]
     fn advance_order(&mut self) -> u64 {
         let now = self.writer.orders.fetch_add(1, Relaxed);
         now - std::mem::replace(&mut self.order, now)
@@ -44,14 +54,15 @@ impl<'a> ThreadLog<'a> {
         let mut encoded = std::mem::take(&mut self.args);
         encoded.clear();
         encode(&mut encoded, &args);
-        let entered = self.enter_encoded(function, &encoded);
+        let entered = self.enter_encoded(function, &encoded, Clock::Read);
         self.args = encoded;
         entered
     }
 
     /// The same, with a list that an [`crate::Encoder`] wrote.
-    pub fn enter_encoded(&mut self, function: usize, args: &[u8]) -> io::Result<u64> {
-        let (time, order) = (self.elapsed(), self.advance_order());
+    #[inline]
+    pub fn enter_encoded(&mut self, function: usize, args: &[u8], clock: Clock) -> io::Result<u64> {
+        let (time, order) = (self.elapsed(clock), self.advance_order());
         self.time += time;
         self.stream
             .append(&self.writer.tail, |to| encode_enter(to, time, order, function, args))?;
@@ -61,19 +72,29 @@ impl<'a> ThreadLog<'a> {
     fn leave_by(
         &mut self,
         moment: Moment,
+        clock: Clock,
         encode: impl FnOnce(&mut Vec<u8>, u64, u64) -> u64,
     ) -> io::Result<()> {
-        let time = self.elapsed();
+        let time = self.elapsed(clock);
         let order = if moment == Moment::Return { self.advance_order() } else { 0 };
         self.stream.append(&self.writer.tail, |to| self.time += encode(to, time, order))
     }
 
     pub fn leave(&mut self, outcome: &Outcome, moment: Moment) -> io::Result<()> {
-        self.leave_by(moment, |to, time, order| encode_leave(to, time, order, outcome))
+        self.leave_by(moment, Clock::Read, |to, time, order| encode_leave(to, time, order, outcome))
     }
 
     /// The same for a call with no data. `outputs` is an encoded list, or nothing.
-    pub fn leave_encoded(&mut self, status: i32, outputs: &[u8], moment: Moment) -> io::Result<()> {
-        self.leave_by(moment, |to, time, order| encode_return(to, time, order, status, outputs))
+    #[inline]
+    pub fn leave_encoded(
+        &mut self,
+        status: i32,
+        outputs: &[u8],
+        moment: Moment,
+        clock: Clock,
+    ) -> io::Result<()> {
+        self.leave_by(moment, clock, |to, time, order| {
+            encode_return(to, time, order, status, outputs)
+        })
     }
 }

@@ -38,6 +38,7 @@ impl OpenSegment {
     }
 
     /// False if the record does not fit. One store makes it valid, so no death can tear it.
+    #[inline]
     pub fn append(&mut self, record: &[u8]) -> bool {
         let Some(room) = self.map[HEAD + self.len..].get_mut(..record.len()) else { return false };
         room.copy_from_slice(record);

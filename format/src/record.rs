@@ -96,6 +96,7 @@ const FUNCTION_BITS: u32 = 10;
 const TICK: u64 = 64;
 
 /// `args` is an encoded array.
+#[inline]
 pub(crate) fn encode_enter(to: &mut Vec<u8>, time: u64, order: u64, function: usize, args: &[u8]) {
     const EMPTY_ARRAY: [u8; 1] = [0x90];
     let mut to = Encoder(to);
@@ -113,6 +114,7 @@ pub(crate) fn encode_enter(to: &mut Vec<u8>, time: u64, order: u64, function: us
 
 /// For a call that carries no data. `outputs` is an encoded array, or nothing. Returns the time as
 /// it is stored.
+#[inline]
 pub(crate) fn encode_return(
     to: &mut Vec<u8>,
     time: u64,

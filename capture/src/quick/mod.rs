@@ -183,7 +183,9 @@ pub fn enter(
         encoded.clear();
         let mut scribe = Scribe { known, kernels, host_memory, kernel: None, to: Encoder(encoded) };
         let written = scribe.write(&recipe.args, frame.as_ptr() as u64);
-        written.map(|()| log.enter_encoded(*id, encoded).map(|_| recipe)).transpose()
+        written
+            .map(|()| log.enter_encoded(*id, encoded, recipe.clock()).map(|_| recipe))
+            .transpose()
     })
 }
 
@@ -195,7 +197,7 @@ pub fn leave(
 ) -> io::Result<()> {
     with_thread(session, |log, Notebook { encoded, .. }| {
         if status != 0 || recipe.outputs.is_empty() {
-            return log.leave_encoded(status, &[], Moment::Entry);
+            return log.leave_encoded(status, &[], Moment::Entry, recipe.clock());
         }
         encoded.clear();
         let mut to = Encoder(encoded);
@@ -210,6 +212,7 @@ pub fn leave(
             status,
             encoded,
             if recipe.is_query { Moment::Entry } else { Moment::Return },
+            recipe.clock(),
         )
     })
 }

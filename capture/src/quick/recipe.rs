@@ -3,6 +3,7 @@
 use hrr_api::{
     Dialect, Direction, Effect, Field, Function, Kind, Object, Returns, Shape, Style, count_of,
 };
+use hrr_format::Clock;
 
 /// A number's place in the struct or frame around it.
 #[derive(Clone, Copy)]
@@ -106,6 +107,10 @@ fn step(dialect: Dialect, kind: Kind, at: usize) -> Option<Step> {
 }
 
 impl Recipe {
+    pub fn clock(&self) -> Clock {
+        if self.is_query { Clock::Skipped } else { Clock::Read }
+    }
+
     pub fn of(function: Function, dialect: Dialect) -> Option<Self> {
         let (spec, is_query) = (function.spec, function.is_query());
         let places: Vec<_> = dialect.in_frame(spec.params).map(|place| place.start).collect();
