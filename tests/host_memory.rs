@@ -12,7 +12,7 @@ on!([system, rocm6, nvidia]:
     a_kernel_that_waits_for_the_host_is_released, results_that_were_never_compared_change_the_verdict,
     a_pointer_that_capture_missed_changes_the_verdict, the_trace_grows_with_the_pages_changed,
     comparing_stands_in_for_the_kernel, a_callback_writes_in_stream_order,
-    pinned_memory_gets_its_recorded_address, launches_that_do_not_name_the_memory,
+    pinned_memory_gets_its_recorded_address, launches_that_do_not_name_the_memory, a_callback_is_a_wait,
 );
 
 fn comparing(target: Target, fixture: &str, args: &[&str]) -> Lab {
@@ -95,6 +95,17 @@ fn launches_that_do_not_name_the_memory(target: Target) {
         let lab = Lab::with(target, "special/shared", &[word]);
         assert!(lab.replay(&[], 0)["counts"]["readbacks"].as_u64().unwrap() >= readbacks);
     }
+}
+
+fn a_callback_is_a_wait(target: Target) {
+    let lab = Lab::with(target, "special/shared", &["told_by_callback"]);
+    lab.replay(&[], 0);
+    lab.edit_calls(|name, _| {
+        if name == "hostEntersCallback" {
+            *name = "hipGetLastError".into();
+        }
+    });
+    lab.replay(&[], 1);
 }
 
 fn results_that_were_never_compared_change_the_verdict(target: Target) {

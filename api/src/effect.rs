@@ -98,6 +98,7 @@ pub enum HostAct {
     Stores,
     Sees,
     Glimpses,
+    EntersCallback,
     RunsCallback,
     /// It comes to the same as this call.
     ComesTo(&'static str),

@@ -40,7 +40,8 @@ static STAND_INS: [[Callback; SIDE]; SIDE] =
 fn run(slot: usize, [a, b, c]: [u64; 3]) {
     let Some(&Slot { function, signature, session }) = SLOTS[slot].get() else { return };
     let data = if signature == Signature::StreamAndStatus { c } else { a };
-    let running = guarded(|| session.known.watch.callback_begins(session).map(Some));
+    let running =
+        guarded(|| session.known.watch.callback_begins(session, function, data).map(Some));
     // SAFETY: this is the program's function, with the registers that the runtime set for it.
     unsafe { std::mem::transmute::<u64, Callback>(function)(a, b, c) };
     guarded(|| {

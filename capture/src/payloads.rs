@@ -60,7 +60,6 @@ fn source(
 pub fn record(
     session: &'static Session,
     call: Invocation,
-    _order: u64,
     claim: &Claim,
     outcome: &mut Outcome,
 ) -> io::Result<()> {

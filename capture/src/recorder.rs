@@ -70,7 +70,6 @@ struct Entered {
     hook: &'static Hook,
     args: Vec<Value>,
     reader: Reader,
-    order: u64,
     /// It goes into a graph, and does not run.
     captured: bool,
     claim: Claim,
@@ -104,8 +103,8 @@ impl Entered {
             let address = call.freed().filter(|at| known.memory_at(*at) != Some(Memory::OfGraph));
             freed = address.and_then(|address| known.memory.write().remove(address));
         }
-        let order = with_log(session, |log| log.enter(id, &args))?;
-        Ok(Self { session, hook, args, reader, order, captured, claim, freed, held_up })
+        with_log(session, |log| log.enter(id, &args))?;
+        Ok(Self { session, hook, args, reader, captured, claim, freed, held_up })
     }
 
     fn wrap_callback(&mut self, frame: &Frame) -> Option<Wrapped> {
@@ -214,7 +213,7 @@ impl Entered {
         }
         known.watch.after(session, call, self.captured);
         if !self.captured {
-            payloads::record(session, call, self.order, &claim, outcome)?;
+            payloads::record(session, call, &claim, outcome)?;
         }
         let awaiting = (call.awaits_value() && call.is_open_ended() && !self.captured)
             .then(|| known.awaiting.clone());

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use crate::record::{Record, decode};
+use crate::decoder::decode_record;
+use crate::record::Record;
 use crate::{Call, Trace};
 
 /// The calls that are entered in one segment.
@@ -40,11 +41,11 @@ impl Batch<'_> {
         trace.count_read(bytes.len());
         while !bytes.is_empty() {
             // A return at the start belongs to the batch before.
-            let Record::Enter { time, function, args, .. } = decode(&mut bytes).ok()? else {
+            let Record::Enter { time, function, args, .. } = decode_record(&mut bytes).ok()? else {
                 continue;
             };
             let rest = if bytes.is_empty() { &mut next } else { &mut bytes };
-            let Record::Leave { time: duration_ns, outcome, .. } = decode(rest).ok()? else {
+            let Record::Leave { time: duration_ns, outcome, .. } = decode_record(rest).ok()? else {
                 return None;
             };
             span = span.wrapping_add(time).wrapping_add(duration_ns);

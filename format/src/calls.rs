@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use crate::decoder::decode_record;
 use crate::reader::corrupt;
-use crate::record::{Record, decode};
+use crate::record::Record;
 use crate::{Call, Error, Trace};
 
 struct Cursor<'a> {
@@ -30,7 +31,8 @@ impl<'a> Cursor<'a> {
                 self.unread = segment.clone();
             }
             let mut bytes = &file[self.unread.clone()];
-            let record = decode(&mut bytes).map_err(|what| corrupt(self.unread.start, what))?;
+            let record =
+                decode_record(&mut bytes).map_err(|what| corrupt(self.unread.start, what))?;
             self.unread.start = self.unread.end - bytes.len();
             if let Record::Enter { time, order, .. } | Record::Leave { time, order, .. } = record {
                 self.time = self.time.wrapping_add(time);
@@ -48,15 +50,11 @@ impl<'a> Cursor<'a> {
             Some(_) => return Err(misplaced(&self)),
         };
         let (entered, start_ns) = (self.order, self.time);
-        let (duration_ns, mut outcome) = match self.record(&trace.file)? {
+        let (duration_ns, outcome) = match self.record(&trace.file)? {
             None => (0, None),
             Some(Record::Leave { time, outcome, .. }) => (time, Some(outcome)),
             Some(_) => return Err(misplaced(&self)),
         };
-        for data in outcome.iter_mut().flat_map(|outcome| &mut outcome.data) {
-            let late = || trace.index.late.get(&(entered, data.flow)).cloned();
-            data.payload = data.payload.take().or_else(late);
-        }
         let thread = self.thread;
         let call = Call { number: 0, thread, function, start_ns, duration_ns, args, outcome };
         Ok(Some(Waiting { call, entered, cursor: self }))
@@ -96,13 +94,23 @@ impl<'a> Calls<'a> {
 
     fn take(&mut self) -> Result<Option<Call>, Error> {
         let trace = self.trace;
+        let mut first = None;
         while let Some(cursor) = self.idle.pop() {
-            if let Some(next) = cursor.advance(trace)? {
-                self.waiting.insert((next.cursor.order, next.cursor.thread), next);
+            let Some(next) = cursor.advance(trace)? else { continue };
+            let place = (next.cursor.order, next.cursor.thread);
+            // Most calls follow one of the same thread, and need not be sorted in.
+            if self.idle.is_empty() && self.waiting.keys().next().is_none_or(|other| place < *other)
+            {
+                first = Some(next);
+            } else {
+                self.waiting.insert(place, next);
             }
         }
-        let Some(((order, _), next)) = self.waiting.pop_first() else { return Ok(None) };
+        let Some(next) = first.or_else(|| Some(self.waiting.pop_first()?.1)) else {
+            return Ok(None);
+        };
         let Waiting { call, entered, cursor } = next;
+        let order = cursor.order;
         self.calls += 1;
         self.orders += if entered == order { 1 } else { 2 };
         if let Some(limit) = self.before {

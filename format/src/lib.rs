@@ -17,6 +17,7 @@ mod calls;
 mod cell;
 mod checked;
 mod chunks;
+mod decoder;
 mod encoder;
 mod log;
 mod mapping;

@@ -49,8 +49,7 @@ impl<'a> ThreadLog<'a> {
         now - std::mem::replace(&mut self.order, now)
     }
 
-    /// Returns the call's order, for [`Writer::supply`].
-    pub fn enter(&mut self, function: usize, args: &[Value]) -> io::Result<u64> {
+    pub fn enter(&mut self, function: usize, args: &[Value]) -> io::Result<()> {
         let mut encoded = std::mem::take(&mut self.args);
         encoded.clear();
         encode(&mut encoded, &args);
@@ -61,12 +60,10 @@ impl<'a> ThreadLog<'a> {
 
     /// The same, with a list that an [`crate::Encoder`] wrote.
     #[inline]
-    pub fn enter_encoded(&mut self, function: usize, args: &[u8], clock: Clock) -> io::Result<u64> {
+    pub fn enter_encoded(&mut self, function: usize, args: &[u8], clock: Clock) -> io::Result<()> {
         let (time, order) = (self.elapsed(clock), self.advance_order());
         self.time += time;
-        self.stream
-            .append(&self.writer.tail, |to| encode_enter(to, time, order, function, args))?;
-        Ok(self.order)
+        self.stream.append(&self.writer.tail, |to| encode_enter(to, time, order, function, args))
     }
 
     fn leave_by(

@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Flow, Payload};
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Platform {
@@ -119,9 +117,6 @@ pub(crate) struct Note {
     /// Functions are numbered from 0 in the order of these notes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub function: Option<String>,
-    /// A payload that came to exist after its call, which is named by its order at entry.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub late: Option<(u64, Flow, Payload)>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stopped: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -19,7 +19,7 @@ use crate::segment::{
     self, BLOB, CALLS, CELLS, HEAD, Head, MAGIC, NOTES, PACKED_CALLS, PREAMBLE, VERSION,
 };
 use crate::value::Hash;
-use crate::{Calls, Census, Flow, Header, Payload};
+use crate::{Calls, Census, Header};
 
 /// Each message follows the file's name, and ends with the next step.
 #[derive(Debug, thiserror::Error)]
@@ -90,7 +90,6 @@ pub(crate) struct Index {
     pub cells: Vec<(u64, Range<usize>)>,
     pub notes: Vec<Range<usize>>,
     pub blobs: HashMap<Hash, Range<usize>>,
-    pub late: HashMap<(u64, Flow), Payload>,
     census: Option<Census>,
     packed: Option<Vec<(u64, u64)>>,
     /// The length of the packed records so far.
@@ -156,7 +155,6 @@ impl Index {
 
     fn take(&mut self, note: Note) {
         self.functions.extend(note.function);
-        self.late.extend(note.late.map(|(order, flow, payload)| ((order, flow), payload)));
         // Counts from before the packing include what it left out.
         self.census = note.census.or(self.census.take().filter(|_| note.packed.is_none()));
         self.packed = note.packed.or(self.packed.take());

@@ -83,6 +83,7 @@ impl Call {
 }
 
 /// Orders and times count from the thread's previous record.
+#[derive(Debug, PartialEq)]
 pub(crate) enum Record {
     Enter { time: u64, order: u64, function: usize, args: Vec<Value> },
     Leave { time: u64, order: u64, outcome: Outcome },
@@ -94,6 +95,20 @@ pub(crate) enum Record {
 const FUNCTION_BITS: u32 = 10;
 /// A plain return is one that is not negative: its time, in units of this many nanoseconds.
 const TICK: u64 = 64;
+
+impl Record {
+    pub(crate) fn bare(number: i64) -> Self {
+        let Ok(packed) = u64::try_from(!number) else {
+            return Self::Leave {
+                time: (number as u64).wrapping_mul(TICK),
+                order: 0,
+                outcome: Outcome::default(),
+            };
+        };
+        let function = (packed % (1 << FUNCTION_BITS)) as usize;
+        Self::Enter { time: packed >> FUNCTION_BITS, order: 1, function, args: Vec::new() }
+    }
+}
 
 /// `args` is an encoded array.
 #[inline]
@@ -224,14 +239,12 @@ impl<'de> Visitor<'de> for AnyRecord {
         f.write_str("a record")
     }
 
-    fn visit_u64<E>(self, ticks: u64) -> Result<Record, E> {
-        Ok(Record::Leave { time: ticks.wrapping_mul(TICK), order: 0, outcome: Outcome::default() })
+    fn visit_u64<E>(self, number: u64) -> Result<Record, E> {
+        Ok(Record::bare(number.cast_signed()))
     }
 
-    fn visit_i64<E: de::Error>(self, number: i64) -> Result<Record, E> {
-        let Ok(packed) = u64::try_from(!number) else { return self.visit_u64(number as u64) };
-        let function = (packed % (1 << FUNCTION_BITS)) as usize;
-        Ok(Record::Enter { time: packed >> FUNCTION_BITS, order: 1, function, args: Vec::new() })
+    fn visit_i64<E>(self, number: i64) -> Result<Record, E> {
+        Ok(Record::bare(number))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Record, A::Error> {

@@ -22,8 +22,8 @@ use crate::record::encode;
 use crate::segment::{self, CALLS, HEAD, NOTES, PREAMBLE, VERSION};
 use crate::store::{Store, lock};
 use crate::{
-    Bequest, Census, Device, End, Flow, Gone, Keep, NO_THREAD, Payload, Process, Promise, Roster,
-    Source, ThreadLog, Trace,
+    Bequest, Census, Device, End, Gone, Keep, NO_THREAD, Payload, Process, Promise, Roster, Source,
+    ThreadLog, Trace,
 };
 
 /// Segments start small, so that a short trace is small, and double up to a limit.
@@ -207,11 +207,6 @@ impl Writer {
             self.note(&Note { function: Some(name.into()), ..Note::default() })?;
         }
         Ok(*functions.entry(name.into()).or_insert(next))
-    }
-
-    /// Supplies a payload that the call entered at `order` left open.
-    pub fn supply(&self, order: u64, flow: Flow, payload: Payload) -> io::Result<()> {
-        self.note(&Note { late: Some((order, flow, payload)), ..Note::default() })
     }
 
     /// Says why recording stops here. Needs no room on the disk.

@@ -114,15 +114,15 @@ fn flip_every_byte(file: NamedTempFile, may_pass: fn(u8) -> bool) {
 }
 
 #[test]
-fn a_live_trace_holds_the_call_in_flight_and_late_payloads() {
+fn a_live_trace_holds_the_call_in_flight() {
     let file = NamedTempFile::new().unwrap();
     let writer = begin(file.path()).unwrap();
     let (mut log, function) = (writer.thread(), writer.function("copy").unwrap());
-    let order = log.enter(function, &[]).unwrap();
-    let data = [Flow::Upload, Flow::Readback].map(|flow| Data { flow, payload: None }).into();
-    log.leave(&Outcome { data, ..Outcome::default() }, Moment::Entry).unwrap();
+    log.enter(function, &[]).unwrap();
     let bytes: Vec<u8> = (0..CHUNK * 2 + 5).map(|at| (at % CHUNK % 251) as u8).collect();
-    writer.supply(order, Flow::Readback, writer.store(&bytes).unwrap()).unwrap();
+    let data = [(Flow::Upload, None), (Flow::Readback, Some(writer.store(&bytes).unwrap()))];
+    let data = data.map(|(flow, payload)| Data { flow, payload }).into();
+    log.leave(&Outcome { data, ..Outcome::default() }, Moment::Entry).unwrap();
     log.enter(function, &[Value::Bytes(vec![7; 5000])]).unwrap();
 
     let trace = Trace::open(file.path()).unwrap();

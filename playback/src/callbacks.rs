@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use crate::watched::{Change, WATCHED};
 
-/// The runs to come of each callback that changed anything. Its user data is its place here, plus one.
+/// The runs to come of each callback. Its user data is its place here, plus one.
 static RUNS: Mutex<Vec<VecDeque<Vec<Change>>>> = Mutex::new(Vec::new());
 
 extern "C" fn run(data: u64) {
@@ -44,9 +44,7 @@ pub struct Callbacks(HashMap<(u64, u64), (usize, usize)>);
 impl Callbacks {
     pub fn new(recorded: Runs) -> Self {
         let mut all = RUNS.lock();
-        let with_changes =
-            recorded.into_iter().filter(|(_, runs)| runs.iter().any(|run| !run.is_empty()));
-        let places = with_changes.map(|(callback, runs)| {
+        let places = recorded.into_iter().map(|(callback, runs)| {
             let place = (all.len(), runs.len());
             all.push(runs);
             (callback, place)
@@ -61,7 +59,7 @@ impl Callbacks {
     /// Passes the record of a run. The result tells whether that run has happened here too.
     pub fn pass(&mut self, function: u64, data: u64) -> impl Fn() -> bool + use<> {
         let state = self.0.get_mut(&(function, data)).map(|(place, to_come)| {
-            *to_come -= 1;
+            *to_come = to_come.saturating_sub(1);
             (*place, *to_come)
         });
         move || state.is_none_or(|(place, to_come)| RUNS.lock()[place].len() <= to_come)

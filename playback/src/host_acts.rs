@@ -117,15 +117,14 @@ impl Player<'_> {
                 self.underway.glimpse = Some((call.number, call.function));
                 Ok(())
             }
-            HostAct::RunsCallback => {
-                let changes = Change::all(self.trace, record.value(2))?;
+            HostAct::EntersCallback => {
                 let has_run = self.callbacks.pass(record.number(0), record.number(1));
-                let patience = self.patience(call, FOR_ENDED_WORK);
-                match changes.is_empty() || wait_until(patience, has_run) {
+                match wait_until(self.patience(call, FOR_ENDED_WORK), has_run) {
                     true => Ok(()),
                     false => Err(left_out("the replay did not get to this callback")),
                 }
             }
+            HostAct::RunsCallback => Change::all(self.trace, record.value(2)).map(drop),
             HostAct::ComesTo(_) => unreachable!("it is issued as a call"),
         }
     }

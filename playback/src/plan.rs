@@ -87,13 +87,18 @@ impl Plan {
                 Some(HostAct::Shares) => {
                     watched.extend(made_by.at(invocation.number(0)).map(|made| made.value))
                 }
-                Some(HostAct::RunsCallback) => {
+                Some(act @ (HostAct::EntersCallback | HostAct::RunsCallback)) => {
                     let runs = plan
                         .callbacks
                         .entry((invocation.number(0), invocation.number(1)))
                         .or_default();
-                    // The player says what is wrong with the record when it gets there.
-                    runs.push_back(Change::all(trace, invocation.value(2)).unwrap_or_default());
+                    match runs.back_mut().filter(|_| act == HostAct::RunsCallback) {
+                        // The player says what is wrong with the record when it gets there.
+                        Some(run) => {
+                            run.extend(Change::all(trace, invocation.value(2)).unwrap_or_default())
+                        }
+                        None => runs.push_back(Vec::new()),
+                    }
                 }
                 _ => {}
             }

@@ -39,6 +39,8 @@ calls! {
     hostSees(src: Addr, size: Size) => [Host(HostAct::Sees)];
     // The host may have read results here, while other work kept them from being compared.
     hostGlimpses(src: Addr) => [Host(HostAct::Glimpses)];
+    // The program may learn from it that its stream has got this far.
+    hostEntersCallback(function: Hex64, data: Hex64) => [Host(HostAct::EntersCallback)];
     hostRanCallback(function: Hex64, data: Hex64, changes: Array<Change>, count: Count)
         => [Host(HostAct::RunsCallback)];
     hostEditsHipNode(node: Node, params: In<hip::KernelNode>)

@@ -184,7 +184,7 @@ pub fn enter(
         let mut scribe = Scribe { known, kernels, host_memory, kernel: None, to: Encoder(encoded) };
         let written = scribe.write(&recipe.args, frame.as_ptr() as u64);
         written
-            .map(|()| log.enter_encoded(*id, encoded, recipe.clock()).map(|_| recipe))
+            .map(|()| log.enter_encoded(*id, encoded, recipe.clock()).map(|()| recipe))
             .transpose()
     })
 }

@@ -243,11 +243,17 @@ impl Watch {
     }
 
     /// Returns a number for [`Self::callback_ends`].
-    pub fn callback_begins(&self, session: &'static Session) -> io::Result<u64> {
+    pub fn callback_begins(
+        &self,
+        session: &'static Session,
+        function: u64,
+        data: u64,
+    ) -> io::Result<u64> {
         let (mut ledger, run) = (self.ledger(session), self.callbacks_begun.fetch_add(1, Relaxed));
         let changes = ledger.scan(true, |_| true)?;
         ledger.record(changes, false)?;
         ledger.callbacks.insert(run, Vec::new());
+        ledger.note("hostEntersCallback", &[function, data].map(Value::Number), None)?;
         Ok(run)
     }
 
@@ -261,6 +267,9 @@ impl Watch {
         let mut ledger = self.ledger(session);
         let last = ledger.scan(false, |_| true)?;
         let changes = [ledger.callbacks.remove(&run).unwrap_or_default(), last].concat();
+        if changes.is_empty() {
+            return Ok(());
+        }
         ledger.note(
             "hostRanCallback",
             &[[function, data].map(Value::Number), list(changes)].concat(),
