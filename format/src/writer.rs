@@ -13,7 +13,6 @@ use parking_lot::Mutex;
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
-use rustix::time::{ClockId, clock_gettime};
 
 use crate::cell::{Cell, ChunkHead};
 use crate::mapping::OpenSegment;
@@ -32,8 +31,12 @@ const LARGEST_SEGMENT: usize = 256 << 10;
 /// Set aside at the start, so that even a full disk has room to say why recording stopped.
 const RESERVE: usize = 256;
 
+#[allow(unsafe_code)]
 pub(crate) fn now() -> u64 {
-    let time = clock_gettime(ClockId::Monotonic);
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call only writes `time`. It is libc's because rustix calls `dlsym` on first use,
+    // which deadlocks if a library's constructor holds the loader's lock and waits for this thread.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 

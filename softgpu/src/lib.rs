@@ -24,8 +24,12 @@ mod signal;
 mod thread_exit;
 
 /// Nanoseconds on the one clock that the device, its timestamps and the host share.
+#[allow(unsafe_code)]
 fn now() -> u64 {
-    let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call only writes `time`. It is libc's because rustix calls `dlsym` on first use,
+    // which deadlocks if a library's constructor holds the loader's lock and waits for this thread.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
