@@ -1,7 +1,6 @@
 //! Builds the two libraries that the command carries inside itself.
 //!
 //! Stable Cargo cannot depend on another package's shared library, so this runs a second Cargo.
-//! They are always optimised: one is an interpreter, and the other sits in every GPU call.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -15,7 +14,8 @@ fn main() {
     let target = target.unwrap_or(&out).join("carried");
     let status = Command::new(env::var_os("CARGO").expect("Cargo sets CARGO"))
         .current_dir(root)
-        .args(["build", "--release", "-p", "hrr-capture", "-p", "hrr-softgpu", "--target-dir"])
+        .args(["build", "--profile=carried", "-p", "hrr-capture", "-p", "hrr-softgpu"])
+        .arg("--target-dir")
         .arg(&target)
         .env_remove("RUSTC_WORKSPACE_WRAPPER") // Clippy checks them as members of the workspace
         .env_remove("CARGO_BUILD_TARGET")
@@ -23,7 +23,7 @@ fn main() {
         .status();
     assert!(status.is_ok_and(|status| status.success()), "the carried libraries did not build");
     for library in ["libhrr_capture.so", "libhrr_softgpu.so"] {
-        std::fs::copy(target.join("release").join(library), out.join(library))
+        std::fs::copy(target.join("carried").join(library), out.join(library))
             .expect("it was built");
     }
     for source in ["api", "capture", "format", "softgpu", "Cargo.lock", "Cargo.toml"] {
