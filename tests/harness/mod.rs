@@ -3,8 +3,11 @@
 pub mod build;
 mod edit;
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::time::Duration;
 
 pub use build::{Target, root};
 use serde_json::Value;
@@ -71,11 +74,27 @@ impl Output {
     }
 }
 
+/// Ends all tests, naming this one, unless the result is dropped in time. A hang would otherwise
+/// stall CI and say nothing.
+fn watch(folder: PathBuf) -> Sender<()> {
+    const LIMIT: Duration = Duration::from_secs(15 * 60);
+    let ((alive, dropped), test) = (channel(), std::thread::current());
+    std::thread::spawn(move || {
+        if dropped.recv_timeout(LIMIT) == Err(RecvTimeoutError::Timeout) {
+            let (test, folder) = (test.name().unwrap_or_default(), folder.display());
+            let _ = writeln!(std::io::stderr(), "{test} hangs in {folder}");
+            std::process::exit(101);
+        }
+    });
+    alive
+}
+
 /// A folder to work in. It is kept if the test fails.
 pub struct Lab {
     pub target: Target,
     folder: TempDir,
     environment: Vec<(&'static str, String)>,
+    _watchdog: Sender<()>,
 }
 
 impl Drop for Lab {
@@ -88,7 +107,7 @@ impl Lab {
     pub fn new(target: Target) -> Self {
         // No space in the name: ROCm 6 cannot find the kernels of a program that has one in its path.
         let folder = tempfile::Builder::new().prefix("hrr-test-").tempdir().unwrap();
-        Self { target, folder, environment: Vec::new() }
+        Self { target, _watchdog: watch(folder.path().into()), folder, environment: Vec::new() }
     }
 
     /// A folder with the trace of a fixture.
