@@ -35,7 +35,7 @@ macro_rules! fixtures {
 }
 
 fixtures! {
-    arithmetic contexts copies failed_calls fills first_write fresh_zero late_payloads launches linked_list
+    arithmetic awaited_readbacks contexts copies failed_calls fills first_write fresh_zero late_payloads launches linked_list
     managed_copy_2d matrix_product modules null_stream_race padding pipeline polling reduction
     repeated_upload struct_of_pointers symbols threads vector_add
 }

@@ -198,6 +198,12 @@ impl<'a> Invocation<'a> {
         }
     }
 
+    /// The stream that it does nothing but wait for.
+    pub fn awaited_stream(&self) -> Option<u64> {
+        let [Effect::WaitsForStream(at)] = self.function.spec.effects else { return None };
+        Some(self.stream(self.number(*at)))
+    }
+
     pub fn awaits_value(&self) -> bool {
         self.has(|effect| matches!(effect, Effect::AwaitsValue))
     }

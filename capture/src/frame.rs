@@ -21,27 +21,54 @@ struct Stack([u64; STACK_WORDS]);
 pub struct Returned(pub u64, pub u64);
 
 impl Arguments {
-    pub fn frame(&self) -> Frame {
+    #[inline]
+    fn stack(&self) -> Stack {
         // SAFETY: a thread's stack always has this much above a call's frame.
-        let stack = unsafe { self.stack.read() };
-        let mut words = [0; REGISTERS + STACK_WORDS + FLOAT_REGISTERS];
-        words[..REGISTERS].copy_from_slice(&self.integers);
-        words[REGISTERS..][..STACK_WORDS].copy_from_slice(&stack.0);
-        words[REGISTERS + STACK_WORDS..].copy_from_slice(&self.floats);
-        words.map(u64::to_le_bytes)
+        unsafe { self.stack.read() }
+    }
+
+    #[inline]
+    pub fn frame(&self) -> Frame {
+        let mut frame = Frame::default();
+        let words = self.integers.into_iter().chain(self.stack().0).chain(self.floats);
+        words.enumerate().for_each(|(at, word)| frame[at] = word.to_le_bytes());
+        frame
+    }
+
+    /// `function` is the one that the program meant to call.
+    #[inline]
+    pub fn forward(&self, function: usize) -> Returned {
+        call(function, self.integers, self.floats, self.stack())
     }
 }
 
-/// `function` is the one that the program meant to call with this frame.
+/// The same, with a frame that may have been changed.
+#[inline]
 pub fn forward(function: usize, frame: &Frame) -> Returned {
+    fn words<const LEN: usize>(frame: &Frame, first: usize) -> [u64; LEN] {
+        std::array::from_fn(|n| u64::from_le_bytes(frame[first + n]))
+    }
+    call(
+        function,
+        words(frame, 0),
+        words(frame, REGISTERS + STACK_WORDS),
+        Stack(words(frame, REGISTERS)),
+    )
+}
+
+#[inline(always)]
+fn call(
+    function: usize,
+    integers: [u64; REGISTERS],
+    floats: [u64; FLOAT_REGISTERS],
+    stack: Stack,
+) -> Returned {
     #[rustfmt::skip]
     type Any = unsafe extern "C-unwind" fn(
         u64, u64, u64, u64, u64, u64, f64, f64, f64, f64, f64, f64, f64, f64, Stack,
     ) -> Returned;
-    let [a, b, c, d, e, f] = std::array::from_fn(|n| u64::from_le_bytes(frame[n]));
-    let stack = Stack(std::array::from_fn(|n| u64::from_le_bytes(frame[REGISTERS + n])));
-    let [s, t, u, v, w, x, y, z] =
-        std::array::from_fn(|n| f64::from_le_bytes(frame[REGISTERS + STACK_WORDS + n]));
+    let [a, b, c, d, e, f] = integers;
+    let [s, t, u, v, w, x, y, z] = std::array::from_fn(|n| f64::from_bits(floats[n]));
     // SAFETY: every register and stack word is what the program passed, or stands in for it.
     unsafe {
         std::mem::transmute::<usize, Any>(function)(a, b, c, d, e, f, s, t, u, v, w, x, y, z, stack)

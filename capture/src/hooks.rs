@@ -144,17 +144,26 @@ impl Hook {
 }
 
 pub extern "C-unwind" fn intercept(index: u32, arguments: &Arguments) -> Returned {
-    let (hook, frame) = (HOOKS[index as usize].wait(), arguments.frame());
-    let call = |frame: &_| forward(hook.real, frame);
-    if INSIDE.replace(true) {
-        return call(&frame);
-    }
+    let hook = HOOKS[index as usize].wait();
+    INSIDE.with(|inside| {
+        if inside.replace(true) {
+            return arguments.forward(hook.real);
+        }
+        let returned =
+            recorder::record_bare(hook, arguments).unwrap_or_else(|| record(hook, arguments));
+        inside.set(false);
+        returned
+    })
+}
+
+#[inline(never)]
+fn record(hook: &'static Hook, arguments: &Arguments) -> Returned {
+    let (frame, call) = (arguments.frame(), |frame: &_| forward(hook.real, frame));
     let returned =
         if hook.is_recorded() { recorder::record(hook, &frame, call) } else { call(&frame) };
     if hook.hands_out_functions && returned.0 as u32 == 0 && word(&frame[1]) != 0 {
         let name = arguments::text(word(&frame[0])).unwrap_or_default();
         host::replace_pointer(word(&frame[1]), |real| hook.stand_in(&name, real));
     }
-    INSIDE.set(false);
     returned
 }

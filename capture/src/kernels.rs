@@ -28,8 +28,8 @@ enum Known {
 pub struct Kernels {
     modules: RwLock<HashMap<u64, Module>>,
     kernels: RwLock<HashMap<u64, Option<Known>>>,
-    /// For a handle that stands for another, that other.
-    originals: RwLock<HashMap<u64, u64>>,
+    /// For a handle, the last that was given out to stand for it.
+    aliases: RwLock<HashMap<u64, u64>>,
 }
 
 impl Kernels {
@@ -61,11 +61,21 @@ impl Kernels {
         kernels.insert(new, known);
     }
 
-    /// Notes that one handle stands for another, and says whether that is nothing new. cuDNN asks
-    /// for the same one before each launch.
-    pub fn is_still_alias(&self, alias: u64, original: u64) -> bool {
-        self.originals.write().insert(alias, original) == Some(original)
-            && self.launched(alias).is_some()
+    /// cuDNN asks for the same one before each launch.
+    pub fn alias_of(&self, original: u64) -> Option<u64> {
+        self.aliases.read().get(&original).copied()
+    }
+
+    /// Says whether the handle stood for another kernel before.
+    pub fn note_alias(&self, alias: u64, original: u64) -> bool {
+        let mut aliases = self.aliases.write();
+        let earlier = aliases.extract_if(|_, known| *known == alias).count();
+        aliases.insert(original, alias);
+        earlier > 0
+    }
+
+    pub fn forget_aliases(&self) {
+        self.aliases.write().clear();
     }
 
     /// The sizes, if a launch has needed them before.

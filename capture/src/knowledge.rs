@@ -9,6 +9,7 @@ use hrr_format::{Platform, Value};
 use parking_lot::RwLock;
 
 use crate::adoption::Origins;
+use crate::deferral::Deferral;
 use crate::graphs::Graphs;
 use crate::kernels::Kernels;
 use crate::runtime::Runtime;
@@ -29,6 +30,7 @@ pub struct Knowledge {
     pub origins: Origins,
     pub graphs: Graphs,
     pub watch: Watch,
+    pub deferral: Deferral,
     /// Each stream that is waiting for a value holds a clone.
     pub awaiting: Arc<()>,
 }
@@ -95,13 +97,16 @@ impl Knowledge {
         let (kernels, spec, on_amd) =
             (&self.kernels, call.function.spec, platform == Platform::Amd);
         let made = Value::nth(call.outputs, 0);
-        if let [Effect::SameKernel(alias, original)] = *spec.effects
-            && !on_amd
-            && kernels.is_still_alias(call.number(alias), call.number(original))
-        {
-            return;
-        }
         let mut renames = call.destroyed().is_some_and(|(object, _)| object == Object::Module);
+        if renames {
+            kernels.forget_aliases();
+        } else if let ([Effect::SameKernel(alias, original)], false) = (spec.effects, on_amd) {
+            let (alias, original) = (call.number(*alias), call.number(*original));
+            if kernels.alias_of(original) == Some(alias) {
+                return;
+            }
+            renames = kernels.note_alias(alias, original);
+        }
         call.made(|part| renames |= matches!(part.handle(), Some((Object::Kernel, it)) if kernels.launched(it).is_some()));
         if let Some((symbol, _, len)) = call.declared() {
             self.variables.write().insert(symbol, len);

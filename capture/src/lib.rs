@@ -12,6 +12,7 @@ mod adoption;
 mod archives;
 mod arguments;
 mod callbacks;
+mod deferral;
 mod entry;
 mod frame;
 mod graphs;

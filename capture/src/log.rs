@@ -24,6 +24,18 @@ pub fn with_log<T>(session: &'static Session, work: impl FnOnce(&mut ThreadLog) 
     with_thread(session, |log, _| work(log))
 }
 
+/// False if this thread has no log yet.
+#[inline]
+pub fn try_log(work: impl FnOnce(&mut ThreadLog) -> bool) -> bool {
+    LOG.with(|slot| {
+        let mut own = slot.take();
+        let is_done =
+            own.as_mut().is_some_and(|(owner, log)| session::records(owner) && work(&mut log.0));
+        slot.set(own);
+        is_done
+    })
+}
+
 pub fn with_thread<T>(
     session: &'static Session,
     work: impl FnOnce(&mut ThreadLog, &mut Notebook) -> T,

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use hrr_api::code_object::Source;
 use hrr_api::{Effect, Invocation, Location, Memory, Side, Transfer};
-use hrr_format::{Data, Flow, Keep, Outcome, Platform};
+use hrr_format::{Data, Flow, Keep, Outcome, Platform, Taking};
 
 use crate::host::{Unknown, read_trusted};
 use crate::recorder::guarded;
@@ -39,7 +39,7 @@ fn source(
     transfer: Transfer,
     side: Side,
     is_pageable: bool,
-) -> impl Fn(u64, &mut [u8]) -> bool + Send + Sync {
+) -> impl Fn(u64, &mut [u8]) -> bool + Send + Sync + use<> {
     move |first, chunk| {
         transfer.runs(side, first, chunk.len()).all(|(offset, part)| {
             let (address, into) = (side.base.wrapping_add(offset), &mut chunk[part]);
@@ -56,11 +56,28 @@ fn source(
     }
 }
 
+/// Before a call: begins on a large upload from pageable memory, to copy it while the runtime does.
+pub fn begin_upload(session: &'static Session, call: Invocation) -> io::Result<Option<Taking>> {
+    // A smaller one is not worth waking threads for, and a call that fails may claim any size.
+    let is_worth_it = |copy: &Transfer| {
+        (2 << 20..1 << 30).contains(&copy.size())
+            && copy.from.locate(session.known.memory_at(copy.from.base)) == Location::Pageable
+            && copy.to.locate(session.known.memory_at(copy.to.base)) == Location::Device
+            // A callback or a graph could yet write to the source.
+            && session.known.watch.has_no_work()
+    };
+    let begin = |copy: Transfer| {
+        session.writer.begin_taking(copy.size(), source(session, copy, copy.from, true))
+    };
+    call.transfer().filter(is_worth_it).map(begin).transpose()
+}
+
 /// Adds the data of a successful copy or fill to its outcome.
 pub fn record(
     session: &'static Session,
     call: Invocation,
     claim: &Claim,
+    mut upload: Option<Taking>,
     outcome: &mut Outcome,
 ) -> io::Result<()> {
     let Some(transfer) = call.transfer().filter(|transfer| transfer.size() > 0) else {
@@ -102,7 +119,9 @@ pub fn record(
         let (writer, len) = (&session.writer, transfer.size());
         let read = source(session, transfer, side, location == Location::Pageable);
         let keep = if flow == Flow::Readback { session.readbacks } else { Keep::Staged };
-        let payload = if done {
+        let payload = if let Some(upload) = upload.take() {
+            upload.finish()?
+        } else if done {
             writer.take(len, keep, &read).inspect(|_| landed())?
         } else {
             let promise = writer.promise(len)?;
@@ -111,7 +130,13 @@ pub fn record(
                 let fulfil = || writer.fulfil(&promise, keep, &read).inspect(|_| landed());
                 guarded(|| healthy.then(fulfil).transpose());
             };
-            runtime.when_reached(stream, late).then_some(payload)
+            let is_queued = match flow {
+                Flow::Readback => {
+                    session.known.deferral.when_reached(runtime, stream, Box::new(late))
+                }
+                Flow::Upload => runtime.when_reached(stream, late),
+            };
+            is_queued.then_some(payload)
         };
         if payload.is_none() {
             outcome.gap = Some("its host memory could not be read".into());

@@ -11,13 +11,15 @@ use hrr_api::{
     Allocation, Effect, Function, Invocation, Location, Memory, Object, Range, Returns, Side,
     is_registration,
 };
-use hrr_format::{Moment, Outcome, Value};
+use hrr_format::{Moment, Outcome, Taking, Value};
 
 use crate::arguments::{Reader, bytes_at};
 use crate::callbacks::{self, Wrapped};
-use crate::frame::Returned;
+use crate::deferral::Ticket;
+use crate::frame::{Arguments, Returned};
 use crate::hooks::Hook;
-use crate::log::with_log;
+use crate::log::{try_log, with_log};
+use crate::quick::Recipe;
 use crate::session::{self, Session, fork};
 use crate::watch::{Claim, Sighting};
 use crate::{host, payloads, quick};
@@ -42,6 +44,30 @@ fn unseen<T>(work: impl FnOnce() -> io::Result<Option<T>>) -> Option<T> {
     result.ok()?
 }
 
+/// The shortest way, for a query with no recorded arguments. A framework makes fifteen of them for
+/// each launch. `None`, with the call not made, if it must go another.
+#[inline]
+pub fn record_bare(hook: &'static Hook, arguments: &Arguments) -> Option<Returned> {
+    let recipe = hook.recipe.get()?.as_ref().filter(|recipe| recipe.is_bare)?;
+    hook.id.get().filter(|id| try_log(|log| log.try_enter_bare(**id)))?;
+    let returned = arguments.forward(hook.real);
+    if returned.0 as i32 != 0 || !try_log(|log| log.try_leave_bare()) {
+        Session::for_call(hook)
+            .inspect(|it| leave_quickly(it, hook, recipe, &arguments.frame(), returned));
+    }
+    Some(returned)
+}
+
+fn leave_quickly(
+    session: &'static Session,
+    hook: &Hook,
+    recipe: &Recipe,
+    frame: &Frame,
+    returned: Returned,
+) {
+    unseen(|| quick::leave(session, hook, recipe, frame, returned.0 as i32).map(Some));
+}
+
 /// `forward` makes the real call.
 pub fn record(
     hook: &'static Hook,
@@ -51,7 +77,7 @@ pub fn record(
     let quickly = |session| Ok(quick::enter(session, hook, frame)?.map(|recipe| (session, recipe)));
     if let Some((session, recipe)) = unseen(|| Session::for_call(hook).map_or(Ok(None), quickly)) {
         let returned = forward(frame);
-        unseen(|| quick::leave(session, recipe, frame, returned.0 as i32).map(Some));
+        leave_quickly(session, hook, recipe, frame, returned);
         return returned;
     }
     let enter = |session| Entered::new(session, hook, frame);
@@ -77,6 +103,10 @@ struct Entered {
     freed: Option<Range<Memory>>,
     /// It may block until another thread releases a stream.
     held_up: bool,
+    /// The readback that it waits for.
+    awaited: Option<Ticket>,
+    /// What it uploads.
+    upload: Option<Taking>,
 }
 
 impl Entered {
@@ -86,8 +116,10 @@ impl Entered {
         let args =
             reader.call(hook.function.map_or(&[], |function| function.spec.params), frame)?;
         let (mut captured, mut claim, mut freed, mut held_up) = Default::default();
+        let (mut awaited, mut upload) = (None, None);
         if let Some(function) = hook.function.filter(|function| !function.is_query()) {
             let call = Invocation { function, args: &args, outputs: &[] };
+            awaited = known.deferral.before(session.runtime, Some(call));
             captured = known.graphs.will_capture(session, call);
             known.origins.adopt(session, call)?;
             known.graphs.before(session, call)?;
@@ -102,9 +134,14 @@ impl Entered {
             // Forgotten before the call, as another thread may be given the address before it returns.
             let address = call.freed().filter(|at| known.memory_at(*at) != Some(Memory::OfGraph));
             freed = address.and_then(|address| known.memory.write().remove(address));
+            if !captured {
+                upload = payloads::begin_upload(session, call)?;
+            }
+        } else if hook.function.is_none() {
+            known.deferral.before(session.runtime, None);
         }
         with_log(session, |log| log.enter(id, &args))?;
-        Ok(Self { session, hook, args, reader, captured, claim, freed, held_up })
+        Ok(Self { session, hook, args, reader, captured, claim, freed, held_up, awaited, upload })
     }
 
     fn wrap_callback(&mut self, frame: &Frame) -> Option<Wrapped> {
@@ -122,6 +159,7 @@ impl Entered {
             || if is_registration(&self.hook.name) { Returns::Nothing } else { Returns::Status };
         let returns = function.map_or_else(unknown, |function| function.spec.returns);
         let status = if returns == Returns::Status { returned as i32 } else { 0 };
+        self.awaited.take().inspect(|ticket| session.known.deferral.after(ticket, status));
         let (mut outcome, mut outputs) = (Outcome { status, ..Outcome::default() }, Vec::new());
         if let (Some(function), 0) = (function, status) {
             callbacks::unwrap(session.runtime.dialect, function.spec.params, frame);
@@ -213,7 +251,7 @@ impl Entered {
         }
         known.watch.after(session, call, self.captured);
         if !self.captured {
-            payloads::record(session, call, &claim, outcome)?;
+            payloads::record(session, call, &claim, self.upload.take(), outcome)?;
         }
         let awaiting = (call.awaits_value() && call.is_open_ended() && !self.captured)
             .then(|| known.awaiting.clone());

@@ -5,11 +5,13 @@
 //! and only in ways that succeed if that call does. The CUDA driver has no last error.
 #![allow(unsafe_code)]
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_void};
 use std::sync::OnceLock;
 
-use hrr_api::{Dialect, version_text};
+use hrr_api::{Dialect, NULL_STREAM, Object, version_text};
 use hrr_format::{Device, Platform};
+use parking_lot::RwLock;
 
 use crate::host;
 
@@ -18,6 +20,7 @@ pub struct Runtime {
     pub dialect: Dialect,
     pub path: CString,
     handle: usize,
+    found: RwLock<BTreeMap<CString, usize>>,
 }
 
 pub fn is_library_of(platform: Platform, path: &CStr) -> bool {
@@ -36,7 +39,11 @@ fn place<T: ?Sized>(value: &mut T) -> u64 {
     std::ptr::from_mut(value).cast::<u8>() as u64
 }
 
-type Work = Box<dyn FnOnce(bool) + Send>;
+pub type Work = Box<dyn FnOnce(bool) + Send>;
+
+/// A stream as any thread can name it: with its context, if it needs one.
+#[derive(Clone, Copy, PartialEq)]
+pub struct StreamOf(u64, Option<u64>);
 
 impl Runtime {
     pub fn loaded(platform: Platform) -> Option<&'static Self> {
@@ -44,7 +51,8 @@ impl Runtime {
         let slot = &LOADED[platform as usize];
         slot.get().or_else(|| {
             let (path, handle) = host::find_library(|path| is_library_of(platform, path))?;
-            let mut runtime = Self { platform, dialect: Dialect::Cuda, path, handle };
+            let mut runtime =
+                Self { platform, dialect: Dialect::Cuda, path, handle, found: RwLock::default() };
             runtime.dialect =
                 Dialect::of(|name| CString::new(name).is_ok_and(|name| runtime.symbol(&name) != 0));
             Some(slot.get_or_init(|| runtime))
@@ -52,9 +60,13 @@ impl Runtime {
     }
 
     pub fn symbol(&self, name: &CStr) -> usize {
-        let address = host::symbol(self.handle as *mut c_void, name);
-        host::clear_loader_error();
-        address
+        let found = self.found.read().get(name).copied();
+        found.unwrap_or_else(|| {
+            let address = host::symbol(self.handle as *mut c_void, name);
+            host::clear_loader_error();
+            self.found.write().insert(name.into(), address);
+            address
+        })
     }
 
     /// The status, or `None` if the runtime lacks the function.
@@ -134,6 +146,29 @@ impl Runtime {
             drop(unsafe { Box::from_raw(work) });
         }
         queued
+    }
+
+    /// `None` for a default stream that only this thread can name.
+    pub fn stream_of(&self, stream: u64) -> Option<StreamOf> {
+        let mut context = 0u64;
+        match stream {
+            _ if !Object::Stream.is_constant(stream) => Some(StreamOf(stream, None)),
+            NULL_STREAM
+                if self.call(c"cuCtxGetCurrent", [place(&mut context), 0, 0, 0]) == Some(0) =>
+            {
+                Some(StreamOf(stream, Some(context)))
+            }
+            _ => None,
+        }
+    }
+
+    /// As [`Self::when_reached`], from any thread.
+    pub fn when_reached_of(&self, stream: StreamOf, work: impl FnOnce(bool) + Send + 'static) {
+        let pushed = stream.1.map(|context| self.call(c"cuCtxPushCurrent_v2", [context, 0, 0, 0]));
+        if pushed.is_none_or(|status| status == Some(0)) {
+            self.when_reached(stream.0, work);
+            pushed.inspect(|_| _ = self.call(c"cuCtxPopCurrent_v2", [place(&mut 0u64), 0, 0, 0]));
+        }
     }
 
     /// The kernel nodes of a graph, and of the graphs inside it.

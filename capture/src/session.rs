@@ -247,6 +247,12 @@ pub fn is_current(session: &Session) -> bool {
     Life::current().session().is_some_and(|own| std::ptr::eq(own, session))
 }
 
+/// The same, and false once recording has stopped.
+#[inline]
+pub fn records(session: &Session) -> bool {
+    is_current(session) && !Life::current().stopped.load(Relaxed)
+}
+
 /// Gives up recording, and says why in the trace.
 pub fn stop(reason: &str) {
     let life = Life::current();

@@ -147,7 +147,9 @@ fn run(
     let mut opened = traces.iter().filter_map(|path| Trace::open(path).ok());
     if let Some(trace) = opened.find(is_amd).filter(|_| args.gpu.is_software()) {
         args.gpu.announce_fallback();
-        gpu::warn_of_other_architecture(&trace);
+        if exit != Exit::Code(0) {
+            gpu::warn_of_other_architecture(&trace);
+        }
     }
     Ok(Captured::Ran { exit, traces })
 }

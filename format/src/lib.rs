@@ -29,6 +29,7 @@ mod records;
 mod segment;
 mod shared;
 mod store;
+mod stream;
 mod value;
 mod writer;
 
@@ -42,6 +43,6 @@ pub use pack::{Omissions, PackError, pack};
 pub use reader::{Error, Trace};
 pub use record::{Call, Data, Flow, NO_THREAD, Outcome};
 pub use segment::VERSION;
-pub use store::{Keep, Promise, Source};
+pub use store::{Keep, Promise, Source, Taking};
 pub use value::{CHUNK, Payload, Value};
 pub use writer::{Writer, enrol, is_being_written, keep_census, seal, seal_unseen};

@@ -3,8 +3,9 @@
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::record::{encode, encode_enter, encode_leave, encode_return};
-use crate::writer::{Stream, now};
+use crate::record::{PLAIN_RETURN, bare_entry, encode, encode_enter, encode_leave, encode_return};
+use crate::stream::Stream;
+use crate::writer::now;
 use crate::{Outcome, Value, Writer};
 
 /// When a call takes its place among those of other threads.
@@ -63,7 +64,27 @@ impl<'a> ThreadLog<'a> {
     pub fn enter_encoded(&mut self, function: usize, args: &[u8], clock: Clock) -> io::Result<()> {
         let (time, order) = (self.elapsed(clock), self.advance_order());
         self.time += time;
-        self.stream.append(&self.writer.tail, |to| encode_enter(to, time, order, function, args))
+        self.stream.append(self.writer, |to| encode_enter(to, time, order, function, args))
+    }
+
+    /// The entry of a call with no arguments and no time, if that takes no more than a few stores.
+    /// It cannot fail or panic.
+    #[inline]
+    pub fn try_enter_bare(&mut self, function: usize) -> bool {
+        let (record, len) = bare_entry(function);
+        let (next, orders) = (self.order + 1, &self.writer.orders);
+        let is_entered = len > 0
+            && self.stream.has_room(len)
+            && orders.compare_exchange(next, next + 1, Relaxed, Relaxed).is_ok()
+            && self.stream.append_if_room(&record[..len]);
+        self.order += u64::from(is_entered);
+        is_entered
+    }
+
+    /// Likewise, its return with status 0.
+    #[inline]
+    pub fn try_leave_bare(&mut self) -> bool {
+        self.stream.append_if_room(&PLAIN_RETURN)
     }
 
     fn leave_by(
@@ -74,7 +95,7 @@ impl<'a> ThreadLog<'a> {
     ) -> io::Result<()> {
         let time = self.elapsed(clock);
         let order = if moment == Moment::Return { self.advance_order() } else { 0 };
-        self.stream.append(&self.writer.tail, |to| self.time += encode(to, time, order))
+        self.stream.append(self.writer, |to| self.time += encode(to, time, order))
     }
 
     pub fn leave(&mut self, outcome: &Outcome, moment: Moment) -> io::Result<()> {

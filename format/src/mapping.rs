@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{Advice, Mmap, MmapMut, MmapOptions};
 
-use crate::segment::{COMMIT, HEAD, commit_word};
+use crate::segment::{COMMIT, CRC_STEPS, HEAD, commit_word};
 
 pub fn read_only(file: &File) -> io::Result<Mmap> {
     // SAFETY: traces only grow, and committed bytes never change.
@@ -18,7 +18,7 @@ pub fn read_only(file: &File) -> io::Result<Mmap> {
 pub struct OpenSegment {
     map: MmapMut,
     len: usize,
-    checksum: crc32fast::Hasher,
+    checksum: u32,
 }
 
 impl OpenSegment {
@@ -30,11 +30,17 @@ impl OpenSegment {
         map.advise(Advice::DontFork)?;
         // One system call costs less than a fault for each page. Linux has it from 5.14 on.
         let _ = map.advise(Advice::PopulateWrite);
-        Ok(Self { map, len: 0, checksum: crc32fast::Hasher::new() })
+        Ok(Self { map, len: 0, checksum: 0 })
     }
 
+    #[inline]
     pub fn capacity(&self) -> usize {
         self.map.len() - HEAD
+    }
+
+    #[inline]
+    pub fn room(&self) -> usize {
+        self.capacity() - self.len
     }
 
     /// False if the record does not fit. One store makes it valid, so no death can tear it.
@@ -42,11 +48,30 @@ impl OpenSegment {
     pub fn append(&mut self, record: &[u8]) -> bool {
         let Some(room) = self.map[HEAD + self.len..].get_mut(..record.len()) else { return false };
         room.copy_from_slice(record);
-        self.len += record.len();
-        self.checksum.update(record);
+        let mut checksum = crc32fast::Hasher::new_with_initial(self.checksum);
+        checksum.update(record);
+        self.commit(record.len(), checksum.finalize());
+        true
+    }
+
+    /// The same for a few bytes, where the calls above would take most of the time.
+    #[inline(always)]
+    pub fn append_short(&mut self, record: &[u8]) -> bool {
+        let Some(room) = self.map[HEAD + self.len..].get_mut(..record.len()) else { return false };
+        let mut state = !self.checksum;
+        for (to, byte) in room.iter_mut().zip(record) {
+            *to = *byte;
+            state = CRC_STEPS[usize::from(state as u8 ^ byte)] ^ state >> 8;
+        }
+        self.commit(record.len(), !state);
+        true
+    }
+
+    #[inline(always)]
+    fn commit(&mut self, more: usize, checksum: u32) {
+        (self.len, self.checksum) = (self.len + more, checksum);
         // SAFETY: the word is inside the mapping, and aligned because the segment is.
         let commit = unsafe { AtomicU64::from_ptr(self.map.as_mut_ptr().add(COMMIT).cast()) };
-        commit.store(commit_word(self.len, self.checksum.clone().finalize()), Ordering::Release);
-        true
+        commit.store(commit_word(self.len, checksum), Ordering::Release);
     }
 }

@@ -110,6 +110,20 @@ impl Record {
     }
 }
 
+pub(crate) const PLAIN_RETURN: [u8; 1] = [0];
+
+/// What [`encode_enter`] writes for no time, the next order and no arguments, and its length. That
+/// is 0 if the function has no such form.
+#[inline]
+pub(crate) fn bare_entry(function: usize) -> ([u8; 3], usize) {
+    let [high, low] = (!(function as u16)).to_be_bytes();
+    match function {
+        ..0x20 => ([low, 0, 0], 1),
+        0x20..0x80 => ([0xD0, low, 0], 2),
+        _ => ([0xD1, high, low], if function < 1 << FUNCTION_BITS { 3 } else { 0 }),
+    }
+}
+
 /// `args` is an encoded array.
 #[inline]
 pub(crate) fn encode_enter(to: &mut Vec<u8>, time: u64, order: u64, function: usize, args: &[u8]) {
@@ -334,6 +348,17 @@ mod tests {
             assert_eq!((at, called), (time, function));
             assert!(matches!(decode(rest), Ok(Record::Leave { time: 8000, order: 0, .. })));
         }
+    }
+
+    #[test]
+    fn bare_records_are_what_the_encoder_writes() {
+        for function in 0..1 << FUNCTION_BITS {
+            let (mut whole, (record, len)) = (Vec::new(), bare_entry(function));
+            encode_enter(&mut whole, 0, 1, function, &[0x90]);
+            encode_return(&mut whole, 0, 0, 0, &[]);
+            assert_eq!(whole, [&record[..len], &PLAIN_RETURN].concat());
+        }
+        assert_eq!(bare_entry(1 << FUNCTION_BITS).1, 0);
     }
 
     #[test]

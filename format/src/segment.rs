@@ -18,6 +18,17 @@ pub const CHUNKS: u32 = 5;
 /// The length of a segment of calls, and its records as a Zstandard frame.
 pub const PACKED_CALLS: u32 = 6;
 
+/// What each byte does to the state of a CRC-32.
+pub static CRC_STEPS: [u32; 256] = {
+    let (mut steps, mut bit) = ([0; 256], 0);
+    while bit < 256 * 8 {
+        let state = if bit % 8 == 0 { bit as u32 / 8 } else { steps[bit / 8] };
+        steps[bit / 8] = state >> 1 ^ ((state & 1) * 0xEDB8_8320);
+        bit += 1;
+    }
+    steps
+};
+
 /// Three words and their CRC-32, the shape of both the preamble and the fixed part of a head.
 pub fn with_checksum(words: [u32; 3]) -> [u8; 16] {
     let mut bytes = [0; 16];
@@ -35,6 +46,7 @@ pub fn preamble(version: u32) -> [u8; PREAMBLE] {
     with_checksum([word(&MAGIC, 0), word(&MAGIC, 1), version])
 }
 
+#[inline]
 pub fn commit_word(len: usize, checksum: u32) -> u64 {
     u64::from(checksum) << 32 | len as u64
 }

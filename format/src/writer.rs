@@ -20,14 +20,12 @@ use crate::notes::Note;
 use crate::record::encode;
 use crate::segment::{self, CALLS, HEAD, NOTES, PREAMBLE, VERSION};
 use crate::store::{Store, lock};
+use crate::stream::Stream;
 use crate::{
     Bequest, Census, Device, End, Gone, Keep, NO_THREAD, Payload, Process, Promise, Roster, Source,
-    ThreadLog, Trace,
+    Taking, ThreadLog, Trace,
 };
 
-/// Segments start small, so that a short trace is small, and double up to a limit.
-const FIRST_SEGMENT: usize = 1 << 10;
-const LARGEST_SEGMENT: usize = 256 << 10;
 /// Set aside at the start, so that even a full disk has room to say why recording stopped.
 const RESERVE: usize = 256;
 
@@ -102,35 +100,15 @@ impl Tail {
         Ok((start, crate::shared::writable(&file, start, capacity)?))
     }
 
-    fn start(&self, file: &File, kind: u32, thread: u32, room: usize) -> io::Result<OpenSegment> {
+    pub fn start(
+        &self,
+        file: &File,
+        kind: u32,
+        thread: u32,
+        room: usize,
+    ) -> io::Result<OpenSegment> {
         let capacity = room.next_multiple_of(8);
         OpenSegment::map(file, self.claim(file, kind, thread, capacity)?, capacity)
-    }
-}
-
-/// A run of segments of one kind.
-pub(crate) struct Stream {
-    kind: u32,
-    thread: u32,
-    segment: Option<OpenSegment>,
-    record: Vec<u8>,
-}
-
-impl Stream {
-    fn new(kind: u32, thread: u32) -> Self {
-        Self { kind, thread, segment: None, record: Vec::new() }
-    }
-
-    pub fn append(&mut self, tail: &Tail, encode: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
-        self.record.clear();
-        encode(&mut self.record);
-        if !self.segment.as_mut().is_some_and(|segment| segment.append(&self.record)) {
-            let doubled = self.segment.as_ref().map_or(0, |full| full.capacity() * 2);
-            let room = doubled.clamp(FIRST_SEGMENT, LARGEST_SEGMENT).max(self.record.len());
-            let segment = tail.start(&tail.open()?, self.kind, self.thread, room)?;
-            self.segment.insert(segment).append(&self.record);
-        }
-        Ok(())
     }
 }
 
@@ -141,7 +119,7 @@ pub struct Writer {
     reserve: Mutex<OpenSegment>,
     notes: Mutex<Stream>,
     functions: Mutex<HashMap<String, usize>>,
-    store: Store,
+    pub(crate) store: Store,
     pub(crate) start_ns: u64,
     pub(crate) orders: AtomicU64,
     threads: AtomicU32,
@@ -175,7 +153,7 @@ impl Writer {
     }
 
     fn note(&self, note: &Note) -> io::Result<()> {
-        self.notes.lock().append(&self.tail, |to| encode(to, note))
+        self.notes.lock().append(self, |to| encode(to, note))
     }
 
     /// See [`crate::Origin::start_ns`].
@@ -246,6 +224,15 @@ impl Writer {
     /// As [`Self::store_from`], on several threads if that is quicker.
     pub fn take(&self, len: u64, keep: Keep, read: Source) -> io::Result<Option<Payload>> {
         self.store.take(len, keep, read)
+    }
+
+    /// As [`Self::take`], but other threads begin on it while the caller does something else.
+    pub fn begin_taking(
+        &'static self,
+        len: u64,
+        read: impl Fn(u64, &mut [u8]) -> bool + Send + Sync + 'static,
+    ) -> io::Result<Taking> {
+        self.store.begin_taking(len, read)
     }
 
     /// For a call's `data`. Until it is fulfilled, a reader sees no payload there.

@@ -253,7 +253,9 @@ impl Builder<'_> {
     }
 
     fn image(&mut self, kind: Kind, value: &Value) -> Result<u64, Skip> {
-        self.storage.must_outlive_call = true;
+        // Without the option that says otherwise, CUDA's driver makes its own copy.
+        self.storage.must_outlive_call =
+            self.dialect != Dialect::Cuda || matches!(kind, Kind::ImageFile);
         let Value::Payload(payload) = value else {
             return Ok(self.storage.keep(b"/proc/self/no-such-code-object".to_vec()));
         };

@@ -18,6 +18,7 @@ use crate::host::{PAGE, Pages, Window};
 use crate::host_acts::wait_until;
 use crate::journal::Circumstances;
 use crate::player::{Player, Skip, Step, UNKNOWN_MEMORY, left_out};
+use crate::runtime::Work;
 
 /// A failed copy may claim any size, and is given this much.
 const LARGEST_STAGING: u64 = 1 << 38;
@@ -36,6 +37,13 @@ pub fn start_verifier() -> std::io::Result<Verifier> {
     let (verifier, jobs): (Verifier, _) = sync_channel(1);
     std::thread::Builder::new().spawn(move || jobs.into_iter().for_each(|job| job()))?;
     Ok(verifier)
+}
+
+/// A comparison that needs a callback unless the next call waits for its stream.
+pub struct Deferred {
+    pub recorded: u64,
+    pub stream: u64,
+    pub work: Work,
 }
 
 /// The host side of one copy.
@@ -160,9 +168,19 @@ impl Player<'_> {
     fn in_stream_order(
         &self,
         step: &Step,
-        mut host: HostSide,
+        host: HostSide,
         work: impl FnOnce(&HostSide, &Checker) + Send + 'static,
     ) {
+        let Deferred { stream, work, .. } = self.defer(step, host, work);
+        self.runtime.when_reached(stream, work);
+    }
+
+    fn defer(
+        &self,
+        step: &Step,
+        mut host: HostSide,
+        work: impl FnOnce(&HostSide, &Checker) + Send + 'static,
+    ) -> Deferred {
         if self.checker.queued.load(Relaxed) + host.contents.held() > MOST_QUEUED {
             host.contents.let_go();
         }
@@ -172,7 +190,7 @@ impl Player<'_> {
         let in_use = self.addresses.live(host.side.base).map(|range| range.value.in_use.clone());
         let (checker, &Call { number: call, function, .. }) =
             (Arc::clone(&self.checker), step.call);
-        self.runtime.when_reached(stream, move |healthy| {
+        let work = Box::new(move |healthy| {
             if healthy {
                 work(&host, &checker)
             } else {
@@ -185,6 +203,14 @@ impl Player<'_> {
             checker.queued.fetch_sub(host.contents.held(), Relaxed);
             drop(in_use);
         });
+        Deferred { recorded, stream, work }
+    }
+
+    #[inline]
+    pub fn queue_deferred(&mut self) {
+        if let Some(Deferred { stream, work, .. }) = self.deferred.take() {
+            self.runtime.when_reached(stream, work);
+        }
     }
 
     pub fn copy(&mut self, step: &Step, transfer: Transfer) -> Result<(), Skip> {
@@ -226,12 +252,15 @@ impl Player<'_> {
             let expected = Expected { circumstances: self.circumstances(), ..expected };
             match is_staged {
                 true => self.check_staged(result, expected, sides[0].base != base),
-                false => self.in_stream_order(step, result, move |result, checker| {
-                    result.check(checker, &expected)
-                }),
+                false => {
+                    self.deferred = Some(self.defer(step, result, move |result, checker| {
+                        result.check(checker, &expected)
+                    }))
+                }
             }
             // The next call may write there with the CPU, whatever the stream has yet to do.
             if step.invocation.waits() && locations[1] != Location::Shared(Memory::Managed) {
+                self.queue_deferred();
                 let is_checked =
                     || self.addresses.window(base).is_none_or(|(_, mapping)| !mapping.is_busy());
                 wait_until(Duration::from_secs(1), is_checked);

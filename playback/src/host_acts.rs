@@ -91,6 +91,7 @@ impl Player<'_> {
     /// Must come before anything but a further ordinary launch on the same stream and thread.
     #[inline]
     pub fn mark_work_unless_on(&mut self, next: Option<u64>) {
+        self.queue_deferred();
         if let Some(stream) = self.underway.unmarked.take_if(|stream| Some(*stream) != next) {
             self.mark(stream);
         }

@@ -14,7 +14,7 @@ use crate::arguments::Storage;
 use crate::callbacks::Callbacks;
 use crate::checker::Checker;
 use crate::contents::Contents;
-use crate::copies::{Verifier, start_verifier};
+use crate::copies::{Deferred, Verifier, start_verifier};
 use crate::feed::{Batch, Entry, Feed, Item, Reader};
 use crate::fill::Unfilled;
 use crate::handles::Handles;
@@ -25,7 +25,7 @@ use crate::ordering::Ordering;
 use crate::peers::Peers;
 use crate::placement::Placement;
 use crate::plan::Plan;
-use crate::runtime::Runtime;
+use crate::runtime::{Runtime, SYNCHRONIZE_STREAM};
 use crate::timing::Timing;
 use crate::watched::WATCHED;
 use crate::{Cost, Settings, Tally, crew};
@@ -91,6 +91,7 @@ pub struct Player<'a> {
     pub unfilled: Unfilled,
     pub peers: Peers,
     pub staging: [Option<Pages>; 2],
+    pub deferred: Option<Deferred>,
     pub tally: Tally,
     pub timing: Option<Timing>,
     pub plan: Plan,
@@ -167,6 +168,7 @@ impl Player<'static> {
             unfilled: Unfilled::default(),
             peers,
             staging: [None, None],
+            deferred: None,
             tally: Tally::default(),
             timing: settings.timing.then(Timing::default),
             plan,
@@ -290,10 +292,14 @@ impl Player<'_> {
     }
 
     pub fn step(&mut self, entry: &Entry) -> Result<(), Skip> {
-        self.mark_work_unless_on(None);
         let Entry { call, contents } = entry;
         let function = self.functions[call.function];
         let invocation = function.map(|function| Invocation::of(function, call));
+        let awaited = invocation.filter(|_| call.succeeded()).and_then(|it| it.awaited_stream());
+        if let Some(deferred) = self.deferred.take_if(|it| Some(it.recorded) == awaited) {
+            (deferred.work)(self.runtime.own(SYNCHRONIZE_STREAM, &[deferred.stream]) == 0);
+        }
+        self.mark_work_unless_on(None);
         if let Some(reason) = why_not_replayable(invocation, call) {
             return Err(left_out(reason));
         }

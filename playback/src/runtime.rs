@@ -39,7 +39,7 @@ pub fn place<T>(value: &mut T) -> u64 {
     std::ptr::from_mut(value) as u64
 }
 
-type Work = Box<dyn FnOnce(bool) + Send>;
+pub type Work = Box<dyn FnOnce(bool) + Send>;
 
 pub struct Runtime {
     pub platform: Platform,

@@ -7,11 +7,13 @@
 
 mod recipe;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
+use hrr_api::Invocation;
 use hrr_api::layout::Frame;
-use hrr_format::{Encoder, Moment, ThreadLog};
+use hrr_format::{Encoder, Moment, ThreadLog, Value};
 
 use crate::arguments::packed;
 use crate::hooks::Hook;
@@ -36,6 +38,8 @@ pub struct Notebook {
     kernels: Vec<Option<(u64, Sizes)>>,
     /// The start and end of each host-visible allocation, lowest first.
     host_memory: Vec<(u64, u64)>,
+    /// See [`crate::kernels::Kernels::alias_of`].
+    aliases: BTreeMap<u64, u64>,
     encoded: Vec<u8>,
 }
 
@@ -45,6 +49,7 @@ impl Notebook {
         if edition != self.edition || self.kernels.is_empty() {
             self.edition = edition;
             self.kernels.clear();
+            self.aliases.clear();
             self.kernels.resize(1 << KERNEL_BITS, None);
             self.host_memory = fork::apart(|| known.host_memory());
         }
@@ -61,6 +66,7 @@ struct Scribe<'a> {
     known: &'a Knowledge,
     kernels: &'a mut [Option<(u64, Sizes)>],
     host_memory: &'a [(u64, u64)],
+    aliases: &'a mut BTreeMap<u64, u64>,
     /// The place in `kernels` of the one that the call names.
     kernel: Option<usize>,
     to: Encoder<'a>,
@@ -113,6 +119,14 @@ impl Scribe<'_> {
             Step::Kernel(slot) => {
                 self.find_kernel(read(base, slot))?;
                 self.to.number(read(base, slot));
+            }
+            Step::Aliased(slot) => {
+                let kernel = read(base, slot);
+                if !self.aliases.contains_key(&kernel) {
+                    self.aliases
+                        .insert(kernel, fork::apart(|| self.known.kernels.alias_of(kernel))?);
+                }
+                self.to.number(kernel);
             }
             Step::List(ref steps) => {
                 self.to.list(steps.len());
@@ -170,7 +184,10 @@ pub fn enter(
         fork::apart(|| hook.recipe.get_or_init(|| Recipe::of(function, session.runtime.dialect)))
     });
     let is_calm = || {
-        !known.graphs.is_capturing() && known.watch.is_asleep() && session.described.load(Relaxed)
+        !known.graphs.is_capturing()
+            && known.watch.is_asleep()
+            && known.deferral.is_idle()
+            && session.described.load(Relaxed)
     };
     let Some(recipe) = recipe.as_ref().filter(|recipe| recipe.is_query || is_calm()) else {
         return Ok(None);
@@ -179,9 +196,10 @@ pub fn enter(
         if !recipe.is_query {
             notebook.refresh(known);
         }
-        let Notebook { kernels, host_memory, encoded, .. } = notebook;
+        let Notebook { kernels, host_memory, aliases, encoded, .. } = notebook;
         encoded.clear();
-        let mut scribe = Scribe { known, kernels, host_memory, kernel: None, to: Encoder(encoded) };
+        let mut scribe =
+            Scribe { known, kernels, host_memory, aliases, kernel: None, to: Encoder(encoded) };
         let written = scribe.write(&recipe.args, frame.as_ptr() as u64);
         written
             .map(|()| log.enter_encoded(*id, encoded, recipe.clock()).map(|()| recipe))
@@ -191,13 +209,24 @@ pub fn enter(
 
 pub fn leave(
     session: &'static Session,
+    hook: &Hook,
     recipe: &Recipe,
     frame: &Frame,
     status: i32,
 ) -> io::Result<()> {
-    with_thread(session, |log, Notebook { encoded, .. }| {
+    with_thread(session, |log, Notebook { encoded, aliases, .. }| {
         if status != 0 || recipe.outputs.is_empty() {
             return log.leave_encoded(status, &[], Moment::Entry, recipe.clock());
+        }
+        if let Some((slot, function)) = recipe.aliased.zip(hook.function) {
+            let ((pointer, output), base) = (recipe.outputs[0], frame.as_ptr() as u64);
+            let (original, alias) = (read(base, slot), read(read(base, pointer), output));
+            // It is another in each context.
+            if aliases.insert(original, alias) != Some(alias) {
+                let (args, outputs) = (&[1, original].map(Value::Number), &[Value::Number(alias)]);
+                let call = Invocation { function, args, outputs };
+                fork::apart(|| session.known.learn(call, session.runtime.platform, &[]));
+            }
         }
         encoded.clear();
         let mut to = Encoder(encoded);

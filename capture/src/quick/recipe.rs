@@ -18,6 +18,8 @@ pub enum Step {
     /// It must not be host memory.
     Address(Slot),
     Kernel(Slot),
+    /// A kernel that has been given another handle before.
+    Aliased(Slot),
     /// The call needs more than this path does, unless it has this value.
     Exactly(Slot, u64),
     Packed(Slot),
@@ -43,6 +45,10 @@ pub struct Recipe {
     /// Each output's pointer in the frame, and the number behind it.
     pub outputs: Vec<(Slot, Slot)>,
     pub is_query: bool,
+    /// A query with no recorded arguments.
+    pub is_bare: bool,
+    /// The kernel for which it gives another handle, as its one output.
+    pub aliased: Option<Slot>,
 }
 
 /// `hipMemcpyDeviceToDevice`.
@@ -114,6 +120,17 @@ impl Recipe {
     pub fn of(function: Function, dialect: Dialect) -> Option<Self> {
         let (spec, is_query) = (function.spec, function.is_query());
         let places: Vec<_> = dialect.in_frame(spec.params).map(|place| place.start).collect();
+        if let ([Effect::SameKernel(alias, original)], Dialect::Cuda) = (spec.effects, dialect) {
+            let [alias, original] =
+                [alias, original].map(|at| slot(dialect, spec.params[*at].kind, places[*at]));
+            return Some(Self {
+                args: Step::List(vec![Step::Output(alias), Step::Aliased(original)]),
+                outputs: vec![(alias, Slot { at: 0, ..original })],
+                is_query,
+                is_bare: false,
+                aliased: Some(original),
+            });
+        }
         let mut steps = list(dialect, spec.params, places.clone())?;
         for effect in spec.effects {
             match *effect {
@@ -135,7 +152,14 @@ impl Recipe {
             || spec.name.starts_with("cuDevicePrimaryCtx") && !is_query;
         let names_kernel =
             || spec.params.iter().any(|param| matches!(param.kind, Kind::Handle(Object::Kernel)));
-        (spec.returns == Returns::Status && !may_end_context && !(is_query && names_kernel()))
-            .then(|| Self { args: Step::List(steps), outputs: outputs.collect(), is_query })
+        (spec.returns == Returns::Status && !may_end_context && !(is_query && names_kernel())).then(
+            || Self {
+                args: Step::List(steps),
+                outputs: outputs.collect(),
+                is_query,
+                is_bare: is_query && spec.params.is_empty(),
+                aliased: None,
+            },
+        )
     }
 }

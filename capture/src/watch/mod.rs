@@ -83,6 +83,10 @@ impl Watch {
         !self.awake.load(Relaxed)
     }
 
+    pub fn has_no_work(&self) -> bool {
+        Arc::strong_count(&self.work) == 1
+    }
+
     /// Before a call that is no query. `captured` says that it goes into a graph.
     pub fn before(
         &self,
@@ -194,7 +198,7 @@ impl Watch {
             return Ok(None);
         }
         let mut ledger = self.ledger(session);
-        let is_final = Arc::strong_count(&self.work) == 1 && ledger.callbacks.is_empty();
+        let is_final = self.has_no_work() && ledger.callbacks.is_empty();
         if !(is_final || has_waited) || !ledger.regions.iter().any(|region| region.value.reached) {
             return Ok(None);
         }

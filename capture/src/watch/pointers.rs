@@ -79,12 +79,18 @@ impl Pointers {
             _ => {}
         });
         if let Some(copy) = direct.filter(|copy| locate(session, copy.from) != Location::Device) {
-            let mut bytes = vec![0; copy.size().min(SEARCHED) as usize];
-            for (offset, part) in copy.runs(copy.from, 0, bytes.len()) {
-                // What cannot be read stays zero. The call will fail.
-                read_host(session, copy.from.base.wrapping_add(offset), &mut bytes[part]);
+            // In pieces, since a larger buffer would be mapped and faulted in afresh each time.
+            const PIECE: u64 = 32 << 10;
+            let (len, mut bytes) = (copy.size().min(SEARCHED), Vec::new());
+            for first in (0..len).step_by(PIECE as usize) {
+                bytes.clear();
+                bytes.resize(PIECE.min(len - first) as usize, 0);
+                for (offset, part) in copy.runs(copy.from, first, bytes.len()) {
+                    // What cannot be read stays zero. The call will fail.
+                    read_host(session, copy.from.base.wrapping_add(offset), &mut bytes[part]);
+                }
+                self.find(0, &bytes, &mut published);
             }
-            self.find(0, &bytes, &mut published);
         }
         let memory = session.known.memory.read();
         let is_on_host = |address: &u64| {

@@ -15,11 +15,11 @@ use super::lock;
 
 const MOST_THREADS: usize = 8;
 
-type Work<'a> = &'a (dyn Fn(usize) -> bool + Sync);
+type Work<'a> = Box<dyn Fn(usize) -> bool + Send + Sync + 'a>;
 type Chore = Box<dyn FnOnce() + Send>;
 
 /// Numbered items that a caller is waiting for.
-struct Rush {
+pub struct Rush {
     work: Work<'static>,
     count: usize,
     next: AtomicUsize,
@@ -82,6 +82,7 @@ fn serve((board, news): &(Mutex<Board>, Condvar), most_at_chores: usize) {
     loop {
         if let Some(rush) = seen.rush.clone().filter(|rush| rush.next.load(SeqCst) < rush.count) {
             drop(seen);
+            news.notify_all();
             rush.join_in();
             seen = lock(board);
         } else if seen.at_chores < most_at_chores
@@ -120,24 +121,34 @@ impl Crew {
         });
     }
 
-    /// Does items `0..count` on this thread and on any that are free. False if one failed.
-    pub fn rush(&self, count: usize, work: Work) -> bool {
+    /// Has any threads that are free begin on items `0..count`.
+    pub fn begin(&self, count: usize, work: Work<'static>) -> Arc<Rush> {
         self.start();
-        // SAFETY: `work` is called only for an item that is not done, and this returns when all are.
-        let work = unsafe { std::mem::transmute::<Work<'_>, Work<'static>>(work) };
         let (next, done, failed) = Default::default();
         let rush = Arc::new(Rush { work, count, next, done, failed });
         lock(&self.board.0).rush = Some(rush.clone());
-        self.board.1.notify_all();
+        self.board.1.notify_one(); // which wakes the others, in its own time
+        rush
+    }
+
+    /// Joins in, and returns when all are done. False if one failed.
+    pub fn finish(&self, rush: &Arc<Rush>) -> bool {
         rush.join_in();
-        for turn in (0..).take_while(|_: &u64| rush.done.load(SeqCst) < count) {
+        for turn in (0..).take_while(|_: &u64| rush.done.load(SeqCst) < rush.count) {
             match turn < 1000 {
                 true => std::thread::yield_now(),
                 false => std::thread::sleep(Duration::from_micros(100)),
             }
         }
-        lock(&self.board.0).rush.take_if(|posted| Arc::ptr_eq(posted, &rush));
+        lock(&self.board.0).rush.take_if(|posted| Arc::ptr_eq(posted, rush));
         !rush.failed.load(SeqCst)
+    }
+
+    /// Both at once, for work that borrows.
+    pub fn rush(&self, count: usize, work: &(dyn Fn(usize) -> bool + Sync)) -> bool {
+        // SAFETY: `work` is called only for an item that is not done, and this returns when all are.
+        let work = unsafe { std::mem::transmute::<Work<'_>, Work<'static>>(Box::new(work)) };
+        self.finish(&self.begin(count, work))
     }
 
     /// Leaves work for later. It may never be done, as the process may end first.

@@ -10,7 +10,7 @@ mod heap;
 mod stage;
 
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::cell::{CELL, Cell};
 use crate::segment::CELLS;
@@ -18,7 +18,7 @@ use crate::shared::Cells;
 use crate::value::{INLINE, Place};
 use crate::writer::Tail;
 use crate::{CHUNK, Payload};
-use crew::Crew;
+use crew::{Crew, Rush};
 use heap::Heap;
 use stage::Stage;
 
@@ -65,6 +65,46 @@ impl Promise {
 
     pub(crate) fn set(&self, chunk: usize, cell: Cell) {
         self.row.set(self.index + chunk, cell);
+    }
+}
+
+/// The first chunk of a payload that could not be taken.
+#[derive(Default)]
+struct Failure(Mutex<Option<io::Result<bool>>>);
+
+impl Failure {
+    fn note(&self, taken: io::Result<bool>) -> bool {
+        let is_taken = matches!(taken, Ok(true));
+        if !is_taken {
+            lock(&self.0).get_or_insert(taken);
+        }
+        is_taken
+    }
+
+    fn unless(&self, is_whole: bool) -> io::Result<bool> {
+        let panicked = || Err(io::Error::other("a payload could not be copied"));
+        if is_whole { Ok(true) } else { lock(&self.0).take().unwrap_or_else(panicked) }
+    }
+}
+
+/// A payload that other threads are copying. Nothing reads its source once this is gone.
+pub struct Taking {
+    crew: &'static Crew,
+    rush: Arc<Rush>,
+    failure: Arc<Failure>,
+    payload: Payload,
+}
+
+impl Taking {
+    /// `None` if its source could not be read.
+    pub fn finish(self) -> io::Result<Option<Payload>> {
+        Ok(self.failure.unless(self.crew.finish(&self.rush))?.then(|| self.payload.clone()))
+    }
+}
+
+impl Drop for Taking {
+    fn drop(&mut self) {
+        self.crew.finish(&self.rush);
     }
 }
 
@@ -145,20 +185,29 @@ impl Store {
     }
 
     pub fn fulfil(&self, promise: &Promise, keep: Keep, read: Source) -> io::Result<bool> {
-        let failure = OnceLock::new();
-        let take = |chunk| match self.take_chunk(promise, chunk, keep, read) {
-            Ok(true) => true,
-            other => {
-                let _ = failure.set(other);
-                false
-            }
-        };
-        let is_whole = match promise.chunks() {
+        let failure = Failure::default();
+        let take = |chunk| failure.note(self.take_chunk(promise, chunk, keep, read));
+        failure.unless(match promise.chunks() {
             few @ ..=2 => (0..few).all(take),
             many => self.crew.rush(many, &take),
-        };
-        let panicked = || Err(io::Error::other("a payload could not be copied"));
-        if is_whole { Ok(true) } else { failure.into_inner().unwrap_or_else(panicked) }
+        })
+    }
+
+    pub fn begin_taking(
+        &'static self,
+        len: u64,
+        read: impl Fn(u64, &mut [u8]) -> bool + Send + Sync + 'static,
+    ) -> io::Result<Taking> {
+        let (promise, failure) = (self.promise(len)?, Arc::new(Failure::default()));
+        let (payload, chunks, noted) = (promise.payload(), promise.chunks(), failure.clone());
+        let take = move |chunk| noted.note(self.take_chunk(&promise, chunk, Keep::Staged, &read));
+        let rush = self.crew.begin(chunks, Box::new(take));
+        Ok(Taking { crew: &self.crew, rush, failure, payload })
+    }
+
+    /// See [`Crew::post`].
+    pub fn later(&self, chore: impl FnOnce() + Send + 'static) {
+        self.crew.post(chore);
     }
 
     /// It is copied before it is hashed, so a racing writer cannot make the two disagree.

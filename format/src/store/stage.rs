@@ -10,7 +10,7 @@ use crate::cell::{CHUNK_HEAD, ChunkHead};
 use crate::segment::CHUNKS;
 use crate::writer::Tail;
 
-const MOST_SLOTS: u64 = 128;
+const MOST_SLOTS: u64 = 64;
 
 pub struct Slot {
     pub at: u64,
