@@ -13,6 +13,7 @@ usage() {
 ./do nvidia-kit  only build those tests, into target/nvidia, for a GPU machine without Rust
 ./do frameworks  round-trip PyTorch, Triton, CuPy and JAX programs on an NVIDIA GPU
 ./do bench       measure the cost of capture and replay against the targets
+./do fuzz        fuzz the readers of traces and code objects: [SECONDS [NAME]]
 END
 }
 
@@ -85,7 +86,7 @@ lint() {
   python_packages -r setup/requirements.txt
   target/python/bin/ruff format --check --no-cache setup fixtures bench
   target/python/bin/ruff check --no-cache setup fixtures bench
-  target/python/bin/mypy --strict --cache-dir target/mypy setup fixtures/ways_in
+  target/python/bin/mypy --strict --cache-dir target/mypy setup fixtures/ways_in fixtures/failures
   target/python/bin/mypy --strict --cache-dir target/mypy --config-file bench/mypy.ini bench
 
   # The linter must be of the same LLVM as hipcc's compiler.
@@ -134,6 +135,20 @@ nvidia() {
   HRR_TEST_BINARY=$PWD/target/nvidia/hrr target/nvidia/tests --ignored --test-threads 4 "$@"
 }
 
+# The tests leave the first inputs in target/fuzz, where what is found stays too.
+fuzz() {
+  local name host=x86_64-unknown-linux-gnu
+  local flags=(-Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-{level=4,inline-8bit-counters,pc-table,trace-compares})
+  packages build-essential
+  [[ -d target/fuzz/trace && -d target/fuzz/code_object ]] || all_tests
+  for name in ${2:-trace code_object}; do
+    RUSTFLAGS=${flags[*]} cargo build --release --locked --target "$host" -p hrr-fuzz \
+      --features libfuzzer-sys --bin "$name"
+    "target/$host/release/$name" "target/fuzz/$name" -artifact_prefix="target/fuzz/$name-" \
+      -max_total_time="${1:-1800}" -rss_limit_mb=2048 -timeout=10 -max_len=32768 -print_final_stats=1
+  done
+}
+
 # Runs a script of bench/ with the Python on the PATH, which is the one with the frameworks.
 measure() {
   local hrr=target/release/hrr
@@ -156,6 +171,7 @@ case ${1:-} in
   nvidia) nvidia "${@:2}" ;;
   nvidia-kit) nvidia_kit ;;
   frameworks) measure frameworks "${@:2}" ;;
+  fuzz) fuzz "${@:2}" ;;
   bench) measure targets "${@:2}" ;;
   *)
     usage >&2

@@ -27,3 +27,7 @@ frameworks *names:
 # Measure the cost of capture and replay against the targets
 bench *names:
     ./do bench {{ names }}
+
+# Fuzz the readers of traces and code objects
+fuzz *args:
+    ./do fuzz {{ args }}

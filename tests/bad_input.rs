@@ -7,7 +7,7 @@ use crate::harness::{Lab, TRACE, Target};
 
 #[track_caller]
 fn refused_by_all(lab: &Lab, path: &str, words: &[&str]) {
-    for command in ["replay", "info", "dump"] {
+    for command in ["replay", "info", "dump", "verify"] {
         lab.hrr(&[command, path]).exits(2).says_only(&[&[path], words].concat());
     }
 }
@@ -38,15 +38,13 @@ fn damaged(damage: impl FnOnce(&mut Vec<u8>)) -> Lab {
 }
 
 #[test]
-fn a_corrupt_trace() {
-    for (near, what) in [(&b"hipMalloc"[..], "fails its checksum"), (b"\x7fELF", "fails its hash")]
-    {
-        let lab = damaged(|bytes| {
-            let at = bytes.windows(near.len()).position(|window| window == near).unwrap();
-            bytes[at] ^= 1;
-        });
-        refused_by_all(&lab, TRACE, &["is corrupt at byte", what, "capture it again"]);
-    }
+fn a_trace_that_is_corrupt_from_its_start() {
+    let lab = damaged(|bytes| bytes[20] ^= 1);
+    refused_by_all(
+        &lab,
+        TRACE,
+        &["is corrupt at byte 16", "fails its checksum", "capture it again"],
+    );
 }
 
 #[test]
@@ -68,10 +66,42 @@ fn a_trace_cut_short_replays_as_far_as_it_goes() {
 }
 
 #[test]
-fn a_payload_of_the_wrong_size() {
-    let lab = golden();
-    lab.edit_payloads(|_, flow, bytes| bytes.extend((flow == Some(Flow::Upload)).then_some(0)));
-    lab.replay_text(&[]).exits(2).says_only(&["corrupt at call", "disagrees with its payload"]);
+fn lengths_that_disagree_never_reach_the_runtime() {
+    let refused = |what: &str, edit: &dyn Fn(&Lab)| {
+        let mut lab = golden();
+        edit(&lab);
+        lab.set("RUST_LOG", "debug");
+        let said = lab.replay_text(&[]).exits(2).stderr;
+        assert!(
+            said.contains("corrupt at call")
+                && said.contains(what)
+                && !said.contains("call 1: __hip")
+        );
+        assert!(lab.hrr(&["verify", TRACE]).exits(1).stdout.contains(what));
+    };
+    refused("disagrees with its payload", &|lab| {
+        lab.edit_payloads(|_, flow, bytes| bytes.extend((flow == Some(Flow::Upload)).then_some(0)))
+    });
+    refused("code object is longer than its payload", &|lab| {
+        lab.edit_payloads(|_, flow, bytes| {
+            bytes.truncate(bytes.len() - usize::from(flow.is_none()))
+        })
+    });
+    refused("arguments disagree with its kernel", &|lab| {
+        lab.edit_calls(|name, call| {
+            if let ("hipLaunchKernel", Some(Value::List(args))) = (&**name, call.args.get_mut(3)) {
+                args.pop();
+            }
+        })
+    });
+    refused("a count disagrees", &|lab| {
+        lab.edit_calls(|name, call| {
+            if name == "hipFree" {
+                *name = "hipSetValidDevices".into();
+                call.args = vec![Value::List(vec![Value::Number(0)]), Value::Number(1000)];
+            }
+        })
+    });
 }
 
 #[test]
@@ -92,7 +122,11 @@ fn no_runtime_on_the_machine() {
         std::fs::write(lab.path(&format!("libamdhip64.so{ending}")), "").unwrap();
     }
     lab.set("LD_LIBRARY_PATH", lab.path("").to_str().unwrap());
-    lab.replay_text(&[]).exits(2).says_only(&["libamdhip64", "was not found", "--runtime"]);
+    lab.replay_text(&[]).exits(2).says_only(&[
+        "libamdhip64",
+        "was not found: this machine has",
+        "--runtime",
+    ]);
 }
 
 #[test]

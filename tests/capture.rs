@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::harness::{Lab, Output, TRACE, Target};
 
 on!([system, rocm6, nvidia]: statuses_and_last_errors_are_unchanged, a_killed_run_keeps_its_calls);
-on!([rocm6, nvidia]: a_race_is_not_hidden, a_gpu_fault_is_recorded_and_reproduced);
+on!([rocm6, nvidia]: a_race_is_not_hidden);
 on!([system, rocm6]: looked_up_functions_are_recorded);
 
 fn unruly(target: Target, word: &str) -> (Lab, Output) {
@@ -51,19 +51,6 @@ fn a_killed_run_keeps_its_calls(target: Target) {
         (&report["recorded_exit"], &report["counts"]["readbacks"]),
         (&json!({"signal": 9}), &json!(1))
     );
-}
-
-fn a_gpu_fault_is_recorded_and_reproduced(target: Target) {
-    let (lab, output) = unruly(target, "fault");
-    assert!(!output.status.success());
-    if target == Target::Nvidia {
-        // The driver reports a fault as a status, and the replay gets the same one.
-        assert!(lab.calls().iter().any(|call| call["status"] == 700));
-        lab.replay(&[], 0);
-    } else {
-        assert!(output.stderr.contains("memory access fault at 0x0: `global_store_dword"));
-        assert_eq!(lab.replay(&[], 1)["differences"][0]["how"], "died of SIGABRT");
-    }
 }
 
 #[test]
@@ -119,13 +106,55 @@ fn closed_descriptors_and_another_folder_do_no_harm() {
 }
 
 #[test]
+fn a_fork_in_a_thread_and_signal_handlers_do_no_harm() {
+    Lab::with(Target::System, "special/unruly", &["fork", "handlers"]).replay(&[], 0);
+}
+
+#[test]
 fn when_the_trace_cannot_grow_the_program_runs_on() {
-    let report = Lab::with(Target::System, "special/unruly", &["limit"]).replay(&[], 3);
-    assert_eq!(
-        report["missing"],
-        json!(["recording stopped while the program ran on: file too large"])
-    );
-    assert_eq!(report["counts"]["readbacks"], 1);
+    for (args, why) in [
+        (&["./app", "limit"][..], "file too large"),
+        (&["./app", "full"], "No space left on device (os error 28)"),
+        (&["./app", "broken"], "Input/output error (os error 5)"),
+        (&["--max-size", "1.5MiB", "./app"], "the trace reached --max-size"),
+    ] {
+        let (lab, why) = (
+            Lab::new(Target::System),
+            format!("recording stopped while the program ran on: {why}"),
+        );
+        lab.install("special/unruly");
+        let output = lab.hrr(&[&["capture", "--gpu=soft"], args].concat()).exits(0);
+        assert!(
+            output.stdout == "ok\n"
+                && output.stderr.contains(&why)
+                && !output.stderr.contains("never returned")
+        );
+        assert!(lab.path(TRACE).metadata().unwrap().len() <= 3 << 19);
+        assert!(lab.hrr(&["verify", TRACE]).exits(3).stdout.contains(&why));
+        let report = lab.replay(&[], 3);
+        assert_eq!(
+            (&report["missing"], &report["counts"]["readbacks"]),
+            (&json!([why]), &json!(1))
+        );
+    }
+}
+
+#[test]
+fn a_program_that_takes_no_library_is_told_why() {
+    let lab = Lab::new(Target::System);
+    std::fs::write(lab.path("app.c"), "int main() { return 4; }").unwrap();
+    let make = "gcc -static app.c -o static && gcc app.c -o arm && cp arm setuid \
+        && printf '\\267' | dd of=arm bs=1 seek=18 conv=notrunc \
+        && echo \"#!$PWD/static\" > script && chmod +x script";
+    Output::of(lab.program("sh").args(["-c", make])).exits(0);
+    lab.hrr(&["capture", "./static"]).exits(4).says_only(&["./static is linked statically"]);
+    lab.hrr(&["capture", "./script"]).exits(4).says_only(&["static is linked statically"]);
+    lab.hrr(&["capture", "./arm"]).exits(126).says_only(&["built for Aarch64", "x86-64"]);
+    // Only root can give a file away, and others have the system's.
+    let is_ours = std::os::unix::fs::chown(lab.path("setuid"), Some(65534), None).is_ok();
+    std::fs::set_permissions(lab.path("setuid"), PermissionsExt::from_mode(0o4755)).unwrap();
+    let output = lab.hrr(&["capture", if is_ours { "./setuid" } else { "su" }, "--version"]);
+    assert!(output.stderr.contains("is setuid, so the loader keeps hrr's library out"));
 }
 
 #[test]

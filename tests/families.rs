@@ -124,8 +124,7 @@ fn each_change_between_two_runtimes_is_reported() {
 
 /// `HRR_TEST_ROUNDS=100` makes it a soak test.
 fn many_threads_again_and_again(target: Target) {
-    let rounds = std::env::var("HRR_TEST_ROUNDS").map_or(3, |rounds| rounds.parse().unwrap());
-    for _ in 0..rounds {
+    for _ in 0..crate::harness::rounds(3) {
         let lab = Lab::with(target, "families/many_threads", &[]);
         assert!(lab.info()["counts"]["threads"].as_u64().unwrap() >= 16);
         lab.replay(&[], 0);

@@ -31,7 +31,9 @@ fn damage_in_a_large_trace_is_found(target: Target) {
     let at = bytes.windows(near.len()).position(|window| window == near).unwrap();
     bytes[at] ^= 1;
     std::fs::write(lab.path(TRACE), bytes).unwrap();
-    lab.replay_text(&[]).exits(2).says_only(&[TRACE, "fails its hash"]);
+    let report = lab.replay(&[], 3);
+    assert!(report["missing"][0].as_str().unwrap().contains("fails its hash"));
+    assert!(report["counts"]["calls_replayed"].as_u64().unwrap() > 0);
 }
 
 #[test]

@@ -99,7 +99,7 @@ impl Lab {
     }
 
     /// Copies the runtime into `lib/`, beside what it needs from its own folder.
-    fn bundle_runtime(&self, name: &str) {
+    pub fn bundle_runtime(&self, name: &str) {
         self.put(&format!("lib/{name}"), runtime(self.target));
         let folder = self.target.prefix().map(|prefix| fs::read_dir(prefix.join("lib")).unwrap());
         for entry in folder.into_iter().flatten().map(Result::unwrap) {

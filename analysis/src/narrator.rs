@@ -1,10 +1,11 @@
 //! Calls in words. These are the lines and the fields of `hrr dump`.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 
 use hrr_api::layout::{MEMORY_TYPES, word};
 use hrr_api::{Field, Function, Invocation, Kind, Object, Part, Returns, Side, Style, status_name};
-use hrr_format::{Call, Flow, Trace, Value};
+use hrr_format::{Call, Error, Flow, Trace, Value};
 use serde::Serialize;
 use serde_json::{Map, Value as Json, json};
 
@@ -60,6 +61,27 @@ impl<'a> Narrator<'a> {
         self.around(call, |narrator| narrator.describe(call))
     }
 
+    /// The calls with these numbers.
+    pub fn tell_only(
+        trace: &Trace,
+        numbers: impl IntoIterator<Item = u64>,
+    ) -> Result<BTreeMap<u64, Told>, Error> {
+        let (wanted, mut narrator, mut told) =
+            (BTreeSet::from_iter(numbers), Narrator::new(trace), BTreeMap::new());
+        for call in trace.calls().take(wanted.last().map_or(0, |last| *last as usize)) {
+            let call = call?;
+            match wanted.contains(&call.number) {
+                true => _ = told.insert(call.number, narrator.tell(&call)),
+                false => narrator.skip(&call),
+            }
+        }
+        Ok(told)
+    }
+
+    pub(crate) fn place(&self, address: u64) -> Option<Place> {
+        self.names.place(address)
+    }
+
     /// Where byte `index` of a copy came from, or else where it went.
     pub fn source(&self, call: &Call, index: u64) -> Option<Place> {
         let invocation = self.invocation(call)?;
@@ -92,7 +114,12 @@ impl<'a> Narrator<'a> {
                     .map_or(format!("not yet {verb}"), |bytes| format!("{verb} {} B", bytes.size()))
             })
             .collect();
-        notes.extend(status.is_none().then(|| "never returned".into()));
+        let unended = if self.trace.header.stopped.is_some() {
+            "under way when recording stopped"
+        } else {
+            "never returned"
+        };
+        notes.extend(status.is_none().then(|| unended.into()));
         notes.extend(
             hrr_api::why_not_replayable(invocation, call)
                 .map(|why| format!("not replayable: {why}")),

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Not;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use hrr_api::{Effect, Function, Invocation, Memory, NOT_READY, why_not_replayable};
+use hrr_api::{Effect, Function, Invocation, Memory, NOT_READY, is_fault, why_not_replayable};
 use hrr_format::{Call, Census, Device, Error, Exit, Flow, Process, Trace};
 use serde::Serialize;
 
-use crate::names;
+use crate::{Ending, Told, names};
 
 #[derive(Default, Serialize)]
 pub struct Counts {
@@ -19,6 +19,9 @@ pub struct Counts {
     pub allocations: u64,
     /// Polls that said "not ready" are not among them.
     pub failed_calls: u64,
+    /// Those that told of a kernel's fault.
+    #[serde(skip)]
+    faults: u64,
     pub readbacks: u64,
     pub bytes_uploaded: u64,
     pub bytes_read_back: u64,
@@ -41,6 +44,13 @@ pub struct Summary {
     pub not_replayable: BTreeMap<String, u64>,
     /// The numbers of the calls that never returned.
     pub never_returned: Vec<u64>,
+    /// The first of them, in full.
+    pub in_flight: Vec<Told>,
+    /// See [`Ending`]. These are set only if the run ended in a call, a fault or a timeout.
+    pub fault: Option<Told>,
+    pub last_launch: Option<Told>,
+    /// `hrr capture` killed it after this many seconds.
+    pub timeout: Option<u64>,
     pub missing: Vec<String>,
     #[serde(skip_serializing_if = "Not::not")]
     pub digests_only: bool,
@@ -55,6 +65,11 @@ impl Summary {
         };
         let count = |name| census.counts.get(name).copied().unwrap_or(0);
         let header = trace.header.clone();
+        let timeout = header.end.as_ref().and_then(|end| end.timeout);
+        let is_abrupt =
+            !census.never_returned.is_empty() || count("faults") > 0 || timeout.is_some();
+        let Ending { in_flight, fault, last_launch } =
+            is_abrupt.then(|| Ending::of(trace)).transpose()?.unwrap_or_default();
         Ok(Self {
             format_version: trace.version,
             process: header.process,
@@ -67,6 +82,7 @@ impl Summary {
                 copies: count("copies"),
                 allocations: count("allocations"),
                 failed_calls: count("failed_calls"),
+                faults: count("faults"),
                 readbacks: count("readbacks"),
                 bytes_uploaded: count("bytes_uploaded"),
                 bytes_read_back: count("bytes_read_back"),
@@ -76,6 +92,10 @@ impl Summary {
             },
             not_replayable: census.not_replayable,
             never_returned: census.never_returned,
+            in_flight,
+            fault,
+            last_launch,
+            timeout,
             missing: trace.missing(),
             digests_only: header.digests_only,
         })
@@ -143,7 +163,8 @@ impl<'a> Counter<'a> {
         self.threads.extend(is_call.then_some(call.thread));
         match &call.outcome {
             Some(outcome) => {
-                counts.failed_calls += u64::from(![0, NOT_READY].contains(&outcome.status))
+                counts.failed_calls += u64::from(![0, NOT_READY].contains(&outcome.status));
+                counts.faults += u64::from(is_fault(outcome.status));
             }
             None => self.never_returned.push(call.number),
         }
@@ -153,7 +174,8 @@ impl<'a> Counter<'a> {
                 Flow::Upload => &mut counts.bytes_uploaded,
                 Flow::Readback => &mut counts.bytes_read_back,
             };
-            *total += data.payload.as_ref().map_or(0, |payload| payload.size());
+            *total =
+                total.saturating_add(data.payload.as_ref().map_or(0, |payload| payload.size()));
         }
         let invocation = function.map(|function| Invocation::of(function, call));
         if why_not_replayable(invocation, call).is_some() {
@@ -185,6 +207,7 @@ fn total<'a>(counters: impl IntoIterator<Item = Counter<'a>>) -> Census {
             ("copies", counts.copies),
             ("allocations", counts.allocations),
             ("failed_calls", counts.failed_calls),
+            ("faults", counts.faults),
             ("readbacks", counts.readbacks),
             ("bytes_uploaded", counts.bytes_uploaded),
             ("bytes_read_back", counts.bytes_read_back),

@@ -1,6 +1,6 @@
 //! A table entry together with one call's values.
 
-use hrr_format::{Call, Moment, Value};
+use hrr_format::{Call, Moment, Payload, Value};
 
 use crate::names::NON_BLOCKING;
 use crate::{Effect, Field, Function, Kind, Object, Part, Returns};
@@ -114,6 +114,33 @@ impl<'a> Invocation<'a> {
         ticket
     }
 
+    /// The code object that it loads.
+    pub fn image(&self) -> Option<&'a Payload> {
+        self.function.spec.params.iter().zip(self.args).find_map(|(param, value)| {
+            match (param.kind, value) {
+                (Kind::Image | Kind::WrappedImage | Kind::ImageFile, Value::Payload(image)) => {
+                    Some(image)
+                }
+                _ => None,
+            }
+        })
+    }
+
+    /// Each aligned word of a kernel's arguments, with the argument's index and its offset in that.
+    pub fn kernel_words(&self) -> Vec<(usize, usize, u64)> {
+        let mut args = Vec::new();
+        self.inputs(|part| match part.kind {
+            Kind::KernelArgs => args.extend(part.value.list()),
+            Kind::PackedArgs => args.push(part.value),
+            _ => {}
+        });
+        let words = args.into_iter().enumerate().flat_map(|(index, arg)| {
+            let words = arg.bytes().as_chunks().0.iter().enumerate();
+            words.map(move |(nth, word)| (index, nth * 8, u64::from_le_bytes(*word)))
+        });
+        words.collect()
+    }
+
     pub fn destroyed(&self) -> Option<(Object, u64)> {
         self.find(|effect| {
             let Effect::Destroys(at) = effect else { return None };
@@ -212,6 +239,15 @@ impl<'a> Invocation<'a> {
     pub fn ends_something(&self) -> bool {
         self.has(|effect| matches!(effect, Effect::Frees(_) | Effect::Destroys(_) | Effect::Resets))
             && !self.is_capturable()
+    }
+
+    /// Whether all that a context holds may go with it.
+    pub fn may_end_context(&self) -> bool {
+        let name = self.function.spec.name;
+        self.has(|effect| matches!(effect, Effect::Resets))
+            || matches!(self.destroyed(), Some((Object::Context, _)))
+            || name.contains("CtxRelease")
+            || name == "cuCtxDetach"
     }
 
     /// Whether it returns only when some of the GPU's work is done.

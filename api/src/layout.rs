@@ -46,6 +46,11 @@ impl Dialect {
         }
     }
 
+    /// The call that fills a `hipDeviceProp_t`.
+    pub fn properties_call(self) -> &'static std::ffi::CStr {
+        if self == Self::Rocm5 { c"hipGetDeviceProperties" } else { c"hipGetDevicePropertiesR0600" }
+    }
+
     /// The marker that ends the `extra` list of a launch.
     pub fn end_of_extra(self) -> u64 {
         if self == Self::Cuda { 0 } else { 3 }

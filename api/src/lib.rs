@@ -7,6 +7,7 @@
 //! This crate touches neither a runtime nor a raw pointer.
 
 mod allocation;
+mod audit;
 mod captures;
 pub mod code_object;
 mod effect;
@@ -20,12 +21,13 @@ mod table;
 mod transfer;
 
 pub use allocation::Allocation;
+pub use audit::Audit;
 pub use captures::Captures;
 pub use effect::{Direction, Effect, HostAct, Memory, Shape};
 pub use invocation::{Invocation, NULL_STREAM, why_not_replayable};
 pub use kind::{Field, Kind, Object, Signature, Style, count_of};
 pub use layout::Dialect;
-pub use names::{NOT_READY, status_name, version_text};
+pub use names::{NOT_READY, architecture_in, is_fault, status_name, version_text};
 pub use part::Part;
 pub use ranges::{Range, Ranges, merged};
 pub use table::host::Author;

@@ -8,6 +8,11 @@ use crate::{Kind, Style};
 /// What a query of unfinished work returns, on both platforms.
 pub const NOT_READY: i32 = 600;
 
+/// Whether a status tells of a kernel that faulted. Every later call gets it too.
+pub fn is_fault(status: i32) -> bool {
+    matches!(status, 700 | 702 | 710 | 714..=719)
+}
+
 pub(crate) const NON_BLOCKING: u64 = 1;
 
 // The two platforms give these the same values.
@@ -91,6 +96,11 @@ const ERRORS: &[(i32, &str, &str)] = &[
     (710, "Assert", "ASSERT"),
     (712, "HostMemoryAlreadyRegistered", "HOST_MEMORY_ALREADY_REGISTERED"),
     (713, "HostMemoryNotRegistered", "HOST_MEMORY_NOT_REGISTERED"),
+    (714, "HardwareStackError", "HARDWARE_STACK_ERROR"),
+    (715, "IllegalInstruction", "ILLEGAL_INSTRUCTION"),
+    (716, "MisalignedAddress", "MISALIGNED_ADDRESS"),
+    (717, "InvalidAddressSpace", "INVALID_ADDRESS_SPACE"),
+    (718, "InvalidPc", "INVALID_PC"),
     (719, "LaunchFailure", "LAUNCH_FAILED"),
     (720, "CooperativeLaunchTooLarge", "COOPERATIVE_LAUNCH_TOO_LARGE"),
     (801, "NotSupported", "NOT_SUPPORTED"),
@@ -120,4 +130,12 @@ pub fn version_text(platform: Platform, version: i32) -> String {
         }
         Platform::Nvidia => format!("{}.{}", version / 1000, version % 1000 / 10),
     }
+}
+
+/// The architecture in a `hipDeviceProp_t`. Its layout changes, but only one field after the name
+/// holds such text.
+pub fn architecture_in(properties: &[u64]) -> String {
+    let bytes: Vec<_> = properties.iter().flat_map(|word| word.to_le_bytes()).skip(256).collect();
+    let start = bytes.windows(3).position(|start| start == b"gfx").unwrap_or(bytes.len());
+    bytes[start..].iter().take_while(|byte| **byte != 0).map(|byte| char::from(*byte)).collect()
 }

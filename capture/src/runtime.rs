@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_void};
 use std::sync::OnceLock;
 
-use hrr_api::{Dialect, NULL_STREAM, Object, version_text};
+use hrr_api::{Dialect, NULL_STREAM, Object, architecture_in, version_text};
 use hrr_format::{Device, Platform};
 use parking_lot::RwLock;
 
@@ -94,17 +94,9 @@ impl Runtime {
             [place(&mut name), 255, 0, 0],
         );
         let architecture = if self.platform == Platform::Amd {
-            // The struct's layout changes, but only one field after the name holds such text.
             let mut properties = [0u64; 1024];
-            let function = match self.dialect {
-                Dialect::Rocm5 => c"hipGetDeviceProperties",
-                _ => c"hipGetDevicePropertiesR0600",
-            };
-            self.call(function, [place(&mut properties), 0, 0, 0]);
-            let bytes = properties.map(u64::to_le_bytes);
-            let bytes = &bytes.as_flattened()[name.len()..];
-            let start = bytes.windows(3).position(|start| start == b"gfx");
-            start.map(|at| text(&bytes[at..])).unwrap_or_default()
+            self.call(self.dialect.properties_call(), [place(&mut properties), 0, 0, 0]);
+            architecture_in(&properties)
         } else {
             let (mut major, mut minor) = (0i32, 0i32);
             self.call(c"cuDeviceComputeCapability", [place(&mut major), place(&mut minor), 0, 0]);

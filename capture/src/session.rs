@@ -113,6 +113,7 @@ impl Life {
             .and_then(|path| Writer::begin(&path, this_process(runtime)))
             .and_then(|it| digests_only.then(|| it.note_digests_only()).transpose().and(Ok(it)))
             .map_err(|error| format!("the trace could not be begun: {error}"))?;
+        run.max_size.inspect(|bytes| writer.limit_to(*bytes));
         let (pid, start_ns) = (std::process::id(), writer.start_ns());
         run.tell(&Event::Began { pid, born: ledger::born(), start_ns });
         let known = self.parent.map_or_else(|| &*Box::leak(Box::default()), |parent| parent.known);

@@ -37,10 +37,17 @@ pub enum Command {
     Info(Inspect),
     /// Print a trace, one call a line.
     Dump(Inspect),
+    /// Check every byte of a trace against its checksums. Needs no GPU.
+    Verify(Inspect),
     /// Compress a trace for sending. Every command takes the result as it is.
     Pack(Pack),
     /// List the calls that hrr knows, and any export of a runtime that it does not.
     Coverage(Coverage),
+    /// Show the runtimes, devices and permissions that hrr finds here.
+    Doctor(Doctor),
+    /// Starts a runtime for `hrr doctor`.
+    #[command(name = "internal-probe", hide = true)]
+    Probe(Probe),
     /// One pass of a replay, which hrr runs as its own child.
     #[command(name = "internal-pass", hide = true)]
     Pass(Pass),
@@ -57,6 +64,12 @@ pub struct Capture {
     /// Keep only hashes of what copies read back: a replay then sees that they differ, and not how
     #[arg(long)]
     pub digests_only: bool,
+    /// Stop recording at this size, such as 500M or 20G, and let the program run on
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    pub max_size: Option<u64>,
+    /// Kill the program after this long, and say where it stood
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
+    pub timeout: Option<u32>,
     /// The device for AMD's runtime
     #[arg(long, default_value = "auto")]
     pub gpu: Gpu,
@@ -70,6 +83,9 @@ pub struct Replay {
     /// The files that `hrr capture` wrote, or the one name that it was given for them
     #[arg(required = true, value_name = "TRACE")]
     pub traces: Vec<PathBuf>,
+    /// Report a hang, and look for its cause, if one call takes this long
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
+    pub timeout: Option<u32>,
     /// The device for AMD's runtime
     #[arg(long, default_value = "auto")]
     pub gpu: Gpu,
@@ -120,4 +136,34 @@ pub struct Coverage {
 pub struct Pass {
     pub settings: String,
     pub trace: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Doctor {
+    /// A library or a ROCm prefix to try; may be repeated [default: those that replay would find]
+    #[arg(long, value_name = "PATH")]
+    pub runtime: Vec<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Probe {
+    pub runtime: PathBuf,
+    pub software_gpu: Option<PathBuf>,
+}
+
+/// A number of bytes, with K, M, G or T for powers of 1024.
+fn size(text: &str) -> Result<u64, &'static str> {
+    let text = text.trim().to_ascii_uppercase();
+    let text = text.trim_end_matches('B').trim_end_matches('I');
+    let power =
+        text.chars().last().and_then(|unit| "KMGT".find(unit)).map_or(0, |at| at as i32 + 1);
+    let number: Option<f64> = text[..text.len() - usize::from(power > 0)].trim_end().parse().ok();
+    let bytes =
+        number.filter(|it| it.is_finite()).map(|number| (number * 1024f64.powi(power)) as u64);
+    bytes
+        .filter(|bytes| *bytes >= 64 << 10)
+        .ok_or("give a size of at least 64K, such as 500M or 20G")
 }

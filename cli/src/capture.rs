@@ -4,12 +4,12 @@ use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Context;
 use hrr_analysis::Summary;
 use hrr_format::run::{
-    DIGESTS_ONLY, Event, FOLDER_VARIABLE, OUTPUT_VARIABLE, RUN_VARIABLE, TICKET,
+    DIGESTS_ONLY, Event, FOLDER_VARIABLE, MAX_SIZE_VARIABLE, OUTPUT_VARIABLE, RUN_VARIABLE, TICKET,
 };
 use hrr_format::{Exit, Platform, Trace, set};
 
@@ -19,7 +19,11 @@ use crate::gather::gather;
 use crate::job::Job;
 use crate::ledger::Ledger;
 use crate::output::{count, say};
-use crate::{carried, gpu, passes, signals};
+use crate::program::why_not_recorded;
+use crate::{carried, gpu, inspect, passes, signals};
+
+/// As from `timeout`.
+const TIMED_OUT: i32 = 124;
 
 pub enum Captured {
     /// The program ran. If it left no trace, the reason has been said.
@@ -44,14 +48,21 @@ pub fn command(args: &Capture) -> anyhow::Result<u8> {
 }
 
 fn summarise(path: &Path) {
-    match Trace::open(path).and_then(|trace| Summary::of(&trace)) {
-        Ok(Summary { counts, not_replayable, missing, .. }) => {
+    match Trace::open(path).and_then(|trace| Ok((Summary::of(&trace)?, trace))) {
+        Ok((summary, trace)) => {
+            let Summary { counts, not_replayable, missing, .. } = &summary;
             let (calls, size) = (count(counts.calls, "call"), count(counts.file_bytes, "byte"));
             say!("recorded {calls} in {} ({size})", path.display());
             for (function, calls) in not_replayable {
-                say!("not replayable: {} to {function}", count(calls, "call"));
+                say!("not replayable: {} to {function}", count(*calls, "call"));
             }
             missing.iter().for_each(|what| say!("incomplete: {what}"));
+            inspect::last_calls(&trace, &summary)
+                .iter()
+                .for_each(|(label, text)| say!("{label}: {text}"));
+            if summary.last_launch.is_some() && trace.header.stopped.is_none() {
+                say!("`hrr replay {}` looks for the cause", path.display());
+            }
         }
         Err(error) => say!("{}: {error}", path.display()),
     }
@@ -112,10 +123,12 @@ fn run(
         .env(OUTPUT_VARIABLE, absolute)
         .env(RUN_VARIABLE, id.clone() + if args.digests_only { DIGESTS_ONLY } else { "" })
         .env(FOLDER_VARIABLE, folder.path())
+        .env_remove(MAX_SIZE_VARIABLE)
+        .envs(args.max_size.map(|bytes| (MAX_SIZE_VARIABLE, bytes.to_string())))
         .stdout(stdout)
         .spawn();
-    let (pid, exit) = match started {
-        Ok(mut child) => (child.id(), signals::exit_of(signals::wait_forwarding(&mut child)?)),
+    let mut child = match started {
+        Ok(child) => child,
         Err(error) => {
             if destination.is_reserved {
                 std::fs::remove_file(&destination.path)?;
@@ -123,18 +136,31 @@ fn run(
             return Ok(not_started(program, &error));
         }
     };
+    let timeout = args.timeout.map(u64::from);
+    let status = signals::wait_forwarding(
+        &mut child,
+        timeout.map(|it| Instant::now() + Duration::from_secs(it)),
+    )?;
+    let pids = if status.is_some() { vec![child.id()] } else { signals::kill_all_from(child.id()) };
+    let mut exit = signals::exit_of(child.wait()?);
+    let mut ledger =
+        Ledger::read(folder.path(), pids.into_iter().map(|pid| Event::Reaped { pid, exit }));
+    if let (None, Some(seconds)) = (status, timeout) {
+        say!("{} was still running after {seconds} s, so it is killed", program.display());
+        (ledger.timeout, exit) = (timeout, Exit::Code(TIMED_OUT));
+    }
     // From here on, nothing may change the exit status.
-    let mut ledger = Ledger::read(folder.path(), Event::Reaped { pid, exit });
     drop(folder);
     let unseen: Vec<_> = ledger.unseen_ranks().filter(|_| job.is_none()).collect();
     ledger.missed.extend(unseen);
     let traces = match gather(&destination, &id, &ledger, job.as_deref()) {
         Ok(traces) if traces.is_empty() => {
-            let no_call = format!(
+            let why = ledger.missed.first().cloned().or_else(|| why_not_recorded(program));
+            let why = why.unwrap_or_else(|| format!(
                 "{} made no GPU call; hrr records programs that call libamdhip64 or libcuda through the dynamic loader",
                 program.display()
-            );
-            say!("there is no trace: {}", ledger.missed.first().unwrap_or(&no_call));
+            ));
+            say!("there is no trace: {why}");
             traces
         }
         Ok(traces) => traces,
@@ -158,7 +184,9 @@ fn not_started(program: &Path, error: &std::io::Error) -> Captured {
     let bare_name = program.parent() == Some("".as_ref()) && program.is_file();
     let advice = match bare_name {
         true => format!("try ./{}", program.display()),
-        false => "check its path and mode".into(),
+        false => (why_not_recorded(program)
+            .filter(|_| error.kind() != ErrorKind::PermissionDenied))
+        .unwrap_or("check its path and mode".into()),
     };
     say!("cannot run {}: {error}; {advice}", program.display());
     Captured::NotStarted(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })

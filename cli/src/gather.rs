@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use hrr_analysis::Summary;
-use hrr_format::{End, Error, Gone, Origin, Roster, Trace, is_being_written, set};
+use hrr_format::{End, Error, Exit, Gone, Origin, Roster, Trace, is_being_written, set};
 
 use crate::destination::Destination;
 use crate::job::Job;
@@ -37,7 +37,8 @@ pub fn gather(
     ledger: &Ledger,
     job: Option<&Job>,
 ) -> io::Result<Vec<PathBuf>> {
-    let (mut drafts, deadline) = (Vec::new(), Instant::now() + GRACE);
+    let (mut drafts, deadline) =
+        (Vec::new(), Instant::now() + if ledger.timeout.is_some() { 10 * GRACE } else { GRACE });
     for path in destination.drafts() {
         while is_being_written(&path) && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(10));
@@ -58,7 +59,7 @@ pub fn gather(
     let mut published = Vec::new();
     for (draft, label) in drafts.iter().zip(&labels) {
         let roster = Roster { label: in_set(label), members: members.clone() };
-        let ended = end(draft, roster, &ledger.missed);
+        let ended = end(draft, roster, ledger);
         let path = destination.publish(&draft.path, label.as_deref()).unwrap_or_else(|error| {
             say!("{} could not be given its name: {error}", draft.path.display());
             draft.path.clone()
@@ -135,7 +136,7 @@ fn labels(drafts: &[Draft], job: Option<&Job>) -> Vec<Option<String>> {
 }
 
 /// The end comes last, so that a copy which lacks the roster shows as cut short.
-fn end(draft: &Draft, roster: Roster, missed: &[String]) -> io::Result<()> {
+fn end(draft: &Draft, roster: Roster, ledger: &Ledger) -> io::Result<()> {
     let path: &Path = &draft.path;
     if roster.members.len() > 1 {
         hrr_format::enrol(path, roster)?;
@@ -146,8 +147,15 @@ fn end(draft: &Draft, roster: Roster, missed: &[String]) -> io::Result<()> {
     {
         let _ = hrr_format::keep_census(path, census);
     }
-    match (draft.fate, missed.to_vec()) {
-        (Fate { exit: Some(exit), .. }, missed) => hrr_format::seal(path, End { exit, missed }),
+    match (draft.fate, ledger.missed.clone()) {
+        (Fate { exit: Some(exit), .. }, missed) => hrr_format::seal(
+            path,
+            End {
+                exit,
+                missed,
+                timeout: ledger.timeout.filter(|_| exit == Exit::Signal(libc::SIGKILL)),
+            },
+        ),
         (Fate { exec, .. }, missed) => hrr_format::seal_unseen(path, Gone { exec, missed }),
     }
 }

@@ -3,7 +3,7 @@
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
-use hrr_analysis::{Narrator, Summary};
+use hrr_analysis::{Narrator, Summary, Told};
 use hrr_format::{Platform, Trace, set};
 use serde_json::json;
 
@@ -52,7 +52,7 @@ pub fn info(args: &Inspect) -> anyhow::Result<u8> {
         }
         print_lines(lines)?;
     }
-    Ok(0)
+    set.require_sound().map(|()| 0)
 }
 
 fn rows(trace: &Trace) -> anyhow::Result<Vec<String>> {
@@ -114,14 +114,45 @@ fn rows(trace: &Trace) -> anyhow::Result<Vec<String>> {
     for (function, calls) in &summary.not_replayable {
         row("not replayable", format!("{} to {function}", count(*calls, "call")));
     }
-    summary.never_returned.iter().for_each(|call| row("never returned", format!("call {call}")));
+
     summary.missing.iter().for_each(|what| row("missing", what.clone()));
-    exit.iter().for_each(|exit| row("the program", ending(*exit)));
+    if let Some(exit) = exit {
+        row(
+            "the program",
+            summary
+                .timeout
+                .map_or(ending(*exit), |limit| format!("was killed after {limit} s, by --timeout")),
+        );
+    }
     if let (None, Some(gone)) = (exit, &trace.header.gone) {
         let how = if gone.exec { "called exec" } else { "ended, and nobody saw its exit status" };
         row("the program", how.into());
     }
+    last_calls(trace, &summary).into_iter().for_each(|(label, text)| row(label, text));
     Ok(lines)
+}
+
+/// Where the run stood, if it ended in a call, a fault or a timeout. Each line has a label.
+pub fn last_calls(trace: &Trace, summary: &Summary) -> Vec<(&'static str, String)> {
+    const SHOWN: usize = 16;
+    let text =
+        |told: &Told| format!("call {}, on thread {}: {}", told.call, told.thread, told.text());
+    let label = if trace.header.stopped.is_some() { "stopped in" } else { "never returned" };
+    let mut rows: Vec<_> =
+        summary.in_flight.iter().take(SHOWN).map(|told| (label, text(told))).collect();
+    let more = summary.never_returned.len().saturating_sub(SHOWN);
+    rows.extend((more > 0).then(|| (label, format!("{more} more, which `hrr dump` marks"))));
+    rows.extend(summary.fault.iter().map(|it| {
+        ("first fault", format!("{} = {}", text(it), it.result.as_deref().unwrap_or_default()))
+    }));
+    rows.extend(
+        summary
+            .last_launch
+            .iter()
+            .filter(|_| trace.header.stopped.is_none())
+            .map(|told| ("last launch", text(told))),
+    );
+    rows
 }
 
 pub fn dump(args: &Inspect) -> anyhow::Result<u8> {
@@ -142,14 +173,19 @@ pub fn dump(args: &Inspect) -> anyhow::Result<u8> {
         }
         calls(trace, args.json, &mut out)?;
         out.flush()?;
-        trace.missing().iter().for_each(|what| say!("incomplete: {what}"));
+        // Damage is the command's error.
+        trace
+            .missing()
+            .iter()
+            .skip(trace.is_damaged().into())
+            .for_each(|what| say!("incomplete: {what}"));
     }
     if in_list {
         writeln!(out, "]}}")?;
     }
     out.flush()?;
     set.absent_text().filter(|_| !set.is_single).inspect(|absent| say!("incomplete: {absent}"));
-    Ok(0)
+    set.require_sound().map(|()| 0)
 }
 
 /// As JSON, they are the rest of an object that has been begun.

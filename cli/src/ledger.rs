@@ -23,6 +23,8 @@ pub struct Ledger {
     /// The ranks that started, by the size of their job.
     ranks: BTreeMap<u32, BTreeSet<u32>>,
     pub missed: Vec<String>,
+    /// The seconds after which hrr killed the run.
+    pub timeout: Option<u64>,
 }
 
 impl Ledger {
@@ -31,10 +33,10 @@ impl Ledger {
     }
 
     /// `last` is what hrr itself saw.
-    pub fn read(folder: &Path, last: Event) -> Self {
+    pub fn read(folder: &Path, last: impl IntoIterator<Item = Event>) -> Self {
         let text = std::fs::read(folder.join(LEDGER)).unwrap_or_default();
         let (mut ledger, mut running) = (Self::default(), HashMap::new());
-        for event in String::from_utf8_lossy(&text).lines().filter_map(Event::parse).chain([last]) {
+        for event in String::from_utf8_lossy(&text).lines().filter_map(Event::parse).chain(last) {
             match event {
                 Event::Began { pid, born, start_ns } => {
                     ledger.fates.insert((pid, start_ns), Fate { born, ..Fate::default() });

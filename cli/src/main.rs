@@ -5,6 +5,8 @@ mod capture;
 mod carried;
 mod coverage;
 mod destination;
+mod doctor;
+mod failure;
 mod gather;
 mod gpu;
 mod inspect;
@@ -14,13 +16,16 @@ mod output;
 mod pack;
 mod passes;
 mod playing;
+mod program;
 mod progress;
 mod replay;
 mod report;
+mod runtimes;
 mod set;
 mod signals;
 mod timing;
 mod verdicts;
+mod verify;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
@@ -43,6 +48,9 @@ fn main() -> ExitCode {
         Command::Roundtrip(args) => replay::roundtrip(&args),
         Command::Info(args) => inspect::info(&args),
         Command::Dump(args) => inspect::dump(&args),
+        Command::Verify(args) => verify::command(&args),
+        Command::Doctor(args) => doctor::command(&args),
+        Command::Probe(args) => doctor::probe(&args),
         Command::Pack(args) => pack::command(&args),
         Command::Coverage(args) => coverage::command(&args),
         Command::Pass(args) => passes::pass(&args),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 use hrr_analysis::Summary;
 use hrr_api::{Function, Invocation, Kind, Object};
-use hrr_format::{Error, Omissions, PackError, Payload, Trace, Value, is_being_written, set};
+use hrr_format::{Error, Omissions, PackError, Payload, Trace, is_being_written, set};
 
 use crate::args::Pack;
 use crate::destination::{is_taken, rename};
@@ -15,6 +15,7 @@ use crate::set::{Member, Set};
 
 pub fn command(args: &Pack) -> anyhow::Result<u8> {
     let set = Set::open(std::slice::from_ref(&args.trace))?;
+    set.require_sound()?;
     let labels: HashMap<PathBuf, String> =
         set::members(&args.trace).into_iter().map(|(label, path)| (path, label)).collect();
     let output_of = |path: &PathBuf| {
@@ -76,18 +77,6 @@ struct Code {
     is_used: bool,
 }
 
-fn image_of(call: Invocation) -> Option<Payload> {
-    let mut image = None;
-    call.inputs(|part| {
-        if let (Kind::Image | Kind::WrappedImage | Kind::ImageFile, Value::Payload(payload)) =
-            (part.kind, part.value)
-        {
-            image = Some(payload.clone());
-        }
-    });
-    image
-}
-
 /// Any other call that names a code object, or a kernel or variable of it, is a use.
 fn unused_code(trace: &Trace) -> Result<Omissions, Error> {
     let (functions, mut code) = (Function::all_of(trace), Vec::<Code>::new());
@@ -97,7 +86,7 @@ fn unused_code(trace: &Trace) -> Result<Omissions, Error> {
         let call = call?;
         let Some(function) = functions[call.function] else { continue };
         let invocation = Invocation::of(function, &call);
-        if let Some(image) = image_of(invocation).filter(|_| call.succeeded()) {
+        if let Some(image) = invocation.image().cloned().filter(|_| call.succeeded()) {
             // The handle is an output, or else what the call returned.
             let Some(module) = call.outputs().last() else { continue };
             owners.insert((Object::Module, module.number()), vec![code.len()]);

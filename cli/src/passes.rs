@@ -1,14 +1,19 @@
-//! Runs passes, each in a child, which the runtime may abort.
+//! Runs passes, each in a child, which the runtime may abort and which may hang.
 
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use hrr_playback::{Pass, Settings, Watch};
-use rustix::process::{Signal, set_parent_process_death_signal};
+use hrr_playback::{Cut, Pass, Progress, Settings, Watch, Word};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{
+    Pid, PidfdFlags, Resource, Rlimit, Signal, pidfd_open, set_parent_process_death_signal,
+    setrlimit,
+};
 
 use crate::output::ending;
 use crate::progress::Bar;
@@ -18,10 +23,25 @@ use crate::{COULD_NOT_RUN, args, signals};
 const DEVICES: &str = "HRR_SOFTGPU_DEVICES";
 const NO_TEMPORARY: &str = "cannot make a temporary file; set TMPDIR";
 
+/// The least that a runtime gets to start in, whatever the timeout.
+const FOR_START: Duration = Duration::from_secs(60);
+/// Without a timeout, what a call gets that never returned in the recording.
+const FOR_UNRETURNED: Duration = Duration::from_secs(20);
+
+/// How long passes may stand still if they could be waiting for a peer.
+#[derive(Clone, Copy)]
+pub struct Patience {
+    pub limit: Duration,
+    /// It is the timeout, so to run out of it is a hang.
+    pub is_timeout: bool,
+}
+
 /// It is killed if it is dropped early.
 struct Running {
     child: Child,
     journal: File,
+    /// Takes a narrowing pass's standard error.
+    said: Option<File>,
 }
 
 impl Drop for Running {
@@ -31,71 +51,122 @@ impl Drop for Running {
     }
 }
 
-/// The journal is the child's standard input.
-fn start(member: &Member, settings: &Settings) -> anyhow::Result<Running> {
-    let journal = tempfile::tempfile().context(NO_TEMPORARY)?;
-    // What kernels print is shown once, and never among the results.
-    let printed =
-        || if settings.stop_after.is_some() { Stdio::null() } else { io::stderr().into() };
-    let devices = member.trace.header.process.settings.get(DEVICES);
-    let devices = devices.and_then(|text| text.parse::<u8>().ok());
-    let child = Command::new("/proc/self/exe")
-        .args(["internal-pass", "--", &serde_json::to_string(settings)?])
-        .arg(&member.path)
-        .envs(devices.map(|count| (DEVICES, count.to_string())))
-        .stdin(journal.try_clone()?)
-        .stdout(printed())
-        .stderr(printed())
-        .spawn()
-        .context("cannot start a process to replay in")?;
-    Ok(Running { child, journal })
+impl Running {
+    /// The journal is the child's standard input.
+    fn start(member: &Member, settings: &Settings) -> anyhow::Result<Self> {
+        let journal = tempfile::tempfile().context(NO_TEMPORARY)?;
+        let said = settings.narrow.then(tempfile::tempfile).transpose().context(NO_TEMPORARY)?;
+        // What kernels print is shown once, and never among the results.
+        let printed =
+            || if settings.stop_after.is_some() { Stdio::null() } else { io::stderr().into() };
+        let devices = member.trace.header.process.settings.get(DEVICES);
+        let devices = devices.and_then(|text| text.parse::<u8>().ok());
+        let child = Command::new("/proc/self/exe")
+            .args(["internal-pass", "--", &serde_json::to_string(settings)?])
+            .arg(&member.path)
+            .envs(devices.map(|count| (DEVICES, count.to_string())))
+            .stdin(journal.try_clone()?)
+            .stdout(printed())
+            .stderr(
+                said.as_ref().map(File::try_clone).transpose()?.map_or_else(printed, Stdio::from),
+            )
+            .spawn()
+            .context("cannot start a process to replay in")?;
+        Ok(Self { child, journal, said })
+    }
+
+    /// Waits until it ends, or has stood still for too long.
+    fn attend(&mut self, timeout: Option<u64>, bar: &Bar) -> io::Result<Option<Cut>> {
+        let handle = pidfd_open(Pid::from_child(&self.child), PidfdFlags::empty()).ok();
+        let tick = Watch::TICK.try_into().map_err(io::Error::other)?;
+        // Counted in ticks, so that time spent suspended is not held against it.
+        let (mut call, mut still) = (0, Duration::ZERO);
+        while self.child.try_wait()?.is_none() {
+            let progress = Progress::of(&self.journal);
+            bar.show([progress].into_iter());
+            let has_moved = std::mem::replace(&mut call, progress.get(Word::Call)) != call;
+            still = if has_moved { Duration::ZERO } else { still + Watch::TICK };
+            match timeout {
+                _ if call == 0 && still < FOR_START => {}
+                Some(seconds) if still.as_secs() >= seconds => return Ok(Some(Cut::Hung(seconds))),
+                None if call > 0
+                    && call == progress.get(Word::Unreturned)
+                    && still > FOR_UNRETURNED =>
+                {
+                    return Ok(Some(Cut::Stranded(format!(
+                        "it never returned in the recording, nor here in {} s; with --timeout, hrr looks for the cause",
+                        FOR_UNRETURNED.as_secs()
+                    ))));
+                }
+                _ => {}
+            }
+            let mut ended: Vec<_> =
+                handle.iter().map(|it| PollFd::new(it, PollFlags::IN)).collect();
+            let _ = poll(&mut ended, Some(&tick));
+        }
+        Ok(None)
+    }
+
+    fn collect(&mut self, cut: Option<Cut>) -> anyhow::Result<Pass> {
+        const LAST_WORDS: u64 = 64 << 10;
+        if cut.is_some() {
+            self.child.kill()?;
+        }
+        let status = self.child.wait()?;
+        if status.code() == Some(COULD_NOT_RUN.into()) {
+            bail!("the replay could not go on");
+        }
+        let mut said = Vec::new();
+        if let Some(file) = &self.said {
+            let len = file.metadata()?.len();
+            said.resize(len.min(LAST_WORDS) as usize, 0);
+            file.read_exact_at(&mut said, len.saturating_sub(LAST_WORDS))?;
+        }
+        let exit = signals::exit_of(status);
+        let how =
+            if let Some(Cut::Hung(_)) = cut { "ran out of time".into() } else { ending(exit) };
+        Ok(Pass::read(&self.journal, (exit, how), cut, String::from_utf8_lossy(&said).into())?)
+    }
 }
 
-fn collect(running: &mut Running, stranded: Option<String>) -> anyhow::Result<Pass> {
-    if stranded.is_some() {
-        running.child.kill()?;
-    }
-    let status = running.child.wait()?;
-    if status.code() == Some(COULD_NOT_RUN.into()) {
-        bail!("the replay could not go on");
-    }
-    Ok(Pass::read(&running.journal, ending(signals::exit_of(status)), stranded)?)
-}
-
-/// One pass of each member, at the same time. `patience` is for those that may wait for a peer.
+/// One pass of each member, at the same time.
 pub fn run(
     members: &[&Member],
     settings: &[Settings],
-    patience: Option<Duration>,
+    patience: Option<Patience>,
 ) -> anyhow::Result<Vec<Pass>> {
     let bar = Bar::new();
-    let Some(patience) = patience else {
-        let alone = |(member, settings): (&&Member, _)| {
-            let mut running = start(member, settings)?;
-            while bar.is_shown() && running.child.try_wait()?.is_none() {
-                bar.show([Pass::progress(&running.journal)].into_iter());
-                std::thread::sleep(Watch::TICK);
-            }
-            collect(&mut running, None)
+    let Some(Patience { limit, is_timeout }) = patience else {
+        let alone = |(member, settings): (&&Member, &Settings)| {
+            let mut running = Running::start(member, settings)?;
+            let cut = running.attend(settings.timeout, &bar)?;
+            running.collect(cut)
         };
         return members.iter().zip(settings).map(alone).collect();
     };
     let folder = tempfile::Builder::new().prefix("hrr-group-").permissions(private()).tempdir();
     let folder = folder.context(NO_TEMPORARY)?;
     let names = members.iter().map(|member| member.path.display().to_string()).collect();
-    let mut watch = Watch::new(folder.path(), names, patience).context(NO_TEMPORARY)?;
+    let mut watch = Watch::new(folder.path(), names, limit, is_timeout).context(NO_TEMPORARY)?;
     let mut all = Vec::new();
     for (index, (member, settings)) in members.iter().zip(settings).enumerate() {
-        all.push(start(member, &Settings { seat: Some(watch.seat(index)), ..settings.clone() })?);
+        all.push(Running::start(
+            member,
+            &Settings { seat: Some(watch.seat(index)), ..settings.clone() },
+        )?);
     }
     let progress = |running: &mut Running| -> io::Result<_> {
-        Ok(running.child.try_wait()?.is_none().then(|| Pass::progress(&running.journal)[0]))
+        Ok(running
+            .child
+            .try_wait()?
+            .is_none()
+            .then(|| Progress::of(&running.journal).get(Word::Call)))
     };
     while watch.goes_on(&all.iter_mut().map(progress).collect::<Result<Vec<_>, _>>()?) {
-        bar.show(all.iter().map(|running| Pass::progress(&running.journal)));
+        bar.show(all.iter().map(|running| Progress::of(&running.journal)));
         std::thread::sleep(Watch::TICK);
     }
-    all.iter_mut().zip(watch.stranded()).map(|(running, why)| collect(running, why)).collect()
+    all.iter_mut().zip(watch.stranded()).map(|(running, cut)| running.collect(cut)).collect()
 }
 
 pub fn private() -> std::fs::Permissions {
@@ -105,6 +176,11 @@ pub fn private() -> std::fs::Permissions {
 pub fn pass(args: &args::Pass) -> anyhow::Result<u8> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
     let journal = File::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let (trace, settings) = (set::open(&args.trace)?, serde_json::from_str(&args.settings)?);
+    let (trace, settings): (_, Settings) =
+        (set::open(&args.trace)?, serde_json::from_str(&args.settings)?);
+    if settings.stop_after.is_some() {
+        // The first pass's core dump is the one to keep.
+        let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
+    }
     match hrr_playback::play(trace, settings, journal)? {}
 }

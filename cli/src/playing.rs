@@ -36,6 +36,12 @@ pub struct Playing {
     /// Measure the GPU time of each kernel and graph
     #[arg(long)]
     pub timing: bool,
+    /// Put unmapped pages after each device allocation, so that an overrun faults
+    #[arg(long)]
+    pub guard: bool,
+    /// Replay even if this machine's GPUs are of another architecture, too few or too small
+    #[arg(long)]
+    pub any_gpu: bool,
     /// The runtime to replay on: a library, or a ROCm prefix
     #[arg(long, value_name = "PATH")]
     pub runtime: Option<PathBuf>,

@@ -1,5 +1,6 @@
 //! A bar for the passes that are running, shown if standard error is a terminal.
 
+use hrr_playback::{Progress, Word};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 pub struct Bar(ProgressBar);
@@ -14,13 +15,11 @@ impl Bar {
         Self(bar.with_finish(ProgressFinish::AndClear))
     }
 
-    pub fn is_shown(&self) -> bool {
-        !self.0.is_hidden()
-    }
-
-    /// Takes the calls done and in all, for each pass.
-    pub fn show(&self, passes: impl Iterator<Item = [u64; 2]>) {
-        let [done, all] = passes.fold([0; 2], |sum, own| [sum[0] + own[0], sum[1] + own[1]]);
+    pub fn show(&self, passes: impl Iterator<Item = Progress>) {
+        let add = |[done, all]: [u64; 2], own: Progress| {
+            [done + own.get(Word::Call), all + own.get(Word::LastCall)]
+        };
+        let [done, all] = passes.fold([0; 2], add);
         if all > 0 {
             self.0.set_length(all);
             self.0.set_position(done);

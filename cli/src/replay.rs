@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use hrr_format::{Platform, Trace};
-use hrr_playback::{Group, Report, Scrutiny, Settings};
+use hrr_playback::{Group, Guard, Report, Scrutiny, Settings};
 
 use crate::args::{self, Playing};
 use crate::capture::capture;
-use crate::gpu::{Gpu, SOFTWARE_ARCHITECTURE};
+use crate::gpu::Gpu;
 use crate::output::say;
+use crate::passes::Patience;
 use crate::set::Set;
 use crate::verdicts::Outcome;
 use crate::{COULD_NOT_RUN, carried, passes, verdicts};
@@ -24,7 +25,7 @@ pub fn command(args: &args::Replay) -> anyhow::Result<u8> {
     let set = Set::find(&args.traces)?;
     let announced = std::sync::Once::new();
     replay(&set, &args.playing, |trace| {
-        let settings = settings(trace, &args.playing, args.gpu)?;
+        let settings = settings(trace, &args.playing, args.gpu, args.timeout)?;
         if settings.software_gpu.is_some() {
             announced.call_once(|| args.gpu.announce_fallback());
         }
@@ -39,7 +40,7 @@ pub fn roundtrip(args: &args::Roundtrip) -> anyhow::Result<u8> {
     // With --json, standard output holds nothing else.
     let stdout = if args.playing.json { io::stderr().into() } else { Stdio::inherit() };
     let settings = |trace: &Trace| {
-        let mut settings = settings(trace, &args.playing, args.capture.gpu)?;
+        let mut settings = settings(trace, &args.playing, args.capture.gpu, args.capture.timeout)?;
         // The one time that a trace's path is opened: this very command has just run the program.
         settings.runtime.get_or_insert_with(|| PathBuf::from(&trace.header.process.runtime_path));
         Ok(settings)
@@ -54,7 +55,12 @@ pub fn roundtrip(args: &args::Roundtrip) -> anyhow::Result<u8> {
     result
 }
 
-fn settings(trace: &Trace, playing: &Playing, gpu: Gpu) -> anyhow::Result<Settings> {
+fn settings(
+    trace: &Trace,
+    playing: &Playing,
+    gpu: Gpu,
+    timeout: Option<u32>,
+) -> anyhow::Result<Settings> {
     let software = match trace.header.process.platform {
         Platform::Amd => gpu.is_software(),
         Platform::Nvidia if gpu == Gpu::Soft => {
@@ -64,15 +70,6 @@ fn settings(trace: &Trace, playing: &Playing, gpu: Gpu) -> anyhow::Result<Settin
         }
         Platform::Nvidia => false,
     };
-    let recorded =
-        trace.header.device.as_ref().and_then(|device| device.architecture.split(':').next());
-    if let Some(recorded) =
-        recorded.filter(|name| software && !["", SOFTWARE_ARCHITECTURE].contains(name))
-    {
-        bail!(
-            "the trace is from a {recorded}, and the software GPU is a {SOFTWARE_ARCHITECTURE}; replay it on a {recorded}"
-        );
-    }
     Ok(Settings {
         place: !playing.faithful,
         insist: false,
@@ -80,13 +77,20 @@ fn settings(trace: &Trace, playing: &Playing, gpu: Gpu) -> anyhow::Result<Settin
         drain: !playing.faithful && !playing.no_drain,
         timing: playing.timing,
         stop_after: None,
+        guard: playing.guard.then_some(Guard::All),
+        narrow: false,
+        // A run that was killed for hanging is likely to hang again.
+        timeout: timeout.map(u64::from).or(trace.header.end.as_ref().and_then(|end| end.timeout)),
+        any_gpu: playing.any_gpu,
+        is_damaged: trace.is_damaged(),
         runtime: playing.runtime.clone(),
         software_gpu: software.then(|| carried::SOFTWARE_GPU.unpack()).transpose()?,
         seat: None,
     })
 }
 
-/// A pass finds the damage in all that it uses. The rest is looked for meanwhile, and before any verdict.
+/// A large trace is examined while it is replayed. If it is damaged, the replay is of no worth, and
+/// another takes the calls before the damage.
 fn replay(
     set: &Set,
     playing: &Playing,
@@ -94,14 +98,17 @@ fn replay(
 ) -> anyhow::Result<u8> {
     let is_small =
         set.members.iter().map(|it| it.trace.stored_bytes()).sum::<u64>() <= CHECKED_FIRST;
-    let outcomes = std::thread::scope(|scope| {
-        let check = || std::thread::Builder::new().spawn_scoped(scope, || set.check_payloads());
+    let hopeful = std::thread::scope(|scope| {
+        let check = || std::thread::Builder::new().spawn_scoped(scope, || set.examine());
         let Some(Ok(checking)) = (!is_small).then(check) else {
-            return set.check_payloads().map(|()| judge_all(set, playing, settings));
+            return set.examine().map(|()| None);
         };
-        let outcomes = judge_all(set, playing, settings);
-        checking.join().expect("checking does not panic").map(|()| outcomes)
+        let outcomes = judge_all(set, playing, &settings);
+        checking.join().expect("checking does not panic").map(|()| Some(outcomes))
     })?;
+    let outcomes = hopeful.filter(|_| set.require_sound().is_ok());
+    let outcomes = outcomes
+        .unwrap_or_else(|| set.require_calls().and_then(|()| judge_all(set, playing, &settings)));
     if !outcomes.as_ref().is_ok_and(|all| all.iter().all(Result::is_ok)) {
         set.check_calls()?;
     }
@@ -135,8 +142,11 @@ fn judge(
     let members: Vec<_> = group.members.iter().map(|at| &set.members[*at]).collect();
     let traces: Vec<_> = members.iter().map(|member| &member.trace).collect();
     let settings = traces.iter().map(|trace| settings(trace)).collect::<Result<Vec<_>, _>>()?;
-    let chosen = playing.peer_timeout.map(Duration::from_secs);
-    let patience = group.patience.map(|default| chosen.unwrap_or(default));
+    let timeout = settings.iter().filter_map(|own| own.timeout).max();
+    let patience = group.patience.map(|default| Patience {
+        limit: playing.peer_timeout.or(timeout).map_or(default, Duration::from_secs),
+        is_timeout: playing.peer_timeout.is_none() && timeout.is_some(),
+    });
     let run = |settings: &[Settings]| {
         passes::run(&members, settings, patience).map_err(|error| format!("{error:#}"))
     };

@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
-use hrr_analysis::{Narrator, Place};
+use hrr_analysis::{Ending, Narrator, Place};
 use hrr_api::status_name;
 use hrr_format::{Exit, Platform, Trace};
 use hrr_playback::{Cause, Difference, Finding, Report, Settings, Tally, Verdict};
 use serde::Serialize;
 
-use crate::output::{count, ending};
+use crate::failure::{Failure, recorded_end};
+use crate::output::count;
 use crate::timing;
 
 const SHOWN_DIFFERENCES: usize = 5;
@@ -22,6 +23,8 @@ struct Explained<'a> {
     text: String,
     /// Where the first differing byte was read from.
     source: Option<Place>,
+    #[serde(flatten)]
+    failure: Option<Failure>,
 }
 
 fn explain<'a>(trace: &Trace, differences: &'a [Difference]) -> anyhow::Result<Vec<Explained<'a>>> {
@@ -36,18 +39,25 @@ fn explain<'a>(trace: &Trace, differences: &'a [Difference]) -> anyhow::Result<V
             }
             narrator.skip(&call);
         }
-        explained.extend(group.iter().map(|difference| Explained {
-            difference,
-            function: found.as_ref().map_or(String::new(), |(told, _)| told.function.clone()),
-            text: found.as_ref().map_or(String::new(), |(told, _)| told.text()),
-            source: match (&found, &difference.finding) {
-                (
-                    Some((_, call)),
-                    Finding::Bytes { first_offset, .. } | Finding::Digest { first_offset, .. },
-                ) => narrator.source(call, *first_offset),
-                _ => None,
-            },
-        }));
+        for difference in group {
+            explained.push(Explained {
+                difference,
+                failure: difference
+                    .inquest
+                    .as_ref()
+                    .map(|it| Failure::of(trace, difference, it))
+                    .transpose()?,
+                function: found.as_ref().map_or(String::new(), |(told, _)| told.function.clone()),
+                text: found.as_ref().map_or(String::new(), |(told, _)| told.text()),
+                source: match (&found, &difference.finding) {
+                    (
+                        Some((_, call)),
+                        Finding::Bytes { first_offset, .. } | Finding::Digest { first_offset, .. },
+                    ) => narrator.source(call, *first_offset),
+                    _ => None,
+                },
+            });
+        }
     }
     Ok(explained)
 }
@@ -70,12 +80,16 @@ pub fn lines(
 ) -> anyhow::Result<Vec<String>> {
     let mut explained = explain(trace, &report.differences)?;
     // What is wrong each time must not be lost among what is unstable.
-    explained.sort_by_key(|it| it.difference.is_unstable());
+    explained.sort_by_key(|it| (it.failure.is_none(), it.difference.is_unstable()));
     let exit = trace.header.end.as_ref().map(|end| end.exit);
     let platform = trace.header.process.platform;
     let mut lines = Vec::new();
     for difference in explained.iter().take(SHOWN_DIFFERENCES) {
-        lines.extend(describe(difference, platform, report.replays));
+        let Explained { function, text, failure, .. } = difference;
+        lines.extend(match failure {
+            Some(failure) => failure.lines(trace, difference.difference, function, text),
+            None => describe(difference, platform, report.replays),
+        });
         lines.push(String::new());
     }
     let compared = report.counts.as_ref().map_or(String::new(), |tally| compared(tally, report));
@@ -131,8 +145,20 @@ pub fn lines(
         );
     }
     report.missing.iter().for_each(|what| row("missing", what.clone()));
-    if let Some(exit) = exit.filter(|exit| *exit != Exit::Code(0)) {
-        row("recorded", format!("a run that {}", ending(exit)));
+    if exit.is_some_and(|exit| exit != Exit::Code(0))
+        && explained.iter().all(|it| it.failure.is_none())
+    {
+        let ending = Ending::of(trace)?;
+        let is_lost = report.counts.is_some()
+            && (ending.fault.is_some() || matches!(exit, Some(Exit::Signal(_))));
+        row(
+            "recorded",
+            format!(
+                "a run that {}{}",
+                recorded_end(trace, &ending),
+                if is_lost { "; the replay did not" } else { "" }
+            ),
+        );
     }
     let runtime = if platform == Platform::Amd { "HIP" } else { "CUDA" };
     row("device", format!("{}, {runtime} {}", report.device, report.runtime_version));
@@ -188,6 +214,15 @@ fn details(tally: &Tally, settings: &Settings, row: &mut impl FnMut(&str, String
             count(tally.allocations, "allocation")
         ),
     );
+    if settings.guard.is_some() {
+        row(
+            "guarded",
+            format!(
+                "no fault in a further replay, with unmapped pages after {}",
+                count(tally.allocations_guarded, "allocation")
+            ),
+        );
+    }
     if tally.bytes_stored_by_host > 0 {
         let bytes = count(tally.bytes_stored_by_host, "byte");
         row("host", format!("{bytes} stored with no call, in memory that the device reaches"));
@@ -244,11 +279,8 @@ fn describe(explained: &Explained, platform: Platform, replays: usize) -> Vec<St
                 [recorded, replayed].map(|status| status_name(platform, status));
             vec![format!("MISMATCH {at}"), format!("  returned {replayed}, recorded {recorded}")]
         }
-        Finding::Death { how } => vec![
-            format!("FAULT {at}"),
-            format!("  the runtime {how}, in this call or in work that an earlier one queued"),
-        ],
-        Finding::Bytes { size, differing, first_offset, recorded, replayed, cause } => readback(
+        Finding::Death { .. } | Finding::Fault { .. } | Finding::Hang { .. } => unreachable!("it has an inquest"),
+Finding::Bytes { size, differing, first_offset, recorded, replayed, cause } => readback(
             format!("  {differing} of {size} bytes differ, from offset {first_offset}"),
             [format!("  recorded  {recorded}"), format!("  replayed  {replayed}")],
             *cause,

@@ -26,6 +26,10 @@ pub fn open(path: &Path) -> anyhow::Result<Trace> {
     Trace::open(path).with_context(|| path.display().to_string())
 }
 
+fn first_damage(trace: &Trace) -> Result<(), Error> {
+    trace.damage().into_iter().try_for_each(|damage| Err(Error::Corrupt(damage)))
+}
+
 impl Member {
     fn run(&self) -> Option<&str> {
         self.trace.header.process.origin.as_ref().map(|origin| &*origin.run)
@@ -81,13 +85,30 @@ impl Set {
     /// Also checks the payloads and the records, so that damage shows before anything is reported.
     pub fn open(names: &[PathBuf]) -> anyhow::Result<Self> {
         let set = Self::find(names)?;
-        set.check_payloads()?;
+        set.examine()?;
+        set.require_calls()?;
         set.check_calls()?;
         Ok(set)
     }
 
-    pub fn check_payloads(&self) -> anyhow::Result<()> {
-        self.check(Trace::check_payloads)
+    pub fn examine(&self) -> anyhow::Result<()> {
+        self.check(Trace::examine)
+    }
+
+    /// Fails with the first damage that has been found.
+    pub fn require_sound(&self) -> anyhow::Result<()> {
+        self.check(first_damage)
+    }
+
+    /// The same, where no call comes before it.
+    pub fn require_calls(&self) -> anyhow::Result<()> {
+        self.check(|trace| {
+            if trace.is_damaged() && trace.calls().next().is_none() {
+                first_damage(trace)
+            } else {
+                Ok(())
+            }
+        })
     }
 
     pub fn check_calls(&self) -> anyhow::Result<()> {

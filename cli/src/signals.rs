@@ -4,9 +4,10 @@
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ExitStatus};
+use std::time::Instant;
 
 use hrr_format::Exit;
-use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, setrlimit};
 
 const FORWARDED: [i32; 8] = [
     libc::SIGHUP,
@@ -25,7 +26,11 @@ pub fn exit_of(status: ExitStatus) -> Exit {
 
 /// Waits for the child, and passes on the signals that other processes send to hrr. Those from the
 /// terminal reach the child by themselves. No handler is installed, so none is inherited or lost.
-pub fn wait_forwarding(child: &mut Child) -> io::Result<ExitStatus> {
+/// `None` at the deadline.
+pub fn wait_forwarding(
+    child: &mut Child,
+    deadline: Option<Instant>,
+) -> io::Result<Option<ExitStatus>> {
     // SAFETY: the sets and the signal's description are plain data that outlives the calls. The
     // child's id is not reused until `try_wait` has reaped it.
     unsafe {
@@ -38,10 +43,15 @@ pub fn wait_forwarding(child: &mut Child) -> io::Result<ExitStatus> {
         libc::pthread_sigmask(libc::SIG_BLOCK, &awaited, &mut before);
         let status = loop {
             if let Some(status) = child.try_wait().transpose() {
-                break status;
+                break status.map(Some);
+            } else if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+                break Ok(None);
             }
-            let signal =
-                libc::sigtimedwait(&awaited, &mut about, &libc::timespec { tv_sec: 1, tv_nsec: 0 });
+            let signal = libc::sigtimedwait(
+                &awaited,
+                &mut about,
+                &libc::timespec { tv_sec: 0, tv_nsec: 200_000_000 },
+            );
             let from_another_process = about.si_code <= 0 && about.si_pid() as u32 != child.id();
             if FORWARDED.contains(&signal) && from_another_process {
                 libc::kill(child.id() as i32, signal);
@@ -50,6 +60,29 @@ pub fn wait_forwarding(child: &mut Child) -> io::Result<ExitStatus> {
         libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
         status
     }
+}
+
+/// Kills a process and its descendants, and gives their ids. Each is stopped first, so that none
+/// forks, or sees another die.
+pub fn kill_all_from(root: u32) -> Vec<u32> {
+    let send = |pid: u32, signal| Pid::from_raw(pid as i32).map(|pid| kill_process(pid, signal));
+    let parent_of = |pid: u32| {
+        let status = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+        let after_name = str::from_utf8(status.rsplit(|byte| *byte == b')').next()?).ok()?;
+        after_name.split_whitespace().nth(1)?.parse::<u32>().ok()
+    };
+    let (mut all, mut new) = (Vec::new(), vec![root]);
+    while !new.is_empty() {
+        new.iter().for_each(|pid| _ = send(*pid, Signal::STOP));
+        all.append(&mut new);
+        let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+        let pids = processes.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        new.extend(pids.filter(|pid| {
+            !all.contains(pid) && parent_of(*pid).is_some_and(|it| all.contains(&it))
+        }));
+    }
+    all.iter().for_each(|pid| _ = send(*pid, Signal::KILL));
+    all
 }
 
 pub fn die_of(signal: i32) -> ! {

@@ -17,26 +17,20 @@ pub struct Row {
     mean_seconds: Option<f64>,
 }
 
-/// One for each name, the longest first. `totals` is in the order of their first calls.
+/// One for each name, the longest first.
 pub fn rows(trace: &Trace, totals: &[Timed]) -> anyhow::Result<Vec<Row>> {
-    let (mut narrator, mut calls) = (Narrator::new(trace), trace.calls());
+    let told = Narrator::tell_only(trace, totals.iter().map(|total| total.first_call))?;
     let mut sums = HashMap::<String, Timed>::new();
-    for total in totals {
-        while let Some(call) = calls.next().transpose()? {
-            if call.number < total.first_call {
-                narrator.skip(&call);
-                continue;
-            }
-            let told = narrator.tell(&call);
-            let arg = |name| told.args.as_ref()?.get(name)?.as_str();
-            let graph = arg("executable").map(|name| format!("graph {name}"));
-            let name = graph.unwrap_or_else(|| arg("kernel").unwrap_or(&told.function).into());
-            let sum = sums.entry(name).or_default();
-            sum.launches += total.launches;
-            sum.timed += total.timed;
-            sum.seconds += total.seconds;
-            break;
-        }
+    for (total, told) in
+        totals.iter().filter_map(|total| Some((total, told.get(&total.first_call)?)))
+    {
+        let arg = |name| told.args.as_ref()?.get(name)?.as_str();
+        let graph = arg("executable").map(|name| format!("graph {name}"));
+        let name = graph.unwrap_or_else(|| arg("kernel").unwrap_or(&told.function).into());
+        let sum = sums.entry(name).or_default();
+        sum.launches += total.launches;
+        sum.timed += total.timed;
+        sum.seconds += total.seconds;
     }
     let rows = sums.into_iter().map(|(name, Timed { launches, timed, seconds, .. })| {
         let mean_seconds = (timed > 0).then(|| seconds / timed as f64);

@@ -19,7 +19,7 @@ impl Trace {
     pub fn batches(&self) -> Option<Vec<Batch<'_>>> {
         self.check_records()
             .ok()
-            .filter(|()| !self.index.truncated && self.omitted().is_empty())?;
+            .filter(|()| !self.has_lost_records() && self.omitted().is_empty())?;
         let batches = self.index.threads.iter().flat_map(|(&thread, segments)| {
             (0..segments.len()).map(move |at| Batch {
                 trace: self,

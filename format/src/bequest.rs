@@ -34,7 +34,9 @@ impl Bequest {
         wanted: impl Fn(&str) -> bool,
     ) -> io::Result<()> {
         // The parent writes on, and a segment's head may be read while it changes.
-        let index = (0..100).find_map(|_| Index::build(&self.file, None).ok());
+        let index = (0..100).find_map(|_| {
+            Index::build(&self.file, None).ok().filter(|index| index.damage.is_none())
+        });
         let index = index.ok_or_else(|| io::Error::other("the parent's trace cannot be read"))?;
         let parent = Trace::indexed(self.file, index).map_err(io::Error::other)?;
         parent.header.device.iter().try_for_each(|device| writer.describe(device.clone()))?;

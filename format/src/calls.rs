@@ -3,15 +3,18 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use crate::cell::CELL;
 use crate::decoder::decode_record;
 use crate::reader::corrupt;
 use crate::record::Record;
-use crate::{Call, Error, Trace};
+use crate::{CHUNK, Call, Error, Trace, limits};
 
 struct Cursor<'a> {
     thread: u32,
     segments: std::slice::Iter<'a, Range<usize>>,
     unread: Range<usize>,
+    /// The bytes of the records of its next call.
+    weight: usize,
     time: u64,
     order: u64,
 }
@@ -33,6 +36,7 @@ impl<'a> Cursor<'a> {
             let mut bytes = &file[self.unread.clone()];
             let record =
                 decode_record(&mut bytes).map_err(|what| corrupt(self.unread.start, what))?;
+            self.weight += self.unread.len() - bytes.len();
             self.unread.start = self.unread.end - bytes.len();
             if let Record::Enter { time, order, .. } | Record::Leave { time, order, .. } = record {
                 self.time = self.time.wrapping_add(time);
@@ -44,6 +48,7 @@ impl<'a> Cursor<'a> {
 
     fn advance(mut self, trace: &Trace) -> Result<Option<Waiting<'a>>, Error> {
         let misplaced = |cursor: &Self| corrupt(cursor.unread.start, "a record is out of place");
+        self.weight = 0;
         let (function, args) = match self.record(&trace.file)? {
             None => return Ok(None),
             Some(Record::Enter { function, args, .. }) => (function, args),
@@ -71,6 +76,10 @@ pub struct Calls<'a> {
     calls: u64,
     /// How many order numbers the calls so far have taken.
     orders: u64,
+    /// The sum of the weights in `waiting`.
+    weight: usize,
+    /// How many more chunks the calls may name.
+    chunks: u64,
     before: Option<u64>,
 }
 
@@ -78,13 +87,16 @@ impl<'a> Calls<'a> {
     pub(crate) fn new(trace: &'a Trace) -> Self {
         let cursors = trace.index.threads.iter().map(|(&thread, segments)| Cursor {
             thread,
-            segments: segments.iter(),
+            segments: trace.file.sound(thread, segments).iter(),
             unread: 0..0,
+            weight: 0,
             time: 0,
             order: 0,
         });
         let (idle, waiting) = (cursors.collect(), BTreeMap::new());
-        Self { trace, idle, waiting, calls: 0, orders: 0, before: None }
+        let cells = trace.index.cells.iter().map(|(_, row)| (row.len() / CELL) as u64).sum::<u64>();
+        let chunks = (1 << 20) + cells * limits::USES_OF_CELL;
+        Self { trace, idle, waiting, calls: 0, orders: 0, weight: 0, chunks, before: None }
     }
 
     /// Only the calls before an order number, whether they are whole or not.
@@ -103,10 +115,15 @@ impl<'a> Calls<'a> {
             {
                 first = Some(next);
             } else {
+                self.weight += next.cursor.weight;
+                let limit = "the threads' next calls take over 24 MiB";
+                limits::check(self.weight <= limits::WAITING, next.cursor.unread.start, limit)?;
                 self.waiting.insert(place, next);
             }
         }
-        let Some(next) = first.or_else(|| Some(self.waiting.pop_first()?.1)) else {
+        let Some(next) = first.or_else(|| {
+            self.waiting.pop_first().map(|(_, it)| it).inspect(|it| self.weight -= it.cursor.weight)
+        }) else {
             return Ok(None);
         };
         let Waiting { call, entered, cursor } = next;
@@ -117,14 +134,27 @@ impl<'a> Calls<'a> {
             self.idle.push(cursor);
             return Ok((order < limit).then_some(Call { number: self.calls, ..call }));
         }
-        if trace.index.truncated {
-            let under_way = self.waiting.values().filter(|other| other.entered < order).count();
-            if self.orders + under_way as u64 != order {
+        if trace.has_lost_records() {
+            // Every earlier order number must belong to a call that is read, or is still under way.
+            let under_way =
+                || self.waiting.values().filter(|other| other.entered < order).count() as u64;
+            // A return may be among what is lost.
+            if self.orders != order && self.orders + under_way() != order || call.outcome.is_none()
+            {
                 return Ok(None);
             }
         }
-        let whole = call.function < trace.index.functions.len()
-            && call.payloads().into_iter().all(|payload| trace.holds(payload));
+        let mut whole = call.function < trace.index.functions.len();
+        for payload in call.payloads() {
+            whole = whole && trace.holds(payload);
+            let chunks = if whole { payload.len / CHUNK as u64 } else { 0 };
+            limits::check(
+                chunks <= self.chunks,
+                cursor.unread.start,
+                "its calls name each chunk over 64 times",
+            )?;
+            self.chunks -= chunks;
+        }
         if !whole && trace.is_cut_short() {
             return Ok(None);
         } else if !whole {

@@ -67,7 +67,7 @@ pub const CHUNK_HEAD: usize = 40;
 pub struct ChunkHead {
     pub hash: Hash,
     pub len: u32,
-    /// How many bytes follow. For a digest, which has none to check it, the hash's checksum.
+    /// How many bytes follow. For a digest, which has none to check it, the checksum of the rest.
     pub extent: u32,
 }
 
@@ -81,7 +81,7 @@ impl ChunkHead {
     }
 
     pub fn as_digest(self) -> Self {
-        Self { extent: crc32fast::hash(&self.hash), ..self }
+        Self { extent: crc32fast::hash(&self.bytes()[..36]), ..self }
     }
 
     pub fn bytes(&self) -> [u8; CHUNK_HEAD] {

@@ -1,13 +1,13 @@
 //! Reads payloads, in memory that does not grow with the trace.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
+
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::cell::{CELL, CHUNK_HEAD, Cell, ChunkHead, TALLY};
 use crate::reader::corrupt;
-use crate::value::{Hash, Place};
+use crate::value::Place;
 use crate::{CHUNK, Call, Error, Payload, Trace, shared};
 
 /// How much is read between two releases of the mapping.
@@ -36,7 +36,7 @@ impl Trace {
     }
 
     /// Where a cell is in the file.
-    fn place_of(&self, number: u64) -> Option<usize> {
+    pub(crate) fn place_of(&self, number: u64) -> Option<usize> {
         let rows = &self.index.cells;
         let (first, row) = rows[..rows.partition_point(|(first, _)| *first <= number)].last()?;
         let index = Some((number - first) as usize).filter(|index| *index < row.len() / CELL)?;
@@ -63,15 +63,7 @@ impl Trace {
 
     /// The bytes of payloads and code objects, each counted once.
     pub fn stored_bytes(&self) -> u64 {
-        let blobs: u64 = self.index.blobs.values().map(|blob| blob.len() as u64).sum();
-        blobs + if let Some(Cell::Tally(bytes)) = self.cell(TALLY) { bytes } else { 0 }
-    }
-
-    fn blob(&self, hash: &Hash) -> Result<&[u8], Error> {
-        let blob = self.index.blobs.get(hash).ok_or_else(|| corrupt(self.map.len(), MISSING))?;
-        self.count_read(blob.len().max(TOUCH));
-        let bytes = &self.map[blob.clone()];
-        (blake3::hash(bytes) == *hash).then_some(bytes).ok_or_else(|| corrupt(blob.start, DAMAGED))
+        if let Some(Cell::Tally(bytes)) = self.cell(TALLY) { bytes } else { 0 }
     }
 
     pub(crate) fn head(&self, at: u64) -> Result<ChunkHead, Error> {
@@ -86,6 +78,9 @@ impl Trace {
 
     fn body(&self, at: u64) -> Result<(ChunkHead, &[u8]), Error> {
         let head = self.head(at)?;
+        if head.extent as usize > CHUNK {
+            return Err(corrupt(at as usize, DAMAGED));
+        }
         let body = self.map[at as usize + CHUNK_HEAD..].get(..head.extent as usize);
         self.count_read(head.extent as usize);
         Ok((head, body.ok_or_else(|| corrupt(self.map.len(), MISSING))?))
@@ -117,27 +112,6 @@ impl Trace {
         is_intact.then_some(bytes).ok_or_else(|| corrupt(at as usize, DAMAGED))
     }
 
-    /// Checks every stored chunk against its hash, which `open` leaves to the first use.
-    pub fn check_payloads(&self) -> Result<(), Error> {
-        let mut blobs: Vec<_> = self.index.blobs.iter().collect();
-        blobs.sort_by_key(|(_, blob)| blob.start);
-        blobs.into_iter().try_for_each(|(hash, _)| self.blob(hash).map(drop))?;
-        let mut checked = HashSet::new();
-        for (number, _, word) in self.all_cells() {
-            if checked.len() == 1 << 20 {
-                checked.clear();
-            }
-            match Cell::parse(word) {
-                _ if !checked.insert(word) => {}
-                Some(Cell::Promised | Cell::Dropped | Cell::Tally(_)) => {}
-                Some(cell) if self.is_cut_short() && !self.reaches(cell) => {}
-                Some(Cell::Digest(at)) => _ = self.digest(at)?,
-                _ => _ = self.chunk(number)?,
-            }
-        }
-        Ok(())
-    }
-
     /// Whether the file goes on to the end of a chunk.
     pub(crate) fn reaches(&self, cell: Cell) -> bool {
         match cell {
@@ -151,12 +125,11 @@ impl Trace {
     }
 
     pub(crate) fn holds(&self, payload: &Payload) -> bool {
-        match &payload.place {
-            Place::Hashes(hashes) => hashes.iter().zip(payload.pieces()).all(|(hash, (_, len))| {
-                self.index.blobs.get(hash).is_some_and(|blob| blob.len() == len)
-            }),
-            _ => self.cells_of(payload).all(|cell| cell.is_some_and(|cell| self.reaches(cell))),
-        }
+        let is_sound = |(cell, nth): (Option<Cell>, u64)| {
+            let number = payload.first_cell().unwrap_or(0).saturating_add(nth);
+            cell.is_some_and(|cell| self.reaches(cell) && !self.is_spoilt(number, cell))
+        };
+        self.cells_of(payload).zip(0..).all(is_sound)
     }
 
     /// Leaves a copy with no payload if the trace ended before its stream reached it.
@@ -191,7 +164,7 @@ impl Trace {
     fn piece<'a>(&'a self, of: &'a Payload, nth: u64, len: usize) -> Result<Cow<'a, [u8]>, Error> {
         let bytes = match &of.place {
             Place::Inline(bytes) => bytes[..len].into(),
-            Place::Hashes(hashes) => self.blob(&hashes[nth as usize])?.into(),
+
             Place::Cells(first) => self.chunk(first.saturating_add(nth))?,
         };
         (bytes.len() == len).then_some(bytes).ok_or_else(|| corrupt(self.map.len(), MISSING))
@@ -204,6 +177,14 @@ impl Trace {
         payload: &'a Payload,
     ) -> impl Iterator<Item = Result<Cow<'a, [u8]>, Error>> + Send + 'a {
         payload.pieces().map(|(nth, len)| self.piece(payload, nth, len))
+    }
+
+    /// One of [`Self::chunks`]. It is empty past the last.
+    pub fn nth_chunk<'a>(&'a self, payload: &'a Payload, nth: u64) -> Result<Cow<'a, [u8]>, Error> {
+        match payload.len.saturating_sub(nth.saturating_mul(CHUNK as u64)).min(CHUNK as u64) {
+            0 => Ok(Cow::default()),
+            len => self.piece(payload, nth, len as usize),
+        }
     }
 
     /// A payload's bytes, checked against their hashes.

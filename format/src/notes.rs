@@ -62,6 +62,9 @@ pub struct End {
     pub exit: Exit,
     /// GPU work of the run that is not in this trace, in words.
     pub missed: Vec<String>,
+    /// `hrr capture` killed it after this many seconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<u64>,
 }
 
 /// Stands for [`End`] if the process's exit status is not known, or is another program's.
@@ -130,6 +133,9 @@ pub(crate) struct Note {
     /// The calls that a packed trace leaves out: the number of each run's first, and its length.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub packed: Option<Vec<(u64, u64)>>,
+    /// See [`crate::unused`]. The last counts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checksums: Option<Vec<crate::unused::Checksum>>,
     /// A later one replaces an earlier one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub roster: Option<Roster>,

@@ -9,7 +9,8 @@ use std::os::unix::fs::FileExt;
 use crate::cell::{CELL, Cell, ChunkHead, REACH, TALLY};
 use crate::notes::Note;
 use crate::record::encode;
-use crate::segment::{self, BLOB, CELLS, CHUNKS, HEAD, NOTES, PACKED_CALLS, PREAMBLE};
+use crate::segment::{self, CELLS, CHUNKS, HEAD, NOTES, PACKED_CALLS, PREAMBLE};
+use crate::unused::Checksum;
 use crate::{CHUNK, Error, Payload, Trace};
 
 const LEVEL: i32 = 3;
@@ -56,6 +57,8 @@ struct Packer<'a> {
     /// What the cells with a word have become.
     moved: HashMap<u64, Cell>,
     stored: u64,
+    /// A frame has bits that change nothing, so no hash covers them.
+    checksums: Vec<Checksum>,
 }
 
 impl Packer<'_> {
@@ -69,8 +72,7 @@ impl Packer<'_> {
     }
 
     fn add(&mut self, kind: u32, thread: u32, body: &[u8]) -> io::Result<()> {
-        let checked = if kind == BLOB { &body[..32] } else { body };
-        let commit = segment::commit_word(body.len(), crc32fast::hash(checked));
+        let commit = segment::commit_word(body.len(), crc32fast::hash(body));
         let start = self.claim(kind, thread, body.len(), commit)?;
         self.file.write_all_at(body, start)
     }
@@ -100,14 +102,18 @@ impl Packer<'_> {
         }
         let runs = omitted.chunk_by(|call, next| call + 1 == *next);
         let packed = Some(runs.map(|run| (run[0], run.len() as u64)).collect());
-        let mut note = Vec::new();
-        encode(&mut note, &Note { packed, ..Note::default() });
-        self.add(NOTES, 0, &note)
+        self.note(&Note { packed, ..Note::default() })
+    }
+
+    fn note(&mut self, note: &Note) -> io::Result<()> {
+        let mut record = Vec::new();
+        encode(&mut record, note);
+        self.add(NOTES, 0, &record)
     }
 
     fn records(&mut self) -> io::Result<()> {
         let trace = self.trace;
-        for batch in trace.index.records.chunks(128) {
+        for batch in trace.index.records().collect::<Vec<_>>().chunks(128) {
             let frames = on_all_cores(batch, |(at, head)| {
                 trace.count_read(head.len);
                 zstd::bulk::compress(&trace.map[at + HEAD..][..head.len], LEVEL)
@@ -117,9 +123,7 @@ impl Packer<'_> {
                 self.add(PACKED_CALLS, head.thread, &body)?;
             }
         }
-        let mut blobs: Vec<_> = trace.index.blobs.values().collect();
-        blobs.sort_by_key(|blob| blob.start);
-        blobs.into_iter().try_for_each(|it| self.add(BLOB, 0, &trace.map[it.start - 32..it.end]))
+        Ok(())
     }
 
     /// `cells` has their numbers and words. Each leads to a chunk.
@@ -142,6 +146,7 @@ impl Packer<'_> {
         if !body.is_empty() {
             self.claim(CHUNKS, 0, body.len(), 0)?;
             self.file.write_all_at(&body, start)?;
+            self.checksums.push((start as usize, body.len(), crc32fast::hash(&body)));
         }
         Ok(cells.iter().try_for_each(|(number, word)| self.set(*number, self.moved[word]))?)
     }
@@ -193,13 +198,17 @@ fn squeeze(trace: &Trace, number: u64, word: u64) -> Result<Squeezed, PackError>
 /// `file` is empty. `trace` is neither packed nor being written.
 pub fn pack(trace: &Trace, omissions: &Omissions, file: &File) -> Result<(), PackError> {
     trace.check_records()?;
+    trace.damage().into_iter().try_for_each(|damage| Err(Error::Corrupt(damage)))?;
     file.write_all_at(&segment::preamble(trace.version), 0)?;
-    let (rows, moved) = Default::default();
-    let mut packer = Packer { trace, file, end: PREAMBLE as u64, rows, moved, stored: 0 };
+    let (rows, moved, checksums) = Default::default();
+    let mut packer =
+        Packer { trace, file, end: PREAMBLE as u64, rows, moved, stored: 0, checksums };
     packer.rows()?;
     packer.notes(&omissions.calls)?;
     packer.records()?;
     packer.cells(&omissions.payloads)?;
+    let checksums = Some(std::mem::take(&mut packer.checksums));
+    packer.note(&Note { checksums, ..Note::default() })?;
     packer.set(TALLY, Cell::Tally(packer.stored))?;
     // What was cut stays cut, whatever is added later.
     packer.set(REACH, Cell::Tally(if trace.index.truncated { u64::MAX } else { packer.end }))?;

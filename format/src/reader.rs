@@ -1,25 +1,24 @@
 //! Opens a trace: checks its framing and its notes, and indexes its segments.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, OnceLock};
 
 use memmap2::Mmap;
 
 use crate::cell::{CELL, Cell, REACH};
+use crate::damage::Spoilt;
 use crate::notes::Note;
 use crate::record::decode;
 use crate::records::Records;
-use crate::segment::{
-    self, BLOB, CALLS, CELLS, HEAD, Head, MAGIC, NOTES, PACKED_CALLS, PREAMBLE, VERSION,
-};
-use crate::value::Hash;
-use crate::{Calls, Census, Header};
+use crate::segment::{self, CELLS, HEAD, Head, MAGIC, NOTES, PACKED_CALLS, PREAMBLE, VERSION};
+use crate::unused::Checksum;
+use crate::{Calls, Census, Damage, Header, limits};
 
 /// Each message follows the file's name, and ends with the next step.
 #[derive(Debug, thiserror::Error)]
@@ -42,13 +41,17 @@ pub enum Error {
     NotKept,
     #[error("is packed, and its calls cannot be expanded: {0}; set TMPDIR to a folder with room")]
     NoRoom(String),
-    #[error("is corrupt at byte {at}: {what}; copy or capture it again")]
-    Corrupt { at: usize, what: String },
+    #[error("{0}; copy or capture it again")]
+    Corrupt(Damage),
+    #[error("goes past a limit at byte {at}: {limit}; if hrr wrote it, capture a smaller run")]
+    PastLimit { at: usize, limit: &'static str },
 }
 
 pub(crate) fn corrupt(at: usize, what: impl Into<String>) -> Error {
-    Error::Corrupt { at, what: what.into() }
+    Error::Corrupt(Damage::new(at, what))
 }
+
+pub(crate) const FAILS: &str = "a segment fails its checksum";
 
 /// What stands where a segment could start.
 enum Next {
@@ -72,29 +75,23 @@ fn next_at(file: &[u8], source: Option<&File>, at: usize) -> Next {
     }
 }
 
-pub(crate) fn end_of_segments(file: &[u8], source: &File) -> u64 {
-    let mut at = PREAMBLE;
-    while let Next::Segment(head) = next_at(file, Some(source), at) {
-        at += HEAD + head.capacity;
-    }
-    at as u64
-}
-
 #[derive(Default)]
 pub(crate) struct Index {
     pub functions: Vec<String>,
     pub threads: BTreeMap<u32, Vec<Range<usize>>>,
-    /// The segments of calls, which are checked when calls are first asked for.
-    pub records: Vec<(usize, Head)>,
+    /// Those of calls are checked when calls are first asked for.
+    pub segments: Vec<(usize, Head)>,
     /// The segments of cells, each with the number of its first.
     pub cells: Vec<(u64, Range<usize>)>,
     pub notes: Vec<Range<usize>>,
-    pub blobs: HashMap<Hash, Range<usize>>,
+    pub checksums: Option<Vec<Checksum>>,
+    /// Nothing after it is indexed.
+    pub damage: Option<Damage>,
     census: Option<Census>,
     packed: Option<Vec<(u64, u64)>>,
     /// The length of the packed records so far.
     expanded: usize,
-    /// The file stops inside a segment.
+    /// The file stops inside a segment, or at damage.
     pub truncated: bool,
     /// The notes that a trace has one of.
     single: Note,
@@ -105,56 +102,81 @@ impl Index {
         let mut index = Self::default();
         let mut at = PREAMBLE;
         loop {
-            match next_at(file, source, at) {
-                Next::Segment(head) => {
-                    index.add(file, at, head)?;
-                    at += HEAD + head.capacity;
-                }
+            let added = match next_at(file, source, at) {
+                Next::Segment(head) => index.add(file, at, head).map(|()| head),
                 Next::End => return Ok(index),
                 Next::Cut => return Ok(Self { truncated: true, ..index }),
-                Next::Damaged => return Err(corrupt(at, "a segment's head fails its checksum")),
+                Next::Damaged => Err(corrupt(at, "a segment's head fails its checksum")),
+            };
+            match added {
+                Ok(head) => {
+                    index.segments.push((at, head));
+                    at += HEAD + head.capacity;
+                }
+                Err(Error::Corrupt(damage)) => {
+                    return Ok(Self { truncated: true, damage: Some(damage), ..index });
+                }
+                Err(error) => return Err(error),
             }
         }
     }
 
+    /// The segments of calls.
+    pub fn records(&self) -> impl Iterator<Item = &(usize, Head)> {
+        self.segments.iter().filter(|(_, head)| head.holds_calls())
+    }
+
+    /// Where the last whole segment ends.
+    pub fn end(&self) -> usize {
+        self.segments.last().map_or(PREAMBLE, |(at, head)| at + HEAD + head.capacity)
+    }
+
     fn add(&mut self, file: &[u8], at: usize, head: Head) -> Result<(), Error> {
         let body = at + HEAD..at + HEAD + head.len;
-        if head.kind == CALLS || head.kind == PACKED_CALLS && head.len >= 4 {
+        let within_segment =
+            |len| limits::check(len <= limits::RECORDS, at, "a segment has over 16 MiB of records");
+        within_segment(head.len)?;
+        if head.holds_calls() {
             let mut records = body;
             if head.kind == PACKED_CALLS {
-                let start = self.expanded;
-                self.expanded += segment::word(&file[records], 0) as usize;
-                records = start..self.expanded;
+                let len = segment::word(&file[records.clone()], 0) as usize;
+                if len > limits::RECORDS && crc32fast::hash(&file[records]) != head.checksum {
+                    return Err(corrupt(at, FAILS));
+                }
+                within_segment(len)?;
+                records = self.expanded..self.expanded + len;
+                self.expanded += len;
+                let room = limits::RECORDS + file.len() * limits::EXPANSION;
+                limits::check(self.expanded <= room, at, "its calls expand over 8,192-fold")?;
             }
             self.threads.entry(head.thread).or_default().push(records);
-            self.records.push((at, head));
             return Ok(());
+        }
+        let mut bytes = &file[body.clone()];
+        if crc32fast::hash(bytes) != head.checksum {
+            return Err(corrupt(at, FAILS));
         } else if head.kind == CELLS {
             let next = |(first, row): &(u64, Range<usize>)| first + (row.len() / CELL) as u64;
             let row = body.start..(body.start + head.capacity).min(file.len());
             self.cells.push((self.cells.last().map_or(0, next), row));
-        }
-        let mut bytes = &file[body.clone()];
-        let hash = bytes.first_chunk::<32>().filter(|_| head.kind == BLOB);
-        if crc32fast::hash(hash.map_or(bytes, |hash| hash)) != head.checksum {
-            return Err(corrupt(at, "a segment fails its checksum"));
-        }
-        match (head.kind, hash) {
-            (_, Some(hash)) => _ = self.blobs.insert(*hash, body.start + hash.len()..body.end),
-            (NOTES, _) => {
-                self.notes.push(body.clone());
-                while !bytes.is_empty() {
-                    let place = body.end - bytes.len();
-                    self.take(decode(&mut bytes).map_err(|what| corrupt(place, what))?);
-                }
+        } else if head.kind == NOTES {
+            self.notes.push(body.clone());
+            while !bytes.is_empty() {
+                let place = body.end - bytes.len();
+                self.take(decode(&mut bytes).map_err(|what| corrupt(place, what))?);
+                limits::check(
+                    self.functions.len() <= limits::FUNCTIONS,
+                    place,
+                    "it names over 65,536 functions",
+                )?;
             }
-            _ => {}
         }
         Ok(())
     }
 
     fn take(&mut self, note: Note) {
         self.functions.extend(note.function);
+        self.checksums = note.checksums.or(self.checksums.take());
         // Counts from before the packing include what it left out.
         self.census = note.census.or(self.census.take().filter(|_| note.packed.is_none()));
         self.packed = note.packed.or(self.packed.take());
@@ -177,10 +199,11 @@ pub struct Trace {
     /// About how much of the file was read since it was last released.
     pub(crate) resident: AtomicUsize,
     pub(crate) index: Index,
+    pub(crate) spoilt: OnceLock<Spoilt>,
 }
 
 impl Trace {
-    /// A trace that was cut short opens, and gives the calls that it holds whole.
+    /// A trace that was cut short or is damaged opens, and gives the calls that it holds whole.
     pub fn open(path: &Path) -> Result<Self, Error> {
         // Looked at before it is opened, since opening a pipe would wait for a writer.
         let file = match path.metadata() {
@@ -211,13 +234,15 @@ impl Trace {
     pub(crate) fn indexed(file: Mmap, mut index: Index) -> Result<Self, Error> {
         let Note { process, device, stopped, end, gone, roster, digests_only, .. } =
             std::mem::take(&mut index.single);
-        let process = process.ok_or(Error::Headless)?;
+        let process =
+            process.ok_or_else(|| index.damage.clone().map_or(Error::Headless, Error::Corrupt))?;
         let roster = roster.filter(|roster| roster.members.len() > 1);
         let digests_only = digests_only.unwrap_or(false);
         let header = Header { process, device, stopped, end, gone, roster, digests_only };
         let (version, map) = (segment::word(&file, 2), Arc::new(file));
         let (file, resident) = (Records::new(map.clone()), AtomicUsize::new(0));
-        let mut trace = Self { header, version, file, map, resident, index };
+        let mut trace =
+            Self { header, version, file, map, resident, index, spoilt: OnceLock::new() };
         trace.index.truncated |=
             matches!(trace.cell(REACH), Some(Cell::Tally(reach)) if reach > trace.file_size());
         Ok(trace)
@@ -248,18 +273,35 @@ impl Trace {
 
     /// Whether calls are, or may be, missing from the end.
     pub fn is_cut_short(&self) -> bool {
+        self.has_no_end() || self.is_damaged()
+    }
+
+    pub(crate) fn has_no_end(&self) -> bool {
         let Header { end, gone, stopped, .. } = &self.header;
         end.is_none() && gone.is_none() || stopped.is_some() || self.index.truncated
     }
 
-    /// What the run did that the trace does not hold, in words.
-    pub fn missing(&self) -> Vec<String> {
-        let cut = match &self.header.stopped {
-            Some(why) => Some(format!("recording stopped while the program ran on: {why}")),
-            None => {
+    /// Whether whole runs of some thread's records may be gone.
+    pub(crate) fn has_lost_records(&self) -> bool {
+        self.index.truncated || !self.file.damage().is_empty()
+    }
+
+    /// Why calls are, or may be, missing from the end.
+    pub fn why_cut_short(&self) -> Option<String> {
+        match (self.damage().first(), &self.header.stopped) {
+            (Some(damage), _) => {
+                Some(format!("the trace {damage}, so only the calls before that are read"))
+            }
+            (None, Some(why)) => Some(format!("recording stopped while the program ran on: {why}")),
+            (None, None) => {
                 self.is_cut_short().then(|| "the trace is cut short, or still being written".into())
             }
-        };
+        }
+    }
+
+    /// What the run did that the trace does not hold, in words.
+    pub fn missing(&self) -> Vec<String> {
+        let cut = self.why_cut_short();
         let missed = self.header.end.as_ref().map(|end| &end.missed);
         let missed = missed.or(self.header.gone.as_ref().map(|gone| &gone.missed));
         cut.into_iter().chain(missed.into_iter().flatten().cloned()).collect()

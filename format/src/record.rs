@@ -11,9 +11,6 @@ use crate::{Encoder, Payload, Value};
 pub(crate) const ENTER: u8 = 0;
 pub(crate) const LEAVE: u8 = 1;
 
-/// The most that arguments nest: far more than any struct of the API.
-const DEPTH: usize = 32;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Flow {
@@ -179,7 +176,7 @@ pub(crate) fn encode(to: &mut Vec<u8>, record: &impl Serialize) {
 /// Takes one record from the front of `bytes`.
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &mut &[u8]) -> Result<T, String> {
     let mut decoder = rmp_serde::Deserializer::new(bytes);
-    decoder.set_max_depth(DEPTH);
+    decoder.set_max_depth(crate::limits::DEPTH);
     T::deserialize(&mut decoder).map_err(|error| error.to_string())
 }
 

@@ -1,24 +1,30 @@
 //! Where a reader finds the records of calls. They are checked when they are first asked for.
 
-use std::io::{self, Read};
-use std::ops::Deref;
+use std::collections::HashMap;
+use std::io;
+use std::ops::{Deref, Range};
+use std::os::unix::fs::FileExt;
 use std::sync::{Arc, OnceLock};
 
 use memmap2::Mmap;
 
-use crate::reader::corrupt;
-use crate::segment::{HEAD, Head, PACKED_CALLS, word};
-use crate::{Error, Trace, shared};
+use crate::reader::FAILS;
+use crate::segment::{HEAD, PACKED_CALLS, word};
+use crate::{Damage, Error, Trace, shared};
 
 /// The trace's file or, if that is packed, a temporary one that has its records end to end.
 pub(crate) struct Records {
     map: Arc<Mmap>,
-    checked: OnceLock<Result<Option<Mmap>, Failure>>,
+    checked: OnceLock<io::Result<Checked>>,
 }
 
-enum Failure {
-    Damaged(usize),
-    NoRoom(io::Error),
+#[derive(Default)]
+struct Checked {
+    expanded: Option<Mmap>,
+    /// The first of each thread that has any.
+    damage: Vec<Damage>,
+    /// For those threads, how many segments come before it.
+    sound: HashMap<u32, usize>,
 }
 
 impl Deref for Records {
@@ -34,8 +40,22 @@ impl Records {
         Self { map, checked: OnceLock::new() }
     }
 
+    fn checked(&self) -> Option<&Checked> {
+        self.checked.get()?.as_ref().ok()
+    }
+
     fn expanded(&self) -> Option<&Mmap> {
-        self.checked.get()?.as_ref().ok()?.as_ref()
+        self.checked()?.expanded.as_ref()
+    }
+
+    pub fn damage(&self) -> &[Damage] {
+        self.checked().map_or(&[], |checked| &checked.damage)
+    }
+
+    /// Those of a thread's segments that come before any damage.
+    pub fn sound<'a>(&self, thread: u32, segments: &'a [Range<usize>]) -> &'a [Range<usize>] {
+        let count = self.checked().and_then(|checked| checked.sound.get(&thread));
+        count.map_or(segments, |count| &segments[..*count])
     }
 }
 
@@ -45,31 +65,36 @@ impl Trace {
     }
 
     pub(crate) fn check_records(&self) -> Result<(), Error> {
-        match self.file.checked.get_or_init(|| self.prepare_records()) {
-            Ok(_) => Ok(()),
-            Err(Failure::Damaged(at)) => Err(corrupt(*at, "a segment fails its checksum")),
-            Err(Failure::NoRoom(error)) => Err(Error::NoRoom(error.to_string())),
-        }
+        let checked = self.file.checked.get_or_init(|| self.prepare_records());
+        checked.as_ref().map(drop).map_err(|error| Error::NoRoom(error.to_string()))
     }
 
-    fn prepare_records(&self) -> Result<Option<Mmap>, Failure> {
-        let segments = &self.index.records;
-        let is_packed = |(_, head): &(usize, Head)| head.kind == PACKED_CALLS;
-        let expanded = segments.iter().any(is_packed).then(tempfile::tempfile);
-        let mut expanded = expanded.transpose().map_err(Failure::NoRoom)?;
-        for segment @ (at, head) in segments {
-            let (body, damaged) = (&self.map[at + HEAD..][..head.len], Failure::Damaged(*at));
-            self.count_read(head.len);
-            if crc32fast::hash(body) != head.checksum || is_packed(segment) != expanded.is_some() {
-                return Err(damaged);
+    fn prepare_records(&self) -> io::Result<Checked> {
+        let is_packed = self.index.records().any(|(_, head)| head.kind == PACKED_CALLS);
+        let expanded = is_packed.then(tempfile::tempfile).transpose()?;
+        let (mut checked, mut counts) = (Checked::default(), HashMap::new());
+        for (at, head) in self.index.records() {
+            if checked.sound.contains_key(&head.thread) {
+                continue;
             }
-            let Some(file) = &mut expanded else { continue };
-            let (len, mut records) = (u64::from(word(body, 0)), Vec::new());
-            let frame = zstd::Decoder::with_buffer(&body[4..]);
-            let read = frame.and_then(|frame| frame.take(len).read_to_end(&mut records));
-            read.ok().filter(|read| *read as u64 == len).ok_or(damaged)?;
-            io::Write::write_all(file, &records).map_err(Failure::NoRoom)?;
+            let (body, nth) =
+                (&self.map[at + HEAD..][..head.len], counts.entry(head.thread).or_insert(0));
+            self.count_read(head.len);
+            let mut is_sound =
+                crc32fast::hash(body) == head.checksum && (head.kind == PACKED_CALLS) == is_packed;
+            if let Some(file) = expanded.as_ref().filter(|_| is_sound) {
+                let len = word(body, 0) as usize;
+                let records = zstd::bulk::decompress(&body[4..], len).unwrap_or_default();
+                is_sound = records.len() == len;
+                file.write_all_at(&records, self.index.threads[&head.thread][*nth].start as u64)?;
+            }
+            if !is_sound {
+                checked.damage.push(Damage::new(*at, FAILS));
+                checked.sound.insert(head.thread, *nth);
+            }
+            *nth += 1;
         }
-        expanded.map(|file| crate::mapping::read_only(&file)).transpose().map_err(Failure::NoRoom)
+        checked.expanded = expanded.map(|file| crate::mapping::read_only(&file)).transpose()?;
+        Ok(checked)
     }
 }

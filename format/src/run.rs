@@ -10,6 +10,8 @@ pub const OUTPUT_VARIABLE: &str = "HRR_CAPTURE_OUTPUT";
 pub const RUN_VARIABLE: &str = "HRR_CAPTURE_RUN";
 /// Follows the run in that variable if readbacks are to be kept as hashes.
 pub const DIGESTS_ONLY: &str = " digests-only";
+/// In bytes, if there is a limit.
+pub const MAX_SIZE_VARIABLE: &str = "HRR_CAPTURE_MAX_SIZE";
 /// A folder that exists until `hrr capture` ends.
 pub const FOLDER_VARIABLE: &str = "HRR_CAPTURE_FOLDER";
 

@@ -10,13 +10,11 @@ pub const COMMIT: usize = 16;
 
 pub const NOTES: u32 = 1;
 pub const CALLS: u32 = 2;
-/// A hash and the bytes that have it. The CRC covers the hash, and the hash the bytes.
-pub const BLOB: u32 = 3;
 /// See [`crate::cell`]. These two kinds have no valid part: what is in them checks itself.
-pub const CELLS: u32 = 4;
-pub const CHUNKS: u32 = 5;
+pub const CELLS: u32 = 3;
+pub const CHUNKS: u32 = 4;
 /// The length of a segment of calls, and its records as a Zstandard frame.
-pub const PACKED_CALLS: u32 = 6;
+pub const PACKED_CALLS: u32 = 5;
 
 /// What each byte does to the state of a CRC-32.
 pub static CRC_STEPS: [u32; 256] = {
@@ -61,10 +59,16 @@ pub struct Head {
 }
 
 impl Head {
+    pub fn holds_calls(&self) -> bool {
+        self.kind == CALLS || self.kind == PACKED_CALLS && self.len >= 4
+    }
+
     /// `None` if it is damaged.
     pub fn parse(bytes: &[u8; HEAD]) -> Option<Self> {
         let [kind, thread, capacity, _, len, checksum] = std::array::from_fn(|n| word(bytes, n));
-        let intact = bytes[..COMMIT] == with_checksum([kind, thread, capacity]) && len <= capacity;
+        let intact = bytes[..COMMIT] == with_checksum([kind, thread, capacity])
+            && len <= capacity
+            && capacity % 8 == 0;
         intact.then_some(Self { kind, thread, capacity: capacity as _, len: len as _, checksum })
     }
 }

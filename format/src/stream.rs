@@ -3,9 +3,9 @@
 use std::io;
 use std::sync::{Arc, Mutex};
 
-use crate::Writer;
 use crate::mapping::OpenSegment;
 use crate::store::lock;
+use crate::{Writer, limits};
 
 /// Segments start small, so that a short trace is small, and double up to a limit.
 const FIRST_SEGMENT: usize = 1 << 10;
@@ -56,6 +56,9 @@ impl Stream {
 
     #[cold]
     fn append_to_next(&mut self, writer: &Writer) -> io::Result<()> {
+        if self.record.len() > limits::RECORDS {
+            return Err(io::Error::other("a call's record is over 16 MiB"));
+        }
         let (kind, thread, tail) = (self.kind, self.thread, writer.tail.clone());
         let doubled = self.segment.as_ref().map_or(0, |full| full.capacity() * 2);
         let room = doubled.clamp(FIRST_SEGMENT, LARGEST_SEGMENT).max(self.record.len());

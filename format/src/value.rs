@@ -11,7 +11,7 @@ pub const CHUNK: usize = 1 << 20;
 
 pub(crate) type Hash = [u8; 32];
 
-/// A payload of at most this many bytes is in its record. It is less than a hash.
+/// A payload of at most this many bytes is in its record.
 pub(crate) const INLINE: usize = 31;
 
 /// Bytes of any length. Only the trace that it came from can read it.
@@ -26,8 +26,6 @@ pub(crate) enum Place {
     Inline([u8; INLINE]),
     /// The number of the first chunk's cell. The others follow it.
     Cells(u64),
-    /// Of its blobs. No longer written.
-    Hashes(Vec<Hash>),
 }
 
 impl Payload {
@@ -84,12 +82,12 @@ impl Value {
 
 impl Serialize for Payload {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        let bytes = match &self.place {
-            Place::Cells(first) => return to.collect_map([(self.len, first)]),
-            Place::Inline(bytes) => &bytes[..self.len as usize],
-            Place::Hashes(hashes) => hashes.as_flattened(),
-        };
-        to.collect_map([(self.len, Bytes::new(bytes))])
+        match &self.place {
+            Place::Cells(first) => to.collect_map([(self.len, first)]),
+            Place::Inline(bytes) => {
+                to.collect_map([(self.len, Bytes::new(&bytes[..self.len as usize]))])
+            }
+        }
     }
 }
 
@@ -152,16 +150,12 @@ impl<'de> Visitor<'de> for ValueVisitor {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
         let (len, place): (u64, Value) = map.next_entry()?.unwrap_or_default();
-        let (hashes, rest) = place.bytes().as_chunks();
         let place = match place {
             Value::Number(first) => Place::Cells(first),
-            _ if hashes.is_empty() && rest.len() as u64 == len => {
-                Place::Inline(std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0)))
+            Value::Bytes(bytes) if bytes.len() <= INLINE && bytes.len() as u64 == len => {
+                Place::Inline(std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0)))
             }
-            _ if rest.is_empty() && hashes.len() as u64 == len.div_ceil(CHUNK as u64) => {
-                Place::Hashes(hashes.to_vec())
-            }
-            _ => return Err(de::Error::custom("a payload's length and hashes disagree")),
+            _ => return Err(de::Error::custom("a payload's length and bytes disagree")),
         };
         Ok(Value::Payload(Payload { len, place }))
     }

@@ -1,5 +1,6 @@
 //! What is written is read back, and no cut or damaged file passes for a whole one.
 
+use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::Path;
 
@@ -21,7 +22,7 @@ fn begin(path: &Path) -> std::io::Result<Writer> {
 }
 
 fn end(path: &Path) -> std::io::Result<()> {
-    seal(path, End { exit: Exit::Code(0), missed: Vec::new() })
+    seal(path, End { exit: Exit::Code(0), missed: Vec::new(), timeout: None })
 }
 
 /// Two threads take turns at 60 calls. Call n has the argument -n and a payload of n bytes.
@@ -52,7 +53,7 @@ fn packed(plain: NamedTempFile) -> NamedTempFile {
 /// Reads everything, checks that it is a prefix of the sample, and says how long and whether whole.
 fn read_sample(path: &Path) -> Result<(u64, bool), Error> {
     let trace = Trace::open(path)?;
-    trace.check_payloads()?;
+    trace.examine()?;
     let mut count = 0;
     for call in trace.calls() {
         let call = call?;
@@ -64,7 +65,7 @@ fn read_sample(path: &Path) -> Result<(u64, bool), Error> {
             assert_eq!(trace.read(data.payload.as_ref().unwrap())?, vec![count as u8; count as _]);
         }
     }
-    Ok((count, !trace.is_cut_short()))
+    Ok((count, !trace.is_cut_short() && trace.check_unused() == Ok(None)))
 }
 
 #[test]
@@ -94,22 +95,21 @@ fn cut_at_every_length(file: NamedTempFile) {
 }
 
 #[test]
-fn no_flipped_byte_changes_what_is_read() {
-    flip_every_byte(sample(), |byte| byte == 0);
-    // A compressed frame has bits that change nothing.
-    flip_every_byte(packed(sample()), |_| true);
-}
-
-fn flip_every_byte(file: NamedTempFile, may_pass: fn(u8) -> bool) {
+fn any_flipped_bit_shows_and_leaves_the_calls_before_it() {
     use std::os::unix::fs::FileExt;
-    let bytes = std::fs::read(file.path()).unwrap();
-    for (at, byte) in (0..).zip(bytes) {
-        file.as_file().write_all_at(&[byte ^ 0x10], at).unwrap();
-        // Only the unused ends of segments, which are zeros, have no checksum.
-        if let Ok((count, true)) = read_sample(file.path()) {
-            assert!(count == 60 && may_pass(byte), "byte {at}");
+    for file in [sample(), packed(sample())] {
+        let (bytes, mut counts) = (std::fs::read(file.path()).unwrap(), BTreeSet::new());
+        for (at, byte) in (0..).zip(bytes) {
+            for flip in [1 << (at % 8), 0xFF] {
+                file.as_file().write_all_at(&[byte ^ flip], at).unwrap();
+                let (count, is_whole) = read_sample(file.path()).unwrap_or((0, false));
+                assert!(!is_whole, "byte {at}");
+                counts.insert(count);
+            }
+            file.as_file().write_all_at(&[byte], at).unwrap();
         }
-        file.as_file().write_all_at(&[byte], at).unwrap();
+        // Each call from the 32nd on has a chunk of its own.
+        assert!((31..=60).all(|count| counts.contains(&count)), "{counts:?}");
     }
 }
 

@@ -48,7 +48,9 @@ fn payloads(trace: &Trace) -> Vec<Payload> {
 
 fn end(path: &Path) {
     // A child that another test has just forked may hold the file's lock until its `exec`.
-    while let Err(error) = seal(path, End { exit: Exit::Code(0), missed: Vec::new() }) {
+    while let Err(error) =
+        seal(path, End { exit: Exit::Code(0), missed: Vec::new(), timeout: None })
+    {
         assert_eq!(error.kind(), std::io::ErrorKind::WouldBlock);
     }
 }
@@ -85,7 +87,11 @@ fn a_killed_writer_loses_no_returned_payload() {
         for is_sealed in [false, true] {
             is_sealed.then(|| end(file.path()));
             let trace = Trace::open(file.path()).unwrap();
-            trace.check_payloads().unwrap();
+            trace.examine().unwrap();
+            assert_eq!(
+                (trace.damage(), trace.check_unused().ok()),
+                (vec![], is_sealed.then_some(None))
+            );
             let payloads = payloads(&trace);
             assert!(payloads.len() >= returned);
             for (seed, payload) in (0..).zip(&payloads) {
@@ -153,5 +159,6 @@ fn a_digest_matches_its_bytes_alone_and_shows_damage() {
     let at = stored.windows(32).position(|window| window == hash.as_bytes()).unwrap();
     file.as_file().write_all_at(&[!stored[at]], at as u64).unwrap();
     assert!(matches!(trace.matches(payload, 0, &secret), Err(Error::Corrupt { .. })));
-    assert!(trace.check_payloads().is_err());
+    trace.examine().unwrap();
+    assert_eq!(trace.damage()[0].at, at);
 }

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 
 use hrr_api::code_object::HIP_WRAPPER;
 use hrr_api::layout::{BOUND_TEXTURE, Frame, TEXTURE_REFERENCE};
-use hrr_api::{Dialect, Field, Kind, Object, Part, Style, count_of};
+use hrr_api::{Dialect, Field, Kind, Object, Part, Style};
 use hrr_format::{Trace, Value};
 use rustix::fs::{MemfdFlags, memfd_create};
 
@@ -84,17 +84,6 @@ impl Builder<'_> {
         let mut callback = 0;
         for (index, (field, place)) in fields.iter().zip(places).enumerate() {
             let mut value = values.get(index).ok_or(Skip::Corrupt("it lacks an argument"))?;
-            let len = match (field.kind, value) {
-                (Kind::Array(_), Value::List(items)) => Some(items.len() as u64),
-                (Kind::Bytes | Kind::Data, Value::Bytes(bytes)) => Some(bytes.len() as u64),
-                (Kind::Data, Value::Payload(payload)) => Some(payload.size()),
-                (Kind::Filled(_), Value::Number(room)) => Some(*room),
-                _ => None,
-            };
-            let count = || count_of(fields, index).map(|at| Value::nth(values, at).number());
-            if len.is_some() && len != count() {
-                return Err(Skip::Corrupt("a count disagrees with what it counts"));
-            }
             let stand_in;
             match field.kind {
                 Kind::Callback(_) => callback = value.number(),

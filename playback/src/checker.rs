@@ -1,5 +1,6 @@
 //! Compares what was read back, on whichever thread has it.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use hrr_format::{CHUNK, Error};
@@ -21,7 +22,7 @@ pub struct Expected {
 
 /// Each piece of work that is yet to compare or upload something holds it.
 pub struct Checker {
-    pub journal: Journal,
+    pub journal: Arc<Journal>,
     pub readbacks: AtomicU64,
     pub bytes: AtomicU64,
     /// The bytes that wait in memory for their stream.
@@ -33,7 +34,7 @@ pub struct Checker {
 impl Checker {
     pub fn new(journal: Journal) -> Self {
         let (readbacks, bytes, queued, spare) = Default::default();
-        Self { journal, readbacks, bytes, queued, spare }
+        Self { journal: journal.into(), readbacks, bytes, queued, spare }
     }
 
     /// Writes the journal's last event, and ends the process.

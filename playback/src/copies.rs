@@ -146,8 +146,7 @@ impl Player<'_> {
             return if known && data.is_none() { Ok(None) } else { Err(left_out(UNKNOWN_MEMORY)) };
         };
         let contents = match step.contents.iter().find(|(own, _)| *own == flow) {
-            Some((_, contents)) if contents.size() as u64 == transfer.size() => contents.clone(),
-            Some(_) => return Err(Skip::Corrupt("its size disagrees with its payload")),
+            Some((_, contents)) => contents.clone(),
             None if data.is_some() => {
                 return Err(left_out("its stream had not reached it when the recording ended"));
             }

@@ -7,7 +7,7 @@ use std::io;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
 use foldhash::HashMap;
-use hrr_api::{Dialect, Effect, Function, HostAct, NOT_READY};
+use hrr_api::{Dialect, Effect, Function, HostAct, Invocation, NOT_READY};
 use hrr_format::{Call, Error, Flow, Platform, Trace};
 
 use crate::contents::Contents;
@@ -29,6 +29,8 @@ pub enum Item {
         entry: usize,
         ready: Option<Ready>,
     },
+    /// This call comes again, after the last.
+    Postponed(u64),
     EndOfThread(u32),
     /// With the number of the last call, played or not.
     End(u64),
@@ -111,12 +113,20 @@ impl Reader {
         let functions = Function::all_of(self.trace);
         let ordinary: Vec<_> =
             functions.iter().map(|it| it.filter(|it| may_be_ordinary(*it))).collect();
-        let (mut number, mut held) = (0, 0);
+        let (mut number, mut held, mut postponed) = (0, 0, Vec::new());
         for call in self.trace.calls().take(self.stop_after as usize) {
             let call = call?;
             let (function, thread) = (functions[call.function], call.thread);
             number = call.number;
-            if !self.is_skipped(function, &call) {
+            // A wait has its place when it returns, which this one never did. Other threads' later
+            // calls may be what it was waiting for.
+            let waits = |it| Invocation::of(it, &call).waits();
+            let is_skipped = self.is_skipped(function, &call);
+            if !is_skipped && call.outcome.is_none() && function.is_some_and(waits) {
+                batch.items.push(Item::Postponed(number));
+                postponed.push(call);
+                continue;
+            } else if !is_skipped {
                 let ready = ordinary[call.function].and_then(|it| batch.arena.add(it, &call));
                 let mut contents = Vec::new();
                 for data in call.data() {
@@ -139,6 +149,11 @@ impl Reader {
                 send(batch);
                 held = 0;
             }
+        }
+        for call in postponed {
+            let (thread, entry) = (Some(call.thread.max(1)), batch.entries.len());
+            batch.items.push(Item::Call { number: call.number, thread, entry, ready: None });
+            batch.entries.push(Entry { call, contents: Vec::new() });
         }
         Ok(number)
     }

@@ -8,6 +8,8 @@ pub struct Handles {
     actual: HashMap<(Object, u64), u64>,
     /// The graph of each node that a call of its own made.
     owners: HashMap<u64, u64>,
+    streams: HashMap<u64, u64>,
+    destroyed: HashMap<(Object, u64), u64>,
     opaque: HashMap<Vec<u8>, Vec<u8>>,
 }
 
@@ -18,12 +20,29 @@ impl Handles {
         constant.or_else(|| self.actual.get(&(object, recorded)).copied())
     }
 
+    /// Those that are sure to be alive.
+    pub fn streams(&self) -> impl Iterator<Item = u64> {
+        self.streams.values().copied()
+    }
+
     pub fn opaque(&self, recorded: &[u8]) -> Option<&[u8]> {
         self.opaque.get(recorded).map(Vec::as_slice)
     }
 
     pub fn insert(&mut self, object: Object, recorded: u64, actual: u64) {
         self.actual.insert((object, recorded), actual);
+        self.streams.extend((object == Object::Stream).then_some((recorded, actual)));
+    }
+
+    /// Before a call that never returned. To use what was destroyed may be why it did not.
+    pub fn revive(&mut self, call: Invocation) {
+        call.inputs(|part| {
+            if let Some((handle, actual)) =
+                part.handle().and_then(|it| self.destroyed.remove_entry(&it))
+            {
+                self.actual.entry(handle).or_insert(actual);
+            }
+        });
     }
 
     /// After a call that succeeded both times.
@@ -58,10 +77,14 @@ impl Handles {
         for ((object, was), (_, is)) in was.into_iter().zip(is).filter(|(_, is)| is.1 != 0) {
             self.insert(object, was, is);
         }
+        if recorded.may_end_context() {
+            self.streams.clear();
+        }
         let Some(destroyed) = recorded.destroyed() else { return };
-        self.actual.remove(&destroyed);
+        self.destroyed.extend(self.actual.remove_entry(&destroyed));
         match destroyed {
             (Object::Graph, graph) => self.owners.retain(|_, owner| *owner != graph),
+            (Object::Stream, stream) => _ = self.streams.remove(&stream),
             (Object::Node, node) => _ = self.owners.remove(&node),
             _ => {}
         }

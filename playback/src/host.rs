@@ -86,11 +86,12 @@ impl Drop for Pages {
     }
 }
 
-/// Two numbers at the start of a file, which cost one store to update.
-pub struct Progress(MmapRaw);
+/// A few numbers at the start of a file, which cost one store to update.
+pub struct Numbers(MmapRaw);
 
-impl Progress {
-    pub const SIZE: usize = 16;
+impl Numbers {
+    pub const COUNT: usize = 5;
+    pub const SIZE: usize = Self::COUNT * 8;
 
     pub fn map(file: &File) -> io::Result<Self> {
         MmapOptions::new().len(Self::SIZE).map_raw(file).map(Self)
@@ -98,7 +99,7 @@ impl Progress {
 
     pub fn set(&self, which: usize, value: u64) {
         // SAFETY: the mapping is aligned, and as long as the numbers.
-        let numbers = unsafe { &*self.0.as_ptr().cast::<[AtomicU64; 2]>() };
+        let numbers = unsafe { &*self.0.as_ptr().cast::<[AtomicU64; Self::COUNT]>() };
         numbers[which].store(value, Relaxed);
     }
 }

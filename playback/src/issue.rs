@@ -145,6 +145,7 @@ impl Player<'_> {
     ) -> Option<Result<(), Skip>> {
         let entry_point = self.entry_points[ready.function]?;
         if self.timing.is_some()
+            || self.suspects.is_some()
             || self.captures.any()
             || ready.works_on.is_some_and(|it| self.ordering.would_overtake(it))
         {
@@ -156,6 +157,7 @@ impl Player<'_> {
         let replayed = invoke(entry_point, frame) as i32;
         self.tally.calls_replayed += 1;
         if replayed != 0 {
+            self.end_if_faulted(replayed);
             self.checker.journal.write(&Event::Status { call: number, recorded: 0, replayed });
         } else if let Some(stream) = ready.works_on {
             if stream == NULL_STREAM {
@@ -178,11 +180,13 @@ impl Player<'_> {
 
     /// Returns whether the call succeeded both times.
     pub fn compare_status(&mut self, step: &Step, replayed: i32) -> bool {
+        self.end_if_faulted(replayed);
         let Some(recorded) = step.call.outcome.as_ref().map(|outcome| outcome.status) else {
             return false;
         };
         self.tally.calls_replayed += u64::from(step.invocation.function.host_act().is_none());
         if replayed != recorded {
+            self.end_if_faulted(recorded);
             self.checker.journal.write(&Event::Status {
                 call: step.call.number,
                 recorded,

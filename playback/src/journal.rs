@@ -6,12 +6,13 @@ use std::io::{self, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
+use hrr_format::Exit;
 use memmap2::Mmap;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::host::{self, Progress};
-use crate::{Cost, Tally, Timed};
+use crate::host::{self, Numbers};
+use crate::{Cost, Finding, Tally, Timed};
 
 /// What was known when a readback was issued.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -45,6 +46,14 @@ pub enum Event {
         function: usize,
         reason: String,
     },
+    /// In a narrowing pass, where a call's memory really is.
+    Allocated {
+        call: u64,
+        start: u64,
+        len: u64,
+    },
+    /// The device has faulted, with this status.
+    Fault(i32),
     /// The pass cannot run, for this reason.
     Refused(String),
     /// See `Settings::insist`.
@@ -53,24 +62,59 @@ pub enum Event {
     Finished(Tally, Cost),
 }
 
+/// The numbers at the start of a journal. Each is 0 until it is known.
+#[derive(Clone, Copy)]
+pub enum Word {
+    Call,
+    /// The last that the pass is to play.
+    LastCall,
+    /// The same as the first, while that is a call that never returned in the recording.
+    Unreturned,
+    /// See [`crate::faults`].
+    OldestSuspect,
+    Suspects,
+}
+
+/// Those numbers, at one moment.
+#[derive(Clone, Copy, Default)]
+pub struct Progress([u64; Numbers::COUNT]);
+
+impl Progress {
+    pub fn of(journal: &File) -> Self {
+        let mut numbers = [[0; 8]; Numbers::COUNT];
+        let read = journal.read_exact_at(numbers.as_flattened_mut(), 0);
+        read.map_or(Self::default(), |()| Self(numbers.map(u64::from_le_bytes)))
+    }
+
+    pub fn get(&self, word: Word) -> u64 {
+        self.0[word as usize]
+    }
+}
+
+/// Why a pass's parent ended it.
+#[derive(Clone)]
+pub enum Cut {
+    /// It could not go on, through no fault of the device's.
+    Stranded(String),
+    /// After so many seconds in one call.
+    Hung(u64),
+}
+
 pub struct Journal {
     file: Mutex<File>,
-    progress: Progress,
+    numbers: Numbers,
 }
 
 impl Journal {
     /// `file` is empty, and open for reading and writing.
     pub fn new(mut file: File) -> io::Result<Self> {
-        file.write_all(&[0; Progress::SIZE])?;
-        Ok(Self { progress: Progress::map(&file)?, file: Mutex::new(file) })
+        file.write_all(&[0; Numbers::SIZE])?;
+        Ok(Self { numbers: Numbers::map(&file)?, file: Mutex::new(file) })
     }
 
-    pub fn now_at(&self, call: u64) {
-        self.progress.set(0, call);
-    }
-
-    pub fn will_end_at(&self, call: u64) {
-        self.progress.set(1, call);
+    #[inline]
+    pub fn set(&self, word: Word, value: u64) {
+        self.numbers.set(word as usize, value);
     }
 
     pub fn leave_out(&self, call: u64, function: usize, reason: String) {
@@ -101,27 +145,25 @@ impl Journal {
 /// A finished pass, as its journal tells it.
 pub struct Pass {
     file: Mmap,
-    /// How its process ended, in words.
-    pub(crate) ending: String,
-    /// Why it was ended at its last call: see [`crate::Watch`].
-    pub(crate) stranded: Option<String>,
-    pub(crate) last_call: u64,
+    /// How its process ended, and that in words.
+    pub(crate) ending: (Exit, String),
+    pub(crate) cut: Option<Cut>,
+    /// The end of its standard error, if it is a narrowing pass.
+    pub(crate) said: String,
+    progress: Progress,
     pub(crate) events: Vec<Event>,
     pub(crate) readbacks: BTreeMap<u64, (Range<usize>, Circumstances)>,
 }
 
 impl Pass {
-    /// The call that a running pass is at, and the last that it is to play. Each is 0 until known.
-    pub fn progress(journal: &File) -> [u64; 2] {
-        let mut numbers = [[0; 8]; 2];
-        let read = journal.read_exact_at(numbers.as_flattened_mut(), 0);
-        read.map_or([0; 2], |()| numbers.map(u64::from_le_bytes))
-    }
-
-    pub fn read(journal: &File, ending: String, stranded: Option<String>) -> io::Result<Self> {
-        let file = host::map_for_reading(journal)?;
-        let (mut rest, [last_call, _]) =
-            (file.get(Progress::SIZE..).unwrap_or_default(), Self::progress(journal));
+    pub fn read(
+        journal: &File,
+        ending: (Exit, String),
+        cut: Option<Cut>,
+        said: String,
+    ) -> io::Result<Self> {
+        let (file, progress) = (host::map_for_reading(journal)?, Progress::of(journal));
+        let mut rest = file.get(Numbers::SIZE..).unwrap_or_default();
         let (mut events, mut readbacks) = (Vec::new(), BTreeMap::new());
         while let Ok(event) = rmp_serde::from_read(&mut rest) {
             if let Event::Readback { call, len, circumstances } = event {
@@ -133,7 +175,24 @@ impl Pass {
                 events.push(event);
             }
         }
-        Ok(Self { file, ending, stranded, last_call, events, readbacks })
+        Ok(Self { file, ending, cut, said, progress, events, readbacks })
+    }
+
+    pub(crate) fn word(&self, word: Word) -> u64 {
+        self.progress.get(word)
+    }
+
+    /// Its death, fault or hang.
+    pub(crate) fn failure(&self) -> Option<Finding> {
+        let fault = |event: &Event| {
+            if let Event::Fault(status) = *event { Some(Finding::Fault { status }) } else { None }
+        };
+        self.events.iter().find_map(fault).or_else(|| match self.cut {
+            _ if self.finished().is_some() => None,
+            Some(Cut::Stranded(_)) => None,
+            Some(Cut::Hung(seconds)) => Some(Finding::Hang { seconds }),
+            None => Some(Finding::Death { how: self.ending.1.clone(), exit: self.ending.0 }),
+        })
     }
 
     /// The bytes of a readback, if they were not the recorded ones.

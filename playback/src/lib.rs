@@ -3,7 +3,7 @@
 //! [`play`] is one pass. It loads a runtime, rebuilds each call from the API table, issues it, and
 //! writes what differed to a journal. A runtime can abort and cannot be unloaded, so each pass
 //! belongs in a process of its own. [`judge`] asks for passes and turns their journals into a
-//! [`Report`]: one pass for each replay, and up to two more to find out why bytes differ.
+//! [`Report`]: one pass for each replay, and more to find out why bytes differ, or what faulted.
 //! Traces that share memory form one of the [`groups`], and play each pass at the same time.
 
 mod addresses;
@@ -15,15 +15,19 @@ mod contents;
 mod copies;
 mod crew;
 mod evidence;
+mod faults;
 mod feed;
 mod fill;
 mod groups;
+mod guard;
 mod handles;
 mod host;
 mod host_acts;
+mod inquest;
 mod issue;
 mod journal;
 mod loader;
+mod machine;
 mod memory;
 mod ordering;
 mod peers;
@@ -45,11 +49,15 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 pub use groups::{Group, groups};
-pub use journal::Pass;
+pub use guard::Guard;
+pub use journal::{Cut, Pass, Progress, Word};
 pub use loader::{runtime_names, runtime_under};
+pub use machine::{Machine, gibibytes};
 pub use peers::{Peers, Seat};
 pub use player::play;
-pub use report::{Cause, Cost, Difference, Finding, Gap, Report, Tally, Timed, Tolerated, Verdict};
+pub use report::{
+    Cause, Cost, Difference, Finding, Gap, Inquest, Near, Report, Tally, Timed, Tolerated, Verdict,
+};
 pub use tolerance::Tolerance;
 pub use verdict::{Scrutiny, judge};
 pub use watch::Watch;
@@ -69,6 +77,15 @@ pub struct Settings {
     /// Measure each launch.
     pub timing: bool,
     pub stop_after: Option<u64>,
+    pub guard: Option<Guard>,
+    /// Let each piece of work end before the next, to see which one fails.
+    pub narrow: bool,
+    /// The seconds that it may stay in one call. Its parent sees to that.
+    pub timeout: Option<u64>,
+    /// Do not ask whether the machine suits the trace.
+    pub any_gpu: bool,
+    /// The trace must be examined, to learn where its calls end.
+    pub is_damaged: bool,
     /// A library or a ROCm prefix.
     pub runtime: Option<PathBuf>,
     /// The software GPU's library, if it is to be used.

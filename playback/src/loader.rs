@@ -4,7 +4,7 @@
 use std::error::Error;
 use std::path::{Path, PathBuf};
 
-use hrr_format::{Header, Platform};
+use hrr_format::{Device, Platform};
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 
 /// A library that stays loaded.
@@ -50,10 +50,24 @@ fn renamed_in(folder: &Path) -> Option<PathBuf> {
     renamed.map(|entry| entry.path()).max()
 }
 
-pub fn load_runtime(header: &Header, chosen: Option<&Path>) -> Result<Loaded, String> {
-    let version = header.device.as_ref().map(|device| device.runtime_version.as_str());
-    let names = runtime_names(header.process.platform, version);
-    let (what, mark, advice) = match header.process.platform {
+/// Where a runtime is looked for, the best first.
+fn first_found(names: &[String]) -> Option<Loaded> {
+    let prefix = |prefix: Option<PathBuf>| runtime_under(&prefix?, names);
+    let mut candidates = (prefix(std::env::var_os("ROCM_PATH").map(PathBuf::from)).into_iter())
+        .chain(names.iter().map(PathBuf::from))
+        .chain(prefix(Some("/opt/rocm".into())));
+    candidates.find_map(|path| {
+        Loaded::open(&path).inspect_err(|why| tracing::debug!("passed over: {why}")).ok()
+    })
+}
+
+pub fn load_runtime(
+    platform: Platform,
+    recorded: Option<&Device>,
+    chosen: Option<&Path>,
+) -> Result<Loaded, String> {
+    let names = runtime_names(platform, recorded.map(|device| device.runtime_version.as_str()));
+    let (what, mark, advice) = match platform {
         Platform::Amd => (
             "AMD's HIP runtime (libamdhip64)",
             "hipInit",
@@ -66,16 +80,15 @@ pub fn load_runtime(header: &Header, chosen: Option<&Path>) -> Result<Loaded, St
         ),
     };
     let Some(chosen) = chosen else {
-        let prefix = |prefix: Option<PathBuf>| runtime_under(&prefix?, &names);
-        let candidates = (prefix(std::env::var_os("ROCM_PATH").map(PathBuf::from)).into_iter())
-            .chain(names.iter().map(PathBuf::from))
-            .chain(prefix(Some("/opt/rocm".into())));
-        let mut loaded = candidates.filter_map(|path| {
-            Loaded::open(&path).inspect_err(|why| tracing::debug!("passed over: {why}")).ok()
+        return first_found(&names).ok_or_else(|| {
+            let (other, instead) = match platform {
+                Platform::Amd => (Platform::Nvidia, "only NVIDIA's driver"),
+                Platform::Nvidia => (Platform::Amd, "only AMD's runtime"),
+            };
+            let here = first_found(&runtime_names(other, None)).map_or("no GPU runtime", |_| instead);
+            let from = recorded.map_or(String::new(), |device| format!(" is from a {} and", device.name));
+            format!("the trace{from} needs {what}, which was not found: this machine has {here}; {advice}")
         });
-        return loaded
-            .next()
-            .ok_or(format!("the trace needs {what}, which was not found; {advice}"));
     };
     let refuse = |why: &str| {
         format!("--runtime {}: {why}; give {what} or the prefix that holds it", chosen.display())

@@ -5,6 +5,7 @@ use hrr_format::Value;
 
 use crate::addresses::Mapping;
 use crate::host::{PAGE, Pages};
+use crate::journal::Event;
 use crate::player::{Player, Skip, Step, left_out};
 use crate::runtime::SYNCHRONIZE_DEVICE;
 
@@ -14,13 +15,22 @@ impl Player<'_> {
             recorded.memory = Memory::OfGraph;
         }
         let may_place = self.settings.place && !self.runtime.has_software_gpu();
+        let guards = self.guards.as_mut().filter(|guards| guards.covers(step.call.number));
+        let guarded = guards.map(|it| {
+            it.allocate(&self.runtime, step.call.number, recorded.len).ok_or(Skip::Unguardable)
+        });
+        let guarded = guarded
+            .transpose()
+            .inspect_err(|_| self.end_if_faulted(self.runtime.own(SYNCHRONIZE_DEVICE, &[])))?;
+        self.tally.allocations_guarded += u64::from(guarded.is_some());
         let mut place = || match recorded.memory {
             Memory::Virtual => self.placement.covers(&self.runtime, recorded),
             _ => self.placement.allocate(&self.runtime, step.call.number),
         };
-        let mapping = if may_place && place() {
+        let stand_in = guarded.or_else(|| (may_place && place()).then_some(recorded.address));
+        let mapping = if let Some(address) = stand_in {
             self.tally.calls_replayed += 1;
-            let mut mapping = Mapping::new(recorded.address, recorded.memory);
+            let mut mapping = Mapping::new(address, recorded.memory);
             mapping.placed = true;
             mapping
         } else if may_place && self.settings.insist && self.placement.was_refused() {
@@ -31,6 +41,13 @@ impl Player<'_> {
         };
         let actual = mapping.actual;
         self.addresses.add(recorded, mapping);
+        if self.settings.narrow {
+            self.checker.journal.write(&Event::Allocated {
+                call: step.call.number,
+                start: actual,
+                len: recorded.len,
+            });
+        }
         if recorded.memory == Memory::Variable {
             return Ok(());
         }
@@ -98,7 +115,12 @@ impl Player<'_> {
         let freed = if let Some(mapping) = mapping.filter(|mapping| mapping.placed) {
             // A wait for the device would break a capture into a graph, so the memory stays mapped.
             let stays = mapping.memory == Memory::Virtual || self.captures.any();
-            let status = if stays { 0 } else { self.placement.free(&self.runtime, address) };
+            let (runtime, actual) = (&self.runtime, mapping.actual);
+            let status = (!stays).then(|| {
+                let guarded = self.guards.as_mut().and_then(|guards| guards.free(runtime, actual));
+                guarded.unwrap_or_else(|| self.placement.free(runtime, address))
+            });
+            let status = status.unwrap_or(0);
             self.compare_status(step, status)
         } else {
             self.issue(step, &[])?.is_some()

@@ -11,6 +11,7 @@ use hrr_api::{Effect, NOT_READY, NULL_STREAM};
 
 use crate::host_acts::wait_until;
 use crate::player::{Player, Step};
+use crate::runtime::QUERY_STREAM;
 
 /// The null stream may be waiting for the very work that the drain holds back.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -54,9 +55,7 @@ impl Player<'_> {
     }
 
     pub fn wait_for_stream(&self, stream: u64) -> bool {
-        wait_until(PATIENCE, || {
-            self.runtime.own(["hipStreamQuery", "cuStreamQuery"], &[stream]) != NOT_READY
-        })
+        wait_until(PATIENCE, || self.runtime.own(QUERY_STREAM, &[stream]) != NOT_READY)
     }
 
     /// After a call that succeeded.

@@ -64,7 +64,7 @@ impl Peers {
 
     pub fn done(&self, calls: u64) {
         if let Some(group) = &self.group {
-            group.own().horizon.store(group.horizon(calls), SeqCst);
+            group.own().horizon.fetch_max(group.horizon(calls), SeqCst);
         }
     }
 

@@ -4,13 +4,14 @@
 //! each span of allocations that share granules is mapped whole, from its first use to its last.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use hrr_api::{Allocation, Dialect, Range, Ranges};
+use hrr_api::{Allocation, Dialect, Ranges};
 
 use crate::plan::Plan;
 use crate::runtime::{Runtime, SYNCHRONIZE_DEVICE, place};
 
-const GRANULE: u64 = 2 << 20;
+pub const GRANULE: u64 = 2 << 20;
 /// NVIDIA's driver honours the address only on this boundary.
 const RESERVATION_GRANULE: u64 = 32 << 20;
 
@@ -126,7 +127,8 @@ impl Placement {
         let Some(span) = start.and_then(|(start, _)| self.spans.at_mut(start)) else {
             return false;
         };
-        span.value.mapped = span.value.mapped || map(runtime, span, self.for_peers);
+        span.value.mapped = span.value.mapped
+            || map(runtime, span.start..span.end, span.value.on_host, self.for_peers);
         span.value.mapped
     }
 
@@ -144,12 +146,13 @@ impl Placement {
     }
 }
 
-fn map(runtime: &Runtime, span: &Range<Span>, for_peers: bool) -> bool {
+/// Puts new memory at reserved addresses.
+pub fn map(runtime: &Runtime, span: Range<u64>, on_host: bool, for_peers: bool) -> bool {
     const PINNED: i32 = 1;
     const ON_DEVICE: i32 = 1;
     const FIRST_HOST_NODE: [i32; 2] = [3, 0];
     const READ_WRITE: i32 = 3;
-    let (start, len, on_host) = (span.start, span.end - span.start, span.value.on_host);
+    let (start, len) = (span.start, span.end - span.start);
     let (device, mut handle) = (runtime.device(), 0u64);
     let [kind, id] = if on_host { FIRST_HOST_NODE } else { [ON_DEVICE, device] };
     let mut properties = [PINNED, 0, kind, id, 0, 0, 0, 0];

@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
 use foldhash::HashMap;
-use hrr_api::{Effect, Function, HostAct, Invocation, Kind, Memory, Ranges};
-use hrr_format::{Error, Platform, Trace};
+use hrr_api::{Audit, Effect, Function, HostAct, Invocation, Kind, Memory, Ranges, is_fault};
+use hrr_format::{Platform, Trace};
 
 use crate::callbacks::Runs;
 use crate::host::PAGE;
+use crate::machine::Needs;
+use crate::player::{corrupt_at, unreadable};
 use crate::ready::may_be_ordinary;
 use crate::watched::Change;
 
@@ -29,16 +31,23 @@ pub struct Plan {
     pub loans: Vec<Range<u64>>,
     /// A callback may run before the player gets to its record.
     pub callbacks: Runs,
+    pub needs: Needs,
+    /// Some call told of a fault.
+    pub has_fault: bool,
 }
 
 impl Plan {
-    pub fn make(trace: &Trace, functions: &[Option<Function>]) -> Result<Self, Error> {
-        let mut plan = Self::default();
+    pub fn make(trace: &Trace, functions: &[Option<Function>]) -> Result<Self, String> {
+        let (mut plan, mut audit) = (Self::default(), Audit::new(trace));
         let (mut made_by, mut watched) = (Ranges::new(), HashSet::new());
-        let is_plain = |it: Function| it.is_query() || may_be_ordinary(it);
+        let names_device = |it: Function| it.spec.params.iter().any(|param| param.name == "device");
+        let is_plain = |it: Function| it.is_query() || may_be_ordinary(it) && !names_device(it);
         let plain: Vec<_> = functions.iter().map(|it| it.is_some_and(is_plain)).collect();
         for call in trace.calls() {
-            let call = call?;
+            let call = call.map_err(unreadable)?;
+            audit.check(&call).map_err(|what| corrupt_at(call.number, what))?;
+            let status = call.outcome.as_ref().map_or(0, |outcome| outcome.status);
+            plan.has_fault |= is_fault(status);
             plan.last_calls.insert(call.thread, call.number);
             plan.calls = call.number;
             if plain[call.function] && call.succeeded() {
@@ -46,6 +55,9 @@ impl Plan {
             }
             let Some(function) = functions[call.function] else { continue };
             let invocation = Invocation::of(function, &call);
+            if call.succeeded() {
+                plan.needs.follow(invocation);
+            }
             if let Some(new) = invocation.allocation() {
                 made_by.insert(new.address, new.len, call.number);
                 let bounds = (new.address, new.address + new.len);
@@ -65,7 +77,7 @@ impl Plan {
             // same calls. What a refused call touched comes from the program's own allocator.
             let needs_own = invocation.has(|effect| matches!(effect, Effect::NeedsOwnAllocation))
                 || invocation.freed().is_some() && invocation.is_capturable();
-            if needs_own || call.outcome.as_ref().is_some_and(|outcome| outcome.status != 0) {
+            if needs_own || status != 0 && !is_fault(status) {
                 invocation.inputs(|part| {
                     if let (Kind::Address, Some(touched)) =
                         (part.kind, made_by.at(part.value.number()))

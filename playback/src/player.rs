@@ -15,12 +15,15 @@ use crate::callbacks::Callbacks;
 use crate::checker::Checker;
 use crate::contents::Contents;
 use crate::copies::{Deferred, Verifier, start_verifier};
+use crate::faults::Suspects;
 use crate::feed::{Batch, Entry, Feed, Item, Reader};
 use crate::fill::Unfilled;
+use crate::guard::Guards;
 use crate::handles::Handles;
 use crate::host::{self, Pages};
 use crate::host_acts::Underway;
-use crate::journal::{Event, Journal};
+use crate::journal::{Event, Journal, Word};
+use crate::machine::Machine;
 use crate::ordering::Ordering;
 use crate::peers::Peers;
 use crate::placement::Placement;
@@ -41,6 +44,7 @@ pub enum Skip {
     Corrupt(&'static str),
     Unreadable(hrr_format::Error),
     AddressesTaken,
+    Unguardable,
 }
 
 pub fn left_out(reason: &str) -> Skip {
@@ -100,8 +104,11 @@ pub struct Player<'a> {
     pub entry_points: Vec<Option<usize>>,
     pub nowhere: Pages,
     pub kept: Vec<Storage>,
-    /// The streams of the calls that the recorded process died in.
-    unreturned: Vec<u64>,
+    pub guards: Option<Guards>,
+    /// Set in a narrowing pass.
+    pub suspects: Option<Suspects>,
+    /// The streams of the launch that it is setting up in steps.
+    pub configured: Vec<u64>,
     /// The last call that was played.
     played: u64,
     started: Instant,
@@ -128,6 +135,10 @@ pub fn unreadable(error: hrr_format::Error) -> String {
     format!("the trace {error}")
 }
 
+pub fn corrupt_at(call: u64, what: &str) -> String {
+    format!("the trace is corrupt at call {call}: {what}; capture it again")
+}
+
 impl Player<'static> {
     fn new(
         trace: &'static Trace,
@@ -135,20 +146,38 @@ impl Player<'static> {
         checker: &Arc<Checker>,
     ) -> Result<(Self, Feed), String> {
         let no_thread = |error| format!("cannot start a thread: {error}");
+        settings.is_damaged.then(|| trace.examine()).transpose().map_err(unreadable)?;
         let functions = Function::all_of(trace);
         let planner =
             std::thread::Builder::new().spawn(|| Plan::make(trace, &Function::all_of(trace)));
         let planner = planner.map_err(no_thread)?;
         let peers = Peers::join(trace, settings)?;
-        let runtime = Runtime::load(&trace.header, settings)?;
-        let mut plan = planner.join().expect("planning does not panic").map_err(unreadable)?;
+        let (header, software_gpu) = (&trace.header, settings.software_gpu.as_deref());
+        let runtime = Runtime::load(
+            header.process.platform,
+            header.device.as_ref(),
+            settings.runtime.as_deref(),
+            software_gpu,
+        )?;
+        let mut machine = Machine::of(&runtime);
+        let mut plan = planner.join().expect("planning does not panic")?;
+        if !settings.any_gpu {
+            machine.suits(header, &plan.needs, software_gpu.is_some())?;
+        }
+        let guards = settings.guard.map(|guard| {
+            Guards::new(
+                guard,
+                std::mem::take(&mut plan.placeable).into_keys().collect(),
+                plan.enables_peers,
+            )
+        });
         let stop_after = settings.stop_after.unwrap_or(u64::MAX);
         let (dialect, last_calls) = (runtime.dialect, std::mem::take(&mut plan.last_calls));
         let feed =
             Feed::start(Reader { trace, dialect, last_calls, stop_after }).map_err(no_thread)?;
-        let (runtime_version, device) = runtime.describe();
+        let (runtime_version, device) = (machine.version, machine.devices.swap_remove(0).name);
         checker.journal.write(&Event::Started { runtime_version, device });
-        checker.journal.will_end_at(plan.calls.min(stop_after));
+        checker.journal.set(Word::LastCall, plan.calls.min(stop_after));
         let entry_points =
             functions.iter().map(|function| entry_point(&runtime, (*function)?)).collect();
         let player = Self {
@@ -177,7 +206,9 @@ impl Player<'static> {
             nowhere: Pages::new(0, 1 << 30)
                 .ok_or("there is no address space left; raise `ulimit -v`")?,
             kept: Vec::new(),
-            unreturned: Vec::new(),
+            guards,
+            suspects: settings.narrow.then(|| Suspects::new(checker.journal.clone())),
+            configured: Vec::new(),
             played: 0,
             started: Instant::now(),
         };
@@ -197,29 +228,34 @@ impl Player<'_> {
                 {
                     (*number, &entries[*entry], ready)
                 }
+                Item::Postponed(number) => {
+                    feed.at += 1;
+                    self.skip_to(*number);
+                    continue;
+                }
                 other => {
                     feed.at += usize::from(matches!(other, Item::EndOfThread(_)));
                     return self.stop_at(other);
                 }
             };
             feed.at += 1;
-            self.skip_to(number - 1);
-            self.played = number;
-            self.checker.journal.now_at(number);
+            self.skip_to(number);
+            self.checker.journal.set(Word::Call, number);
             self.peers.wait_turn(&entry.call);
             let issued =
                 ready.as_ref().and_then(|it| self.issue_ready((number, &entry.call), it, arena));
             let result = issued.unwrap_or_else(|| self.step(entry));
-            self.peers.done(number);
+            self.peers.done(self.played);
             if let Some(last) = result.err().and_then(|skip| self.pass_over(&entry.call, skip)) {
                 return Turn::Over(last);
             }
         }
     }
 
-    /// The calls that the reader dropped are queries.
+    /// The calls before this one that the reader dropped are queries.
     fn skip_to(&mut self, number: u64) {
-        self.tally.queries_skipped += number - self.played;
+        self.tally.queries_skipped += number.saturating_sub(self.played + 1);
+        self.played = self.played.max(number);
     }
 
     fn stop_at(&mut self, item: &Item) -> Turn {
@@ -231,8 +267,9 @@ impl Player<'_> {
                 Turn::Ends(thread)
             }
             Item::Unreadable(ref why) => Turn::Over(Event::Refused(why.clone())),
+            Item::Postponed(_) => unreachable!("it stops nothing"),
             Item::End(last) => {
-                self.skip_to(last);
+                self.skip_to(last + 1);
                 self.peers.done(last);
                 Turn::Over(self.finish())
             }
@@ -251,8 +288,9 @@ impl Player<'_> {
                 leave_out(format!("{why}, so the replay ends here"));
                 self.finish()
             }
-            Skip::Corrupt(what) => Event::Refused(format!(
-                "the trace is corrupt at call {}: {what}; capture it again",
+            Skip::Corrupt(what) => Event::Refused(corrupt_at(call.number, what)),
+            Skip::Unguardable => Event::Refused(format!(
+                "the memory of call {} cannot be guarded; --guard takes 2 MiB for each allocation, and needs a runtime that can reserve addresses",
                 call.number
             )),
             Skip::Unreadable(error) => Event::Refused(unreadable(error)),
@@ -261,12 +299,7 @@ impl Player<'_> {
     }
 
     fn finish(&mut self) -> Event {
-        // The work of such a call may be what killed it.
-        for stream in
-            self.unreturned.iter().filter_map(|stream| self.handles.get(Object::Stream, *stream))
-        {
-            self.wait_for_stream(stream);
-        }
+        self.await_last_work();
         // Each queued callback holds the checker. The recording saw its stream get that far.
         while Arc::strong_count(&self.checker) > 1 {
             std::thread::sleep(Duration::from_millis(1));
@@ -321,27 +354,37 @@ impl Player<'_> {
             && invocation.streams().into_iter().any(is_capturing);
         let step = Step { call, invocation, captured, entry_point, contents };
         tracing::debug!("call {}: {}", call.number, invocation.function.spec.name);
+        if call.outcome.is_none() {
+            self.checker.journal.set(Word::Unreturned, call.number);
+            self.handles.revive(invocation);
+        }
         self.require_objects(&step)?;
         self.drain_before(&step);
+        self.suspect(&step);
 
         self.addresses.host_memory_exposed = false;
-        if let Some(transfer) = step.invocation.transfer().filter(|_| !captured) {
-            self.copy(&step, transfer)?;
+        let issued = if let Some(transfer) = step.invocation.transfer().filter(|_| !captured) {
+            self.copy(&step, transfer)
         } else if let Some(allocation) = step.invocation.allocation().filter(|_| call.succeeded()) {
-            self.allocate(&step, allocation)?;
+            self.allocate(&step, allocation)
         } else if let Some(address) = step.invocation.freed() {
-            self.free(&step, address)?;
+            self.free(&step, address)
         } else {
-            self.issue(&step, &[])?;
-        }
+            self.issue(&step, &[]).map(drop)
+        };
+        self.await_suspect(&step);
+        issued?;
         if let [Effect::WaitsForDevice, ..] = invocation.function.spec.effects {
             let seconds = self.started.elapsed().as_secs_f64();
             tracing::info!("call {}: the device is idle at {seconds:.6} s", call.number);
         }
         self.require_watched()?;
         if call.outcome.is_none() {
-            self.unreturned.extend(invocation.streams());
-            Err(left_out("it never returned in the recording, so there is nothing to compare"))
+            self.checker.journal.set(Word::Unreturned, 0);
+            Err(left_out(match self.trace.header.stopped {
+                Some(_) => "recording stopped in it, so there is nothing to compare",
+                None => "it never returned in the recording, so there is nothing to compare",
+            }))
         } else {
             Ok(())
         }

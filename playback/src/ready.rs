@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use hrr_api::layout::Frame;
 use hrr_api::{
-    Dialect, Effect, Field, Function, Invocation, Kind, Object, Part, Returns, Style, count_of,
+    Dialect, Effect, Field, Function, Invocation, Kind, Object, Part, Returns, Style,
     why_not_replayable,
 };
 use hrr_format::{Call, Value};
@@ -156,11 +156,6 @@ impl Arena {
     ) -> Option<()> {
         for (index, (field, place)) in fields.iter().zip(places).enumerate() {
             let value = values.get(index)?;
-            if let (Kind::Array(_), Value::List(items)) = (field.kind, value)
-                && values.get(count_of(fields, index)?)?.number() != items.len() as u64
-            {
-                return None;
-            }
             self.value(field.kind, value, start + place.start)?;
         }
         Some(())

@@ -1,5 +1,6 @@
 //! What a replay found. These are the fields of `hrr replay --json`.
 
+use hrr_format::Exit;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -31,6 +32,7 @@ pub struct Tally {
     pub allocations: u64,
     pub allocations_filled: u64,
     pub allocations_at_recorded_address: u64,
+    pub allocations_guarded: u64,
     /// Words in kernel arguments and payloads that were taken for pointers, and changed.
     pub pointers_translated: u64,
     pub drains: u64,
@@ -122,7 +124,48 @@ pub enum Finding {
     /// The process that ran the runtime died in this call, or in earlier asynchronous work.
     Death {
         how: String,
+        #[serde(skip)]
+        exit: Exit,
     },
+    /// The runtime told of a kernel that faulted.
+    Fault {
+        status: i32,
+    },
+    /// The replay stayed in this call for so long.
+    Hang {
+        seconds: u64,
+    },
+}
+
+impl Finding {
+    /// Whether it ended the replay.
+    pub fn is_failure(&self) -> bool {
+        matches!(self, Self::Death { .. } | Self::Fault { .. } | Self::Hang { .. })
+    }
+}
+
+/// An address, by the allocation that it lies in or near.
+#[derive(Clone, Copy, Debug)]
+pub struct Near {
+    pub made_by: u64,
+    pub offset: i64,
+}
+
+/// What further passes showed of a death, a fault or a hang.
+#[derive(Clone, Debug, Default)]
+pub struct Inquest {
+    /// `None` if it did not happen again.
+    pub culprit: Option<u64>,
+    /// How many pieces of work had not ended. The culprit is the oldest, or with none the call itself.
+    pub under_way: u64,
+    /// The runtime's own message.
+    pub said: Option<String>,
+    pub address: Option<u64>,
+    pub near: Option<Near>,
+    /// The calls that made the allocations whose guards the culprit runs into.
+    pub overrun: Vec<u64>,
+    /// It happens only with guards.
+    pub is_guarded: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -133,11 +176,14 @@ pub struct Difference {
     /// How many different results repeated replays gave for a readback.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outcomes: Option<usize>,
+    /// The command adds the names.
+    #[serde(skip)]
+    pub inquest: Option<Inquest>,
 }
 
 impl Difference {
     pub(crate) fn new(call: u64, finding: Finding) -> Self {
-        Self { call, finding, outcomes: None }
+        Self { call, finding, outcomes: None, inquest: None }
     }
 
     pub fn is_unstable(&self) -> bool {

@@ -2,14 +2,13 @@
 #![allow(unsafe_code)]
 
 use std::cell::RefCell;
-use std::ffi::CStr;
+use std::path::Path;
 
 use foldhash::HashMap;
+use hrr_api::Dialect;
 use hrr_api::layout::{FLOAT_REGISTERS, Frame, REGISTERS, STACK_WORDS, frame_of};
-use hrr_api::{Dialect, version_text};
-use hrr_format::{Header, Platform};
+use hrr_format::{Device, Platform};
 
-use crate::Settings;
 use crate::loader::{Loaded, load_runtime};
 
 /// A call that replay makes on its own account: AMD's name and NVIDIA's.
@@ -17,6 +16,8 @@ pub type Own = [&'static str; 2];
 
 pub const SYNCHRONIZE_DEVICE: Own = ["hipDeviceSynchronize", "cuCtxSynchronize"];
 pub const SYNCHRONIZE_STREAM: Own = ["hipStreamSynchronize", "cuStreamSynchronize"];
+
+pub const QUERY_STREAM: Own = ["hipStreamQuery", "cuStreamQuery"];
 
 const NOT_SUPPORTED: i32 = 801;
 
@@ -51,17 +52,23 @@ pub struct Runtime {
 }
 
 impl Runtime {
-    pub fn load(header: &Header, settings: &Settings) -> Result<Self, String> {
+    /// `recorded` is what a trace was made on.
+    pub fn load(
+        platform: Platform,
+        recorded: Option<&Device>,
+        chosen: Option<&Path>,
+        software_gpu: Option<&Path>,
+    ) -> Result<Self, String> {
         // Loaded first, it answers to the name that the runtime asks for.
-        let software_gpu = settings.software_gpu.as_deref().map(Loaded::open).transpose()?;
+        let software_gpu = software_gpu.map(Loaded::open).transpose()?;
         if let Some(prepare) = software_gpu.and_then(|gpu| gpu.symbol("hrr_softgpu_prepare_replay"))
         {
             invoke(prepare, &frame_of(&[]));
         }
-        let library = load_runtime(header, settings.runtime.as_deref())?;
-        crate::unpacking::prepare(header, |name| library.symbol(name).is_some());
+        let library = load_runtime(platform, recorded, chosen)?;
+        crate::unpacking::prepare(recorded, |name| library.symbol(name).is_some());
         let dialect = Dialect::of(|name| library.symbol(name).is_some());
-        let platform = header.process.platform;
+
         let runtime = Self { platform, dialect, library, software_gpu, found: RefCell::default() };
         runtime.own(["hipInit", "cuInit"], &[0]);
         let advice = match platform {
@@ -73,15 +80,6 @@ impl Runtime {
             Platform::Amd => "see that libamd_comgr is installed, and HIP_VISIBLE_DEVICES unset",
         };
         Err(format!("the runtime finds no GPU; {advice}"))
-    }
-
-    /// The runtime's version and the first device's name.
-    pub fn describe(&self) -> (String, String) {
-        let (mut version, mut name) = (0i32, [0u8; 256]);
-        self.own(["hipRuntimeGetVersion", "cuDriverGetVersion"], &[place(&mut version)]);
-        self.own(["hipDeviceGetName", "cuDeviceGetName"], &[place(&mut name), 255, 0]);
-        let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
-        (version_text(self.platform, version), name.to_string_lossy().into_owned())
     }
 
     /// The current thread's.

@@ -100,16 +100,8 @@ impl Timing {
 
 /// Whether events may be lost by it. AMD's keep a pointer to their stream.
 fn endangers_events(call: Invocation, platform: Platform) -> bool {
-    let name = call.function.spec.name;
-    match call.destroyed() {
-        Some((Object::Context, _)) => true,
-        Some((Object::Stream, _)) => platform == Platform::Amd,
-        _ => {
-            call.has(|effect| matches!(effect, Effect::Resets))
-                || name.contains("CtxRelease")
-                || name == "cuCtxDetach"
-        }
-    }
+    call.may_end_context()
+        || platform == Platform::Amd && matches!(call.destroyed(), Some((Object::Stream, _)))
 }
 
 impl Player<'_> {

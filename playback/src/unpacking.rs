@@ -3,7 +3,7 @@
 use std::sync::{Once, OnceLock};
 
 use hrr_api::code_object::compressed;
-use hrr_format::Header;
+use hrr_format::Device;
 
 /// The compressed bundles that a runtime loads.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,8 +17,8 @@ enum Loads {
 static OLDER: OnceLock<Loads> = OnceLock::new();
 
 /// `exports` tells of the runtime that replays.
-pub fn prepare(header: &Header, exports: impl Fn(&str) -> bool) {
-    let version = header.device.iter().flat_map(|device| device.runtime_version.split('.'));
+pub fn prepare(recorded: Option<&Device>, exports: impl Fn(&str) -> bool) {
+    let version = recorded.iter().flat_map(|device| device.runtime_version.split('.'));
     let recorded = match version.map_while(|part| part.parse().ok()).collect::<Vec<u32>>()[..] {
         [(7..), ..] => Loads::Any,
         [6, (2..), ..] => Loads::Version2,

@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet};
 use hrr_format::Trace;
 
 use crate::evidence::{Evidence, Print, Probe, Weighed};
-use crate::journal::Event;
-use crate::{Cause, Difference, Finding, Gap, Pass, Report, Settings, Tolerance, Verdict};
+use crate::journal::{Cut, Event, Word};
+use crate::{Cause, Difference, Finding, Gap, Pass, Report, Settings, Tolerance, Verdict, inquest};
 
 /// Each new process lays out its address space anew, and may have the recorded addresses free.
 const TRIES: u32 = 3;
@@ -33,7 +33,8 @@ pub fn judge(
     mut run: impl FnMut(&[Settings]) -> Result<Vec<Pass>, String>,
 ) -> Result<Vec<Report>, String> {
     let mut play = |change: &dyn Fn(Settings) -> Settings| {
-        play_with_retries(&settings.iter().cloned().map(change).collect::<Vec<_>>(), &mut run)
+        let unguarded = settings.iter().map(|own| Settings { guard: None, ..own.clone() });
+        play_with_retries(&unguarded.map(change).collect::<Vec<_>>(), &mut run)
     };
     let mut replays = Vec::new();
     for nth in 0..scrutiny.replays {
@@ -66,7 +67,38 @@ pub fn judge(
         });
         judged.collect::<Result<Vec<_>, _>>().map(|all| merge(&all))
     };
-    traces.iter().enumerate().map(member).collect()
+    let mut reports = traces.iter().enumerate().map(member).collect::<Result<Vec<_>, _>>()?;
+
+    let has_failed = |passes: &[Pass]| passes.iter().any(|pass| pass.failure().is_some());
+    let guard = settings[0].guard.filter(|_| !replays.iter().any(|passes| has_failed(passes)));
+    let further = |own| Settings { guard, timing: false, stop_after: Some(u64::MAX), ..own };
+    // Guards move memory, and pointers are then translated by a guess. So only a failure counts.
+    if guard.is_some() {
+        let guarded = play(&further)?;
+        reports.iter_mut().zip(&guarded).for_each(|(report, pass)| add_guarded(report, pass));
+        replays.push(guarded);
+    }
+    if replays.iter().any(|passes| has_failed(passes)) {
+        let narrowed = play(&|own| Settings { narrow: true, ..further(own) })?;
+        for (at, report) in reports.iter_mut().enumerate() {
+            for difference in report.differences.iter_mut().filter(|it| it.finding.is_failure()) {
+                let play = |change: &dyn Fn(_) -> _| Ok(play(change)?.swap_remove(at));
+                difference.inquest =
+                    Some(inquest::hold(traces[at], guard.is_some(), &narrowed[at], play)?);
+            }
+        }
+    }
+    Ok(reports)
+}
+
+fn add_guarded(report: &mut Report, pass: &Pass) {
+    if let Some(failure) = pass.failure() {
+        report.differences.push(Difference::new(pass.word(Word::Call), failure));
+        report.differences.sort_by_key(|difference| difference.call);
+        (report.verdict, report.counts) = (Verdict::Different, None);
+    } else if let Some((counts, (tally, _))) = report.counts.as_mut().zip(pass.finished()) {
+        counts.allocations_guarded = tally.allocations_guarded;
+    }
 }
 
 /// All that any replay found, each thing as it was first seen. The counts are the first replay's.
@@ -78,7 +110,9 @@ fn merge(all: &[Judged]) -> Report {
         report.left_out.extend_from_slice(&other.left_out);
     }
     let (mut found, mut gaps) = (HashSet::new(), HashSet::new());
-    report.differences.retain(|it| found.insert((it.call, std::mem::discriminant(&it.finding))));
+    // The call in which a failure comes to light changes from replay to replay.
+    let place = |it: &Difference| if it.finding.is_failure() { 0 } else { it.call };
+    report.differences.retain(|it| found.insert((place(it), std::mem::discriminant(&it.finding))));
     report.differences.sort_by_key(|difference| difference.call);
     report.left_out.retain(|gap| gaps.insert((gap.function.clone(), gap.reason.clone())));
     report.left_out.sort_by_key(|gap| gap.first_call);
@@ -87,7 +121,7 @@ fn merge(all: &[Judged]) -> Report {
     tolerated.sort_by(|a, b| a.call.cmp(&b.call).then(b.largest_error.total_cmp(&a.largest_error)));
     tolerated.dedup_by_key(|it| it.call);
 
-    for Difference { call, finding, outcomes } in
+    for Difference { call, finding, outcomes, .. } in
         report.differences.iter_mut().filter(|_| all.len() > 1)
     {
         let (Finding::Bytes { cause, .. } | Finding::Digest { cause, .. }) = finding else {
@@ -124,7 +158,7 @@ fn started(pass: &Pass) -> Result<(String, String), String> {
         }
         _ => Err(format!(
             "the runtime did not start: its process {}; try another with --runtime",
-            pass.ending
+            pass.ending.1
         )),
     }
 }
@@ -155,16 +189,13 @@ fn report(
     }
     differences.extend(weighed.differences);
     left_out.extend(weighed.undecided.into_values());
-    match (pass.finished(), &pass.stranded) {
-        (Some(_), _) => {}
-        (None, Some(reason)) => {
-            let call = trace.calls().map_while(Result::ok).find(|it| it.number >= pass.last_call);
-            let function = call.map(|call| trace.functions()[call.function].clone());
-            let (function, reason) = (function.unwrap_or_default(), reason.clone());
-            left_out.push(Gap { function, reason, count: 1, first_call: pass.last_call });
-        }
-        (None, None) => differences
-            .push(Difference::new(pass.last_call, Finding::Death { how: pass.ending.clone() })),
+    let last_call = pass.word(Word::Call);
+    differences.extend(pass.failure().map(|failure| Difference::new(last_call, failure)));
+    if let (None, Some(Cut::Stranded(reason))) = (pass.finished(), &pass.cut) {
+        let call = trace.calls().map_while(Result::ok).find(|it| it.number >= last_call);
+        let function = call.map(|call| trace.functions()[call.function].clone());
+        let (function, reason) = (function.unwrap_or_default(), reason.clone());
+        left_out.push(Gap { function, reason, count: 1, first_call: last_call });
     }
     let (runtime_version, device) = started(pass)?;
     let timing = pass.events.iter().find_map(|event| match event {

@@ -8,15 +8,17 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use crate::Seat;
 use crate::board::Board;
+use crate::{Cut, Seat};
 
 pub struct Watch {
     folder: PathBuf,
     board: Board,
     names: Vec<String>,
-    stranded: Vec<Option<String>>,
+    stranded: Vec<Option<Cut>>,
     patience: Duration,
+    /// To run out of it in a call is a hang.
+    is_timeout: bool,
     progress: Vec<Option<u64>>,
     /// Counted in ticks, so that time spent suspended is not held against anyone.
     quiet: Duration,
@@ -27,13 +29,19 @@ impl Watch {
     pub const TICK: Duration = Duration::from_millis(10);
 
     /// `folder` is empty and private.
-    pub fn new(folder: &Path, names: Vec<String>, patience: Duration) -> io::Result<Self> {
+    pub fn new(
+        folder: &Path,
+        names: Vec<String>,
+        patience: Duration,
+        is_timeout: bool,
+    ) -> io::Result<Self> {
         Ok(Self {
             folder: folder.into(),
             board: Board::create(folder, names.len())?,
             stranded: vec![None; names.len()],
             names,
             patience,
+            is_timeout,
             progress: Vec::new(),
             quiet: Duration::ZERO,
         })
@@ -70,14 +78,17 @@ impl Watch {
             let is_stuck = is_stalled && (is_in_call(at) || !any_in_call);
             self.stranded[*at] = match fallen {
                 Some((horizon, name)) if is_stuck || slots[*at].awaits.load(SeqCst) > horizon => {
-                    Some(format!("it depends on a peer, {name}, whose replay ended early"))
+                    Some(Cut::Stranded(format!(
+                        "it depends on a peer, {name}, whose replay ended early"
+                    )))
                 }
+                _ if is_stuck && self.is_timeout => Some(Cut::Hung(self.patience.as_secs())),
                 _ => is_stuck.then(|| {
-                    format!(
+                    Cut::Stranded(format!(
                         "it was still waiting after {} s, probably for a peer outside the set; \
                          replay all of the run's traces together, or raise --peer-timeout",
                         self.patience.as_secs()
-                    )
+                    ))
                 }),
             };
         }
@@ -88,7 +99,7 @@ impl Watch {
     }
 
     /// For each pass that was stranded, why.
-    pub fn stranded(self) -> Vec<Option<String>> {
+    pub fn stranded(self) -> Vec<Option<Cut>> {
         self.stranded
     }
 }

@@ -1,6 +1,6 @@
 //! Makes a valid trace that differs from a recorded one.
 
-use hrr_format::{Call, Flow, Moment, Payload, Trace, Value, Writer, seal};
+use hrr_format::{Call, Flow, Header, Moment, Payload, Trace, Value, Writer, seal};
 
 use super::{Lab, TRACE};
 
@@ -38,21 +38,27 @@ impl Lab {
 
     /// `bytes` gets each payload with its call's number, and its flow unless it is a code object.
     pub fn edit_payloads(&self, bytes: impl FnMut(u64, Option<Flow>, &mut Vec<u8>)) {
-        self.rewrite(|_, _| (), bytes);
+        self.rewrite(|_| (), |_, _| (), bytes);
     }
 
     /// `call` gets each call with its function's name.
     pub fn edit_calls(&self, call: impl FnMut(&mut String, &mut Call)) {
-        self.rewrite(call, |_, _, _| ());
+        self.rewrite(|_| (), call, |_, _, _| ());
+    }
+
+    pub fn edit_header(&self, header: impl FnOnce(&mut Header)) {
+        self.rewrite(header, |_, _| (), |_, _, _| ());
     }
 
     /// Puts all calls on one thread.
     fn rewrite(
         &self,
+        edit_header: impl FnOnce(&mut Header),
         mut edit_call: impl FnMut(&mut String, &mut Call),
         mut edit_bytes: impl FnMut(u64, Option<Flow>, &mut Vec<u8>),
     ) {
-        let (trace, path) = (Trace::open(&self.path(TRACE)).unwrap(), self.path("edited.hrr"));
+        let (mut trace, path) = (Trace::open(&self.path(TRACE)).unwrap(), self.path("edited.hrr"));
+        edit_header(&mut trace.header);
         std::fs::write(&path, []).unwrap();
         let writer = Writer::begin(&path, trace.header.process.clone()).unwrap();
         writer.describe(trace.header.device.clone().unwrap()).unwrap();
@@ -66,7 +72,7 @@ impl Lab {
             }
             edit_call(&mut name, &mut call);
             log.enter(writer.function(&name).unwrap(), &call.args).unwrap();
-            log.leave(&call.outcome.unwrap(), Moment::Entry).unwrap();
+            call.outcome.inspect(|outcome| log.leave(outcome, Moment::Entry).unwrap());
         }
         drop(log);
         drop(writer);

@@ -38,6 +38,11 @@ macro_rules! on {
 /// The trace that [`Lab::capture`] writes.
 pub const TRACE: &str = "trace.hrr";
 
+/// How often to repeat what depends on chance.
+pub fn rounds(by_default: usize) -> usize {
+    std::env::var("HRR_TEST_ROUNDS").map_or(by_default, |rounds| rounds.parse().unwrap())
+}
+
 pub struct Output {
     pub status: ExitStatus,
     pub stdout: String,

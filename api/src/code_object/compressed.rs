@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use flate2::read::ZlibDecoder;
 use ruzstd::decoding::StreamingDecoder;
 
-use super::{MOST_UNPACKED, Source, Stream, read_exactly};
+use super::{MOST_UNPACKED, Source, Stream, most_unpacked, read_exactly};
 
 pub(super) const MAGIC: &[u8] = b"CCOB";
 
@@ -63,7 +63,8 @@ pub(super) fn size(source: &(impl Source + ?Sized)) -> Option<u64> {
 /// The bundle inside. `None` if there is none, or it is damaged or too large.
 pub fn unpack(image: &[u8]) -> Option<Vec<u8>> {
     let Header { method, unpacked, len, .. } = header(image)?;
-    let stream = image.get(len as usize..)?;
+    let stream =
+        image.get(len as usize..).filter(|it| unpacked <= most_unpacked(it.len() as u64))?;
     match method {
         ZLIB => read_exactly(ZlibDecoder::new(stream), unpacked),
         ZSTD => read_exactly(zstd(stream)?, unpacked),

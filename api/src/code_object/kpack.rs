@@ -9,7 +9,10 @@ use std::io::{BufReader, Read};
 
 use serde::Deserialize;
 
-use super::{MOST_UNPACKED, Source, Stream, bundle, compressed, from_message_pack, read_exactly};
+use super::{
+    MOST_UNPACKED, Source, Stream, bundle, compressed, from_message_pack, most_unpacked,
+    read_exactly,
+};
 
 /// Stands in place of [`super::HIP_WRAPPER`]. The pointer leads to a [`Reference`], and the word at
 /// 16 tells which of the binary's bundles is meant.
@@ -92,7 +95,7 @@ impl Archive {
         let &Blob { offset, size } = self.blobs.get(item.ordinal)?;
         let stream = BufReader::new(Stream(source, offset).take(size));
         match self.is_compressed {
-            true if item.original_size <= room => {
+            true if item.original_size <= room.min(most_unpacked(size)) => {
                 read_exactly(compressed::zstd(stream)?, item.original_size)
             }
             false if size <= room => read_exactly(stream, size),

@@ -25,6 +25,11 @@ const CUDA_FAT_BINARY: &[u8] = b"\x50\xed\x55\xba";
 /// The most that one code object may unpack to.
 const MOST_UNPACKED: u64 = 2 << 30;
 
+/// And the most that so many bytes may. Code shrinks by less than 100 to 1, apart from its zeros.
+fn most_unpacked(packed: u64) -> u64 {
+    packed.saturating_mul(1024).saturating_add(256 << 20).min(MOST_UNPACKED)
+}
+
 /// Bytes whose end is not known. A read that would pass it fails.
 pub trait Source {
     fn read(&self, offset: u64, into: &mut [u8]) -> bool;

@@ -122,7 +122,12 @@ fn archives_give_each_architecture_once_and_the_closest_fit_first() {
 fn damaged_bytes_cause_no_panic() {
     let archives = ["none", "zstd-per-kernel"].map(|scheme| archive(scheme, "gfx90a", &elf()));
     let mut random = fastrand::Rng::with_seed(1);
-    for sound in all_compressed().chain(archives).chain([plain(), elf(), reference()]) {
+    let seeds = std::path::Path::new("../target/fuzz/code_object");
+    std::fs::create_dir_all(seeds).unwrap();
+    for (nth, sound) in
+        all_compressed().chain(archives).chain([plain(), elf(), reference()]).enumerate()
+    {
+        std::fs::write(seeds.join(format!("sample-{nth}")), &sound).unwrap(); // for `./do fuzz`
         for _ in 0..2000 {
             let mut bytes = sound.clone();
             for _ in 0..random.usize(1..4) {

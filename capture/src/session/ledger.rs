@@ -12,7 +12,7 @@ use std::sync::OnceLock;
 
 use hrr_format::Exit;
 use hrr_format::run::{
-    Event, FOLDER_VARIABLE, LEDGER, OUTPUT_VARIABLE, RUN_VARIABLE, Rank, TICKET,
+    Event, FOLDER_VARIABLE, LEDGER, MAX_SIZE_VARIABLE, OUTPUT_VARIABLE, RUN_VARIABLE, Rank, TICKET,
 };
 use libc::{id_t, idtype_t, pid_t, siginfo_t};
 use rustix::fs::{Mode, OFlags};
@@ -25,6 +25,7 @@ use crate::host;
 pub struct Run {
     pub id: String,
     pub output: Option<PathBuf>,
+    pub max_size: Option<u64>,
     pub rank: Option<Rank>,
     folder: Option<PathBuf>,
     ledger: Option<CString>,
@@ -52,6 +53,7 @@ pub fn run() -> &'static Run {
         let run = Run {
             id: std::env::var(RUN_VARIABLE).unwrap_or_default(),
             output: std::env::var_os(OUTPUT_VARIABLE).map(PathBuf::from),
+            max_size: std::env::var(MAX_SIZE_VARIABLE).ok().and_then(|bytes| bytes.parse().ok()),
             rank: Rank::of_this_process(),
             folder,
             ledger: ledger.and_then(|path| CString::new(path).ok()),

@@ -17,6 +17,9 @@ use crate::session::Session;
 /// Set to `compare`, it does without the kernel's help, as on Linux before 6.7.
 const METHOD_VARIABLE: &str = "HRR_CAPTURE_PAGES";
 
+/// In one record, which keeps it well below the format's limit.
+pub const MOST_CHANGES: usize = 8192;
+
 /// A copy to host memory that is under way for as long as it has an owner.
 pub type Arrival = Vec<Range<u64>>;
 
@@ -238,7 +241,9 @@ impl Ledger {
     pub fn record(&mut self, changes: Vec<Value>, for_new_work: bool) -> io::Result<()> {
         self.callbacks.values_mut().for_each(|so_far| so_far.extend_from_slice(&changes));
         match !changes.is_empty() && (for_new_work || self.callbacks.is_empty()) {
-            true => self.note("hostStores", &list(changes), None),
+            true => changes
+                .chunks(MOST_CHANGES)
+                .try_for_each(|some| self.note("hostStores", &list(some.into()), None)),
             false => Ok(()),
         }
     }

@@ -20,7 +20,7 @@ use hrr_format::Value;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use crate::session::Session;
-use ledger::{Arrival, Ledger, list};
+use ledger::{Arrival, Ledger, MOST_CHANGES, list};
 use loans::Loans;
 use pointers::{Handed, Pointers};
 use region::{Region, Sort};
@@ -271,14 +271,10 @@ impl Watch {
         let mut ledger = self.ledger(session);
         let last = ledger.scan(false, |_| true)?;
         let changes = [ledger.callbacks.remove(&run).unwrap_or_default(), last].concat();
-        if changes.is_empty() {
-            return Ok(());
-        }
-        ledger.note(
-            "hostRanCallback",
-            &[[function, data].map(Value::Number), list(changes)].concat(),
-            None,
-        )
+        changes.chunks(MOST_CHANGES).try_for_each(|some| {
+            let args = [[function, data].map(Value::Number), list(some.into())].concat();
+            ledger.note("hostRanCallback", &args, None)
+        })
     }
 }
 

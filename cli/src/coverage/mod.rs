@@ -1,7 +1,5 @@
 //! `hrr coverage`: the table of calls, held against the exports of runtimes.
 
-mod runtimes;
-
 use std::collections::{BTreeMap, BTreeSet};
 
 use hrr_api::{Effect, Function, exports, platform_of};
@@ -10,7 +8,7 @@ use serde::Serialize;
 
 use crate::args::Coverage;
 use crate::output::{count, print_json, print_lines};
-use runtimes::Library;
+use crate::runtimes::{self, Library};
 
 /// The calls that succeed in a fixture which replays verified. `tests/coverage.rs` keeps them true.
 const ISSUED: [&str; 2] = [include_str!("issued-amd.txt"), include_str!("issued-nvidia.txt")];
@@ -197,10 +195,7 @@ fn lines(report: &Report) -> Vec<String> {
 }
 
 pub fn command(args: &Coverage) -> anyhow::Result<u8> {
-    let libraries = match args.runtime.as_slice() {
-        [] => runtimes::installed(),
-        paths => paths.iter().map(|path| runtimes::chosen(path)).collect::<Result<_, _>>()?,
-    };
+    let libraries = runtimes::find(&args.runtime)?;
     let runtimes = libraries.iter().map(Runtime::of).collect();
     let mut report = Report { calls: Vec::new(), runtimes, totals: Vec::new() };
     for platform in [Platform::Amd, Platform::Nvidia] {

@@ -11,8 +11,8 @@ use memmap2::MmapMut;
 use super::{Promise, SMALL, lock};
 use crate::cell::{CHUNK_HEAD, Cell, ChunkHead};
 use crate::segment::CHUNKS;
+use crate::tail::Tail;
 use crate::value::Hash;
-use crate::writer::Tail;
 
 const STRIPES: usize = 64;
 /// Of each stripe's two tables. In all, they take 50 MB and remember 450,000 chunks at the least.

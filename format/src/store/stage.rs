@@ -8,7 +8,7 @@ use super::lock;
 use crate::CHUNK;
 use crate::cell::{CHUNK_HEAD, ChunkHead};
 use crate::segment::CHUNKS;
-use crate::writer::Tail;
+use crate::tail::Tail;
 
 const MOST_SLOTS: u64 = 64;
 

@@ -36,8 +36,13 @@ impl Library {
 
 const PLATFORMS: [Platform; 2] = [Platform::Amd, Platform::Nvidia];
 
+/// Those at these paths, or with none the installed ones.
+pub fn find(paths: &[PathBuf]) -> anyhow::Result<Vec<Library>> {
+    if paths.is_empty() { Ok(installed()) } else { paths.iter().map(|path| chosen(path)).collect() }
+}
+
 /// A library, or a prefix that holds one.
-pub fn chosen(path: &Path) -> anyhow::Result<Library> {
+fn chosen(path: &Path) -> anyhow::Result<Library> {
     let file = match path.is_dir() {
         true => {
             runtime_under(path, &PLATFORMS.map(|platform| runtime_names(platform, None)).concat())
@@ -53,7 +58,7 @@ pub fn chosen(path: &Path) -> anyhow::Result<Library> {
 
 /// The first runtime of each platform: under `ROCM_PATH`, where the dynamic linker looks, or under
 /// `/opt/rocm`.
-pub fn installed() -> Vec<Library> {
+fn installed() -> Vec<Library> {
     let cache = Command::new("/sbin/ldconfig").arg("-p").output().map(|output| output.stdout);
     let cache = String::from_utf8_lossy(&cache.unwrap_or_default()).into_owned();
     let cached = cache.lines().filter(|line| line.contains("x86-64"));

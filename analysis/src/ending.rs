@@ -1,0 +1,50 @@
+//! Where a run stood when it ended.
+
+use hrr_api::{Effect, Function, Invocation, is_fault};
+use hrr_format::{Error, Trace};
+
+use crate::{Narrator, Told};
+
+/// A program may have any number of threads.
+const MOST_IN_FLIGHT: usize = 1024;
+
+#[derive(Default)]
+pub struct Ending {
+    /// The calls that never returned.
+    pub in_flight: Vec<Told>,
+    /// The first call that told of a kernel's fault.
+    pub fault: Option<Told>,
+    /// The last before that call, or else of all.
+    pub last_launch: Option<Told>,
+}
+
+impl Ending {
+    /// Reads all the calls, twice.
+    pub fn of(trace: &Trace) -> Result<Self, Error> {
+        let functions = Function::all_of(trace);
+        let (mut in_flight, mut fault, mut last_launch) = (Vec::new(), None, None);
+        for call in trace.calls() {
+            let call = call?;
+            let launches = |it| {
+                Invocation::of(it, &call)
+                    .has(|effect| matches!(effect, Effect::Launches | Effect::LaunchesGraph))
+            };
+            match &call.outcome {
+                None if in_flight.len() < MOST_IN_FLIGHT => in_flight.push(call.number),
+                Some(outcome) if is_fault(outcome.status) => fault = fault.or(Some(call.number)),
+                Some(_) if fault.is_none() && functions[call.function].is_some_and(launches) => {
+                    last_launch = Some(call.number)
+                }
+                _ => {}
+            }
+        }
+        let wanted = in_flight.iter().copied().chain(fault).chain(last_launch);
+        let mut told = Narrator::tell_only(trace, wanted)?;
+        let mut take = |number| told.remove(&number);
+        Ok(Self {
+            fault: fault.and_then(&mut take),
+            last_launch: last_launch.and_then(&mut take),
+            in_flight: in_flight.into_iter().filter_map(take).collect(),
+        })
+    }
+}

@@ -1,0 +1,176 @@
+//! Holds the lengths that a call states against what it carries. A runtime would trust them.
+
+use std::borrow::Cow;
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use hrr_format::{CHUNK, Call, Payload, Platform, Trace, Value};
+
+use crate::code_object::{self, Source};
+use crate::{
+    Effect, Field, Function, HostAct, Invocation, Kind, Object, Part, count_of, why_not_replayable,
+};
+
+/// Of a code object, or of data among the arguments. A replay holds these whole.
+const LARGEST_ARGUMENT: u64 = 2 << 30;
+
+/// An AMD code object, and the sizes of its kernels' arguments.
+type Module = (Payload, OnceCell<HashMap<String, Vec<usize>>>);
+
+/// Must be given all calls, in order.
+pub struct Audit<'a> {
+    trace: &'a Trace,
+    functions: Vec<Option<Function>>,
+    modules: HashMap<u64, Rc<Module>>,
+    kernels: HashMap<u64, (Rc<Module>, String)>,
+}
+
+/// A payload, of which only the chunks that are asked for are read.
+struct Stored<'a> {
+    trace: &'a Trace,
+    payload: &'a Payload,
+    last: RefCell<(u64, Cow<'a, [u8]>)>,
+}
+
+impl Source for Stored<'_> {
+    fn read(&self, mut offset: u64, mut into: &mut [u8]) -> bool {
+        let (nth, chunk) = &mut *self.last.borrow_mut();
+        while !into.is_empty() {
+            if *nth != offset / CHUNK as u64 {
+                *nth = offset / CHUNK as u64;
+                *chunk = self.trace.nth_chunk(self.payload, *nth).unwrap_or_default();
+            }
+            let rest = chunk.get(offset as usize % CHUNK..).unwrap_or_default();
+            let len = rest.len().min(into.len());
+            let Some(part) = into.split_off_mut(..len).filter(|_| len > 0) else { return false };
+            part.copy_from_slice(&rest[..len]);
+            offset += len as u64;
+        }
+        true
+    }
+}
+
+fn require(holds: bool, fault: &'static str) -> Result<(), &'static str> {
+    holds.then_some(()).ok_or(fault)
+}
+
+impl<'a> Audit<'a> {
+    pub fn new(trace: &'a Trace) -> Self {
+        let (modules, kernels) = Default::default();
+        Self { trace, functions: Function::all_of(trace), modules, kernels }
+    }
+
+    /// The error says what is wrong with the call.
+    pub fn check(&mut self, call: &Call) -> Result<(), &'static str> {
+        let Some(function) = self.functions[call.function].filter(|it| !it.is_query()) else {
+            return Ok(());
+        };
+        let invocation = Invocation::of(function, call);
+        if why_not_replayable(Some(invocation), call).is_some() {
+            return Ok(());
+        }
+        self.fields(function.spec.params, &call.args)?;
+        for payload in call.data().iter().filter_map(|data| data.payload.as_ref()) {
+            let size = match function.host_act() {
+                Some(HostAct::Sees) => Some(invocation.number(1)),
+                _ => invocation.transfer().map(|copy| copy.size()),
+            };
+            require(size == Some(payload.size()), "its size disagrees with its payload")?;
+        }
+        if call.succeeded() && self.trace.header.process.platform == Platform::Amd {
+            self.learn(invocation);
+        }
+        Ok(())
+    }
+
+    fn fields(&self, fields: &[Field], values: &[Value]) -> Result<(), &'static str> {
+        require(fields.len() <= values.len(), "it lacks an argument")?;
+        for (index, (field, value)) in fields.iter().zip(values).enumerate() {
+            let len = match (field.kind, value) {
+                (_, Value::None) | (Kind::Number(..), _) => continue,
+                (Kind::Data, Value::Payload(payload)) => Some(payload.size()),
+                (Kind::Bytes | Kind::Data, _) => Some(value.bytes().len() as u64),
+                (Kind::Array(_), _) => Some(value.list().len() as u64),
+                (Kind::Filled(_), _) => Some(value.number()),
+                (Kind::KernelArgs, _) => {
+                    let is_kernel =
+                        |field: &Field| matches!(field.kind, Kind::Handle(Object::Kernel));
+                    let kernel = fields.iter().position(is_kernel).map(|at| values[at].number());
+                    require(
+                        self.fits(kernel.unwrap_or(0), value.list()),
+                        "its arguments disagree with its kernel",
+                    )?;
+                    None
+                }
+                _ => None,
+            };
+            let count = || count_of(fields, index).map(|at| values[at].number());
+            require(len.is_none() || len == count(), "a count disagrees with what it counts")?;
+            self.value(field.kind, value)?;
+        }
+        Ok(())
+    }
+
+    fn value(&self, kind: Kind, value: &Value) -> Result<(), &'static str> {
+        match (kind, value) {
+            (Kind::Struct(fields), _) => self.fields(fields, value.list()),
+            (Kind::In(&kind) | Kind::InOut(&kind), _) => self.value(kind, value),
+            (Kind::Array(&kind) | Kind::Repeated(&kind, _), _) => {
+                value.list().iter().try_for_each(|item| self.value(kind, item))
+            }
+            (Kind::Union(..), _) => {
+                Part::of(kind, value).variant().map_or(Ok(()), |it| self.value(it.kind, it.value))
+            }
+            (_, Value::Payload(payload)) if payload.size() > LARGEST_ARGUMENT => {
+                Err("an argument is over 2 GiB")
+            }
+            (Kind::Image | Kind::WrappedImage, Value::Payload(payload)) => {
+                let last = RefCell::new((u64::MAX, Cow::default()));
+                let size = code_object::size(&Stored { trace: self.trace, payload, last });
+                require(
+                    size.is_some_and(|size| size <= payload.size()),
+                    "its code object is longer than its payload",
+                )
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// True if the kernel's sizes are not known, as on NVIDIA, where only the driver has them.
+    fn fits(&self, kernel: u64, args: &[Value]) -> bool {
+        let sizes = self.kernels.get(&kernel).and_then(|(module, name)| {
+            let read =
+                || code_object::argument_sizes(&self.trace.read(&module.0).unwrap_or_default());
+            module.1.get_or_init(read).get(name)
+        });
+        sizes.is_none_or(|sizes| sizes.iter().copied().eq(args.iter().map(|arg| arg.bytes().len())))
+    }
+
+    fn learn(&mut self, call: Invocation) {
+        if let Some(image) = call.image() {
+            self.modules.insert(
+                Value::nth(call.outputs, 0).number(),
+                Rc::new((image.clone(), OnceCell::new())),
+            );
+        }
+        call.made(|part| _ = part.handle().map(|(_, new)| self.kernels.remove(&new)));
+        for effect in call.function.spec.effects {
+            let (kernel, known) = match *effect {
+                Effect::Names { kernel, module, name } => {
+                    let name = String::from_utf8_lossy(call.value(name).bytes()).into();
+                    (
+                        kernel,
+                        self.modules.get(&call.number(module)).map(|module| (module.clone(), name)),
+                    )
+                }
+                Effect::SameKernel(new, known) => {
+                    (new, self.kernels.get(&call.number(known)).cloned())
+                }
+                _ => continue,
+            };
+            self.kernels.remove(&call.number(kernel));
+            self.kernels.extend(known.map(|known| (call.number(kernel), known)));
+        }
+    }
+}

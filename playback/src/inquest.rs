@@ -1,0 +1,124 @@
+//! After a pass has died, faulted or hung: finds the work at fault, and the address.
+
+use hrr_api::{Function, Invocation, Memory, Ranges};
+use hrr_format::Trace;
+
+use crate::guard::{GAP, Guard};
+use crate::journal::{Event, Word};
+use crate::{Inquest, Near, Pass, Settings};
+
+/// Each takes a pass.
+const MOST_CANDIDATES: usize = 8;
+const LONGEST_LINE: usize = 400;
+
+/// The last line in which the runtime speaks of a failure.
+fn last_words(said: &str) -> Option<&str> {
+    const SIGNS: [&str; 6] =
+        ["hrr: software GPU: ", "fault", "Assertion", "abort", "error", "terminate"];
+    let lines = || said.lines().map(str::trim).rev();
+    SIGNS
+        .iter()
+        .find_map(|sign| lines().find(|line| line.contains(sign)))
+        .or(lines().find(|line| !line.is_empty()))
+}
+
+/// The software GPU gives the byte, and AMD's driver its page. CUDA gives none.
+fn address_in(line: &str) -> Option<u64> {
+    let (_, rest) = ["memory access fault at ", " on address "]
+        .iter()
+        .find_map(|mark| line.split_once(mark))?;
+    let digits = rest.strip_prefix("0x").or(rest.starts_with("(nil)").then_some("0"))?;
+    u64::from_str_radix(digits.split(|c: char| !c.is_ascii_hexdigit()).next()?, 16).ok()
+}
+
+/// The allocation, freed or not, that the pass had at an address or closest to it.
+fn nearest(pass: &Pass, address: u64) -> Option<Near> {
+    let all = pass.events.iter().rev().filter_map(|event| {
+        let &Event::Allocated { call, start, len } = event else { return None };
+        let distance = start.saturating_sub(address).max((address + 1).saturating_sub(start + len));
+        let reach = if address < start { 4096 } else { GAP };
+        // An overrun is likelier than an underrun of the next allocation.
+        let near = Near { made_by: call, offset: address.wrapping_sub(start).cast_signed() };
+        (distance <= reach)
+            .then_some((if address < start { 4096 + distance } else { distance }, near))
+    });
+    all.min_by_key(|(distance, _)| *distance).map(|(_, near)| near)
+}
+
+/// The calls that made the device allocations which a launch's arguments point into.
+fn given_to(trace: &Trace, launch: u64) -> Vec<u64> {
+    let (functions, mut made_by, mut given) = (Function::all_of(trace), Ranges::new(), Vec::new());
+    for call in trace.calls().map_while(Result::ok).take(launch as usize) {
+        let Some(invocation) = functions[call.function].map(|it| Invocation::of(it, &call)) else {
+            continue;
+        };
+        if let Some(new) = invocation.allocation().filter(|new| new.memory == Memory::Device) {
+            made_by.insert(new.address, new.len, call.number);
+        } else if call.number == launch {
+            given.extend(
+                invocation
+                    .kernel_words()
+                    .iter()
+                    .filter_map(|(.., word)| Some(made_by.at(*word)?.value)),
+            );
+        }
+    }
+    given.sort_unstable();
+    given.dedup();
+    given
+}
+
+/// `narrowed` is a narrowing pass. `play` gives another, with its settings changed.
+pub fn hold(
+    trace: &Trace,
+    is_guarded: bool,
+    narrowed: &Pass,
+    mut play: impl FnMut(&dyn Fn(Settings) -> Settings) -> Result<Pass, String>,
+) -> Result<Inquest, String> {
+    if narrowed.failure().is_none() {
+        return Ok(Inquest { is_guarded, ..Inquest::default() });
+    }
+    let [oldest, under_way] = [Word::OldestSuspect, Word::Suspects].map(|word| narrowed.word(word));
+    let culprit = if under_way == 0 { narrowed.word(Word::Call) } else { oldest };
+    let said = last_words(&narrowed.said).filter(|_| narrowed.cut.is_none());
+    let address = said.and_then(address_in).filter(|address| *address < u64::MAX);
+    let mut inquest = Inquest {
+        culprit: Some(culprit),
+        under_way,
+        said: said.map(|line| line.chars().take(LONGEST_LINE).collect()),
+        address,
+        near: address.and_then(|address| nearest(narrowed, address)),
+        overrun: Vec::new(),
+        is_guarded,
+    };
+    // With no address, guard one allocation at a time.
+    if address.is_none() && is_guarded && under_way > 0 && narrowed.cut.is_none() {
+        let mut faults = |only| {
+            let guard = Some(Guard::Only(only));
+            play(&|own| Settings { guard, narrow: true, stop_after: Some(culprit), ..own })
+                .map(|pass| pass.failure().is_some())
+        };
+        if !faults(0)? {
+            for call in given_to(trace, culprit).into_iter().take(MOST_CANDIDATES) {
+                inquest.overrun.extend(faults(call)?.then_some(call));
+            }
+        }
+    }
+    Ok(inquest)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The form is that of `Runtime::VMFaultHandler` in AMD's ROCR-Runtime.
+    #[test]
+    fn the_address_is_found_in_what_amds_driver_prints() {
+        for (shown, address) in [("0x7f3a1c400000", 0x7f3a_1c40_0000), ("(nil)", 0)] {
+            let said = format!(
+                "a kernel's error\nMemory access fault by GPU node-2 (Agent handle: 0x55d0c0) on address {shown}. Reason: Unknown.\n"
+            );
+            assert_eq!(last_words(&said).and_then(address_in), Some(address));
+        }
+    }
+}
