@@ -31,7 +31,7 @@ fn assert_snapshot(lab: &Lab, name: &str, text: &str) {
         (r"0x[57][0-9a-f]{11}\b", "HOST"),
         (r"0x3[0-9a-f]{11}\b", "DEVICE"),
         (r"`[^`]+` at code offset 0x\w+", "INSTRUCTION"),
-        (r"(SIGABRT)( in call \d+(, \w+)?)?", "$1 …"),
+        (r"(SIGABRT)( in call \d+(, \w+)?| in this call)?", "$1 …"),
     ];
     if lab.target == Target::System {
         insta::with_settings!({ filters => filters }, { insta::assert_snapshot!(name, text) });

@@ -50,16 +50,19 @@ fn a_run_killed_at_random_loses_nothing(target: Target) {
         let (lab, threads) = (Lab::new(target), random.choice([1, 2, 8]).unwrap());
         lab.install("failures/busy");
         std::fs::write(lab.path("seen"), [0; 4096]).unwrap();
-        let mut command = lab.command(&["capture", target.gpu(), "./app", &threads.to_string()]);
+        let mut command =
+            lab.command(&["capture", "--timeout=60", target.gpu(), "./app", &threads.to_string()]);
         let mut hrr = command.process_group(0).stderr(Stdio::null()).spawn().unwrap();
         // Most die at work, and some while the runtime is still starting.
-        let (word, longest) = if random.u8(..5) == 0 { (0, 300_000) } else { (1, 60_000) };
+        // Its compiler then has handlers of its own for the other signals.
+        let (signal, is_for_all) = (signals[round % signals.len()], round % signals.len() == 0);
+        let (word, longest) =
+            if signal == Signal::KILL && random.bool() { (0, 300_000) } else { (1, 60_000) };
         while seen(&lab)[word] == 0 {
             assert!(hrr.try_wait().unwrap().is_none(), "it ended by itself");
             std::thread::sleep(Duration::from_millis(1));
         }
         std::thread::sleep(Duration::from_micros(random.u64(..longest)));
-        let (signal, is_for_all) = (signals[round % signals.len()], round % signals.len() == 0);
         match is_for_all {
             true => kill_process_group(Pid::from_child(&hrr), signal).unwrap(),
             false => kill_process(Pid::from_raw(seen(&lab)[0] as i32).unwrap(), signal).unwrap(),

@@ -1,13 +1,21 @@
 //! Every fixture passes its own checks under capture, and replays byte-exact once it is deleted.
 
-use crate::harness::{Lab, Target, root};
+use crate::harness::{Lab, TRACE, Target, root};
 
 fn round_trip(target: Target, fixture: &str) {
-    verifies(&Lab::with(target, fixture, &[]), fixture);
+    let lab = Lab::with(target, fixture, &[]);
+    verifies(&lab, fixture);
+    if target == Target::Rocm6 {
+        crate::check::finds_only_what_is_there(
+            &lab.on_device(&["check", "--json", TRACE]).json(),
+            fixture,
+        );
+    }
 }
 
 /// Every call is accounted for, and every readback is compared.
 pub fn verifies(lab: &Lab, fixture: &str) {
+    crate::check::finds_only_what_is_there(&lab.hrr(&["check", "--json", TRACE]).json(), fixture);
     let recorded = lab.info()["counts"].take();
     assert!(recorded["bytes_read_back"].as_u64().unwrap() > 0);
     let report = lab.replay(&[], 0);

@@ -45,7 +45,7 @@ fn the_kept_counts_are_those_of_the_calls() {
 }
 
 #[test]
-fn damage_that_info_does_not_read_stops_a_replay() {
+fn damage_that_info_does_not_read_ends_a_replay_early() {
     let lab = Lab::with(Target::System, "special/batches", &[]);
     let bytes = std::fs::read(lab.path(TRACE)).unwrap();
     let first_batch = [1000u32, 1001, 1002].map(u32::to_le_bytes);
@@ -53,7 +53,7 @@ fn damage_that_info_does_not_read_stops_a_replay() {
     let file = std::fs::File::options().write(true).open(lab.path(TRACE)).unwrap();
     file.write_all_at(&[0], at as u64).unwrap();
     assert_eq!(lab.info()["counts"]["readbacks"], BATCHES);
-    assert!(lab.replay_text(&[]).exits(2).stderr.contains("fails its hash"));
+    assert!(lab.replay_text(&[]).exits(3).stdout.contains("fails its hash"));
 }
 
 #[test]

@@ -6,13 +6,32 @@
 //! must escape it for where it goes.
 
 mod blame;
+mod check;
+mod cpp;
+mod diff;
 mod ending;
+mod filter;
+mod model;
 mod names;
 mod narrator;
+mod scene;
+mod site;
+mod slice;
 mod summary;
+mod timeline;
+mod writers;
 
-pub use blame::{Buffer, Carrier, Lies, Pointer, Scene, Whereabouts};
+pub use blame::{Lies, Whereabouts};
+pub use check::{Bytes, Checked, Finding, Named, Problem, check};
 pub use ending::Ending;
-pub use names::Place;
+
+pub use cpp::{Refusal, write_cpp};
+pub use diff::{Aspect, Diff, Unlike, diff};
+pub use filter::{Filter, kernel_names};
+pub use names::{Place, demangle};
 pub use narrator::{Narrator, Told};
+pub use scene::{Buffer, Carrier, Pointer, Scene};
+pub use slice::Slice;
 pub use summary::Summary;
+pub use timeline::{Bar, Track, timeline};
+pub use writers::{Writer, checked_launches, last_writers};

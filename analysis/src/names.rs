@@ -30,7 +30,7 @@ pub struct Names {
     variables: HashMap<u64, u64>,
 }
 
-fn demangle(name: &[u8]) -> String {
+pub fn demangle(name: &[u8]) -> String {
     let symbol = Some(name).filter(|name| name.starts_with(b"_Z")).map(cpp_demangle::Symbol::new);
     let readable = symbol.and_then(|symbol| symbol.ok()?.demangle().ok());
     readable.unwrap_or_else(|| String::from_utf8_lossy(name).into_owned())
@@ -39,6 +39,10 @@ fn demangle(name: &[u8]) -> String {
 /// A function's name without its C++ parameters.
 pub fn function(name: &str) -> String {
     demangle(name.as_bytes()).split('(').next().unwrap_or_default().into()
+}
+
+pub fn shortened(text: &str, most: usize) -> String {
+    text.char_indices().nth(most).map_or(text.into(), |(end, _)| format!("{}…", &text[..end]))
 }
 
 fn noun(object: Object) -> String {

@@ -25,6 +25,11 @@ pub struct Told {
     /// The status by name, or the handle that the call returned.
     pub result: Option<String>,
     pub notes: Vec<String>,
+    /// The user's own line, if the trace has backtraces.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub site: Option<String>,
+    #[serde(skip)]
+    pub stack: u32,
 }
 
 /// Must be given all calls, in order.
@@ -78,6 +83,10 @@ impl<'a> Narrator<'a> {
         Ok(told)
     }
 
+    pub fn handle(&self, object: hrr_api::Object, handle: u64) -> String {
+        self.names.handle(object, handle)
+    }
+
     pub(crate) fn place(&self, address: u64) -> Option<Place> {
         self.names.place(address)
     }
@@ -85,7 +94,7 @@ impl<'a> Narrator<'a> {
     /// Where byte `index` of a copy came from, or else where it went.
     pub fn source(&self, call: &Call, index: u64) -> Option<Place> {
         let invocation = self.invocation(call)?;
-        if invocation.function.host_act().is_some() {
+        if invocation.function.host_act() == Some(hrr_api::HostAct::Sees) {
             return self.names.place(invocation.number(0).checked_add(index)?);
         }
         let transfer = invocation.transfer()?;
@@ -135,6 +144,8 @@ impl<'a> Narrator<'a> {
             status,
             result,
             notes,
+            site: crate::site::site(self.trace, call.stack),
+            stack: call.stack,
         }
     }
 
@@ -265,6 +276,11 @@ fn plain(value: &Json) -> String {
 }
 
 impl Told {
+    /// The same, cut to a length that suits a report.
+    pub fn brief(&self) -> String {
+        crate::names::shortened(&self.text(), 240)
+    }
+
     /// The function and its arguments.
     pub fn text(&self) -> String {
         format!("{}({})", self.function, self.args.as_ref().map_or("…".into(), listed))
@@ -276,6 +292,7 @@ impl Display for Told {
         let seconds = self.start_ns as f64 / 1e9;
         write!(f, "{:>6} {seconds:>10.6}s t{} {}", self.call, self.thread, self.text())?;
         self.result.iter().try_for_each(|result| write!(f, " = {result}"))?;
-        self.notes.iter().try_for_each(|note| write!(f, " [{note}]"))
+        self.notes.iter().try_for_each(|note| write!(f, " [{note}]"))?;
+        self.site.iter().try_for_each(|site| write!(f, " [at {site}]"))
     }
 }

@@ -186,7 +186,9 @@ impl<'a> Counter<'a> {
                 call.has(|effect| matches!(effect, Effect::Launches | Effect::LaunchesGraph)),
             );
             counts.copies += u64::from(
-                call.has(|effect| matches!(effect, Effect::Copies(_))) && !call.is_in_graph(),
+                call.has(|effect| matches!(effect, Effect::Copies(_)))
+                    && !call.is_in_graph()
+                    && is_call,
             );
             counts.allocations +=
                 u64::from(call.allocation().is_some_and(|new| new.memory != Memory::Variable));

@@ -100,6 +100,9 @@ pub enum HostAct {
     Glimpses,
     EntersCallback,
     RunsCallback,
+    /// An allocator of the program hands out a part of an allocation, or takes it back.
+    AllocatesBlock,
+    FreesBlock,
     /// It comes to the same as this call.
     ComesTo(&'static str),
 }
@@ -198,6 +201,12 @@ pub enum Effect {
     Configures,
     /// Launches on the stream that the thread last configured.
     LaunchesAsConfigured,
+    /// Later work waits for its event. Any other call that queues something records its events.
+    AwaitsEvent,
+    /// Makes this device the thread's current one.
+    Selects(usize),
+    /// Capture made it, to hash what the thread's last launch may have written.
+    Checkpoint,
     /// Its stream waits until memory holds some value.
     AwaitsValue,
     /// Its copies run without a callback behind each, so their host memory is watched instead.
@@ -317,6 +326,10 @@ pub const fn begins_capture(stream: Arg<Stream>) -> Effect {
 
 pub const fn ends_capture(stream: Arg<Stream>) -> Effect {
     Effect::EndsCapture(stream.0)
+}
+
+pub const fn selects(device: Arg<Int>) -> Effect {
+    Effect::Selects(device.0)
 }
 
 pub const fn frees(at: Arg<Addr>) -> Effect {

@@ -1,5 +1,7 @@
 //! A table entry together with one call's values.
 
+use crate::{Location, Memory};
+use hrr_format::Platform;
 use hrr_format::{Call, Moment, Payload, Value};
 
 use crate::names::NON_BLOCKING;
@@ -7,7 +9,7 @@ use crate::{Effect, Field, Function, Kind, Object, Part, Returns};
 
 pub const NULL_STREAM: u64 = 0;
 const LEGACY_STREAM: u64 = 1;
-const PER_THREAD_STREAM: u64 = 2;
+pub const PER_THREAD_STREAM: u64 = 2;
 /// The kinds of place after this one are on the host.
 const ON_DEVICE: u64 = 1;
 const MODULE: Kind = Kind::Handle(Object::Module);
@@ -126,14 +128,57 @@ impl<'a> Invocation<'a> {
         })
     }
 
-    /// Each aligned word of a kernel's arguments, with the argument's index and its offset in that.
-    pub fn kernel_words(&self) -> Vec<(usize, usize, u64)> {
+    /// The parameter of this name.
+    pub fn named(&self, name: &str) -> Option<Part<'a>> {
+        self.function
+            .spec
+            .params
+            .iter()
+            .position(|param| param.name == name)
+            .map(|at| self.input(at))
+    }
+
+    /// The handles of one family that the caller passed, apart from the constant ones.
+    pub fn handles(&self, object: Object) -> Vec<u64> {
+        let mut found = Vec::new();
+        self.inputs(|part| {
+            let handle =
+                part.handle().filter(|(own, it)| *own == object && !object.is_constant(*it));
+            found.extend(handle.map(|(_, handle)| handle));
+        });
+        found
+    }
+
+    /// Whether it runs a kernel, unless its stream is being captured.
+    pub fn launches(&self) -> bool {
+        self.has(|effect| matches!(effect, Effect::Launches | Effect::LaunchesAsConfigured))
+            && !self.has(|effect| matches!(effect, Effect::Configures))
+    }
+
+    /// A kernel's arguments. Those that came in one buffer are one.
+    pub fn kernel_args(&self) -> Vec<&'a Value> {
         let mut args = Vec::new();
         self.inputs(|part| match part.kind {
             Kind::KernelArgs => args.extend(part.value.list()),
-            Kind::PackedArgs => args.push(part.value),
+            Kind::PackedArgs if *part.value != Value::None => args.push(part.value),
             _ => {}
         });
+        args
+    }
+
+    /// Whether its copy or fill is complete when it returns. `memory_at` knows the allocations.
+    pub fn completes(&self, memory_at: impl Fn(u64) -> Option<Memory>) -> bool {
+        let Some(copy) = self.transfer().filter(|_| !self.function.is_checkpoint()) else {
+            return false;
+        };
+        let [to, from] = [copy.to, copy.from].map(|side| side.locate(memory_at(side.base)));
+        let blocks = self.has(|effect| matches!(effect, Effect::BlocksForHost));
+        to == Location::Pageable || blocks && (to != Location::Device || from != Location::Device)
+    }
+
+    /// Each aligned word of a kernel's arguments, with the argument's index and its offset in that.
+    pub fn kernel_words(&self) -> Vec<(usize, usize, u64)> {
+        let args = self.kernel_args();
         let words = args.into_iter().enumerate().flat_map(|(index, arg)| {
             let words = arg.bytes().as_chunks().0.iter().enumerate();
             words.map(move |(nth, word)| (index, nth * 8, u64::from_le_bytes(*word)))
@@ -267,6 +312,18 @@ impl<'a> Invocation<'a> {
         let makes = !self.outputs.is_empty() && !self.function.is_query();
         if self.waits() || makes { Moment::Return } else { Moment::Entry }
     }
+}
+
+/// Whether its answer is only of the machine or of timing: a query, a poll that did not say "done",
+/// or a call from outside the driver's life.
+pub fn is_incidental(platform: Platform, function: Option<Function>, call: &Call) -> bool {
+    let status = call.outcome.as_ref().map(|outcome| outcome.status);
+    let polls =
+        function.is_some_and(|function| matches!(function.spec.effects, [Effect::Polls(_), ..]));
+    function.is_some_and(|function| function.is_query())
+        || polls && status.is_none_or(|status| status == crate::NOT_READY)
+        || platform == Platform::Nvidia
+            && status.is_some_and(|status| crate::names::OUTSIDE_DRIVER.contains(&status))
 }
 
 /// Why no replay can issue a recorded call. `invocation` is `None` if the table lacks its function.

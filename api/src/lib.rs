@@ -15,6 +15,8 @@ mod invocation;
 mod kind;
 pub mod layout;
 mod names;
+mod observed;
+mod order;
 mod part;
 mod ranges;
 mod table;
@@ -24,10 +26,14 @@ pub use allocation::Allocation;
 pub use audit::Audit;
 pub use captures::Captures;
 pub use effect::{Direction, Effect, HostAct, Memory, Shape};
-pub use invocation::{Invocation, NULL_STREAM, why_not_replayable};
+pub use invocation::{
+    Invocation, NULL_STREAM, PER_THREAD_STREAM, is_incidental, why_not_replayable,
+};
 pub use kind::{Field, Kind, Object, Signature, Style, count_of};
 pub use layout::Dialect;
 pub use names::{NOT_READY, architecture_in, is_fault, status_name, version_text};
+pub use observed::{Dispatch, Observed};
+pub use order::{Clock, Epoch, Lane, Order};
 pub use part::Part;
 pub use ranges::{Range, Ranges, merged};
 pub use table::host::Author;

@@ -7,6 +7,8 @@ use crate::{Kind, Style};
 
 /// What a query of unfinished work returns, on both platforms.
 pub const NOT_READY: i32 = 600;
+/// The statuses of calls made before CUDA's driver started, or after it shut down at exit.
+pub const OUTSIDE_DRIVER: [i32; 2] = [3, 4];
 
 /// Whether a status tells of a kernel that faulted. Every later call gets it too.
 pub fn is_fault(status: i32) -> bool {

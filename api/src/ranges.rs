@@ -33,8 +33,7 @@ impl<T> Ranges<T> {
 
     /// Removes each range that overlaps this one, and gives them lowest first.
     pub fn remove_all(&mut self, start: u64, end: u64) -> Vec<Range<T>> {
-        let below = self.0.range(..end).rev().take_while(|(_, range)| range.end > start);
-        let overlapped: Vec<_> = below.map(|(start, _)| *start).collect();
+        let overlapped: Vec<_> = self.overlapping(start, end).map(|range| range.start).collect();
         overlapped.into_iter().rev().filter_map(|start| self.0.remove(&start)).collect()
     }
 
@@ -63,6 +62,11 @@ impl<T> Ranges<T> {
     pub fn at_or_ending_at(&self, address: u64) -> Option<&Range<T>> {
         let (_, range) = self.0.range(..=address).next_back()?;
         (address <= range.end).then_some(range)
+    }
+
+    /// Those that overlap a range, highest first.
+    pub fn overlapping(&self, start: u64, end: u64) -> impl Iterator<Item = &Range<T>> {
+        self.0.range(..end).rev().map(|(_, range)| range).take_while(move |range| range.end > start)
     }
 
     /// Lowest first.

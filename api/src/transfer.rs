@@ -54,6 +54,11 @@ pub struct Transfer {
 }
 
 impl Transfer {
+    /// Bytes, rows and slices.
+    pub fn extent(&self) -> [u64; 3] {
+        self.extent
+    }
+
     /// The bytes moved.
     pub fn size(&self) -> u64 {
         self.extent.into_iter().fold(1, u64::saturating_mul)
@@ -75,6 +80,22 @@ impl Transfer {
     /// The bytes from a side's base to the end of the box. No row of the box lies beyond it.
     pub fn reach(&self, side: &Side) -> u64 {
         self.size().checked_sub(1).map_or(0, |last| self.offset(side, last).saturating_add(1))
+    }
+
+    /// The addresses that one side touches, lowest first. `None` if they are in over `most` pieces.
+    pub fn rows(&self, side: Side, most: u64) -> Option<Vec<std::ops::Range<u64>>> {
+        let at = |offset: u64| side.base.saturating_add(offset);
+        let (first, reach) = (self.offset(&side, 0), self.reach(&side));
+        if reach.saturating_sub(first) == self.size() {
+            return Some(
+                std::iter::once(at(first)..at(reach)).filter(|it| !it.is_empty()).collect(),
+            );
+        }
+        let row = |(offset, part): (u64, std::ops::Range<usize>)| {
+            at(offset)..at(offset.saturating_add(part.len() as u64))
+        };
+        let is_few = self.extent[1].saturating_mul(self.extent[2]) <= most;
+        is_few.then(|| crate::merged(self.runs(side, 0, self.size() as usize).map(row).collect()))
     }
 
     /// Cuts `len` bytes of the box, from byte `first`, into contiguous runs. Each is an offset
@@ -178,6 +199,24 @@ impl Invocation<'_> {
             _ => None,
         });
         found.unwrap_or_default()
+    }
+
+    /// What a graph's fill node covers.
+    pub fn described_fill(&self) -> Option<Transfer> {
+        let mut found = None;
+        self.inputs(|part| {
+            if let Some((to, element)) = part.get("dst").zip(part.get("element")) {
+                let (base, pitch) = (to.value.number(), part.number("pitch"));
+                let width = part.number("width").saturating_mul(element.value.number());
+                let to = Side { base, pitch, said_device: true, ..Side::default() };
+                found = Some(Transfer {
+                    to,
+                    from: Side::default(),
+                    extent: [width, part.number("height").max(1), 1],
+                });
+            }
+        });
+        found
     }
 
     /// The bytes of a stream's write of one value.

@@ -18,6 +18,8 @@ use crate::watch::Watch;
 #[derive(Default)]
 pub struct Knowledge {
     pub memory: RwLock<Ranges<Memory>>,
+    /// Whether each block is in use.
+    pub blocks: RwLock<Ranges<bool>>,
     /// The size of each registered variable.
     variables: RwLock<HashMap<u64, u64>>,
     /// The addresses of each module's managed variables.
@@ -63,6 +65,7 @@ impl Knowledge {
     /// Takes in the memory that a successful call made or found.
     pub fn add(&self, call: Invocation, new: Allocation) {
         self.memory.write().insert(new.address, new.len, new.memory);
+        self.blocks.write().remove_all(new.address, new.address.saturating_add(new.len));
         self.edition.fetch_add(new.memory.is_host_visible().into(), Release);
         call.inputs(|part| {
             if let (Some((Object::Module, module)), Memory::Managed) = (part.handle(), new.memory) {

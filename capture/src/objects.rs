@@ -35,7 +35,7 @@ struct Relocation {
 pub struct Object<'a> {
     /// Empty for the program.
     pub path: &'a CStr,
-    base: usize,
+    pub base: usize,
     segments: &'a [Elf64_Phdr],
 }
 
@@ -127,6 +127,14 @@ impl Object<'_> {
             let name = CStr::from_bytes_until_nul(self.items(strings + symbol.st_name as usize));
             Some((name.ok()?, symbol, at))
         }
+    }
+
+    pub fn file_name(&self) -> &[u8] {
+        self.path.to_bytes().rsplit(|byte| *byte == b'/').next().unwrap_or_default()
+    }
+
+    pub fn function(&self, name: &CStr) -> Option<usize> {
+        self.functions().find(|(own, _)| *own == name).map(|(_, word)| word.get())
     }
 
     /// The functions that it exports, in every version.

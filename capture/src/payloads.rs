@@ -98,7 +98,7 @@ pub fn record(
         };
         if let Some(value) = call.stored_value() {
             // A host that waits for this value may change it again before any callback runs.
-            outcome.data.push(Data { flow, payload: Some(session.writer.store(&value)?) });
+            outcome.data.push(Data::new(flow, Some(session.writer.store(&value)?)));
             if claim.arrival.is_some() {
                 runtime.when_reached(stream, move |_| {
                     guarded(|| {
@@ -119,6 +119,9 @@ pub fn record(
         let (writer, len) = (&session.writer, transfer.size());
         let read = source(session, transfer, side, location == Location::Pageable);
         let keep = if flow == Flow::Readback { session.readbacks } else { Keep::Staged };
+        // The host could change the bytes before the stream reads them.
+        let sample =
+            (flow == Flow::Upload && !done).then(|| hrr_format::sample(len, &read)).flatten();
         let payload = if let Some(upload) = upload.take() {
             upload.finish()?
         } else if done {
@@ -141,7 +144,7 @@ pub fn record(
         if payload.is_none() {
             outcome.gap = Some("its host memory could not be read".into());
         }
-        outcome.data.push(Data { flow, payload });
+        outcome.data.push(Data { flow, payload, sample });
     }
     Ok(())
 }

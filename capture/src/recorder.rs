@@ -140,7 +140,10 @@ impl Entered {
         } else if hook.function.is_none() {
             known.deferral.before(session.runtime, None);
         }
-        with_log(session, |log| log.enter(id, &args))?;
+        let stacks =
+            session.stacks.as_ref().filter(|_| hook.function.is_none_or(|it| !it.is_query()));
+        let stack = stacks.map_or(Ok(0), |stacks| stacks.of_this_thread(&session.writer))?;
+        with_log(session, |log| log.enter_from(id, &args, stack))?;
         Ok(Self { session, hook, args, reader, captured, claim, freed, held_up, awaited, upload })
     }
 
@@ -189,6 +192,12 @@ impl Entered {
         outcome.outputs = outputs;
         with_log(session, |log| log.leave(&outcome, moment))?;
         sighting.map_or(Ok(()), Sighting::record)?;
+        if let Some(function) = function.filter(|_| session.has_checkpoints && status == 0) {
+            crate::checkpoints::follow(
+                session,
+                Invocation { function, args: &args, outputs: &[] },
+            )?;
+        }
         let Some((declared, new)) = made else { return Ok(()) };
         session.known.watch.allocated(session, new);
         match (declared, new.memory) {

@@ -46,6 +46,7 @@ pub fn start() {
         objects::locked(|now| {
             if now == loads && SEEN.swap(loads, Relaxed) != loads {
                 objects::each(redirect);
+                objects::each(crate::blocks::hook_pytorch);
             }
         });
     }

@@ -163,6 +163,26 @@ impl Runtime {
         }
     }
 
+    /// The thread's device on AMD, and its context on NVIDIA.
+    pub fn scope(&self) -> u64 {
+        let mut scope = 0u64;
+        self.call(self.pick(c"hipGetDevice", c"cuCtxGetCurrent"), [place(&mut scope), 0, 0, 0]);
+        scope
+    }
+
+    /// Pins memory of ours for every device.
+    pub fn pin(&self, address: u64, len: u64) -> bool {
+        self.call(self.pick(c"hipHostRegister", c"cuMemHostRegister_v2"), [address, len, 1, 0])
+            == Some(0)
+    }
+
+    pub fn queue_download(&self, to: u64, from: u64, len: u64, stream: u64) -> bool {
+        self.call(
+            self.pick(c"hipMemcpyDtoHAsync", c"cuMemcpyDtoHAsync_v2"),
+            [to, from, len, stream],
+        ) == Some(0)
+    }
+
     /// The kernel nodes of a graph, and of the graphs inside it.
     pub fn kernel_nodes(&self, graph: u64) -> Vec<u64> {
         const KERNEL: u32 = 0;

@@ -45,6 +45,9 @@ pub struct Session {
     pub known: &'static Knowledge,
     pub described: AtomicBool,
     pub readbacks: Keep,
+    /// Set with `--backtraces`.
+    pub stacks: Option<crate::stacks::Stacks>,
+    pub has_checkpoints: bool,
 }
 
 /// What belongs to one process. A forked child adds its own to the chain.
@@ -120,7 +123,10 @@ impl Life {
         // A runtime that was started before the fork may hold locks, so it is not asked again.
         let described = self.parent.is_some_and(|parent| parent.described.load(Relaxed)).into();
         let readbacks = if digests_only { Keep::Digests } else { Keep::Staged };
-        let session = Session { writer, runtime, known, readbacks, described };
+        let (stacks, has_checkpoints) =
+            (run.has_backtraces.then(Default::default), run.has_checkpoints);
+        let session =
+            Session { writer, runtime, known, readbacks, described, stacks, has_checkpoints };
         let session = &*Box::leak(Box::new(session));
         // Of a runtime's state, only the registered kernels and variables survive a fork.
         let inherit = |from: Bequest| {
@@ -241,6 +247,16 @@ pub fn forked(is_whole: bool) {
         Err(why) => Life { session: Err(why).into(), ..Life::new(ancestor, None) },
     };
     let _ = parent.child.set(Box::new(child));
+}
+
+/// The session that is recording, if one has begun.
+pub fn current() -> Option<&'static Session> {
+    Life::current().session().filter(|session| records(session))
+}
+
+/// Whether blocks are worth their cost when the program does not declare them itself.
+pub fn wants_blocks() -> bool {
+    ledger::run().has_backtraces || ledger::run().has_checkpoints
 }
 
 /// False for the session of a parent.

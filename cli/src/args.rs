@@ -6,16 +6,17 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 
 use crate::gpu::Gpu;
-pub use crate::playing::Playing;
+pub use crate::playing::{Machine, Playing};
 
 const EXAMPLES: &str = "\
 Examples:
   hrr capture ./app --size 4096    record a run into trace.hrr
   hrr replay trace.hrr             issue the same calls, and compare every byte read back
   hrr roundtrip ./app              both at once
+  hrr check trace.hrr              find races and misuse of memory, with no GPU
 
-Exit status of replay and roundtrip:
-  0 verified   1 a difference   2 could not run   3 no difference, but incomplete";
+Exit status of replay, roundtrip, check, diff and report:
+  0 all is well   1 a difference or a finding   2 could not run   3 neither, but incomplete";
 
 /// Record a GPU program once, replay it anywhere.
 #[derive(Parser)]
@@ -35,8 +36,20 @@ pub enum Command {
     Roundtrip(Roundtrip),
     /// Say where a trace came from, and what it holds.
     Info(Inspect),
-    /// Print a trace, one call a line.
-    Dump(Inspect),
+    /// Print a trace, one call a line, or save a buffer as it is after some call.
+    Dump(crate::dump::Dump),
+    /// Find races and misuse of memory, even in a run that passed. Needs no GPU.
+    Check(crate::check::Check),
+    /// Show where two runs first differ, whatever their addresses. Needs no GPU.
+    Diff(crate::diff::Diff),
+    /// Cut one launch, or a range of calls, into a trace of its own.
+    Extract(crate::extract::Extract),
+    /// Shrink a trace whose replay fails, for as long as it fails in the same way.
+    Reduce(crate::reduce::Reduce),
+    /// Write a trace as a C++ program, or as a timeline for Perfetto. Needs no GPU.
+    Export(crate::export::Export),
+    /// Replay and check a trace, and write one HTML page about it.
+    Report(crate::page::Page),
     /// Check every byte of a trace against its checksums. Needs no GPU.
     Verify(Inspect),
     /// Compress a trace for sending. Every command takes the result as it is.
@@ -64,6 +77,12 @@ pub struct Capture {
     /// Keep only hashes of what copies read back: a replay then sees that they differ, and not how
     #[arg(long)]
     pub digests_only: bool,
+    /// Keep each call's host stack, Python frames included, and the blocks of PyTorch's allocator
+    #[arg(long)]
+    pub backtraces: bool,
+    /// Hash what each launch may have written, so that a replay names the first wrong one
+    #[arg(long)]
+    pub checkpoints: bool,
     /// Stop recording at this size, such as 500M or 20G, and let the program run on
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub max_size: Option<u64>,
@@ -83,14 +102,20 @@ pub struct Replay {
     /// The files that `hrr capture` wrote, or the one name that it was given for them
     #[arg(required = true, value_name = "TRACE")]
     pub traces: Vec<PathBuf>,
+    #[command(flatten)]
+    pub device: Device,
+    #[command(flatten)]
+    pub playing: Playing,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Device {
     /// Report a hang, and look for its cause, if one call takes this long
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
     pub timeout: Option<u32>,
     /// The device for AMD's runtime
     #[arg(long, default_value = "auto")]
     pub gpu: Gpu,
-    #[command(flatten)]
-    pub playing: Playing,
 }
 
 #[derive(Args)]
@@ -134,7 +159,6 @@ pub struct Coverage {
 
 #[derive(Args)]
 pub struct Pass {
-    pub settings: String,
     pub trace: PathBuf,
 }
 
@@ -166,4 +190,18 @@ fn size(text: &str) -> Result<u64, &'static str> {
     bytes
         .filter(|bytes| *bytes >= 64 << 10)
         .ok_or("give a size of at least 64K, such as 500M or 20G")
+}
+
+/// `41`, or `41..60` with both ends included. Either end may be left out.
+pub fn calls(text: &str) -> Result<std::ops::RangeInclusive<u64>, &'static str> {
+    let (first, last) = text.split_once("..").or(text.split_once('-')).unwrap_or((text, text));
+    let end = |text: &str, open| {
+        if text.trim().is_empty() { Some(open) } else { text.trim().parse().ok() }
+    };
+    let range = end(first, 1)
+        .zip(end(last.trim_start_matches('='), u64::MAX))
+        .filter(|_| !text.trim().is_empty());
+    let range =
+        range.filter(|(first, last)| (1..=*last).contains(first)).map(|(first, last)| first..=last);
+    range.ok_or("give a number from `hrr dump`, such as 41, or a range such as 41..60")
 }

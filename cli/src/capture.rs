@@ -9,7 +9,8 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::Context;
 use hrr_analysis::Summary;
 use hrr_format::run::{
-    DIGESTS_ONLY, Event, FOLDER_VARIABLE, MAX_SIZE_VARIABLE, OUTPUT_VARIABLE, RUN_VARIABLE, TICKET,
+    BACKTRACES, CHECKPOINTS, DIGESTS_ONLY, EXTRAS_VARIABLE, Event, FOLDER_VARIABLE,
+    MAX_SIZE_VARIABLE, OUTPUT_VARIABLE, RUN_VARIABLE, TICKET,
 };
 use hrr_format::{Exit, Platform, Trace, set};
 
@@ -117,12 +118,14 @@ fn run(
     job.iter_mut().for_each(|job| job.join());
     let unique = blake3::hash(format!("{folder:?} {:?}", SystemTime::now()).as_bytes());
     let id = job.as_ref().map_or(unique.to_hex()[..16].into(), |job| job.run.clone());
+    let extras = [args.backtraces.then_some(BACKTRACES), args.checkpoints.then_some(CHECKPOINTS)];
     let started = Command::new(program)
         .args(&args.command[1..])
         .env("LD_PRELOAD", preload)
         .env(OUTPUT_VARIABLE, absolute)
         .env(RUN_VARIABLE, id.clone() + if args.digests_only { DIGESTS_ONLY } else { "" })
         .env(FOLDER_VARIABLE, folder.path())
+        .env(EXTRAS_VARIABLE, extras.into_iter().flatten().collect::<Vec<_>>().join(" "))
         .env_remove(MAX_SIZE_VARIABLE)
         .envs(args.max_size.map(|bytes| (MAX_SIZE_VARIABLE, bytes.to_string())))
         .stdout(stdout)

@@ -4,8 +4,9 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use tempfile::NamedTempFile;
 
-use anyhow::bail;
+use anyhow::{anyhow, bail};
 use hrr_format::{Error, Trace, set};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
@@ -56,6 +57,23 @@ pub fn rename(from: &Path, to: &Path, replace: bool) -> io::Result<()> {
         Err(Errno::INVAL | Errno::NOSYS) if replace || !to.exists() => std::fs::rename(from, to),
         result => Ok(result?),
     }
+}
+
+/// Has `fill` write a draft, which then takes the name. So the file appears whole or not at all.
+pub fn write_whole<T>(
+    path: &Path,
+    force: bool,
+    fill: impl FnOnce(&NamedTempFile) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    let unwritable = |error: io::Error| {
+        anyhow!("cannot write {}: {error}; give another name with -o", path.display())
+    };
+    is_taken(path, force)?;
+    let draft = NamedTempFile::new_in(set::folder_of(path)).map_err(unwritable)?;
+    let result =
+        fill(&draft).map_err(|error| error.downcast().map_or_else(|other| other, unwritable))?;
+    rename(draft.path(), path, force).map_err(unwritable)?;
+    Ok(result)
 }
 
 impl Destination {

@@ -13,11 +13,18 @@ struct Named {
     call: u64,
     function: String,
     text: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    site: Option<String>,
 }
 
 impl Named {
     fn of(told: &Told) -> Self {
-        Self { call: told.call, function: told.function.clone(), text: told.text() }
+        Self {
+            call: told.call,
+            function: told.function.clone(),
+            text: told.text(),
+            site: told.site.clone(),
+        }
     }
 }
 
@@ -134,6 +141,8 @@ impl Failure {
         let (call, text) =
             self.culprit.as_ref().map_or((difference.call, text), |it| (it.call, &it.text));
         let mut lines = vec![format!("{label} at call {call}: {text}")];
+        lines
+            .extend(self.culprit.iter().flat_map(|it| &it.site).map(|site| format!("  at {site}")));
         lines.push(match call == difference.call {
             true => format!("  {what} in this call"),
             false => format!("  {what} in call {}, {function}", difference.call),
@@ -192,7 +201,7 @@ impl Failure {
     }
 }
 
-fn described(Buffer { allocation, size, made_by, freed_by }: &Buffer) -> String {
+fn described(Buffer { allocation, size, made_by, freed_by, .. }: &Buffer) -> String {
     let freed = freed_by.map_or(String::new(), |call| format!(", freed by call {call}"));
     format!("{allocation} ({size} B, from call {made_by}{freed})")
 }

@@ -141,6 +141,9 @@ fn end(draft: &Draft, roster: Roster, ledger: &Ledger) -> io::Result<()> {
     if roster.members.len() > 1 {
         hrr_format::enrol(path, roster)?;
     }
+    if !is_being_written(path) {
+        crate::lines::name(path)?;
+    }
     // Without counts, a trace is only slower to ask about.
     if !is_being_written(path)
         && let Ok(census) = Trace::open(path).and_then(|trace| Summary::census(&trace))

@@ -3,6 +3,7 @@
 use hrr_api::code_object::architectures;
 use hrr_format::{Trace, Value};
 use rustix::fs::{Access, access};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::output::say;
 
@@ -27,7 +28,8 @@ impl Gpu {
 
     /// Called once it is known that AMD's runtime was used.
     pub fn announce_fallback(self) {
-        if self == Self::Auto && self.is_software() {
+        static IS_SAID: AtomicBool = AtomicBool::new(false);
+        if self == Self::Auto && self.is_software() && !IS_SAID.swap(true, Relaxed) {
             say!(
                 "no AMD GPU can be opened, so the software GPU ({SOFTWARE_ARCHITECTURE}) stands in"
             );

@@ -1,14 +1,13 @@
-//! `hrr info` and `hrr dump`.
+//! `hrr info`.
 
-use std::io::{BufWriter, Write};
 use std::path::Path;
 
-use hrr_analysis::{Narrator, Summary, Told};
+use hrr_analysis::{Summary, Told};
 use hrr_format::{Platform, Trace, set};
 use serde_json::json;
 
 use crate::args::Inspect;
-use crate::output::{count, ending, json_text, print_json, print_lines, printable, say};
+use crate::output::{count, ending, print_json, print_lines};
 use crate::set::{Member, Set};
 
 /// A trace of up to this many bytes is checked whole, since that takes no time.
@@ -153,57 +152,4 @@ pub fn last_calls(trace: &Trace, summary: &Summary) -> Vec<(&'static str, String
             .map(|told| ("last launch", text(told))),
     );
     rows
-}
-
-pub fn dump(args: &Inspect) -> anyhow::Result<u8> {
-    let set = Set::open(std::slice::from_ref(&args.trace))?;
-    let mut out = BufWriter::new(std::io::stdout().lock());
-    let in_list = args.json && !set.is_single;
-    if in_list {
-        write!(out, "{{\"absent\":{},\"members\":[", json_text(&set.absent)?)?;
-    }
-    for (at, Member { path, trace }) in set.members.iter().enumerate() {
-        let path = path.to_string_lossy();
-        let between = |mark| if at > 0 { mark } else { "" };
-        match (args.json, set.is_single) {
-            (true, true) => write!(out, "{{")?,
-            (true, false) => write!(out, "{}{{\"path\":{},", between(","), json_text(&path)?)?,
-            (false, true) => {}
-            (false, false) => writeln!(out, "{}{}:", between("\n"), printable(&path))?,
-        }
-        calls(trace, args.json, &mut out)?;
-        out.flush()?;
-        // Damage is the command's error.
-        trace
-            .missing()
-            .iter()
-            .skip(trace.is_damaged().into())
-            .for_each(|what| say!("incomplete: {what}"));
-    }
-    if in_list {
-        writeln!(out, "]}}")?;
-    }
-    out.flush()?;
-    set.absent_text().filter(|_| !set.is_single).inspect(|absent| say!("incomplete: {absent}"));
-    set.require_sound().map(|()| 0)
-}
-
-/// As JSON, they are the rest of an object that has been begun.
-fn calls(trace: &Trace, json: bool, out: &mut impl Write) -> anyhow::Result<()> {
-    let mut narrator = Narrator::new(trace);
-    if json {
-        write!(out, "\"missing\":{},\"calls\":[", json_text(&trace.missing())?)?;
-    }
-    for call in trace.calls() {
-        let told = narrator.tell(&call?);
-        if json {
-            write!(out, "{}\n{}", if told.call > 1 { "," } else { "" }, json_text(&told)?)?;
-        } else {
-            writeln!(out, "{}", printable(&told.to_string()))?;
-        }
-    }
-    if json {
-        writeln!(out, "\n]}}")?;
-    }
-    Ok(())
 }

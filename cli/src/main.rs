@@ -3,21 +3,33 @@
 mod args;
 mod capture;
 mod carried;
+mod check;
 mod coverage;
 mod destination;
+mod diff;
 mod doctor;
+mod dump;
+mod explain;
+mod export;
+mod extract;
 mod failure;
 mod gather;
 mod gpu;
 mod inspect;
 mod job;
 mod ledger;
+mod lines;
+mod npy;
 mod output;
 mod pack;
+mod page;
 mod passes;
+mod perfetto;
 mod playing;
 mod program;
 mod progress;
+mod reduce;
+mod replace;
 mod replay;
 mod report;
 mod runtimes;
@@ -47,7 +59,13 @@ fn main() -> ExitCode {
         Command::Replay(args) => replay::command(&args),
         Command::Roundtrip(args) => replay::roundtrip(&args),
         Command::Info(args) => inspect::info(&args),
-        Command::Dump(args) => inspect::dump(&args),
+        Command::Dump(args) => dump::command(&args),
+        Command::Check(args) => check::command(&args),
+        Command::Diff(args) => diff::command(&args),
+        Command::Extract(args) => extract::command(&args),
+        Command::Reduce(args) => reduce::command(&args),
+        Command::Export(args) => export::command(&args),
+        Command::Report(args) => page::command(&args),
         Command::Verify(args) => verify::command(&args),
         Command::Doctor(args) => doctor::command(&args),
         Command::Probe(args) => doctor::probe(&args),

@@ -21,7 +21,9 @@ use crate::set::{self, Member};
 use crate::{COULD_NOT_RUN, args, signals};
 
 const DEVICES: &str = "HRR_SOFTGPU_DEVICES";
-const NO_TEMPORARY: &str = "cannot make a temporary file; set TMPDIR";
+/// Before this the journal has its numbers, which must read as 0.
+const SETTINGS_AT: u64 = 4096;
+pub const NO_TEMPORARY: &str = "cannot make a temporary file; set TMPDIR";
 
 /// The least that a runtime gets to start in, whatever the timeout.
 const FOR_START: Duration = Duration::from_secs(60);
@@ -52,9 +54,10 @@ impl Drop for Running {
 }
 
 impl Running {
-    /// The journal is the child's standard input.
+    /// The journal is the child's standard input. It holds the settings until the child has read them.
     fn start(member: &Member, settings: &Settings) -> anyhow::Result<Self> {
         let journal = tempfile::tempfile().context(NO_TEMPORARY)?;
+        journal.write_all_at(&serde_json::to_vec(settings)?, SETTINGS_AT).context(NO_TEMPORARY)?;
         let said = settings.narrow.then(tempfile::tempfile).transpose().context(NO_TEMPORARY)?;
         // What kernels print is shown once, and never among the results.
         let printed =
@@ -62,7 +65,7 @@ impl Running {
         let devices = member.trace.header.process.settings.get(DEVICES);
         let devices = devices.and_then(|text| text.parse::<u8>().ok());
         let child = Command::new("/proc/self/exe")
-            .args(["internal-pass", "--", &serde_json::to_string(settings)?])
+            .args(["internal-pass", "--"])
             .arg(&member.path)
             .envs(devices.map(|count| (DEVICES, count.to_string())))
             .stdin(journal.try_clone()?)
@@ -169,6 +172,14 @@ pub fn run(
     all.iter_mut().zip(watch.stranded()).map(|(running, cut)| running.collect(cut)).collect()
 }
 
+/// One pass of one trace, for what it leaves in its journal.
+pub fn alone(member: &Member, settings: Settings) -> anyhow::Result<Pass> {
+    let run = |settings: &[Settings]| {
+        run(&[member], settings, None).map_err(|error| format!("{error:#}"))
+    };
+    hrr_playback::play_alone(settings, run).map_err(anyhow::Error::msg)
+}
+
 pub fn private() -> std::fs::Permissions {
     std::os::unix::fs::PermissionsExt::from_mode(0o700)
 }
@@ -176,8 +187,11 @@ pub fn private() -> std::fs::Permissions {
 pub fn pass(args: &args::Pass) -> anyhow::Result<u8> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
     let journal = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let mut text = vec![0; journal.metadata()?.len().saturating_sub(SETTINGS_AT) as usize];
+    journal.read_exact_at(&mut text, SETTINGS_AT)?;
+    journal.set_len(0)?;
     let (trace, settings): (_, Settings) =
-        (set::open(&args.trace)?, serde_json::from_str(&args.settings)?);
+        (set::open(&args.trace)?, serde_json::from_slice(&text)?);
     if settings.stop_after.is_some() {
         // The first pass's core dump is the one to keep.
         let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });

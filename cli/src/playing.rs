@@ -16,7 +16,17 @@ fn fill(text: &str) -> Result<Fill, &'static str> {
     }
 }
 
-#[derive(Args)]
+#[derive(Args, Clone, Default)]
+pub struct Machine {
+    /// Replay even if this machine's GPUs are of another architecture, too few or too small
+    #[arg(long)]
+    pub any_gpu: bool,
+    /// The runtime to replay on: a library, or a ROCm prefix
+    #[arg(long, value_name = "PATH")]
+    pub runtime: Option<PathBuf>,
+}
+
+#[derive(Args, Clone)]
 pub struct Playing {
     /// Replay as the program ran: no fill, no drains, and its own allocator calls
     #[arg(long)]
@@ -39,12 +49,14 @@ pub struct Playing {
     /// Put unmapped pages after each device allocation, so that an overrun faults
     #[arg(long)]
     pub guard: bool,
-    /// Replay even if this machine's GPUs are of another architecture, too few or too small
-    #[arg(long)]
-    pub any_gpu: bool,
-    /// The runtime to replay on: a library, or a ROCm prefix
-    #[arg(long, value_name = "PATH")]
-    pub runtime: Option<PathBuf>,
+    /// Hold streams back, to force the orders that the program allows but may not expect
+    #[arg(long, value_name = "SEED", num_args = 0..=1, require_equals = true, default_missing_value = "0", conflicts_with = "timing")]
+    pub stress: Option<u64>,
+    /// Take a kernel from this code object, in which it has the same signature; may be repeated
+    #[arg(long, value_name = "NAME=FILE")]
+    pub replace_kernel: Vec<String>,
+    #[command(flatten)]
+    pub machine: Machine,
     /// How long a process may wait for a peer [default: 20, plus ten times its longest call]
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..))]
     pub peer_timeout: Option<u64>,

@@ -1,5 +1,6 @@
 //! `hrr replay` and `hrr roundtrip`.
 
+use hrr_analysis::Problem;
 use std::io;
 use std::path::PathBuf;
 use std::process::Stdio;
@@ -7,9 +8,9 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use hrr_format::{Platform, Trace};
-use hrr_playback::{Group, Guard, Report, Scrutiny, Settings};
+use hrr_playback::{Group, Guard, Races, Report, Scrutiny, Settings, Stress};
 
-use crate::args::{self, Playing};
+use crate::args::{self, Device, Machine, Playing};
 use crate::capture::capture;
 use crate::gpu::Gpu;
 use crate::output::say;
@@ -23,14 +24,9 @@ const CHECKED_FIRST: u64 = 16 << 20;
 
 pub fn command(args: &args::Replay) -> anyhow::Result<u8> {
     let set = Set::find(&args.traces)?;
-    let announced = std::sync::Once::new();
-    replay(&set, &args.playing, |trace| {
-        let settings = settings(trace, &args.playing, args.gpu, args.timeout)?;
-        if settings.software_gpu.is_some() {
-            announced.call_once(|| args.gpu.announce_fallback());
-        }
-        Ok(settings)
-    })
+    let outcomes =
+        replay(&set, &args.playing, |trace| settings(trace, &args.playing, args.device))?;
+    verdicts::print(&set, &outcomes, args.playing.json)
 }
 
 pub fn roundtrip(args: &args::Roundtrip) -> anyhow::Result<u8> {
@@ -40,13 +36,20 @@ pub fn roundtrip(args: &args::Roundtrip) -> anyhow::Result<u8> {
     // With --json, standard output holds nothing else.
     let stdout = if args.playing.json { io::stderr().into() } else { Stdio::inherit() };
     let settings = |trace: &Trace| {
-        let mut settings = settings(trace, &args.playing, args.capture.gpu, args.capture.timeout)?;
+        let mut settings = settings(
+            trace,
+            &args.playing,
+            Device { gpu: args.capture.gpu, timeout: args.capture.timeout },
+        )?;
         // The one time that a trace's path is opened: this very command has just run the program.
         settings.runtime.get_or_insert_with(|| PathBuf::from(&trace.header.process.runtime_path));
         Ok(settings)
     };
     let (_, result) = capture(&args.capture, &path, stdout, |traces| {
-        (!traces.is_empty()).then(|| replay(&Set::find(traces)?, &args.playing, settings))
+        (!traces.is_empty()).then(|| {
+            let set = Set::find(traces)?;
+            verdicts::print(&set, &replay(&set, &args.playing, settings)?, args.playing.json)
+        })
     })?;
     let Some(result) = result else { return Ok(COULD_NOT_RUN) };
     if args.capture.output.is_none() && !matches!(result, Ok(0)) {
@@ -55,11 +58,11 @@ pub fn roundtrip(args: &args::Roundtrip) -> anyhow::Result<u8> {
     result
 }
 
-fn settings(
+/// For a repeatable replay.
+pub fn plain_settings(
     trace: &Trace,
-    playing: &Playing,
-    gpu: Gpu,
-    timeout: Option<u32>,
+    machine: &Machine,
+    Device { gpu, timeout }: Device,
 ) -> anyhow::Result<Settings> {
     let software = match trace.header.process.platform {
         Platform::Amd => gpu.is_software(),
@@ -70,23 +73,45 @@ fn settings(
         }
         Platform::Nvidia => false,
     };
+    if software {
+        gpu.announce_fallback();
+    }
     Ok(Settings {
-        place: !playing.faithful,
-        insist: false,
-        fill: playing.fill.map_or((!playing.faithful).then_some(0), |fill| fill.0),
-        drain: !playing.faithful && !playing.no_drain,
-        timing: playing.timing,
-        stop_after: None,
-        guard: playing.guard.then_some(Guard::All),
-        narrow: false,
+        place: true,
+        fill: Some(0),
+        drain: true,
         // A run that was killed for hanging is likely to hang again.
         timeout: timeout.map(u64::from).or(trace.header.end.as_ref().and_then(|end| end.timeout)),
-        any_gpu: playing.any_gpu,
+        any_gpu: machine.any_gpu,
         is_damaged: trace.is_damaged(),
-        runtime: playing.runtime.clone(),
+        runtime: machine.runtime.clone(),
         software_gpu: software.then(|| carried::SOFTWARE_GPU.unpack()).transpose()?,
-        seat: None,
+        ..Settings::default()
     })
+}
+
+pub fn settings(trace: &Trace, playing: &Playing, device: Device) -> anyhow::Result<Settings> {
+    let stress = playing.stress.map(|seed| Stress { seed, round: 0 });
+    Ok(Settings {
+        place: !playing.faithful,
+        fill: playing.fill.map_or((!playing.faithful).then_some(0), |fill| fill.0),
+        drain: !playing.faithful && !playing.no_drain && stress.is_none(),
+        timing: playing.timing,
+        guard: playing.guard.then_some(Guard::All),
+        serial: stress.is_some(),
+        stress,
+        replacements: crate::replace::replacements(trace, &playing.replace_kernel)?,
+        ..plain_settings(trace, &playing.machine, device)?
+    })
+}
+
+/// [`replay`] for a set of one.
+pub fn replay_one(
+    set: &Set,
+    playing: &Playing,
+    settings: impl Fn(&Trace) -> anyhow::Result<Settings>,
+) -> anyhow::Result<(Settings, Report)> {
+    replay(set, playing, settings)?.swap_remove(0).map_err(anyhow::Error::msg)
 }
 
 /// A large trace is examined while it is replayed. If it is damaged, the replay is of no worth, and
@@ -95,7 +120,7 @@ fn replay(
     set: &Set,
     playing: &Playing,
     settings: impl Fn(&Trace) -> anyhow::Result<Settings>,
-) -> anyhow::Result<u8> {
+) -> anyhow::Result<Vec<Outcome>> {
     let is_small =
         set.members.iter().map(|it| it.trace.stored_bytes()).sum::<u64>() <= CHECKED_FIRST;
     let hopeful = std::thread::scope(|scope| {
@@ -112,7 +137,7 @@ fn replay(
     if !outcomes.as_ref().is_ok_and(|all| all.iter().all(Result::is_ok)) {
         set.check_calls()?;
     }
-    verdicts::print(set, &outcomes?, playing.json)
+    outcomes
 }
 
 /// One group after another, so that processes which shared nothing need not share a GPU.
@@ -141,7 +166,7 @@ fn judge(
 ) -> anyhow::Result<Vec<(Settings, Report)>> {
     let members: Vec<_> = group.members.iter().map(|at| &set.members[*at]).collect();
     let traces: Vec<_> = members.iter().map(|member| &member.trace).collect();
-    let settings = traces.iter().map(|trace| settings(trace)).collect::<Result<Vec<_>, _>>()?;
+    let mut settings = traces.iter().map(|trace| settings(trace)).collect::<Result<Vec<_>, _>>()?;
     let timeout = settings.iter().filter_map(|own| own.timeout).max();
     let patience = group.patience.map(|default| Patience {
         limit: playing.peer_timeout.or(timeout).map_or(default, Duration::from_secs),
@@ -152,6 +177,31 @@ fn judge(
     };
     let (replays, tolerance) = (playing.repeat.into(), playing.tolerance);
     let scrutiny = Scrutiny { replays, tolerance, exposed_at: group.exposed_at };
-    let reports = hrr_playback::judge(&traces, &settings, scrutiny, run);
-    Ok(settings.into_iter().zip(reports.map_err(|why| anyhow!(why))?).collect())
+    let races = |at: usize| {
+        let checked =
+            hrr_analysis::check(traces[at], Default::default(), false).unwrap_or_default();
+        let races = checked.findings.iter().filter(|it| it.kind == Problem::Race);
+        Races {
+            first: races.filter_map(|it| Some(it.other.as_ref()?.call)).min(),
+            checkpoints: checked.raced_checkpoints,
+        }
+    };
+    if patience.is_some() && playing.stress.is_some() {
+        bail!(
+            "--stress takes one process at a time, and these share memory; replay them without it"
+        );
+    }
+    let reports = loop {
+        let reports = hrr_playback::judge(&traces, &settings, scrutiny, races, run)
+            .map_err(|why| anyhow!(why))?;
+        match &mut settings[0].stress {
+            Some(Stress { round, .. })
+                if *round + 1 < Stress::ROUNDS && reports[0].differences.is_empty() =>
+            {
+                *round += 1
+            }
+            _ => break reports,
+        }
+    };
+    Ok(settings.into_iter().zip(reports).collect())
 }

@@ -2,65 +2,17 @@
 
 use std::path::Path;
 
-use hrr_analysis::{Ending, Narrator, Place};
-use hrr_api::status_name;
-use hrr_format::{Exit, Platform, Trace};
-use hrr_playback::{Cause, Difference, Finding, Report, Settings, Tally, Verdict};
-use serde::Serialize;
+use hrr_analysis::Ending;
 
-use crate::failure::{Failure, recorded_end};
+use hrr_format::{Exit, Platform, Trace};
+use hrr_playback::{Report, Settings, Stress, Tally, Verdict};
+
+use crate::explain::{Explained, describe, explain};
+use crate::failure::recorded_end;
 use crate::output::count;
 use crate::timing;
 
 const SHOWN_DIFFERENCES: usize = 5;
-
-/// A difference, with what the trace says of its call.
-#[derive(Serialize)]
-struct Explained<'a> {
-    #[serde(flatten)]
-    difference: &'a Difference,
-    function: String,
-    text: String,
-    /// Where the first differing byte was read from.
-    source: Option<Place>,
-    #[serde(flatten)]
-    failure: Option<Failure>,
-}
-
-fn explain<'a>(trace: &Trace, differences: &'a [Difference]) -> anyhow::Result<Vec<Explained<'a>>> {
-    let (mut narrator, mut explained) = (Narrator::new(trace), Vec::new());
-    let mut calls = trace.calls();
-    for group in differences.chunk_by(|a, b| a.call == b.call) {
-        let mut found = None;
-        while let Some(call) = calls.next().transpose()? {
-            if call.number >= group[0].call {
-                found = Some((narrator.tell(&call), call));
-                break;
-            }
-            narrator.skip(&call);
-        }
-        for difference in group {
-            explained.push(Explained {
-                difference,
-                failure: difference
-                    .inquest
-                    .as_ref()
-                    .map(|it| Failure::of(trace, difference, it))
-                    .transpose()?,
-                function: found.as_ref().map_or(String::new(), |(told, _)| told.function.clone()),
-                text: found.as_ref().map_or(String::new(), |(told, _)| told.text()),
-                source: match (&found, &difference.finding) {
-                    (
-                        Some((_, call)),
-                        Finding::Bytes { first_offset, .. } | Finding::Digest { first_offset, .. },
-                    ) => narrator.source(call, *first_offset),
-                    _ => None,
-                },
-            });
-        }
-    }
-    Ok(explained)
-}
 
 pub fn json(trace: &Trace, report: &Report) -> anyhow::Result<serde_json::Value> {
     let mut fields = serde_json::to_value(report)?;
@@ -84,7 +36,13 @@ pub fn lines(
     let exit = trace.header.end.as_ref().map(|end| end.exit);
     let platform = trace.header.process.platform;
     let mut lines = Vec::new();
-    for difference in explained.iter().take(SHOWN_DIFFERENCES) {
+    // After the first wrong launch, most later ones are wrong too.
+    let wrong_launches: Vec<_> =
+        explained.iter().filter(|it| it.launch.is_some()).map(|it| it.difference.call).collect();
+    let shown = explained.iter().filter(|it| {
+        it.launch.is_none() || wrong_launches.iter().min() == Some(&it.difference.call)
+    });
+    for difference in shown.take(SHOWN_DIFFERENCES) {
         let Explained { function, text, failure, .. } = difference;
         lines.extend(match failure {
             Some(failure) => failure.lines(trace, difference.difference, function, text),
@@ -134,6 +92,31 @@ pub fn lines(
             ),
         );
     }
+    if let Some(Stress { seed, round }) = report.stress {
+        row(
+            "stress",
+            match report.differences.is_empty() {
+                true => format!("{} orders were forced, with seed {seed}", round + 1),
+                false => {
+                    format!("order {} of {}; --stress={seed} repeats it", round + 1, Stress::ROUNDS)
+                }
+            },
+        );
+    }
+    report
+        .replaced
+        .iter()
+        .for_each(|kernel| row("replaced", hrr_analysis::demangle(kernel.as_bytes())));
+    if let Some(tally) = report.counts.as_ref().filter(|tally| tally.checkpoints > 0) {
+        row(
+            "launches",
+            format!(
+                "{} among the readbacks, of which {} differed",
+                count(tally.checkpoints, "checkpoint"),
+                wrong_launches.len()
+            ),
+        );
+    }
     if report.replays > 1 {
         row("replays", report.replays.to_string());
     }
@@ -166,7 +149,8 @@ pub fn lines(
         details(tally, settings, &mut row);
     }
     if !matches!(report.verdict, Verdict::Verified | Verdict::WithinTolerance) {
-        row("next", format!("hrr dump {}", path.display()));
+        let next = if explained.iter().any(Explained::is_for_check) { "check" } else { "dump" };
+        row("next", format!("hrr {next} {}", path.display()));
     }
     if let Some(totals) = &report.timing {
         lines.extend(timing::lines(&timing::rows(trace, totals)?));
@@ -239,6 +223,9 @@ fn details(tally: &Tally, settings: &Settings, row: &mut impl FnMut(&str, String
     row(
         "ordering",
         match (settings.drain, tally.drains_abandoned) {
+            (false, _) if settings.stress.is_some() => {
+                "as far from the recorded one as the program allows".into()
+            }
             (false, _) => "the program's own".into(),
             (true, 0) => count(tally.drains, "null-stream drain"),
             (true, abandoned) => format!(
@@ -251,69 +238,4 @@ fn details(tally: &Tally, settings: &Settings, row: &mut impl FnMut(&str, String
         "skipped",
         format!("{} about the machine or its timing", count(tally.queries_skipped, "query")),
     );
-}
-
-fn describe(explained: &Explained, platform: Platform, replays: usize) -> Vec<String> {
-    let at = format!("at call {}: {}", explained.difference.call, explained.text);
-    let source = explained.source.as_ref().map(|Place { allocation, size, made_by, offset }| {
-        format!("  that is offset {offset} of {allocation} ({size} B, from call {made_by})")
-    });
-    let readback = |what: String, detail: [String; 2], cause: Cause| {
-        let label = if explained.difference.is_unstable() { "UNSTABLE" } else { "MISMATCH" };
-        let repeated = explained.difference.outcomes.map(|outcomes| match outcomes {
-            1 => "  the replays agree with each other".into(),
-            _ => format!("  {replays} replays gave {outcomes} different results"),
-        });
-        let cause = match cause {
-            Cause::Unstable if explained.difference.is_unstable() => {
-                "floating-point atomics, a clock or a race; --tolerance allows for the first".into()
-            }
-            _ => why(cause),
-        };
-        let head = [format!("{label} {at}"), what].into_iter().chain(source).chain(detail);
-        head.chain(repeated).chain([format!("  cause: {cause}")]).collect()
-    };
-    match &explained.difference.finding {
-        &Finding::Status { recorded, replayed } => {
-            let [recorded, replayed] =
-                [recorded, replayed].map(|status| status_name(platform, status));
-            vec![format!("MISMATCH {at}"), format!("  returned {replayed}, recorded {recorded}")]
-        }
-        Finding::Death { .. } | Finding::Fault { .. } | Finding::Hang { .. } => unreachable!("it has an inquest"),
-Finding::Bytes { size, differing, first_offset, recorded, replayed, cause } => readback(
-            format!("  {differing} of {size} bytes differ, from offset {first_offset}"),
-            [format!("  recorded  {recorded}"), format!("  replayed  {replayed}")],
-            *cause,
-        ),
-        Finding::Digest { size, first_offset, cause } => readback(
-            format!("  the hash of its {size} bytes differs, in the chunk from offset {first_offset}"),
-            [
-                "  a hash cannot tell which bytes differ, or by how much, or allow for moved pointers".into(),
-                "  capture without --digests-only to see them".into(),
-            ],
-            *cause,
-        ),
-    }
-}
-
-fn why(cause: Cause) -> String {
-    match cause {
-        Cause::AfterLeftOut { left_out_call } => {
-            return format!("perhaps hrr's own: call {left_out_call}, before it, could not be replayed whole");
-        }
-        Cause::ComputedFromUnwritten => {
-            "computed from memory that was never written, or by an unstable kernel: another fill changes it"
-        }
-        Cause::NotWritten => "the replay never wrote these bytes, but the recorded run did",
-        Cause::Race { null_stream_call, unordered_call } => {
-            return format!(
-                "a race: it is right once the null stream is drained, \
-                 and call {null_stream_call} there is not ordered before call {unordered_call}"
-            );
-        }
-        Cause::Unstable => "a race or an unstable kernel: further replays got the recorded bytes",
-        Cause::Repeatable => "neither the fill nor the null stream: further replays differ too",
-        Cause::Unknown => "not known: further replays failed before this call",
-    }
-    .into()
 }

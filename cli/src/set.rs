@@ -91,6 +91,19 @@ impl Set {
         Ok(set)
     }
 
+    /// For a command that takes one process.
+    pub fn open_one(name: &Path) -> anyhow::Result<Self> {
+        let set = Self::open(&[name.into()])?;
+        if let [first, _, ..] = &set.members[..] {
+            bail!(
+                "{} is a set of traces; name one of them, such as {}",
+                name.display(),
+                first.path.display()
+            );
+        }
+        Ok(set)
+    }
+
     pub fn examine(&self) -> anyhow::Result<()> {
         self.check(Trace::examine)
     }

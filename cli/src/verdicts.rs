@@ -32,6 +32,10 @@ fn grade(outcome: &Outcome) -> usize {
     }
 }
 
+pub fn status(outcome: &Outcome) -> u8 {
+    GRADES[grade(outcome)].0
+}
+
 /// Returns the exit status.
 pub fn print(set: &Set, outcomes: &[Outcome], as_json: bool) -> anyhow::Result<u8> {
     if let (true, [member], [outcome]) = (set.is_single, &set.members[..], outcomes) {

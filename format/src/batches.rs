@@ -50,8 +50,7 @@ impl Batch<'_> {
             };
             span = span.wrapping_add(time).wrapping_add(duration_ns);
             let outcome = Some(outcome);
-            let mut call =
-                Call { number: 0, thread, function, start_ns: 0, duration_ns, args, outcome };
+            let mut call = Call { thread, function, duration_ns, args, outcome, ..Call::default() };
             trace.forget_promises(&mut call);
             let is_whole = function < trace.functions().len()
                 && call.data().iter().all(|data| data.payload.is_some())

@@ -1,27 +1,19 @@
 //! Carries calls from a process's trace into that of its forked child.
 
+use crate::draft::carry;
 use std::io;
 
 use memmap2::Mmap;
 
 use crate::calls::Calls;
 use crate::reader::Index;
-use crate::{Moment, ThreadLog, Trace, Value, Writer};
+use crate::{Moment, ThreadLog, Trace, Writer};
 
 /// A trace as it was at a fork. It can be read even after the file is removed.
 pub struct Bequest {
     pub(crate) file: Mmap,
     /// The first order number that was given out after the fork.
     pub(crate) order: u64,
-}
-
-fn carry(value: &mut Value, from: &Trace, to: &Writer) -> io::Result<()> {
-    match value {
-        Value::Payload(it) => *it = to.store(&from.read(it).map_err(io::Error::other)?)?,
-        Value::List(items) => items.iter_mut().try_for_each(|item| carry(item, from, to))?,
-        _ => {}
-    }
-    Ok(())
 }
 
 impl Bequest {

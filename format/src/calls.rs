@@ -49,9 +49,9 @@ impl<'a> Cursor<'a> {
     fn advance(mut self, trace: &Trace) -> Result<Option<Waiting<'a>>, Error> {
         let misplaced = |cursor: &Self| corrupt(cursor.unread.start, "a record is out of place");
         self.weight = 0;
-        let (function, args) = match self.record(&trace.file)? {
+        let (function, args, stack) = match self.record(&trace.file)? {
             None => return Ok(None),
-            Some(Record::Enter { function, args, .. }) => (function, args),
+            Some(Record::Enter { function, args, stack, .. }) => (function, args, stack),
             Some(_) => return Err(misplaced(&self)),
         };
         let (entered, start_ns) = (self.order, self.time);
@@ -61,7 +61,8 @@ impl<'a> Cursor<'a> {
             Some(_) => return Err(misplaced(&self)),
         };
         let thread = self.thread;
-        let call = Call { number: 0, thread, function, start_ns, duration_ns, args, outcome };
+        let call =
+            Call { number: 0, thread, function, start_ns, duration_ns, args, stack, outcome };
         Ok(Some(Waiting { call, entered, cursor: self }))
     }
 }

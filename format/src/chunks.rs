@@ -187,6 +187,28 @@ impl Trace {
         }
     }
 
+    /// The hash of one of [`Self::chunks`], whether or not its bytes were kept.
+    pub fn nth_hash(&self, payload: &Payload, nth: u64) -> Result<[u8; 32], Error> {
+        match payload.first_cell().and_then(|first| self.cell(first.saturating_add(nth))) {
+            Some(Cell::Digest(at)) => Ok(self.digest(at)?.hash),
+            _ => Ok(blake3::hash(&self.nth_chunk(payload, nth)?).into()),
+        }
+    }
+
+    /// See [`crate::sample`].
+    pub fn sample(&self, payload: &Payload) -> Option<u32> {
+        let mut held = (u64::MAX, Cow::default());
+        crate::sample(payload.len, |offset, into| {
+            let nth = offset / CHUNK as u64;
+            if held.0 != nth {
+                held = (nth, self.nth_chunk(payload, nth).unwrap_or_default());
+            }
+            let piece =
+                held.1.get(offset as usize % CHUNK..).and_then(|rest| rest.get(..into.len()));
+            piece.map(|piece| into.copy_from_slice(piece)).is_some()
+        })
+    }
+
     /// A payload's bytes, checked against their hashes.
     pub fn read(&self, payload: &Payload) -> Result<Vec<u8>, Error> {
         let mut bytes = Vec::new();

@@ -67,7 +67,13 @@ impl Decoder<'_> {
         let [marker] = self.take()?;
         let values = self.list_after(marker, 0)?;
         match kind {
-            ENTER => Some(Record::Enter { time, order, function: third as usize, args: values }),
+            ENTER => Some(Record::Enter {
+                time,
+                order,
+                function: third as usize,
+                args: values,
+                stack: 0,
+            }),
             LEAVE => {
                 let outcome = Outcome {
                     status: third.try_into().ok()?,

@@ -1,5 +1,6 @@
 //! One thread's calls, on their way into the file.
 
+use crate::record::{Call, ENTER};
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -57,6 +58,36 @@ impl<'a> ThreadLog<'a> {
         let entered = self.enter_encoded(function, &encoded, Clock::Read);
         self.args = encoded;
         entered
+    }
+
+    /// The same, with a number from [`Writer::stack`].
+    pub fn enter_from(&mut self, function: usize, args: &[Value], stack: u32) -> io::Result<()> {
+        match stack {
+            0 => self.enter(function, args),
+            _ => self.enter_after(self.elapsed(Clock::Read), function, args, stack),
+        }
+    }
+
+    fn enter_after(
+        &mut self,
+        time: u64,
+        function: usize,
+        args: &[Value],
+        stack: u32,
+    ) -> io::Result<()> {
+        let order = self.advance_order();
+        self.time = self.time.saturating_add(time);
+        self.stream
+            .append(self.writer, |to| encode(to, &(ENTER, time, order, function, args, stack)))
+    }
+
+    /// A whole call, with its own duration. A log that takes these takes nothing else.
+    pub(crate) fn copy(&mut self, function: usize, call: &Call, start_ns: u64) -> io::Result<()> {
+        self.enter_after(start_ns.saturating_sub(self.time), function, &call.args, call.stack)?;
+        let Some(outcome) = &call.outcome else { return Ok(()) };
+        self.stream.append(self.writer, |to| {
+            self.time = self.time.saturating_add(encode_leave(to, call.duration_ns, 0, outcome))
+        })
     }
 
     /// The same, with a list that an [`crate::Encoder`] wrote.

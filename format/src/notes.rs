@@ -136,6 +136,15 @@ pub(crate) struct Note {
     /// See [`crate::unused`]. The last counts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub checksums: Option<Vec<crate::unused::Checksum>>,
+    /// Locations are numbered from 0 in the order of these notes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub location: Option<crate::Location>,
+    /// The numbers of its locations. Stacks are numbered from 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stack: Option<Vec<u32>>,
+    /// The source lines of native locations, looked up when the process was gone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lines: Option<Vec<(u32, Vec<crate::Line>)>>,
     /// A later one replaces an earlier one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub roster: Option<Roster>,

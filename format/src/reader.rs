@@ -78,6 +78,7 @@ fn next_at(file: &[u8], source: Option<&File>, at: usize) -> Next {
 #[derive(Default)]
 pub(crate) struct Index {
     pub functions: Vec<String>,
+    stacks: crate::Stacks,
     pub threads: BTreeMap<u32, Vec<Range<usize>>>,
     /// Those of calls are checked when calls are first asked for.
     pub segments: Vec<(usize, Head)>,
@@ -176,6 +177,9 @@ impl Index {
 
     fn take(&mut self, note: Note) {
         self.functions.extend(note.function);
+        self.stacks.locations.extend(note.location);
+        self.stacks.stacks.extend(note.stack);
+        self.stacks.resolve(note.lines.unwrap_or_default());
         self.checksums = note.checksums.or(self.checksums.take());
         // Counts from before the packing include what it left out.
         self.census = note.census.or(self.census.take().filter(|_| note.packed.is_none()));
@@ -258,6 +262,10 @@ impl Trace {
 
     pub fn functions(&self) -> &[String] {
         &self.index.functions
+    }
+
+    pub fn stacks(&self) -> &crate::Stacks {
+        &self.index.stacks
     }
 
     /// All threads' calls, in the order in which a replay issues them.

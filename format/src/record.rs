@@ -26,6 +26,8 @@ pub struct Data {
     pub flow: Flow,
     /// `None` if the stream had not reached the call when the trace ended.
     pub payload: Option<Payload>,
+    /// Of an upload that reads its bytes later: their [`crate::sample`] when the call returned.
+    pub sample: Option<u32>,
 }
 
 /// What is known when a call returns.
@@ -42,7 +44,7 @@ pub struct Outcome {
 /// The thread of records that stand for no call of the program, such as its stores to pinned memory.
 pub const NO_THREAD: u32 = 0;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Call {
     /// Its place in the trace, from 1.
     pub number: u64,
@@ -53,8 +55,16 @@ pub struct Call {
     pub start_ns: u64,
     pub duration_ns: u64,
     pub args: Vec<Value>,
+    /// See [`crate::Stacks::get`]. 0 if none was kept.
+    pub stack: u32,
     /// `None` if the call never returned.
     pub outcome: Option<Outcome>,
+}
+
+impl Data {
+    pub fn new(flow: Flow, payload: Option<Payload>) -> Self {
+        Self { flow, payload, sample: None }
+    }
 }
 
 impl Call {
@@ -82,7 +92,7 @@ impl Call {
 /// Orders and times count from the thread's previous record.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Record {
-    Enter { time: u64, order: u64, function: usize, args: Vec<Value> },
+    Enter { time: u64, order: u64, function: usize, args: Vec<Value>, stack: u32 },
     Leave { time: u64, order: u64, outcome: Outcome },
     Unknown,
 }
@@ -103,7 +113,13 @@ impl Record {
             };
         };
         let function = (packed % (1 << FUNCTION_BITS)) as usize;
-        Self::Enter { time: packed >> FUNCTION_BITS, order: 1, function, args: Vec::new() }
+        Self::Enter {
+            time: packed >> FUNCTION_BITS,
+            order: 1,
+            function,
+            args: Vec::new(),
+            stack: 0,
+        }
     }
 }
 
@@ -213,6 +229,7 @@ impl FromItems for Record {
                 order: required(items)?,
                 function: required(items)?,
                 args: items.next_element()?.unwrap_or_default(),
+                stack: items.next_element()?.unwrap_or_default(),
             },
             LEAVE => Self::Leave {
                 time: required(items)?,
@@ -231,7 +248,11 @@ impl FromItems for Record {
 
 impl FromItems for Data {
     fn from_items<'de, A: SeqAccess<'de>>(items: &mut A) -> Result<Self, A::Error> {
-        Ok(Self { flow: required(items)?, payload: required(items)? })
+        Ok(Self {
+            flow: required(items)?,
+            payload: required(items)?,
+            sample: items.next_element()?.flatten(),
+        })
     }
 }
 
@@ -271,7 +292,10 @@ impl<'de> Deserialize<'de> for Data {
 
 impl Serialize for Data {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        (self.flow, &self.payload).serialize(to)
+        match self.sample {
+            Some(sample) => (self.flow, &self.payload, sample).serialize(to),
+            None => (self.flow, &self.payload).serialize(to),
+        }
     }
 }
 
@@ -285,9 +309,9 @@ mod tests {
     #[test]
     fn fields_and_records_from_a_later_writer_are_skipped() {
         let novelty = BTreeMap::from([("novel", (1.5, true, "text"))]);
-        let data = [(Flow::Upload, (), &novelty)];
+        let data = [(Flow::Upload, (), (), &novelty)];
         let mut bytes = Vec::new();
-        encode(&mut bytes, &(ENTER, 5, 1, 7, [42], &novelty));
+        encode(&mut bytes, &(ENTER, 5, 1, 7, [42], 0, &novelty));
         encode(&mut bytes, &(9, &novelty));
         encode(&mut bytes, &(LEAVE, 6, 0, 600, [3], data, (), &novelty));
         encode(&mut bytes, &novelty);

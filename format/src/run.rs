@@ -12,6 +12,10 @@ pub const RUN_VARIABLE: &str = "HRR_CAPTURE_RUN";
 pub const DIGESTS_ONLY: &str = " digests-only";
 /// In bytes, if there is a limit.
 pub const MAX_SIZE_VARIABLE: &str = "HRR_CAPTURE_MAX_SIZE";
+/// Has a word for each thing that is recorded only on request.
+pub const EXTRAS_VARIABLE: &str = "HRR_CAPTURE_EXTRAS";
+pub const BACKTRACES: &str = "backtraces";
+pub const CHECKPOINTS: &str = "checkpoints";
 /// A folder that exists until `hrr capture` ends.
 pub const FOLDER_VARIABLE: &str = "HRR_CAPTURE_FOLDER";
 

@@ -36,6 +36,11 @@ pub fn keep_census(path: &Path, census: Census) -> io::Result<()> {
     add(path, Note { census: Some(census), ..Note::default() })
 }
 
+/// Gives source lines to locations, by their numbers. Fails as [`seal`] does.
+pub fn name_lines(path: &Path, lines: Vec<(u32, Vec<crate::Line>)>) -> io::Result<()> {
+    add(path, Note { lines: Some(lines), ..Note::default() })
+}
+
 /// Names the other traces of the run. Fails as [`seal`] does.
 pub fn enrol(path: &Path, roster: Roster) -> io::Result<()> {
     add(path, Note { roster: Some(roster), ..Note::default() })

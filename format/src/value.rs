@@ -38,6 +38,17 @@ impl Payload {
     }
 }
 
+/// A cheap print of `len` bytes: the CRC of up to 64 pieces of 8 bytes, evenly spread. `read` is
+/// given their offsets in rising order, and no piece crosses a chunk.
+pub fn sample(len: u64, mut read: impl FnMut(u64, &mut [u8]) -> bool) -> Option<u32> {
+    let mut print = crc32fast::Hasher::new();
+    for offset in (0..len).step_by(len.div_ceil(64).max(1).next_multiple_of(8) as usize) {
+        let piece = &mut [0; 8][..(len - offset).min(8) as usize];
+        read(offset, piece).then(|| print.update(piece))?;
+    }
+    Some(print.finalize())
+}
+
 /// An argument. The API table says what it means.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Value {

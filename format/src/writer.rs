@@ -1,5 +1,6 @@
 //! Writes a trace so that it is readable at every moment.
 
+use crate::stacks::{Location, Numbering};
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
@@ -41,6 +42,8 @@ pub struct Writer {
     reserve: Mutex<OpenSegment>,
     notes: Mutex<Stream>,
     functions: Mutex<HashMap<String, usize>>,
+    locations: Mutex<Numbering<Location>>,
+    stacks: Mutex<Numbering<Vec<u32>>>,
     pub(crate) store: Store,
     pub(crate) start_ns: u64,
     pub(crate) orders: AtomicU64,
@@ -63,6 +66,8 @@ impl Writer {
             reserve,
             notes: Mutex::new(Stream::new(NOTES, 0)),
             functions: Mutex::default(),
+            locations: Mutex::default(),
+            stacks: Mutex::default(),
             start_ns: now(),
             orders: AtomicU64::new(1),
             threads: AtomicU32::new(1),
@@ -108,6 +113,18 @@ impl Writer {
             self.note(&Note { function: Some(name.into()), ..Note::default() })?;
         }
         Ok(*functions.entry(name.into()).or_insert(next))
+    }
+
+    /// The number by which stacks name a location.
+    pub fn location(&self, location: &Location) -> io::Result<u32> {
+        let tell = || self.note(&Note { location: Some(location.clone()), ..Note::default() });
+        self.locations.lock().of(location, tell)
+    }
+
+    /// The number by which calls name a stack.
+    pub fn stack(&self, locations: &Vec<u32>) -> io::Result<u32> {
+        let tell = || self.note(&Note { stack: Some(locations.clone()), ..Note::default() });
+        Ok(if locations.is_empty() { 0 } else { self.stacks.lock().of(locations, tell)? + 1 })
     }
 
     /// Says why recording stops here. Needs no room on the disk.

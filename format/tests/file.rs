@@ -35,7 +35,7 @@ fn sample() -> NamedTempFile {
         let function = writer.function(["even", "odd"][usize::from(n % 2)]).unwrap();
         log.enter(function, &[Value::Number(u64::from(n).wrapping_neg())]).unwrap();
         let payload = Some(writer.store(&vec![n; n.into()]).unwrap());
-        let data = vec![Data { flow: Flow::Upload, payload }];
+        let data = vec![Data::new(Flow::Upload, payload)];
         log.leave(&Outcome { data, ..Outcome::default() }, Moment::Return).unwrap();
     }
     drop(threads);
@@ -121,7 +121,7 @@ fn a_live_trace_holds_the_call_in_flight() {
     log.enter(function, &[]).unwrap();
     let bytes: Vec<u8> = (0..CHUNK * 2 + 5).map(|at| (at % CHUNK % 251) as u8).collect();
     let data = [(Flow::Upload, None), (Flow::Readback, Some(writer.store(&bytes).unwrap()))];
-    let data = data.map(|(flow, payload)| Data { flow, payload }).into();
+    let data = data.map(|(flow, payload)| Data::new(flow, payload)).into();
     log.leave(&Outcome { data, ..Outcome::default() }, Moment::Entry).unwrap();
     log.enter(function, &[Value::Bytes(vec![7; 5000])]).unwrap();
 

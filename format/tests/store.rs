@@ -38,7 +38,7 @@ fn copy(writer: &Writer, log: &mut ThreadLog, keep: Keep, bytes: &[u8]) {
         into.copy_from_slice(&bytes[offset as usize..][..into.len()]);
         true
     });
-    let data = vec![Data { flow: Flow::Upload, payload: payload.unwrap() }];
+    let data = vec![Data::new(Flow::Upload, payload.unwrap())];
     log.leave(&Outcome { data, ..Outcome::default() }, Moment::Entry).unwrap();
 }
 
@@ -131,7 +131,7 @@ fn a_promise_is_no_payload_until_all_of_it_has_come() {
     let writer = begin(file.path());
     let (mut log, promise) = (writer.thread(), writer.promise(CHUNK as u64 + 4).unwrap());
     log.enter(writer.function("copy").unwrap(), &[]).unwrap();
-    let data = vec![Data { flow: Flow::Readback, payload: Some(promise.payload()) }];
+    let data = vec![Data::new(Flow::Readback, Some(promise.payload()))];
     log.leave(&Outcome { data, ..Outcome::default() }, Moment::Entry).unwrap();
     let count = || payloads(&Trace::open(file.path()).unwrap()).len();
     assert_eq!(count(), 0);

@@ -59,6 +59,13 @@ fn read(file: &File) -> Result<Trace, Error> {
     let _ = (Summary::of(&trace), Summary::census(&trace));
     Scene::at(&trace, last)
         .map(|scene| (scene.suspects(), scene.locate(0x7f00_0000_0000, Some((last / 2, 8)))))?;
+    hrr_analysis::check(&trace, Default::default(), true)?;
+    hrr_analysis::diff([&trace; 2])?;
+    hrr_analysis::timeline(&trace, drop)?;
+    hrr_analysis::last_writers(&trace, &[(last, 1)].into())?;
+    let slice = hrr_analysis::Slice::of(&trace, last / 2, last)?;
+    slice.areas(&Vec::from_iter(slice.close(slice.sources(last))));
+    let _ = hrr_analysis::write_cpp(&trace, &mut std::io::sink());
     Ok(trace)
 }
 

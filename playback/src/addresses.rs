@@ -132,6 +132,15 @@ impl Addresses {
         self.live(address).map(|range| range.value.actual + (address - range.start))
     }
 
+    /// The recorded address and the kind of each allocation, by where it really is.
+    pub fn by_actual(&self) -> Ranges<(u64, Memory)> {
+        let mut places = Ranges::new();
+        for Range { start, end, value } in self.ranges.iter().filter(|range| range.value.live) {
+            places.insert(value.actual, end - start, (*start, value.memory));
+        }
+        places
+    }
+
     /// Host-visible memory, from `address` to the end of its allocation.
     pub fn window(&self, address: u64) -> Option<(Window, &Mapping)> {
         let range = self.live(address).filter(|range| range.value.memory.is_host_visible())?;

@@ -25,6 +25,8 @@ pub struct Checker {
     pub journal: Arc<Journal>,
     pub readbacks: AtomicU64,
     pub bytes: AtomicU64,
+    /// Of the readbacks that differ.
+    pub bytes_differing: AtomicU64,
     /// The bytes that wait in memory for their stream.
     pub queued: AtomicUsize,
     /// Staging pages whose readback has been compared.
@@ -33,8 +35,8 @@ pub struct Checker {
 
 impl Checker {
     pub fn new(journal: Journal) -> Self {
-        let (readbacks, bytes, queued, spare) = Default::default();
-        Self { journal: journal.into(), readbacks, bytes, queued, spare }
+        let (readbacks, bytes, bytes_differing, queued, spare) = Default::default();
+        Self { journal: journal.into(), readbacks, bytes, bytes_differing, queued, spare }
     }
 
     /// Writes the journal's last event, and ends the process.
@@ -79,6 +81,7 @@ impl Checker {
             !self.or_refuse(recorded.matches(*start, &chunk))
         });
         let Some(differs) = differs else { return };
+        self.bytes_differing.fetch_add(len as u64, Relaxed);
         self.journal.write_with(&Event::Readback { call, len, circumstances }, |write| {
             for start in (0..len).step_by(CHUNK) {
                 // The memory may yet change, and the journal must have what differed.

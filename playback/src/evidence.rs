@@ -1,5 +1,6 @@
 //! What to make of readbacks that were not as recorded.
 
+use crate::report::Excerpt;
 use std::collections::HashMap;
 
 use hrr_format::{CHUNK, Error, Flow, Payload, Trace};
@@ -9,6 +10,9 @@ use crate::peers::returned_at;
 use crate::{Cause, Difference, Finding, Gap, Pass, Tolerance, Tolerated};
 
 const SHOWN_BYTES: usize = 16;
+const EXCERPT: usize = 128;
+const RACED: &str =
+    "its hash differs, but another stream may have been writing to the same allocation";
 
 const EXPOSED: &str = "its bytes differ, but they may depend on a peer outside the set, with \
     which memory was shared; replay all of the run's traces together";
@@ -45,6 +49,8 @@ pub struct Evidence<'a> {
     /// See [`crate::Group::exposed_at`].
     pub exposed_at: Option<u64>,
     pub tolerance: Option<Tolerance>,
+    pub races: &'a crate::Races,
+    pub is_stressed: bool,
 }
 
 /// Equal for two replays of a readback that are wrong in the same way.
@@ -93,6 +99,11 @@ impl Evidence<'_> {
             let is_exposed = self.exposed_at.is_some_and(|at| at <= returned_at(start_ns, &call));
             if is_exposed && matches!(outcome, Outcome::Differs(..)) {
                 outcome = Outcome::Undecided(EXPOSED);
+            }
+            if self.races.checkpoints.contains(&call.number)
+                && matches!(outcome, Outcome::Differs(..))
+            {
+                outcome = Outcome::Undecided(RACED);
             }
             match outcome {
                 Outcome::Equal => {}
@@ -172,7 +183,14 @@ impl Evidence<'_> {
                 largest_error,
             }),
             Some(at) => {
+                let shown = at / SHOWN_BYTES * SHOWN_BYTES
+                    ..(at / SHOWN_BYTES * SHOWN_BYTES + EXCERPT).min(recorded.len());
                 let finding = Finding::Bytes {
+                    excerpt: Excerpt {
+                        offset: shown.start as u64,
+                        recorded: recorded[shown.clone()].into(),
+                        replayed: replayed[shown].into(),
+                    },
                     size,
                     differing,
                     first_offset: at as u64,
@@ -260,6 +278,7 @@ impl Evidence<'_> {
         }
         match circumstances.undrained {
             _ if self.probes.iter().any(|probe| probe.bytes(call, &[]).is_none()) => Cause::Unknown,
+            _ if self.is_stressed && !signs.wrong_in_probes => Cause::Unstable,
             _ if signs.unwritten => Cause::NotWritten,
             _ if signs.follows_fill => Cause::ComputedFromUnwritten,
             _ if signs.wrong_in_probes => Cause::Repeatable,

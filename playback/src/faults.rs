@@ -17,6 +17,7 @@ use crate::player::{Player, Step};
 use crate::runtime::{QUERY_STREAM, SYNCHRONIZE_DEVICE};
 
 const FOR_ONE_PIECE: Duration = Duration::from_secs(1);
+const FOR_SLOW_WORK: Duration = Duration::from_secs(30);
 /// For the work that a run left behind when it died.
 const FOR_LAST_WORK: Duration = Duration::from_secs(10);
 
@@ -67,7 +68,10 @@ impl Player<'_> {
             streams.iter().filter_map(|it| self.handles.get(Object::Stream, *it)).collect();
         // A look at a stream would break a capture into a graph.
         let may_wait = suspects.set(call, true) == 1 && !self.captures.any();
-        match streams.first().filter(|_| !(may_wait && self.has_drained(&streams, FOR_ONE_PIECE))) {
+        let is_patient =
+            self.settings.serial && !step.invocation.awaits_value() && !self.underway.is_watching();
+        let patience = if is_patient { FOR_SLOW_WORK } else { FOR_ONE_PIECE };
+        match streams.first().filter(|_| !(may_wait && self.has_drained(&streams, patience))) {
             Some(stream) => {
                 self.runtime.when_reached(*stream, move |healthy| _ = suspects.set(call, !healthy))
             }
@@ -92,6 +96,14 @@ impl Player<'_> {
         if is_fault(status) {
             self.checker.end(&Event::Fault(status));
         }
+    }
+
+    /// Says whether it has ended.
+    pub fn await_all_work(&self) -> bool {
+        self.has_drained(
+            &self.handles.streams().chain([NULL_STREAM]).collect::<Vec<_>>(),
+            4 * FOR_SLOW_WORK,
+        )
     }
 
     /// The work that a run left behind may be what ended it.

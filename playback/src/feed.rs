@@ -3,12 +3,13 @@
 //!
 //! Batches go back to that thread when they are played, so the issuing one frees nothing either.
 
+use crate::stress::{Delays, Stress};
 use std::io;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
 use foldhash::HashMap;
-use hrr_api::{Dialect, Effect, Function, HostAct, Invocation, NOT_READY};
-use hrr_format::{Call, Error, Flow, Platform, Trace};
+use hrr_api::{Dialect, Function, HostAct, Invocation};
+use hrr_format::{Call, Error, Flow, Trace};
 
 use crate::contents::Contents;
 use crate::ready::{Arena, Ready, may_be_ordinary};
@@ -18,9 +19,6 @@ const BATCH_CALLS: usize = 512;
 const BATCH_BYTES: usize = 2 << 20;
 const BATCHES_AHEAD: usize = 8;
 
-/// The statuses of calls made before CUDA's driver started, or after it shut down at exit.
-const OUTSIDE_DRIVER: [i32; 2] = [3, 4];
-
 pub enum Item {
     /// `thread` is `None` if any may play it. The rest of it is at `entry`.
     Call {
@@ -29,7 +27,7 @@ pub enum Item {
         entry: usize,
         ready: Option<Ready>,
     },
-    /// This call comes again, after the last.
+    /// This call comes again later.
     Postponed(u64),
     EndOfThread(u32),
     /// With the number of the last call, played or not.
@@ -68,6 +66,7 @@ pub struct Reader {
     /// Each thread's last call.
     pub last_calls: HashMap<u32, u64>,
     pub stop_after: u64,
+    pub stress: Option<Stress>,
 }
 
 impl Feed {
@@ -114,6 +113,16 @@ impl Reader {
         let ordinary: Vec<_> =
             functions.iter().map(|it| it.filter(|it| may_be_ordinary(*it))).collect();
         let (mut number, mut held, mut postponed) = (0, 0, Vec::new());
+        let mut delays =
+            self.stress.map(|stress| Delays::new(stress, self.trace.header.process.platform));
+        let mut add = |batch: &mut Batch, call: Call| {
+            held += self.add(batch, (functions[call.function], ordinary[call.function]), call)?;
+            if batch.items.len() >= BATCH_CALLS || held + batch.arena.size() >= BATCH_BYTES {
+                send(batch);
+                held = 0;
+            }
+            Ok::<_, Error>(())
+        };
         for call in self.trace.calls().take(self.stop_after as usize) {
             let call = call?;
             let (function, thread) = (functions[call.function], call.thread);
@@ -121,35 +130,24 @@ impl Reader {
             // A wait has its place when it returns, which this one never did. Other threads' later
             // calls may be what it was waiting for.
             let waits = |it| Invocation::of(it, &call).waits();
-            let is_skipped = self.is_skipped(function, &call);
+            let is_skipped =
+                hrr_api::is_incidental(self.trace.header.process.platform, function, &call);
             if !is_skipped && call.outcome.is_none() && function.is_some_and(waits) {
                 batch.items.push(Item::Postponed(number));
                 postponed.push(call);
                 continue;
+            } else if let Some(delays) = delays.as_mut().filter(|_| !is_skipped) {
+                batch.items.push(Item::Postponed(number));
+                delays.take(function, call).into_iter().try_for_each(|due| add(batch, due))?;
             } else if !is_skipped {
-                let ready = ordinary[call.function].and_then(|it| batch.arena.add(it, &call));
-                let mut contents = Vec::new();
-                for data in call.data() {
-                    let Some(payload) = &data.payload else { continue };
-                    let read = Contents::read(self.trace, payload)?;
-                    held += read.held();
-                    contents.push((data.flow, read));
-                }
-                let act = function.and_then(|function| function.host_act());
-                let is_call = act.is_none_or(|act| matches!(act, HostAct::ComesTo(_)));
-                held += if is_call { 0 } else { weight(&call.args) };
-                let (thread, entry) = (is_call.then_some(thread.max(1)), batch.entries.len());
-                batch.items.push(Item::Call { number, thread, entry, ready });
-                batch.entries.push(Entry { call, contents });
+                add(batch, call)?;
             }
             if thread > 1 && self.last_calls.get(&thread) == Some(&number) {
+                delays.iter_mut().flat_map(Delays::all).try_for_each(|due| add(batch, due))?;
                 batch.items.push(Item::EndOfThread(thread));
             }
-            if batch.items.len() >= BATCH_CALLS || held + batch.arena.size() >= BATCH_BYTES {
-                send(batch);
-                held = 0;
-            }
         }
+        delays.iter_mut().flat_map(Delays::all).try_for_each(|due| add(batch, due))?;
         for call in postponed {
             let (thread, entry) = (Some(call.thread.max(1)), batch.entries.len());
             batch.items.push(Item::Call { number: call.number, thread, entry, ready: None });
@@ -158,14 +156,28 @@ impl Reader {
         Ok(number)
     }
 
-    fn is_skipped(&self, function: Option<Function>, call: &Call) -> bool {
-        let status = call.outcome.as_ref().map(|outcome| outcome.status);
-        let polls = function
-            .is_some_and(|function| matches!(function.spec.effects, [Effect::Polls(_), ..]));
-        function.is_some_and(|function| function.is_query())
-            || polls && status.is_none_or(|status| status == NOT_READY)
-            || self.trace.header.process.platform == Platform::Nvidia
-                && status.is_some_and(|status| OUTSIDE_DRIVER.contains(&status))
+    /// `ordinary` is the function again, if it [`may_be_ordinary`]. Returns the memory that the call holds.
+    fn add(
+        &self,
+        batch: &mut Batch,
+        (function, ordinary): (Option<Function>, Option<Function>),
+        call: Call,
+    ) -> Result<usize, Error> {
+        let ready = ordinary.and_then(|it| batch.arena.add(it, &call));
+        let (mut contents, mut held) = (Vec::new(), 0);
+        for data in call.data() {
+            let Some(payload) = &data.payload else { continue };
+            let read = Contents::read(self.trace, payload)?;
+            held += read.held();
+            contents.push((data.flow, read));
+        }
+        let act = function.and_then(|function| function.host_act());
+        let is_call = act.is_none_or(|act| matches!(act, HostAct::ComesTo(_)));
+        held += if is_call { 0 } else { weight(&call.args) };
+        let (thread, entry) = (is_call.then_some(call.thread.max(1)), batch.entries.len());
+        batch.items.push(Item::Call { number: call.number, thread, entry, ready });
+        batch.entries.push(Entry { call, contents });
+        Ok(held)
     }
 }
 

@@ -97,10 +97,17 @@ impl Numbers {
         MmapOptions::new().len(Self::SIZE).map_raw(file).map(Self)
     }
 
-    pub fn set(&self, which: usize, value: u64) {
+    fn numbers(&self) -> &[AtomicU64; Self::COUNT] {
         // SAFETY: the mapping is aligned, and as long as the numbers.
-        let numbers = unsafe { &*self.0.as_ptr().cast::<[AtomicU64; Self::COUNT]>() };
-        numbers[which].store(value, Relaxed);
+        unsafe { &*self.0.as_ptr().cast() }
+    }
+
+    pub fn set(&self, which: usize, value: u64) {
+        self.numbers()[which].store(value, Relaxed);
+    }
+
+    pub fn get(&self, which: usize) -> u64 {
+        self.numbers()[which].load(Relaxed)
     }
 }
 

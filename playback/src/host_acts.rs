@@ -41,6 +41,11 @@ impl Underway {
         Arc::strong_count(&self.pieces) > 1
     }
 
+    /// Whether work may be waiting for a store of the host.
+    pub fn is_watching(&self) -> bool {
+        self.watching
+    }
+
     fn begin(&mut self, call: &Call) {
         if !self.any() {
             (self.since_ns, self.blocked) = (call.start_ns, false);
@@ -126,6 +131,7 @@ impl Player<'_> {
                 }
             }
             HostAct::RunsCallback => Change::all(self.trace, record.value(2)).map(drop),
+            HostAct::AllocatesBlock | HostAct::FreesBlock => Ok(()),
             HostAct::ComesTo(_) => unreachable!("it is issued as a call"),
         }
     }

@@ -34,7 +34,7 @@ fn address_in(line: &str) -> Option<u64> {
 /// The allocation, freed or not, that the pass had at an address or closest to it.
 fn nearest(pass: &Pass, address: u64) -> Option<Near> {
     let all = pass.events.iter().rev().filter_map(|event| {
-        let &Event::Allocated { call, start, len } = event else { return None };
+        let &Event::Allocated { call, start, len, .. } = event else { return None };
         let distance = start.saturating_sub(address).max((address + 1).saturating_sub(start + len));
         let reach = if address < start { 4096 } else { GAP };
         // An overrun is likelier than an underrun of the next allocation.

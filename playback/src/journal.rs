@@ -1,5 +1,6 @@
 //! How a pass tells its parent what it found. It is a file, so it outlives an abort.
 
+use crate::snapshot::Area;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
@@ -51,7 +52,17 @@ pub enum Event {
         call: u64,
         start: u64,
         len: u64,
+        recorded: u64,
     },
+    /// What a call's kernel touched, at the replay's addresses.
+    Dispatched(u64, hrr_api::Dispatch),
+    /// Its bytes follow the event. `reach` says whether it is on the host, and watched.
+    Saved {
+        after: u64,
+        area: Area,
+        reach: [bool; 2],
+    },
+    SavedAll(u64),
     /// The device has faulted, with this status.
     Fault(i32),
     /// The pass cannot run, for this reason.
@@ -117,6 +128,10 @@ impl Journal {
         self.numbers.set(word as usize, value);
     }
 
+    pub fn get(&self, word: Word) -> u64 {
+        self.numbers.get(word as usize)
+    }
+
     pub fn leave_out(&self, call: u64, function: usize, reason: String) {
         self.write(&Event::LeftOut { call, function, reason });
     }
@@ -144,7 +159,9 @@ impl Journal {
 
 /// A finished pass, as its journal tells it.
 pub struct Pass {
-    file: Mmap,
+    pub(crate) file: Mmap,
+    /// As in [`Event::Saved`], and where the bytes are.
+    pub(crate) saved: Vec<(u64, Area, [bool; 2], Range<usize>)>,
     /// How its process ended, and that in words.
     pub(crate) ending: (Exit, String),
     pub(crate) cut: Option<Cut>,
@@ -164,22 +181,40 @@ impl Pass {
     ) -> io::Result<Self> {
         let (file, progress) = (host::map_for_reading(journal)?, Progress::of(journal));
         let mut rest = file.get(Numbers::SIZE..).unwrap_or_default();
-        let (mut events, mut readbacks) = (Vec::new(), BTreeMap::new());
+        let (mut events, mut readbacks, mut saved) = (Vec::new(), BTreeMap::new(), Vec::new());
         while let Ok(event) = rmp_serde::from_read(&mut rest) {
             if let Event::Readback { call, len, circumstances } = event {
                 let start = file.len() - rest.len();
                 let Some(after) = rest.get(len..) else { break };
                 readbacks.insert(call, (start..start + len, circumstances));
                 rest = after;
+            } else if let Event::Saved { after, area, reach } = event {
+                let start = file.len() - rest.len();
+                let Some(bytes) = rest.split_off(..area.len as usize) else { break };
+                saved.push((after, area, reach, start..start + bytes.len()));
             } else {
                 events.push(event);
             }
         }
-        Ok(Self { file, ending, cut, said, progress, events, readbacks })
+        Ok(Self { file, ending, cut, said, progress, events, readbacks, saved })
     }
 
     pub(crate) fn word(&self, word: Word) -> u64 {
         self.progress.get(word)
+    }
+
+    /// The call in which it died, faulted or hung.
+    pub fn ended_in(&self) -> Option<u64> {
+        self.finished().is_none().then(|| self.word(Word::Call))
+    }
+
+    /// The first call that it left out, or whose status or bytes were not the recorded ones.
+    pub fn first_doubt(&self) -> Option<u64> {
+        let doubts = self.events.iter().filter_map(|event| match event {
+            Event::Status { call, .. } | Event::LeftOut { call, .. } => Some(*call),
+            _ => None,
+        });
+        doubts.chain(self.readbacks.keys().copied()).min()
     }
 
     /// Its death, fault or hang.

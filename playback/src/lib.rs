@@ -10,6 +10,7 @@ mod addresses;
 mod arguments;
 mod board;
 mod callbacks;
+mod causes;
 mod checker;
 mod contents;
 mod copies;
@@ -29,14 +30,18 @@ mod journal;
 mod loader;
 mod machine;
 mod memory;
+mod observer;
 mod ordering;
 mod peers;
 mod placement;
 mod plan;
 mod player;
 mod ready;
+mod replacement;
 mod report;
 mod runtime;
+mod snapshot;
+mod stress;
 mod timing;
 mod tolerance;
 mod unpacking;
@@ -48,6 +53,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+pub use causes::Races;
 pub use groups::{Group, groups};
 pub use guard::Guard;
 pub use journal::{Cut, Pass, Progress, Word};
@@ -55,15 +61,19 @@ pub use loader::{runtime_names, runtime_under};
 pub use machine::{Machine, gibibytes};
 pub use peers::{Peers, Seat};
 pub use player::play;
+pub use replacement::Replacement;
 pub use report::{
-    Cause, Cost, Difference, Finding, Gap, Inquest, Near, Report, Tally, Timed, Tolerated, Verdict,
+    Cause, Cost, Difference, Excerpt, Finding, Gap, Inquest, Near, Report, Tally, Timed, Tolerated,
+    Verdict,
 };
+pub use snapshot::{Area, Saved, Snapshots};
+pub use stress::Stress;
 pub use tolerance::Tolerance;
-pub use verdict::{Scrutiny, judge};
+pub use verdict::{Scrutiny, judge, play_alone};
 pub use watch::Watch;
 
 /// How to play one pass.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Settings {
     /// Put allocations at their recorded addresses, where they can be had.
     pub place: bool,
@@ -80,6 +90,14 @@ pub struct Settings {
     pub guard: Option<Guard>,
     /// Let each piece of work end before the next, to see which one fails.
     pub narrow: bool,
+    /// The same, with the patience for slow work, so that the order is that of the calls.
+    pub serial: bool,
+    /// Issue work in another order that the program allows.
+    pub stress: Option<Stress>,
+    /// Have the software GPU say what each kernel touches.
+    pub observe: bool,
+    pub snapshots: Option<Snapshots>,
+    pub replacements: Vec<Replacement>,
     /// The seconds that it may stay in one call. Its parent sees to that.
     pub timeout: Option<u64>,
     /// Do not ask whether the machine suits the trace.

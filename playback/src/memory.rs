@@ -46,6 +46,7 @@ impl Player<'_> {
                 call: step.call.number,
                 start: actual,
                 len: recorded.len,
+                recorded: recorded.address,
             });
         }
         if recorded.memory == Memory::Variable {
@@ -131,6 +132,18 @@ impl Player<'_> {
         Ok(())
     }
 
+    fn add_alias(&mut self, recorded: Allocation, start: u64) {
+        self.addresses.add(recorded, Mapping::new(start, recorded.memory));
+        if self.settings.observe {
+            self.checker.journal.write(&Event::Allocated {
+                call: 0,
+                start,
+                len: recorded.len,
+                recorded: recorded.address,
+            });
+        }
+    }
+
     /// After a call that succeeded: other addresses by which the program knows memory.
     pub fn follow_addresses(
         &mut self,
@@ -143,7 +156,7 @@ impl Player<'_> {
         let [was, is] = [recorded, replayed]
             .map(|call| call.located(|symbol| self.variables.get(&symbol).copied()));
         if let (Some(was), Some(is)) = (was, is) {
-            self.addresses.add(was, Mapping::new(is.address, Memory::Variable));
+            self.add_alias(was, is.address);
         }
         match *recorded.function.spec.effects {
             [Effect::Aliases { device, host }]
@@ -153,7 +166,7 @@ impl Player<'_> {
                     self.addresses.window(recorded.number(host)).map_or(1, |(rest, _)| rest.size());
                 let alias =
                     Allocation { address: recorded.number(device), len, memory: Memory::Variable };
-                self.addresses.add(alias, Mapping::new(replayed.number(device), alias.memory));
+                self.add_alias(alias, replayed.number(device));
             }
             [Effect::Resets] => self.addresses.free_all(),
             _ => {}

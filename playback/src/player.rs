@@ -35,6 +35,9 @@ use crate::{Cost, Settings, Tally, crew};
 
 pub const UNKNOWN_MEMORY: &str = "it uses memory that no replayed call allocated";
 
+/// The journal holds each readback that differs, and after one wrong launch most checkpoints do.
+const MOST_DIFFERING: u64 = 256 << 20;
+
 /// Why a call was not replayed whole.
 pub enum Skip {
     LeftOut(String),
@@ -107,6 +110,9 @@ pub struct Player<'a> {
     pub guards: Option<Guards>,
     /// Set in a narrowing pass.
     pub suspects: Option<Suspects>,
+    /// Those that are still to be taken.
+    pub snapshots: Option<crate::Snapshots>,
+    pub replaced: crate::replacement::Loaded,
     /// The streams of the launch that it is setting up in steps.
     pub configured: Vec<u64>,
     /// The last call that was played.
@@ -159,6 +165,9 @@ impl Player<'static> {
             settings.runtime.as_deref(),
             software_gpu,
         )?;
+        if settings.observe {
+            runtime.observe(crate::observer::listener(&checker.journal));
+        }
         let mut machine = Machine::of(&runtime);
         let mut plan = planner.join().expect("planning does not panic")?;
         if !settings.any_gpu {
@@ -174,7 +183,8 @@ impl Player<'static> {
         let stop_after = settings.stop_after.unwrap_or(u64::MAX);
         let (dialect, last_calls) = (runtime.dialect, std::mem::take(&mut plan.last_calls));
         let feed =
-            Feed::start(Reader { trace, dialect, last_calls, stop_after }).map_err(no_thread)?;
+            Feed::start(Reader { trace, dialect, last_calls, stop_after, stress: settings.stress })
+                .map_err(no_thread)?;
         let (runtime_version, device) = (machine.version, machine.devices.swap_remove(0).name);
         checker.journal.write(&Event::Started { runtime_version, device });
         checker.journal.set(Word::LastCall, plan.calls.min(stop_after));
@@ -207,7 +217,10 @@ impl Player<'static> {
                 .ok_or("there is no address space left; raise `ulimit -v`")?,
             kept: Vec::new(),
             guards,
-            suspects: settings.narrow.then(|| Suspects::new(checker.journal.clone())),
+            snapshots: settings.snapshots.clone(),
+            replaced: Default::default(),
+            suspects: (settings.narrow || settings.serial)
+                .then(|| Suspects::new(checker.journal.clone())),
             configured: Vec::new(),
             played: 0,
             started: Instant::now(),
@@ -222,6 +235,10 @@ impl Player<'_> {
         loop {
             feed.refill();
             let Batch { items, entries, arena } = &mut feed.batch;
+            if let Item::Call { number, .. } = items[feed.at] {
+                self.take_snapshots(number);
+            }
+
             let (number, entry, ready) = match &items[feed.at] {
                 Item::Call { number, thread, entry, ready }
                     if thread.is_none_or(|it| it == own) =>
@@ -269,6 +286,7 @@ impl Player<'_> {
             Item::Unreadable(ref why) => Turn::Over(Event::Refused(why.clone())),
             Item::Postponed(_) => unreachable!("it stops nothing"),
             Item::End(last) => {
+                self.take_snapshots(u64::MAX);
                 self.skip_to(last + 1);
                 self.peers.done(last);
                 Turn::Over(self.finish())
@@ -342,6 +360,13 @@ impl Player<'_> {
         {
             return self.act(act, entry, record);
         }
+        if function.is_some_and(|it| it.is_checkpoint())
+            && self.checker.bytes_differing.load(Relaxed) > MOST_DIFFERING
+        {
+            return Err(left_out(
+                "so much has differed already that later checkpoints are not compared",
+            ));
+        }
         let found = invocation.zip(self.entry_points[call.function]);
         let (invocation, entry_point) = found.ok_or_else(|| left_out("this runtime lacks it"))?;
         let is_capturing = |stream| {
@@ -370,8 +395,14 @@ impl Player<'_> {
         } else if let Some(address) = step.invocation.freed() {
             self.free(&step, address)
         } else {
-            self.issue(&step, &[]).map(drop)
+            let replaced = self.replace_module(&step);
+            let issued = self.issue(&step, &[]).map(drop);
+            replaced.inspect(|(recorded, actual)| {
+                self.handles.insert(Object::Module, *recorded, *actual)
+            });
+            issued
         };
+        self.tally.checkpoints += u64::from(issued.is_ok() && invocation.function.is_checkpoint());
         self.await_suspect(&step);
         issued?;
         if let [Effect::WaitsForDevice, ..] = invocation.function.spec.effects {

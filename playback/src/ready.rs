@@ -48,7 +48,14 @@ pub struct Arena {
 
 pub fn may_be_ordinary(function: Function) -> bool {
     let is_plain = |effect: &Effect| {
-        matches!(effect, Effect::Launches | Effect::LaunchesGraph | Effect::RunsOn(_))
+        matches!(
+            effect,
+            Effect::Launches
+                | Effect::LaunchesGraph
+                | Effect::RunsOn(_)
+                | Effect::AwaitsEvent
+                | Effect::Selects(_)
+        )
     };
     let spec = function.spec;
     spec.returns == Returns::Status

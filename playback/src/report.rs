@@ -24,6 +24,8 @@ pub struct Tally {
     /// Calls whose answer depends on the machine or on timing.
     pub queries_skipped: u64,
     pub readbacks: u64,
+    /// They are among the readbacks.
+    pub checkpoints: u64,
     /// Includes the bytes that differ and those never written.
     pub bytes_read_back: u64,
     pub bytes_never_written: u64,
@@ -90,7 +92,9 @@ pub enum Cause {
     NotWritten,
     /// They are right once the null stream is drained.
     Race { null_stream_call: u64, unordered_call: u64 },
-    /// They were right in further replays, or differ between repeated ones.
+    /// They change with the order of work that the program leaves unordered.
+    Order,
+    /// They differ between replays, and not by a race that the trace shows.
     Unstable,
     /// Neither the fill nor the drains change them.
     Repeatable,
@@ -109,6 +113,8 @@ pub enum Finding {
         recorded: String,
         replayed: String,
         cause: Cause,
+        #[serde(skip)]
+        excerpt: Excerpt,
     },
     /// The trace has only the hashes of the bytes.
     Digest {
@@ -135,6 +141,14 @@ pub enum Finding {
     Hang {
         seconds: u64,
     },
+}
+
+/// The bytes around the first that differs.
+#[derive(Clone, Debug, Default)]
+pub struct Excerpt {
+    pub offset: u64,
+    pub recorded: Vec<u8>,
+    pub replayed: Vec<u8>,
 }
 
 impl Finding {
@@ -203,6 +217,12 @@ pub struct Report {
     pub tolerance: Option<String>,
     pub within_tolerance: Vec<Tolerated>,
     pub left_out: Vec<Gap>,
+    /// The order in which it differed, or else the last that was tried.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stress: Option<crate::Stress>,
+    /// The kernels that came from another file.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub replaced: Vec<String>,
     /// What the trace itself lacks.
     pub missing: Vec<String>,
     /// `None` if the replay died.

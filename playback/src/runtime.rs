@@ -132,6 +132,13 @@ impl Runtime {
         self.software_gpu.is_some()
     }
 
+    /// See [`crate::observer`].
+    pub fn observe(&self, listener: u64) {
+        if let Some(observe) = self.software_gpu.and_then(|gpu| gpu.symbol("hrr_softgpu_observe")) {
+            invoke(observe, &frame_of(&[listener]));
+        }
+    }
+
     /// Asks the software GPU for an address for the next allocation of `len` bytes. 0 withdraws.
     pub fn wish(&self, address: u64, len: u64) {
         if let Some(wish) = self.software_gpu.and_then(|gpu| gpu.symbol("hrr_softgpu_place_next")) {

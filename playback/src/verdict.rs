@@ -1,5 +1,6 @@
 //! From passes to a report. Where bytes differ, further passes with other fills find out why.
 
+use crate::causes::{self, Races};
 use std::collections::{HashMap, HashSet};
 
 use hrr_format::Trace;
@@ -25,11 +26,13 @@ pub struct Scrutiny {
 type Judged = (Report, HashMap<u64, Print>);
 
 /// Judges the traces of one [`crate::Group`], each with its own settings. `run` plays one pass of
-/// each at the same time, in processes of their own. An error means that the replay could not run.
+/// each at the same time, in processes of their own. `races` is asked only if a member's bytes differ.
+/// An error means that the replay could not run.
 pub fn judge(
     traces: &[&Trace],
     settings: &[Settings],
     scrutiny: Scrutiny,
+    races: impl Fn(usize) -> Races,
     mut run: impl FnMut(&[Settings]) -> Result<Vec<Pass>, String>,
 ) -> Result<Vec<Report>, String> {
     let mut play = |change: &dyn Fn(Settings) -> Settings| {
@@ -49,26 +52,49 @@ pub fn judge(
     let fill = settings[0].fill.unwrap_or(0);
     let fills = [fill, fill ^ 0x5A];
     let mut probes = [None, None];
-    if let Some(&last) =
-        replays.iter().flatten().filter_map(|pass| pass.readbacks.keys().last()).max()
-    {
-        // Peers may need a member's later calls.
-        let stop_after = Some(if traces.len() == 1 { last } else { u64::MAX });
-        let mut probe =
-            |fill| play(&|own| Settings { fill, drain: true, timing: false, stop_after, ..own });
+    let differs = |at: usize| replays.iter().any(|passes| !passes[at].readbacks.is_empty());
+    let races: Vec<_> = (0..traces.len())
+        .map(|at| if differs(at) { races(at) } else { Races::default() })
+        .collect();
+    let last = replays.iter().flatten().filter_map(|pass| pass.readbacks.keys().last()).max();
+    // Peers may need a member's later calls, and in a race those may have run first.
+    let stop_after = last
+        .map(|last| if traces.len() == 1 && races[0].first.is_none() { *last } else { u64::MAX });
+    let is_stressed = settings[0].stress.is_some();
+    let probing = |own, fill| Settings {
+        fill: Some(fill),
+        drain: true,
+        timing: false,
+        serial: false,
+        stress: None,
+        stop_after,
+        ..own
+    };
+    if stop_after.is_some() {
         let is_first_probe = settings[0].drain && settings[0].fill.is_some();
-        probes[0] = (!is_first_probe).then(|| probe(Some(fills[0]))).transpose()?;
-        probes[1] = Some(probe(Some(fills[1]))?);
+        probes[0] = (!is_first_probe).then(|| play(&|own| probing(own, fills[0]))).transpose()?;
+        probes[1] = Some(play(&|own| probing(own, fills[1]))?);
     }
     let member = |(at, trace): (usize, &&Trace)| {
         let judged = replays.iter().map(|passes| {
             let probes = probes.each_ref().map(|all| &all.as_ref().unwrap_or(passes)[at]);
-            report(trace, &passes[at], probes, fills, scrutiny)
+            report(trace, &passes[at], (probes, fills), (&races[at], is_stressed), scrutiny)
         });
         judged.collect::<Result<Vec<_>, _>>().map(|all| merge(&all))
     };
     let mut reports = traces.iter().enumerate().map(member).collect::<Result<Vec<_>, _>>()?;
 
+    if let [report] = &mut reports[..] {
+        let probe = &probes[0].as_ref().unwrap_or(&replays[0])[0];
+        let play = |change: &dyn Fn(_) -> _| {
+            Ok(play(&|own| change(probing(own, fills[0])))?.swap_remove(0))
+        };
+        causes::refine(&mut report.differences, &races[0], probe, play)?;
+    }
+    for (report, own) in reports.iter_mut().zip(settings) {
+        (report.stress, report.replaced) =
+            (own.stress, own.replacements.iter().map(|it| it.kernel.clone()).collect());
+    }
     let has_failed = |passes: &[Pass]| passes.iter().any(|pass| pass.failure().is_some());
     let guard = settings[0].guard.filter(|_| !replays.iter().any(|passes| has_failed(passes)));
     let further = |own| Settings { guard, timing: false, stop_after: Some(u64::MAX), ..own };
@@ -167,8 +193,8 @@ fn started(pass: &Pass) -> Result<(String, String), String> {
 fn report(
     trace: &Trace,
     pass: &Pass,
-    probes: [&Pass; 2],
-    fills: [u8; 2],
+    (probes, fills): ([&Pass; 2], [u8; 2]),
+    (races, is_stressed): (&Races, bool),
     Scrutiny { replays, tolerance, exposed_at }: Scrutiny,
 ) -> Result<Judged, String> {
     let mut differences: Vec<_> = pass.events.iter().filter_map(status_difference).collect();
@@ -177,8 +203,17 @@ fn report(
     if !pass.readbacks.is_empty() {
         let (probes, first_left_out) =
             (probes.map(Probe::new), left_out.first().map(|gap| gap.first_call));
-        let evidence =
-            Evidence { trace, pass, probes, fills, first_left_out, exposed_at, tolerance };
+        let evidence = Evidence {
+            trace,
+            pass,
+            probes,
+            fills,
+            first_left_out,
+            exposed_at,
+            tolerance,
+            races,
+            is_stressed,
+        };
         weighed = evidence.weigh().map_err(|error| format!("the trace {error}"))?;
     }
     let (mut counts, cost) = pass.finished().map(|(a, b)| (a.clone(), b.clone())).unzip();
@@ -211,12 +246,23 @@ fn report(
         tolerance: tolerance.map(|tolerance| tolerance.to_string()),
         within_tolerance: weighed.tolerated,
         left_out,
+        stress: None,
+        replaced: Vec::new(),
         missing: trace.missing(),
         counts,
         cost,
         timing,
     };
     Ok((report, weighed.prints))
+}
+
+/// One pass of one trace, which is not judged.
+pub fn play_alone(
+    settings: Settings,
+    mut run: impl FnMut(&[Settings]) -> Result<Vec<Pass>, String>,
+) -> Result<Pass, String> {
+    let pass = play_with_retries(&[settings], &mut run)?.swap_remove(0);
+    started(&pass).map(|_| pass)
 }
 
 fn play_with_retries(

@@ -3,6 +3,7 @@
 //! Work-groups run one after another in order of their ids, so a run is repeatable. Those of a
 //! cooperative launch take turns, in that order.
 
+use crate::observer;
 use std::cell::Cell;
 
 use crate::fault::{Fault, Report};
@@ -50,13 +51,27 @@ pub fn run(dispatch: &Dispatch, packet: u64, queue: u64, id: u64) -> Result<(), 
         .entry(packet, queue, id)
         .map_err(Report::from)
         .and_then(|entry| dispatch.run_groups(&entry, &image.code));
-    result.map_err(|report| {
+    let kernel = || {
         let symbol = image.symbols.iter().find(|symbol| symbol.address == dispatch.descriptor);
-        Report { kernel: symbol.map(|symbol| symbol.name.trim_end_matches(".kd").into()), ..report }
-    })
+        symbol.map(|symbol| symbol.name.trim_end_matches(".kd"))
+    };
+    if let Some(&listener) = observer::LISTENER.get() {
+        let fault =
+            if let Err(Report { fault: Fault::Memory(at), .. }) = result { Some(at) } else { None };
+        observer::tell(listener, kernel().unwrap_or_default(), &dispatch.argument_bytes(), fault);
+    }
+    result.map_err(|report| Report { kernel: kernel().map(String::from), ..report })
 }
 
 impl Dispatch {
+    /// As many as the descriptor says. Empty if they cannot be read.
+    fn argument_bytes(&self) -> Vec<u8> {
+        let (mut port, mut len) = (Port::default(), [0; 4]);
+        let _ = port.read(self.descriptor + 8, &mut len);
+        let mut bytes = vec![0; u32::from_le_bytes(len).min(1 << 16) as usize];
+        port.read(self.arguments, &mut bytes).map_or(Vec::new(), |()| bytes)
+    }
+
     fn entry(&self, packet: u64, queue: u64, id: u64) -> Result<Entry, Fault> {
         let mut descriptor = [0; 64];
         Port::default().read(self.descriptor, &mut descriptor)?;

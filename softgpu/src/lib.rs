@@ -18,6 +18,7 @@ mod image;
 mod isa;
 mod loader;
 mod memory;
+mod observer;
 mod queue;
 mod schedule;
 mod signal;

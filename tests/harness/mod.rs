@@ -43,6 +43,13 @@ pub fn rounds(by_default: usize) -> usize {
     std::env::var("HRR_TEST_ROUNDS").map_or(by_default, |rounds| rounds.parse().unwrap())
 }
 
+/// The one that `./do test` sets up, or else that of a machine with the frameworks.
+pub fn python_with_numpy() -> PathBuf {
+    Some(root().join("target/python/bin/python"))
+        .filter(|own| own.exists())
+        .unwrap_or("python3".into())
+}
+
 pub struct Output {
     pub status: ExitStatus,
     pub stdout: String,
@@ -173,17 +180,53 @@ impl Lab {
 
     /// Records a fixture that must pass its own checks, and then deletes it.
     pub fn capture(&self, fixture: &str, args: &[&str]) {
+        self.capture_with(&[], fixture, args);
+    }
+
+    pub fn capture_with(&self, flags: &[&str], fixture: &str, args: &[&str]) {
         self.install(fixture);
-        let capture = ["capture", "--force", self.target.gpu(), "./app"];
-        assert!(self.hrr(&[&capture, args].concat()).exits(0).stdout.ends_with("ok\n"));
+        let capture = ["capture", "--force", self.target.gpu()];
+        assert!(
+            self.hrr(&[&capture, flags, &["./app"], args].concat())
+                .exits(0)
+                .stdout
+                .ends_with("ok\n")
+        );
         std::fs::remove_file(self.path("app")).unwrap();
         let _ = std::fs::remove_file(self.path("scale.module"));
     }
 
-    /// Replays on the target's own device and runtime.
-    pub fn replay_text(&self, flags: &[&str]) -> Output {
+    /// Runs a command on the target's own device and runtime.
+    pub fn on_device(&self, args: &[&str]) -> Output {
         let runtime = self.target.prefix().map(|prefix| format!("--runtime={}", prefix.display()));
-        Output::of(self.command(&["replay", TRACE, self.target.gpu()]).args(runtime).args(flags))
+        Output::of(self.command(args).arg(self.target.gpu()).args(runtime))
+    }
+
+    pub fn replay_text(&self, flags: &[&str]) -> Output {
+        self.on_device(&[&["replay", TRACE], flags].concat())
+    }
+
+    /// The kind of each finding, with a question mark if it is not certain.
+    pub fn findings(report: &Value) -> Vec<String> {
+        let name = |it: &Value| {
+            format!(
+                "{}{}",
+                it["kind"].as_str().unwrap(),
+                if it["certain"] == true { "" } else { "?" }
+            )
+        };
+        report["findings"].as_array().unwrap().iter().map(name).collect()
+    }
+
+    #[track_caller]
+    pub fn check(&self, flags: &[&str], exit: i32) -> Value {
+        self.hrr(&[&["check", "--json", TRACE], flags].concat()).exits(exit).json()
+    }
+
+    /// The same, with what the kernels touch on the software GPU.
+    #[track_caller]
+    pub fn observe(&self, exit: i32) -> Value {
+        self.on_device(&["check", "--json", TRACE]).exits(exit).json()
     }
 
     #[track_caller]

@@ -43,6 +43,13 @@ calls! {
     hostEntersCallback(function: Hex64, data: Hex64) => [Host(HostAct::EntersCallback)];
     hostRanCallback(function: Hex64, data: Hex64, changes: Array<Change>, count: Count)
         => [Host(HostAct::RunsCallback)];
+    // See `include/hrr.h`.
+    hostAllocatesBlock(at: Addr, size: Size) => [Host(HostAct::AllocatesBlock)];
+    hostFreesBlock(at: Addr) => [Host(HostAct::FreesBlock)];
+    hostChecksHipOutput(dst: Addr, src: Addr, size: Size, stream: Stream)
+        => [Host(HostAct::ComesTo("hipMemcpyDtoHAsync")), Checkpoint, copies(dst, src, size, ToHost), runs_on(stream)];
+    hostChecksCudaOutput(dst: Addr, src: Addr, size: Size, stream: Stream)
+        => [Host(HostAct::ComesTo("cuMemcpyDtoHAsync_v2")), Checkpoint, copies(dst, src, size, ToHost), runs_on(stream)];
     hostEditsHipNode(node: Node, params: In<hip::KernelNode>)
         => [Host(HostAct::ComesTo("hipGraphKernelNodeSetParams"))];
     hostEditsCudaNode(node: Node, params: In<cuda::KernelNode>)

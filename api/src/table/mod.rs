@@ -119,6 +119,16 @@ impl Function {
         if let [Effect::Host(act), ..] = self.spec.effects { Some(*act) } else { None }
     }
 
+    pub fn is_checkpoint(&self) -> bool {
+        matches!(self.spec.effects, [Effect::Host(_), Effect::Checkpoint, ..])
+    }
+
+    /// Whether it only declares a block, or is a checkpoint. A run is the same without these.
+    pub fn is_annotation(&self) -> bool {
+        self.is_checkpoint()
+            || matches!(self.host_act(), Some(HostAct::AllocatesBlock | HostAct::FreesBlock))
+    }
+
     pub fn is_query(&self) -> bool {
         matches!(self.spec.effects, [Effect::Query])
     }

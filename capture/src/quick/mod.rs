@@ -188,6 +188,8 @@ pub fn enter(
             && known.watch.is_asleep()
             && known.deferral.is_idle()
             && session.described.load(Relaxed)
+            && session.stacks.is_none()
+            && !session.has_checkpoints
     };
     let Some(recipe) = recipe.as_ref().filter(|recipe| recipe.is_query || is_calm()) else {
         return Ok(None);

@@ -134,7 +134,12 @@ impl Recipe {
         let mut steps = list(dialect, spec.params, places.clone())?;
         for effect in spec.effects {
             match *effect {
-                Effect::Query | Effect::Launches | Effect::RunsOn(_) | Effect::Fills(_) => {}
+                Effect::Query
+                | Effect::Launches
+                | Effect::RunsOn(_)
+                | Effect::Fills(_)
+                | Effect::AwaitsEvent
+                | Effect::Selects(_) => {}
                 Effect::Copies(Shape::Linear { direction: Direction::OnDevice, .. }) => {}
                 Effect::Copies(Shape::Linear { direction: Direction::Given(at), .. }) => {
                     steps[at] =

@@ -12,7 +12,8 @@ use std::sync::OnceLock;
 
 use hrr_format::Exit;
 use hrr_format::run::{
-    Event, FOLDER_VARIABLE, LEDGER, MAX_SIZE_VARIABLE, OUTPUT_VARIABLE, RUN_VARIABLE, Rank, TICKET,
+    BACKTRACES, CHECKPOINTS, EXTRAS_VARIABLE, Event, FOLDER_VARIABLE, LEDGER, MAX_SIZE_VARIABLE,
+    OUTPUT_VARIABLE, RUN_VARIABLE, Rank, TICKET,
 };
 use libc::{id_t, idtype_t, pid_t, siginfo_t};
 use rustix::fs::{Mode, OFlags};
@@ -26,6 +27,8 @@ pub struct Run {
     pub id: String,
     pub output: Option<PathBuf>,
     pub max_size: Option<u64>,
+    pub has_backtraces: bool,
+    pub has_checkpoints: bool,
     pub rank: Option<Rank>,
     folder: Option<PathBuf>,
     ledger: Option<CString>,
@@ -50,7 +53,10 @@ pub fn run() -> &'static Run {
         let errno = host::errno();
         let folder = std::env::var_os(FOLDER_VARIABLE).map(PathBuf::from);
         let ledger = folder.as_ref().map(|folder| folder.join(LEDGER).into_os_string().into_vec());
+        let extras = std::env::var(EXTRAS_VARIABLE).unwrap_or_default();
         let run = Run {
+            has_backtraces: extras.contains(BACKTRACES),
+            has_checkpoints: extras.contains(CHECKPOINTS),
             id: std::env::var(RUN_VARIABLE).unwrap_or_default(),
             output: std::env::var_os(OUTPUT_VARIABLE).map(PathBuf::from),
             max_size: std::env::var(MAX_SIZE_VARIABLE).ok().and_then(|bytes| bytes.parse().ok()),

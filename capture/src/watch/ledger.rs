@@ -273,11 +273,7 @@ impl Ledger {
         self.glimpsed = false;
         seen.into_iter().try_for_each(|(at, payload)| {
             let args = [at, payload.size()].map(Value::Number);
-            self.note(
-                "hostSees",
-                &args,
-                Some(Data { flow: Flow::Readback, payload: Some(payload) }),
-            )
+            self.note("hostSees", &args, Some(Data::new(Flow::Readback, Some(payload))))
         })
     }
 }

@@ -11,6 +11,12 @@ extern "C" fn hrr_softgpu_prepare_replay() {
     memory::use_replay_arena();
 }
 
+/// For a replay: see [`crate::observer::Listener`].
+#[unsafe(no_mangle)]
+extern "C" fn hrr_softgpu_observe(listener: crate::observer::Listener) {
+    crate::observer::LISTENER.get_or_init(|| listener);
+}
+
 /// For a replay: see [`memory::wish`].
 #[unsafe(no_mangle)]
 extern "C" fn hrr_softgpu_place_next(address: u64, len: u64) {

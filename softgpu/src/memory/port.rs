@@ -1,6 +1,7 @@
 //! Checked loads, stores and atomics on device addresses.
 #![allow(unsafe_code)]
 
+use crate::observer::{Touch, note};
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
 use super::{LOCKED, gate, region_at};
@@ -64,6 +65,7 @@ impl Port {
     #[inline]
     pub fn read(&mut self, address: u64, into: &mut [u8]) -> Result<(), Fault> {
         let from = self.locate(address, into.len() as u64, false)?;
+        note(Touch::Read, address, into.len() as u64);
         // SAFETY: `locate` found the range in memory that was given to the device.
         unsafe { from.copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) };
         Ok(())
@@ -72,6 +74,7 @@ impl Port {
     #[inline]
     pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), Fault> {
         let to = self.locate(address, bytes.len() as u64, true)?;
+        note(Touch::Write, address, bytes.len() as u64);
         // SAFETY: as in `read`.
         unsafe { to.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
         Ok(())
@@ -95,6 +98,7 @@ impl Port {
             return Err(Fault::Misaligned(address));
         }
         let at = self.locate(address, len as u64, true)?;
+        note(Touch::Atomic, address, len as u64);
         let (Ok(old) | Err(old)) = if len == 8 {
             // SAFETY: as in `read`, and the address is aligned.
             let cell = unsafe { AtomicU64::from_ptr(at.cast()) };

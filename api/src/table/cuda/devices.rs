@@ -39,7 +39,7 @@ calls! {
     cuCtxSetFlags(flags: DeviceFlags);
     cuCtxResetPersistingL2Cache();
     cuCtxRecordEvent(context: Context, event: Event);
-    cuCtxWaitEvent(context: Context, event: Event);
+    cuCtxWaitEvent(context: Context, event: Event) => [AwaitsEvent];
     cuCtxEnablePeerAccess(peer: Context, flags: Hex32) => [EnablesPeer];
     cuCtxDisablePeerAccess(peer: Context);
 
@@ -59,7 +59,7 @@ calls! {
     cuGreenCtxStreamCreate(stream: Out<Stream>, context: Context, flags: StreamFlags, priority: Int)
         => [creates(stream, flags)];
     cuGreenCtxRecordEvent(context: Context, event: Event);
-    cuGreenCtxWaitEvent(context: Context, event: Event);
+    cuGreenCtxWaitEvent(context: Context, event: Event) => [AwaitsEvent];
 
     cuDeviceGet(device: Out<Int>, ordinal: Int) => [Query];
     cuDeviceGetCount(count: Out<Int>) => [Query];

@@ -14,7 +14,7 @@ calls! {
     cuStreamCopyAttributes(to: Stream, from: Stream);
     cuStreamSynchronize(stream: Stream) => [waits_for(stream)];
     cuStreamQuery(stream: Stream) => [Polls("cuStreamSynchronize"), waits_for(stream)];
-    cuStreamWaitEvent(stream: Stream, event: Event, flags: Hex32) => [runs_on(stream)];
+    cuStreamWaitEvent(stream: Stream, event: Event, flags: Hex32) => [AwaitsEvent, runs_on(stream)];
     cuStreamWriteValue32(stream: Stream, dst: Addr, value: Hex32, flags: Hex32)
         => [stores(dst, value, 4), runs_on(stream)];
     cuStreamWriteValue32_v2(stream: Stream, dst: Addr, value: Hex32, flags: Hex32)

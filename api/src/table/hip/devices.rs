@@ -4,7 +4,7 @@ use crate::table::words::*;
 
 calls! {
     hipInit(flags: Hex32);
-    hipSetDevice(device: Int);
+    hipSetDevice(device: Int) => [selects(device)];
     hipSetDeviceFlags(flags: DeviceFlags);
     hipDeviceSynchronize() => [WaitsForDevice];
     hipDeviceReset() => [Resets];
@@ -44,7 +44,7 @@ calls! {
     hipExecutionCtxDestroy(context: Context) => [destroys(context)];
     hipExecutionCtxSynchronize(context: Context) => [WaitsForEvent];
     hipExecutionCtxRecordEvent(context: Context, event: Event);
-    hipExecutionCtxWaitEvent(context: Context, event: Event);
+    hipExecutionCtxWaitEvent(context: Context, event: Event) => [AwaitsEvent];
     hipExecutionCtxStreamCreate(stream: Out<Stream>, context: Context, flags: StreamFlags, priority: Int)
         => [creates(stream, flags)];
 

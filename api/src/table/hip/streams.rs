@@ -12,7 +12,7 @@ calls! {
     hipStreamDestroy(stream: Stream) => [destroys(stream)];
     hipStreamSynchronize(stream: Stream) => [waits_for(stream)];
     hipStreamQuery(stream: Stream) => [Polls("hipStreamSynchronize"), waits_for(stream)];
-    hipStreamWaitEvent(stream: Stream, event: Event, flags: Hex32) => [runs_on(stream)];
+    hipStreamWaitEvent(stream: Stream, event: Event, flags: Hex32) => [AwaitsEvent, runs_on(stream)];
     hipStreamWriteValue32(stream: Stream, dst: Addr, value: Hex32, flags: Hex32)
         => [stores(dst, value, 4), runs_on(stream)];
     hipStreamWriteValue64(stream: Stream, dst: Addr, value: Hex64, flags: Hex32)

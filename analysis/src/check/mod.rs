@@ -1,0 +1,179 @@
+//! `hrr check`: what is wrong with a run, whether or not it showed.
+
+mod finding;
+mod memory;
+mod races;
+mod shadow;
+
+use std::collections::HashSet;
+
+use hrr_api::{Author, HostAct, Invocation, Memory, Observed, is_fault, status_name};
+use hrr_format::{Call, Error, Exit, Trace};
+
+use crate::model::{Model, Piece, Sort};
+use finding::Likeness;
+pub use finding::{Bytes, Checked, Finding, Named, Problem};
+
+/// Programs ask for these in order to find out: out of memory, a name that a module lacks, and
+/// peer access or a registration that is there already.
+const PROBES: [i32; 4] = [2, 500, 704, 712];
+
+#[derive(Default)]
+struct Checker {
+    checked: Checked,
+    races: races::Races,
+    contents: memory::Contents,
+    streams: HashSet<usize>,
+    has_faulted: bool,
+    /// The last call that may have ended a context, and with it the memory.
+    last_end: u64,
+}
+
+/// `with_leaks` makes a finding of each leak.
+pub fn check(trace: &Trace, observed: Observed, with_leaks: bool) -> Result<Checked, Error> {
+    let (mut model, mut checker) = (Model::new(trace, observed)?, Checker::default());
+    for call in trace.calls() {
+        let call = call?;
+        let invocation = model.invocation(&call);
+        checker.before(&model, &call, invocation);
+        if let Some(invocation) = invocation {
+            model.follow(&call, &mut |model, piece| {
+                checker.piece(model, (&call, invocation), piece)
+            })?;
+        }
+    }
+    if matches!(trace.header.end.as_ref().map(|end| end.exit), Some(Exit::Code(_)))
+        && !trace.is_cut_short()
+    {
+        checker.leaks(&model, with_leaks);
+    }
+    let mut checked = checker.checked;
+    (checked.streams, checked.missing) = (checker.streams.len() as u64, trace.missing());
+    checked.findings.sort_by_key(|it| (!it.certain, it.kind, it.at.call));
+    let named =
+        checked.findings.iter_mut().flat_map(|it| std::iter::once(&mut it.at).chain(&mut it.other));
+    Named::tell(trace, named)?;
+    Ok(checked)
+}
+
+impl Checker {
+    fn before(&mut self, model: &Model, call: &Call, invocation: Option<Invocation>) {
+        let act = invocation.and_then(|it| it.function.host_act());
+        self.checked.calls += u64::from(act.is_none());
+        if model.is_incidental(call) {
+            return;
+        }
+        if let Some(why) = hrr_api::why_not_replayable(invocation, call) {
+            self.checked.pass_over(why);
+            self.contents.last_unknown = call.number;
+        }
+        let Some(invocation) = invocation else { return };
+        if !call.succeeded() {
+            return self.failure(model, call, invocation);
+        }
+        if invocation.may_end_context() {
+            self.last_end = call.number;
+        }
+        if let Some(new) = invocation.allocation().filter(|new| new.memory != Memory::Variable) {
+            self.races.forget(new.address..new.address + new.len);
+            self.contents.forget(new.address..new.address + new.len);
+        }
+        let range = |at: u64, len| at..at.saturating_add(len);
+        match act {
+            // Work on the block's last owner may still be under way, and that is a race.
+            Some(HostAct::AllocatesBlock) => {
+                self.contents.forget(range(invocation.number(0), invocation.number(1)))
+            }
+            Some(HostAct::Stores) if !model.order.is_gated() => invocation.inputs(|change| {
+                if change.get("by").is_some_and(|by| Author::of(by.value.number()) == Author::Host)
+                {
+                    let range = range(change.number("at"), change.number("size"));
+                    self.races.follow_stores(model, call.number, range, &mut self.checked);
+                }
+            }),
+            _ => {}
+        }
+    }
+
+    fn piece(&mut self, model: &Model, call: (&Call, Invocation), piece: &Piece) {
+        let checked = &mut self.checked;
+        self.streams.insert(piece.stream);
+        if let Some(launch) = &piece.work.launch {
+            *(if launch.is_observed {
+                &mut checked.launches_observed
+            } else {
+                &mut checked.launches_guessed
+            }) += 1;
+        }
+        memory::check_sides(model, piece.call, piece.work, true, checked);
+        memory::check_pointers(model, piece, checked);
+        if piece.work.sort == Sort::Opaque {
+            self.contents.last_unknown = piece.call;
+            checked.pass_over("its graph has a conditional node or a wait for a value, or a captured node was changed");
+        } else if model.order.is_gated() {
+            self.contents.last_unknown = piece.call;
+            checked
+                .raced_checkpoints
+                .extend((piece.work.sort == Sort::Checkpoint).then_some(piece.call));
+            if !piece.work.accesses.is_empty() {
+                checked.pass_over("a stream was waiting for a value, so the order is not known");
+            }
+        } else {
+            self.races.follow_upload(model, call, piece, checked);
+            self.races.follow(model, piece, checked);
+        }
+        self.contents.follow(model, piece, checked);
+    }
+
+    /// For a call that failed, or never returned.
+    fn failure(&mut self, model: &Model, call: &Call, invocation: Invocation) {
+        let platform = model.trace.header.process.platform;
+        let status = call.outcome.as_ref().map(|outcome| outcome.status);
+        // Every call after a fault tells of it again.
+        if self.has_faulted && status.is_some_and(is_fault) {
+            return;
+        }
+        self.has_faulted |= status.is_some_and(is_fault);
+        let work = model.describe(call, invocation, false);
+        let is_explained = memory::check_sides(model, call.number, &work, false, &mut self.checked);
+        if is_explained || status.is_none() && model.trace.is_cut_short() {
+            return;
+        }
+        let certain = status.is_some_and(|status| !PROBES.contains(&status));
+        let likeness =
+            Likeness(Problem::FailedCall, certain, [work.subject; 2], status.unwrap_or(0) as u64);
+        self.checked.add(likeness, [call.number, 0], || {
+            let what = status.map_or("it never returned".into(), |it| {
+                format!("it returned {}", status_name(platform, it))
+            });
+            Finding::new(Problem::FailedCall, certain, Named::call(call.number), what)
+        });
+    }
+
+    fn leaks(&mut self, model: &Model, is_listed: bool) {
+        let is_owned = |it: &&crate::Buffer| {
+            matches!(it.memory, Memory::Device | Memory::Pinned | Memory::Managed | Memory::Pooled)
+                && !it.is_of_module
+                && it.made_by > self.last_end
+        };
+        for buffer in model.scene.live().filter(is_owned) {
+            self.checked.leaks.allocations += 1;
+            self.checked.leaks.bytes = self.checked.leaks.bytes.saturating_add(buffer.size);
+            if is_listed {
+                self.checked.add(
+                    Likeness(Problem::Leak, true, Default::default(), buffer.made_by),
+                    [0; 2],
+                    || {
+                        Finding::new(
+                            Problem::Leak,
+                            true,
+                            Named::call(buffer.made_by),
+                            "they are never freed".into(),
+                        )
+                        .within(Some(buffer), buffer.range())
+                    },
+                );
+            }
+        }
+    }
+}

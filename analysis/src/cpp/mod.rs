@@ -1,0 +1,453 @@
+//! `hrr export --format cpp`: a program that makes a trace's calls, with no need of hrr or of any header.
+
+mod arguments;
+
+use std::collections::{BTreeMap, HashMap};
+use std::io::{self, Write};
+
+use hrr_api::{
+    Dialect, Effect, Epoch, Function, HostAct, Invocation, Kind, Location, Memory, Object,
+    Observed, Ranges, Returns, Side, Transfer,
+};
+use hrr_format::{Call, Error, Flow, Platform, Trace, Value};
+
+use crate::Narrator;
+use crate::model::Model;
+
+/// A compiler takes minutes, and gigabytes, for more.
+const MOST_BYTES: u64 = 256 << 20;
+const CALLS_IN_FUNCTION: u64 = 100;
+
+pub enum Refusal {
+    Because(&'static str),
+    /// With the number of the call.
+    At(u64, &'static str),
+    Trace(Error),
+    Output(io::Error),
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self::Trace(error)
+    }
+}
+
+impl From<io::Error> for Refusal {
+    fn from(error: io::Error) -> Self {
+        Self::Output(error)
+    }
+}
+
+/// A comparison that must wait until the host has waited for its copy.
+struct Pending {
+    epoch: Epoch,
+    range: std::ops::Range<u64>,
+    statement: String,
+}
+
+struct Export<'a> {
+    trace: &'a Trace,
+    dialect: Dialect,
+    /// Constants go here as they come, and the rest at the end.
+    out: &'a mut dyn Write,
+    constants: HashMap<blake3::Hash, String>,
+    bytes: u64,
+    prototypes: BTreeMap<String, String>,
+    variables: Vec<String>,
+    counts: HashMap<String, u64>,
+    body: String,
+    handles: HashMap<(Object, u64), String>,
+    allocations: Ranges<String>,
+    /// Ordinary host memory of the call in hand.
+    stand_ins: Vec<(u64, String)>,
+    pending: Vec<Pending>,
+}
+
+/// Nothing in it can end the comment, or join the next line to it.
+fn comment(text: &str) -> String {
+    text.chars()
+        .map(|it| if it == ' ' || it.is_ascii_graphic() && !"\\?".contains(it) { it } else { '_' })
+        .collect()
+}
+
+fn box_of(copy: &Transfer, side: &Side) -> String {
+    let [width, rows, slices] = copy.extent();
+    let [first, row, slice] =
+        [0, width, width.saturating_mul(rows)].map(|index| copy.offset(side, index));
+    format!(
+        "{{{first}, {width}, {rows}, {slices}, {}, {}}}",
+        row.saturating_sub(first),
+        slice.saturating_sub(first)
+    )
+}
+
+pub fn write_cpp(trace: &Trace, out: &mut dyn Write) -> Result<(), Refusal> {
+    let version = trace.header.device.as_ref().map_or("", |device| &device.runtime_version);
+    let (dialect, library, runtime) = match (
+        trace.header.process.platform,
+        version.split('.').next().and_then(|it| it.parse().ok()),
+    ) {
+        (Platform::Nvidia, _) => (Dialect::Cuda, "-l:libcuda.so.1", "CUDA"),
+        (_, Some(..=5)) => (Dialect::Rocm5, "-lamdhip64", "HIP"),
+        (_, Some(7u32..)) => (Dialect::Rocm7, "-lamdhip64", "HIP"),
+        _ => (Dialect::Rocm6, "-lamdhip64", "HIP"),
+    };
+    writeln!(
+        out,
+        "// The GPU calls of `{}`, as hrr recorded them.",
+        comment(&trace.header.process.command.join(" "))
+    )?;
+    writeln!(
+        out,
+        "// Build it with `c++ FILE {library}`. Its structs are laid out for {runtime} {}.",
+        comment(version)
+    )?;
+    writeln!(
+        out,
+        "// It prints each call that fails or reads back other bytes than were recorded, and then exits with 1."
+    )?;
+    writeln!(out, "{}", include_str!("prelude.h"))?;
+    let (constants, prototypes, variables, counts, body, handles, allocations, stand_ins, pending) =
+        Default::default();
+    let mut export = Export {
+        trace,
+        dialect,
+        out,
+        constants,
+        bytes: 0,
+        prototypes,
+        variables,
+        counts,
+        body,
+        handles,
+        allocations,
+        stand_ins,
+        pending,
+    };
+    let (mut model, mut narrator, mut written) =
+        (Model::new(trace, Observed::new())?, Narrator::new(trace), 0);
+    for call in trace.calls() {
+        let (call, mut epoch) = (call?, Epoch::default());
+        let told = narrator.tell(&call);
+        let invocation = model.invocation(&call);
+        model.follow(&call, &mut |_, piece| epoch = piece.epoch)?;
+        if model.is_incidental(&call) || invocation.is_some_and(|it| it.function.is_annotation()) {
+            continue;
+        }
+        if written % CALLS_IN_FUNCTION == 0 {
+            export.body += &format!(
+                "{}\nstatic void part{}() {{",
+                if written > 0 { "}\n" } else { "" },
+                written / CALLS_IN_FUNCTION
+            );
+        }
+        written += 1;
+        export.body += &format!("\n  // call {}: {}\n", call.number, comment(&told.brief()));
+        let invocation =
+            invocation.filter(|it| hrr_api::why_not_replayable(Some(*it), &call).is_none());
+        let done = invocation
+            .ok_or(Refusal::Because("it cannot be replayed"))
+            .and_then(|it| export.call(&model, &call, it, epoch));
+        done.map_err(|it| {
+            if let Refusal::Because(why) = it { Refusal::At(call.number, why) } else { it }
+        })?;
+        let due: Vec<_> =
+            export.pending.extract_if(.., |it| model.order.is_finished(it.epoch)).collect();
+        due.into_iter().for_each(|it| export.statement(it.statement));
+    }
+    Ok(export.finish(written)?)
+}
+
+impl Export<'_> {
+    fn statement(&mut self, text: String) {
+        self.body += &format!("  {text}\n");
+    }
+
+    fn variable(&mut self, noun: &str) -> String {
+        let name = format!(
+            "{noun}{}",
+            self.counts.entry(noun.into()).and_modify(|it| *it += 1).or_insert(1)
+        );
+        self.variables.push(name.clone());
+        name
+    }
+
+    fn bind(&mut self, object: Object, handle: u64) -> String {
+        let name = self.variable(&format!("{object:?}").to_lowercase());
+        self.handles.insert((object, handle), name.clone());
+        name
+    }
+
+    fn read(&self, value: &Value) -> Result<Vec<u8>, Refusal> {
+        match value {
+            Value::Payload(payload) if payload.size() > MOST_BYTES => {
+                Err(Refusal::Because("it has over 256 MiB of data"))
+            }
+            Value::Payload(payload) => Ok(self.trace.read(payload)?),
+            other => Ok(other.bytes().into()),
+        }
+    }
+
+    fn constant(&mut self, bytes: &[u8]) -> Result<String, Refusal> {
+        let hash = blake3::hash(bytes);
+        if !self.constants.contains_key(&hash) {
+            self.bytes += bytes.len() as u64;
+            if self.bytes > MOST_BYTES {
+                return Err(Refusal::Because("the data up to it are over 256 MiB"));
+            }
+            let name = format!("data{}", self.constants.len() + 1);
+            writeln!(
+                self.out,
+                "alignas(16) static const char {name}[] =\n    {};",
+                arguments::literal(bytes, "\"\n    \"")
+            )?;
+            self.constants.insert(hash, name);
+        }
+        Ok(self.constants[&hash].clone())
+    }
+
+    /// Returns its name.
+    fn declare(&mut self, function: Function) -> String {
+        let name = format!("{}{}", function.spec.name, function.suffix);
+        let params = function
+            .spec
+            .params
+            .iter()
+            .map(|it| format!("{} /* {} */", self.type_of(it.kind), it.name));
+        let mut params: Vec<_> = params.collect();
+        // The table leaves out those that no runtime reads.
+        params.extend((name == "__hipRegisterFunction").then(|| "...".into()));
+        let returns = if function.spec.returns == Returns::Module { "char *" } else { "int " };
+        self.prototypes.insert(name.clone(), format!("{returns}{name}({});", params.join(", ")));
+        name
+    }
+
+    /// A call that the program did not make.
+    fn own(&mut self, names: [&str; 2], args: &str) {
+        let name = self.declare(
+            Function::named(names[usize::from(self.dialect == Dialect::Cuda)])
+                .expect("it is in the table"),
+        );
+        self.statement(format!("check(0, 0, {name}({args}));"));
+    }
+
+    fn call(
+        &mut self,
+        model: &Model,
+        call: &Call,
+        invocation: Invocation,
+        epoch: Epoch,
+    ) -> Result<(), Refusal> {
+        let function = invocation.function;
+        let stem = match function.spec.effects {
+            [Effect::Polls(other), ..] | [Effect::Host(HostAct::ComesTo(other)), ..] => other,
+            [Effect::Host(act), ..] => return self.act(*act, call, invocation),
+            _ if invocation.image().is_some() && function.spec.name.ends_with("ModuleLoad") => {
+                &format!("{}Data", function.spec.name)[..]
+            }
+            _ if function.spec.name.ends_with("FromFile") => {
+                &function.spec.name.replace("FromFile", "Data")[..]
+            }
+            _ => function.spec.name,
+        };
+        let name = self
+            .declare(Function::named(&format!("{stem}{}", function.suffix)).unwrap_or(function));
+        self.stand_ins.clear();
+        let is_direct = !model.was_captured;
+        for copy in invocation.transfers() {
+            self.host_sides(
+                model,
+                call,
+                (copy, is_direct && invocation.transfer().is_some()),
+                epoch,
+            )?;
+        }
+        let new = invocation.allocation().filter(|_| call.succeeded());
+        let located =
+            model.scene.buffers.get(&call.number).filter(|_| invocation.declared().is_none());
+        let (mut args, mut after) = (Vec::new(), Vec::new());
+        for (at, param) in function.spec.params.iter().enumerate() {
+            let made = invocation.value(at).number();
+            args.push(match param.kind {
+                Kind::Out(&Kind::Handle(object)) if made != 0 && !object.is_constant(made) => {
+                    format!("&{}", self.bind(object, made))
+                }
+                Kind::Out(Kind::Address) if made != 0 => {
+                    let (name, rest) =
+                        (self.variable("buffer"), model.scene.buffer_at(model.scene.resolve(made)));
+                    let len = located
+                        .or(rest)
+                        .map_or(1, |it| it.range().end.saturating_sub(model.scene.resolve(made)));
+                    self.allocations.insert(made, len.max(1), name.clone());
+                    format!("&{name}")
+                }
+                kind @ (Kind::Out(Kind::Struct(_)) | Kind::Address) if new.is_some() && at == 0 => {
+                    let (new, name) = (new.expect("it was asked"), self.variable("buffer"));
+                    self.allocations.insert(new.address, new.len, name.clone());
+                    // Either the call stores a struct that starts with the address, or it pins memory of ours.
+                    self.statement(format!(
+                        "{name} = Block({}).bytes;",
+                        if kind.is_output() { 32 } else { new.len }
+                    ));
+                    after.extend(
+                        kind.is_output().then(|| format!("std::memcpy(&{name}, {name}, 8);")),
+                    );
+                    name
+                }
+                _ => self.argument(invocation.input(at))?,
+            });
+        }
+        let (args, status) =
+            (args.join(", "), call.outcome.as_ref().map_or(0, |outcome| outcome.status));
+        let statement = match function.spec.returns {
+            Returns::Status => format!("check({}, {status}, {name}({args}));", call.number),
+            Returns::Nothing if name == "__hipRegisterFunction" => {
+                format!("{name}({args}{});", ", nullptr".repeat(5))
+            }
+            Returns::Nothing => format!("{name}({args});"),
+            Returns::Module => format!(
+                "{} = {name}({args});",
+                self.bind(Object::Module, Value::nth(call.outputs(), 0).number())
+            ),
+        };
+        [statement].into_iter().chain(after).for_each(|it| self.statement(it));
+        // As in a replay, new memory is zero.
+        if let Some(new) = new.filter(|it| {
+            matches!(it.memory, Memory::Device | Memory::Managed)
+                && !model.is_capturing()
+                && invocation.named("name").is_none()
+        }) {
+            self.own(
+                ["hipMemsetD8", "cuMemsetD8_v2"],
+                &format!("{}, 0, {}", self.pointer(new.address).unwrap_or_default(), new.len),
+            );
+            self.own(["hipStreamSynchronize", "cuStreamSynchronize"], "nullptr");
+        }
+        Ok(())
+    }
+
+    /// Gives an upload its bytes, and has a readback compared.
+    fn host_sides(
+        &mut self,
+        model: &Model,
+        call: &Call,
+        (copy, is_direct): (Transfer, bool),
+        epoch: Epoch,
+    ) -> Result<(), Refusal> {
+        for (flow, side) in [(Flow::Upload, copy.from), (Flow::Readback, copy.to)] {
+            let location = side.locate(model.scene.memory_at(side.base));
+            if location == Location::Pageable && !is_direct {
+                return Err(Refusal::Because(
+                    "it has a graph or a batch copy ordinary host memory",
+                ));
+            } else if location == Location::Pageable
+                && self.stand_ins.iter().all(|(at, _)| *at != side.base)
+            {
+                let name = self.variable("host");
+                self.statement(format!(
+                    "{name} = Block({}).bytes;",
+                    copy.reach(&copy.from).max(copy.reach(&copy.to)).min(1 << 38)
+                ));
+                self.stand_ins.push((side.base, name));
+            }
+            let payload = call
+                .data()
+                .iter()
+                .find(|data| data.flow == flow)
+                .and_then(|data| data.payload.clone());
+            let Some(payload) =
+                payload.filter(|it| self.trace.has_bytes(it) && it.size() == copy.size())
+            else {
+                continue;
+            };
+            let base =
+                self.argument(hrr_api::Part::of(Kind::Address, &Value::Number(side.base)))?;
+            let (bytes, area) =
+                (self.bytes(&self.read(&Value::Payload(payload))?, true)?, box_of(&copy, &side));
+            let range = side.base..side.base.saturating_add(copy.reach(&side));
+            if flow == Flow::Upload {
+                self.statement(format!("scatter({base}, {area}, {bytes});"));
+            } else {
+                // What a later copy overwrites cannot be compared.
+                self.pending
+                    .retain(|it| it.range.end <= range.start || range.end <= it.range.start);
+                self.pending.push(Pending {
+                    epoch,
+                    range,
+                    statement: format!("expect({}, {base}, {area}, {bytes});", call.number),
+                });
+            }
+        }
+        Ok(())
+    }
+
+    fn act(&mut self, act: HostAct, call: &Call, record: Invocation) -> Result<(), Refusal> {
+        let unknown =
+            || Refusal::Because("it is about host memory that only a replay can stand in for");
+        let mut stores = Vec::new();
+        record.inputs(|part| {
+            stores.extend(
+                part.get("after")
+                    .or(part.get("bytes"))
+                    .map(|it| (part.number("at"), part.number("size"), it.value)),
+            )
+        });
+        if act == HostAct::RunsCallback && !stores.is_empty() {
+            return Err(Refusal::Because("a callback of the program stores to memory"));
+        }
+        for (at, size, value) in stores {
+            let to = self.pointer(at).ok_or_else(unknown)?;
+            let statement = match self.read(value)? {
+                bytes if bytes.is_empty() => format!("std::memset({to}, 0, {size});"),
+                bytes => {
+                    format!("std::memcpy({to}, {}, {});", self.bytes(&bytes, true)?, bytes.len())
+                }
+            };
+            self.statement(statement);
+        }
+        if let Some(payload) = call
+            .data()
+            .iter()
+            .find_map(|it| it.payload.clone())
+            .filter(|it| self.trace.has_bytes(it) && it.size() > 0)
+        {
+            let (from, size) =
+                (self.pointer(record.number(0)).ok_or_else(unknown)?, payload.size());
+            let bytes = self.bytes(&self.read(&Value::Payload(payload))?, true)?;
+            self.own(["hipDeviceSynchronize", "cuCtxSynchronize"], "");
+            self.statement(format!(
+                "expect({}, {from}, {{0, {size}, 1, 1, 0, 0}}, {bytes});",
+                call.number
+            ));
+        }
+        Ok(())
+    }
+
+    fn finish(mut self, calls: u64) -> io::Result<()> {
+        self.body += if calls > 0 { "}\n" } else { "" };
+        self.body += "\nint main() {\n  std::setvbuf(stdout, nullptr, _IOLBF, 0);\n";
+        (0..calls.div_ceil(CALLS_IN_FUNCTION))
+            .for_each(|part| self.statement(format!("part{part}();")));
+        // The program may have ended its context, so only a fault counts here.
+        let wait = self.declare(
+            Function::named(if self.dialect == Dialect::Cuda {
+                "cuCtxSynchronize"
+            } else {
+                "hipDeviceSynchronize"
+            })
+            .expect("it is in the table"),
+        );
+        self.statement(format!("const int last = {wait}();"));
+        self.statement("check(0, 0, last >= 700 && last != 709 ? last : 0);".into());
+        std::mem::take(&mut self.pending).into_iter().for_each(|it| self.statement(it.statement));
+        self.statement("std::puts(failures ? \"FAILED\" : \"all calls succeeded, and read back what was recorded\");".into());
+        self.statement("std::_Exit(failures != 0);".into());
+        writeln!(self.out, "\nextern \"C\" {{")?;
+        self.prototypes.values().try_for_each(|prototype| writeln!(self.out, "{prototype}"))?;
+        writeln!(self.out, "}}\n")?;
+        self.variables
+            .chunks(6)
+            .try_for_each(|names| writeln!(self.out, "static char *{};", names.join(", *")))?;
+        writeln!(self.out, "{}}}", self.body)
+    }
+}

@@ -1,0 +1,212 @@
+//! `hrr diff`: aligns two runs, thread by thread, and finds the first difference of each kind.
+
+mod print;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use hrr_api::Function;
+use hrr_format::{CHUNK, Call, Error, Flow, Trace};
+use serde::Serialize;
+use similar::{Algorithm, DiffOp};
+
+use crate::Named;
+use print::{Print, Printer};
+
+/// After this, the rest of the runs is aligned roughly. The first difference is found all the same.
+const PATIENCE: Duration = Duration::from_secs(20);
+const SHOWN_BYTES: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Aspect {
+    /// Its function or its arguments, or that only one run has it.
+    Call,
+    Status,
+    Code,
+    Upload,
+    Readback,
+    /// A kernel's argument of over 8 bytes, whose padding may hold anything.
+    StructArgument,
+}
+
+impl Aspect {
+    const ALL: [Self; 6] =
+        [Self::Call, Self::Status, Self::Code, Self::Upload, Self::Readback, Self::StructArgument];
+
+    fn of(flow: Flow) -> Self {
+        if flow == Flow::Upload { Self::Upload } else { Self::Readback }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Unlike {
+    pub kind: Aspect,
+    /// In each run. `None` where a run lacks it.
+    pub calls: [Option<Named>; 2],
+    /// For a checkpoint, the launch that it is of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub launches: Option<[Named; 2]>,
+    /// Of the first byte that differs, or with only hashes the first chunk.
+    pub offset: Option<u64>,
+    /// From there on, in hexadecimal.
+    pub bytes: Option<[String; 2]>,
+    pub statuses: [Option<i32>; 2],
+    /// How many calls differ in this way.
+    pub count: u64,
+}
+
+#[derive(Default, Serialize)]
+pub struct Diff {
+    /// The earliest first.
+    pub differences: Vec<Unlike>,
+    pub calls_aligned: u64,
+}
+
+fn threads(trace: &Trace, with_checkpoints: bool) -> Result<Vec<Vec<Print>>, Error> {
+    let (mut printer, mut threads) =
+        (Printer::new(trace, with_checkpoints), BTreeMap::<u32, Vec<_>>::new());
+    for call in trace.calls() {
+        let call = call?;
+        threads.entry(call.thread).or_default().extend(printer.print(&call)?);
+    }
+    Ok(threads.into_values().filter(|prints| !prints.is_empty()).collect())
+}
+
+/// Threads that are alike go together, then those that make the same calls, then the rest in order.
+fn pair(mut a: Vec<Vec<Print>>, mut b: Vec<Vec<Print>>) -> Vec<[Vec<Print>; 2]> {
+    let mut pairs = Vec::new();
+    for aspects in [Aspect::StructArgument as usize, 1, 0] {
+        let is_alike = |x: &[Print], y: &[Print]| {
+            aspects == 0
+                || x.iter()
+                    .map(|it| &it.hashes[..aspects])
+                    .eq(y.iter().map(|it| &it.hashes[..aspects]))
+        };
+        a.retain_mut(|own| {
+            let found = b.iter().position(|other| is_alike(own, other));
+            found.map(|at| pairs.push([std::mem::take(own), b.remove(at)])).is_none()
+        });
+    }
+    pairs.extend(
+        a.into_iter()
+            .map(|own| [own, Vec::new()])
+            .chain(b.into_iter().map(|own| [Vec::new(), own])),
+    );
+    pairs
+}
+
+pub fn diff(traces: [&Trace; 2]) -> Result<Diff, Error> {
+    let has_checkpoints =
+        |trace: &&Trace| Function::all_of(trace).iter().flatten().any(Function::is_checkpoint);
+    let with_checkpoints = traces.iter().all(has_checkpoints);
+    let (mut diff, deadline) = (Diff::default(), Instant::now() + PATIENCE);
+    let mut first = BTreeMap::<Aspect, (u64, [Option<u64>; 2], u64)>::new();
+    let mut note = |aspect, place: u64, calls, count| {
+        let known = first.entry(aspect).or_insert((place, calls, 0));
+        *known = if place < known.0 {
+            (place, calls, known.2 + count)
+        } else {
+            (known.0, known.1, known.2 + count)
+        };
+    };
+    for [a, b] in pair(threads(traces[0], with_checkpoints)?, threads(traces[1], with_checkpoints)?)
+    {
+        let [x, y] =
+            [&a, &b].map(|prints| prints.iter().map(|it| it.hashes[0]).collect::<Vec<_>>());
+        for step in similar::capture_diff_slices_deadline(Algorithm::Myers, &x, &y, Some(deadline))
+        {
+            let (old, new) = (step.old_range(), step.new_range());
+            let DiffOp::Equal { len, .. } = step else {
+                let calls =
+                    [a[old.clone()].first(), b[new.clone()].first()].map(|it| it.map(|it| it.call));
+                let place = a.get(old.start).or(a.last()).or(b.first()).map_or(0, |it| it.call);
+                note(Aspect::Call, place, calls, old.len().max(new.len()) as u64);
+                continue;
+            };
+            diff.calls_aligned += len as u64;
+            for (own, other) in a[old].iter().zip(&b[new]) {
+                let unlike = Aspect::ALL
+                    .into_iter()
+                    .filter(|it| own.hashes[*it as usize] != other.hashes[*it as usize]);
+                unlike.for_each(|aspect| {
+                    note(aspect, own.call, [Some(own.call), Some(other.call)], 1)
+                });
+            }
+        }
+    }
+    let mut first: Vec<_> = first.into_iter().collect();
+    first.sort_by_key(|(aspect, (place, ..))| (*aspect == Aspect::StructArgument, *place));
+    for (kind, (_, calls, count)) in first {
+        diff.differences.push(explain(
+            traces,
+            Unlike {
+                kind,
+                calls: calls.map(|it| it.map(Named::call)),
+                launches: None,
+                offset: None,
+                bytes: None,
+                statuses: [None; 2],
+                count,
+            },
+        )?);
+    }
+    Ok(diff)
+}
+
+/// The printer as it stands at a call, the call, and the launch that it checks.
+fn seek(trace: &Trace, number: u64) -> Result<(Printer<'_>, Call, Option<u64>), Error> {
+    let (mut printer, mut last) = (Printer::new(trace, false), Call::default());
+    for call in trace.calls().take(number as usize) {
+        last = call?;
+        printer.print(&last)?;
+    }
+    Ok((printer, last, crate::writers::checked_launches(trace, [number])?.remove(&number)))
+}
+
+fn explain(traces: [&Trace; 2], mut unlike: Unlike) -> Result<Unlike, Error> {
+    if let [Some(x), Some(y)] = &unlike.calls {
+        let sides = [seek(traces[0], x.call)?, seek(traces[1], y.call)?];
+        unlike.statuses =
+            sides.each_ref().map(|(_, call, _)| call.outcome.as_ref().map(|it| it.status));
+        unlike.launches = sides[0].2.zip(sides[1].2).map(|(x, y)| [x, y].map(Named::call));
+        let payloads = sides.each_ref().map(|(_, call, _)| {
+            call.data()
+                .iter()
+                .find(|data| Aspect::of(data.flow) == unlike.kind)
+                .and_then(|it| it.payload.as_ref())
+        });
+        if let [Some(x), Some(y)] = payloads {
+            let mut nth = 0;
+            while nth * (CHUNK as u64) < x.size()
+                && sides[0].0.chunk_hash(x, nth)? == sides[1].0.chunk_hash(y, nth)?
+            {
+                nth += 1;
+            }
+            unlike.offset = Some(nth * CHUNK as u64);
+            if traces[0].has_bytes(x) && traces[1].has_bytes(y) {
+                let (own, other) = (sides[0].0.chunk(x, nth)?, sides[1].0.chunk(y, nth)?);
+                let at = own.iter().zip(&other).take_while(|(a, b)| a == b).count();
+                let chunks = [traces[0].nth_chunk(x, nth)?, traces[1].nth_chunk(y, nth)?];
+                let shown = |chunk: &[u8]| {
+                    chunk
+                        .iter()
+                        .skip(at)
+                        .take(SHOWN_BYTES)
+                        .map(|it| format!("{it:02x}"))
+                        .collect::<Vec<_>>()
+                        .join(" ")
+                };
+                (unlike.offset, unlike.bytes) =
+                    (Some(nth * CHUNK as u64 + at as u64), Some(chunks.map(|it| shown(&it))));
+            }
+        }
+    }
+    for (side, trace) in traces.into_iter().enumerate() {
+        Named::tell(
+            trace,
+            unlike.calls[side].iter_mut().chain(unlike.launches.as_mut().map(|it| &mut it[side])),
+        )?;
+    }
+    Ok(unlike)
+}

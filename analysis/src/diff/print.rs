@@ -1,0 +1,224 @@
+//! A call as hashes that do not depend on the run's addresses and handles.
+
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use hrr_api::{Effect, Function, HostAct, Invocation, Kind, Object, Part, Ranges, Style};
+use hrr_format::{CHUNK, Call, Error, Payload, Trace, Value};
+
+use super::Aspect;
+
+/// Further into some data, a word that looks like a host pointer is more likely chance.
+const STRUCT: u64 = 4096;
+
+pub struct Print {
+    pub call: u64,
+    /// By [`Aspect`].
+    pub hashes: [u64; Aspect::ALL.len()],
+}
+
+/// The thread that made something, and how many of its kind that thread had made.
+type Origin = (u32, u64);
+
+pub struct Printer<'a> {
+    trace: &'a Trace,
+    functions: Vec<Option<Function>>,
+    handles: HashMap<(Object, u64), Origin>,
+    allocations: Ranges<Origin>,
+    counts: HashMap<(u32, Option<Object>), u64>,
+    with_checkpoints: bool,
+    /// That of the call in hand.
+    thread: u32,
+}
+
+fn hash_of(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+impl<'a> Printer<'a> {
+    pub fn new(trace: &'a Trace, with_checkpoints: bool) -> Self {
+        let (handles, allocations, counts) = Default::default();
+        Self {
+            trace,
+            functions: Function::all_of(trace),
+            handles,
+            allocations,
+            counts,
+            with_checkpoints,
+            thread: 0,
+        }
+    }
+
+    fn next(&mut self, kind: Option<Object>) -> Origin {
+        (
+            self.thread,
+            *self.counts.entry((self.thread, kind)).and_modify(|it| *it += 1).or_default(),
+        )
+    }
+
+    /// Workers get their numbers by chance, so a thread's own things do not name it.
+    fn name(&self, (thread, nth): Origin) -> u64 {
+        hash_of((if thread == self.thread { 0 } else { thread }, nth))
+    }
+
+    fn pointer(&self, word: u64, may_be_host: bool) -> u64 {
+        if !(1 << 32..1 << 48).contains(&word) {
+            return word;
+        }
+        match self.allocations.at_or_ending_at(word) {
+            Some(range) => self.name(range.value).wrapping_add(word - range.start),
+            None if may_be_host && word >> 40 >= 0x55 => 1,
+            None => word,
+        }
+    }
+
+    fn normalise(&self, first: u64, bytes: &mut [u8]) {
+        for (offset, word) in (first..).step_by(8).zip(bytes.as_chunks_mut().0) {
+            *word = self.pointer(u64::from_le_bytes(*word), offset < STRUCT).to_le_bytes();
+        }
+    }
+
+    /// One chunk of a payload, with each pointer replaced by a name for it.
+    pub fn chunk(&self, payload: &Payload, nth: u64) -> Result<Vec<u8>, Error> {
+        let mut bytes = self.trace.nth_chunk(payload, nth)?.into_owned();
+        self.normalise(nth * CHUNK as u64, &mut bytes);
+        Ok(bytes)
+    }
+
+    /// Where it holds no pointer, that is the hash which a trace without the bytes has too.
+    pub fn chunk_hash(&self, payload: &Payload, nth: u64) -> Result<[u8; 32], Error> {
+        match self.trace.has_bytes(payload) {
+            true => Ok(blake3::hash(&self.chunk(payload, nth)?).into()),
+            false => self.trace.nth_hash(payload, nth),
+        }
+    }
+
+    fn hash_data(&self, payload: &Payload, into: &mut DefaultHasher) -> Result<(), Error> {
+        (0..payload.size().div_ceil(CHUNK as u64))
+            .try_for_each(|nth| self.chunk_hash(payload, nth).map(|hash| hash.hash(into)))
+    }
+
+    fn learn(&mut self, call: Invocation) {
+        let mut made = call.handles_made();
+        call.inputs(|part| {
+            made.extend(if let Kind::Token(object) = part.kind {
+                Some((object, part.value.number()))
+            } else {
+                None
+            })
+        });
+        let is_listed =
+            call.function.spec.name.contains("Get") || call.function.spec.name.contains("Current");
+        for handle in made {
+            if !is_listed || !self.handles.contains_key(&handle) {
+                let origin = self.next(Some(handle.0));
+                self.handles.insert(handle, origin);
+            }
+        }
+        match *call.function.spec.effects {
+            [.., Effect::Names { kernel, name, .. }] => {
+                self.handles.insert(
+                    (Object::Kernel, call.number(kernel)),
+                    (u32::MAX, hash_of(call.value(name).bytes())),
+                );
+            }
+            [Effect::SameKernel(new, known)] => {
+                let origin = self.handles.get(&(Object::Kernel, call.number(known))).copied();
+                self.handles
+                    .extend(origin.map(|origin| ((Object::Kernel, call.number(new)), origin)));
+            }
+            _ => {}
+        }
+        if let Some(new) = call.allocation().or_else(|| call.located(|_| Some(1))) {
+            let origin = self.next(None);
+            self.allocations.insert(new.address, new.len, origin);
+        }
+    }
+
+    fn hash_part(&self, part: Part, hashers: &mut [DefaultHasher]) -> Result<(), Error> {
+        let (number, shape) = (part.value.number(), Aspect::Call as usize);
+        let raw = |bytes: &[u8], hashers: &mut [DefaultHasher]| {
+            let mut bytes = bytes.to_vec();
+            self.normalise(0, &mut bytes);
+            bytes.hash(
+                &mut hashers[if bytes.len() > 8 { Aspect::StructArgument as usize } else { shape }],
+            );
+        };
+        if let Some(handle) = part.handle() {
+            let known = self.handles.get(&handle).map(|origin| self.name(*origin));
+            (handle.0.is_constant(handle.1).then_some(handle.1), known).hash(&mut hashers[shape]);
+        }
+        match (part.kind, part.value) {
+            (Kind::Number(_, Style::Dropped), _) => {}
+            (Kind::Number(8, Style::Hex), _) => {
+                self.pointer(number, true).hash(&mut hashers[shape])
+            }
+            (Kind::Number(..) | Kind::WidenedSize | Kind::MemoryType, _) => {
+                number.hash(&mut hashers[shape])
+            }
+            // Any host address is like any other.
+            (Kind::Address, _) => {
+                let known =
+                    self.allocations.at_or_ending_at(number).map(|_| self.pointer(number, false));
+                (number == 0, known).hash(&mut hashers[shape])
+            }
+            (Kind::Text, text) => text.bytes().hash(&mut hashers[shape]),
+            (Kind::KernelArgs, args) => {
+                args.list().iter().for_each(|arg| raw(arg.bytes(), hashers))
+            }
+            (Kind::Bytes | Kind::PackedArgs, bytes) => raw(bytes.bytes(), hashers),
+            (Kind::Data, Value::Payload(payload)) => {
+                self.hash_data(payload, &mut hashers[Aspect::Upload as usize])?
+            }
+            (Kind::Data, bytes) => {
+                let mut bytes = bytes.bytes().to_vec();
+                self.normalise(0, &mut bytes);
+                bytes.hash(&mut hashers[Aspect::Upload as usize])
+            }
+            (_, Value::Payload(code)) => {
+                self.hash_data(code, &mut hashers[Aspect::Code as usize])?
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Must be given all calls, in order. `None` for one that depends on timing.
+    pub fn print(&mut self, call: &Call) -> Result<Option<Print>, Error> {
+        let function = self.functions[call.function];
+        let is_passed_over = |it: Function| {
+            it.is_annotation() && !(it.is_checkpoint() && self.with_checkpoints)
+                || matches!(
+                    it.spec.effects,
+                    [Effect::Polls(_), ..]
+                        | [Effect::Host(HostAct::Glimpses | HostAct::EntersCallback)]
+                )
+        };
+        if hrr_api::is_incidental(self.trace.header.process.platform, function, call)
+            || function.is_some_and(is_passed_over)
+        {
+            return Ok(None);
+        }
+        self.thread = call.thread;
+        let (mut hashers, mut parts) = (Aspect::ALL.map(|_| DefaultHasher::new()), Vec::new());
+        self.trace.functions()[call.function].hash(&mut hashers[Aspect::Call as usize]);
+        call.outcome
+            .as_ref()
+            .map(|outcome| outcome.status)
+            .hash(&mut hashers[Aspect::Status as usize]);
+        let invocation = function.map(|function| Invocation::of(function, call));
+        invocation.inspect(|it| self.learn(*it)).inspect(|it| it.inputs(|part| parts.push(part)));
+        parts.into_iter().try_for_each(|part| self.hash_part(part, &mut hashers))?;
+        for data in call.data() {
+            let into = &mut hashers[Aspect::of(data.flow) as usize];
+            data.payload.iter().try_for_each(|payload| self.hash_data(payload, into))?;
+        }
+        invocation
+            .filter(|_| call.succeeded())
+            .and_then(|it| it.freed())
+            .map(|at| self.allocations.remove(at));
+        Ok(Some(Print { call: call.number, hashes: hashers.map(|hasher| hasher.finish()) }))
+    }
+}

@@ -1,0 +1,94 @@
+//! Picks calls by what the user knows them by.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ops::RangeInclusive;
+
+use hrr_api::{Effect, Function, Invocation, Object, Order};
+use hrr_format::{Call, Error, Trace};
+
+use crate::model::Kernel;
+use crate::{Narrator, Told};
+
+/// A call must fit each part that is set.
+#[derive(Default)]
+pub struct Filter {
+    pub calls: Option<RangeInclusive<u64>>,
+    /// A part of its name, in any case.
+    pub function: Option<String>,
+    /// Its number, `null` or `per-thread`.
+    pub stream: Option<String>,
+    /// The same as for `function`.
+    pub kernel: Option<String>,
+}
+
+fn contains(text: &str, part: &str) -> bool {
+    text.to_lowercase().contains(&part.to_lowercase())
+}
+
+impl Filter {
+    /// Gives `visit` the calls that fit.
+    pub fn tell<E: From<Error>>(
+        &self,
+        trace: &Trace,
+        mut visit: impl FnMut(Told) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (functions, mut narrator) = (Function::all_of(trace), Narrator::new(trace));
+        let (mut order, mut fitting) = (Order::new(trace.header.process.platform), HashMap::new());
+        let mut fits = |narrator: &Narrator, call: &Call| {
+            let invocation =
+                functions[call.function].map(|function| Invocation::of(function, call));
+            let is_on = |wanted: &String| {
+                let Some(invocation) = invocation else { return false };
+                let mut streams = order.streams_of(call.thread, invocation);
+                streams.extend(invocation.handles(Object::Stream));
+                let names =
+                    streams.into_iter().map(|stream| narrator.handle(Object::Stream, stream));
+                let wanted = wanted.trim_start_matches("stream").trim();
+                names.into_iter().any(|name| name.split(' ').any(|word| word == wanted))
+            };
+            let is_of = |wanted: &String| {
+                let kernels = invocation.into_iter().flat_map(|it| it.handles(Object::Kernel));
+                kernels
+                    .into_iter()
+                    .any(|kernel| contains(&narrator.handle(Object::Kernel, kernel), wanted))
+            };
+            let name = &trace.functions()[call.function];
+            self.stream.as_ref().is_none_or(is_on)
+                && self.calls.as_ref().is_none_or(|calls| calls.contains(&call.number))
+                && self.function.as_ref().is_none_or(|it| {
+                    *fitting.entry(call.function).or_insert_with(|| contains(name, it))
+                })
+                && self.kernel.as_ref().is_none_or(is_of)
+        };
+        for call in trace
+            .calls()
+            .take(self.calls.as_ref().map_or(usize::MAX, |calls| *calls.end() as usize))
+        {
+            let call = call?;
+            match fits(&narrator, &call) {
+                true => visit(narrator.tell(&call))?,
+                false => narrator.skip(&call),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The symbols of the trace's kernels that a user may mean by this name.
+pub fn kernel_names(trace: &Trace, name: &str) -> Result<BTreeSet<String>, Error> {
+    let (functions, mut found) = (Function::all_of(trace), BTreeSet::new());
+    for call in trace.calls() {
+        let call = call?;
+        if let Some(function) = functions[call.function].filter(|_| call.succeeded())
+            && let [.., Effect::Names { name: at, .. }] = function.spec.effects
+        {
+            let symbol = Invocation::of(function, &call).value(*at).bytes();
+            found.extend(
+                Kernel::named(symbol)
+                    .answers_to(name)
+                    .then(|| String::from_utf8_lossy(symbol).into()),
+            );
+        }
+    }
+    Ok(found)
+}

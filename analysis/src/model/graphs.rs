@@ -1,0 +1,304 @@
+//! Graphs, as they are built from nodes or captured from streams, changed, and made into instances.
+//!
+//! A captured node's handle comes from a list in no stated order. A graph that is changed through
+//! one is opaque, as is one with a conditional node or a wait for a value.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use hrr_api::{Effect, Invocation, Kind, Lane, Object};
+
+use super::work::Work;
+
+/// With those of the graphs inside it, and how deep those may lie.
+const MOST_NODES: usize = 1 << 17;
+const MOST_DEPTH: usize = 32;
+
+#[derive(Clone)]
+pub enum Action {
+    Nothing,
+    Works(Rc<Work>),
+    /// The function and its user data.
+    CallsBack(u64, u64),
+    Records(u64),
+    Awaits(u64),
+    Runs(Rc<Graph>),
+    Unknown,
+}
+
+#[derive(Clone)]
+pub struct Node {
+    pub action: Action,
+    pub after: Vec<usize>,
+    pub is_enabled: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct Graph {
+    pub nodes: Vec<Node>,
+    is_opaque: bool,
+    /// The nodes of the graphs inside it, and how deep they lie.
+    nested: (usize, usize),
+}
+
+impl Graph {
+    fn set(&mut self, index: usize, action: Action) {
+        match &action {
+            Action::Unknown => self.is_opaque = true,
+            Action::Runs(child) => {
+                self.nested.0 =
+                    self.nested.0.saturating_add(child.nested.0).saturating_add(child.nodes.len());
+                self.nested.1 = self.nested.1.max(child.nested.1 + 1);
+                self.is_opaque |= child.sorted().is_none();
+            }
+            _ => {}
+        }
+        self.is_opaque |= self.nested.0 > MOST_NODES || self.nested.1 > MOST_DEPTH;
+        match self.nodes.get_mut(index) {
+            Some(node) if !self.is_opaque => node.action = action,
+            _ => self.is_opaque = true,
+        }
+    }
+
+    fn add(&mut self, action: Action, after: Vec<usize>) -> usize {
+        self.nodes.push(Node { action: Action::Nothing, after, is_enabled: true });
+        self.set(self.nodes.len() - 1, action);
+        self.nodes.len() - 1
+    }
+
+    /// Each node after those that it waits for. `None` if the graph is opaque.
+    pub fn sorted(&self) -> Option<Vec<usize>> {
+        let mut followers = vec![Vec::new(); self.nodes.len()];
+        for (index, node) in self.nodes.iter().enumerate() {
+            for before in &node.after {
+                followers.get_mut(*before)?.push(index);
+            }
+        }
+        let mut waiting: Vec<_> = self.nodes.iter().map(|node| node.after.len()).collect();
+        let mut sorted: Vec<_> = (0..waiting.len()).filter(|at| waiting[*at] == 0).collect();
+        let mut next = 0;
+        while let Some(&done) = sorted.get(next) {
+            next += 1;
+            for &follower in &followers[done] {
+                waiting[follower] -= 1;
+                sorted.extend((waiting[follower] == 0).then_some(follower));
+            }
+        }
+        (sorted.len() == self.nodes.len() && !self.is_opaque).then_some(sorted)
+    }
+}
+
+/// A graph that is being captured, and the nodes that the next one will follow.
+type Frontier = (usize, Vec<usize>);
+
+#[derive(Default)]
+pub struct Graphs {
+    /// Graphs and instances alike.
+    all: Vec<Rc<Graph>>,
+    handles: HashMap<(Object, u64), usize>,
+    /// Each node's graph, and its index if that is known.
+    nodes: HashMap<u64, (usize, Option<usize>)>,
+    streams: HashMap<Lane, Frontier>,
+    events: HashMap<u64, Frontier>,
+}
+
+impl Graphs {
+    fn edit(&mut self, graph: usize) -> &mut Graph {
+        Rc::make_mut(&mut self.all[graph])
+    }
+
+    fn create(&mut self, graph: Rc<Graph>) -> usize {
+        self.all.push(graph);
+        self.all.len() - 1
+    }
+
+    fn find(&self, call: Invocation, object: Object) -> Option<usize> {
+        self.handles.get(&(object, *call.handles(object).first()?)).copied()
+    }
+
+    /// An opaque one if the handle is not known.
+    pub fn get(&self, object: Object, handle: u64) -> Rc<Graph> {
+        let opaque = || Graph { is_opaque: true, ..Graph::default() }.into();
+        self.handles.get(&(object, handle)).map_or_else(opaque, |at| self.all[*at].clone())
+    }
+
+    /// The indices of the nodes in a parameter. `graph` becomes opaque if one is not known.
+    fn indices(&mut self, graph: usize, call: Invocation, name: &str) -> Vec<usize> {
+        let mut found = Vec::new();
+        call.named(name)
+            .inspect(|part| part.walk(&mut |it| found.extend(it.handle().map(|it| it.1))));
+        let known: Option<Vec<_>> = found.iter().map(|node| self.nodes.get(node)?.1).collect();
+        self.edit(graph).is_opaque |= known.is_none();
+        known.unwrap_or_default()
+    }
+
+    pub fn is_capturing(&self) -> bool {
+        !self.streams.is_empty()
+    }
+
+    /// Whether a call on this stream goes into a graph. A wait for a captured event joins the capture.
+    pub fn captures(&self, lane: Lane, call: Invocation) -> bool {
+        let joins = || {
+            call.has(|effect| matches!(effect, Effect::AwaitsEvent))
+                && call.handles(Object::Event).iter().any(|event| self.events.contains_key(event))
+        };
+        self.is_capturing() && (self.streams.contains_key(&lane) || joins())
+    }
+
+    /// For a call that [`Self::captures`].
+    pub fn capture(&mut self, lane: Lane, call: Invocation, work: Work) {
+        let action = self.action(call, work);
+        if let Action::Awaits(event) = action
+            && let Some((graph, last)) = self.events.get(&event).cloned()
+        {
+            let (own, frontier) = self.streams.entry(lane).or_insert((graph, Vec::new()));
+            frontier.extend(last.into_iter().filter(|_| *own == graph));
+            frontier.sort_unstable();
+            return frontier.dedup();
+        }
+        let Some((graph, after)) = self.streams.remove(&lane) else { return };
+        let event = if let Action::Records(event) = action { Some(event) } else { None };
+        // Only an event that is flagged as external is recorded when the graph runs.
+        let is_internal =
+            event.is_some() && call.named("flags").is_none_or(|it| it.value.number() == 0);
+        let last = if is_internal { after } else { vec![self.edit(graph).add(action, after)] };
+        self.events
+            .extend(event.filter(|_| is_internal).map(|event| (event, (graph, last.clone()))));
+        self.streams.insert(lane, (graph, last));
+    }
+
+    /// What a captured call, or the node that a call describes, will do.
+    fn action(&self, call: Invocation, work: Work) -> Action {
+        let name = call.function.spec.name;
+        let (mut action, mut callback) = (None, 0);
+        call.inputs(|part| match (part.kind, part.name, part.value.number()) {
+            (Kind::Callback(_), _, function) => callback = function,
+            (Kind::UserData, _, data) => action = Some(Action::CallsBack(callback, data)),
+            (_, "conditional" | "operations", _) => action = Some(Action::Unknown),
+            (Kind::Handle(Object::Graph), own, child)
+                if own == "child"
+                    || child != 0
+                        && own == "graph"
+                        && call.named("graph").is_none_or(|it| it.value.number() != child) =>
+            {
+                action = Some(Action::Runs(self.get(Object::Graph, child)))
+            }
+            (Kind::Handle(Object::Event), own, event @ 1..) if work.launch.is_none() => {
+                let awaits = own == "wait" || name.contains("Wait");
+                action = Some(if awaits { Action::Awaits(event) } else { Action::Records(event) })
+            }
+            _ => {}
+        });
+        match action {
+            _ if call.awaits_value() || call.has(|it| matches!(it, Effect::LaunchesGraph)) => {
+                Action::Unknown
+            }
+            Some(action) => action,
+            None if work.launch.is_none() && work.accesses.is_empty() => Action::Nothing,
+            None => Action::Works(work.into()),
+        }
+    }
+
+    /// Whether [`Self::follow`] has anything to do with a function that has these parameters.
+    pub fn concern(call: Invocation) -> bool {
+        let name = call.function.spec.name;
+        name.contains("Graph") || name.contains("Capture") || name.ends_with("Node")
+    }
+
+    /// For a successful call that queues nothing. `lane` is that of the stream that it names.
+    pub fn follow(&mut self, call: Invocation, lane: Option<Lane>, work: Work) {
+        let (name, made) = (call.function.spec.name, call.handles_made());
+        let made =
+            |object| made.iter().filter(move |it| it.0 == object && it.1 != 0).map(|it| it.1);
+        let node = call.named("node").and_then(|it| self.nodes.get(&it.handle()?.1)).copied();
+        let capture = lane.and_then(|lane| self.streams.get(&lane)).map(|it| it.0);
+        let graph = call
+            .named("graph")
+            .or(call.named("clone"))
+            .and_then(|it| self.handles.get(&it.handle()?))
+            .copied();
+        let target =
+            self.find(call, Object::Executable).or(graph).or(node.map(|it| it.0)).or(capture);
+
+        if let Some(lane) = lane.filter(|_| call.has(|it| matches!(it, Effect::BeginsCapture(_)))) {
+            let graph = graph.unwrap_or_else(|| self.create(Rc::default()));
+            let after = self.indices(graph, call, "after");
+            self.streams.insert(lane, (graph, after));
+        } else if call.has(|it| matches!(it, Effect::ReadsGraph(_)))
+            && call.named("child").is_none()
+        {
+            let copy = self.get(Object::Graph, call.number(1));
+            match call.handles_made().first() {
+                Some(new) => _ = self.handles.insert(*new, self.all.len()),
+                None => return target.into_iter().for_each(|at| self.all[at] = copy.clone()),
+            }
+            self.create(copy);
+        } else if let Some(new) = made(Object::Graph).next().filter(|_| name.contains("Create")) {
+            let graph = self.create(Rc::default());
+            self.handles.insert((Object::Graph, new), graph);
+        } else if let Some(target) = target {
+            // A graph inside a node may be changed through the handle that is given out for it.
+            self.edit(target).is_opaque |=
+                name.contains("ChildGraphNodeGetGraph") || name.contains("CaptureDependencies");
+            self.handles.extend(
+                made(Object::Graph)
+                    .filter(|_| capture.is_some())
+                    .map(|it| ((Object::Graph, it), target)),
+            );
+            let index = self
+                .change(target, call, work)
+                .or(node.and_then(|it| it.1).filter(|_| name.contains("FindInClone")));
+            for handle in made(Object::Node) {
+                if index.is_some() || self.nodes.get(&handle).is_none_or(|known| known.0 != target)
+                {
+                    self.nodes.insert(handle, (target, index));
+                }
+            }
+        }
+        if call.has(|it| matches!(it, Effect::EndsCapture(_))) {
+            self.end_capture(lane);
+        }
+    }
+
+    /// Also for an end that failed.
+    pub fn end_capture(&mut self, lane: Option<Lane>) {
+        let ended = lane.and_then(|lane| self.streams.get(&lane)).map(|it| it.0);
+        self.streams.retain(|_, it| Some(it.0) != ended);
+        self.events.retain(|_, it| Some(it.0) != ended);
+    }
+
+    /// Returns the node that the call added.
+    fn change(&mut self, graph: usize, call: Invocation, work: Work) -> Option<usize> {
+        let name = call.function.spec.name;
+        if call.named("after").is_some() {
+            let (action, after) = (self.action(call, work), self.indices(graph, call, "after"));
+            return Some(self.edit(graph).add(action, after));
+        } else if name.contains("AddDependencies") || name.contains("RemoveDependencies") {
+            let [from, to] = ["from", "to"].map(|name| self.indices(graph, call, name));
+            for (from, to) in from.into_iter().zip(to) {
+                let after = &mut self.edit(graph).nodes.get_mut(to)?.after;
+                after.retain(|it| *it != from);
+                after.extend(name.contains("Add").then_some(from));
+            }
+        } else if let Some(enabled) = call.named("enabled") {
+            let index = self.indices(graph, call, "node").pop()?;
+            self.edit(graph).nodes.get_mut(index)?.is_enabled = enabled.value.number() != 0;
+        } else if let Some((Object::Node, _)) = call.destroyed() {
+            let index = self.indices(graph, call, "node").pop()?;
+            let nodes = &mut self.edit(graph).nodes;
+            nodes.iter_mut().for_each(|node| node.after.retain(|it| *it != index));
+            *nodes.get_mut(index)? =
+                Node { action: Action::Nothing, after: Vec::new(), is_enabled: true };
+        } else if call.destroyed().is_some() {
+            self.all[graph] = Rc::default();
+        } else if name.contains("SetParams")
+            || name.contains("SetEvent")
+            || name.starts_with("hostEdits")
+        {
+            let (action, index) =
+                (self.action(call, work), self.indices(graph, call, "node").pop()?);
+            self.edit(graph).set(index, action);
+        }
+        None
+    }
+}

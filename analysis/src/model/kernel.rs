@@ -1,0 +1,94 @@
+//! What a kernel's C++ name says of its parameters.
+
+use std::cell::OnceCell;
+
+use crate::names::demangle;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Parameter {
+    /// A floating-point number, or an integer too narrow to be a pointer.
+    Number,
+    Pointer,
+    PointerToConst,
+    Unknown,
+}
+
+#[derive(Default)]
+pub struct Kernel {
+    /// As it is in the code object. Empty if the trace does not say.
+    pub name: Vec<u8>,
+    parameters: OnceCell<Vec<Parameter>>,
+    title: OnceCell<String>,
+}
+
+/// Cuts a signature into its name and the types in its last brackets.
+fn split(signature: &str) -> (&str, Vec<&str>) {
+    let (mut depth, mut end, mut types) = (0, signature.len().saturating_sub(1), Vec::new());
+    for (at, byte) in signature.bytes().enumerate().rev().filter(|_| signature.ends_with(')')) {
+        depth += i32::from(b")>}]".contains(&byte)) - i32::from(b"(<{[".contains(&byte));
+        if depth == 0 || depth == 1 && byte == b',' {
+            types.insert(0, signature[at + 1..end].trim());
+            end = at;
+        }
+        if depth == 0 {
+            return (&signature[..at], types);
+        }
+    }
+    (signature, Vec::new())
+}
+
+fn parameters(signature: &str) -> Vec<Parameter> {
+    let classify = |name: &str| match name.strip_suffix('*') {
+        Some(target) if target.ends_with(" const") => Parameter::PointerToConst,
+        Some(_) => Parameter::Pointer,
+        None if ["double", "float", "int", "unsigned int"].contains(&name) => Parameter::Number,
+        None => Parameter::Unknown,
+    };
+    split(signature).1.into_iter().map(classify).collect()
+}
+
+impl Kernel {
+    pub fn named(name: &[u8]) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+
+    /// `count` is how many arguments the launch has.
+    pub fn parameter(&self, index: usize, count: usize) -> Parameter {
+        let all = self.parameters.get_or_init(|| parameters(&demangle(&self.name)));
+        if all.len() == count { all[index] } else { Parameter::Unknown }
+    }
+
+    /// Without its parameters, and the `void` that a template's name starts with.
+    pub fn title(&self) -> &str {
+        self.title.get_or_init(|| split(&demangle(&self.name)).0.trim_start_matches("void ").into())
+    }
+
+    /// Whether the user may mean it by this: its symbol, its signature, or its name with or without
+    /// namespaces and template arguments.
+    pub fn answers_to(&self, name: &str) -> bool {
+        let title = self.title();
+        let bare = title.split('<').next().unwrap_or_default();
+        self.name == name.as_bytes()
+            || [&demangle(&self.name), title, bare, bare.rsplit("::").next().unwrap_or_default()]
+                .contains(&name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Parameter::*;
+    use super::*;
+
+    #[test]
+    fn brackets_inside_a_type_do_not_split_it() {
+        let signature = "void a::(anonymous namespace)::k<int, (b)2>(float const*, P<int*, 3>, int const**, double)";
+        assert_eq!(parameters(signature), [PointerToConst, Unknown, Pointer, Number]);
+        assert_eq!(parameters("plain_name"), []);
+        assert_eq!(parameters("é)"), []);
+        let kernel = Kernel::named(b"_ZN2ns5scaleIfEEvPKT_");
+        assert!(
+            ["scale", "ns::scale", "ns::scale<float>"].iter().all(|name| kernel.answers_to(name))
+        );
+        assert!(!kernel.answers_to("scal"));
+    }
+}

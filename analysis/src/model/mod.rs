@@ -1,0 +1,260 @@
+//! A run as pieces of work: what each touches, and what it waits for.
+
+mod graphs;
+mod kernel;
+mod work;
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::rc::Rc;
+
+use hrr_api::{Clock, Effect, Epoch, Function, HostAct, Invocation, Lane, Object, Observed, Order};
+use hrr_format::{Call, Error, Trace};
+
+use crate::{Narrator, Scene};
+use graphs::{Action, Graph, Graphs};
+pub use kernel::Kernel;
+pub use work::{Sort, Touch, Work};
+
+/// One run of some work.
+pub struct Piece<'a> {
+    /// The call that queued it. For a graph's node that is the graph's launch.
+    pub call: u64,
+    pub work: &'a Work,
+    pub stream: Lane,
+    pub epoch: Epoch,
+    pub clock: &'a Clock,
+}
+
+/// Must be given all calls, in order.
+pub struct Model<'a> {
+    pub trace: &'a Trace,
+    functions: Vec<Option<Function>>,
+    pub narrator: Narrator<'a>,
+    pub scene: Scene,
+    pub order: Order,
+    graphs: Graphs,
+    pub kernels: HashMap<u64, Rc<Kernel>>,
+    /// See [`work::starts`].
+    starts: BTreeSet<u64>,
+    observed: Observed,
+    /// The runs to come of each function and user data.
+    callbacks: HashMap<(u64, u64), VecDeque<(Lane, Clock)>>,
+    /// What follows each stream's last callback. Until that is finished, the callback may be running.
+    after_callbacks: HashMap<Lane, Epoch>,
+    stream_names: HashMap<Lane, String>,
+    /// The last call went into a graph.
+    pub was_captured: bool,
+}
+
+type Visit<'a> = dyn FnMut(&Model, &Piece) + 'a;
+
+/// A graph's launch under way.
+struct Running<'a, 'b> {
+    call: u64,
+    stream: Lane,
+    /// How many lanes it has taken.
+    branches: usize,
+    visit: &'a mut Visit<'b>,
+}
+
+impl<'a> Model<'a> {
+    /// Reads all the calls once.
+    pub fn new(trace: &'a Trace, observed: Observed) -> Result<Self, Error> {
+        Ok(Self {
+            trace,
+            functions: Function::all_of(trace),
+            narrator: Narrator::new(trace),
+            scene: Scene::default(),
+            order: Order::new(trace.header.process.platform),
+            graphs: Graphs::default(),
+            kernels: HashMap::new(),
+            starts: work::starts(trace)?,
+            observed,
+            callbacks: HashMap::new(),
+            after_callbacks: HashMap::new(),
+            stream_names: HashMap::new(),
+            was_captured: false,
+        })
+    }
+
+    /// `None` for a query, and for a function that the table lacks.
+    pub fn invocation<'c>(&self, call: &'c Call) -> Option<Invocation<'c>> {
+        self.functions[call.function].filter(|it| !it.is_query()).map(|it| Invocation::of(it, call))
+    }
+
+    pub fn is_incidental(&self, call: &Call) -> bool {
+        hrr_api::is_incidental(
+            self.trace.header.process.platform,
+            self.functions[call.function],
+            call,
+        )
+    }
+
+    pub fn is_capturing(&self) -> bool {
+        self.graphs.is_capturing()
+    }
+
+    pub fn stream_name(&self, lane: Lane) -> &str {
+        self.stream_names.get(&lane).map_or("a stream", String::as_str)
+    }
+
+    pub fn may_be_calling_back(&self) -> bool {
+        self.after_callbacks.values().any(|epoch| !self.order.is_finished(*epoch))
+    }
+
+    /// `visit` gets each piece of work that the call queues, before the call has waited for anything.
+    pub fn follow(&mut self, call: &Call, visit: &mut Visit) -> Result<(), Error> {
+        self.was_captured = false;
+        let Some(invocation) = self.invocation(call) else { return Ok(()) };
+        let (thread, streams) = (call.thread, self.order.streams_of(call.thread, invocation));
+        if !call.succeeded() {
+            if invocation.has(|effect| matches!(effect, Effect::EndsCapture(_))) {
+                let lane = self.named_lane(thread, invocation);
+                self.graphs.end_capture(lane);
+            }
+            return Ok(());
+        }
+        self.narrator.skip(call);
+        self.learn_kernels(invocation);
+        let lane = streams.first().map(|stream| self.name_stream(thread, *stream));
+        if let Some(lane) = lane.filter(|lane| self.graphs.captures(*lane, invocation)) {
+            self.was_captured = true;
+            self.graphs.capture(lane, invocation, self.describe(call, invocation, true));
+            return self.scene.follow_captured(self.trace, &self.narrator, call, invocation);
+        }
+        let allocates = invocation.freed().is_none();
+        allocates
+            .then(|| self.scene.follow(self.trace, &self.narrator, call, invocation))
+            .transpose()?;
+        let entered = self.order.enter(thread, invocation, &streams);
+        match entered {
+            Some(epoch) => self.run(call, invocation, epoch, visit),
+            None if invocation.function.host_act() == Some(HostAct::EntersCallback) => {
+                self.enter_callback((invocation.number(0), invocation.number(1)))
+            }
+            None if Graphs::concern(invocation) => {
+                let lane = self.named_lane(thread, invocation);
+                self.graphs.follow(invocation, lane, self.describe(call, invocation, true))
+            }
+            None => {}
+        }
+        (!allocates)
+            .then(|| self.scene.follow(self.trace, &self.narrator, call, invocation))
+            .transpose()?;
+        let completes = invocation.completes(|address| self.scene.memory_at(address));
+        self.order.leave(thread, invocation, entered, completes);
+        Ok(())
+    }
+
+    fn named_lane(&mut self, thread: u32, call: Invocation) -> Option<Lane> {
+        Some(self.order.lane(thread, call.stream(call.named("stream")?.handle()?.1)))
+    }
+
+    fn name_stream(&mut self, thread: u32, stream: u64) -> Lane {
+        let lane = self.order.lane(thread, stream);
+        self.stream_names.entry(lane).or_insert_with(|| match stream {
+            hrr_api::PER_THREAD_STREAM => format!("the stream of thread {thread}"),
+            hrr_api::NULL_STREAM => match self.order.device(lane) {
+                0 => "the null stream".into(),
+                device => format!("the null stream of device {device}"),
+            },
+            _ => self.narrator.handle(Object::Stream, stream),
+        });
+        lane
+    }
+
+    fn learn_kernels(&mut self, call: Invocation) {
+        let (handle, kernel) = match *call.function.spec.effects {
+            [.., Effect::Names { kernel, name, .. }] => {
+                (kernel, Kernel::named(call.value(name).bytes()).into())
+            }
+            [Effect::SameKernel(new, known)] => {
+                (new, self.kernels.get(&call.number(known)).cloned().unwrap_or_default())
+            }
+            _ => return,
+        };
+        self.kernels.insert(call.number(handle), kernel);
+    }
+
+    fn run(&mut self, call: &Call, invocation: Invocation, epoch: Epoch, visit: &mut Visit) {
+        let (number, stream) = (call.number, epoch.lane);
+        let mut work = self.describe(call, invocation, false);
+        if invocation.has(|effect| matches!(effect, Effect::LaunchesGraph)) {
+            let graph = self.graphs.get(Object::Executable, invocation.number(0));
+            let (mut running, start) = (
+                Running { call: number, stream, branches: 0, visit },
+                self.order.clock(stream).clone(),
+            );
+            match self.run_graph(&graph, start, &mut running) {
+                Some(end) => {
+                    self.order.queue(stream, &end);
+                    return;
+                }
+                None => work.sort = Sort::Opaque,
+            }
+        }
+        let work = self.observe(number, work.into());
+        visit(
+            self,
+            &Piece { call: number, work: &work, stream, epoch, clock: self.order.clock(stream) },
+        );
+        if invocation.calls_back() {
+            let clock = self.order.clock(stream).clone();
+            self.callbacks
+                .entry((invocation.number(1), invocation.number(2)))
+                .or_default()
+                .push_back((stream, clock));
+            self.after_callbacks.insert(stream, self.order.queue(stream, &Clock::default()));
+        }
+    }
+
+    /// Returns what waits for all its nodes, or `None` if it is opaque.
+    fn run_graph(&mut self, graph: &Graph, start: Clock, running: &mut Running) -> Option<Clock> {
+        let (call, stream, sorted) = (running.call, running.stream, graph.sorted()?);
+        // Each node's clock, and its lane until a follower has taken that.
+        let mut done = vec![(Clock::default(), None); sorted.len()];
+        let mut end = start.clone();
+        for index in sorted {
+            let (node, mut clock) = (&graph.nodes[index], start.clone());
+            node.after.iter().for_each(|before| clock.join(&done[*before].0));
+            let lane =
+                node.after.iter().find_map(|before| done[*before].1.take()).unwrap_or_else(|| {
+                    running.branches += 1;
+                    self.order.branch(stream, running.branches - 1)
+                });
+            let epoch = self.order.run(lane, &mut clock);
+            match if node.is_enabled { &node.action } else { &Action::Nothing } {
+                Action::Nothing | Action::Unknown => {}
+                Action::Works(work) => {
+                    let work = self.observe(call, work.clone());
+                    (running.visit)(
+                        self,
+                        &Piece { call, work: &work, stream, epoch, clock: &clock },
+                    )
+                }
+                &Action::CallsBack(function, data) => {
+                    self.callbacks
+                        .entry((function, data))
+                        .or_default()
+                        .push_back((lane, clock.clone()));
+                    self.after_callbacks.insert(lane, self.order.run(lane, &mut clock));
+                }
+                Action::Records(event) => *self.order.event(*event) = clock.clone(),
+                Action::Awaits(event) => clock.join(self.order.event(*event)),
+                Action::Runs(child) => clock = self.run_graph(child, clock, running)?,
+            }
+            end.join(&clock);
+            done[index] = (clock, Some(lane));
+        }
+        Some(end)
+    }
+
+    /// The record does not say on which stream, so it is taken for the oldest run on each.
+    fn enter_callback(&mut self, callback: (u64, u64)) {
+        let Some(runs) = self.callbacks.get_mut(&callback) else { return };
+        let mut lanes = BTreeSet::new();
+        let oldest = runs.iter().take(64).filter(|(lane, _)| lanes.insert(*lane));
+        oldest.for_each(|(_, clock)| self.order.learn(clock));
+        runs.pop_front();
+    }
+}

@@ -1,0 +1,228 @@
+//! What one piece of work touches. That of a copy or a fill is exact, and a kernel's is a guess
+//! unless it was observed.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::rc::Rc;
+
+use hrr_api::{Dispatch, Effect, Function, Invocation, Location, Object, Ranges, Transfer};
+use hrr_format::{Call, Error, Trace};
+
+use super::Model;
+use super::kernel::{Kernel, Parameter};
+use crate::scene::{Carrier, Pointer};
+
+/// A copy with more rows is taken whole, as a guess.
+const MOST_ROWS: u64 = 1 << 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Touch {
+    Read,
+    Write,
+    Atomic,
+}
+
+#[derive(Clone)]
+pub struct Access {
+    pub range: Range<u64>,
+    pub touch: Touch,
+    pub is_certain: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Sort {
+    Copy,
+    Kernel,
+    Checkpoint,
+    /// The start or the end of memory from a stream-ordered pool.
+    Lifetime,
+    /// A graph that could not be followed.
+    Opaque,
+    /// An event, a wait or a callback.
+    #[default]
+    Mark,
+}
+
+#[derive(Clone)]
+pub struct Launch {
+    pub kernel: Rc<Kernel>,
+    /// The words of its arguments that may be pointers, and whether each is declared as one.
+    pub pointers: Vec<(Pointer, bool)>,
+    /// Kept only for a graph's node.
+    pub arguments: Vec<Vec<u8>>,
+    pub is_observed: bool,
+    pub fault: Option<u64>,
+}
+
+#[derive(Clone, Default)]
+pub struct Work {
+    /// The call that described it.
+    pub call: u64,
+    /// The same for each turn of a loop: its function, kernel and stack.
+    pub subject: (usize, u64, u32),
+    pub sort: Sort,
+    /// Reads come first.
+    pub accesses: Vec<Access>,
+    /// From each address that a copy was given to the end of its box, and whether the call says
+    /// that it is device memory.
+    pub sides: Vec<(Range<u64>, bool)>,
+    /// The whole blocks or allocations that a kernel's arguments lead to, and whether it may write there.
+    pub reach: Vec<(Range<u64>, bool)>,
+    pub launch: Option<Launch>,
+    /// Its call looks synchronous.
+    pub seems_to_block: bool,
+}
+
+/// Every address that some kernel is given. A kernel is guessed to stop short of the next one, as
+/// programs and frameworks cut arrays from one allocation.
+pub fn starts(trace: &Trace) -> Result<BTreeSet<u64>, Error> {
+    let (functions, mut allocations, mut starts) =
+        (Function::all_of(trace), Ranges::new(), BTreeSet::new());
+    for call in trace.calls() {
+        let call = call?;
+        let Some(function) = functions[call.function].filter(|it| !it.is_query()) else { continue };
+        let call = Invocation::of(function, &call);
+        call.allocation().map(|new| allocations.insert(new.address, new.len, ()));
+        let words = call.kernel_words().into_iter().map(|(.., word)| word);
+        starts.extend(words.filter(|word| allocations.at(*word).is_some()));
+    }
+    Ok(starts)
+}
+
+impl Work {
+    fn add(
+        &mut self,
+        ranges: impl IntoIterator<Item = Range<u64>>,
+        touch: Touch,
+        is_certain: bool,
+    ) {
+        self.accesses.extend(ranges.into_iter().filter(|it| !it.is_empty()).map(|range| Access {
+            range,
+            touch,
+            is_certain,
+        }));
+    }
+
+    /// Whether a dispatch can be this launch: it has the name, and the arguments in their order.
+    pub fn matches(&self, seen: &Dispatch) -> bool {
+        let Some(launch) = &self.launch else { return false };
+        let mut rest = &seen.arguments[..];
+        let is_next = |argument: &Vec<u8>| {
+            let step = argument.len().clamp(1, 4);
+            let at = (0..=rest.len()).step_by(step).find(|at| rest[*at..].starts_with(argument));
+            at.map(|at| rest = &rest[at + argument.len()..]).is_some()
+        };
+        let name = &launch.kernel.name;
+        (name.is_empty() || name == seen.kernel.as_bytes()) && launch.arguments.iter().all(is_next)
+    }
+}
+
+impl Model<'_> {
+    /// `is_kept` if it goes into a graph.
+    pub fn describe(&self, call: &Call, invocation: Invocation, is_kept: bool) -> Work {
+        let kernel = invocation.handles(Object::Kernel).first().copied();
+        let mut work = Work {
+            call: call.number,
+            subject: (call.function, kernel.unwrap_or(0), call.stack),
+            seems_to_block: invocation.has(|effect| matches!(effect, Effect::BlocksForHost)),
+            ..Work::default()
+        };
+        let mut transfers = invocation.transfers();
+        transfers.extend(invocation.is_in_graph().then(|| invocation.described_fill()).flatten());
+        if let Some(kernel) = kernel {
+            work.sort = Sort::Kernel;
+            self.guess(&mut work, kernel, invocation, is_kept);
+        } else if !transfers.is_empty() {
+            work.sort =
+                if invocation.function.is_checkpoint() { Sort::Checkpoint } else { Sort::Copy };
+            transfers
+                .iter()
+                .for_each(|copy| self.add_side(&mut work, invocation, copy, Touch::Read));
+            transfers
+                .iter()
+                .for_each(|copy| self.add_side(&mut work, invocation, copy, Touch::Write));
+        } else if let Some(at) =
+            invocation.freed().or(invocation.allocation().map(|new| new.address))
+        {
+            let whole = self.scene.buffer_at(at).map(|it| it.range()).filter(|_| !is_kept);
+            work.sort = Sort::Lifetime;
+            work.sides.extend((!call.succeeded()).then_some((at..at, true)));
+            work.add(whole, Touch::Write, true);
+        }
+        work
+    }
+
+    fn add_side(&self, work: &mut Work, call: Invocation, copy: &Transfer, touch: Touch) {
+        let mut side = if touch == Touch::Read { copy.from } else { copy.to };
+        let said_device = side.locate(None) == Location::Device;
+        side.base = match (side.base, call.named("symbol").zip(call.named("offset"))) {
+            (0, Some((symbol, offset))) => {
+                let start = self.scene.variable(symbol.value.number());
+                start.map_or(0, |start| start.saturating_add(offset.value.number()))
+            }
+            (base, _) => self.scene.resolve(base),
+        };
+        let Some(buffer) = self.scene.buffer_at(side.base).filter(|_| copy.size() > 0) else {
+            return;
+        };
+        let hull = side.base..side.base.saturating_add(copy.reach(&side));
+        work.sides.push((hull.clone(), said_device));
+        match copy.rows(side, MOST_ROWS) {
+            _ if buffer.freed_by.is_some() => {}
+            Some(rows) => work.add(rows, touch, true),
+            None => work.add([hull], touch, false),
+        }
+    }
+
+    fn guess(&self, work: &mut Work, kernel: u64, call: Invocation, is_kept: bool) {
+        let (kernel, args) =
+            (self.kernels.get(&kernel).cloned().unwrap_or_default(), call.kernel_args());
+        let mut pointers = Vec::new();
+        for (index, offset, word) in call.kernel_words() {
+            let (value, parameter) =
+                (self.scene.resolve(word), kernel.parameter(index, args.len()));
+            let object = self.scene.object_at(value);
+            if parameter == Parameter::Number || object.is_none() && !self.scene.is_host(value) {
+                continue;
+            }
+            let carrier = Carrier::Argument { index: index + 1, offset };
+            pointers.push((Pointer { value, carrier }, parameter != Parameter::Unknown));
+            let Some(object) = object.filter(|it| it.freed_by.is_none()) else { continue };
+            let next = self
+                .starts
+                .range(value.saturating_add(1)..)
+                .next()
+                .filter(|_| self.scene.block_at(value).is_none());
+            let end = object.range().end.min(next.copied().unwrap_or(u64::MAX));
+            let may_write = parameter != Parameter::PointerToConst;
+            work.add(
+                std::iter::once(value..end),
+                if may_write { Touch::Write } else { Touch::Read },
+                false,
+            );
+            work.reach.push((object.range(), may_write));
+        }
+        work.accesses.sort_by_key(|access| access.touch != Touch::Read);
+        let arguments = args.iter().filter(|_| is_kept).map(|arg| arg.bytes().to_vec()).collect();
+        work.launch = Some(Launch { kernel, pointers, arguments, is_observed: false, fault: None });
+    }
+
+    /// Puts what was seen in the place of the guess, if the call has a dispatch left that fits.
+    pub(super) fn observe(&mut self, call: u64, work: Rc<Work>) -> Rc<Work> {
+        let Some(left) = self.observed.get_mut(&call) else { return work };
+        let Some(at) = left.iter().position(|seen| work.matches(seen)) else { return work };
+        let (seen, mut work) = (left.remove(at), Rc::unwrap_or_clone(work));
+        work.accesses.clear();
+        for (ranges, touch) in
+            [(seen.reads, Touch::Read), (seen.writes, Touch::Write), (seen.atomics, Touch::Atomic)]
+        {
+            let resolved = ranges.into_iter().map(|it| {
+                let start = self.scene.resolve(it.start);
+                start..start.saturating_add(it.end - it.start)
+            });
+            work.add(resolved, touch, true);
+        }
+        work.launch.iter_mut().for_each(|it| (it.is_observed, it.fault) = (true, seen.fault));
+        work.into()
+    }
+}

@@ -1,0 +1,417 @@
+//! The memory of a run as it stands at one call: its allocations, the blocks that an allocator has
+//! cut from them, and the pointers that were put into them.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use hrr_api::{
+    Effect, Function, HostAct, Invocation, Kind, Location, Memory, Object, Ranges, Side,
+};
+use hrr_format::{CHUNK, Call, Error, Flow, Trace, Value};
+use serde::Serialize;
+
+use crate::{Narrator, Place};
+
+const MOST_POINTERS: usize = 1 << 20;
+/// A variable whose address the program never asked for is given one from here on.
+const UNLOCATED: u64 = 1 << 60;
+
+/// An allocation, or a block of one.
+#[derive(Clone, Serialize)]
+pub struct Buffer {
+    pub allocation: String,
+    pub size: u64,
+    pub made_by: u64,
+    pub freed_by: Option<u64>,
+    #[serde(skip)]
+    pub start: u64,
+    #[serde(skip)]
+    pub memory: Memory,
+    /// A pointer to it is in memory, where any kernel may find it.
+    #[serde(skip)]
+    pub has_escaped: bool,
+    /// It was given to a call whose effect on it is not known, such as an export.
+    #[serde(skip)]
+    pub is_lent: bool,
+    /// It goes with its module, and is not for the program to free.
+    #[serde(skip)]
+    pub is_of_module: bool,
+}
+
+#[derive(Clone, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Carrier {
+    /// Counted from 1.
+    Argument { index: usize, offset: usize },
+    /// `offset` is among the bytes that the call carried.
+    Upload { call: u64, offset: u64, into: Option<Place> },
+}
+
+#[derive(Clone, Serialize)]
+pub struct Pointer {
+    pub value: u64,
+    #[serde(flatten)]
+    pub carrier: Carrier,
+}
+
+#[derive(Default)]
+pub struct Scene {
+    /// By the call that made each.
+    pub(crate) buffers: HashMap<u64, Buffer>,
+    pub(crate) made_by: Ranges<u64>,
+    /// Freed ones stay until their bytes are handed out again.
+    blocks: Ranges<Buffer>,
+    block_count: u64,
+    /// The device's addresses for host memory, where they are others.
+    aliases: Ranges<u64>,
+    /// Handles that kernels are given, and that look like pointers.
+    objects: HashSet<u64>,
+    /// The address of each registered variable.
+    variables: HashMap<u64, u64>,
+    /// By the call that registered each.
+    symbols: HashMap<u64, u64>,
+    /// Words that look like pointers, by where they were put.
+    pub(crate) planted: BTreeMap<u64, Pointer>,
+    /// Those in variables and arrays, whose addresses a trace may lack.
+    pub(crate) elsewhere: Vec<Pointer>,
+    /// The allocations to which the last call's data points.
+    pub(crate) pointed_to: HashSet<u64>,
+    pub(crate) arguments: Vec<Pointer>,
+    /// The program is not position-independent.
+    has_low_heap: bool,
+    /// No allocation starts lower.
+    lowest: Option<u64>,
+}
+
+impl Buffer {
+    pub fn range(&self) -> std::ops::Range<u64> {
+        self.start..self.start.saturating_add(self.size)
+    }
+}
+
+impl Scene {
+    /// As this launch found it.
+    pub fn at(trace: &Trace, launch: u64) -> Result<Self, Error> {
+        Self::until(trace, launch, launch)
+    }
+
+    pub fn after(trace: &Trace, call: u64) -> Result<Self, Error> {
+        Self::until(trace, call, 0)
+    }
+
+    fn until(trace: &Trace, last: u64, launch: u64) -> Result<Self, Error> {
+        let (mut scene, mut narrator) = (Self::default(), Narrator::new(trace));
+        let functions = Function::all_of(trace);
+        for call in trace.calls().take(last as usize) {
+            let call = call?;
+            narrator.skip(&call);
+            let Some(invocation) = functions[call.function].map(|it| Invocation::of(it, &call))
+            else {
+                continue;
+            };
+            if call.number == launch {
+                let words = invocation.kernel_words().into_iter();
+                scene.arguments.extend(words.map(|(index, offset, word)| Pointer {
+                    value: word,
+                    carrier: Carrier::Argument { index: index + 1, offset },
+                }));
+            } else if call.succeeded() && !invocation.function.is_query() {
+                scene.follow(trace, &narrator, &call, invocation)?;
+            }
+        }
+        Ok(scene)
+    }
+
+    pub fn buffer(&self, made_by: u64) -> Option<Buffer> {
+        self.buffers.get(&made_by).cloned()
+    }
+
+    /// An allocation, a block or a variable, by its name in `hrr dump` or by an allocation's number.
+    /// With it comes its symbol, if that is all that it is known by.
+    pub fn named(&self, name: &str) -> Option<(&Buffer, Option<u64>)> {
+        let name = if name.parse::<u64>().is_ok() { &format!(" {name}") } else { name };
+        let fits = |it: &&Buffer| {
+            it.allocation == name || it.allocation.ends_with(&format!(" {}", name.trim_start()))
+        };
+        let blocks = || {
+            self.blocks
+                .iter()
+                .map(|it| &it.value)
+                .find(|it| it.allocation.starts_with(&format!("{name} in ")))
+        };
+        let found =
+            self.buffers.values().filter(fits).max_by_key(|it| it.made_by).or_else(blocks)?;
+        let symbol = self.symbols.get(&found.made_by).copied();
+        Some((found, symbol))
+    }
+
+    pub fn live(&self) -> impl Iterator<Item = &Buffer> {
+        self.made_by
+            .iter()
+            .map(|range| &self.buffers[&range.value])
+            .filter(|it| it.freed_by.is_none())
+    }
+
+    /// It may have been freed.
+    pub(crate) fn buffer_at(&self, address: u64) -> Option<&Buffer> {
+        self.made_by.at(address).map(|range| &self.buffers[&range.value])
+    }
+
+    pub(crate) fn block_at(&self, address: u64) -> Option<&Buffer> {
+        self.blocks.at(address).map(|range| &range.value)
+    }
+
+    /// The block, or else the allocation.
+    pub(crate) fn object_at(&self, address: u64) -> Option<&Buffer> {
+        self.block_at(address).or_else(|| self.buffer_at(address))
+    }
+
+    /// The allocation that an address is nearest to, and the offset from its start.
+    pub(crate) fn nearest(&self, address: u64) -> Option<(u64, i64)> {
+        let distance =
+            |start: u64, end: u64| start.saturating_sub(address).max(address.saturating_sub(end));
+        let nearest = self.made_by.iter().min_by_key(|it| distance(it.start, it.end - 1));
+        let near = nearest.filter(|it| distance(it.start, it.end) < 1 << 30)?;
+        Some((near.value, address.wrapping_sub(near.start).cast_signed()))
+    }
+
+    pub(crate) fn memory_at(&self, address: u64) -> Option<Memory> {
+        self.buffer_at(self.resolve(address)).filter(|it| it.freed_by.is_none()).map(|it| it.memory)
+    }
+
+    /// The address by which its allocation is known.
+    pub(crate) fn resolve(&self, address: u64) -> u64 {
+        self.aliases
+            .at(address)
+            .map_or(address, |alias| alias.value.saturating_add(address - alias.start))
+    }
+
+    pub(crate) fn variable(&self, symbol: u64) -> Option<u64> {
+        self.variables.get(&symbol).copied()
+    }
+
+    /// It is in no allocation, and where Linux puts a program's image and heap, or its mappings and stacks.
+    pub(crate) fn is_host(&self, address: u64) -> bool {
+        let is_low = self.has_low_heap && (4 << 20..1 << 32).contains(&address);
+        (is_low || matches!(address >> 40, 0x55..=0x65 | 0x70..=0x7f))
+            && self.made_by.at_or_ending_at(self.resolve(address)).is_none()
+            && !self.objects.contains(&address)
+    }
+
+    fn add(&mut self, allocation: String, made_by: u64, (start, size): (u64, u64), memory: Memory) {
+        let buffer = Buffer {
+            allocation,
+            size,
+            made_by,
+            freed_by: None,
+            start,
+            memory,
+            has_escaped: false,
+            is_lent: false,
+            is_of_module: false,
+        };
+        let end = buffer.range().end;
+        self.made_by.insert(start, size.max(1), made_by);
+        self.blocks.remove_all(start, end);
+        self.aliases.remove_all(start, end);
+        self.buffers.insert(made_by, buffer);
+        self.lowest = Some(self.lowest.map_or(start, |lowest| lowest.min(start)));
+        self.overwrite(start, size);
+    }
+
+    fn change(&mut self, address: u64, change: impl FnOnce(&mut Buffer)) {
+        let made_by = self.made_by.at(self.resolve(address)).map(|range| range.value);
+        if let Some(buffer) = made_by.and_then(|it| self.buffers.get_mut(&it)) {
+            change(buffer);
+        }
+    }
+
+    /// For a successful call, which `narrator` has been given.
+    pub(crate) fn follow(
+        &mut self,
+        trace: &Trace,
+        narrator: &Narrator,
+        call: &Call,
+        invocation: Invocation,
+    ) -> Result<(), Error> {
+        let number = call.number;
+        self.pointed_to.clear();
+        let size_of = |symbol| Some(self.buffer_at(self.variable(symbol)?)?.size);
+        if let Some(new) = invocation.allocation().or_else(|| invocation.located(size_of)) {
+            if let [Effect::Locates { symbol, .. }] = invocation.function.spec.effects {
+                self.variables.insert(invocation.number(*symbol), new.address);
+            }
+            // A variable may be asked for again.
+            if let Some(place) = narrator.place(new.address).filter(|place| place.made_by == number)
+            {
+                self.add(place.allocation, number, (new.address, new.len), new.memory);
+                self.change(new.address, |it| it.is_of_module = invocation.named("name").is_some());
+            }
+        } else if let Some((symbol, _, len)) = invocation.declared() {
+            let start = UNLOCATED + ((number % (1 << 24)) << 36);
+            self.variables.insert(symbol, start);
+            self.symbols.insert(number, symbol);
+            self.add(
+                narrator.handle(Object::Symbol, symbol),
+                number,
+                (start, len.min(1 << 36)),
+                Memory::Variable,
+            );
+        } else if let Some(at) = invocation.freed() {
+            // Each launch of its graph allocates it again.
+            self.change(at, |it| it.freed_by = (it.memory != Memory::OfGraph).then_some(number));
+        } else if let Some(copy) = invocation.transfer() {
+            let is_low =
+                |side: &Side| side.locate(None) == Location::Pageable && side.base < 1 << 32;
+            self.has_low_heap |=
+                [copy.from, copy.to].iter().any(is_low) && !invocation.function.is_checkpoint();
+            self.overwrite(copy.to.base, copy.reach(&copy.to));
+            let place = |index| {
+                (copy.to.base != 0)
+                    .then(|| copy.to.base.saturating_add(copy.offset(&copy.to, index)))
+            };
+            let uploads = call.data().iter().filter(|data| data.flow == Flow::Upload);
+            for payload in uploads.filter_map(|data| data.payload.clone()) {
+                self.plant(trace, narrator, number, &Value::Payload(payload), place)?;
+            }
+        } else if let Some(act) = invocation.function.host_act() {
+            self.follow_host(trace, narrator, number, (act, invocation))?;
+        } else if !invocation.has(|effect| matches!(effect, Effect::Launches | Effect::Copies(_))) {
+            self.follow_other(number, invocation);
+        }
+        Ok(())
+    }
+
+    /// The same for a call that went into a graph, and has so far only been given an address.
+    pub(crate) fn follow_captured(
+        &mut self,
+        trace: &Trace,
+        narrator: &Narrator,
+        call: &Call,
+        invocation: Invocation,
+    ) -> Result<(), Error> {
+        let Some(new) = invocation.allocation() else { return Ok(()) };
+        self.follow(trace, narrator, call, invocation)?;
+        self.change(new.address, |it| it.memory = Memory::OfGraph);
+        Ok(())
+    }
+
+    fn follow_host(
+        &mut self,
+        trace: &Trace,
+        narrator: &Narrator,
+        number: u64,
+        (act, record): (HostAct, Invocation),
+    ) -> Result<(), Error> {
+        if act == HostAct::AllocatesBlock {
+            let (start, size) = (record.number(0), record.number(1).max(1));
+            if let Some(whole) = self.buffer_at(start).cloned() {
+                self.block_count += 1;
+                let allocation = format!("block {} in {}", self.block_count, whole.allocation);
+                self.blocks.insert(
+                    start,
+                    size,
+                    Buffer { allocation, size, made_by: number, start, ..whole },
+                );
+            }
+        } else if act == HostAct::FreesBlock {
+            self.blocks
+                .at_mut(record.number(0))
+                .into_iter()
+                .for_each(|it| it.value.freed_by = Some(number));
+        }
+        let mut stores = Vec::new();
+        record.inputs(|part| {
+            let bytes = part.get("after").or(part.get("bytes"));
+            stores.extend(bytes.map(|it| (part.number("at"), part.number("size"), it.value)))
+        });
+        for (at, size, bytes) in stores {
+            self.overwrite(at, size);
+            self.plant(trace, narrator, number, bytes, |index| at.checked_add(index))?;
+        }
+        Ok(())
+    }
+
+    fn follow_other(&mut self, number: u64, call: Invocation) {
+        match *call.function.spec.effects {
+            [Effect::Aliases { device, host }] if call.number(device) != call.number(host) => {
+                let (device, host) = (call.number(device), call.number(host));
+                let whole = self
+                    .buffer_at(host)
+                    .map(|it| (device.wrapping_sub(host - it.start), it.size, it.start));
+                whole.map(|(at, size, start)| self.aliases.insert(at, size, start));
+            }
+            [Effect::Resets] => {
+                let ended = self.buffers.values_mut().filter(|it| it.memory != Memory::Variable);
+                ended.for_each(|it| it.freed_by = it.freed_by.or(Some(number)))
+            }
+            _ => {}
+        }
+        let made = call.handles_made().into_iter();
+        self.objects.extend(
+            made.filter(|it| matches!(it.0, Object::Texture | Object::Surface | Object::Condition))
+                .map(|it| it.1),
+        );
+        call.inputs(|part| match part.kind {
+            Kind::Address => self.change(part.value.number(), |it| it.is_lent = true),
+            Kind::Bytes => {
+                let words = part.value.bytes().as_chunks().0.iter();
+                words
+                    .for_each(|word| self.change(u64::from_le_bytes(*word), |it| it.is_lent = true))
+            }
+            _ => {}
+        });
+    }
+
+    fn overwrite(&mut self, start: u64, len: u64) {
+        let gone: Vec<_> =
+            self.planted.range(start..start.saturating_add(len)).map(|(at, _)| *at).collect();
+        gone.iter().for_each(|at| _ = self.planted.remove(at));
+    }
+
+    /// `place` gives the address of a byte.
+    fn plant(
+        &mut self,
+        trace: &Trace,
+        narrator: &Narrator,
+        call: u64,
+        data: &Value,
+        place: impl Fn(u64) -> Option<u64>,
+    ) -> Result<(), Error> {
+        let floor = if self.has_low_heap {
+            4 << 20
+        } else {
+            self.lowest.unwrap_or(u64::MAX).min(0x55 << 40)
+        };
+        let mut scan = |first: u64, bytes: &[u8]| {
+            let words = (first..)
+                .step_by(8)
+                .zip(bytes.as_chunks().0.iter().map(|it| u64::from_le_bytes(*it)));
+            for (offset, value) in words.filter(|(_, value)| (floor..1 << 48).contains(value)) {
+                let target = self.made_by.at(self.resolve(value)).map(|range| range.value);
+                if target.is_some_and(|target| self.pointed_to.insert(target)) {
+                    self.change(value, |it| it.has_escaped = true);
+                }
+                if (target.is_some() || self.is_host(value))
+                    && self.planted.len() + self.elsewhere.len() < MOST_POINTERS
+                {
+                    let into = place(offset).and_then(|at| narrator.place(at));
+                    let pointer =
+                        Pointer { value, carrier: Carrier::Upload { call, offset, into } };
+                    match place(offset) {
+                        Some(at) => _ = self.planted.insert(at, pointer),
+                        None => self.elsewhere.push(pointer),
+                    }
+                }
+            }
+        };
+        match data {
+            Value::Payload(payload) if trace.has_bytes(payload) => {
+                for (chunk, first) in trace.chunks(payload).zip((0..).step_by(CHUNK)) {
+                    scan(first, &chunk?);
+                }
+            }
+            _ => scan(0, data.bytes()),
+        }
+        Ok(())
+    }
+}

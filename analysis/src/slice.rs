@@ -1,0 +1,337 @@
+//! Which calls a part of a trace cannot do without.
+//!
+//! Work, waits and failed calls can be chosen freely. All others are set-up: they make or change
+//! something, and are kept if a kept call needs that.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::ops::Range;
+
+use hrr_api::{Effect, HostAct, Invocation, Kind, Memory, Object, Observed, merged};
+use hrr_format::{Call, Error, Flow, Trace, Value};
+
+use crate::model::{Model, Touch};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Thing {
+    Handle(Object, u64),
+    /// By the call that made it.
+    Allocation(u64),
+    /// All graphs count as one thing.
+    Graphs,
+    /// The runtime's settings.
+    Process,
+    /// Its current device or context.
+    Thread(u32),
+    /// A launch that the thread sets up in steps.
+    Steps(u32),
+}
+
+#[derive(Default)]
+struct Entry {
+    needs: Vec<u64>,
+    is_free: bool,
+    reads_back: bool,
+    /// The memory that it may touch, and the allocations that it may read and write.
+    areas: Vec<Range<u64>>,
+    reads: Vec<u64>,
+    writes: Vec<u64>,
+}
+
+/// A `__device__` variable that the program has registered or asked for.
+pub struct Variable {
+    pub made_by: u64,
+    /// Its symbol if it has one, or else its address.
+    pub start: u64,
+    pub len: u64,
+    pub is_symbol: bool,
+}
+
+#[derive(Default)]
+pub struct Slice {
+    entries: BTreeMap<u64, Entry>,
+    /// The last call that made or changed each.
+    last: HashMap<Thing, u64>,
+    /// The function and arguments of the last change, to know a repeat of it.
+    changes: HashMap<Thing, (usize, Vec<Value>)>,
+    /// What each thread's state was before it pushed a context.
+    pushed: HashMap<u32, Vec<Option<u64>>>,
+    frees: HashMap<u64, u64>,
+    variables: Vec<Variable>,
+    /// The last call that made or changed each live allocation, at `mark`.
+    allocations: hrr_api::Ranges<u64>,
+    pub last_call: u64,
+}
+
+impl Slice {
+    /// Of the calls in `..=last`. Allocations are remembered as they stand before `mark`.
+    pub fn of(trace: &Trace, mark: u64, last: u64) -> Result<Self, Error> {
+        let (mut model, mut slice) = (Model::new(trace, Observed::new())?, Self::default());
+        for call in trace.calls().take(last as usize) {
+            let (call, mut entry) = (call?, Entry::default());
+            slice.last_call = call.number;
+            if call.number == mark {
+                for buffer in model.scene.live() {
+                    let last = slice
+                        .last
+                        .get(&Thing::Allocation(buffer.made_by))
+                        .unwrap_or(&buffer.made_by);
+                    slice.allocations.insert(buffer.start, buffer.size.max(1), *last);
+                }
+            }
+            model.follow(&call, &mut |model, piece| {
+                let exact = piece
+                    .work
+                    .accesses
+                    .iter()
+                    .map(|it| (it.range.clone(), it.touch != Touch::Read));
+                for (range, writes) in exact.chain(piece.work.reach.iter().cloned()) {
+                    let Some(buffer) = model.scene.buffer_at(range.start) else { continue };
+                    entry.reads.push(buffer.made_by);
+                    entry.writes.extend(writes.then_some(buffer.made_by));
+                    let end = range.end.min(buffer.range().end);
+                    entry
+                        .areas
+                        .extend((buffer.memory != Memory::Variable).then_some(range.start..end));
+                }
+            })?;
+            let invocation = model.invocation(&call).filter(|it| !it.function.is_annotation());
+            if let Some(invocation) = invocation.filter(|_| !model.is_incidental(&call)) {
+                slice.add(&model, &call, invocation, entry);
+            }
+        }
+        Ok(slice)
+    }
+
+    /// The things that a call is given.
+    fn used(model: &Model, call: &Call, invocation: Invocation) -> Vec<Thing> {
+        let mut addresses: Vec<_> =
+            invocation.kernel_words().into_iter().map(|(.., word)| word).collect();
+        let mut used = Vec::new();
+        invocation.inputs(|part| match (part.handle(), part.kind) {
+            (Some((Object::Graph | Object::Node | Object::Executable, _)), _) => {
+                used.push(Thing::Graphs)
+            }
+            (Some((object, handle)), _) if !object.is_constant(handle) => {
+                used.push(Thing::Handle(object, handle))
+            }
+            (_, Kind::TextureReference) => used
+                .push(Thing::Handle(Object::Reference, Value::nth(part.value.list(), 0).number())),
+            (_, Kind::Address) => addresses.push(part.value.number()),
+            (_, Kind::Bytes) => addresses
+                .extend(part.value.bytes().as_chunks().0.iter().map(|it| u64::from_le_bytes(*it))),
+            _ => {}
+        });
+        for address in addresses {
+            used.extend(
+                model
+                    .scene
+                    .buffer_at(model.scene.resolve(address))
+                    .map(|it| Thing::Allocation(it.made_by)),
+            );
+            used.extend(
+                [Object::Texture, Object::Surface].map(|object| Thing::Handle(object, address)),
+            );
+        }
+        let pointed_to = model.scene.pointed_to.iter().filter(|_| call.succeeded());
+        used.extend(pointed_to.map(|made_by| Thing::Allocation(*made_by)));
+        used
+    }
+
+    fn add(&mut self, model: &Model, call: &Call, invocation: Invocation, mut entry: Entry) {
+        let (number, thread, name) = (call.number, call.thread, invocation.function.spec.name);
+        let used = Self::used(model, call, invocation);
+        let has = |test: fn(Effect) -> bool| invocation.has(test);
+        let is_step =
+            name == "hipSetupArgument" || has(|it| matches!(it, Effect::LaunchesAsConfigured));
+        let is_of_graphs = model.was_captured
+            || used.contains(&Thing::Graphs)
+            || name.contains("Capture")
+            || name.contains("Graph");
+        let mut needed = [Thing::Process, Thing::Thread(thread)].to_vec();
+        needed.extend(
+            is_step
+                .then_some(Thing::Steps(thread))
+                .into_iter()
+                .chain(is_of_graphs.then_some(Thing::Graphs)),
+        );
+        entry.needs =
+            needed.iter().chain(&used).filter_map(|thing| self.last.get(thing)).copied().collect();
+        entry.reads_back = call.data().iter().any(|data| data.flow == Flow::Readback);
+
+        let mut made: Vec<_> = invocation
+            .handles_made()
+            .into_iter()
+            .map(|(object, it)| Thing::Handle(object, it))
+            .collect();
+        invocation.inputs(|part| {
+            made.extend(if let Kind::Token(object) = part.kind {
+                Some(Thing::Handle(object, part.value.number()))
+            } else {
+                None
+            })
+        });
+        if let Some(buffer) = model.scene.buffers.get(&number) {
+            made.push(Thing::Allocation(number));
+            let symbol = invocation.declared().map(|(symbol, ..)| symbol);
+            if buffer.memory == Memory::Variable && invocation.named("name").is_some() {
+                self.variables.push(Variable {
+                    made_by: number,
+                    start: symbol.unwrap_or(buffer.start),
+                    len: buffer.size,
+                    is_symbol: symbol.is_some(),
+                });
+            }
+        }
+        let act = invocation
+            .function
+            .host_act()
+            .filter(|act| !matches!(act, HostAct::Shares | HostAct::ComesTo(_)));
+        let is_queued = invocation.is_work()
+            || invocation.launches()
+            || has(|it| matches!(it, Effect::RunsOn(_) | Effect::AwaitsEvent));
+        let allocations = || {
+            used.iter().filter_map(|it| {
+                if let Thing::Allocation(made_by) = it { Some(*made_by) } else { None }
+            })
+        };
+        let changed = match () {
+            _ if !call.succeeded() => None,
+            _ if model.was_captured
+                || is_of_graphs && !is_queued && invocation.destroyed().is_none() =>
+            {
+                Some(vec![Thing::Graphs])
+            }
+            _ if name == "hipSetupArgument" || has(|it| matches!(it, Effect::Configures)) => {
+                Some(vec![Thing::Steps(thread)])
+            }
+            _ if invocation.freed().is_some() => {
+                self.frees.extend(allocations().map(|made_by| (made_by, number)));
+                Some(Vec::new())
+            }
+            _ if made.is_empty() && (is_queued || invocation.waits() || act.is_some()) => None,
+            _ if name.contains("Ctx") && name.contains("Current") && !name.contains("Get")
+                || has(|it| matches!(it, Effect::Selects(_))) =>
+            {
+                Some(vec![Thing::Thread(thread)])
+            }
+            _ if name.contains("CtxCreate") => Some(vec![Thing::Process, Thing::Thread(thread)]),
+            _ if name.contains("PrimaryCtx") || invocation.may_end_context() => {
+                Some(vec![Thing::Process])
+            }
+            _ if !made.is_empty() || invocation.destroyed().is_some() => Some(Vec::new()),
+            _ if used.iter().all(|it| matches!(it, Thing::Handle(Object::Context, _))) => {
+                Some(vec![Thing::Process])
+            }
+            _ => Some(used.iter().copied().filter(|it| self.last.contains_key(it)).collect()),
+        };
+        entry.is_free = changed.is_none();
+        if act.is_some() {
+            entry.reads.extend(allocations());
+            entry.writes.extend(allocations().filter(|_| !entry.reads_back));
+        }
+        // What a kernel finds through a pointer in memory, it may read and write.
+        entry.reads.extend(allocations().filter(|_| entry.is_free));
+        self.note(call, name, changed.unwrap_or_default());
+        // A context that is handed out again was made before.
+        made.retain(|it| {
+            !matches!(it, Thing::Handle(Object::Context, _))
+                || !self.last.contains_key(it)
+                || name.contains("Create")
+        });
+        for thing in made {
+            self.changes.remove(&thing);
+            self.last.insert(thing, number);
+        }
+        self.entries.insert(number, entry);
+    }
+
+    fn note(&mut self, call: &Call, name: &str, changed: Vec<Thing>) {
+        for thing in changed {
+            let (change, pushed) =
+                ((call.function, call.args.clone()), self.pushed.entry(call.thread).or_default());
+            let is_repeat =
+                self.changes.insert(thing, change.clone()) == Some(change) && name.contains("Set");
+            if name.contains("PushCurrent") {
+                pushed.push(self.last.get(&thing).copied());
+            }
+            match pushed.pop_if(|_| name.contains("PopCurrent")) {
+                Some(Some(before)) => _ = self.last.insert(thing, before),
+                Some(None) => _ = self.last.remove(&thing),
+                None if is_repeat => {}
+                None => _ = self.last.insert(thing, call.number),
+            }
+        }
+    }
+
+    /// Those that can be replayed.
+    pub fn calls_in(&self, range: std::ops::RangeInclusive<u64>) -> Vec<u64> {
+        self.entries.range(range).map(|(number, _)| *number).collect()
+    }
+
+    pub fn free_calls(&self) -> Vec<u64> {
+        self.entries.iter().filter(|(_, entry)| entry.is_free).map(|(number, _)| *number).collect()
+    }
+
+    /// Whether it is a wait or an event, which touches no memory.
+    pub fn only_orders(&self, call: u64) -> bool {
+        self.entries.get(&call).is_some_and(|entry| entry.reads.is_empty())
+    }
+
+    /// These and all that they need. An allocation's free is kept if it comes before the last of them.
+    pub fn close(&self, calls: impl IntoIterator<Item = u64>) -> BTreeSet<u64> {
+        let (mut open, mut kept): (Vec<_>, _) = (calls.into_iter().collect(), BTreeSet::new());
+        let last = open.iter().max().copied().unwrap_or(0);
+        while let Some(call) = open.pop() {
+            if let Some(entry) = self.entries.get(&call).filter(|_| kept.insert(call)) {
+                open.extend(
+                    entry.needs.iter().chain(self.frees.get(&call).filter(|free| **free < last)),
+                );
+            }
+        }
+        kept
+    }
+
+    /// The work that may have written what `call` reads, and so on back.
+    pub fn sources(&self, call: u64) -> BTreeSet<u64> {
+        let (mut wanted, mut found) = (HashSet::new(), BTreeSet::new());
+        for (&number, entry) in self.entries.range(..=call).rev().filter(|(_, entry)| entry.is_free)
+        {
+            if number == call || entry.writes.iter().any(|it| wanted.contains(it)) {
+                wanted.extend(entry.reads.iter().copied());
+                found.insert(number);
+            }
+        }
+        found
+    }
+
+    /// The memory that these calls may touch. No area crosses the end of an allocation.
+    pub fn areas(&self, calls: &[u64]) -> Vec<Range<u64>> {
+        let mut by_allocation = BTreeMap::<_, Vec<_>>::new();
+        for area in calls.iter().filter_map(|call| self.entries.get(call)).flat_map(|it| &it.areas)
+        {
+            by_allocation
+                .entry(self.allocations.at(area.start).map(|it| it.start))
+                .or_default()
+                .push(area.clone());
+        }
+        let apart = |(start, mut areas): (Option<u64>, Vec<Range<u64>>)| {
+            areas.sort_by_key(|area| (area.start, area.end));
+            areas.dedup();
+            if start.is_some() { merged(areas) } else { areas }
+        };
+        by_allocation.into_iter().flat_map(apart).collect()
+    }
+
+    /// The call that is needed for the memory at an address to be as it was at the mark.
+    pub fn maker(&self, address: u64) -> Option<u64> {
+        self.allocations.at(address).map(|range| range.value)
+    }
+
+    /// Those of the modules among these calls.
+    pub fn variables<'a>(&'a self, kept: &'a BTreeSet<u64>) -> impl Iterator<Item = &'a Variable> {
+        let module = |it: &Variable| self.entries.get(&it.made_by)?.needs.last();
+        self.variables
+            .iter()
+            .filter(move |it| module(it).is_some_and(|module| kept.contains(module)))
+    }
+}

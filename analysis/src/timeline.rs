@@ -1,0 +1,117 @@
+//! A run laid out in lanes: one for each host thread, and one for each stream.
+//!
+//! A trace has the host's times and not the device's. A stream's work is drawn from the earliest
+//! moment that its order allows, and for as long as its call took.
+
+use std::collections::HashMap;
+
+use hrr_api::{Epoch, Lane, Observed};
+use hrr_format::{Error, Trace};
+
+use crate::model::{Model, Sort};
+use crate::names::{function, shortened};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Track {
+    Thread(u32),
+    /// A stream, and which of its graphs' branches.
+    Stream(Lane, Lane),
+}
+
+#[derive(Clone)]
+pub struct Bar {
+    pub call: u64,
+    pub node: Option<u64>,
+    pub track: Track,
+    pub label: String,
+    /// `kernel`, `copy`, `order` for an event or a callback, `wait`, or `call`.
+    pub kind: &'static str,
+    pub start_ns: u64,
+    pub duration_ns: u64,
+}
+
+/// Queries and annotations are left out. Returns the names of the tracks.
+pub fn timeline(
+    trace: &Trace,
+    mut visit: impl FnMut(Bar),
+) -> Result<HashMap<Track, String>, Error> {
+    let (mut model, mut names) = (Model::new(trace, Observed::new())?, HashMap::new());
+    // When each lane's pieces end, by tick, back to the last that the host has waited for.
+    let mut ends = HashMap::<Lane, std::collections::BTreeMap<u64, u64>>::new();
+    let labels: Vec<_> =
+        trace.functions().iter().map(|name| shortened(&function(name), 80)).collect();
+    for call in trace.calls() {
+        let call = call?;
+        let invocation = model.invocation(&call);
+        let is_shown =
+            !model.is_incidental(&call) && invocation.is_none_or(|it| !it.function.is_annotation());
+        let (number, duration_ns) = (call.number, call.duration_ns.max(1));
+        if is_shown {
+            let (track, kind) = (
+                Track::Thread(call.thread),
+                if invocation.is_some_and(|it| it.waits() && !it.is_work()) {
+                    "wait"
+                } else {
+                    "call"
+                },
+            );
+            names.entry(track).or_insert_with(|| {
+                if call.thread == 0 {
+                    "host memory".into()
+                } else {
+                    format!("thread {}", call.thread)
+                }
+            });
+            visit(Bar {
+                call: number,
+                node: None,
+                track,
+                label: labels[call.function].clone(),
+                kind,
+                start_ns: call.start_ns,
+                duration_ns,
+            });
+        }
+        model.follow(&call, &mut |model, piece| {
+            let (work, Epoch { lane, tick }) = (piece.work, piece.epoch);
+            if !is_shown || work.sort == Sort::Mark && invocation.is_some_and(|it| it.waits()) {
+                return;
+            }
+            let before = piece
+                .clock
+                .epochs()
+                .iter()
+                .filter_map(|it| ends.get(&it.lane)?.range(..=it.tick).next_back());
+            let start_ns = before.map(|(_, end)| *end).fold(call.start_ns, u64::max);
+            let own = ends.entry(lane).or_default();
+            while own
+                .first_key_value()
+                .is_some_and(|(&tick, _)| model.order.is_finished(Epoch { lane, tick }))
+            {
+                own.pop_first();
+            }
+            own.insert(tick, start_ns.saturating_add(duration_ns));
+            let track = Track::Stream(piece.stream, lane);
+            names.entry(track).or_insert_with(|| {
+                let name = model.stream_name(piece.stream).trim_start_matches("the ");
+                if lane == piece.stream { name.into() } else { format!("{name}, in a graph") }
+            });
+            let title = work
+                .launch
+                .as_ref()
+                .map(|it| shortened(it.kernel.title(), 120))
+                .filter(|it| !it.is_empty());
+            let kind = match work.sort {
+                Sort::Kernel | Sort::Opaque => "kernel",
+                Sort::Copy => "copy",
+                _ => "order",
+            };
+            let (label, node) = (
+                title.unwrap_or_else(|| labels[work.subject.0].clone()),
+                (work.call != number).then_some(work.call),
+            );
+            visit(Bar { call: number, node, track, label, kind, start_ns, duration_ns });
+        })?;
+    }
+    Ok(names)
+}

@@ -1,0 +1,99 @@
+//! Which call last wrote a byte that was read back.
+
+use std::collections::{BTreeMap, HashMap};
+
+use hrr_api::{Function, HostAct, Invocation, Observed};
+use hrr_format::{Error, Trace};
+use serde::Serialize;
+
+use crate::Named;
+use crate::model::{Model, Sort, Touch};
+
+#[derive(Clone, Serialize)]
+pub struct Writer {
+    #[serde(flatten)]
+    pub by: Named,
+    /// False if it is a kernel, whose writes are a guess.
+    pub certain: bool,
+}
+
+/// `readbacks` has the index of a byte for each call. A byte that nothing wrote has no entry.
+pub fn last_writers(
+    trace: &Trace,
+    readbacks: &BTreeMap<u64, u64>,
+) -> Result<HashMap<u64, Writer>, Error> {
+    let Some(&last) = readbacks.keys().last() else { return Ok(HashMap::new()) };
+    let (functions, mut addresses) = (Function::all_of(trace), HashMap::new());
+    for call in trace.calls().take(last as usize) {
+        let call = call?;
+        let Some((index, function)) = readbacks.get(&call.number).zip(functions[call.function])
+        else {
+            continue;
+        };
+        let invocation = Invocation::of(function, &call);
+        let address = match invocation.transfer() {
+            Some(copy) => copy.from.base.checked_add(copy.offset(&copy.from, *index)),
+            None => invocation.number(0).checked_add(*index),
+        };
+        addresses.extend(address.map(|address| (call.number, address)));
+    }
+    let mut watched: BTreeMap<u64, Option<Writer>> =
+        addresses.values().map(|address| (*address, None)).collect();
+    let (mut model, mut found) = (Model::new(trace, Observed::new())?, HashMap::new());
+    for call in trace.calls().take(last as usize) {
+        let call = call?;
+        let writer = addresses.get(&call.number).and_then(|address| watched[address].clone());
+        found.extend(writer.map(|writer| (call.number, writer)));
+        let new = model.invocation(&call).and_then(|it| match it.function.host_act() {
+            Some(HostAct::AllocatesBlock) => Some((it.number(0), it.number(1))),
+            _ => it.allocation().map(|new| (new.address, new.len)),
+        });
+        new.inspect(|(at, len)| {
+            watched.range_mut(*at..at.saturating_add(*len)).for_each(|(_, it)| *it = None)
+        });
+        model.follow(&call, &mut |_, piece| {
+            let writer =
+                |certain| Some(Writer { by: Named::work(piece.call, piece.work.call), certain });
+            // A kernel that is only given another part of the allocation is the last resort.
+            for (range, _) in piece.work.reach.iter().filter(|(_, may_write)| *may_write) {
+                watched
+                    .range_mut(range.clone())
+                    .filter(|(_, it)| it.is_none())
+                    .for_each(|(_, it)| *it = writer(false));
+            }
+            for access in piece
+                .work
+                .accesses
+                .iter()
+                .filter(|it| it.touch != Touch::Read && piece.work.sort != Sort::Lifetime)
+            {
+                watched
+                    .range_mut(access.range.clone())
+                    .for_each(|(_, it)| *it = writer(access.is_certain));
+            }
+        })?;
+    }
+    Named::tell(trace, found.values_mut().map(|it| &mut it.by))?;
+    Ok(found)
+}
+
+/// The launch that each checkpoint among these calls is of.
+pub fn checked_launches(
+    trace: &Trace,
+    calls: impl IntoIterator<Item = u64>,
+) -> Result<HashMap<u64, u64>, Error> {
+    let (wanted, functions) =
+        (std::collections::BTreeSet::from_iter(calls), Function::all_of(trace));
+    let last = wanted.last().filter(|_| functions.iter().flatten().any(Function::is_checkpoint));
+    let (mut launches, mut found) = (HashMap::new(), HashMap::new());
+    for call in trace.calls().take(last.map_or(0, |last| *last as usize)) {
+        let call = call?;
+        let Some(function) = functions[call.function] else { continue };
+        if Invocation::of(function, &call).launches() {
+            launches.insert(call.thread, call.number);
+        } else if function.is_checkpoint() && wanted.contains(&call.number) {
+            found.extend(launches.get(&call.thread).map(|launch| (call.number, *launch)));
+        }
+    }
+    Ok(found)
+}

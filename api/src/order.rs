@@ -1,0 +1,301 @@
+//! The order that a program has asked for: which piece of work must end before which.
+//!
+//! Each stream is a lane, on which work runs in turn. A piece of work has a clock, which holds the
+//! last piece of each lane that it waits for. What the host has waited for precedes all later work,
+//! so clocks leave it out, and stay short however many streams there have been.
+//!
+//! The rules are those of the API, not of one runtime. A trace does not show the program's locks,
+//! so the host's threads are taken to be ordered as their calls were.
+
+use std::collections::HashMap;
+
+use hrr_format::Platform;
+
+use crate::{Effect, Invocation, NULL_STREAM, Object, PER_THREAD_STREAM};
+
+pub type Lane = usize;
+
+/// One piece of work.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Epoch {
+    pub lane: Lane,
+    pub tick: u64,
+}
+
+/// In rising order of lanes.
+#[derive(Clone, Debug, Default)]
+pub struct Clock(Vec<Epoch>);
+
+impl Clock {
+    fn include(&mut self, epoch: Epoch) {
+        match self.0.binary_search_by_key(&epoch.lane, |it| it.lane) {
+            Ok(at) => self.0[at].tick = self.0[at].tick.max(epoch.tick),
+            Err(at) => self.0.insert(at, epoch),
+        }
+    }
+
+    pub fn join(&mut self, other: &Self) {
+        other.0.iter().for_each(|epoch| self.include(*epoch));
+    }
+
+    pub fn epochs(&self) -> &[Epoch] {
+        &self.0
+    }
+}
+
+#[derive(Default)]
+struct Track {
+    clock: Clock,
+    /// The last tick that the host has waited for.
+    finished: u64,
+    is_null: bool,
+    is_non_blocking: bool,
+    is_listed: bool,
+    device: u64,
+    /// The lanes on which its graphs' branches run.
+    branches: Vec<Lane>,
+}
+
+#[derive(Default)]
+struct Thread {
+    device: u64,
+    /// The streams of the launch that it is setting up in steps.
+    configured: Vec<u64>,
+}
+
+#[derive(Default)]
+pub struct Order {
+    tracks: Vec<Track>,
+    /// By handle, and for the default streams also by device and thread.
+    lanes: HashMap<(u64, u64, u32), Lane>,
+    /// Every stream that may have unfinished work.
+    busy: Vec<Lane>,
+    events: HashMap<u64, Clock>,
+    threads: HashMap<u32, Thread>,
+    /// The unfinished waits for a value in memory.
+    gates: Vec<Epoch>,
+    ticks: u64,
+    /// A trace may not say which device a context is of, so from the first all count as one.
+    has_contexts: bool,
+    waits_to_destroy: bool,
+}
+
+impl Order {
+    pub fn new(platform: Platform) -> Self {
+        let is_amd = platform == Platform::Amd;
+        Self { has_contexts: !is_amd, waits_to_destroy: is_amd, ..Self::default() }
+    }
+
+    /// Whether the host has waited for it.
+    pub fn is_finished(&self, epoch: Epoch) -> bool {
+        self.tracks.get(epoch.lane).is_none_or(|track| epoch.tick <= track.finished)
+    }
+
+    pub fn is_before(&self, epoch: Epoch, clock: &Clock) -> bool {
+        let known = clock.0.binary_search_by_key(&epoch.lane, |it| it.lane);
+        self.is_finished(epoch) || known.is_ok_and(|at| epoch.tick <= clock.0[at].tick)
+    }
+
+    /// Whether a stream waits for a value. Anything may release it, so the order is not known.
+    pub fn is_gated(&self) -> bool {
+        !self.gates.is_empty()
+    }
+
+    pub fn is_null(&self, lane: Lane) -> bool {
+        self.tracks[lane].is_null
+    }
+
+    pub fn device(&self, lane: Lane) -> u64 {
+        self.tracks[lane].device
+    }
+
+    pub fn is_non_blocking(&self, lane: Lane) -> bool {
+        self.tracks[lane].is_non_blocking
+    }
+
+    /// That of the lane's last piece of work, which is in it.
+    pub fn clock(&self, lane: Lane) -> &Clock {
+        &self.tracks[lane].clock
+    }
+
+    pub fn event(&mut self, event: u64) -> &mut Clock {
+        self.events.entry(event).or_default()
+    }
+
+    fn device_of(&self, thread: u32) -> u64 {
+        self.threads.get(&thread).map_or(0, |it| it.device)
+    }
+
+    fn is_on(&self, lane: Lane, device: u64) -> bool {
+        self.has_contexts || self.tracks[lane].device == device
+    }
+
+    pub fn lane(&mut self, thread: u32, stream: u64) -> Lane {
+        let device = self.device_of(thread);
+        let key = match stream {
+            NULL_STREAM => (stream, device, 0),
+            PER_THREAD_STREAM => (stream, device, thread),
+            _ => (stream, 0, 0),
+        };
+        *self.lanes.entry(key).or_insert_with(|| {
+            self.tracks.push(Track { is_null: stream == NULL_STREAM, device, ..Track::default() });
+            self.tracks.len() - 1
+        })
+    }
+
+    /// A lane for part of a graph that is launched on this stream.
+    pub fn branch(&mut self, stream: Lane, nth: usize) -> Lane {
+        while self.tracks[stream].branches.len() <= nth {
+            let new = self.tracks.len();
+            self.tracks[stream].branches.push(new);
+            self.tracks.push(Track::default());
+        }
+        self.tracks[stream].branches[nth]
+    }
+
+    /// A new piece of work that waits for `clock`, and is added to it.
+    pub fn run(&mut self, lane: Lane, clock: &mut Clock) -> Epoch {
+        self.ticks += 1;
+        let epoch = Epoch { lane, tick: self.ticks };
+        clock.0.retain(|it| !self.is_finished(*it));
+        clock.include(epoch);
+        epoch
+    }
+
+    /// A new piece of work on a stream, which also waits for `after`.
+    pub fn queue(&mut self, lane: Lane, after: &Clock) -> Epoch {
+        let mut clock = std::mem::take(&mut self.tracks[lane].clock);
+        clock.join(after);
+        let Track { is_null, is_non_blocking, device, .. } = self.tracks[lane];
+        for &other in self.busy.iter().filter(|_| !is_non_blocking) {
+            let track = &self.tracks[other];
+            if (is_null || track.is_null) && !track.is_non_blocking && self.is_on(other, device) {
+                clock.join(&track.clock);
+            }
+        }
+        let epoch = self.run(lane, &mut clock);
+        let track = &mut self.tracks[lane];
+        track.clock = clock;
+        self.busy.extend((!std::mem::replace(&mut track.is_listed, true)).then_some(lane));
+        epoch
+    }
+
+    /// The streams of a call that uses any. It must see each call of a launch in steps.
+    pub fn streams_of(&mut self, thread: u32, call: Invocation) -> Vec<u64> {
+        let awaited = call.find(|effect| match effect {
+            Effect::WaitsForStream(at) => Some(call.stream(call.number(at))),
+            _ => None,
+        });
+        if call.is_work()
+            || call.launches()
+            || call.has(|effect| matches!(effect, Effect::RunsOn(_)))
+        {
+            call.streams_after(&mut self.threads.entry(thread).or_default().configured)
+        } else {
+            awaited.into_iter().collect()
+        }
+    }
+
+    /// For a successful call that did not go into a graph: what it puts on its streams.
+    pub fn enter(&mut self, thread: u32, call: Invocation, streams: &[u64]) -> Option<Epoch> {
+        let (events, mut after) = (call.handles(Object::Event), Clock::default());
+        let awaits = call.has(|effect| matches!(effect, Effect::AwaitsEvent));
+        let (&first, others) = streams.split_first()?;
+        events.iter().filter(|_| awaits).for_each(|event| after.join(self.event(*event)));
+        // A launch on several devices is one piece of work, for which all its streams wait.
+        let others: Vec<_> = others.iter().map(|stream| self.lane(thread, *stream)).collect();
+        for &other in &others {
+            self.queue(other, &Clock::default());
+            after.join(self.clock(other));
+        }
+        let lane = self.lane(thread, first);
+        let epoch = self.queue(lane, &after);
+        others.into_iter().for_each(|other| _ = self.queue(other, &self.clock(lane).clone()));
+        events
+            .iter()
+            .filter(|_| !awaits)
+            .for_each(|it| *self.event(*it) = self.clock(lane).clone());
+        self.gates.extend(call.awaits_value().then_some(epoch));
+        Some(epoch)
+    }
+
+    /// For any successful call: what its return tells the host. `completes` is as in
+    /// [`Invocation::completes`].
+    pub fn leave(
+        &mut self,
+        thread: u32,
+        call: Invocation,
+        entered: Option<Epoch>,
+        completes: bool,
+    ) {
+        let mut has_context = !call.handles(Object::Context).is_empty();
+        for (object, handle) in call.handles_made() {
+            has_context |= object == Object::Context;
+            if object == Object::Stream && !object.is_constant(handle) {
+                self.lanes.remove(&(handle, 0, 0));
+                let lane = self.lane(thread, handle);
+                self.tracks[lane].is_non_blocking = call.created_stream() == Some((handle, true));
+            }
+        }
+        self.has_contexts |= has_context;
+        let has = |test: fn(Effect) -> bool| call.has(test);
+        let is_for_stream = completes || has(|it| matches!(it, Effect::WaitsForStream(_)));
+        let is_for_event =
+            has(|it| matches!(it, Effect::WaitsForEvent | Effect::Polls(_) | Effect::AwaitsEvent));
+        let device = self.device_of(thread);
+        match (entered, &call.handles(Object::Event)[..], call.destroyed()) {
+            (Some(epoch), ..) if is_for_stream => self.learn(&self.clock(epoch.lane).clone()),
+            (Some(_), ..) => {}
+            (_, _, Some((Object::Event, event))) => _ = self.events.remove(&event),
+            (_, _, Some((Object::Stream, stream))) => {
+                let lane = self.lanes.remove(&(stream, 0, 0)).filter(|_| self.waits_to_destroy);
+                lane.into_iter().for_each(|lane| self.learn(&self.clock(lane).clone()));
+            }
+            (_, [event], _) if is_for_event => {
+                let clock = self.event(*event).clone();
+                self.learn(&clock)
+            }
+            (_, [event], _) if has_context => *self.event(*event) = self.of_all(Some(device)),
+            _ if has(|it| matches!(it, Effect::WaitsForDevice)) => {
+                self.learn(&self.of_all(Some(device)))
+            }
+            // Runtimes wait for every stream before they free memory.
+            _ if is_for_event && has_context
+                || call.freed().is_some()
+                || call.may_end_context() =>
+            {
+                self.learn(&self.of_all(None))
+            }
+            _ => {}
+        }
+        if let [Effect::Selects(at)] = call.function.spec.effects {
+            self.threads.entry(thread).or_default().device = call.number(*at);
+        }
+    }
+
+    fn of_all(&self, device: Option<u64>) -> Clock {
+        let lanes =
+            self.busy.iter().filter(|lane| device.is_none_or(|device| self.is_on(**lane, device)));
+        let mut clock = Clock::default();
+        lanes.for_each(|lane| clock.join(self.clock(*lane)));
+        clock
+    }
+
+    /// The host has found out that this work is done.
+    pub fn learn(&mut self, clock: &Clock) {
+        for &Epoch { lane, tick } in &clock.0 {
+            self.tracks[lane].finished = self.tracks[lane].finished.max(tick);
+        }
+        let gates = self.gates.len();
+        self.gates.retain(|gate| gate.tick > self.tracks[gate.lane].finished);
+        if self.gates.len() < gates {
+            return self.learn(&self.of_all(None));
+        }
+        self.busy.retain(|lane| {
+            let track = &mut self.tracks[*lane];
+            track.is_listed =
+                track.clock.0.iter().any(|it| it.lane == *lane && it.tick > track.finished);
+            track.is_listed
+        });
+    }
+}

@@ -1,0 +1,71 @@
+//! A timeline in the JSON form of the Trace Event Format, with an arrow for each race.
+
+use std::collections::HashMap;
+use std::io::Write;
+
+use hrr_analysis::{Bar, Problem, Track};
+use hrr_format::Trace;
+use serde_json::{Value, json};
+
+use crate::output::json_text;
+
+/// A process and a thread, to the viewer.
+fn ids(track: Track) -> (u64, u64) {
+    match track {
+        Track::Thread(thread) => (1, 2 * u64::from(thread) + 1),
+        Track::Stream(_, lane) => (2, 2 * lane as u64 + 2),
+    }
+}
+
+pub fn write(trace: &Trace, out: &mut impl Write) -> anyhow::Result<()> {
+    let checked = hrr_analysis::check(trace, Default::default(), false)?;
+    let races: Vec<_> = checked.findings.iter().filter(|it| it.kind == Problem::Race).collect();
+    let ends = races.iter().flat_map(|race| race.other.iter().chain([&race.at]));
+    let mut places: HashMap<_, _> = ends.map(|end| ((end.call, end.node), None)).collect();
+    let (mut between, mut written) = ("{\"displayTimeUnit\":\"ns\",\"traceEvents\":[", Ok(()));
+    let mut add = |event: Value| {
+        if written.is_ok() {
+            written = json_text(&event)
+                .and_then(|text| write!(out, "{}\n{text}", std::mem::replace(&mut between, ",")));
+        }
+    };
+    for (pid, name) in [(1, "host"), (2, "streams (their order; the times are not measured)")] {
+        add(json!({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}));
+    }
+    let names = hrr_analysis::timeline(
+        trace,
+        |Bar { call, node, track, label, kind, start_ns, duration_ns }| {
+            let ((pid, tid), [ts, dur]) =
+                (ids(track), [start_ns, duration_ns].map(|ns| ns as f64 / 1e3));
+            places
+                .get_mut(&(call, node))
+                .into_iter()
+                .for_each(|place| *place = Some((pid, tid, ts + dur / 2.0)));
+            add(
+                json!({"ph": "X", "name": label, "cat": kind, "pid": pid, "tid": tid, "ts": ts, "dur": dur, "args": {"call": call}}),
+            );
+        },
+    )?;
+    for (track, name) in std::collections::BTreeMap::from_iter(names) {
+        add(
+            json!({"ph": "M", "name": "thread_name", "pid": ids(track).0, "tid": ids(track).1, "args": {"name": name}}),
+        );
+    }
+    for (id, race) in (1..).zip(races) {
+        let mut ends: Vec<_> = race
+            .other
+            .iter()
+            .chain([&race.at])
+            .filter_map(|end| places[&(end.call, end.node)])
+            .collect();
+        // An arrow must go forwards in time.
+        ends.sort_by(|a, b| a.2.total_cmp(&b.2));
+        for ((pid, tid, ts), phase) in ends.into_iter().zip(["s", "f"]) {
+            add(
+                json!({"ph": phase, "bp": "e", "id": id, "name": crate::check::heading(race), "cat": "race", "pid": pid, "tid": tid, "ts": ts}),
+            );
+        }
+    }
+    written?;
+    Ok(writeln!(out, "\n]}}")?)
+}

@@ -1,0 +1,200 @@
+//! `--stress`: holds a stream's work back, so that the others overtake it.
+//!
+//! A delay by the clock would be neither sure nor repeatable, and streams that share a hardware
+//! queue would not pass each other. So the calls are issued late: each waits here until the program
+//! waits for it, and the pass lets each piece of work end before the next.
+
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap};
+
+use hrr_api::{Captures, Effect, Epoch, Function, Invocation, Lane, Memory, Object, Order, Ranges};
+use hrr_format::{Call, Platform, Value};
+use serde::{Deserialize, Serialize};
+
+const MOST_HELD: usize = 1 << 16;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Stress {
+    pub seed: u64,
+    /// In round 0 the newest work goes first. Each later pair of rounds ranks the streams by the
+    /// seed, one way and then the other.
+    pub round: u64,
+}
+
+impl Stress {
+    pub const ROUNDS: u64 = 5;
+
+    /// The higher goes first.
+    fn rank(self, epoch: Epoch) -> u64 {
+        let words = [self.seed, self.round.div_ceil(2), epoch.lane as u64].map(u64::to_le_bytes);
+        let hash = || hrr_api::layout::word(&blake3::hash(words.as_flattened()).as_bytes()[..8]);
+        match self.round {
+            0 => epoch.tick,
+            round if round % 2 == 1 => hash(),
+            _ => !hash(),
+        }
+    }
+}
+
+struct Held {
+    call: Call,
+    epoch: Epoch,
+    /// The ticks of the calls that must be issued before it.
+    after: Vec<u64>,
+}
+
+pub struct Delays {
+    stress: Stress,
+    order: Order,
+    memory: Ranges<Memory>,
+    captures: Captures,
+    /// By tick.
+    held: HashMap<u64, Held>,
+    lanes: BTreeMap<Lane, BTreeSet<u64>>,
+    /// A wait is for the last record before it, so the calls of one event keep their order.
+    last_uses: HashMap<u64, u64>,
+    /// Each thread's last call that may have changed its device or context.
+    switches: HashMap<u32, (usize, Vec<Value>)>,
+}
+
+impl Delays {
+    pub fn new(stress: Stress, platform: Platform) -> Self {
+        let (memory, captures, held, lanes, last_uses, switches) = Default::default();
+        Self {
+            stress,
+            order: Order::new(platform),
+            memory,
+            captures,
+            held,
+            lanes,
+            last_uses,
+            switches,
+        }
+    }
+
+    /// Takes a call that is to be replayed, and gives those whose turn it now is.
+    pub fn take(&mut self, function: Option<Function>, call: Call) -> Vec<Call> {
+        let Some(invocation) = function.map(|it| Invocation::of(it, &call)) else {
+            return self.all_and(call);
+        };
+        self.captures.follow(invocation, call.outcome.as_ref().map_or(-1, |it| it.status));
+        if !call.succeeded() {
+            return self.all_and(call);
+        }
+        let (thread, streams) = (call.thread, self.order.streams_of(call.thread, invocation));
+        let entered = (!self.captures.any())
+            .then(|| self.order.enter(thread, invocation, &streams))
+            .flatten();
+        let clock = entered.map(|epoch| self.order.clock(epoch.lane).clone()).unwrap_or_default();
+        let completes = invocation.completes(|at| self.memory.at(at).map(|it| it.value));
+        self.order.leave(thread, invocation, entered, completes);
+        invocation.allocation().map(|new| self.memory.insert(new.address, new.len, new.memory));
+        invocation.freed().map(|at| self.memory.remove(at));
+
+        let events = invocation.handles(Object::Event);
+        let mut after: Vec<_> =
+            events.iter().filter_map(|event| self.last_uses.get(event)).copied().collect();
+        let is_fixed = invocation.has(|effect| {
+            matches!(
+                effect,
+                Effect::Allocates { .. }
+                    | Effect::Frees(_)
+                    | Effect::Configures
+                    | Effect::LaunchesAsConfigured
+            )
+        });
+        let is_calm = !self.order.is_gated() && !self.captures.any() && self.held.len() < MOST_HELD;
+        match entered {
+            Some(epoch) if is_calm && !is_fixed && streams.len() == 1 => {
+                let last_held =
+                    |it: &Epoch| self.lanes.get(&it.lane)?.range(..=it.tick).next_back().copied();
+                after.extend(clock.epochs().iter().filter_map(last_held));
+                self.last_uses.extend(events.into_iter().map(|event| (event, epoch.tick)));
+                self.lanes.entry(epoch.lane).or_default().insert(epoch.tick);
+                self.held.insert(epoch.tick, Held { call, epoch, after });
+                self.release(Vec::new())
+            }
+            None if is_calm && self.may_pass(&call, invocation) => {
+                let mut due = self.release(after);
+                due.push(call);
+                due
+            }
+            _ => self.all_and(call),
+        }
+    }
+
+    /// Whether a call that queues nothing leaves the held ones meaning what they did.
+    fn may_pass(&mut self, call: &Call, invocation: Invocation) -> bool {
+        let name = invocation.function.spec.name;
+        if name.ends_with("SetDevice")
+            || name.contains("Ctx") && !name.contains("Get") && !invocation.waits()
+        {
+            let switch = (call.function, call.args.clone());
+            return self.switches.insert(call.thread, switch.clone()) == Some(switch)
+                && name.contains("Set");
+        }
+        let only_makes =
+            !call.outputs().is_empty() && !name.contains("Graph") && !name.contains("EndCapture");
+        let ends_event = matches!(invocation.destroyed(), Some((Object::Event, _)));
+        only_makes || ends_event || invocation.waits() || invocation.function.is_annotation()
+    }
+
+    fn all_and(&mut self, call: Call) -> Vec<Call> {
+        let mut due = self.all();
+        due.push(call);
+        due
+    }
+
+    pub fn all(&mut self) -> Vec<Call> {
+        self.release(self.held.keys().copied().collect())
+    }
+
+    /// Gives these, what the host has waited for, what may overtake any of that, and all that they need.
+    fn release(&mut self, mut open: Vec<u64>) -> Vec<Call> {
+        for (&lane, ticks) in &self.lanes {
+            open.extend(
+                ticks.iter().take_while(|&&tick| self.order.is_finished(Epoch { lane, tick })),
+            );
+        }
+        let ranks =
+            open.iter().filter_map(|tick| self.held.get(tick)).map(|it| self.stress.rank(it.epoch));
+        let Some(lowest) = ranks.min() else { return Vec::new() };
+        let lasts = self
+            .lanes
+            .iter()
+            .filter_map(|(&lane, ticks)| Some(Epoch { lane, tick: *ticks.last()? }));
+        open.extend(lasts.filter(|last| self.stress.rank(*last) > lowest).map(|last| last.tick));
+
+        let mut due = HashMap::new();
+        while let Some(tick) = open.pop() {
+            let Some(held) = self.held.remove(&tick) else { continue };
+            self.lanes.entry(held.epoch.lane).or_default().remove(&tick);
+            open.extend(&held.after);
+            due.insert(tick, held);
+        }
+        self.lanes.retain(|_, ticks| !ticks.is_empty());
+        self.sorted(due)
+    }
+
+    /// Of the calls that wait for no other, the one of highest rank goes next.
+    fn sorted(&self, mut due: HashMap<u64, Held>) -> Vec<Call> {
+        let (mut followers, mut waiting, mut ready) =
+            (HashMap::<_, Vec<_>>::new(), HashMap::new(), BinaryHeap::new());
+        for (&tick, held) in &due {
+            let before: Vec<_> = held.after.iter().filter(|it| due.contains_key(it)).collect();
+            before.iter().for_each(|it| followers.entry(**it).or_default().push(tick));
+            waiting.insert(tick, before.len());
+            ready.extend(before.is_empty().then_some((self.stress.rank(held.epoch), tick)));
+        }
+        let mut sorted = Vec::new();
+        while let Some((_, tick)) = ready.pop() {
+            sorted.extend(due.remove(&tick).map(|held| held.call));
+            for follower in followers.remove(&tick).unwrap_or_default() {
+                let left = waiting.entry(follower).and_modify(|left| *left -= 1).or_default();
+                ready.extend(
+                    (*left == 0).then(|| (self.stress.rank(due[&follower].epoch), follower)),
+                );
+            }
+        }
+        sorted
+    }
+}

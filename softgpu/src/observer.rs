@@ -1,0 +1,75 @@
+//! Tells a replay which bytes each dispatch touched.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+
+/// It is called on the dispatch's thread, with a kind and two numbers: the address and length of
+/// the kernel's name (0) and of its arguments (1); the start and end of what it read before
+/// writing (2), wrote (3) and updated atomically (4); the address of a fault (5); and its end (6).
+pub type Listener = extern "C" fn(u32, u64, u64);
+
+pub static LISTENER: OnceLock<Listener> = OnceLock::new();
+
+#[derive(Clone, Copy)]
+pub enum Touch {
+    Read,
+    Write,
+    Atomic,
+}
+
+/// A bit for each byte, by touch.
+type Bits = [u64; 3];
+const LINE: u64 = 64;
+
+thread_local! {
+    static TOUCHED: RefCell<BTreeMap<u64, Bits>> = const { RefCell::new(BTreeMap::new()) };
+}
+
+#[inline]
+pub fn note(touch: Touch, address: u64, len: u64) {
+    if LISTENER.get().is_some() {
+        mark(touch, address, address + len);
+    }
+}
+
+#[cold]
+fn mark(touch: Touch, mut start: u64, end: u64) {
+    TOUCHED.with_borrow_mut(|touched| {
+        while start < end {
+            let (bits, len) =
+                (touched.entry(start / LINE).or_default(), (LINE - start % LINE).min(end - start));
+            bits[touch as usize] |=
+                u64::MAX >> (LINE - len) << (start % LINE) & !bits[Touch::Write as usize];
+            start += len;
+        }
+    });
+}
+
+/// When a dispatch has ended.
+pub fn tell(listener: Listener, kernel: &str, arguments: &[u8], fault: Option<u64>) {
+    let touched = TOUCHED.take();
+    listener(0, kernel.as_ptr() as u64, kernel.len() as u64);
+    listener(1, arguments.as_ptr() as u64, arguments.len() as u64);
+    for touch in 0..3 {
+        let mut run = 0..0;
+        for (line, mut bits) in
+            touched.iter().map(|(line, bits)| (line * LINE, bits[touch as usize]))
+        {
+            while bits != 0 {
+                let first = bits.trailing_zeros();
+                let len = (bits >> first).trailing_ones();
+                bits &= u64::MAX.checked_shl(first + len).unwrap_or(0);
+                let start = line + u64::from(first);
+                if start != run.end {
+                    listener(2 + touch, run.start, run.end);
+                    run.start = start;
+                }
+                run.end = start + u64::from(len);
+            }
+        }
+        listener(2 + touch, run.start, run.end);
+    }
+    fault.inspect(|address| listener(5, *address, 0));
+    listener(6, 0, 0);
+}
