@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import statistics
+import subprocess
 import sys
 import time
 from dataclasses import dataclass
@@ -235,6 +236,22 @@ class Targets:
             f"`hrr info` on {total:,} calls, to reading the file", info, read, 0.1
         )
 
+    def streams(self) -> None:
+        total = 1_000_000 if self.bench.nvidia else 100_000
+        times: dict[tuple[str, str], list[float]] = {}
+        sizes = self.tenfold("streams", total, 1)
+        for _, runs, verb in itertools.product(range(3), sizes, ["check", "dump"]):
+            trace = self.bench.trace(runs.name)
+            command: Command = [self.bench.hrr, verb, trace]
+            start = time.perf_counter()
+            if subprocess.run(command, stdout=subprocess.DEVNULL, check=False).returncode:
+                raise Failure(f"hrr {verb} fails on {runs.name}")
+            taken = time.perf_counter() - start
+            times.setdefault((runs.name, verb), []).append(taken)
+        tenth, _, check, dump = map(statistics.median, times.values())
+        self.ratio(f"`hrr check` on {total:,} calls, to `hrr dump`", check, dump, 3)
+        self.ratio("10× the calls, time of `hrr check`", check, tenth)
+
     def uploads(self) -> None:
         total = (1000 if self.bench.nvidia else 250) * BLOCK
         # One round, so that capture cannot catch up while it waits for a turn.
@@ -292,7 +309,7 @@ def write_time(path: Path, size: int) -> float:
 
 
 def main() -> int:
-    known = [*FRAMEWORKS, "launches", "queries", "uploads"]
+    known = [*FRAMEWORKS, "launches", "queries", "streams", "uploads"]
     with open_workbench("bench", known) as (bench, names):
         targets = Targets(bench)
         print(bench.machine)

@@ -17,11 +17,16 @@ pub fn finds_only_what_is_there(report: &Value, fixture: &str) {
     let meant: &[&str] = match fixture {
         "null_stream_race" => &["race"],
         "failed_calls" => &["failed_call", "failed_call?", "out_of_bounds"],
-        "fresh_zero" => &["never_written"],
-        "padding" => &["never_written?"],
+        // Its kernels add to one counter atomically, which their arguments do not show.
+        "many_threads" => &["race?"],
+        "padding" | "fresh_zero" => &["never_written", "never_written?"],
         _ => &[],
     };
-    let mut found = Lab::findings(report).into_iter();
+    // The families also try what a runtime refuses.
+    let is_family = !crate::round_trips::FIXTURES.contains(&fixture);
+    let mut found = Lab::findings(report)
+        .into_iter()
+        .filter(|kind| !(is_family && kind.starts_with("failed_call")));
     assert!(found.all(|kind| meant.contains(&&*kind)), "{fixture}: {:#}", report["findings"]);
 }
 

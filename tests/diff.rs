@@ -17,7 +17,9 @@ fn keep(lab: &Lab) {
 }
 
 fn two_runs_are_alike(target: Target) {
-    for fixture in ["linked_list", "polling", "threads", "bugs/steps"] {
+    // CUDA loads a kernel on whichever thread is the first to need it.
+    let threads = (target != Target::Nvidia).then_some("threads");
+    for fixture in ["linked_list", "polling", "bugs/steps"].into_iter().chain(threads) {
         let lab = Lab::with(target, fixture, &[]);
         keep(&lab);
         lab.capture(fixture, &[]);
@@ -55,10 +57,26 @@ fn the_first_difference_is_found(target: Target) {
     lab.capture("bugs/steps", &["extra"]);
     let found = diff(&lab, 1);
     assert_eq!((kinds(&found), &found[0]["calls"][0]), (vec![json!("call")], &Value::Null));
-    assert_eq!(found[0]["calls"][1]["call"], lab.last_call_with("Synchronize"));
+    let (first, count) =
+        (found[0]["calls"][1]["call"].as_u64().unwrap(), found[0]["count"].as_u64().unwrap());
+    assert_eq!(first + count - 1, lab.last_call_with("Synchronize"));
 
     lab.capture_with(&["--checkpoints"], "bugs/steps -DWRONG", &[]);
     let found = diff(&lab, 1);
     assert_eq!(kinds(&found), ["code", "readback"]);
     assert_eq!(found[1]["launches"][1]["call"], lab.last_call_with("Kernel(kernel: increase"));
+}
+
+/// Two such integers look like a pointer to the host's heap.
+#[test]
+fn a_number_is_not_hidden_for_looking_like_a_pointer() {
+    let lab = Lab::with(Target::System, "bugs/steps", &[]);
+    std::fs::copy(lab.path(TRACE), lab.path("a.hrr")).unwrap();
+    let call = lab.last_call_with("read back");
+    lab.edit_payloads(|number, _, bytes| {
+        if number == call {
+            bytes[4 * 148] ^= 1
+        }
+    });
+    assert_eq!(diff(&lab, 1)[0]["offset"], 4 * 148);
 }

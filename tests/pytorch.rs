@@ -13,8 +13,16 @@ fn train(flags: &[&str], args: &[&str]) -> Lab {
     lab
 }
 
+/// Those on tensors. cuDNN clears a buffer of its own on another stream, and never waits for that.
 fn races(report: &Value) -> Vec<&Value> {
-    report["findings"].as_array().unwrap().iter().filter(|it| it["kind"] == "race").collect()
+    report["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|it| {
+            it["kind"] == "race" && it["bytes"]["allocation"].as_str().unwrap().starts_with("block")
+        })
+        .collect()
 }
 
 #[test]

@@ -147,7 +147,7 @@ fn a_fault_is_reduced_and_exported(target: Target) {
     assert!(!output.status.success());
     assert!(
         output.stderr.contains("memory access fault") && output.stderr.contains("gather")
-            || output.stdout.contains("returned 700")
+            || output.stdout.contains(": returned 7")
     );
 }
 

@@ -34,7 +34,7 @@ pub fn verifies(lab: &Lab, fixture: &str) {
 
 macro_rules! fixtures {
     ($($name:ident)*) => {
-        const FIXTURES: &[&str] = &[$(stringify!($name)),*];
+        pub const FIXTURES: &[&str] = &[$(stringify!($name)),*];
         $(fn $name(target: Target) {
             round_trip(target, stringify!($name));
         })*

@@ -13,7 +13,7 @@ fn text(location: &Location, line: Option<&Line>) -> String {
         None => format!("{module}+{:#x}", location.offset),
     };
     match line.filter(|line| !line.function.is_empty()) {
-        Some(line) => format!("{place} in {}", line.function),
+        Some(line) => format!("{place} in {}", crate::names::shortened(&line.function, 100)),
         None => place,
     }
 }
@@ -38,14 +38,16 @@ pub fn site(trace: &Trace, stack: u32) -> Option<String> {
     let stubs =
         all.iter().rposition(|(_, line)| line.is_some_and(is_stub)).map_or(0, |last| last + 1);
     let rank = |(at, (location, line)): &(usize, &(&Location, Option<&Line>))| match line {
-        _ if *at < stubs && !location.module.is_empty() => 4,
+        _ if *at < stubs && !location.module.is_empty() => 5,
         Some(line) if line.file.is_empty() => 2 + u8::from(location.module.contains(".so")),
         Some(line) => u8::from(FOREIGN.iter().any(|part| line.file.contains(part))),
-        None => 3,
+        None => 4,
     };
     // An interpreter's own source is no better than a library's Python.
     let is_python = all.first().is_some_and(|(location, _)| location.module.is_empty());
     let wanted = all.iter().enumerate().filter(|(_, (it, _))| !is_python || it.module.is_empty());
-    let wanted = wanted.filter(|(_, (it, _))| !it.module.contains("/libc.so"));
+    let wanted = wanted.filter(|(_, (it, _))| {
+        !["/libc.so", "/libcudart", "/libstdc++"].iter().any(|name| it.module.contains(name))
+    });
     wanted.min_by_key(rank).map(|(_, (location, line))| text(location, *line))
 }

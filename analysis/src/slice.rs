@@ -291,13 +291,20 @@ impl Slice {
         kept
     }
 
-    /// The work that may have written what `call` reads, and so on back.
-    pub fn sources(&self, call: u64) -> BTreeSet<u64> {
-        let (mut wanted, mut found) = (HashSet::new(), BTreeSet::new());
+    /// The work that may have written what `call` reads, and so on back, up to so many writers of each allocation.
+    pub fn sources(&self, call: u64, writers: u64) -> BTreeSet<u64> {
+        let (mut wanted, mut found) = (HashMap::new(), BTreeSet::new());
         for (&number, entry) in self.entries.range(..=call).rev().filter(|(_, entry)| entry.is_free)
         {
-            if number == call || entry.writes.iter().any(|it| wanted.contains(it)) {
-                wanted.extend(entry.reads.iter().copied());
+            if number == call
+                || entry.writes.iter().any(|it| wanted.get(it).is_some_and(|left| *left > 0))
+            {
+                entry.reads.iter().for_each(|it| _ = wanted.entry(*it).or_insert(writers));
+                let written =
+                    HashSet::<_>::from_iter(&entry.writes).into_iter().filter(|_| number != call);
+                written.for_each(|it| {
+                    _ = wanted.entry(*it).and_modify(|left| *left = left.saturating_sub(1))
+                });
                 found.insert(number);
             }
         }

@@ -1,4 +1,4 @@
-// One kind of call, many times: loops launches|queries|uploads COUNT ROUNDS.
+// One kind of call, many times: loops launches|queries|streams|uploads COUNT ROUNDS.
 // COUNT is for each round. For uploads it is in bytes, a multiple of the block.
 #include "../../fixtures/fixture.h"
 
@@ -25,6 +25,27 @@ void query(size_t count) {
 #else
     CHECK(hipGetDevice(&device));
 #endif
+  }
+}
+
+// Five calls a turn, over slices of one allocation, on streams that hand their work on by events.
+void hand_on(uint64_t *device, size_t count) {
+  constexpr size_t slice = 256, lanes = 4;
+  static hipStream_t streams[lanes];
+  static hipEvent_t done;
+  if (done == nullptr) {
+    CHECK(hipEventCreateWithFlags(&done, hipEventDisableTiming));
+    for (hipStream_t &stream : streams) stream = non_blocking_stream();
+  }
+  for (size_t turn = 0; turn < count / 5; turn++) {
+    hipStream_t stream = streams[turn % lanes];
+    uint64_t *words = device + turn * 2 * slice % block_words;
+    void *args[] = {static_cast<void *>(&words)};
+    CHECK(hipMemsetAsync(words, 0, slice * sizeof *words, stream));
+    CHECK(hipLaunchKernel(reinterpret_cast<const void *>(invert), dim3(1), dim3(1), args, 0, stream));
+    CHECK(hipMemcpyAsync(words + slice, words, sizeof *words, hipMemcpyDeviceToDevice, stream));
+    CHECK(hipEventRecord(done, stream));
+    CHECK(hipStreamWaitEvent(streams[(turn + 1) % lanes], done, 0));
   }
 }
 
@@ -59,6 +80,9 @@ int main(int argc, char **argv) {
       launch(count);
     } else if (has_word(argc, argv, "queries")) {
       query(count);
+    } else if (has_word(argc, argv, "streams")) {
+      static auto *scratch = device_array<uint64_t>(block_words);
+      hand_on(scratch, count);
     } else {
       EXPECT(has_word(argc, argv, "uploads"));
       upload_unique(device, block, count);

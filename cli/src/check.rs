@@ -215,7 +215,8 @@ pub fn summary(checked: &Checked, is_strict: bool) -> Vec<String> {
         (0, _) => format!("no error, but {}", count(possible, "possible one")),
         _ => format!("{}, and {}", count(errors, "error"), count(possible, "possible one")),
     };
-    let word = ["CLEAN", "INCOMPLETE", "FAILED"][Verdict::of(checked, is_strict) as usize];
+    let word = [if possible > 0 { "PASSED" } else { "CLEAN" }, "INCOMPLETE", "FAILED"]
+        [Verdict::of(checked, is_strict) as usize];
     let mut lines = vec![format!(
         "{word}: {found} in {} on {}",
         count(checked.calls, "call"),
@@ -230,6 +231,15 @@ pub fn summary(checked: &Checked, is_strict: bool) -> Vec<String> {
         (observed, _) => {
             row("kernels", format!("what {} touched was observed", count(observed, "launch")))
         }
+    }
+    if checked.launches_with_stray_words > 0 {
+        row(
+            "padding",
+            format!(
+                "{} had structs with what look like stale pointers; the run ended well, so they are not listed",
+                count(checked.launches_with_stray_words, "launch")
+            ),
+        );
     }
     if checked.leaks.allocations > 0 {
         let (allocations, bytes) =

@@ -52,6 +52,9 @@ pub struct Playing {
     /// Hold streams back, to force the orders that the program allows but may not expect
     #[arg(long, value_name = "SEED", num_args = 0..=1, require_equals = true, default_missing_value = "0", conflicts_with = "timing")]
     pub stress: Option<u64>,
+    /// Of the stress, if not all are to be tried.
+    #[arg(skip)]
+    pub last_round: Option<u64>,
     /// Take a kernel from this code object, in which it has the same signature; may be repeated
     #[arg(long, value_name = "NAME=FILE")]
     pub replace_kernel: Vec<String>,

@@ -8,7 +8,7 @@ use std::mem::discriminant;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use hrr_analysis::Slice;
+use hrr_analysis::{Problem, Slice};
 use hrr_format::{Draft, Trace};
 use hrr_playback::{Cause, Difference, Finding, Report, Settings};
 use serde_json::json;
@@ -86,6 +86,15 @@ fn is_same(wanted: &Difference, found: &Difference, original: impl Fn(u64) -> u6
         && place(wanted, &|it| it) == place(found, &original)
 }
 
+/// The two calls of each, and how often the like of it came up.
+fn races(trace: &Trace) -> anyhow::Result<Vec<([u64; 2], u64)>> {
+    let findings = hrr_analysis::check(trace, Default::default(), false)?.findings.into_iter();
+    Ok(findings
+        .filter(|it| it.kind == Problem::Race)
+        .filter_map(|it| Some(([it.other?.call, it.at.call], it.count)))
+        .collect())
+}
+
 struct Reducer<'a> {
     trace: &'a Trace,
     playing: &'a Playing,
@@ -95,6 +104,8 @@ struct Reducer<'a> {
     wanted: &'a Difference,
     /// Whether each set of calls fails in the same way.
     tried: HashMap<BTreeSet<u64>, bool>,
+    /// Those of the first trace, unless it has some that the check lists as one.
+    races: Option<Vec<[u64; 2]>>,
 }
 
 impl Reducer<'_> {
@@ -110,6 +121,14 @@ impl Reducer<'_> {
         Ok((set, settings, report))
     }
 
+    /// Without its waits any trace has races, and one of those could pass for the fault.
+    fn has_new_race(&self, path: &Path, original: impl Fn(u64) -> u64) -> anyhow::Result<bool> {
+        let Some(known) = &self.races else { return Ok(false) };
+        Ok(races(&Set::open_one(path)?.members[0].trace)?
+            .iter()
+            .any(|(calls, _)| !known.contains(&calls.map(&original))))
+    }
+
     fn fails(&mut self, calls: &BTreeSet<u64>) -> anyhow::Result<bool> {
         let kept = self.slice.close(calls.iter().copied());
         if let Some(known) = self.tried.get(&kept) {
@@ -122,18 +141,19 @@ impl Reducer<'_> {
         let original =
             |call: u64| numbers.get((call as usize).wrapping_sub(1)).copied().unwrap_or(0);
         // It may have no fault of its own making.
-        let fails = self.replay(file.path()).is_ok_and(|(.., report)| {
-            let is_wanted = |it: &Difference| is_same(self.wanted, it, original);
-            let is_old = |it: &Difference| {
-                self.first.differences.iter().any(|old| old.call == original(it.call))
-            };
-            report.differences.iter().any(is_wanted)
-                && report.differences.iter().all(|it| is_wanted(it) || is_old(it))
-                && report
-                    .left_out
-                    .iter()
-                    .all(|gap| self.first.left_out.iter().any(|old| old.reason == gap.reason))
-        });
+        let fails = !self.has_new_race(file.path(), original)?
+            && self.replay(file.path()).is_ok_and(|(.., report)| {
+                let is_wanted = |it: &Difference| is_same(self.wanted, it, original);
+                let is_old = |it: &Difference| {
+                    self.first.differences.iter().any(|old| old.call == original(it.call))
+                };
+                report.differences.iter().any(is_wanted)
+                    && report.differences.iter().all(|it| is_wanted(it) || is_old(it))
+                    && report
+                        .left_out
+                        .iter()
+                        .all(|gap| self.first.left_out.iter().any(|old| old.reason == gap.reason))
+            });
         if fails {
             say!("it still fails with {}", count(kept.len() as u64, "call"));
         }
@@ -145,17 +165,20 @@ impl Reducer<'_> {
         let (culprit, all) =
             (blamed(self.wanted, |it| it), BTreeSet::from_iter(self.slice.free_calls()));
         let last = culprit.max(self.wanted.call);
-        let sources: BTreeSet<_> =
-            self.slice.sources(culprit).into_iter().chain([self.wanted.call]).collect();
-        let with_waits =
-            all.range(..=last).filter(|it| self.slice.only_orders(**it)).chain(&sources);
-        let guesses = [
-            [self.wanted.call].into(),
-            sources.clone(),
-            with_waits.copied().collect(),
-            all.range(..=last).copied().collect(),
-            all,
-        ];
+        let mut guesses = vec![BTreeSet::from([self.wanted.call])];
+        for writers in [1, 4, 32, u64::MAX] {
+            let sources = &self.slice.sources(culprit, writers) | &guesses[0];
+            // The waits among the latest of them.
+            let since =
+                sources.iter().rev().nth(4 * writers.min(1 << 32) as usize).map_or(0, |it| *it);
+            let waits = all
+                .range(since..=last)
+                .filter(|it| self.slice.only_orders(**it))
+                .rev()
+                .take(writers.saturating_mul(16) as usize);
+            guesses.extend([sources.clone(), waits.chain(&sources).copied().collect()]);
+        }
+        guesses.extend([all.range(..=last).copied().collect(), all]);
         let mut found = None;
         for mut guess in guesses {
             guess.insert(culprit);
@@ -200,18 +223,23 @@ pub fn command(args: &Reduce) -> anyhow::Result<u8> {
                 "only hashes differ, which do not show whether it fails in the same way; use `hrr extract` on that launch"
             ),
         };
-        // With fewer streams, another round may be the one that shows it.
+        // With fewer calls, an earlier round may show it.
         let stress = settings.stress.map(|it| hrr_playback::Stress { round: 0, ..it });
         let settings = Settings { stress, stop_after: Some(u64::MAX), ..settings };
+        let races =
+            races(trace)?.into_iter().map(|(calls, count)| (count == 1).then_some(calls)).collect();
+        let playing =
+            &Playing { last_round: first.stress.map(|it| it.round), ..args.playing.clone() };
         let slice = Slice::of(trace, 0, u64::MAX)?;
         let mut reducer = Reducer {
             trace,
-            playing: &args.playing,
+            playing,
             settings,
             slice,
             first: &first,
             wanted,
             tried: HashMap::new(),
+            races,
         };
         let kept = reducer.reduce()?;
         reducer.write(&kept, file.path())?;

@@ -196,7 +196,8 @@ fn judge(
             .map_err(|why| anyhow!(why))?;
         match &mut settings[0].stress {
             Some(Stress { round, .. })
-                if *round + 1 < Stress::ROUNDS && reports[0].differences.is_empty() =>
+                if *round < playing.last_round.unwrap_or(Stress::ROUNDS - 1)
+                    && reports[0].differences.is_empty() =>
             {
                 *round += 1
             }

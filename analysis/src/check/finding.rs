@@ -154,6 +154,8 @@ pub struct Checked {
     pub streams: u64,
     pub launches_observed: u64,
     pub launches_guessed: u64,
+    /// Their arguments hold what look like pointers to host or freed memory, but likely as padding.
+    pub launches_with_stray_words: u64,
     /// How many calls could not be checked whole, by reason.
     pub unchecked: BTreeMap<String, u64>,
     pub missing: Vec<String>,

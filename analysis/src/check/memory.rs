@@ -1,18 +1,20 @@
 //! Work that goes outside its memory, or reads what nothing wrote.
 
+use hrr_format::Exit;
 use std::ops::Range;
 
 use hrr_api::Memory;
 
 use super::finding::{Checked, Finding, Likeness, Named, Problem};
 use super::shadow::Shadow;
-use crate::model::{Model, Piece, Sort, Touch, Work};
+use crate::model::{Model, Parameter, Piece, Sort, Touch, Work};
 use crate::{Buffer, Carrier, Lies, Pointer, Whereabouts};
 
 /// A shorter run of unwritten bytes beside written ones is taken for padding.
 const PADDING: u64 = 16;
 /// Further into an upload, a word that looks like a host pointer is more likely chance.
 const STRUCT: u64 = 4096;
+const SMALL_STRUCT: usize = 64;
 
 #[derive(Default)]
 pub struct Contents {
@@ -118,8 +120,9 @@ fn stray_pointer(piece: &Piece, found: Whereabouts, is_seen: bool, checked: &mut
 
 pub fn check_pointers(model: &Model, piece: &Piece, checked: &mut Checked) {
     let (Some(launch), scene) = (&piece.work.launch, &model.scene) else { return };
-    let pointers: Vec<_> = launch.pointers.iter().map(|(pointer, _)| pointer.clone()).collect();
     if let Some(address) = launch.fault {
+        let pointers: Vec<_> =
+            launch.pointers.iter().map(|(pointer, ..)| pointer.clone()).collect();
         stray_pointer(
             piece,
             scene.locate_from(&pointers, address, scene.nearest(address)),
@@ -142,8 +145,10 @@ pub fn check_pointers(model: &Model, piece: &Piece, checked: &mut Checked) {
     let in_freed_block = launch
         .pointers
         .iter()
-        .filter(|(_, is_declared)| *is_declared && piece.call == piece.work.call)
-        .filter_map(|(pointer, _)| {
+        .filter(|(_, parameter, _)| {
+            *parameter != Parameter::Unknown && piece.call == piece.work.call
+        })
+        .filter_map(|(pointer, ..)| {
             let buffer = scene.block_at(pointer.value).filter(|it| it.freed_by.is_some())?.clone();
             let offset = (pointer.value - buffer.start).cast_signed();
             Some(Whereabouts {
@@ -152,6 +157,25 @@ pub fn check_pointers(model: &Model, piece: &Piece, checked: &mut Checked) {
                 pointer: Some(pointer.clone()),
             })
         });
+    // Libraries pass structs with stale pointers in their padding. A run that ended well has not followed those.
+    let has_ended_well =
+        model.trace.header.end.as_ref().is_some_and(|end| end.exit == Exit::Code(0));
+    let (mut pointers, mut is_passed_over) = (Vec::new(), false);
+    for (pointer, parameter, size) in &launch.pointers {
+        let is_live = scene.memory_at(pointer.value).is_some();
+        match parameter {
+            Parameter::Pointer { to_numbers: true, .. } if is_live => {}
+            Parameter::Unknown
+                if !is_live
+                    && has_ended_well
+                    && (*size > SMALL_STRUCT || launch.kernel.title().contains('<')) =>
+            {
+                is_passed_over = true
+            }
+            _ => pointers.push(pointer.clone()),
+        }
+    }
+    checked.launches_with_stray_words += u64::from(is_passed_over);
     for found in scene.suspects_from(&pointers).into_iter().filter(is_likely).chain(in_freed_block)
     {
         stray_pointer(piece, found, false, checked);

@@ -14,9 +14,9 @@ use crate::model::{Model, Piece, Sort};
 use finding::Likeness;
 pub use finding::{Bytes, Checked, Finding, Named, Problem};
 
-/// Programs ask for these in order to find out: out of memory, a name that a module lacks, and
-/// peer access or a registration that is there already.
-const PROBES: [i32; 4] = [2, 500, 704, 712];
+/// Programs ask for these in order to find out: out of memory, a name that a module lacks, peer
+/// access or a registration that is there already, and a graph that cannot be updated in place.
+const PROBES: [i32; 5] = [2, 500, 704, 712, 910];
 
 #[derive(Default)]
 struct Checker {
@@ -49,7 +49,11 @@ pub fn check(trace: &Trace, observed: Observed, with_leaks: bool) -> Result<Chec
     }
     let mut checked = checker.checked;
     (checked.streams, checked.missing) = (checker.streams.len() as u64, trace.missing());
-    checked.findings.sort_by_key(|it| (!it.certain, it.kind, it.at.call));
+    // A block is the user's own, and beside blocks a whole allocation is likely a library's.
+    let is_in_block = |it: &Finding| {
+        it.bytes.as_ref().is_some_and(|it| it.buffer.allocation.starts_with("block"))
+    };
+    checked.findings.sort_by_key(|it| (!it.certain, it.kind, !is_in_block(it), it.at.call));
     let named =
         checked.findings.iter_mut().flat_map(|it| std::iter::once(&mut it.at).chain(&mut it.other));
     Named::tell(trace, named)?;

@@ -149,10 +149,12 @@ impl Races {
                     continue;
                 }
                 let size = model.scene.object_at(range.start).map_or(0, |it| it.size);
+                // After one missing wait, every kernel that is given the memory is a suspect.
+                let certain = old.is_certain && new.is_certain;
                 let likeness = Likeness(
                     Problem::Race,
-                    old.is_certain && new.is_certain,
-                    [old.subject, new.subject],
+                    certain,
+                    [old.subject, if certain { new.subject } else { old.subject }],
                     size,
                 );
                 checked.add(likeness, [call, work.call], || race(model, &old, &new, range));

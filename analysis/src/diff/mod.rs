@@ -129,6 +129,11 @@ pub fn diff(traces: [&Trace; 2]) -> Result<Diff, Error> {
                 let unlike = Aspect::ALL
                     .into_iter()
                     .filter(|it| own.hashes[*it as usize] != other.hashes[*it as usize]);
+                let is_plainly_equal =
+                    own.plain_data.is_some() && own.plain_data == other.plain_data;
+                let unlike = unlike.filter(|it| {
+                    !(is_plainly_equal && matches!(it, Aspect::Upload | Aspect::Readback))
+                });
                 unlike.for_each(|aspect| {
                     note(aspect, own.call, [Some(own.call), Some(other.call)], 1)
                 });

@@ -1,6 +1,6 @@
 //! A call as hashes that do not depend on the run's addresses and handles.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use hrr_api::{Effect, Function, HostAct, Invocation, Kind, Object, Part, Ranges, Style};
@@ -8,13 +8,12 @@ use hrr_format::{CHUNK, Call, Error, Payload, Trace, Value};
 
 use super::Aspect;
 
-/// Further into some data, a word that looks like a host pointer is more likely chance.
-const STRUCT: u64 = 4096;
-
 pub struct Print {
     pub call: u64,
     /// By [`Aspect`].
     pub hashes: [u64; Aspect::ALL.len()],
+    /// Of its data as it is, in which a number may have been taken for a pointer.
+    pub plain_data: Option<u64>,
 }
 
 /// The thread that made something, and how many of its kind that thread had made.
@@ -29,6 +28,8 @@ pub struct Printer<'a> {
     with_checkpoints: bool,
     /// That of the call in hand.
     thread: u32,
+    /// The upper halves of the host addresses that calls were given.
+    host: HashSet<u64>,
 }
 
 fn hash_of(value: impl Hash) -> u64 {
@@ -48,6 +49,7 @@ impl<'a> Printer<'a> {
             counts,
             with_checkpoints,
             thread: 0,
+            host: HashSet::new(),
         }
     }
 
@@ -63,27 +65,27 @@ impl<'a> Printer<'a> {
         hash_of((if thread == self.thread { 0 } else { thread }, nth))
     }
 
-    fn pointer(&self, word: u64, may_be_host: bool) -> u64 {
+    fn pointer(&self, word: u64) -> u64 {
         if !(1 << 32..1 << 48).contains(&word) {
             return word;
         }
         match self.allocations.at_or_ending_at(word) {
             Some(range) => self.name(range.value).wrapping_add(word - range.start),
-            None if may_be_host && word >> 40 >= 0x55 => 1,
+            None if self.host.contains(&(word >> 32)) => 1,
             None => word,
         }
     }
 
-    fn normalise(&self, first: u64, bytes: &mut [u8]) {
-        for (offset, word) in (first..).step_by(8).zip(bytes.as_chunks_mut().0) {
-            *word = self.pointer(u64::from_le_bytes(*word), offset < STRUCT).to_le_bytes();
+    fn normalise(&self, bytes: &mut [u8]) {
+        for word in bytes.as_chunks_mut().0 {
+            *word = self.pointer(u64::from_le_bytes(*word)).to_le_bytes();
         }
     }
 
     /// One chunk of a payload, with each pointer replaced by a name for it.
     pub fn chunk(&self, payload: &Payload, nth: u64) -> Result<Vec<u8>, Error> {
         let mut bytes = self.trace.nth_chunk(payload, nth)?.into_owned();
-        self.normalise(nth * CHUNK as u64, &mut bytes);
+        self.normalise(&mut bytes);
         Ok(bytes)
     }
 
@@ -109,6 +111,14 @@ impl<'a> Printer<'a> {
                 None
             })
         });
+        let mut addresses: Vec<_> = made.iter().map(|(_, handle)| *handle).collect();
+        call.inputs(|part| {
+            addresses.extend(matches!(part.kind, Kind::Address).then(|| part.value.number()))
+        });
+        let on_host = addresses
+            .into_iter()
+            .filter(|it| it >> 40 >= 0x55 && self.allocations.at(*it).is_none());
+        self.host.extend(on_host.map(|it| it >> 32).collect::<Vec<_>>());
         let is_listed =
             call.function.spec.name.contains("Get") || call.function.spec.name.contains("Current");
         for handle in made {
@@ -141,7 +151,7 @@ impl<'a> Printer<'a> {
         let (number, shape) = (part.value.number(), Aspect::Call as usize);
         let raw = |bytes: &[u8], hashers: &mut [DefaultHasher]| {
             let mut bytes = bytes.to_vec();
-            self.normalise(0, &mut bytes);
+            self.normalise(&mut bytes);
             bytes.hash(
                 &mut hashers[if bytes.len() > 8 { Aspect::StructArgument as usize } else { shape }],
             );
@@ -152,16 +162,13 @@ impl<'a> Printer<'a> {
         }
         match (part.kind, part.value) {
             (Kind::Number(_, Style::Dropped), _) => {}
-            (Kind::Number(8, Style::Hex), _) => {
-                self.pointer(number, true).hash(&mut hashers[shape])
-            }
+            (Kind::Number(8, Style::Hex), _) => self.pointer(number).hash(&mut hashers[shape]),
             (Kind::Number(..) | Kind::WidenedSize | Kind::MemoryType, _) => {
                 number.hash(&mut hashers[shape])
             }
             // Any host address is like any other.
             (Kind::Address, _) => {
-                let known =
-                    self.allocations.at_or_ending_at(number).map(|_| self.pointer(number, false));
+                let known = self.allocations.at_or_ending_at(number).map(|_| self.pointer(number));
                 (number == 0, known).hash(&mut hashers[shape])
             }
             (Kind::Text, text) => text.bytes().hash(&mut hashers[shape]),
@@ -174,7 +181,7 @@ impl<'a> Printer<'a> {
             }
             (Kind::Data, bytes) => {
                 let mut bytes = bytes.bytes().to_vec();
-                self.normalise(0, &mut bytes);
+                self.normalise(&mut bytes);
                 bytes.hash(&mut hashers[Aspect::Upload as usize])
             }
             (_, Value::Payload(code)) => {
@@ -211,14 +218,23 @@ impl<'a> Printer<'a> {
         let invocation = function.map(|function| Invocation::of(function, call));
         invocation.inspect(|it| self.learn(*it)).inspect(|it| it.inputs(|part| parts.push(part)));
         parts.into_iter().try_for_each(|part| self.hash_part(part, &mut hashers))?;
+        let mut plain_data = DefaultHasher::new();
         for data in call.data() {
             let into = &mut hashers[Aspect::of(data.flow) as usize];
-            data.payload.iter().try_for_each(|payload| self.hash_data(payload, into))?;
+            let Some(payload) = &data.payload else { continue };
+            self.hash_data(payload, into)?;
+            for nth in 0..payload.size().div_ceil(CHUNK as u64) {
+                self.trace.nth_hash(payload, nth)?.hash(&mut plain_data);
+            }
         }
         invocation
             .filter(|_| call.succeeded())
             .and_then(|it| it.freed())
             .map(|at| self.allocations.remove(at));
-        Ok(Some(Print { call: call.number, hashes: hashers.map(|hasher| hasher.finish()) }))
+        Ok(Some(Print {
+            call: call.number,
+            plain_data: (!call.data().is_empty()).then(|| plain_data.finish()),
+            hashes: hashers.map(|hasher| hasher.finish()),
+        }))
     }
 }

@@ -8,8 +8,10 @@ use crate::names::demangle;
 pub enum Parameter {
     /// A floating-point number, or an integer too narrow to be a pointer.
     Number,
-    Pointer,
-    PointerToConst,
+    Pointer {
+        is_const: bool,
+        to_numbers: bool,
+    },
     Unknown,
 }
 
@@ -38,9 +40,13 @@ fn split(signature: &str) -> (&str, Vec<&str>) {
 }
 
 fn parameters(signature: &str) -> Vec<Parameter> {
+    const NUMBERS: [&str; 9] =
+        ["float", "double", "int", "long", "short", "unsigned", "__half", "const", "volatile"];
     let classify = |name: &str| match name.strip_suffix('*') {
-        Some(target) if target.ends_with(" const") => Parameter::PointerToConst,
-        Some(_) => Parameter::Pointer,
+        Some(target) => Parameter::Pointer {
+            is_const: target.ends_with(" const"),
+            to_numbers: target.split(' ').all(|word| NUMBERS.contains(&word)),
+        },
         None if ["double", "float", "int", "unsigned int"].contains(&name) => Parameter::Number,
         None => Parameter::Unknown,
     };
@@ -82,7 +88,15 @@ mod tests {
     #[test]
     fn brackets_inside_a_type_do_not_split_it() {
         let signature = "void a::(anonymous namespace)::k<int, (b)2>(float const*, P<int*, 3>, int const**, double)";
-        assert_eq!(parameters(signature), [PointerToConst, Unknown, Pointer, Number]);
+        assert_eq!(
+            parameters(signature),
+            [
+                Pointer { is_const: true, to_numbers: true },
+                Unknown,
+                Pointer { is_const: false, to_numbers: false },
+                Number
+            ]
+        );
         assert_eq!(parameters("plain_name"), []);
         assert_eq!(parameters("é)"), []);
         let kernel = Kernel::named(b"_ZN2ns5scaleIfEEvPKT_");

@@ -12,7 +12,7 @@ use hrr_format::{Call, Error, Trace};
 
 use crate::{Narrator, Scene};
 use graphs::{Action, Graph, Graphs};
-pub use kernel::Kernel;
+pub use kernel::{Kernel, Parameter};
 pub use work::{Sort, Touch, Work};
 
 /// One run of some work.

@@ -46,8 +46,8 @@ pub enum Sort {
 #[derive(Clone)]
 pub struct Launch {
     pub kernel: Rc<Kernel>,
-    /// The words of its arguments that may be pointers, and whether each is declared as one.
-    pub pointers: Vec<(Pointer, bool)>,
+    /// The words of its arguments that may be pointers, each with its argument's type and size.
+    pub pointers: Vec<(Pointer, Parameter, usize)>,
     /// Kept only for a graph's node.
     pub arguments: Vec<Vec<u8>>,
     pub is_observed: bool,
@@ -186,7 +186,7 @@ impl Model<'_> {
                 continue;
             }
             let carrier = Carrier::Argument { index: index + 1, offset };
-            pointers.push((Pointer { value, carrier }, parameter != Parameter::Unknown));
+            pointers.push((Pointer { value, carrier }, parameter, args[index].bytes().len()));
             let Some(object) = object.filter(|it| it.freed_by.is_none()) else { continue };
             let next = self
                 .starts
@@ -194,7 +194,7 @@ impl Model<'_> {
                 .next()
                 .filter(|_| self.scene.block_at(value).is_none());
             let end = object.range().end.min(next.copied().unwrap_or(u64::MAX));
-            let may_write = parameter != Parameter::PointerToConst;
+            let may_write = !matches!(parameter, Parameter::Pointer { is_const: true, .. });
             work.add(
                 std::iter::once(value..end),
                 if may_write { Touch::Write } else { Touch::Read },
