@@ -296,8 +296,10 @@ impl Slice {
         let (mut wanted, mut found) = (HashMap::new(), BTreeSet::new());
         for (&number, entry) in self.entries.range(..=call).rev().filter(|(_, entry)| entry.is_free)
         {
+            // An earlier readback into the same host memory feeds nothing.
             if number == call
-                || entry.writes.iter().any(|it| wanted.get(it).is_some_and(|left| *left > 0))
+                || !entry.reads_back
+                    && entry.writes.iter().any(|it| wanted.get(it).is_some_and(|left| *left > 0))
             {
                 entry.reads.iter().for_each(|it| _ = wanted.entry(*it).or_insert(writers));
                 let written =

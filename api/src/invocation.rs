@@ -38,7 +38,7 @@ impl<'a> Invocation<'a> {
     pub fn value(&self, index: usize) -> &'a Value {
         let is_output = |param: &&Field| param.kind.is_output();
         let params = self.function.spec.params;
-        match is_output(&&params[index]) {
+        match params.get(index).is_some_and(|param| is_output(&param)) {
             true => Value::nth(self.outputs, params[..index].iter().filter(is_output).count()),
             false => Value::nth(self.args, index),
         }

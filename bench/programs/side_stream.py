@@ -13,10 +13,10 @@ optimizer = torch.optim.SGD(model.parameters(), lr=0.001, momentum=0.9)
 images = torch.rand(8, 3, 224, 224).pin_memory()
 side = torch.cuda.Stream()
 
-for _ in range(3):
+for step in range(3):
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
-        batch = images.cuda(non_blocking=True) * 2  # The side stream writes.
+        batch = images.cuda(non_blocking=True) + step  # The side stream writes.
     if "racy" in sys.argv:
         time.sleep(0.2)
     else:
@@ -26,5 +26,5 @@ for _ in range(3):
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()
-    assert loss.isfinite().item()
+    assert loss.item() > 0
 print("ok")

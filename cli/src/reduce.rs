@@ -41,9 +41,21 @@ fn blamed(difference: &Difference, original: impl Fn(u64) -> u64) -> u64 {
     original(difference.inquest.as_ref().and_then(|it| it.culprit).unwrap_or(difference.call))
 }
 
+fn is_race(cause: &Cause) -> bool {
+    matches!(cause, Cause::Race { .. } | Cause::Order)
+}
+
+/// Whether all is as recorded when each piece of work ends before the next call.
+fn is_right_in_turn(set: &Set, settings: &Settings) -> anyhow::Result<bool> {
+    let pass = passes::alone(
+        &set.members[0],
+        Settings { stress: None, serial: true, ..settings.clone() },
+    )?;
+    Ok(pass.first_doubt().or(pass.ended_in()).is_none())
+}
+
 /// `original` gives the first trace's number for a call of `found`.
 fn is_same(wanted: &Difference, found: &Difference, original: impl Fn(u64) -> u64) -> bool {
-    let is_race = |cause: &Cause| matches!(cause, Cause::Race { .. } | Cause::Order);
     let is_alike = match (&wanted.finding, &found.finding) {
         // Without the work that wrote them, bytes differ too. So they must be wrong in the same way.
         (
@@ -106,6 +118,8 @@ struct Reducer<'a> {
     tried: HashMap<BTreeSet<u64>, bool>,
     /// Those of the first trace, unless it has some that the check lists as one.
     races: Option<Vec<[u64; 2]>>,
+    /// The first trace is wrong only by a race. So a smaller one must keep the data that makes it right.
+    is_only_raced: bool,
 }
 
 impl Reducer<'_> {
@@ -142,7 +156,10 @@ impl Reducer<'_> {
             |call: u64| numbers.get((call as usize).wrapping_sub(1)).copied().unwrap_or(0);
         // It may have no fault of its own making.
         let fails = !self.has_new_race(file.path(), original)?
+            && (!self.is_only_raced
+                || is_right_in_turn(&Set::open_one(file.path())?, &self.settings)?)
             && self.replay(file.path()).is_ok_and(|(.., report)| {
+                tracing::debug!("{} calls give {:?}", numbers.len(), report.differences);
                 let is_wanted = |it: &Difference| is_same(self.wanted, it, original);
                 let is_old = |it: &Difference| {
                     self.first.differences.iter().any(|old| old.call == original(it.call))
@@ -231,6 +248,8 @@ pub fn command(args: &Reduce) -> anyhow::Result<u8> {
         let playing =
             &Playing { last_round: first.stress.map(|it| it.round), ..args.playing.clone() };
         let slice = Slice::of(trace, 0, u64::MAX)?;
+        let is_only_raced = matches!(&wanted.finding, Finding::Bytes { cause, .. } if is_race(cause))
+            && is_right_in_turn(&set, &settings)?;
         let mut reducer = Reducer {
             trace,
             playing,
@@ -240,6 +259,7 @@ pub fn command(args: &Reduce) -> anyhow::Result<u8> {
             wanted,
             tried: HashMap::new(),
             races,
+            is_only_raced,
         };
         let kept = reducer.reduce()?;
         reducer.write(&kept, file.path())?;
