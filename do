@@ -101,7 +101,7 @@ lint() {
 all_tests() {
   build
   lint
-  packages chromium clang-tools-19 libopenmpi-dev openmpi-bin python3 valgrind
+  packages chromium clang-19 clang-tools-19 lld-19 llvm-19 libopenmpi-dev openmpi-bin python3 valgrind
   rocm 6.3.3
   rocm 6.0.2
   cuda_headers

@@ -252,6 +252,17 @@ class Targets:
         self.ratio(f"`hrr check` on {total:,} calls, to `hrr dump`", check, dump, 3)
         self.ratio("10× the calls, time of `hrr check`", check, tenth)
 
+    def interpreter(self) -> None:
+        program = self.bench.scratch / "interpreted"
+        source = HERE / "programs/interpreted.hip"
+        build: Command = ["hipcc", "--offload-arch=gfx90a", "-O2", "-std=c++17", source]
+        self.bench.start("interpreted.build", [*build, "-o", program]).finish()
+        names = {"product": "512×512 tiled matrix product", "saxpy": "saxpy of 16M"}
+        run = self.bench.native("interpreted", [program]).finish()
+        for name, device, host in map(str.split, run.output.splitlines()):
+            measure = f"{names[name]}, software GPU to a C loop"
+            self.ratio(measure, float(device), float(host), 10)
+
     def uploads(self) -> None:
         total = (1000 if self.bench.nvidia else 250) * BLOCK
         # One round, so that capture cannot catch up while it waits for a turn.
@@ -309,7 +320,7 @@ def write_time(path: Path, size: int) -> float:
 
 
 def main() -> int:
-    known = [*FRAMEWORKS, "launches", "queries", "streams", "uploads"]
+    known = [*FRAMEWORKS, "launches", "queries", "streams", "uploads", "interpreter"]
     with open_workbench("bench", known) as (bench, names):
         targets = Targets(bench)
         print(bench.machine)
@@ -322,6 +333,9 @@ def main() -> int:
         for name in names:
             if name in FRAMEWORKS and not bench.nvidia:
                 print_row([name, "not run", "", "", "needs an NVIDIA GPU"])
+                continue
+            if name == "interpreter" and bench.nvidia:
+                print_row([name, "not run", "", "", "is for a machine with no GPU"])
                 continue
             try:
                 getattr(targets, name)()

@@ -198,14 +198,10 @@ fn text_from_a_trace_stays_text() {
 #[test]
 fn a_program_for_another_architecture() {
     let lab = Lab::new(Target::System);
-    lab.install("vector_add --offload-arch=gfx906");
+    lab.install("vector_add --offload-arch=gfx1030");
     let output = lab.hrr(&["capture", "--gpu=soft", "./app"]);
     assert!(!output.status.success());
-    assert!(
-        output
-            .stderr
-            .contains("kernels for gfx906, and the software GPU is a gfx90a; build it with")
-    );
+    assert!(output.stderr.contains("kernels for gfx1030, and the software GPU runs gfx900, "));
 }
 
 /// Checksums stop damage, but not a trace that was written wrong.

@@ -57,10 +57,10 @@ fn a_killed_run_keeps_its_calls(target: Target) {
 fn an_instruction_that_the_software_gpu_lacks_is_named() {
     for target in [Target::System, Target::Rocm6] {
         let lab = Lab::new(target);
-        lab.install("special/matrix_cores");
+        lab.install("special/scalar_store");
         let output = lab.hrr(&["capture", "--gpu=soft", "./app"]);
         assert_eq!(output.status.signal(), Some(libc::SIGABRT));
-        assert!(output.stderr.contains("instruction not implemented: `v_mfma_f32_4x4x1f32"));
+        assert!(output.stderr.contains("instruction not implemented: `s_store_dword"));
     }
 }
 

@@ -36,9 +36,9 @@ pub fn site(trace: &Trace, stack: u32) -> Option<String> {
         |line: &Line| line.function.contains("__device_stub__") || line.file.ends_with(".stub.c");
     let all: Vec<_> = frames(trace, stack).collect();
     let last_stub = all.iter().rposition(|(_, line)| line.is_some_and(is_stub));
-// nvcc calls its stub from a function of the kernel's own name.
-let is_wrapped = |last: usize| all[last].1.is_some_and(|line| line.file.ends_with(".stub.c"));
-let stubs = last_stub.map_or(0, |last| last + 1 + usize::from(is_wrapped(last)));
+    // nvcc calls its stub from a function of the kernel's own name.
+    let is_wrapped = |last: usize| all[last].1.is_some_and(|line| line.file.ends_with(".stub.c"));
+    let stubs = last_stub.map_or(0, |last| last + 1 + usize::from(is_wrapped(last)));
     let rank = |(at, (location, line)): &(usize, &(&Location, Option<&Line>))| match line {
         _ if *at < stubs && !location.module.is_empty() => 5,
         Some(line) if line.file.is_empty() => 2 + u8::from(location.module.contains(".so")),

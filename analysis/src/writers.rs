@@ -17,12 +17,12 @@ pub struct Writer {
     pub certain: bool,
 }
 
-/// `readbacks` has the index of a byte for each call. A byte that nothing wrote has no entry.
-pub fn last_writers(
+/// The address that each of these bytes of a readback came from.
+pub(crate) fn sources(
     trace: &Trace,
     readbacks: &BTreeMap<u64, u64>,
-) -> Result<HashMap<u64, Writer>, Error> {
-    let Some(&last) = readbacks.keys().last() else { return Ok(HashMap::new()) };
+) -> Result<HashMap<u64, u64>, Error> {
+    let last = readbacks.keys().last().copied().unwrap_or(0);
     let (functions, mut addresses) = (Function::all_of(trace), HashMap::new());
     for call in trace.calls().take(last as usize) {
         let call = call?;
@@ -37,6 +37,16 @@ pub fn last_writers(
         };
         addresses.extend(address.map(|address| (call.number, address)));
     }
+    Ok(addresses)
+}
+
+/// `readbacks` has the index of a byte for each call. A byte that nothing wrote has no entry.
+pub fn last_writers(
+    trace: &Trace,
+    readbacks: &BTreeMap<u64, u64>,
+) -> Result<HashMap<u64, Writer>, Error> {
+    let Some(&last) = readbacks.keys().last() else { return Ok(HashMap::new()) };
+    let addresses = sources(trace, readbacks)?;
     let mut watched: BTreeMap<u64, Option<Writer>> =
         addresses.values().map(|address| (*address, None)).collect();
     let (mut model, mut found) = (Model::new(trace, Observed::new())?, HashMap::new());

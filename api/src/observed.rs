@@ -17,6 +17,8 @@ pub struct Dispatch {
     pub atomics: Vec<Range<u64>>,
     /// The address that ended it.
     pub fault: Option<u64>,
+    /// The instructions that it ran whose results on hardware may be other bits.
+    pub inexact: Vec<String>,
 }
 
 /// By the call that launched them.

@@ -212,6 +212,7 @@ impl Reader {
             }),
             Kind::Image | Kind::WrappedImage => {
                 images::from_memory(self.session, address, &mut self.image)?
+                    .inspect(|_| images::offer(&self.image))
             }
             Kind::ImageFile => Some(images::from_file(self.session, address, &mut self.image)?),
             _ => None,

@@ -99,6 +99,17 @@ pub fn symbol(handle: *mut c_void, name: &CStr) -> usize {
     hooks::behind(found).map_or(found, |hook| hook.real)
 }
 
+/// `function` takes the address and the length of some text, and returns nothing.
+pub fn call_with_text(function: usize, text: &str) {
+    // SAFETY: see above.
+    unsafe {
+        std::mem::transmute::<usize, extern "C" fn(*const u8, usize)>(function)(
+            text.as_ptr(),
+            text.len(),
+        )
+    }
+}
+
 /// The path of the runtime that was called first of those that `wanted` accepts, and a handle that
 /// keeps it loaded.
 pub fn find_library(wanted: impl Fn(&CStr) -> bool) -> Option<(CString, usize)> {

@@ -3,13 +3,14 @@
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::OnceLock;
 
 use hrr_api::code_object::{self, CUDA_WRAPPER, HIP_WRAPPER, Source, kpack};
 use hrr_format::{Keep, Platform, Value};
 
 use crate::archives;
 use crate::arguments::text;
-use crate::host::Unknown;
+use crate::host::{self, Unknown};
 use crate::session::Session;
 
 /// `None` if it cannot be read.
@@ -40,6 +41,15 @@ pub fn from_memory(
         }
     };
     Ok(payload.map(Value::Payload))
+}
+
+/// Tells the software GPU, if it is there, which architectures the program has code for.
+pub fn offer(image: &[u8]) {
+    static OFFER: OnceLock<usize> = OnceLock::new();
+    let function = *OFFER.get_or_init(|| host::symbol(libc::RTLD_DEFAULT, c"hrr_softgpu_offer"));
+    if function != 0 && !image.is_empty() {
+        host::call_with_text(function, &code_object::architectures(image).join(" "));
+    }
 }
 
 /// `path` is the address of the file's name.

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use hrr_analysis::{Bytes, Checked, Finding, Named, Problem};
 use hrr_api::Observed;
-use hrr_playback::Settings;
+
 use serde_json::json;
 
 use crate::args::{Device, Machine};
@@ -78,16 +78,7 @@ fn examine(member: &Member, args: &Check) -> anyhow::Result<Checked> {
             &machine,
             Device { gpu: Gpu::Soft, timeout: args.timeout },
         )?;
-        passes::alone(
-            member,
-            Settings {
-                observe: true,
-                narrow: true,
-                serial: true,
-                stop_after: Some(u64::MAX),
-                ..plain
-            },
-        )
+        passes::observed(member, plain)
     };
     let pass = args.gpu.as_ref().map(observe).transpose()?;
     let mut checked = hrr_analysis::check(

@@ -154,7 +154,11 @@ pub fn describe(explained: &Explained, platform: Platform, replays: usize) -> Ve
         format!("  that is offset {offset} of {allocation} ({size} B, from call {made_by})")
     });
     let readback = |what: String, detail: Vec<String>, cause: Cause| {
-        let label = if explained.difference.is_unstable() { "UNSTABLE" } else { "MISMATCH" };
+        let label = match cause {
+            Cause::Inexact { .. } => "INEXACT",
+            _ if explained.difference.is_unstable() => "UNSTABLE",
+            _ => "MISMATCH",
+        };
         let repeated = explained.difference.outcomes.map(|outcomes| match outcomes {
             1 => "  the replays agree with each other".into(),
             _ => format!("  {replays} replays gave {outcomes} different results"),
@@ -163,6 +167,11 @@ pub fn describe(explained: &Explained, platform: Platform, replays: usize) -> Ve
             Cause::Unstable if explained.difference.is_unstable() => {
                 "floating-point atomics, a clock or a race; --tolerance allows for the first".into()
             }
+            Cause::Inexact { .. } => format!(
+                "{} ({}); --tolerance allows for that",
+                why(cause),
+                explained.difference.instructions.join(", ")
+            ),
             Cause::Order if explained.race.is_some() => {
                 let race = explained.race.iter().map(|race| &race.what);
                 race.fold(why(cause), |cause, what| {
@@ -221,6 +230,7 @@ fn why(cause: Cause) -> String {
         }
         Cause::Order => "a race: it changes with the order of the streams",
 Cause::Unstable => "an unstable kernel (atomics, a clock), or a race that the trace does not show: it changes from replay to replay",
+        Cause::Inexact { launch } => { return format!("perhaps no fault: call {launch} fed these bytes, and ran what silicon approximates or orders in its own way"); }
         Cause::Repeatable => "a true difference: neither the fill nor the order changes it",
         Cause::Unknown => "not known: further replays failed before this call",
     }

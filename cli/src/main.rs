@@ -15,6 +15,7 @@ mod extract;
 mod failure;
 mod gather;
 mod gpu;
+mod inexact;
 mod inspect;
 mod job;
 mod ledger;

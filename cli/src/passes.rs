@@ -20,7 +20,6 @@ use crate::progress::Bar;
 use crate::set::{self, Member};
 use crate::{COULD_NOT_RUN, args, signals};
 
-const DEVICES: &str = "HRR_SOFTGPU_DEVICES";
 /// Before this the journal has its numbers, which must read as 0.
 const SETTINGS_AT: u64 = 4096;
 pub const NO_TEMPORARY: &str = "cannot make a temporary file; set TMPDIR";
@@ -62,12 +61,10 @@ impl Running {
         // What kernels print is shown once, and never among the results.
         let printed =
             || if settings.stop_after.is_some() { Stdio::null() } else { io::stderr().into() };
-        let devices = member.trace.header.process.settings.get(DEVICES);
-        let devices = devices.and_then(|text| text.parse::<u8>().ok());
         let child = Command::new("/proc/self/exe")
             .args(["internal-pass", "--"])
             .arg(&member.path)
-            .envs(devices.map(|count| (DEVICES, count.to_string())))
+            .envs(crate::gpu::environment(&member.trace))
             .stdin(journal.try_clone()?)
             .stdout(printed())
             .stderr(
@@ -178,6 +175,12 @@ pub fn alone(member: &Member, settings: Settings) -> anyhow::Result<Pass> {
         run(&[member], settings, None).map_err(|error| format!("{error:#}"))
     };
     hrr_playback::play_alone(settings, run).map_err(anyhow::Error::msg)
+}
+
+/// A pass in which the software GPU tells what each kernel touches.
+pub fn observed(member: &Member, plain: Settings) -> anyhow::Result<Pass> {
+    let stop_after = plain.stop_after.or(Some(u64::MAX));
+    alone(member, Settings { observe: true, narrow: true, serial: true, stop_after, ..plain })
 }
 
 pub fn private() -> std::fs::Permissions {

@@ -164,12 +164,17 @@ impl Reducer<'_> {
                 let is_old = |it: &Difference| {
                     self.first.differences.iter().any(|old| old.call == original(it.call))
                 };
+                // The first replay may have died before it could say what it left out there.
+                let is_beyond = |call| {
+                    self.wanted.finding.is_failure()
+                        && original(call) >= blamed(self.wanted, |it| it)
+                };
                 report.differences.iter().any(is_wanted)
                     && report.differences.iter().all(|it| is_wanted(it) || is_old(it))
-                    && report
-                        .left_out
-                        .iter()
-                        .all(|gap| self.first.left_out.iter().any(|old| old.reason == gap.reason))
+                    && report.left_out.iter().all(|gap| {
+                        is_beyond(gap.first_call)
+                            || self.first.left_out.iter().any(|old| old.reason == gap.reason)
+                    })
             });
         if fails {
             say!("it still fails with {}", count(kept.len() as u64, "call"));

@@ -191,7 +191,7 @@ fn judge(
             "--stress takes one process at a time, and these share memory; replay them without it"
         );
     }
-    let reports = loop {
+    let mut reports = loop {
         let reports = hrr_playback::judge(&traces, &settings, scrutiny, races, run)
             .map_err(|why| anyhow!(why))?;
         match &mut settings[0].stress {
@@ -204,5 +204,8 @@ fn judge(
             _ => break reports,
         }
     };
+    if let [report] = &mut reports[..] {
+        crate::inexact::reconsider(members[0], &settings[0], report)?;
+    }
     Ok(settings.into_iter().zip(reports).collect())
 }

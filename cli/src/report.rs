@@ -62,7 +62,8 @@ pub fn lines(
         Verdict::Incomplete => {
             format!("INCOMPLETE: not everything could be checked; of the rest, {compared}")
         }
-        Verdict::Unstable => {
+        Verdict::Inexact => format!("INEXACT: {} may differ only because the software GPU is not silicon, and nothing else differed{more}", count(explained.len() as u64, "readback")),
+Verdict::Unstable => {
             format!(
                 "UNSTABLE: {} changed from replay to replay, and nothing else differed{more}",
                 count(unstable, "readback")

@@ -11,10 +11,11 @@ use crate::{COULD_NOT_RUN, report};
 pub type Outcome = Result<(Settings, Report), String>;
 
 /// From the best to the worst: the exit status, the name, and the words for it.
-const GRADES: [(u8, &str, &str); 6] = [
+const GRADES: [(u8, &str, &str); 7] = [
     (0, "verified", "verified"),
     (0, "within_tolerance", "within tolerance"),
     (3, "incomplete", "incomplete"),
+    (3, "inexact", "inexact"),
     (1, "unstable", "unstable"),
     (1, "different", "different"),
     (COULD_NOT_RUN, "could_not_run", "could not run"),
@@ -26,9 +27,10 @@ fn grade(outcome: &Outcome) -> usize {
         Ok(Verdict::Verified) => 0,
         Ok(Verdict::WithinTolerance) => 1,
         Ok(Verdict::Incomplete) => INCOMPLETE,
-        Ok(Verdict::Unstable) => 3,
-        Ok(Verdict::Different) => 4,
-        Err(_) => 5,
+        Ok(Verdict::Inexact) => 3,
+        Ok(Verdict::Unstable) => 4,
+        Ok(Verdict::Different) => 5,
+        Err(_) => 6,
     }
 }
 

@@ -9,7 +9,7 @@ use crate::{Inquest, Near, Pass, Settings};
 
 /// Each takes a pass.
 const MOST_CANDIDATES: usize = 8;
-const LONGEST_LINE: usize = 400;
+const LONGEST_LINE: usize = 700;
 
 /// The last line in which the runtime speaks of a failure.
 fn last_words(said: &str) -> Option<&str> {

@@ -34,6 +34,7 @@ extern "C" fn hear(kind: u32, first: u64, second: u64) {
         3 => heard.writes.push(first..second),
         4 => heard.atomics.push(first..second),
         5 => heard.fault = Some(first),
+        7 => heard.inexact.push(String::from_utf8_lossy(&bytes()).into()),
         _ => {
             let (dispatch, journal) = (std::mem::take(heard), JOURNAL.wait());
             // With more work under way, it is not known whose this is. The runtime's own kernels copy and fill.

@@ -13,6 +13,8 @@ pub enum Verdict {
     Different,
     /// Each difference is a readback that also differs between replays.
     Unstable,
+    /// Each difference may come from what the software GPU computes otherwise than silicon.
+    Inexact,
     /// No difference, but something was left out.
     Incomplete,
 }
@@ -98,6 +100,8 @@ pub enum Cause {
     Unstable,
     /// Neither the fill nor the drains change them.
     Repeatable,
+    /// The trace is from silicon, and this launch fed them with what silicon computes its own way.
+    Inexact { launch: u64 },
     /// The further replays did not get this far.
     Unknown,
 }
@@ -190,6 +194,9 @@ pub struct Difference {
     /// How many different results repeated replays gave for a readback.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outcomes: Option<usize>,
+    /// With [`Cause::Inexact`].
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub instructions: Vec<String>,
     /// The command adds the names.
     #[serde(skip)]
     pub inquest: Option<Inquest>,
@@ -197,7 +204,7 @@ pub struct Difference {
 
 impl Difference {
     pub(crate) fn new(call: u64, finding: Finding) -> Self {
-        Self { call, finding, outcomes: None, inquest: None }
+        Self { call, finding, outcomes: None, instructions: Vec::new(), inquest: None }
     }
 
     pub fn is_unstable(&self) -> bool {

@@ -77,6 +77,9 @@ impl Runtime {
             Platform::Amd if software_gpu.is_none() => {
                 "check access to /dev/kfd, or use --gpu soft"
             }
+            Platform::Amd if recorded.is_some_and(|it| it.architecture.starts_with("gfx942")) => {
+                "a gfx942 needs ROCm 6 or later; name one with --runtime"
+            }
             Platform::Amd => "see that libamd_comgr is installed, and HIP_VISIBLE_DEVICES unset",
         };
         Err(format!("the runtime finds no GPU; {advice}"))

@@ -1,22 +1,12 @@
-//! How many devices there are, and which one a thread works for.
+//! Sets of devices, and the one that a thread works for.
 
 use std::cell::Cell;
-use std::sync::LazyLock;
 
 /// One bit for each device.
 pub type Set = u16;
 
 pub const MOST: usize = Set::BITS as usize;
 pub const ALL: Set = Set::MAX;
-
-pub static COUNT: LazyLock<usize> = LazyLock::new(|| {
-    let Some(text) = std::env::var_os("HRR_SOFTGPU_DEVICES") else { return 1 };
-    let count = text.to_str().and_then(|text| text.parse().ok());
-    count.filter(|count| (1..=MOST).contains(count)).unwrap_or_else(|| {
-        eprintln!("hrr: ignoring HRR_SOFTGPU_DEVICES={text:?}: give a number from 1 to {MOST}");
-        1
-    })
-});
 
 thread_local! {
     static SERVED: Cell<Option<usize>> = const { Cell::new(None) };
@@ -25,6 +15,10 @@ thread_local! {
 /// From now on, this thread reaches only the memory that `device` may.
 pub fn serve(device: usize) {
     SERVED.set(Some(device));
+}
+
+pub fn served() -> usize {
+    SERVED.get().unwrap_or(0)
 }
 
 /// A thread that serves no device, as when it loads code, is in every set.

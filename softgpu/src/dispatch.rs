@@ -1,16 +1,14 @@
-//! Runs one kernel dispatch: sets up each work-group's waves as hardware does.
-//!
-//! Work-groups run one after another in order of their ids, so a run is repeatable. Those of a
-//! cooperative launch take turns, in that order.
+//! Runs one kernel dispatch.
 
-use crate::observer;
 use std::cell::Cell;
 
+use crate::architecture::{self, Family};
 use crate::fault::{Fault, Report};
-use crate::isa::{Code, LANES};
-use crate::loader;
+use crate::grid::{Entry, Grid};
+use crate::isa::{Code, Start};
 use crate::memory::Port;
-use crate::schedule::{self, GridBarrier, Resident};
+use crate::schedule::{self, GridBarrier};
+use crate::{loader, observer, parallel};
 
 /// The start of `hsa_kernel_dispatch_packet_t`.
 #[repr(C)]
@@ -26,18 +24,7 @@ pub struct Dispatch {
     arguments: u64,
 }
 
-/// What a wave's first instruction expects.
-struct Entry {
-    pc: u64,
-    user_registers: Vec<u32>,
-    /// `COMPUTE_PGM_RSRC2`, which says what follows the user registers.
-    resources: u32,
-}
-
 pub const SHARED_CAPACITY: u32 = 64 << 10;
-
-/// More work-groups than the runtime lets a cooperative launch have.
-const MOST_RESIDENT: u64 = 1024;
 
 thread_local! {
     /// Each queue's own. The runtime keeps one queue for cooperative launches, and arms its barrier
@@ -50,7 +37,7 @@ pub fn run(dispatch: &Dispatch, packet: u64, queue: u64, id: u64) -> Result<(), 
     let result = dispatch
         .entry(packet, queue, id)
         .map_err(Report::from)
-        .and_then(|entry| dispatch.run_groups(&entry, &image.code));
+        .and_then(|entry| dispatch.run_groups(entry, &image.code));
     let kernel = || {
         let symbol = image.symbols.iter().find(|symbol| symbol.address == dispatch.descriptor);
         symbol.map(|symbol| symbol.name.trim_end_matches(".kd"))
@@ -60,7 +47,10 @@ pub fn run(dispatch: &Dispatch, packet: u64, queue: u64, id: u64) -> Result<(), 
             if let Err(Report { fault: Fault::Memory(at), .. }) = result { Some(at) } else { None };
         observer::tell(listener, kernel().unwrap_or_default(), &dispatch.argument_bytes(), fault);
     }
-    result.map_err(|report| Report { kernel: kernel().map(String::from), ..report })
+    result.map_err(|report| Report {
+        kernel: kernel().map(|name| (name.into(), image.clone())),
+        ..report
+    })
 }
 
 impl Dispatch {
@@ -90,69 +80,39 @@ impl Dispatch {
         ];
         let wanted = offered.into_iter().enumerate().filter(|(bit, _)| word(56) >> bit & 1 == 1);
         let mut user_registers: Vec<u32> = wanted.flat_map(|(_, values)| values).collect();
-        let resources = word(52);
+        let (mode, resources) = (word(48) >> 12 & 0xff, word(52));
+        if mode & 15 != 0 {
+            return Err(Fault::Launch("the kernel rounds other than to nearest"));
+        }
+        let mut pc = self.descriptor.wrapping_add(u64::from(word(20)) << 32 | u64::from(word(16)));
+        // Its first arguments may come in registers. The code then starts after a stub for older firmware.
+        let (preloaded, skipped) = (word(56) >> 16 & 0x7f, word(56) >> 23);
+        if preloaded > 0 && architecture::OWN.family >= Family::Gfx90a {
+            let mut bytes = vec![0; preloaded as usize * 4];
+            Port::default().read(self.arguments + u64::from(skipped) * 4, &mut bytes)?;
+            user_registers.extend(bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes));
+            pc += 256;
+        }
         user_registers.resize((resources >> 1 & 31) as usize, 0);
-        let offset = u64::from(word(20)) << 32 | u64::from(word(16));
-        Ok(Entry { pc: self.descriptor.wrapping_add(offset), user_registers, resources })
+        Ok(Entry { start: Start { pc, mode }, user_registers, resources })
     }
 
-    fn run_groups(&self, entry: &Entry, code: &Code) -> Result<(), Report> {
-        let full = self.group.map(u32::from);
+    fn run_groups(&self, entry: Entry, code: &Code) -> Result<(), Report> {
         let items: u64 = self.group.into_iter().map(u64::from).product();
         if !(1..=1024).contains(&items) || self.shared_size > SHARED_CAPACITY {
             return Err(Fault::Launch("the work-group is empty or too large").into());
         }
-        let count: [u32; 3] = std::array::from_fn(|d| self.grid[d].div_ceil(full[d]));
-        let mut barrier = BARRIER.get();
-        let groups = count.into_iter().map(u64::from).fold(1, u64::saturating_mul);
-        let together = if barrier.is_armed() { groups.min(MOST_RESIDENT) } else { 1 };
-        let mut residents: Vec<_> =
-            (0..together).map(|_| Resident::new(self.shared_size)).collect();
-        let mut admitted = 0;
-        for z in 0..count[2] {
-            for y in 0..count[1] {
-                for x in 0..count[0] {
-                    let id = [x, y, z];
-                    let size = std::array::from_fn(|d| full[d].min(self.grid[d] - id[d] * full[d]));
-                    start_waves(&mut residents[admitted], entry, id, size);
-                    admitted += 1;
-                    if admitted == residents.len() {
-                        schedule::run(&mut residents, code, &mut barrier)?;
-                        admitted = 0;
-                    }
-                }
-            }
-        }
-        schedule::run(&mut residents, code, &mut barrier)?;
+        let (grid, mut barrier) = (
+            Grid::new(code, entry, self.grid, self.group.map(u32::from), self.shared_size),
+            BARRIER.get(),
+        );
+        let done = if barrier.is_armed() || observer::LISTENER.get().is_some() {
+            0
+        } else {
+            parallel::run(&grid)?
+        };
+        schedule::run(&grid, done..grid.groups, &mut barrier)?;
         BARRIER.set(barrier);
         Ok(())
-    }
-}
-
-fn start_waves(resident: &mut Resident, entry: &Entry, id: [u32; 3], size: [u32; 3]) {
-    let items = size.iter().product::<u32>() as usize;
-    let waves = resident.admit(items.div_ceil(LANES));
-    let wave_count = waves.len() as u32;
-    let mut item = [0; 3];
-    for (index, wave) in waves.iter_mut().enumerate() {
-        let enabled = |bit: usize| entry.resources >> bit & 1 == 1;
-        let ids = (0..3).filter(|d| enabled(7 + d)).map(|d| id[d]);
-        let info = enabled(10).then_some(u32::from(index == 0) << 31 | wave_count);
-        let scratch_offset = enabled(0).then_some(0);
-        let scalars = entry.user_registers.iter().copied().chain(ids).chain(info);
-        // gfx90a packs the three work-item ids into one register.
-        let item_ids = std::array::from_fn(|_| {
-            let packed = item[0] | item[1] << 10 | item[2] << 20;
-            for d in 0..3 {
-                item[d] += 1;
-                if item[d] < size[d] {
-                    break;
-                }
-                item[d] = 0;
-            }
-            packed
-        });
-        let lanes = (items - index * LANES).min(LANES);
-        wave.start(entry.pc, scalars.chain(scratch_offset), item_ids, lanes);
     }
 }

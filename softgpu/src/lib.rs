@@ -10,18 +10,23 @@
 //!
 //! This crate knows nothing of traces, and uses no other part of hrr.
 
+mod architecture;
 mod devices;
 mod dispatch;
 mod fault;
+mod grid;
 mod hsa;
 mod image;
 mod isa;
 mod loader;
 mod memory;
 mod observer;
+mod parallel;
 mod queue;
 mod schedule;
+mod settings;
 mod signal;
+mod source;
 mod thread_exit;
 
 /// Nanoseconds on the one clock that the device, its timestamps and the host share.

@@ -33,6 +33,8 @@ impl Symbol {
 pub struct Image {
     pub code: Code,
     pub symbols: Vec<Symbol>,
+    /// The whole file, if it has debug information.
+    pub debug: Vec<u8>,
 }
 
 static IMAGES: Mutex<BTreeMap<u64, Arc<Image>>> = Mutex::new(BTreeMap::new());
@@ -76,7 +78,8 @@ impl Executable {
             .collect();
         symbols.sort_by(|a, b| a.name.cmp(&b.name));
         symbols.dedup_by(|a, b| a.name == b.name);
-        let image = Arc::new(Image { code: Code::new(base, contents), symbols });
+        let debug = file.section_by_name(".debug_line").map_or(Vec::new(), |_| bytes.into());
+        let image = Arc::new(Image { code: Code::new(base, contents), symbols, debug });
         IMAGES.lock().insert(base, image.clone());
         self.images.push(image);
         Some(())

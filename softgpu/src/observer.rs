@@ -6,12 +6,13 @@ use std::sync::OnceLock;
 
 /// It is called on the dispatch's thread, with a kind and two numbers: the address and length of
 /// the kernel's name (0) and of its arguments (1); the start and end of what it read before
-/// writing (2), wrote (3) and updated atomically (4); the address of a fault (5); and its end (6).
+/// writing (2), wrote (3) and updated atomically (4); the address of a fault (5); its end (6); and
+/// before that, the name of an instruction that it ran and that hardware may do otherwise (7).
 pub type Listener = extern "C" fn(u32, u64, u64);
 
 pub static LISTENER: OnceLock<Listener> = OnceLock::new();
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Touch {
     Read,
     Write,
@@ -24,12 +25,26 @@ const LINE: u64 = 64;
 
 thread_local! {
     static TOUCHED: RefCell<BTreeMap<u64, Bits>> = const { RefCell::new(BTreeMap::new()) };
+/// How often each inexact instruction ran.
+static INEXACT: RefCell<BTreeMap<&'static str, i64>> = const { RefCell::new(BTreeMap::new()) };
 }
 
 #[inline]
 pub fn note(touch: Touch, address: u64, len: u64) {
     if LISTENER.get().is_some() {
         mark(touch, address, address + len);
+    }
+}
+
+/// A division corrects its estimate of the reciprocal, so that one does not count.
+pub fn note_inexact(name: &'static str) {
+    if LISTENER.get().is_some() {
+        let (name, count) = match name {
+            "v_div_fixup_f64" => ("v_rcp_f64", -1),
+            _ if name.starts_with("v_div_fixup") => ("v_rcp_f32", -1),
+            _ => (name, 1),
+        };
+        INEXACT.with_borrow_mut(|all| *all.entry(name).or_default() += count);
     }
 }
 
@@ -71,5 +86,8 @@ pub fn tell(listener: Listener, kernel: &str, arguments: &[u8], fault: Option<u6
         listener(2 + touch, run.start, run.end);
     }
     fault.inspect(|address| listener(5, *address, 0));
+    for (name, _) in INEXACT.take().into_iter().filter(|(_, count)| *count > 0) {
+        listener(7, name.as_ptr() as u64, name.len() as u64);
+    }
     listener(6, 0, 0);
 }

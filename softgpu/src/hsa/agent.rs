@@ -1,9 +1,10 @@
-//! What the system says about itself: one CPU, some gfx90a, and their memory pools.
+//! What the system says about itself: one CPU, some GPUs, and their memory pools.
 
+use crate::architecture::OWN;
 use std::ffi::c_void;
 
-use super::{Answer, INVALID_ARGUMENT, ISA, Status, Visitor, visit};
-use crate::devices;
+use super::{Answer, INVALID_ARGUMENT, Status, Visitor, visit};
+
 use crate::dispatch::SHARED_CAPACITY;
 use crate::memory::{self, CAPACITY, PAGE};
 
@@ -22,7 +23,7 @@ impl Agent {
     }
 
     pub fn device(self) -> Option<usize> {
-        (self.0 as usize).checked_sub(2).filter(|device| *device < *devices::COUNT)
+        (self.0 as usize).checked_sub(2).filter(|device| *device < *crate::settings::DEVICES)
     }
 }
 
@@ -63,7 +64,7 @@ extern "C" fn hsa_system_get_info(attribute: u32, answer: Answer) -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn hsa_iterate_agents(visitor: Visitor, data: *mut c_void) -> Status {
-    let agents = std::iter::once(Agent::CPU).chain((0..*devices::COUNT).map(Agent::of));
+    let agents = std::iter::once(Agent::CPU).chain((0..*crate::settings::DEVICES).map(Agent::of));
     visit(&agents.map(|agent| agent.0).collect::<Vec<_>>(), visitor, data)
 }
 
@@ -72,12 +73,13 @@ extern "C" fn hsa_agent_get_info(agent: Agent, attribute: u32, answer: Answer) -
     let (is_gpu, device) = (agent != Agent::CPU, agent.device().unwrap_or(0));
     let node = agent.0 as u32 - 1;
     match attribute {
-        0 => answer.text(if is_gpu { c"gfx90a" } else { c"host" }),
+        0 if is_gpu => answer.bytes(format!("{}\0", OWN.family.name()).as_bytes()),
+        0 => answer.text(c"host"),
         1 => answer.text(c"hrr"),                        // vendor
         2 | 17 => answer.give(u32::from(is_gpu)),        // feature, device type
         16 | 0xA004 => answer.give(node),                // node
         4 => answer.give(0u32),                          // the base profile
-        6 => answer.give(64u32),                         // lanes in a wave
+        6 => answer.give(OWN.family.lanes() as u32),     // lanes in a wave
         7 => answer.give([1024u16; 3]),                  // work-group dimensions
         8 => answer.give(1024u32),                       // work-group size
         9 => answer.give([u32::MAX; 3]),                 // grid dimensions
@@ -87,7 +89,7 @@ extern "C" fn hsa_agent_get_info(agent: Agent, attribute: u32, answer: Answer) -
         18 => answer.give([16u32 << 10, 8 << 20, 0, 0]), // caches
         20 | 0x3000..=0x300B => super::image::agent_info(attribute, answer),
         21 | 22 => answer.give(1u16),               // version
-        0xA000 => answer.give(0x740cu32),           // chip id
+        0xA000 => answer.give(OWN.family.chip()),   // chip id
         0xA001 => answer.give(64u32),               // cache line
         0xA002 | 0xA014 => answer.give(8u32),       // compute units
         0xA003 | 0xA008 => answer.give(1000u32),    // clocks in MHz
@@ -118,8 +120,8 @@ extern "C" fn hsa_agent_iterate_isas(_agent: u64, visitor: Visitor, data: *mut c
 #[unsafe(no_mangle)]
 extern "C" fn hsa_isa_get_info_alt(_isa: u64, attribute: u32, answer: Answer) -> Status {
     match attribute {
-        0 => answer.give(ISA.count_bytes() as u32),
-        1 => answer.bytes(ISA.to_bytes()),
+        0 => answer.give(OWN.isa_name().len() as u32),
+        1 => answer.bytes(OWN.isa_name().as_bytes()),
         _ => INVALID_ARGUMENT,
     }
 }

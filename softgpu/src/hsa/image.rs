@@ -1,6 +1,7 @@
 //! The image extension. The handle of an image or a sampler is the address of its descriptor.
 
 use super::{Answer, ERROR, INVALID_ARGUMENT, Status, always, status};
+use crate::architecture::OWN;
 use crate::image::{ALIGNMENT, Edge, Format, Image, Number, Sampler, Shape};
 use crate::memory::{self, Owner, Port};
 
@@ -18,7 +19,9 @@ const MAX_BUFFER: u32 = 1 << 30;
 
 pub fn agent_info(attribute: u32, answer: Answer) -> Status {
     match attribute {
-        20 => answer.give::<[u8; 128]>(std::array::from_fn(|at| u8::from(at == 0) << IMAGES)),
+        20 => answer.give::<[u8; 128]>(std::array::from_fn(|at| {
+            u8::from(at == 0 && OWN.family.has_images()) << IMAGES
+        })),
         0x3000 | 0x3001 => answer.give(MAX_SIDE),
         0x3002 => answer.give(MAX_BUFFER),
         0x3003..=0x3006 => answer.give([MAX_SIDE; 2]),
@@ -31,7 +34,7 @@ pub fn agent_info(attribute: u32, answer: Answer) -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn hsa_system_extension_supported(which: u16, _: u16, _: u16, answer: Answer) -> Status {
-    answer.give(which == IMAGES)
+    answer.give(which == IMAGES && OWN.family.has_images())
 }
 
 #[unsafe(no_mangle)]
@@ -42,7 +45,7 @@ extern "C" fn hsa_agent_extension_supported(
     _minor: u16,
     answer: Answer,
 ) -> Status {
-    answer.give(which == IMAGES)
+    answer.give(which == IMAGES && OWN.family.has_images())
 }
 
 // The runtime calls the extension's functions by name, and copies images with its own kernels.

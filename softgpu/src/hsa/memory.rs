@@ -11,6 +11,12 @@ extern "C" fn hrr_softgpu_prepare_replay() {
     memory::use_replay_arena();
 }
 
+/// For a capture: see [`crate::architecture::offer`].
+#[unsafe(no_mangle)]
+extern "C" fn hrr_softgpu_offer(names: List<u8>, len: usize) {
+    crate::architecture::offer(&String::from_utf8_lossy(&names.first(len)));
+}
+
 /// For a replay: see [`crate::observer::Listener`].
 #[unsafe(no_mangle)]
 extern "C" fn hrr_softgpu_observe(listener: crate::observer::Listener) {

@@ -15,8 +15,6 @@ mod virtual_memory;
 
 use std::ffi::{CStr, c_char, c_void};
 
-const ISA: &CStr = c"amdgcn-amd-amdhsa--gfx90a:sramecc+:xnack-";
-
 type Status = u32;
 const SUCCESS: Status = 0;
 const ERROR: Status = 0x1000;

@@ -1,14 +1,21 @@
 //! One lane's load, store or atomic, in any of the three address spaces.
 
-use super::{Group, LANES, Wave};
+use half::{bf16, f16};
+
+use super::races::Visit;
+use super::{Group, Wave};
+use crate::architecture;
 use crate::fault::Fault;
+use crate::observer::Touch;
 
 /// The most stack that one lane may use, as on hardware.
-const STACK_LIMIT: u64 = 128 << 10;
+pub const STACK_LIMIT: u64 = 128 << 10;
 
 #[derive(Clone, Copy)]
 pub enum Place {
     Global(u64),
+    /// Only so many of its bytes lie within a buffer. The rest read as zero, and take no writes.
+    Clipped(u64, usize),
     Shared(u32),
     /// An offset into the lane's own stack.
     Private(u64),
@@ -29,6 +36,9 @@ pub enum Atomic {
     CompareSwap,
     Add,
     Subtract,
+    SubtractFrom,
+    /// Clears the bits of the first operand, and sets those of the second.
+    MaskOr,
     SignedMin,
     Min,
     SignedMax,
@@ -41,6 +51,9 @@ pub enum Atomic {
     FloatAdd,
     FloatMin,
     FloatMax,
+    /// On two halves, or on two of the 16-bit floats that have the range of a single.
+    HalvesAdd,
+    BrainsAdd,
 }
 
 /// Lengths are in bytes.
@@ -69,12 +82,22 @@ impl Atomic {
                 _ => (op(narrow(old), narrow(data)) as f32).to_bits().into(),
             }
         };
+        let pairwise = |op: fn(u16, u16) -> u16| {
+            [0, 16]
+                .into_iter()
+                .map(|at| u64::from(op((old >> at) as u16, (data >> at) as u16)) << at)
+                .sum()
+        };
         match self {
             Self::Swap => data,
             Self::CompareSwap if old == expected => data,
             Self::CompareSwap => old,
             Self::Add => old.wrapping_add(data),
             Self::Subtract => old.wrapping_sub(data),
+            Self::SubtractFrom => data.wrapping_sub(old),
+            Self::MaskOr => old & !data | expected,
+            Self::HalvesAdd => pairwise(|a, b| (f16::from_bits(a) + f16::from_bits(b)).to_bits()),
+            Self::BrainsAdd => pairwise(|a, b| (bf16::from_bits(a) + bf16::from_bits(b)).to_bits()),
             Self::SignedMin => signed(old).min(signed(data)) as u64,
             Self::Min => old.min(data),
             Self::SignedMax => signed(old).max(signed(data)) as u64,
@@ -94,40 +117,58 @@ impl Atomic {
 }
 
 /// One lane of a wave, at work on memory.
-pub struct Cursor<'a> {
-    pub wave: &'a mut Wave,
-    pub group: &'a mut Group,
-    pub lane: usize,
+struct Cursor<'a> {
+    wave: &'a mut Wave,
+    group: &'a mut Group,
+    lane: usize,
 }
 
 impl Cursor<'_> {
-    fn stack_byte(&mut self, offset: u64) -> Result<&mut u8, Fault> {
+    /// The word around an offset into the lane's stack.
+    fn stack_word(&mut self, offset: u64) -> Result<&mut u32, Fault> {
         if offset >= STACK_LIMIT {
             return Err(Fault::Scratch(offset));
         }
-        let at = (offset as usize / 4 * LANES + self.lane) * 4 + offset as usize % 4;
-        if at >= self.wave.scratch.len() {
-            self.wave.scratch.resize((at + 1).next_power_of_two(), 0);
-        }
-        Ok(&mut self.wave.scratch[at])
+        Ok(&mut self.wave.stack_row(offset as usize / 4)[self.lane])
     }
 
     /// Past the end of shared memory, hardware reads zeros and drops writes.
-    fn shared(&mut self, offset: u32, len: usize) -> Option<&mut [u8]> {
-        self.group.shared.get_mut(offset as usize..offset as usize + len)
+    fn shared(
+        &mut self,
+        offset: u32,
+        len: usize,
+        touch: Touch,
+        new: &[u8],
+    ) -> Result<Option<&mut [u8]>, Fault> {
+        let size = self.group.shared.len() as u32;
+        let Some(bytes) = self.group.shared.get_mut(offset as usize..offset as usize + len) else {
+            return if self.group.checks_bounds {
+                Err(Fault::Shared { offset, size })
+            } else {
+                Ok(None)
+            };
+        };
+        if let Some(history) = &mut self.group.history {
+            let visit =
+                Visit { item: self.wave.items.start + self.lane, pc: self.wave.current, touch };
+            history.visit(offset, len, visit, bytes == new)?;
+        }
+        Ok(Some(bytes))
     }
 
     #[inline]
     fn read(&mut self, place: Place, into: &mut [u8]) -> Result<(), Fault> {
         match place {
             Place::Global(address) => self.group.port.read(address, into)?,
-            Place::Shared(offset) => match self.shared(offset, into.len()) {
-                Some(bytes) => into.copy_from_slice(bytes),
-                None => into.fill(0),
-            },
+            Place::Clipped(address, len) => self.group.port.read(address, &mut into[..len])?,
+            Place::Shared(offset) => {
+                if let Some(bytes) = self.shared(offset, into.len(), Touch::Read, &[])? {
+                    into.copy_from_slice(bytes);
+                }
+            }
             Place::Private(offset) => {
                 for (byte, at) in into.iter_mut().zip(offset..) {
-                    *byte = *self.stack_byte(at)?;
+                    *byte = (*self.stack_word(at)? >> (at % 4 * 8)) as u8;
                 }
             }
         }
@@ -138,18 +179,45 @@ impl Cursor<'_> {
     fn write(&mut self, place: Place, bytes: &[u8]) -> Result<(), Fault> {
         match place {
             Place::Global(address) => self.group.port.write(address, bytes)?,
+            Place::Clipped(address, len) => self.group.port.write(address, &bytes[..len])?,
             Place::Shared(offset) => {
-                if let Some(to) = self.shared(offset, bytes.len()) {
+                if let Some(to) = self.shared(offset, bytes.len(), Touch::Write, bytes)? {
                     to.copy_from_slice(bytes);
                 }
             }
             Place::Private(offset) => {
                 for (byte, at) in bytes.iter().zip(offset..) {
-                    *self.stack_byte(at)? = *byte;
+                    let (word, shift) = (self.stack_word(at)?, at % 4 * 8);
+                    *word = *word & !(0xff << shift) | u32::from(*byte) << shift;
                 }
             }
         }
         Ok(())
+    }
+
+    /// Returns the old value.
+    fn update(
+        &mut self,
+        place: Place,
+        len: usize,
+        change: impl Fn(u64) -> u64,
+    ) -> Result<u64, Fault> {
+        let mut old = [0; 8];
+        match place {
+            Place::Global(address) => return self.group.port.update(address, len, change),
+            Place::Clipped(..) => {}
+            Place::Shared(offset) => {
+                if let Some(bytes) = self.shared(offset, len, Touch::Atomic, &[])? {
+                    old[..len].copy_from_slice(bytes);
+                    bytes.copy_from_slice(&change(u64::from_le_bytes(old)).to_le_bytes()[..len]);
+                }
+            }
+            Place::Private(_) => {
+                self.read(place, &mut old[..len])?;
+                self.write(place, &change(u64::from_le_bytes(old)).to_le_bytes()[..len])?;
+            }
+        }
+        Ok(u64::from_le_bytes(old))
     }
 
     /// Up to four registers, from `first`.
@@ -165,7 +233,7 @@ impl Cursor<'_> {
     }
 
     #[inline]
-    pub fn perform(&mut self, access: Access, place: Place, with: Operands) -> Result<(), Fault> {
+    fn perform(&mut self, access: Access, place: Place, with: Operands) -> Result<(), Fault> {
         match access {
             Access::Load { len, signed, part } => {
                 let mut bytes = [0; 16];
@@ -174,11 +242,15 @@ impl Cursor<'_> {
                 if signed {
                     value = ((value << (128 - len * 8)) as i128 >> (128 - len * 8)) as u128;
                 }
-                // With error-correcting memory, as gfx90a has, the other half is cleared.
+                let kept = if part == Part::Whole || architecture::OWN.has_ecc {
+                    0
+                } else {
+                    self.gather(with.dst, 4)
+                };
                 let value = match part {
                     Part::Whole => value,
-                    Part::Low => value & 0xffff,
-                    Part::High => value << 16,
+                    Part::Low => value & 0xffff | kept & !0xffff,
+                    Part::High => value << 16 | kept & 0xffff,
                 };
                 self.scatter(with.dst, len, value);
             }
@@ -189,16 +261,7 @@ impl Cursor<'_> {
             Access::Atomic { len, op, returns } => {
                 let [data, expected] =
                     [with.data, with.expected].map(|r| self.gather(r, len) as u64);
-                let change = |old| op.apply(len, old, data, expected);
-                let old = if let Place::Global(address) = place {
-                    self.group.port.update(address, len, change)?
-                } else {
-                    let mut bytes = [0; 8];
-                    self.read(place, &mut bytes[..len])?;
-                    let old = u64::from_le_bytes(bytes);
-                    self.write(place, &change(old).to_le_bytes()[..len])?;
-                    old
-                };
+                let old = self.update(place, len, |old| op.apply(len, old, data, expected))?;
                 if returns {
                     self.scatter(with.dst, len, old.into());
                 }
@@ -206,4 +269,21 @@ impl Cursor<'_> {
         }
         Ok(())
     }
+}
+
+/// One lane after another. This serves for any access; `rows` has the quick ways.
+#[inline(never)]
+pub fn by_lanes(
+    wave: &mut Wave,
+    group: &mut Group,
+    access: Access,
+    with: Operands,
+    place: &dyn Fn(usize) -> Place,
+) -> Result<(), Fault> {
+    for lane in wave.active() {
+        Cursor { wave, group, lane }
+            .perform(access, place(lane), with)
+            .inspect_err(|_| wave.culprit = Some(lane))?;
+    }
+    Ok(())
 }

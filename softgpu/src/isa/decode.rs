@@ -1,7 +1,9 @@
 //! From instruction words to fields and a behaviour.
 
+use super::opcodes::Opcodes;
 use super::wave::{ACCUMULATOR, LITERAL, VCC, VECTOR};
 use super::{Behaviour, global, image, local, scalar, vector};
+use crate::architecture::Family;
 use crate::fault::Fault;
 
 /// Sub-dword addressing: which byte or half of each operand is meant.
@@ -34,6 +36,9 @@ pub enum Extension {
 #[derive(Clone, Copy)]
 pub struct Inst {
     pub behaviour: Behaviour,
+    /// Empty if the architecture has no such instruction.
+    pub name: &'static str,
+    pub family: Family,
     /// The words, for the fields that only one format has.
     pub words: [u32; 2],
     pub len: u8,
@@ -49,6 +54,14 @@ pub struct Inst {
     pub clamp: bool,
     pub omod: u8,
     pub extension: Extension,
+    /// It has none of the six fields above.
+    pub is_plain: bool,
+    /// It may be waiting for another work-group, the host or the clock.
+    pub polls: bool,
+    /// Hardware may give other bits.
+    pub is_inexact: bool,
+    /// Either of those.
+    pub is_rare: bool,
 }
 
 impl Inst {
@@ -74,6 +87,20 @@ impl Inst {
         i32::from(self.words[0] as i16)
     }
 
+    /// With its vector registers moved up as `M0` says: by its low byte, for the operands in its bits 12 to 15.
+    pub fn indexed(&self, m0: u32) -> Self {
+        let moved = |code: u16, operand: usize| {
+            let applies =
+                self.name.starts_with("v_") && code >= VECTOR && m0 >> (12 + operand) & 1 == 1;
+            if applies { code + (m0 & 0xff) as u16 } else { code }
+        };
+        Self {
+            src: std::array::from_fn(|n| moved(self.src[n], n)),
+            dst: moved(self.dst, 3),
+            ..*self
+        }
+    }
+
     fn take_literal(&mut self, sources: usize) {
         if self.src[..sources].contains(&LITERAL) {
             self.len = 8;
@@ -81,9 +108,53 @@ impl Inst {
     }
 }
 
-pub fn decode(words: [u32; 2]) -> Inst {
+pub fn decode(words: [u32; 2], opcodes: &Opcodes) -> Inst {
+    let (mut inst, behaviour) = parse(words, opcodes);
+    inst.behaviour = behaviour.unwrap_or(inst.behaviour);
+    inst.is_plain = inst.neg | inst.abs | inst.op_sel | inst.omod == 0
+        && !inst.clamp
+        && matches!(inst.extension, Extension::None);
+    let name = inst.name;
+    // The bits that make a load pass the caches, or an atomic return the old value.
+    let is_coherent = match words[0] >> 26 {
+        0x30 => inst.bit(16),
+        0x37 => inst.bits(14, 2) != 1 && (inst.bit(16) || inst.bit(25)),
+        0x38 => inst.bit(14),
+        _ => false,
+    };
+    let (is_atomic, is_float) =
+        (name.contains("_atomic_"), name.contains("_f") || name.contains("_bf"));
+    inst.polls = is_atomic
+        || is_coherent && name.contains("_load")
+        || ["s_sleep", "s_memtime", "s_memrealtime", "ds_gws_init", "ds_gws_barrier"]
+            .contains(&name);
+    let approximates = [
+        "rcp_f",
+        "rsq",
+        "sqrt",
+        "exp",
+        "log",
+        "sin",
+        "cos",
+        "div_fixup",
+        "dot2_f",
+        "dot2c_f",
+        "mfma_f",
+    ];
+    inst.is_inexact = name
+        .strip_prefix("v_")
+        .is_some_and(|rest| approximates.iter().any(|it| rest.starts_with(it)))
+        || is_atomic && (is_coherent || is_float || name.contains("swap"))
+        || name.starts_with("ds_") && (name.contains("_rtn_") || name.contains("add_") && is_float);
+    Inst { is_rare: inst.polls || inst.is_inexact, ..inst }
+}
+
+/// The behaviour is `None` for what the interpreter lacks.
+pub fn parse(words: [u32; 2], opcodes: &Opcodes) -> (Inst, Option<Behaviour>) {
     let mut inst = Inst {
         behaviour: |_, _, _| Err(Fault::Unimplemented),
+        name: "",
+        family: opcodes.family,
         words,
         len: if words[0] >> 30 == 3 { 8 } else { 4 },
         op: 0,
@@ -96,80 +167,90 @@ pub fn decode(words: [u32; 2]) -> Inst {
         clamp: false,
         omod: 0,
         extension: Extension::None,
+        is_plain: false,
+        polls: false,
+        is_inexact: false,
+        is_rare: false,
     };
-    let behaviour = match words[0] >> 26 {
-        0x00..0x20 => short_vector(&mut inst),
-        0x20..0x30 => scalar_alu(&mut inst),
-        0x30 => {
-            inst.op = inst.code(18, 8);
-            scalar::memory(inst.op)
+    type Finish = fn(&mut Inst) -> Option<Behaviour>;
+    let (format, op, finish): (_, _, Finish) = match (words[0] >> 26, inst.code(23, 7)) {
+        (0x00..0x20, _) => match inst.code(25, 6) {
+            0x3f => {
+                ("VOP", if inst.bit(16) { u16::MAX } else { 0x140 + inst.code(9, 8) }, short_vector)
+            }
+            0x3e => ("VOP", inst.code(17, 8), short_vector),
+            op => ("VOP", 0x100 + op, short_vector),
+        },
+        (0x20..0x30, 0x7f) => {
+            ("SOPP", inst.code(16, 7), |it| scalar::control(scalar_operands(it, 0)))
         }
-        0x34 => long_vector(&mut inst),
-        0x36 => {
-            memory_operands(&mut inst, 25, [32, 40, 48], 56);
-            inst.op = inst.code(17, 8);
-            local::behaviour(&inst)
+        (0x20..0x30, 0x7e) => {
+            ("SOPC", inst.code(16, 7), |it| scalar::compare(scalar_operands(it, 2)))
         }
-        0x37 => {
-            memory_operands(&mut inst, 55, [32, 40, 40], 56);
-            inst.op = inst.code(18, 7);
-            global::flat(&inst)
+        (0x20..0x30, 0x7d) => ("SOP1", inst.code(8, 8), |it| scalar::unary(scalar_operands(it, 1))),
+        (0x20..0x30, op @ 0x60..) => {
+            ("SOPK", op - 0x60, |it| scalar::with_constant(scalar_operands(it, 0)))
         }
-        0x38 => {
-            memory_operands(&mut inst, 55, [32, 40, 40], 40);
-            inst.op = inst.code(18, 7);
-            global::buffer(&inst)
+        (0x20..0x30, op) => ("SOP2", op, |it| scalar::binary(scalar_operands(it, 2))),
+        (0x30, _) => ("SMEM", inst.code(18, 8), |it| scalar::memory(it)),
+        (0x34, _) => ("VOP", inst.code(16, 10), long_vector),
+        (0x36, _) => ("DS", inst.code(17, 8), |it| {
+            local::behaviour(memory_operands(it, 25, [32, 40, 48], 56))
+        }),
+        (0x37, _) => {
+            ("FLAT", inst.code(18, 7), |it| global::flat(memory_operands(it, 55, [32, 40, 40], 56)))
         }
-        0x3c => {
-            memory_operands(&mut inst, 16, [32, 40, 40], 40);
-            inst.op = inst.code(18, 7);
-            image::behaviour(&inst)
-        }
-        _ => None,
+        (0x38, _) => ("MUBUF", inst.code(18, 7), |it| {
+            global::buffer(memory_operands(it, 55, [32, 40, 40], 40))
+        }),
+        (0x3c, _) => ("MIMG", inst.code(18, 7), |it| {
+            image::behaviour(memory_operands(it, 16, [32, 40, 40], 40))
+        }),
+        _ => return (inst, None),
     };
-    Inst { behaviour: behaviour.unwrap_or(inst.behaviour), ..inst }
+    let Some(name) = opcodes.name(format, op) else { return (inst, None) };
+    (inst.op, inst.name) = (op, name);
+    let behaviour = finish(&mut inst);
+    (inst, behaviour)
 }
 
 /// The first source is the address. The others, and the destination, may be accumulators.
-fn memory_operands(inst: &mut Inst, accumulator_bit: u32, src: [u32; 3], dst: u32) {
-    let file = if inst.bit(accumulator_bit) { ACCUMULATOR } else { VECTOR };
+fn memory_operands(inst: &mut Inst, accumulator_bit: u32, src: [u32; 3], dst: u32) -> &Inst {
+    let file = if inst.family >= Family::Gfx90a && inst.bit(accumulator_bit) {
+        ACCUMULATOR
+    } else {
+        VECTOR
+    };
     let [address, first, second] = src.map(|at| inst.code(at, 8));
     inst.src = [VECTOR + address, file + first, file + second];
     inst.dst = file + inst.code(dst, 8);
+    inst
 }
 
-fn scalar_alu(inst: &mut Inst) -> Option<Behaviour> {
+fn scalar_operands(inst: &mut Inst, sources: usize) -> &Inst {
     inst.dst = inst.code(16, 7);
     inst.src = [inst.code(0, 8), inst.code(8, 8), 0];
-    let (table, op, sources): (fn(u16) -> Option<Behaviour>, _, _) = match inst.code(23, 7) {
-        0x7f => (scalar::control, inst.code(16, 7), 0),
-        0x7e => (scalar::compare, inst.code(16, 7), 2),
-        0x7d => (scalar::unary, inst.code(8, 8), 1),
-        op @ 0x60.. => (scalar::with_constant, op - 0x60, 0),
-        op => (scalar::binary, op, 2),
-    };
-    inst.op = op;
     inst.take_literal(sources);
-    table(op)
+    if inst.name == "s_setreg_imm32_b32" {
+        inst.len = 8;
+    }
+    inst
 }
 
 /// VOP1, VOP2 and VOPC, with their SDWA and DPP forms.
 fn short_vector(inst: &mut Inst) -> Option<Behaviour> {
     inst.dst = VECTOR + inst.code(17, 8);
     inst.src = [inst.code(0, 9), VECTOR + inst.code(9, 8), VCC];
-    inst.op = match inst.code(25, 6) {
-        0x3f => 0x140 + inst.code(9, 8),
-        0x3e => inst.code(17, 8),
-        op => 0x100 + op,
-    };
     match inst.src[0] {
         249 => sdwa(inst),
         250 => dpp(inst),
         _ => {}
     }
-    match inst.op {
-        0x117 => inst.src = [inst.src[0], LITERAL, inst.src[1]], // v_madmk_f32
-        0x118 => inst.src[2] = LITERAL,                          // v_madak_f32
+    match inst.name {
+        "v_madmk_f32" | "v_fmamk_f32" | "v_madmk_f16" => {
+            inst.src = [inst.src[0], LITERAL, inst.src[1]]
+        }
+        "v_madak_f32" | "v_fmaak_f32" | "v_madak_f16" => inst.src[2] = LITERAL,
         _ => {}
     }
     inst.take_literal(3);
@@ -210,31 +291,41 @@ fn dpp(inst: &mut Inst) {
 
 /// VOP3 and VOP3P.
 fn long_vector(inst: &mut Inst) -> Option<Behaviour> {
-    inst.op = inst.code(16, 10);
     inst.dst = VECTOR + inst.code(0, 8);
     inst.src = [inst.code(32, 9), inst.code(41, 9), inst.code(50, 9)];
     inst.neg = inst.bits(61, 3) as u8;
     inst.clamp = inst.bit(15);
     inst.omod = inst.bits(59, 2) as u8;
-    match inst.op {
+    match inst.name {
         // Those with a carry or a flag name its register in place of the modifiers.
-        0x119..=0x11e | 0x1e0 | 0x1e1 | 0x1e8 | 0x1e9 => inst.mask_dst = inst.code(8, 7),
-        0x3d8 => inst.src[0] = inst.src[0] % VECTOR + ACCUMULATOR, // v_accvgpr_read
-        0x3d9 => inst.dst += ACCUMULATOR - VECTOR,                 // v_accvgpr_write
+        name if ["_co_", "div_scale", "mad_u64", "mad_i64"]
+            .iter()
+            .any(|part| name.contains(part)) =>
+        {
+            inst.mask_dst = inst.code(8, 7)
+        }
+        "v_accvgpr_read_b32" => (inst.src[0], inst.omod) = (inst.src[0] % VECTOR + ACCUMULATOR, 0),
+        "v_accvgpr_write_b32" => (inst.dst, inst.omod) = (inst.dst + ACCUMULATOR - VECTOR, 0),
         _ => {
             inst.mask_dst = inst.code(0, 8);
             (inst.abs, inst.op_sel) = (inst.bits(8, 3) as u8, inst.bits(11, 4) as u8);
         }
     }
+    // In VOP3P, these bits choose the halves that feed the high result.
+    if inst.op >= 0x380 {
+        (inst.omod, inst.op_sel) = (0, inst.op_sel & 7);
+    }
     vector_behaviour(inst)
 }
 
 fn vector_behaviour(inst: &mut Inst) -> Option<Behaviour> {
-    match inst.op {
-        // v_fmac_f64, v_mac_f32 and v_fmac_f32 add to their destination.
-        0x104 | 0x116 | 0x13b => inst.src[2] = inst.dst,
-        // v_accvgpr_mov_b32
-        0x192 => (inst.dst, inst.src[0]) = (inst.dst + VECTOR, inst.src[0] % VECTOR + ACCUMULATOR),
+    match inst.name {
+        name if name.contains("mac_") || name.starts_with("v_dot") && name.contains("c_") => {
+            inst.src[2] = inst.dst
+        }
+        "v_accvgpr_mov_b32" => {
+            (inst.dst, inst.src[0]) = (inst.dst + VECTOR, inst.src[0] % VECTOR + ACCUMULATOR)
+        }
         _ => {}
     }
     vector::behaviour(inst)

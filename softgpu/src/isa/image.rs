@@ -6,14 +6,14 @@ use super::{Behaviour, Group, Inst, NEXT, Step, Wave};
 use crate::fault::Fault;
 use crate::image::{Image, Sampler, Texel};
 
-/// MIMG. Of the instructions that sample, gfx90a has only the plain one.
+/// MIMG. An image has one level, so the ways to choose a level come to the same.
 pub fn behaviour(inst: &Inst) -> Option<Behaviour> {
     if inst.bit(15) || inst.bit(63) {
         return None; // 16-bit coordinates or data
     }
     Some(match inst.op {
         0x00 | 0x01 | 0x08 | 0x09 => load_or_store,
-        0x20 => sample,
+        0x20 | 0x24 | 0x27 => sample,
         _ => return None,
     })
 }

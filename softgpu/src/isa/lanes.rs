@@ -1,13 +1,13 @@
 //! Reads and writes vector operands for all lanes at once, with their modifiers.
 
-use std::array::from_fn;
+use super::simd::{by_lane, mask_of, spread};
 
 use super::decode::{Dpp, Extension, Sdwa};
 use super::wave::{LITERAL, Row, VECTOR};
 use super::{Inst, LANES, Wave};
 
 /// A type that a lane holds in one or two registers.
-pub trait Lane: Copy {
+pub trait Lane: Copy + Default {
     fn read(wave: &Wave, inst: &Inst, source: usize) -> [Self; LANES];
     fn write(values: [Self; LANES], wave: &mut Wave, inst: &Inst);
 }
@@ -22,6 +22,7 @@ fn signed(inst: &Inst, source: usize, mut row: Row) -> Row {
 }
 
 /// An operand as it stands, before any modifier.
+#[inline(always)]
 pub fn plain(wave: &Wave, inst: &Inst, source: usize) -> Row {
     match inst.src[source] {
         code @ VECTOR.. => *wave.row(code),
@@ -30,6 +31,7 @@ pub fn plain(wave: &Wave, inst: &Inst, source: usize) -> Row {
 }
 
 /// The low and high words of a 64-bit operand. A literal is the high word of a float.
+#[inline(always)]
 pub fn plain_pair(wave: &Wave, inst: &Inst, source: usize, float: bool) -> (Row, Row) {
     match inst.src[source] {
         code @ VECTOR.. => (*wave.row(code), *wave.row(code + 1)),
@@ -97,136 +99,195 @@ impl Dpp {
     }
 
     fn gather(&self, row: &Row, exec: u64) -> Row {
-        from_fn(|lane| self.partner(lane, exec).map_or(0, |from| row[from]))
+        by_lane(|lane| self.partner(lane, exec).map_or(0, |from| row[from]))
     }
 }
 
 /// The lanes that an instruction writes.
+#[inline(always)]
 pub fn written(wave: &Wave, inst: &Inst) -> u64 {
-    let exec = wave.exec();
-    let Extension::Dpp(dpp) = inst.extension else { return exec };
+    if let Extension::Dpp(dpp) = inst.extension { fed_lanes(dpp, wave.exec()) } else { wave.exec() }
+}
+
+fn fed_lanes(dpp: Dpp, exec: u64) -> u64 {
     let fed = (0..LANES).filter(|lane| dpp.zero_if_absent || dpp.partner(*lane, exec).is_some());
     exec & dpp.lanes & fed.fold(0, |mask, lane| mask | 1 << lane)
 }
 
-impl Lane for u32 {
-    fn read(wave: &Wave, inst: &Inst, source: usize) -> Row {
-        let row = plain(wave, inst, source);
-        let row = match inst.extension {
-            Extension::Sdwa(sdwa) if source < 2 => row.map(|value| sdwa.select(source, value)),
-            Extension::Dpp(dpp) if source == 0 => dpp.gather(&row, wave.exec()),
-            _ => row,
-        };
-        signed(inst, source, row)
-    }
-
-    fn write(mut values: Row, wave: &mut Wave, inst: &Inst) {
-        if let Extension::Sdwa(sdwa) = inst.extension {
-            let old = wave.row(inst.dst);
-            values = from_fn(|lane| sdwa.place(values[lane], old[lane]));
-        }
-        wave.merge(inst.dst, &values, written(wave, inst));
+/// An operand after SDWA or DPP, with its sign as it was.
+#[inline(never)]
+pub fn selected(wave: &Wave, inst: &Inst, source: usize, row: Row) -> Row {
+    match inst.extension {
+        Extension::Sdwa(sdwa) if source < 2 => row.map(|value| sdwa.select(source, value)),
+        Extension::Dpp(dpp) if source == 0 => dpp.gather(&row, wave.exec()),
+        _ => row,
     }
 }
 
+#[inline(never)]
+fn read_modified(wave: &Wave, inst: &Inst, source: usize) -> Row {
+    signed(inst, source, selected(wave, inst, source, plain(wave, inst, source)))
+}
+
+#[inline(never)]
+fn write_modified(mut values: Row, wave: &mut Wave, inst: &Inst) {
+    if let Extension::Sdwa(sdwa) = inst.extension {
+        let old = wave.row(inst.dst);
+        values = by_lane(|lane| sdwa.place(values[lane], old[lane]));
+    }
+    wave.merge(inst.dst, &values, written(wave, inst));
+}
+
+impl Lane for u32 {
+    #[inline(always)]
+    fn read(wave: &Wave, inst: &Inst, source: usize) -> Row {
+        if inst.is_plain { plain(wave, inst, source) } else { read_modified(wave, inst, source) }
+    }
+
+    #[inline(always)]
+    fn write(values: Row, wave: &mut Wave, inst: &Inst) {
+        if inst.is_plain {
+            wave.merge(inst.dst, &values, wave.exec())
+        } else {
+            write_modified(values, wave, inst)
+        }
+    }
+}
+
+#[inline(always)]
 fn read_wide(wave: &Wave, inst: &Inst, source: usize, float: bool) -> [u64; LANES] {
     let (mut low, mut high) = plain_pair(wave, inst, source, float);
-    if let (Extension::Dpp(dpp), 0) = (inst.extension, source) {
-        (low, high) = (dpp.gather(&low, wave.exec()), dpp.gather(&high, wave.exec()));
+    if !inst.is_plain {
+        (low, high) = (
+            selected(wave, inst, source, low),
+            signed(inst, source, selected(wave, inst, source, high)),
+        );
     }
-    let high = signed(inst, source, high);
-    from_fn(|lane| u64::from(high[lane]) << 32 | u64::from(low[lane]))
+    by_lane(|lane| u64::from(high[lane]) << 32 | u64::from(low[lane]))
 }
 
 impl Lane for u64 {
+    #[inline(always)]
     fn read(wave: &Wave, inst: &Inst, source: usize) -> [u64; LANES] {
         read_wide(wave, inst, source, false)
     }
 
+    #[inline(always)]
     fn write(values: [u64; LANES], wave: &mut Wave, inst: &Inst) {
         let mask = written(wave, inst);
-        wave.merge(inst.dst, &values.map(|value| value as u32), mask);
-        wave.merge(inst.dst + 1, &values.map(|value| (value >> 32) as u32), mask);
-    }
-}
-
-impl Lane for u16 {
-    fn read(wave: &Wave, inst: &Inst, source: usize) -> [u16; LANES] {
-        let shift = (inst.op_sel >> source & 1) * 16;
-        u32::read(wave, inst, source).map(|value| (value >> shift) as u16)
-    }
-
-    /// Opcodes older than GFX9 clear the upper half. The newer ones keep the half they do not write.
-    fn write(values: [u16; LANES], wave: &mut Wave, inst: &Inst) {
-        let shift = (inst.op_sel >> 3 & 1) * 16;
-        let kept = if inst.op >= 0x1f4 { !(0xffff << shift) } else { 0 };
-        let old = wave.row(inst.dst);
-        u32::write(from_fn(|lane| old[lane] & kept | u32::from(values[lane]) << shift), wave, inst);
+        wave.merge(inst.dst, &by_lane(|lane| values[lane] as u32), mask);
+        wave.merge(inst.dst + 1, &by_lane(|lane| (values[lane] >> 32) as u32), mask);
     }
 }
 
 macro_rules! signed_lanes {
     ($($type:ty: $bits:ty,)*) => {$(
         impl Lane for $type {
+            #[inline(always)]
             fn read(wave: &Wave, inst: &Inst, source: usize) -> [Self; LANES] {
-                <$bits>::read(wave, inst, source).map(<$bits>::cast_signed)
+                let bits = <$bits>::read(wave, inst, source);
+                by_lane(|lane| bits[lane].cast_signed())
             }
+
+            #[inline(always)]
             fn write(values: [Self; LANES], wave: &mut Wave, inst: &Inst) {
-                <$bits>::write(values.map(Self::cast_unsigned), wave, inst);
+                <$bits>::write(by_lane(|lane| values[lane].cast_unsigned()), wave, inst);
             }
         }
     )*};
 }
+
 signed_lanes! { i16: u16, i32: u32, i64: u64, }
 
-macro_rules! float_lanes {
-    ($($type:ty: $bits:ty = $read:expr,)*) => {$(
-        impl Lane for $type {
-            fn read(wave: &Wave, inst: &Inst, source: usize) -> [Self; LANES] {
-                $read(wave, inst, source).map(Self::from_bits)
+/// The output modifiers: a factor, and a clamp to [0, 1].
+pub fn scaled(value: f64, inst: &Inst) -> f64 {
+    match value * [1.0, 2.0, 4.0, 0.5][usize::from(inst.omod)] {
+        value if !inst.clamp => value,
+        value if value > 0.0 => value.min(1.0),
+        _ => 0.0,
+    }
+}
+
+#[inline(always)]
+pub fn flushed(value: f32) -> f32 {
+    if value.abs() < f32::MIN_POSITIVE { 0f32.copysign(value) } else { value }
+}
+
+impl Lane for f32 {
+    #[inline(always)]
+    fn read(wave: &Wave, inst: &Inst, source: usize) -> [f32; LANES] {
+        let bits = u32::read(wave, inst, source);
+        match wave.flushes() {
+            true => by_lane(|lane| flushed(f32::from_bits(bits[lane]))),
+            false => by_lane(|lane| f32::from_bits(bits[lane])),
+        }
+    }
+
+    #[inline(always)]
+    fn write(mut values: [f32; LANES], wave: &mut Wave, inst: &Inst) {
+        #[inline(never)]
+        fn finish(values: &mut [f32; LANES], flushes: bool, inst: &Inst) {
+            if inst.omod != 0 || inst.clamp {
+                *values = values.map(|value| scaled(value.into(), inst) as f32);
             }
-            fn write(mut values: [Self; LANES], wave: &mut Wave, inst: &Inst) {
-                if inst.omod != 0 {
-                    values = values.map(|value| value * [1.0, 2.0, 4.0, 0.5][usize::from(inst.omod)]);
-                }
-                if inst.clamp {
-                    values = values.map(|value| if value > 0.0 { value.min(1.0) } else { 0.0 });
-                }
-                <$bits>::write(values.map(Self::to_bits), wave, inst);
+            if flushes {
+                *values = values.map(flushed);
             }
         }
-    )*};
+        if !inst.is_plain || wave.flushes() {
+            finish(&mut values, wave.flushes(), inst);
+        }
+        u32::write(by_lane(|lane| values[lane].to_bits()), wave, inst);
+    }
 }
-float_lanes! { f32: u32 = u32::read, f64: u64 = |w, i, s| read_wide(w, i, s, true), }
+
+impl Lane for f64 {
+    #[inline(always)]
+    fn read(wave: &Wave, inst: &Inst, source: usize) -> [f64; LANES] {
+        let bits = read_wide(wave, inst, source, true);
+        by_lane(|lane| f64::from_bits(bits[lane]))
+    }
+
+    #[inline(always)]
+    fn write(mut values: [f64; LANES], wave: &mut Wave, inst: &Inst) {
+        if inst.omod != 0 || inst.clamp {
+            values = values.map(|value| scaled(value, inst));
+        }
+        u64::write(by_lane(|lane| values[lane].to_bits()), wave, inst);
+    }
+}
 
 /// One bit a lane, in a pair of scalar registers.
 impl Lane for bool {
+    #[inline(always)]
     fn read(wave: &Wave, inst: &Inst, source: usize) -> [bool; LANES] {
-        let mask = wave.pair(inst.src[source], 0);
-        from_fn(|lane| mask >> lane & 1 == 1)
+        let ones = spread(wave.pair(inst.src[source], 0));
+        by_lane(|lane| ones[lane] != 0)
     }
 
+    #[inline(always)]
     fn write(values: [bool; LANES], wave: &mut Wave, inst: &Inst) {
-        let mask = values.iter().rev().fold(0, |mask, bit| mask << 1 | u64::from(*bit));
-        wave.set_pair(inst.mask_dst, mask & written(wave, inst));
+        wave.set_pair(inst.mask_dst, mask_of(values) & written(wave, inst));
     }
 }
 
 /// What a lane's operation gives: a value, or a value and a carry.
-pub trait Outcome: Copy {
-    fn store(values: [Self; LANES], wave: &mut Wave, inst: &Inst);
+pub trait Outcome: Sized {
+    fn store(wave: &mut Wave, inst: &Inst, result: impl Fn(usize) -> Self);
 }
 
 impl<T: Lane> Outcome for T {
-    fn store(values: [T; LANES], wave: &mut Wave, inst: &Inst) {
-        T::write(values, wave, inst);
+    #[inline(always)]
+    fn store(wave: &mut Wave, inst: &Inst, result: impl Fn(usize) -> T) {
+        T::write(by_lane(result), wave, inst);
     }
 }
 
 impl<T: Lane> Outcome for (T, bool) {
-    fn store(values: [Self; LANES], wave: &mut Wave, inst: &Inst) {
-        T::write(values.map(|(value, _)| value), wave, inst);
-        bool::write(values.map(|(_, carry)| carry), wave, inst);
+    #[inline(always)]
+    fn store(wave: &mut Wave, inst: &Inst, result: impl Fn(usize) -> Self) {
+        T::write(by_lane(|lane| result(lane).0), wave, inst);
+        bool::write(by_lane(|lane| result(lane).1), wave, inst);
     }
 }
 
@@ -238,14 +299,16 @@ macro_rules! each {
     };
     ($inst:ident, $lane:ident, |$($name:ident: $type:ty),*| $result:expr) => {
         |wave, $inst, _| {
-            let mut sources = 0..;
-            $(let $name = <$type as Lane>::read(wave, $inst, sources.next().unwrap_or(0));)*
-            let values = std::array::from_fn(|$lane| {
-                $(let $name = $name[$lane];)*
-                $result
+            use $crate::isa::lanes::{Lane, Outcome};
+            $crate::isa::simd::widest(#[inline(always)] || {
+                let mut sources = 0..;
+                $(let $name = <$type as Lane>::read(wave, $inst, sources.next().unwrap_or(0));)*
+                Outcome::store(wave, $inst, #[inline(always)] |$lane: usize| {
+                    $(let $name = $name[$lane];)*
+                    $result
+                });
             });
-            Outcome::store(values, wave, $inst);
-            NEXT
+            $crate::isa::NEXT
         }
     };
 }

@@ -2,24 +2,28 @@
 
 use std::array::from_fn;
 
-use super::access::{Access, Atomic, Cursor, Operands, Part, Place};
+use super::access::{Access, Atomic, Operands, Part};
+use super::rows;
 use super::{Behaviour, Group, Inst, LANES, NEXT, Step, Stop, Wave};
 use crate::fault::Fault;
 
 pub fn behaviour(inst: &Inst) -> Option<Behaviour> {
-    Some(match inst.op {
-        0x14 => |_, _, _| NEXT, // ds_nop
-        // ds_gws_init and ds_gws_barrier. HIP uses only the first of the hardware's counters.
-        0x99 => |wave, inst, _| Ok(Some(Stop::ArmGrid(count(wave, inst)))),
-        0x9d => |wave, inst, _| Ok(Some(Stop::GridBarrier(count(wave, inst)))),
+    Some(match inst.name {
+        "ds_nop" => |_, _, _| NEXT,
+        // HIP uses only the first of the hardware's counters.
+        "ds_gws_init" => |wave, inst, _| Ok(Some(Stop::ArmGrid(count(wave, inst)))),
+        "ds_gws_barrier" => |wave, inst, _| Ok(Some(Stop::GridBarrier(count(wave, inst)))),
         _ if inst.bit(16) => return None, // memory shared by the whole device
-        0x0e | 0x0f | 0x37 | 0x38 | 0x4e | 0x4f | 0x77 | 0x78 => twice,
-        0x3d => |wave, inst, _| pull(wave, inst, inst.src[0], |_, lane| swizzle(inst, lane)),
-        0x3e => push,
-        0x3f => {
+        name if name.starts_with("ds_read2") || name.starts_with("ds_write2") => twice,
+        "ds_swizzle_b32" if inst.bits(14, 2) == 3 => return None, // rotations and butterflies
+        "ds_swizzle_b32" => {
+            |wave, inst, _| pull(wave, inst, inst.src[0], |_, lane| swizzle(inst, lane))
+        }
+        "ds_permute_b32" => push,
+        "ds_bpermute_b32" => {
             |wave, inst, _| pull(wave, inst, inst.src[1], |wave, lane| addressed(wave, inst, lane))
         }
-        _ => once,
+        _ => access(inst.op).map(|_| once)?,
     })
 }
 
@@ -49,6 +53,8 @@ fn access(op: u16) -> Option<Access> {
         0x76 => load(8, false, Part::Whole),
         0xfe => load(12, false, Part::Whole),
         0xff => load(16, false, Part::Whole),
+        0x17 | 0xb7 => Access::Atomic { len: 4, op: HalvesAdd, returns: op > 0x80 },
+        0x18 | 0xb8 => Access::Atomic { len: 4, op: BrainsAdd, returns: op > 0x80 },
         // One bit of an atomic's opcode says "returns", and another "64 bits".
         0x00..0x80 => Access::Atomic {
             len: if op & 0x40 == 0 { 4 } else { 8 },
@@ -56,6 +62,7 @@ fn access(op: u16) -> Option<Access> {
             op: match op & 0x1f {
                 0x00 => Add,
                 0x01 => Subtract,
+                0x02 => SubtractFrom,
                 0x03 => Increment,
                 0x04 => Decrement,
                 0x05 => SignedMin,
@@ -65,6 +72,7 @@ fn access(op: u16) -> Option<Access> {
                 0x09 => And,
                 0x0a => Or,
                 0x0b => Xor,
+                0x0c => MaskOr,
                 0x0d => Swap,
                 0x10 => CompareSwap,
                 0x12 => FloatMin,
@@ -84,11 +92,8 @@ fn once(wave: &mut Wave, inst: &Inst, group: &mut Group) -> Step {
         (data, expected) = (expected, data);
     }
     let with = Operands { dst: inst.dst, data, expected };
-    for lane in wave.active() {
-        let place = Place::Shared(wave.row(address)[lane].wrapping_add(inst.bits(0, 16)));
-        Cursor { wave, group, lane }.perform(access, place, with)?;
-    }
-    NEXT
+    let bases = *wave.row(address);
+    rows::shared(wave, group, access, with, &bases, inst.bits(0, 16)).and(NEXT)
 }
 
 /// `ds_read2` and `ds_write2`: two accesses, each with an offset in elements or in 64 of them.
@@ -104,10 +109,7 @@ fn twice(wave: &mut Wave, inst: &Inst, group: &mut Group) -> Step {
         let dst = inst.dst + (half * len / 4) as u16;
         let with = Operands { dst, data: inst.src[1 + half], expected: 0 };
         let offset = inst.bits(half as u32 * 8, 8) * stride;
-        for lane in wave.active() {
-            let place = Place::Shared(addresses[lane].wrapping_add(offset));
-            Cursor { wave, group, lane }.perform(access, place, with)?;
-        }
+        rows::shared(wave, group, access, with, &addresses, offset)?;
     }
     NEXT
 }

@@ -1,8 +1,8 @@
-//! An interpreter of the gfx90a instruction set.
+//! An interpreter of the GFX9 instruction sets.
 //!
-//! `decode` turns words into an [`Inst`] once. Its behaviour comes from one of the opcode tables in
-//! `scalar`, `vector`, `local`, `global` and `image`. Every instruction finishes before the next
-//! begins, so wait counts and caches need no model.
+//! `decode` turns words into an [`Inst`] once. `opcodes` gives its name, and by that name its
+//! behaviour comes from `scalar`, `vector`, `local`, `global` or `image`. Every instruction finishes
+//! before the next begins, so wait counts and caches need no model.
 
 mod access;
 mod decode;
@@ -10,17 +10,29 @@ mod global;
 mod image;
 mod lanes;
 mod local;
+mod narrow;
+mod opcodes;
+mod races;
+mod rows;
 mod scalar;
+mod simd;
+#[cfg(test)]
+mod tests;
 mod vector;
 mod wave;
 
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
-use crate::fault::{Fault, Report};
-use crate::memory::Port;
 use decode::Inst;
-pub use wave::Wave;
+use opcodes::Opcodes;
+pub use wave::{Row, Start, Wave};
 
+use crate::fault::Fault;
+use crate::memory::Port;
+use crate::settings::CHECKS;
+use crate::{architecture, observer};
+
+/// The most that a wave has.
 pub const LANES: usize = 64;
 
 /// The upper halves of the flat addresses that mean shared and private memory.
@@ -30,6 +42,8 @@ pub const PRIVATE_APERTURE: u32 = 0x2_0000;
 /// Instructions that a wave runs before the others in its group get a turn.
 const TURN: u32 = 4096;
 const WORDS_PER_PAGE: usize = 256;
+
+static OPCODES: LazyLock<Opcodes> = LazyLock::new(|| Opcodes::of(architecture::OWN.family));
 
 /// Why a wave gave up its turn.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,13 +64,35 @@ const NEXT: Step = Ok(None);
 /// What the waves of a work-group share.
 pub struct Group {
     shared: Vec<u8>,
-    port: Port,
+    history: Option<races::History>,
+    checks_bounds: bool,
+    pub port: Port,
+    /// How many instructions have run, of all the groups that this has served.
+    pub steps: u64,
 }
 
 impl Group {
     pub fn new(shared_size: u32) -> Self {
         // Hardware hands out shared memory in blocks of 512 bytes.
-        Self { shared: vec![0; shared_size.next_multiple_of(512) as usize], port: Port::default() }
+        let len = shared_size.next_multiple_of(if CHECKS.bounds { 1 } else { 512 }) as usize;
+        let history = CHECKS.races.then(|| races::History::new(len));
+        Self {
+            shared: vec![0; len],
+            history,
+            checks_bounds: CHECKS.bounds,
+            port: Port::for_kernel(),
+            steps: 0,
+        }
+    }
+
+    /// What the last group left must not show, since which that was depends on the host's cores.
+    pub fn start(&mut self) {
+        self.shared.fill(0);
+        self.pass_barrier();
+    }
+
+    pub fn pass_barrier(&mut self) {
+        self.history.iter_mut().for_each(races::History::forget);
     }
 }
 
@@ -81,37 +117,60 @@ impl Code {
         address.wrapping_sub(self.base) < self.bytes.len() as u64
     }
 
-    fn words(&self, index: usize) -> [u32; 2] {
-        let word = |at| self.bytes.as_chunks().0.get(at).copied().map_or(0, u32::from_le_bytes);
-        [word(index), word(index + 1)]
+    /// The two from an address on.
+    pub fn words(&self, pc: u64) -> [u32; 2] {
+        let index = (pc.wrapping_sub(self.base) / 4) as usize;
+        [index, index + 1]
+            .map(|at| self.bytes.as_chunks().0.get(at).copied().map_or(0, u32::from_le_bytes))
     }
 
+    #[inline]
     fn fetch(&self, pc: u64) -> Option<&Inst> {
         let index = (pc.wrapping_sub(self.base) / 4) as usize;
         let page = self.pages.get(index / WORDS_PER_PAGE)?.get_or_init(|| {
             let first = index - index % WORDS_PER_PAGE;
-            (first..first + WORDS_PER_PAGE).map(|at| decode::decode(self.words(at))).collect()
+            (first..first + WORDS_PER_PAGE)
+                .map(|at| decode::decode(self.words(self.base + at as u64 * 4), &OPCODES))
+                .collect()
         });
         page.get(index % WORDS_PER_PAGE)
     }
 }
 
 impl Wave {
-    pub fn run(&mut self, code: &Code, group: &mut Group) -> Result<Stop, Report> {
-        for _ in 0..TURN {
-            let pc = self.pc;
-            let inst = code.fetch(pc).ok_or(Fault::Memory(pc))?;
+    /// After a fault, `current` is the instruction's address.
+    pub fn run(&mut self, code: &Code, group: &mut Group) -> Result<Stop, Fault> {
+        self.has_polled = false;
+        for step in 1..=TURN {
+            self.current = self.pc;
+            let Some(inst) = code.fetch(self.pc) else { return Err(Fault::Memory(self.pc)) };
             self.pc += u64::from(inst.len);
-            match (inst.behaviour)(self, inst, group) {
-                Ok(None) => {}
-                Ok(Some(stop)) => return Ok(stop),
-                Err(fault) => {
-                    let offset = pc - code.base;
-                    let instruction = Some((offset, code.words(offset as usize / 4)));
-                    return Err(Report { fault, kernel: None, instruction });
-                }
+            let result = if inst.is_rare | self.is_indexing {
+                self.run_rare(inst, group)
+            } else {
+                (inst.behaviour)(self, inst, group)
+            };
+            if let Some(stop) = result? {
+                group.steps += u64::from(step);
+                return Ok(stop);
             }
         }
+        group.steps += u64::from(TURN);
         Ok(Stop::Yield)
+    }
+
+    #[inline(never)]
+    fn run_rare(&mut self, inst: &Inst, group: &mut Group) -> Step {
+        if inst.polls {
+            group.port.require_present()?;
+            self.has_polled = true;
+        }
+        if inst.is_inexact {
+            observer::note_inexact(inst.name);
+        }
+        match self.is_indexing {
+            true => (inst.behaviour)(self, &inst.indexed(self.scalar(wave::M0, 0)), group),
+            false => (inst.behaviour)(self, inst, group),
+        }
     }
 }

@@ -1,39 +1,94 @@
 //! A wave's registers, and the operand codes that name them.
 
+use super::simd::{by_lane, spread, widest};
 use super::{LANES, PRIVATE_APERTURE, SHARED_APERTURE};
 
 pub type Row = [u32; LANES];
 
 pub const VCC: u16 = 106;
+pub const M0: u16 = 124;
 pub const EXEC: u16 = 126;
 pub const LITERAL: u16 = 255;
 /// Operand codes of the first vector register and of the first accumulator.
 pub const VECTOR: u16 = 256;
 pub const ACCUMULATOR: u16 = 512;
 
-const INLINE_FLOATS: [f64; 9] =
+pub const INLINE_FLOATS: [f64; 9] =
     [0.5, -0.5, 1.0, -1.0, 2.0, -2.0, 4.0, -4.0, f64::from_bits(0x3fc4_5f30_6dc9_c882)];
 
-pub struct Wave {
+/// What the waves of a launch start with.
+pub struct Start {
     pub pc: u64,
+    pub mode: u32,
+}
+
+pub struct Wave {
+    /// Of the next instruction, and of the one at work.
+    pub pc: u64,
+    pub current: u64,
     pub scc: bool,
+    /// The `MODE` register: rounding in its lowest four bits, then what becomes of denormals.
+    pub mode: u32,
+    /// Between `s_set_gpr_idx_on` and `s_set_gpr_idx_off`.
+    pub is_indexing: bool,
+    /// In this turn, it has looked for something that others may change.
+    pub has_polled: bool,
+    /// The work-items of the group that its lanes are.
+    pub items: std::ops::Range<usize>,
+    /// The lane that an instruction failed for, if it was not for all.
+    pub culprit: Option<usize>,
     scalars: [u32; 128],
-    /// Grown as registers are first written.
+    /// Both are grown as they are first written.
     vectors: Vec<Row>,
-    /// Private memory, with the lanes' words interleaved. Grown on demand.
-    pub scratch: Vec<u8>,
+    /// Private memory, a word of each lane in a row.
+    scratch: Vec<Row>,
 }
 
 impl Wave {
     pub fn new() -> Self {
-        Self { pc: 0, scc: false, scalars: [0; 128], vectors: Vec::new(), scratch: Vec::new() }
+        let (pc, current, scc, mode, is_indexing, has_polled, items, culprit, vectors, scratch) =
+            Default::default();
+        Self {
+            pc,
+            current,
+            scc,
+            mode,
+            is_indexing,
+            has_polled,
+            items,
+            culprit,
+            scalars: [0; 128],
+            vectors,
+            scratch,
+        }
     }
 
-    pub fn start(&mut self, pc: u64, scalars: impl Iterator<Item = u32>, ids: Row, lanes: usize) {
-        self.pc = pc;
-        self.scalars.iter_mut().zip(scalars).for_each(|(register, value)| *register = value);
-        *self.row_mut(VECTOR) = ids;
-        self.set_pair(EXEC, u64::MAX >> (LANES - lanes));
+    /// `scalars` and `ids` are the first registers of their kind. The others are zero.
+    pub fn start(
+        &mut self,
+        start: &Start,
+        scalars: &[u32],
+        ids: &[Row],
+        items: std::ops::Range<usize>,
+    ) {
+        (self.pc, self.mode, self.scc, self.is_indexing, self.items) =
+            (start.pc, start.mode, false, false, items);
+        self.scalars.fill(0);
+        self.scalars[..scalars.len()].copy_from_slice(scalars);
+        self.vectors.as_flattened_mut().fill(0);
+        self.scratch.clear();
+        (VECTOR..).zip(ids).for_each(|(code, ids)| *self.row_mut(code) = *ids);
+        self.set_pair(EXEC, self.all_lanes());
+    }
+
+    pub fn all_lanes(&self) -> u64 {
+        u64::MAX >> (LANES - self.items.len())
+    }
+
+    /// Whether single-precision denormals count as zero.
+    #[inline(always)]
+    pub fn flushes(&self) -> bool {
+        self.mode & 0x30 == 0
     }
 
     /// A 32-bit scalar operand.
@@ -57,6 +112,8 @@ impl Wave {
             128..=192 => u64::from(code - 128),
             193..=208 => (192 - i64::from(code)) as u64,
             235 => u64::from(SHARED_APERTURE) << 32,
+            236 => u64::from(SHARED_APERTURE) << 32 | 0xffff_ffff,
+            238 => u64::from(PRIVATE_APERTURE) << 32 | 0xffff_ffff,
             237 => u64::from(PRIVATE_APERTURE) << 32,
             240..=248 => INLINE_FLOATS[usize::from(code - 240)].to_bits(),
             251 => u64::from(self.pair(VCC, 0) == 0),
@@ -66,15 +123,18 @@ impl Wave {
         }
     }
 
+    #[inline]
     pub fn set_scalar(&mut self, code: u16, value: u32) {
         self.scalars[usize::from(code) % 128] = value;
     }
 
+    #[inline]
     pub fn set_pair(&mut self, code: u16, value: u64) {
         self.set_scalar(code, value as u32);
         self.set_scalar(code + 1, (value >> 32) as u32);
     }
 
+    #[inline(always)]
     pub fn exec(&self) -> u64 {
         u64::from(self.scalars[127]) << 32 | u64::from(self.scalars[126])
     }
@@ -89,18 +149,31 @@ impl Wave {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn row(&self, code: u16) -> &Row {
         self.vectors.get(usize::from(code.wrapping_sub(VECTOR))).unwrap_or(&[0; LANES])
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn row_mut(&mut self, code: u16) -> &mut Row {
         let index = usize::from(code.wrapping_sub(VECTOR)) % 1024;
         if index >= self.vectors.len() {
-            self.vectors.resize(index + 16, [0; LANES]);
+            self.grow(index + 1);
         }
         &mut self.vectors[index]
+    }
+
+    #[inline]
+    pub fn stack_row(&mut self, index: usize) -> &mut Row {
+        if index >= self.scratch.len() {
+            self.scratch.resize(index + 1, [0; LANES]);
+        }
+        &mut self.scratch[index]
+    }
+
+    #[cold]
+    fn grow(&mut self, rows: usize) {
+        self.vectors.resize(rows, [0; LANES]);
     }
 
     /// One lane of a pair of vector registers.
@@ -110,14 +183,23 @@ impl Wave {
     }
 
     /// Writes the lanes that `mask` enables.
+    #[inline(always)]
     pub fn merge(&mut self, code: u16, values: &Row, mask: u64) {
-        let row = self.row_mut(code);
-        if mask == u64::MAX {
-            *row = *values;
-        } else {
-            for lane in (0..LANES).filter(|lane| mask >> lane & 1 == 1) {
-                row[lane] = values[lane];
-            }
-        }
+        blend(self.row_mut(code), values, mask);
     }
+}
+
+#[inline(always)]
+pub fn blend(row: &mut Row, values: &Row, mask: u64) {
+    #[inline(never)]
+    fn some(row: &mut Row, values: &Row, mask: u64) {
+        widest(
+            #[inline(always)]
+            || {
+                let ones = spread(mask);
+                *row = by_lane(|lane| values[lane] & ones[lane] | row[lane] & !ones[lane]);
+            },
+        );
+    }
+    if mask == u64::MAX { *row = *values } else { some(row, values, mask) }
 }

@@ -20,6 +20,14 @@ pub fn pass<T>(work: impl FnOnce() -> T) -> T {
     result
 }
 
+/// For a thread with a pass that is to wait for others with passes.
+pub fn outside<T>(work: impl FnOnce() -> T) -> T {
+    PASS.set(None);
+    let result = work();
+    PASS.set(Some(GATE.read()));
+    result
+}
+
 /// Called before each access, since a kernel may be waiting for the thread that wants it stopped.
 #[inline]
 pub fn give_way() {

@@ -7,13 +7,15 @@
 //! program and its kernels name the first mapping, and devices touch only the second.
 
 mod addresses;
+pub mod draft;
 pub mod gate;
 pub mod interprocess;
 mod pages;
 mod port;
 pub mod virtual_memory;
 
-use std::collections::BTreeMap;
+use crate::settings::FILL;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::LazyLock;
 
 use parking_lot::RwLock;
@@ -53,6 +55,8 @@ pub enum Owner {
 pub struct Region {
     pub start: u64,
     pub len: u64,
+    /// The size before it was rounded up to pages.
+    pub asked: u64,
     pub owner: Owner,
     pub device: usize,
     pub fine_grained: bool,
@@ -66,7 +70,17 @@ impl Region {
     /// Open to every device.
     fn new(start: u64, len: u64, owner: Owner) -> Self {
         let (view, readers, writers) = (start & !LOCKED, devices::ALL, devices::ALL);
-        Self { start, len, owner, device: 0, fine_grained: false, view, readers, writers }
+        Self {
+            start,
+            len,
+            asked: len,
+            owner,
+            device: 0,
+            fine_grained: false,
+            view,
+            readers,
+            writers,
+        }
     }
 
     fn end(&self) -> u64 {
@@ -80,26 +94,20 @@ impl Region {
 
 struct Space {
     live: BTreeMap<u64, Region>,
+    /// The latest to be freed, for messages.
+    freed: VecDeque<Region>,
     addresses: Addresses,
     /// Bytes, by device.
     used: [u64; devices::MOST],
 }
 
 static SPACE: LazyLock<RwLock<Space>> = LazyLock::new(|| {
-    RwLock::new(Space { live: BTreeMap::new(), addresses: Addresses::new(), used: [0; _] })
-});
-
-/// The byte that `HRR_SOFTGPU_FILL` puts into all new device memory.
-static PATTERN: LazyLock<Option<u8>> = LazyLock::new(|| {
-    let text = std::env::var("HRR_SOFTGPU_FILL").ok()?;
-    let byte = match text.strip_prefix("0x").or(text.strip_prefix("0X")) {
-        Some(digits) => u8::from_str_radix(digits, 16),
-        None => text.parse(),
-    };
-    byte.inspect_err(|_| {
-        eprintln!("hrr: ignoring HRR_SOFTGPU_FILL={text:?}: give one byte, such as 0xA5");
+    RwLock::new(Space {
+        live: BTreeMap::new(),
+        freed: VecDeque::new(),
+        addresses: Addresses::new(),
+        used: [0; _],
     })
-    .ok()
 });
 
 impl Space {
@@ -134,6 +142,10 @@ impl Space {
         let found = self.live.get(&start).filter(|region| owners.contains(&region.owner));
         let Some(&region @ Region { len, owner, view, .. }) = found else { return false };
         self.live.remove(&start);
+        if owner != Owner::Internal {
+            self.freed.truncate(1023);
+            self.freed.push_front(region);
+        }
         if owner == Owner::Device {
             self.used[region.device] -= len;
         }
@@ -155,7 +167,7 @@ fn whole_pages(len: u64) -> Option<u64> {
 
 fn place_and_fill(region: Region) -> Option<u64> {
     let start = SPACE.write().place(region)?;
-    if let Some(byte) = PATTERN.filter(|_| region.owner == Owner::Device) {
+    if let Some(byte) = FILL.filter(|_| region.owner == Owner::Device) {
         Port::default().fill(start, region.len, byte).ok()?;
     }
     Some(start)
@@ -171,7 +183,7 @@ pub fn allocate_on(device: Option<usize>, len: u64, fine_grained: bool) -> Optio
     let on_host = Region { fine_grained, ..Region::new(0, whole_pages(len)?, Owner::Host) };
     place_and_fill(device.map_or(on_host, |device| {
         let (readers, writers) = (1 << device, 1 << device);
-        Region { owner: Owner::Device, device, readers, writers, ..on_host }
+        Region { owner: Owner::Device, asked: len, device, readers, writers, ..on_host }
     }))
 }
 
@@ -201,6 +213,7 @@ pub fn lock(host: u64, len: u64) -> u64 {
         *count += 1;
     }
     region.len = region.len.max(len);
+    region.asked = region.len;
     start
 }
 
@@ -219,6 +232,23 @@ pub fn region_at(address: u64) -> Option<Region> {
     let space = SPACE.read();
     let mut below = space.live.range(..=address).rev().take(candidates).map(|(_, region)| *region);
     below.find(|region| address - region.start < region.len)
+}
+
+/// The allocation that an address lies in or closest to, and whether it is still there.
+pub fn nearest(address: u64) -> Option<(Region, bool)> {
+    let space = SPACE.read();
+    let live = space.live.values().filter(|it| it.owner != Owner::Internal).map(|it| (*it, true));
+    let freed = space
+        .freed
+        .iter()
+        .filter(|it| (it.start..it.end()).contains(&address))
+        .map(|it| (*it, false));
+    // An overrun is likelier than an underrun of the next allocation.
+    let distance = |it: &Region| match it.start.checked_sub(address) {
+        Some(before @ 1..) => before.saturating_add(PAGE),
+        _ => (address - it.start).saturating_sub(it.len - 1),
+    };
+    live.chain(freed).min_by_key(|(region, _)| distance(region))
 }
 
 /// Where a copy engine finds a range, which may also be plain host memory.

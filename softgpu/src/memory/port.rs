@@ -1,7 +1,9 @@
 //! Checked loads, stores and atomics on device addresses.
 #![allow(unsafe_code)]
 
+use super::draft::Draft;
 use crate::observer::{Touch, note};
+use crate::settings::CHECKS;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
 use super::{LOCKED, gate, region_at};
@@ -22,9 +24,21 @@ struct Window {
 #[derive(Default)]
 pub struct Port {
     recent: [Window; 4],
+    /// An allocation ends where the program asked, and not with its last page.
+    is_exact: bool,
+    pub draft: Option<Draft>,
 }
 
 impl Port {
+    pub fn for_kernel() -> Self {
+        Self { is_exact: CHECKS.bounds, ..Self::default() }
+    }
+
+    /// For what cannot be done ahead of its turn.
+    pub fn require_present(&self) -> Result<(), Fault> {
+        if self.draft.is_some() { Err(Fault::OutOfTurn) } else { Ok(()) }
+    }
+
     #[inline]
     fn locate(&mut self, address: u64, len: u64, writes: bool) -> Result<*mut u8, Fault> {
         gate::give_way();
@@ -41,15 +55,18 @@ impl Port {
     /// Returns the shift.
     #[cold]
     fn look_up(&mut self, address: u64, end: u64, writes: bool) -> Result<u64, Fault> {
+        let is_exact = self.is_exact;
         let window_at = |at| {
             let region = region_at(at).filter(|region| include_this_thread(region.readers));
             let window = region.map(|region| Window {
                 start: region.start,
-                end: region.end(),
+                end: if is_exact { region.start + region.asked } else { region.end() },
                 shift: region.view.wrapping_sub(region.start),
                 writable: include_this_thread(region.writers),
             });
-            window.filter(|window| window.writable || !writes).ok_or(Fault::Memory(at))
+            window
+                .filter(|window| at < window.end && (window.writable || !writes))
+                .ok_or(Fault::Memory(at))
         };
         let first = window_at(address)?;
         self.recent.rotate_right(1);
@@ -66,6 +83,9 @@ impl Port {
     pub fn read(&mut self, address: u64, into: &mut [u8]) -> Result<(), Fault> {
         let from = self.locate(address, into.len() as u64, false)?;
         note(Touch::Read, address, into.len() as u64);
+        if let Some(draft) = &mut self.draft {
+            draft.load(address..address + into.len() as u64)?;
+        }
         // SAFETY: `locate` found the range in memory that was given to the device.
         unsafe { from.copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) };
         Ok(())
@@ -75,6 +95,9 @@ impl Port {
     pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), Fault> {
         let to = self.locate(address, bytes.len() as u64, true)?;
         note(Touch::Write, address, bytes.len() as u64);
+        if let Some(draft) = &mut self.draft {
+            return draft.store(address, bytes);
+        }
         // SAFETY: as in `read`.
         unsafe { to.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
         Ok(())
@@ -97,6 +120,7 @@ impl Port {
         if !address.is_multiple_of(len as u64) {
             return Err(Fault::Misaligned(address));
         }
+        self.require_present()?;
         let at = self.locate(address, len as u64, true)?;
         note(Touch::Atomic, address, len as u64);
         let (Ok(old) | Err(old)) = if len == 8 {

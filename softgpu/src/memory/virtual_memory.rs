@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::addresses::{GRANULE, take_wish};
 use super::pages::{self, Reservation};
-use super::{CAPACITY, Owner, PATTERN, Region, SPACE, region_at, whole_pages};
+use super::{CAPACITY, Owner, Region, SPACE, region_at, whole_pages};
 
 /// Bits of `hsa_access_permission_t`.
 const READ: u32 = 1;
@@ -66,7 +66,7 @@ fn enter(physical: Physical) -> u64 {
 pub fn create(device: usize, len: u64) -> Option<u64> {
     let len = whole_pages(len)?;
     let file = pages::file("hrr-softgpu", len)?;
-    if let Some(byte) = *PATTERN {
+    if let Some(byte) = *crate::settings::FILL {
         use std::io::{Read, copy, repeat};
         copy(&mut repeat(byte).take(len), &mut &file).ok()?;
     }
