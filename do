@@ -8,6 +8,8 @@ usage() {
   cat <<'END'
 ./do demo        build hrr, then capture, replay and verify a HIP program, with no GPU
 ./do test        check formatting, lint, and run every test that needs no GPU
+./do dist        build the release archive, in target/dist
+./do audit       check the dependencies for advisories, licences and sources
 ./do lint        only check formatting and lint
 ./do nvidia      run the tests that need an NVIDIA GPU and nvcc
 ./do nvidia-kit  only build those tests, into target/nvidia, for a GPU machine without Rust
@@ -42,9 +44,9 @@ python_packages() {
   target/python/bin/pip install --quiet "$@"
 }
 
-# Installs one version of AMD's runtime from conda-forge.
-rocm() {
-  local prefix=$PWD/target/rocm/$1 package=hip-runtime-amd=$1 client
+# Installs a package from conda-forge into a folder of target.
+conda_package() {
+  local prefix=$PWD/target/$1 package=$2 client
   [[ ! -e $prefix/installed ]] || return 0
   rm -rf "$prefix"
   if client=$(command -v micromamba || command -v mamba || command -v conda); then
@@ -56,13 +58,46 @@ rocm() {
   touch "$prefix/installed"
 }
 
-# Installs CUDA's headers from PyPI, for the table to be checked against.
+# Installs one version of AMD's runtime.
+rocm() {
+  conda_package "rocm/$1" "hip-runtime-amd=$1"
+}
+
+# Checks the dependencies. With no arguments that includes advisories, which come from GitHub.
+audit() {
+  conda_package deny cargo-deny=0.19.0
+  target/deny/bin/cargo-deny --locked check "$@"
+}
+
+# Builds the release archive. It needs only Rust and a C compiler.
+dist() {
+  local name hrr=target/release/hrr
+  packages build-essential
+  cargo build --release --locked -p hrr
+  name=$($hrr --version | tr ' ' -)-x86_64-linux
+  local top=target/dist/$name
+  rm -rf target/dist
+  install -D -s -t "$top/bin" $hrr
+  install -D -m 644 -t "$top/include" include/hrr.h
+  install -D -m 644 -t "$top/share/doc/hrr" README.md LICENSE-*
+  install -D -m 644 -t "$top/share/doc/hrr/docs" docs/*
+  mkdir -p "$top"/share/{man/man1,bash-completion/completions,zsh/site-functions,fish/vendor_completions.d}
+  $hrr man >"$top/share/man/man1/hrr.1"
+  $hrr completions bash >"$top/share/bash-completion/completions/hrr"
+  $hrr completions zsh >"$top/share/zsh/site-functions/_hrr"
+  $hrr completions fish >"$top/share/fish/vendor_completions.d/hrr.fish"
+  tar -C target/dist --owner=0 --group=0 --sort=name -czf "$top.tar.gz" "$name"
+  rm -r "$top"
+  echo "$top.tar.gz"
+}
+
+# Installs headers from PyPI: CUDA's, for the table to be checked against, and those of NVTX.
 cuda_headers() {
-  local package=nvidia-cuda-runtime==13.5.76
-  [[ ! -e target/cuda/$package ]] || return 0
+  local version=13.5.76
+  [[ ! -e target/cuda/with-nvtx-$version ]] || return 0
   rm -rf target/cuda
-  python_packages --no-deps --target target/cuda "$package"
-  touch "target/cuda/$package"
+  python_packages --no-deps --target target/cuda "nvidia-cuda-runtime==$version" "nvidia-nvtx==$version"
+  touch "target/cuda/with-nvtx-$version"
 }
 
 build() {
@@ -83,6 +118,8 @@ lint() {
   cargo fmt --check
   cargo clippy --locked --all-targets -- -D warnings
   shellcheck ./do .ci/run
+  audit licenses bans sources
+  cuda_headers
   python_packages -r setup/requirements.txt
   target/python/bin/ruff format --check --no-cache setup fixtures bench
   target/python/bin/ruff check --no-cache setup fixtures bench
@@ -95,18 +132,19 @@ lint() {
   packages "clang-tidy-$llvm"
   find fixtures bench -name '*.hip' -print0 | xargs -0 -P "$(nproc)" -I {} \
     "clang-tidy-$llvm" --quiet {} -- -x hip -std=c++17 -Wall --cuda-host-only --rocm-path=/usr \
-    --offload-arch=gfx90a -nogpulib -fno-caret-diagnostics
+    --offload-arch=gfx90a -nogpulib -fno-caret-diagnostics -isystem target/cuda/nvidia/cu13/include
 }
 
 all_tests() {
   build
   lint
-  packages chromium clang-19 clang-tools-19 lld-19 llvm-19 libopenmpi-dev openmpi-bin python3 valgrind
+  packages chromium clang-19 clang-tools-19 lld-19 llvm-19 git libopenmpi-dev  mandoc \
+    openmpi-bin python3 valgrind
   rocm 6.3.3
   rocm 6.0.2
-  cuda_headers
   cargo fetch --locked
   cargo test --release --locked
+  target/release/hrr replay --gpu soft tests/golden --junit target/golden.xml
 }
 
 nvidia_kit() {
@@ -143,8 +181,8 @@ fuzz() {
   [[ -d target/fuzz/trace && -d target/fuzz/code_object ]] || all_tests
   for name in ${2:-trace code_object}; do
     RUSTFLAGS=${flags[*]} cargo build --release --locked --target "$host" -p hrr-fuzz \
-      --features libfuzzer-sys --bin "$name"
-    "target/$host/release/$name" "target/fuzz/$name" -artifact_prefix="target/fuzz/$name-" \
+      --features libfuzzer-sys --example "$name"
+    "target/$host/release/examples/$name" "target/fuzz/$name" -artifact_prefix="target/fuzz/$name-" \
       -max_total_time="${1:-1800}" -rss_limit_mb=2048 -timeout=10 -max_len=32768 -print_final_stats=1
   done
 }
@@ -168,6 +206,8 @@ case ${1:-} in
   demo) demo ;;
   test) all_tests ;;
   lint) lint ;;
+  dist) dist ;;
+  audit) audit ;;
   nvidia) nvidia "${@:2}" ;;
   nvidia-kit) nvidia_kit ;;
   frameworks) measure frameworks "${@:2}" ;;

@@ -8,6 +8,14 @@ demo:
 test:
     ./do test
 
+# Build the release archive
+dist:
+    ./do dist
+
+# Check the dependencies for advisories, licences and sources
+audit:
+    ./do audit
+
 # Only check formatting and lint
 lint:
     ./do lint

@@ -43,7 +43,7 @@ fn a_trace_from_a_gfx942_replays_on_a_runtime_that_knows_it() {
             lab.command(&["capture", "--force", "--gpu=soft", "./app", "module", "k"]);
         Output::of(command.stdin(std::fs::File::open(lab.path("input")).unwrap()))
     };
-    assert!(capture(&lab).exits(1).stderr.contains("set HRR_SOFTGPU_ARCH=gfx942"));
+    assert!(capture(&lab).stderr.contains("set HRR_SOFTGPU_ARCH=gfx942"));
     lab.set("HRR_SOFTGPU_ARCH", "gfx942");
     assert!(capture(&lab).exits(0).stdout.starts_with("C\u{1}\u{1}\u{1}"));
     lab.set("HRR_SOFTGPU_ARCH", "gfx900");

@@ -63,3 +63,14 @@ fn training_needs_no_blocks_to_be_clean_and_its_checkpoints_verify() {
             > 1000
     );
 }
+
+#[test]
+#[ignore = "needs an NVIDIA GPU and PyTorch: ./do nvidia"]
+fn a_step_from_the_middle_of_training_verifies_alone() {
+    let lab = train(&["--range=step", "--nth=20"], &["long"]);
+    let counts = lab.info()["counts"].take();
+    assert!((300..1500).contains(&counts["launches"].as_u64().unwrap()), "{counts}");
+    assert!(lab.last_call_with("step #20") > 0);
+    // The loss, and the last layer's weights after the step.
+    assert!(lab.replay(&[], 0)["counts"]["bytes_read_back"].as_u64().unwrap() > 8_000_000);
+}

@@ -1,5 +1,6 @@
 //! Calls in words. These are the lines and the fields of `hrr dump`.
 
+use crate::markers::Markers;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 
@@ -28,6 +29,9 @@ pub struct Told {
     /// The user's own line, if the trace has backtraces.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub site: Option<String>,
+    /// The ranges of ROCTX or NVTX that it lies in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub range: Option<String>,
     #[serde(skip)]
     pub stack: u32,
 }
@@ -37,12 +41,13 @@ pub struct Narrator<'a> {
     trace: &'a Trace,
     functions: Vec<Option<Function>>,
     names: Names,
+    markers: Markers,
 }
 
 impl<'a> Narrator<'a> {
     pub fn new(trace: &'a Trace) -> Self {
         let functions = Function::all_of(trace);
-        Self { trace, functions, names: Names::default() }
+        Self { trace, functions, names: Names::default(), markers: Markers::default() }
     }
 
     fn invocation<'c>(&self, call: &'c Call) -> Option<Invocation<'c>> {
@@ -53,6 +58,7 @@ impl<'a> Narrator<'a> {
         let succeeded = self.invocation(call).filter(|_| call.succeeded());
         succeeded.inspect(|invocation| self.names.learn(call.number, *invocation));
         let result = work(self);
+        succeeded.map(|record| self.markers.follow(call, record));
         succeeded.inspect(|invocation| self.names.forget(*invocation));
         result
     }
@@ -145,6 +151,7 @@ impl<'a> Narrator<'a> {
             result,
             notes,
             site: crate::site::site(self.trace, call.stack),
+            range: self.markers.around(call.thread),
             stack: call.stack,
         }
     }
@@ -293,6 +300,7 @@ impl Display for Told {
         write!(f, "{:>6} {seconds:>10.6}s t{} {}", self.call, self.thread, self.text())?;
         self.result.iter().try_for_each(|result| write!(f, " = {result}"))?;
         self.notes.iter().try_for_each(|note| write!(f, " [{note}]"))?;
+        self.range.iter().try_for_each(|range| write!(f, " [in {range}]"))?;
         self.site.iter().try_for_each(|site| write!(f, " [at {site}]"))
     }
 }

@@ -63,7 +63,7 @@ pub struct Slice {
 }
 
 impl Slice {
-    /// Of the calls in `..=last`. Allocations are remembered as they stand before `mark`.
+    /// Of the calls in `..=last`. Before `mark` only the set-up counts, and allocations are remembered as they stand there.
     pub fn of(trace: &Trace, mark: u64, last: u64) -> Result<Self, Error> {
         let (mut model, mut slice) = (Model::new(trace, Observed::new())?, Self::default());
         for call in trace.calls().take(last as usize) {
@@ -97,6 +97,11 @@ impl Slice {
             let invocation = model.invocation(&call).filter(|it| !it.function.is_annotation());
             if let Some(invocation) = invocation.filter(|_| !model.is_incidental(&call)) {
                 slice.add(&model, &call, invocation, entry);
+                if call.number < mark
+                    && slice.entries.get(&call.number).is_some_and(|it| it.is_free)
+                {
+                    slice.entries.remove(&call.number);
+                }
             }
         }
         Ok(slice)
@@ -334,6 +339,11 @@ impl Slice {
     /// The call that is needed for the memory at an address to be as it was at the mark.
     pub fn maker(&self, address: u64) -> Option<u64> {
         self.allocations.at(address).map(|range| range.value)
+    }
+
+    /// Those for all allocations.
+    pub fn makers(&self) -> impl Iterator<Item = u64> {
+        self.allocations.iter().map(|range| range.value)
     }
 
     /// Those of the modules among these calls.

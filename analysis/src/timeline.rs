@@ -3,6 +3,7 @@
 //! A trace has the host's times and not the device's. A stream's work is drawn from the earliest
 //! moment that its order allows, and for as long as its call took.
 
+use crate::markers::{Marked, Markers};
 use std::collections::HashMap;
 
 use hrr_api::{Epoch, Lane, Observed};
@@ -13,6 +14,8 @@ use crate::names::{function, shortened};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Track {
+    /// A thread's markers.
+    Markers(u32),
     Thread(u32),
     /// A stream, and which of its graphs' branches.
     Stream(Lane, Lane),
@@ -24,13 +27,13 @@ pub struct Bar {
     pub node: Option<u64>,
     pub track: Track,
     pub label: String,
-    /// `kernel`, `copy`, `order` for an event or a callback, `wait`, or `call`.
+    /// `kernel`, `copy`, `order` for an event or a callback, `wait`, `call`, or `range` for a marker.
     pub kind: &'static str,
     pub start_ns: u64,
     pub duration_ns: u64,
 }
 
-/// Queries and annotations are left out. Returns the names of the tracks.
+/// Queries are left out, and a range comes when it has ended. Returns the names of the tracks.
 pub fn timeline(
     trace: &Trace,
     mut visit: impl FnMut(Bar),
@@ -40,9 +43,31 @@ pub fn timeline(
     let mut ends = HashMap::<Lane, std::collections::BTreeMap<u64, u64>>::new();
     let labels: Vec<_> =
         trace.functions().iter().map(|name| shortened(&function(name), 80)).collect();
+    let (mut markers, mut last_ns) = (Markers::default(), 0);
+    let span =
+        |Marked { call, thread, start_ns, title, .. }, end_ns: u64, names: &mut HashMap<_, _>| {
+            names
+                .entry(Track::Markers(thread))
+                .or_insert_with(|| format!("markers of thread {thread}"));
+            let duration_ns = end_ns.saturating_sub(start_ns).max(1);
+            Bar {
+                call,
+                node: None,
+                track: Track::Markers(thread),
+                label: title,
+                kind: "range",
+                start_ns,
+                duration_ns,
+            }
+        };
     for call in trace.calls() {
         let call = call?;
         let invocation = model.invocation(&call);
+        last_ns = last_ns.max(call.start_ns.saturating_add(call.duration_ns));
+        if let Some(ended) = invocation.and_then(|record| markers.follow(&call, record)) {
+            visit(span(ended, call.start_ns, &mut names));
+        }
+
         let is_shown =
             !model.is_incidental(&call) && invocation.is_none_or(|it| !it.function.is_annotation());
         let (number, duration_ns) = (call.number, call.duration_ns.max(1));
@@ -113,5 +138,6 @@ pub fn timeline(
             visit(Bar { call: number, node, track, label, kind, start_ns, duration_ns });
         })?;
     }
+    markers.open.into_values().for_each(|open| visit(span(open, last_ns, &mut names)));
     Ok(names)
 }

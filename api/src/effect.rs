@@ -103,6 +103,12 @@ pub enum HostAct {
     /// An allocator of the program hands out a part of an allocation, or takes it back.
     AllocatesBlock,
     FreesBlock,
+    /// A marker of ROCTX or NVTX.
+    EntersRange,
+    LeavesRange,
+    Marks,
+    /// What capture notes of a window. `hrr capture` cuts the trace by these, and leaves them out.
+    Window,
     /// It comes to the same as this call.
     ComesTo(&'static str),
 }

@@ -13,7 +13,8 @@ optimizer = torch.optim.SGD(model.parameters(), lr=0.001, momentum=0.9)
 images = torch.rand(8, 3, 224, 224).pin_memory()
 side = torch.cuda.Stream()
 
-for step in range(3):
+for step in range(40 if "long" in sys.argv else 3):
+    torch.cuda.nvtx.range_push("step")
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
         batch = images.cuda(non_blocking=True) + step  # The side stream writes.
@@ -26,5 +27,6 @@ for step in range(3):
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()
-    assert loss.item() > 0
+    assert loss.item() > 0 and model.fc.weight.cpu().isfinite().all()
+    torch.cuda.nvtx.range_pop()
 print("ok")

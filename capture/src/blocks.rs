@@ -25,7 +25,10 @@ static ORIGINAL: OnceLock<usize> = OnceLock::new();
 
 fn note(address: u64, size: Option<u64>) {
     // A record cannot stand inside that of a call.
-    let Some(session) = session::current().filter(|_| !hooks::is_inside()) else { return };
+    let Some(session) = session::current().filter(|it| !hooks::is_inside() && !it.is_past_window())
+    else {
+        return;
+    };
     guarded(|| {
         let mut blocks = session.known.blocks.write();
         match size {

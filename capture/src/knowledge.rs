@@ -52,6 +52,18 @@ impl Knowledge {
             .collect()
     }
 
+    /// The symbol and size of each registered variable.
+    pub fn variables(&self) -> Vec<(u64, u64)> {
+        let mut all: Vec<_> =
+            self.variables.read().iter().map(|(symbol, len)| (*symbol, *len)).collect();
+        all.sort_unstable();
+        all
+    }
+
+    pub fn has_arrays(&self) -> bool {
+        !self.elements.read().is_empty()
+    }
+
     pub fn element_size(&self, array: u64) -> Option<u64> {
         self.elements.read().get(&array).copied()
     }

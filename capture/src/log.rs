@@ -29,8 +29,9 @@ pub fn with_log<T>(session: &'static Session, work: impl FnOnce(&mut ThreadLog) 
 pub fn try_log(work: impl FnOnce(&mut ThreadLog) -> bool) -> bool {
     LOG.with(|slot| {
         let mut own = slot.take();
-        let is_done =
-            own.as_mut().is_some_and(|(owner, log)| session::records(owner) && work(&mut log.0));
+        let is_done = own.as_mut().is_some_and(|(owner, log)| {
+            session::records(owner) && owner.is_in_window() && work(&mut log.0)
+        });
         slot.set(own);
         is_done
     })

@@ -74,6 +74,18 @@ pub fn record(
     frame: &Frame,
     forward: impl FnOnce(&Frame) -> Returned,
 ) -> Returned {
+    let windowed = session::has_window().then(|| unseen(|| Ok(Session::for_call(hook)))).flatten();
+    let mut _admitted = None;
+    if let Some((session, window)) = windowed.and_then(|it| Some((it, it.window.as_ref()?))) {
+        let is_query = hook.function.is_some_and(|it| it.is_query());
+        _admitted =
+            (!is_query && !window.is_closed()).then(|| window.admit(session, hook.function));
+        let is_mere_work =
+            || unseen(|| Ok(Some(quick::is_mere_work(session, hook, frame)))) == Some(true);
+        if window.is_closed() || !window.is_open() && (is_query || is_mere_work()) {
+            return forward(frame);
+        }
+    }
     let quickly = |session| Ok(quick::enter(session, hook, frame)?.map(|recipe| (session, recipe)));
     if let Some((session, recipe)) = unseen(|| Session::for_call(hook).map_or(Ok(None), quickly)) {
         let returned = forward(frame);
@@ -134,7 +146,7 @@ impl Entered {
             // Forgotten before the call, as another thread may be given the address before it returns.
             let address = call.freed().filter(|at| known.memory_at(*at) != Some(Memory::OfGraph));
             freed = address.and_then(|address| known.memory.write().remove(address));
-            if !captured {
+            if !captured && session.is_in_window() {
                 upload = payloads::begin_upload(session, call)?;
             }
         } else if hook.function.is_none() {
@@ -192,7 +204,9 @@ impl Entered {
         outcome.outputs = outputs;
         with_log(session, |log| log.leave(&outcome, moment))?;
         sighting.map_or(Ok(()), Sighting::record)?;
-        if let Some(function) = function.filter(|_| session.has_checkpoints && status == 0) {
+        if let Some(function) =
+            function.filter(|_| session.has_checkpoints && status == 0 && session.is_in_window())
+        {
             crate::checkpoints::follow(
                 session,
                 Invocation { function, args: &args, outputs: &[] },
@@ -259,7 +273,8 @@ impl Entered {
             });
         }
         known.watch.after(session, call, self.captured);
-        if !self.captured {
+        session.window.iter().for_each(|window| window.contents.follow(session, call));
+        if !self.captured && session.is_in_window() {
             payloads::record(session, call, &claim, self.upload.take(), outcome)?;
         }
         let awaiting = (call.awaits_value() && call.is_open_ended() && !self.captured)

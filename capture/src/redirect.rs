@@ -47,6 +47,7 @@ pub fn start() {
             if now == loads && SEEN.swap(loads, Relaxed) != loads {
                 objects::each(redirect);
                 objects::each(crate::blocks::hook_pytorch);
+                objects::each(crate::markers::hook_roctx);
             }
         });
     }

@@ -170,6 +170,40 @@ impl Runtime {
         scope
     }
 
+    pub fn has_scope(&self, scope: u64) -> bool {
+        self.platform == Platform::Amd
+            || self.call(c"cuCtxGetApiVersion", [scope, place(&mut 0u32), 0, 0]) == Some(0)
+    }
+
+    /// Runs `work` in another scope, and then goes back.
+    pub fn within(&self, scope: u64, work: impl FnOnce() -> bool) -> bool {
+        let (own, set) = (self.scope(), self.pick(c"hipSetDevice", c"cuCtxSetCurrent"));
+        if scope == own {
+            return work();
+        }
+        let is_done = self.call(set, [scope, 0, 0, 0]) == Some(0) && work();
+        self.call(set, [own, 0, 0, 0]);
+        is_done
+    }
+
+    pub fn synchronize(&self) -> bool {
+        self.call(self.pick(c"hipDeviceSynchronize", c"cuCtxSynchronize"), [0; 4]) == Some(0)
+    }
+
+    pub fn download(&self, into: &mut [u8], from: u64) -> bool {
+        self.call(
+            self.pick(c"hipMemcpyDtoH", c"cuMemcpyDtoH_v2"),
+            [place(into), from, into.len() as u64, 0],
+        ) == Some(0)
+    }
+
+    /// AMD only: where a registered variable lies.
+    pub fn address_of(&self, symbol: u64) -> Option<u64> {
+        let mut address = 0;
+        (self.call(c"hipGetSymbolAddress", [place(&mut address), symbol, 0, 0]) == Some(0))
+            .then_some(address)
+    }
+
     /// Pins memory of ours for every device.
     pub fn pin(&self, address: u64, len: u64) -> bool {
         self.call(self.pick(c"hipHostRegister", c"cuMemHostRegister_v2"), [address, len, 1, 0])

@@ -3,6 +3,7 @@
 pub mod fork;
 mod ledger;
 
+use crate::window::Window;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
@@ -50,6 +51,8 @@ pub struct Session {
     /// Set with `--backtraces`.
     pub stacks: Option<crate::stacks::Stacks>,
     pub has_checkpoints: bool,
+    pub markers: crate::markers::Markers,
+    pub window: Option<Window>,
 }
 
 /// What belongs to one process. A forked child adds its own to the chain.
@@ -112,7 +115,11 @@ impl Life {
             Some(parent) => parent.runtime,
             None => Runtime::loaded(platform).ok_or("its runtime library has an unknown name")?,
         };
-        let path = if run.take_ticket() { Ok(output.clone()) } else { create_beside(output) };
+        let path = match run.is_preloaded_by_hand {
+    true => create_in(output).inspect_err(|error| eprintln!("hrr: cannot write a trace in {}: {error}; set HIP_HRR_CAPTURE_OUTPUT to another folder", output.display())),
+    false if run.take_ticket() => Ok(output.clone()),
+    false => create_beside(output),
+};
         let digests_only = run.id.ends_with(DIGESTS_ONLY);
         let writer = path
             .and_then(|path| Writer::begin(&path, this_process(runtime)))
@@ -127,8 +134,19 @@ impl Life {
         let readbacks = if digests_only { Keep::Digests } else { Keep::Staged };
         let (stacks, has_checkpoints) =
             (run.has_backtraces.then(Default::default), run.has_checkpoints);
-        let session =
-            Session { writer, runtime, known, readbacks, described, stacks, has_checkpoints };
+        let (markers, window) =
+            (Default::default(), run.window.clone().map(|it| Window::new(it, run.signals())));
+        let session = Session {
+            writer,
+            runtime,
+            known,
+            readbacks,
+            described,
+            stacks,
+            has_checkpoints,
+            markers,
+            window,
+        };
         let session = &*Box::leak(Box::new(session));
         // Of a runtime's state, only the registered kernels and variables survive a fork.
         let inherit = |from: Bequest| {
@@ -137,6 +155,15 @@ impl Life {
         if let Some(Err(error)) = self.take_bequest().map(inherit) {
             let _ = session.writer.remove();
             return Err(format!("its parent's calls could not be copied: {error}"));
+        }
+        if let Some(window) = &session.window {
+            crate::log::note(
+                session,
+                "hostAwaitsWindow",
+                &[hrr_format::Value::Number(window.kept())],
+                Vec::new(),
+            )
+            .map_err(|error| format!("the trace could not be begun: {error}"))?;
         }
         if self.parent.is_none() {
             fork::at_exit(end_unattended);
@@ -173,6 +200,16 @@ impl Session {
         None
     }
 
+    /// Whether work is recorded now.
+    #[inline]
+    pub fn is_in_window(&self) -> bool {
+        self.window.as_ref().is_none_or(Window::is_open)
+    }
+
+    pub fn is_past_window(&self) -> bool {
+        self.window.as_ref().is_some_and(Window::is_closed)
+    }
+
     /// The number by which the trace names a hook's function. A forked child keeps the numbers.
     pub fn number_of(&self, hook: &Hook) -> io::Result<usize> {
         let first = || self.writer.function(&hook.name).map(|id| *hook.id.get_or_init(|| id));
@@ -182,13 +219,25 @@ impl Session {
 
 /// An empty file, which `hrr capture` names when the run is over.
 fn create_beside(output: &Path) -> io::Result<PathBuf> {
+    create_first(&format!("pid{}", std::process::id()), |label| set::member(output, label))
+}
+
+/// With no `hrr capture`, each process has a file in one folder.
+fn create_in(folder: &Path) -> io::Result<PathBuf> {
+    std::os::unix::fs::DirBuilderExt::mode(std::fs::DirBuilder::new().recursive(true), 0o700)
+        .create(folder)?;
+    create_first(&format!("pid-{}", std::process::id()), |label| {
+        folder.join(format!("{label}.hrr"))
+    })
+}
+
+fn create_first(label: &str, path_of: impl Fn(&str) -> PathBuf) -> io::Result<PathBuf> {
     let create = |label: String| {
-        let path = set::member(output, &label);
+        let path = path_of(&label);
         File::options().write(true).create_new(true).mode(0o600).open(&path).map(|_| path)
     };
     let is_taken = |error: &io::Error| error.kind() == io::ErrorKind::AlreadyExists;
-    let label = format!("pid{}", std::process::id());
-    let made = set::variants(&label).map(create).find(|made| !made.as_ref().is_err_and(is_taken));
+    let made = set::variants(label).map(create).find(|made| !made.as_ref().is_err_and(is_taken));
     made.unwrap_or_else(|| Err(io::ErrorKind::AlreadyExists.into()))
 }
 
@@ -254,6 +303,11 @@ pub fn forked(is_whole: bool) {
 /// The session that is recording, if one has begun.
 pub fn current() -> Option<&'static Session> {
     Life::current().session().filter(|session| records(session))
+}
+
+#[inline]
+pub fn has_window() -> bool {
+    ledger::run().window.is_some()
 }
 
 /// Whether blocks are worth their cost when the program does not declare them itself.

@@ -8,19 +8,9 @@ use clap::{Args, Parser, Subcommand};
 use crate::gpu::Gpu;
 pub use crate::playing::{Machine, Playing};
 
-const EXAMPLES: &str = "\
-Examples:
-  hrr capture ./app --size 4096    record a run into trace.hrr
-  hrr replay trace.hrr             issue the same calls, and compare every byte read back
-  hrr roundtrip ./app              both at once
-  hrr check trace.hrr              find races and misuse of memory, with no GPU
-
-Exit status of replay, roundtrip, check, diff and report:
-  0 all is well   1 a difference or a finding   2 could not run   3 neither, but incomplete";
-
 /// Record a GPU program once, replay it anywhere.
 #[derive(Parser)]
-#[command(version, after_help = EXAMPLES)]
+#[command(name = "hrr", version)]
 pub struct Hrr {
     #[command(subcommand)]
     pub command: Command,
@@ -58,6 +48,16 @@ pub enum Command {
     Coverage(Coverage),
     /// Show the runtimes, devices and permissions that hrr finds here.
     Doctor(Doctor),
+    /// Print a value for LD_PRELOAD, with which a program records itself into $HIP_HRR_CAPTURE_OUTPUT.
+    Preload {
+        /// The device for AMD's runtime
+        #[arg(long, default_value = "auto")]
+        gpu: Gpu,
+    },
+    /// Print a script with which a shell completes hrr's commands and flags.
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page.
+    Man,
     /// Starts a runtime for `hrr doctor`.
     #[command(name = "internal-probe", hide = true)]
     Probe(Probe),
@@ -92,20 +92,29 @@ pub struct Capture {
     /// The device for AMD's runtime
     #[arg(long, default_value = "auto")]
     pub gpu: Gpu,
+    #[command(flatten)]
+    pub window: crate::window::Flags,
     /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    #[arg(
+        required = true,
+        trailing_var_arg = true,
+        help_heading = "Arguments",
+        value_name = "PROGRAM"
+    )]
     pub command: Vec<OsString>,
 }
 
 #[derive(Args)]
 pub struct Replay {
-    /// The files that `hrr capture` wrote, or the one name that it was given for them
+    /// Files that `hrr capture` wrote, names that it was given for several, or folders of traces
     #[arg(required = true, value_name = "TRACE")]
     pub traces: Vec<PathBuf>,
     #[command(flatten)]
     pub device: Device,
     #[command(flatten)]
     pub playing: Playing,
+    #[command(flatten)]
+    pub suite: crate::suite::Flags,
 }
 
 #[derive(Args, Clone, Copy)]
@@ -145,6 +154,9 @@ pub struct Pack {
     /// Replace it if it exists
     #[arg(long)]
     pub force: bool,
+    /// Leave out payloads, code, stacks, the command line and paths. It can then be read, and not replayed
+    #[arg(long)]
+    pub no_data: bool,
 }
 
 #[derive(Args)]

@@ -1,5 +1,8 @@
 //! `hrr capture`: runs the program with the capture library preloaded, then ends its traces.
 
+use crate::gpu::Gpu;
+use crate::output::print_lines;
+use crate::window;
 use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -10,7 +13,7 @@ use anyhow::Context;
 use hrr_analysis::Summary;
 use hrr_format::run::{
     BACKTRACES, CHECKPOINTS, DIGESTS_ONLY, EXTRAS_VARIABLE, Event, FOLDER_VARIABLE,
-    MAX_SIZE_VARIABLE, OUTPUT_VARIABLE, RUN_VARIABLE, TICKET,
+    MAX_SIZE_VARIABLE, OUTPUT_VARIABLE, RUN_VARIABLE, SIGNALS, TICKET, WINDOW_VARIABLE, Window,
 };
 use hrr_format::{Exit, Platform, Trace, set};
 
@@ -22,6 +25,8 @@ use crate::ledger::Ledger;
 use crate::output::{count, say};
 use crate::program::why_not_recorded;
 use crate::{carried, gpu, inspect, passes, signals};
+
+const NVTX_TOOL: &str = "NVTX_INJECTION64_PATH";
 
 /// As from `timeout`.
 const TIMED_OUT: i32 = 124;
@@ -69,11 +74,30 @@ fn summarise(path: &Path) {
     }
 }
 
-fn preload(args: &Capture) -> anyhow::Result<OsString> {
+pub fn print_preload(gpu: Gpu) -> anyhow::Result<u8> {
+    print_lines([preload(gpu)?.to_string_lossy().into()])?;
+    Ok(0)
+}
+
+/// Leaves the traces in which the window opened.
+fn cut_all(traces: &mut Vec<PathBuf>, wanted: &Window) {
+    let had_any = !traces.is_empty();
+    traces.retain(|path| {
+        let is_kept = window::cut(path, path, true)
+            .inspect_err(|error| say!("the window could not be cut out: {error:#}"))
+            .unwrap_or(true);
+        is_kept || std::fs::remove_file(path).is_err()
+    });
+    if had_any && traces.is_empty() {
+        say!("there is no trace: {}", window::why_never_open(wanted));
+    }
+}
+
+fn preload(gpu: Gpu) -> anyhow::Result<OsString> {
     // Whatever is there already goes first: a sanitizer insists on it.
     let mut libraries: Vec<_> = std::env::var_os("LD_PRELOAD").into_iter().collect();
     libraries.push(carried::CAPTURE.unpack()?.into());
-    if args.gpu.is_software() {
+    if gpu.is_software() {
         libraries.push(carried::SOFTWARE_GPU.unpack()?.into());
     }
     Ok(libraries.join(":".as_ref()))
@@ -104,7 +128,7 @@ fn run(
     mut job: Option<&mut Job>,
 ) -> anyhow::Result<Captured> {
     const NO_TEMPORARY: &str = "cannot make a temporary folder; set TMPDIR";
-    let (program, preload) = (Path::new(&args.command[0]), preload(args)?);
+    let (program, preload) = (Path::new(&args.command[0]), preload(args.gpu)?);
     let own = job.as_ref().map_or(output.into(), |job| set::member(output, &job.label(None)));
     let absolute = std::path::absolute(&own).context("the trace needs a name; give one with -o")?;
     let folder = tempfile::Builder::new().prefix("hrr-").permissions(passes::private()).tempdir();
@@ -119,7 +143,14 @@ fn run(
     let unique = blake3::hash(format!("{folder:?} {:?}", SystemTime::now()).as_bytes());
     let id = job.as_ref().map_or(unique.to_hex()[..16].into(), |job| job.run.clone());
     let extras = [args.backtraces.then_some(BACKTRACES), args.checkpoints.then_some(CHECKPOINTS)];
+    let wanted = args.window.wanted();
+    // Another tool that is there already keeps the markers.
+    let markers =
+        std::env::var_os(NVTX_TOOL).is_none().then(|| carried::CAPTURE.unpack()).transpose()?;
     let started = Command::new(program)
+        .envs(markers.map(|library| (NVTX_TOOL, library)))
+        .env_remove(WINDOW_VARIABLE)
+        .envs(wanted.iter().map(|it| (WINDOW_VARIABLE, it.to_string())))
         .args(&args.command[1..])
         .env("LD_PRELOAD", preload)
         .env(OUTPUT_VARIABLE, absolute)
@@ -140,8 +171,24 @@ fn run(
         }
     };
     let timeout = args.timeout.map(u64::from);
+    let mut toggles = 0;
+    let takes = |signal| {
+        let is_ours = signal == libc::SIGUSR1 && wanted == Some(Window::Signalled);
+        if is_ours {
+            toggles += 1;
+            match std::fs::write(folder.path().join(SIGNALS), vec![0; toggles]) {
+                Ok(()) => say!(
+                    "the window {}",
+                    ["opens", "closes", "has closed already"][toggles.min(3) - 1]
+                ),
+                Err(error) => say!("the signal cannot be passed on: {error}"),
+            }
+        }
+        is_ours
+    };
     let status = signals::wait_forwarding(
         &mut child,
+        takes,
         timeout.map(|it| Instant::now() + Duration::from_secs(it)),
     )?;
     let pids = if status.is_some() { vec![child.id()] } else { signals::kill_all_from(child.id()) };
@@ -156,7 +203,7 @@ fn run(
     drop(folder);
     let unseen: Vec<_> = ledger.unseen_ranks().filter(|_| job.is_none()).collect();
     ledger.missed.extend(unseen);
-    let traces = match gather(&destination, &id, &ledger, job.as_deref()) {
+    let mut traces = match gather(&destination, &id, &ledger, job.as_deref()) {
         Ok(traces) if traces.is_empty() => {
             let why = ledger.missed.first().cloned().or_else(|| why_not_recorded(program));
             let why = why.unwrap_or_else(|| format!(
@@ -172,6 +219,7 @@ fn run(
             Vec::new()
         }
     };
+    wanted.inspect(|wanted| cut_all(&mut traces, wanted));
     let is_amd = |trace: &Trace| trace.header.process.platform == Platform::Amd;
     let mut opened = traces.iter().filter_map(|path| Trace::open(path).ok());
     if let Some(trace) = opened.find(is_amd).filter(|_| args.gpu.is_software()) {

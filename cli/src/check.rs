@@ -1,5 +1,6 @@
 //! `hrr check`.
 
+use crate::output::whereabouts;
 use std::path::PathBuf;
 
 use hrr_analysis::{Bytes, Checked, Finding, Named, Problem};
@@ -170,7 +171,7 @@ pub fn heading(finding: &Finding) -> String {
 /// All that follows the heading, with a label for each row.
 pub fn rows(finding: &Finding) -> Vec<(String, String)> {
     let call = |named: &Named| {
-        let site = named.site.iter().map(|site| (String::new(), format!("at {site}")));
+        let site = whereabouts(&named.site, &named.range).map(|text| (String::new(), text));
         let node = named
             .node
             .map_or(String::new(), |node| format!("a graph, with the node from call {node}: "));

@@ -45,7 +45,9 @@ fn lines(traces: [&Trace; 2], unlike: &Unlike) -> Vec<String> {
             continue;
         };
         lines.push(format!("  {name}  call {}: {}", call.call, call.text));
-        lines.extend(call.site.iter().map(|site| format!("     at {site}")));
+        lines.extend(
+            crate::output::whereabouts(&call.site, &call.range).map(|text| format!("     {text}")),
+        );
         lines.extend(unlike.bytes.iter().map(|bytes| format!("     {}", bytes[side])));
         if unlike.kind == Aspect::Status {
             let status = unlike.statuses[side]

@@ -18,6 +18,8 @@ pub struct Explained<'a> {
     pub text: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     site: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    range: Option<String>,
     /// Where the first differing byte was read from.
     source: Option<Place>,
     /// The call that last wrote that byte.
@@ -106,6 +108,7 @@ pub fn explain<'a>(
             explained.push(Explained {
                 difference,
                 site: found.as_ref().and_then(|(told, _)| told.site.clone()),
+                range: found.as_ref().and_then(|(told, _)| told.range.clone()),
                 writer: None,
                 launch: None,
                 race: None,
@@ -135,12 +138,11 @@ pub fn describe(explained: &Explained, platform: Platform, replays: usize) -> Ve
         Some(launch) => format!("after call {}: {}", launch.call, launch.text),
         None => format!("at call {}: {}", explained.difference.call, explained.text),
     };
-    let site = explained
+    let (site, range) = explained
         .launch
         .as_ref()
-        .map_or(&explained.site, |it| &it.site)
-        .iter()
-        .map(|site| format!("  at {site}"));
+        .map_or((&explained.site, &explained.range), |it| (&it.site, &it.range));
+    let site = crate::output::whereabouts(site, range).map(|text| format!("  {text}"));
     let writer = explained.writer.iter().filter(|_| explained.launch.is_none()).map(
         |Writer { by, certain }| {
             let (guess, site) = (

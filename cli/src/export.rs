@@ -37,6 +37,7 @@ fn write(trace: &Trace, format: Format, out: impl Write) -> anyhow::Result<()> {
     let mut out = BufWriter::new(out);
     match format {
         Format::Perfetto => crate::perfetto::write(trace, &mut out)?,
+        Format::Cpp if trace.header.no_data => anyhow::bail!("the trace was packed with --no-data, so it has no kernels; ask for the whole one"),
         Format::Cpp => hrr_analysis::write_cpp(trace, &mut out).map_err(|refusal| match refusal {
             Refusal::At(call, why) => anyhow!("call {call} cannot be written as C++: {why}; `hrr reduce` or `hrr extract` may leave it out"),
             Refusal::Because(why) => anyhow!(why),

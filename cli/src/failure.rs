@@ -1,5 +1,6 @@
 //! The report of a replay that died, faulted or hung.
 
+use crate::output::whereabouts;
 use hrr_analysis::{Buffer, Carrier, Ending, Lies, Narrator, Pointer, Scene, Told, Whereabouts};
 use hrr_api::status_name;
 use hrr_format::{Exit, Trace};
@@ -15,6 +16,8 @@ struct Named {
     text: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     site: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    range: Option<String>,
 }
 
 impl Named {
@@ -24,6 +27,7 @@ impl Named {
             function: told.function.clone(),
             text: told.text(),
             site: told.site.clone(),
+            range: told.range.clone(),
         }
     }
 }
@@ -141,8 +145,12 @@ impl Failure {
         let (call, text) =
             self.culprit.as_ref().map_or((difference.call, text), |it| (it.call, &it.text));
         let mut lines = vec![format!("{label} at call {call}: {text}")];
-        lines
-            .extend(self.culprit.iter().flat_map(|it| &it.site).map(|site| format!("  at {site}")));
+        lines.extend(
+            self.culprit
+                .iter()
+                .flat_map(|it| whereabouts(&it.site, &it.range))
+                .map(|text| format!("  {text}")),
+        );
         lines.push(match call == difference.call {
             true => format!("  {what} in this call"),
             false => format!("  {what} in call {}, {function}", difference.call),

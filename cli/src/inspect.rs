@@ -1,5 +1,6 @@
 //! `hrr info`.
 
+use crate::exposure::exposed;
 use std::path::Path;
 
 use hrr_analysis::{Summary, Told};
@@ -16,7 +17,9 @@ const CHECKED: u64 = 4 << 20;
 /// A lone trace that need not be read, as it holds its own counts.
 fn counted(path: &Path) -> Option<Set> {
     let trace = Trace::open(path).ok().filter(|trace| trace.file_size() > CHECKED)?;
-    let is_alone = trace.header.roster.is_none() && set::members(path).is_empty();
+    let is_alone = !hrr_analysis::is_uncut(&trace)
+        && trace.header.roster.is_none()
+        && set::members(path).is_empty();
     (is_alone && trace.census().is_some()).then(|| {
         let members = vec![Member { path: path.into(), trace }];
         Set { members, absent: Vec::new(), is_single: true }
@@ -29,7 +32,10 @@ pub fn info(args: &Inspect) -> anyhow::Result<u8> {
     if args.json {
         let mut members = Vec::new();
         for Member { path, trace } in &set.members {
-            let mut fields = serde_json::to_value(Summary::of(trace)?)?;
+            let summary = Summary::of(trace)?;
+            let mut fields = serde_json::to_value(&summary)?;
+            fields["exposes"] =
+                exposed(trace, &summary).into_iter().map(|(name, _)| name).collect();
             trace.header.roster.iter().for_each(|roster| fields["set"] = json!(roster));
             if !set.is_single {
                 fields["path"] = path.to_string_lossy().into();
@@ -110,6 +116,10 @@ fn rows(trace: &Trace) -> anyhow::Result<Vec<String>> {
     if summary.digests_only {
         row("readbacks", "kept as hashes (--digests-only)".into());
     }
+    row(
+        "exposes",
+        exposed(trace, &summary).into_iter().map(|(_, words)| words).collect::<Vec<_>>().join("; "),
+    );
     for (function, calls) in &summary.not_replayable {
         row("not replayable", format!("{} to {function}", count(*calls, "call")));
     }
@@ -134,8 +144,10 @@ fn rows(trace: &Trace) -> anyhow::Result<Vec<String>> {
 /// Where the run stood, if it ended in a call, a fault or a timeout. Each line has a label.
 pub fn last_calls(trace: &Trace, summary: &Summary) -> Vec<(&'static str, String)> {
     const SHOWN: usize = 16;
-    let text =
-        |told: &Told| format!("call {}, on thread {}: {}", told.call, told.thread, told.text());
+    let text = |told: &Told| {
+        let range = told.range.as_ref().map_or(String::new(), |range| format!(", in {range}"));
+        format!("call {}, on thread {}{range}: {}", told.call, told.thread, told.text())
+    };
     let label = if trace.header.stopped.is_some() { "stopped in" } else { "never returned" };
     let mut rows: Vec<_> =
         summary.in_flight.iter().take(SHOWN).map(|told| (label, text(told))).collect();

@@ -1,6 +1,7 @@
 //! The `hrr` command: arguments, processes and output.
 
 mod args;
+mod baseline;
 mod capture;
 mod carried;
 mod check;
@@ -11,6 +12,7 @@ mod doctor;
 mod dump;
 mod explain;
 mod export;
+mod exposure;
 mod extract;
 mod failure;
 mod gather;
@@ -18,8 +20,10 @@ mod gpu;
 mod inexact;
 mod inspect;
 mod job;
+mod junit;
 mod ledger;
 mod lines;
+mod manual;
 mod npy;
 mod output;
 mod pack;
@@ -33,17 +37,22 @@ mod reduce;
 mod replace;
 mod replay;
 mod report;
+mod rewrite;
 mod runtimes;
 mod set;
 mod signals;
+mod suite;
 mod timing;
+mod update;
 mod verdicts;
 mod verify;
+mod window;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::FromArgMatches;
+use tracing_subscriber::prelude::*;
 
 use args::Command;
 use output::say;
@@ -51,13 +60,25 @@ use output::say;
 const COULD_NOT_RUN: u8 = 2;
 
 fn main() -> ExitCode {
-    if let Some(level) = std::env::var("RUST_LOG").ok().and_then(|level| level.parse().ok()) {
-        let level: tracing_subscriber::filter::LevelFilter = level;
-        tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr).init();
+    if let Ok(wanted) = std::env::var("RUST_LOG") {
+        match wanted.parse::<tracing_subscriber::filter::Targets>() {
+            Ok(targets) => tracing_subscriber::registry()
+                .with(tracing_subscriber::fmt::layer().with_writer(std::io::stderr))
+                .with(targets)
+                .init(),
+            Err(_) => say!(
+                "ignoring RUST_LOG={wanted:?}: give a level such as debug, or hrr_playback=debug"
+            ),
+        }
     }
-    let result = match args::Hrr::parse().command {
+    let args = args::Hrr::from_arg_matches(&manual::command().get_matches())
+        .unwrap_or_else(|error| error.exit());
+    let result = match args.command {
+        Command::Preload { gpu } => capture::print_preload(gpu),
+        Command::Completions { shell } => manual::completions(shell),
+        Command::Man => manual::man(),
         Command::Capture(args) => capture::command(&args),
-        Command::Replay(args) => replay::command(&args),
+        Command::Replay(args) => suite::command(&args),
         Command::Roundtrip(args) => replay::roundtrip(&args),
         Command::Info(args) => inspect::info(&args),
         Command::Dump(args) => dump::command(&args),

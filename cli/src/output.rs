@@ -1,5 +1,6 @@
 //! Text on its way to a terminal. Any of it may come from a trace.
 
+use anstyle::AnsiColor;
 use std::io::{self, Write};
 
 use hrr_format::Exit;
@@ -30,7 +31,46 @@ pub(crate) use say;
 
 pub fn print_lines(lines: impl IntoIterator<Item = String>) -> io::Result<()> {
     let mut out = io::stdout().lock();
-    lines.into_iter().try_for_each(|line| writeln!(out, "{}", printable(&line)))
+    let has_colour = anstream::AutoStream::choice(&out) != anstream::ColorChoice::Never;
+    lines.into_iter().map(|line| printable(&line)).try_for_each(|line| {
+        match verdict_in(&line).filter(|_| has_colour) {
+            Some((words, colour)) => {
+                let style = colour.on_default().bold();
+                writeln!(out, "{}", line.replacen(words, &format!("{style}{words}{style:#}"), 1))
+            }
+            None => writeln!(out, "{line}"),
+        }
+    })
+}
+
+/// The words in capitals that a line starts with, and their colour.
+fn verdict_in(line: &str) -> Option<(&str, AnsiColor)> {
+    let line = line.trim_start();
+    let (words, _) = line.split_once(':')?;
+    let words = [" at ", " after "]
+        .iter()
+        .fold(words, |words, end| words.split(end).next().unwrap_or(words));
+    let colour = match words.split(' ').next()? {
+        _ if words.len() < 4 || !words.bytes().all(|it| it.is_ascii_uppercase() || it == b' ') => {
+            return None;
+        }
+        "VERIFIED" | "WITHIN" | "CLEAN" | "PASSED" | "SAME" | "INTACT" | "REDUCED" | "READY" => {
+            AnsiColor::Green
+        }
+        "INCOMPLETE" | "INEXACT" | "POSSIBLE" => AnsiColor::Yellow,
+        _ => AnsiColor::Red,
+    };
+    Some((words, colour))
+}
+
+/// A line for a call's place in the source, and one for the ranges that it lies in.
+pub fn whereabouts<'a>(
+    site: &'a Option<String>,
+    range: &'a Option<String>,
+) -> impl Iterator<Item = String> + Clone + 'a {
+    site.iter()
+        .map(|site| format!("at {site}"))
+        .chain(range.iter().map(|range| format!("in {range}")))
 }
 
 /// JSON escapes control characters itself, apart from those that only terminals act on.

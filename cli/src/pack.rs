@@ -1,7 +1,8 @@
 //! `hrr pack`: makes a trace small enough to send.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use tempfile::NamedTempFile;
 
 use anyhow::{Context, bail};
 use hrr_analysis::Summary;
@@ -9,12 +10,28 @@ use hrr_api::{Function, Invocation, Kind, Object};
 use hrr_format::{Error, Omissions, PackError, Payload, Trace, is_being_written, set};
 
 use crate::args::Pack;
-use crate::destination::{is_taken, rename};
+use crate::destination::{is_taken, write_whole};
 use crate::output::{count, say};
 use crate::set::{Member, Set};
 
 pub fn command(args: &Pack) -> anyhow::Result<u8> {
-    let set = Set::open(std::slice::from_ref(&args.trace))?;
+    let scratch = || {
+        NamedTempFile::new_in(set::folder_of(&args.output)).with_context(|| {
+            format!("cannot write {}; give another name with -o", args.output.display())
+        })
+    };
+    let is_uncut = Trace::open(&args.trace).is_ok_and(|it| hrr_analysis::is_uncut(&it))
+        && !is_being_written(&args.trace);
+    let cut = is_uncut.then(scratch).transpose()?;
+    if let Some(cut) = &cut
+        && !crate::window::cut(&args.trace, cut.path(), true)?
+    {
+        bail!("the window of {} never opened; capture it again", args.trace.display());
+    }
+    let mut set = Set::open(&[cut.as_ref().map_or(args.trace.clone(), |it| it.path().into())])?;
+    if args.trace.is_dir() && !set.is_single {
+        bail!("{} has several traces; pack one at a time", args.trace.display());
+    }
     set.require_sound()?;
     let labels: HashMap<PathBuf, String> =
         set::members(&args.trace).into_iter().map(|(label, path)| (path, label)).collect();
@@ -23,51 +40,54 @@ pub fn command(args: &Pack) -> anyhow::Result<u8> {
     };
     for Member { path, trace } in &set.members {
         is_taken(&output_of(path), args.force)?;
-        if trace.is_packed() {
+        if trace.is_packed() && !args.no_data {
             bail!("{} is packed already; send it as it is", path.display());
         } else if is_being_written(path) {
             bail!("{} is still being written; pack it when its process has ended", path.display());
         }
     }
-    for member in &set.members {
-        pack(member, &output_of(&member.path), args.force)?;
+    for member in &mut set.members {
+        let (output, size) = (output_of(&member.path), member.trace.file_size());
+        let plain = args.no_data.then(scratch).transpose()?;
+        if let Some(plain) = &plain {
+            crate::exposure::write_without_data(&mut member.trace, plain.path())
+                .context("the copy without data cannot be written")?;
+            member.trace = crate::set::open(plain.path())?;
+        }
+        let name = if is_uncut { &args.trace } else { &member.path }.display();
+        let omissions = write_whole(&output, args.force, |file| {
+            fill(&member.trace, file).map_err(|error| {
+                if error.is::<Error>() { error.context(name.to_string()) } else { error }
+            })
+        })?;
+        say!(
+            "packed {name} into {} ({}, from {size})",
+            output.display(),
+            count(output.metadata()?.len(), "byte")
+        );
+        if !omissions.payloads.is_empty() {
+            let objects = count(omissions.payloads.len() as u64, "unused code object");
+            say!("left out {objects}, in {}", count(omissions.calls.len() as u64, "call"));
+        }
     }
     set.absent_text().inspect(|absent| say!("incomplete: {absent}"));
     Ok(0)
 }
 
-/// The output appears whole or not at all.
-fn pack(Member { path, trace }: &Member, output: &Path, force: bool) -> anyhow::Result<()> {
-    let unwritable = |error| {
-        anyhow::anyhow!("cannot write {}: {error}; give another name with -o", output.display())
-    };
-    let name = || path.display().to_string();
-    let omissions = unused_code(trace).with_context(name)?;
-    let draft = tempfile::NamedTempFile::new_in(set::folder_of(output)).map_err(unwritable)?;
-    match hrr_format::pack(trace, &omissions, draft.as_file()) {
-        Err(PackError::Trace(error)) => return Err(error).with_context(name),
-        Err(PackError::Output(error)) => return Err(unwritable(error)),
+/// Packs a trace into an empty file.
+pub fn fill(trace: &Trace, file: &NamedTempFile) -> anyhow::Result<Omissions> {
+    let omissions = unused_code(trace)?;
+    match hrr_format::pack(trace, &omissions, file.as_file()) {
+        Err(PackError::Trace(error)) => return Err(error.into()),
+        Err(PackError::Output(error)) => return Err(error.into()),
         Ok(()) => {}
     }
-    let packed = Trace::open(draft.path()).with_context(name)?;
+    let packed = Trace::open(file.path())?;
     if !packed.is_cut_short() {
-        let census = Summary::census(&packed).with_context(name)?;
-        hrr_format::keep_census(draft.path(), census).map_err(unwritable)?;
+        hrr_format::keep_census(file.path(), Summary::census(&packed)?)?;
     }
-    draft.as_file().sync_all().map_err(unwritable)?;
-    let size = count(draft.as_file().metadata()?.len(), "byte");
-    rename(draft.path(), output, force).map_err(unwritable)?;
-    say!(
-        "packed {} into {} ({size}, from {})",
-        path.display(),
-        output.display(),
-        trace.file_size()
-    );
-    if !omissions.payloads.is_empty() {
-        let objects = count(omissions.payloads.len() as u64, "unused code object");
-        say!("left out {objects}, in {}", count(omissions.calls.len() as u64, "call"));
-    }
-    Ok(())
+    file.as_file().sync_all()?;
+    Ok(omissions)
 }
 
 /// A code object, and the calls that only load it, list what is in it, and unload it.

@@ -12,6 +12,7 @@ use crate::output::json_text;
 /// A process and a thread, to the viewer.
 fn ids(track: Track) -> (u64, u64) {
     match track {
+        Track::Markers(thread) => (3, 2 * u64::from(thread) + 1 + (1 << 20)),
         Track::Thread(thread) => (1, 2 * u64::from(thread) + 1),
         Track::Stream(_, lane) => (2, 2 * lane as u64 + 2),
     }
@@ -29,7 +30,9 @@ pub fn write(trace: &Trace, out: &mut impl Write) -> anyhow::Result<()> {
                 .and_then(|text| write!(out, "{}\n{text}", std::mem::replace(&mut between, ",")));
         }
     };
-    for (pid, name) in [(1, "host"), (2, "streams (their order; the times are not measured)")] {
+    for (pid, name) in
+        [(1, "host"), (2, "streams (their order; the times are not measured)"), (3, "markers")]
+    {
         add(json!({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}));
     }
     let names = hrr_analysis::timeline(

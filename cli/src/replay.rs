@@ -1,4 +1,4 @@
-//! `hrr replay` and `hrr roundtrip`.
+//! Replays a set of traces, and `hrr roundtrip`.
 
 use hrr_analysis::Problem;
 use std::io;
@@ -22,13 +22,6 @@ use crate::{COULD_NOT_RUN, carried, passes, verdicts};
 /// Payloads of up to this many bytes are checked sooner than a runtime is loaded.
 const CHECKED_FIRST: u64 = 16 << 20;
 
-pub fn command(args: &args::Replay) -> anyhow::Result<u8> {
-    let set = Set::find(&args.traces)?;
-    let outcomes =
-        replay(&set, &args.playing, |trace| settings(trace, &args.playing, args.device))?;
-    verdicts::print(&set, &outcomes, args.playing.json)
-}
-
 pub fn roundtrip(args: &args::Roundtrip) -> anyhow::Result<u8> {
     let folder = tempfile::Builder::new().prefix("hrr-roundtrip-").tempdir();
     let folder = folder.context("cannot make a temporary folder; set TMPDIR")?;
@@ -48,7 +41,7 @@ pub fn roundtrip(args: &args::Roundtrip) -> anyhow::Result<u8> {
     let (_, result) = capture(&args.capture, &path, stdout, |traces| {
         (!traces.is_empty()).then(|| {
             let set = Set::find(traces)?;
-            verdicts::print(&set, &replay(&set, &args.playing, settings)?, args.playing.json)
+            verdicts::print(&set, &replay(&set, &args.playing, settings)?, &[], args.playing.json)
         })
     })?;
     let Some(result) = result else { return Ok(COULD_NOT_RUN) };
@@ -64,6 +57,11 @@ pub fn plain_settings(
     machine: &Machine,
     Device { gpu, timeout }: Device,
 ) -> anyhow::Result<Settings> {
+    if trace.header.no_data {
+        bail!(
+            "the trace was packed with --no-data, so it can be read and checked, and not replayed; ask for the whole one"
+        );
+    }
     let software = match trace.header.process.platform {
         Platform::Amd => gpu.is_software(),
         Platform::Nvidia if gpu == Gpu::Soft => {
@@ -116,13 +114,13 @@ pub fn replay_one(
 
 /// A large trace is examined while it is replayed. If it is damaged, the replay is of no worth, and
 /// another takes the calls before the damage.
-fn replay(
+pub fn replay(
     set: &Set,
     playing: &Playing,
     settings: impl Fn(&Trace) -> anyhow::Result<Settings>,
 ) -> anyhow::Result<Vec<Outcome>> {
-    let is_small =
-        set.members.iter().map(|it| it.trace.stored_bytes()).sum::<u64>() <= CHECKED_FIRST;
+    let is_small = !set.is_single
+        || set.members.iter().map(|it| it.trace.stored_bytes()).sum::<u64>() <= CHECKED_FIRST;
     let hopeful = std::thread::scope(|scope| {
         let check = || std::thread::Builder::new().spawn_scoped(scope, || set.examine());
         let Some(Ok(checking)) = (!is_small).then(check) else {

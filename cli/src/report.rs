@@ -62,7 +62,8 @@ pub fn lines(
         Verdict::Incomplete => {
             format!("INCOMPLETE: not everything could be checked; of the rest, {compared}")
         }
-        Verdict::Inexact => format!("INEXACT: {} may differ only because the software GPU is not silicon, and nothing else differed{more}", count(explained.len() as u64, "readback")),
+        Verdict::Slower => format!("SLOWER: {} took longer than in the baseline; {compared}", count(report.slower.len() as u64, "kernel")),
+Verdict::Inexact => format!("INEXACT: {} may differ only because the software GPU is not silicon, and nothing else differed{more}", count(explained.len() as u64, "readback")),
 Verdict::Unstable => {
             format!(
                 "UNSTABLE: {} changed from replay to replay, and nothing else differed{more}",
@@ -81,6 +82,16 @@ Verdict::Unstable => {
         }
     });
     let mut row = |label: &str, text: String| lines.push(format!("  {label:<10} {text}"));
+    for it in &report.slower {
+        let [now, before] = [it.mean_seconds, it.baseline_seconds].map(|seconds| seconds * 1e6);
+        row("slower", format!("{now:.1} us, from {before:.1}: {}", it.name));
+    }
+    report.updated.inspect(|it| {
+        row(
+            "updated",
+            format!("the trace now expects other bytes in {}", count(*it as u64, "readback")),
+        )
+    });
     let worst =
         report.within_tolerance.iter().max_by(|a, b| a.largest_error.total_cmp(&b.largest_error));
     if let Some((tolerance, worst)) = report.tolerance.as_ref().zip(worst) {
@@ -149,7 +160,7 @@ Verdict::Unstable => {
     if let Some(tally) = &report.counts {
         details(tally, settings, &mut row);
     }
-    if !matches!(report.verdict, Verdict::Verified | Verdict::WithinTolerance) {
+    if !matches!(report.verdict, Verdict::Verified | Verdict::WithinTolerance | Verdict::Slower) {
         let next = if explained.iter().any(Explained::is_for_check) { "check" } else { "dump" };
         row("next", format!("hrr {next} {}", path.display()));
     }

@@ -31,7 +31,7 @@ fn first_damage(trace: &Trace) -> Result<(), Error> {
 }
 
 impl Member {
-    fn run(&self) -> Option<&str> {
+    pub fn run(&self) -> Option<&str> {
         self.trace.header.process.origin.as_ref().map(|origin| &*origin.run)
     }
 
@@ -45,9 +45,41 @@ impl Member {
     }
 }
 
+/// The traces in a folder and below it, in order. Any other name stands for itself.
+pub fn expand(name: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    fn walk(folder: &Path, found: &mut Vec<PathBuf>) -> anyhow::Result<()> {
+        for entry in folder
+            .read_dir()
+            .with_context(|| format!("cannot read the folder {}", folder.display()))?
+        {
+            let (kind, path) = entry.and_then(|it| Ok((it.file_type()?, it.path())))?;
+            match kind.is_dir() {
+                _ if path
+                    .file_name()
+                    .is_some_and(|name| name.as_encoded_bytes().starts_with(b".")) => {}
+                true => walk(&path, found)?,
+                false => {
+                    found.extend(path.extension().is_some_and(|it| it == "hrr").then_some(path))
+                }
+            }
+        }
+        Ok(())
+    }
+    let mut found = Vec::new();
+    if !name.is_dir() {
+        return Ok(vec![name.into()]);
+    }
+    walk(name, &mut found)?;
+    if found.is_empty() {
+        bail!("{} is a folder with no .hrr file in it; name a trace", name.display());
+    }
+    found.sort();
+    Ok(found)
+}
+
 /// The trace of that name, and the members of the set of that name. There are both if
 /// `hrr capture` has not ended, or a process outlived it.
-fn find(name: &Path) -> anyhow::Result<Vec<Member>> {
+pub fn find(name: &Path) -> anyhow::Result<Vec<Member>> {
     let mut others = set::members(name);
     others.retain(|(_, path)| is_member(path));
     let own = (others.is_empty() || name.exists()).then(|| open(name)).transpose()?;
@@ -77,6 +109,12 @@ fn find(name: &Path) -> anyhow::Result<Vec<Member>> {
     }
     if found.is_empty() {
         open(name)?;
+    }
+    if let Some(Member { path, .. }) = found.iter().find(|it| hrr_analysis::is_uncut(&it.trace)) {
+        bail!(
+            "{0} is a window whose capture has not ended; once it has, `hrr pack {0} -o FILE` cuts the window out",
+            path.display()
+        );
     }
     Ok(found)
 }
@@ -135,11 +173,20 @@ impl Set {
 
     /// Checks only the framing.
     pub fn find(names: &[PathBuf]) -> anyhow::Result<Self> {
-        let (mut members, mut seen) = (Vec::new(), HashSet::new());
+        let mut members = Vec::new();
         for name in names {
-            let is_new = |member: &Member| seen.insert(member.path.canonicalize().ok());
-            members.extend(find(name)?.into_iter().filter(is_new));
+            for file in expand(name)? {
+                members.extend(find(&file)?);
+            }
         }
+        let is_single = matches!((names, &members[..]), ([name], [only]) if *name == only.path || name.is_dir());
+        Ok(Self { is_single, ..Self::of(members) })
+    }
+
+    /// Takes each file once.
+    pub fn of(mut members: Vec<Member>) -> Self {
+        let mut seen = HashSet::new();
+        members.retain(|member| seen.insert(member.path.canonicalize().ok()));
         let mut absent = Vec::new();
         let mut runs = HashSet::new();
         for member in &members {
@@ -150,8 +197,7 @@ impl Set {
             let labels = labels.filter(|label| runs.insert((member.run(), *label)));
             absent.extend(labels.filter(|label| !is_here(label)).cloned());
         }
-        let is_single = matches!((names, &members[..]), ([name], [only]) if *name == only.path);
-        Ok(Self { members, absent, is_single })
+        Self { members, absent, is_single: false }
     }
 
     /// `None` if no trace is absent.

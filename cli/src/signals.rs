@@ -26,9 +26,10 @@ pub fn exit_of(status: ExitStatus) -> Exit {
 
 /// Waits for the child, and passes on the signals that other processes send to hrr. Those from the
 /// terminal reach the child by themselves. No handler is installed, so none is inherited or lost.
-/// `None` at the deadline.
+/// `takes` may keep a signal for hrr. `None` at the deadline.
 pub fn wait_forwarding(
     child: &mut Child,
+    mut takes: impl FnMut(i32) -> bool,
     deadline: Option<Instant>,
 ) -> io::Result<Option<ExitStatus>> {
     // SAFETY: the sets and the signal's description are plain data that outlives the calls. The
@@ -53,7 +54,7 @@ pub fn wait_forwarding(
                 &libc::timespec { tv_sec: 0, tv_nsec: 200_000_000 },
             );
             let from_another_process = about.si_code <= 0 && about.si_pid() as u32 != child.id();
-            if FORWARDED.contains(&signal) && from_another_process {
+            if FORWARDED.contains(&signal) && !takes(signal) && from_another_process {
                 libc::kill(child.id() as i32, signal);
             }
         };

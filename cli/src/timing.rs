@@ -9,12 +9,12 @@ use serde::Serialize;
 
 #[derive(Serialize)]
 pub struct Row {
-    name: String,
+    pub name: String,
     launches: u64,
     /// The launches that the times are of.
-    timed: u64,
+    pub timed: u64,
     total_seconds: f64,
-    mean_seconds: Option<f64>,
+    pub mean_seconds: Option<f64>,
 }
 
 /// One for each name, the longest first.

@@ -2,6 +2,7 @@
 
 use hrr_playback::{Report, Settings, Verdict};
 use serde_json::json;
+use std::path::PathBuf;
 
 use crate::output::{count, print_json, print_lines, say};
 use crate::set::{Member, Set};
@@ -10,12 +11,16 @@ use crate::{COULD_NOT_RUN, report};
 /// The error says why a member could not be replayed.
 pub type Outcome = Result<(Settings, Report), String>;
 
+/// A file that could not be read, and why.
+pub type Unread = (PathBuf, String);
+
 /// From the best to the worst: the exit status, the name, and the words for it.
-const GRADES: [(u8, &str, &str); 7] = [
+const GRADES: [(u8, &str, &str); 8] = [
     (0, "verified", "verified"),
     (0, "within_tolerance", "within tolerance"),
     (3, "incomplete", "incomplete"),
     (3, "inexact", "inexact"),
+    (1, "slower", "slower"),
     (1, "unstable", "unstable"),
     (1, "different", "different"),
     (COULD_NOT_RUN, "could_not_run", "could not run"),
@@ -28,9 +33,10 @@ fn grade(outcome: &Outcome) -> usize {
         Ok(Verdict::WithinTolerance) => 1,
         Ok(Verdict::Incomplete) => INCOMPLETE,
         Ok(Verdict::Inexact) => 3,
-        Ok(Verdict::Unstable) => 4,
-        Ok(Verdict::Different) => 5,
-        Err(_) => 6,
+        Ok(Verdict::Slower) => 4,
+        Ok(Verdict::Unstable) => 5,
+        Ok(Verdict::Different) => 6,
+        Err(_) => 7,
     }
 }
 
@@ -38,26 +44,38 @@ pub fn status(outcome: &Outcome) -> u8 {
     GRADES[grade(outcome)].0
 }
 
+pub fn name(outcome: &Outcome) -> &'static str {
+    GRADES[grade(outcome)].1
+}
+
 /// Returns the exit status.
-pub fn print(set: &Set, outcomes: &[Outcome], as_json: bool) -> anyhow::Result<u8> {
+pub fn print(
+    set: &Set,
+    outcomes: &[Outcome],
+    unread: &[Unread],
+    as_json: bool,
+) -> anyhow::Result<u8> {
     if let (true, [member], [outcome]) = (set.is_single, &set.members[..], outcomes) {
         print_single(member, outcome, as_json)?;
         set.absent_text().inspect(|absent| say!("this is part of a set: {absent}"));
         return Ok(GRADES[grade(outcome)].0);
     }
     let floor = if set.absent.is_empty() { 0 } else { INCOMPLETE };
-    let (status, verdict, words) = GRADES[outcomes.iter().map(grade).fold(floor, usize::max)];
+    let grades: Vec<_> =
+        outcomes.iter().map(grade).chain(unread.iter().map(|_| GRADES.len() - 1)).collect();
+    let (status, verdict, words) = GRADES[grades.iter().copied().fold(floor, usize::max)];
     let members = set.members.iter().zip(outcomes);
     if as_json {
-        let members = members.map(fields).collect::<Result<Vec<_>, _>>()?;
+        let mut members = members.map(fields).collect::<Result<Vec<_>, _>>()?;
+        members.extend(unread.iter().map(|(path, why)| json!({"verdict": "could_not_run", "error": why, "path": path.to_string_lossy()})));
         print_json(&json!({"verdict": verdict, "absent": set.absent, "members": members}))?;
         return Ok(status);
     }
     let tally = GRADES.iter().enumerate().filter_map(|(at, (.., words))| {
-        let number = outcomes.iter().filter(|outcome| grade(outcome) == at).count();
+        let number = grades.iter().filter(|grade| **grade == at).count();
         (number > 0).then(|| format!("{number} {words}"))
     });
-    let (traces, tally) = (count(outcomes.len() as u64, "trace"), tally.collect::<Vec<_>>());
+    let (traces, tally) = (count(grades.len() as u64, "trace"), tally.collect::<Vec<_>>());
     let mut lines = vec![format!("{}: of {traces}, {}", words.to_uppercase(), tally.join(", "))];
     lines.extend(set.absent_text().map(|absent| format!("  missing    {absent}")));
     for (Member { path, trace }, outcome) in members {
@@ -67,6 +85,13 @@ pub fn print(set: &Set, outcomes: &[Outcome], as_json: bool) -> anyhow::Result<u
         };
         lines.extend([String::new(), format!("{}:", path.display())]);
         lines.extend(own.iter().map(|line| format!("  {line}").trim_end().to_owned()));
+    }
+    for (path, why) in unread {
+        lines.extend([
+            String::new(),
+            format!("{}:", path.display()),
+            format!("  COULD NOT RUN: {why}"),
+        ]);
     }
     print_lines(lines)?;
     Ok(status)

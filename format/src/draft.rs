@@ -1,5 +1,7 @@
 //! Writes a new trace from the calls of another.
 
+use crate::Keep;
+use crate::notes::Note;
 use std::collections::HashMap;
 use std::io;
 use std::path::Path;
@@ -8,8 +10,22 @@ use crate::{
     CHUNK, Call, End, Exit, Location, NO_THREAD, Payload, ThreadLog, Trace, Value, Writer,
 };
 
-/// Stores a payload of one trace in another.
+/// Stores a payload of one trace in another. A trace that is marked as having no data gives zeros.
 fn carry_payload(payload: &mut Payload, from: &Trace, to: &Writer) -> io::Result<()> {
+    if from.header.no_data {
+        let zeros = to.take(payload.size(), Keep::Settled, &|_, into| {
+            into.fill(0);
+            true
+        })?;
+        *payload = zeros.ok_or_else(|| io::Error::other("a payload could not be written"))?;
+        return Ok(());
+    } else if !from.has_bytes(payload) {
+        *payload = to.store.take_hashes(payload.size(), |nth| {
+            from.nth_hash(payload, nth).map_err(io::Error::other)
+        })?;
+        return Ok(());
+    }
+
     let mut failure = None;
     let read = |offset: u64, into: &mut [u8]| {
         let chunk = from.nth_chunk(payload, offset / CHUNK as u64);
@@ -51,6 +67,12 @@ impl Draft<'_> {
     ) -> io::Result<T> {
         let writer = Writer::begin(path, source.header.process.clone())?;
         source.header.device.iter().try_for_each(|device| writer.describe(device.clone()))?;
+        source.header.digests_only.then(|| writer.note_digests_only()).transpose()?;
+        source
+            .header
+            .no_data
+            .then(|| writer.note(&Note { no_data: Some(true), ..Note::default() }))
+            .transpose()?;
         let result =
             fill(&mut Draft { source, writer: &writer, logs: HashMap::new(), time: 0, calls: 0 })?;
         drop(writer);
@@ -70,12 +92,27 @@ impl Draft<'_> {
     }
 
     /// Copies a call of the source. Returns its new number.
-    pub fn copy(&mut self, mut call: Call) -> io::Result<u64> {
+    pub fn copy(&mut self, call: Call) -> io::Result<u64> {
+        self.copy_with(call, None)
+    }
+
+    /// The same, with other bytes for what it read back.
+    pub fn copy_with(&mut self, mut call: Call, readback: Option<&[u8]>) -> io::Result<u64> {
         let (source, writer) = (self.source, self.writer);
         call.args.iter_mut().try_for_each(|value| carry(value, source, writer))?;
         let data = call.outcome.iter_mut().flat_map(|outcome| &mut outcome.data);
-        data.filter_map(|data| data.payload.as_mut())
-            .try_for_each(|it| carry_payload(it, source, writer))?;
+        for (flow, payload) in data.filter_map(|data| Some((data.flow, data.payload.as_mut()?))) {
+            let Some(bytes) = readback.filter(|_| flow == crate::Flow::Readback) else {
+                carry_payload(payload, source, writer)?;
+                continue;
+            };
+            let keep = if source.has_bytes(payload) { Keep::Settled } else { Keep::Digests };
+            let new = writer.take(bytes.len() as u64, keep, &|at, into| {
+                into.copy_from_slice(&bytes[at as usize..][..into.len()]);
+                true
+            })?;
+            *payload = new.ok_or_else(|| io::Error::other("a payload could not be written"))?;
+        }
         let locations = source.stacks().get(call.stack).map(|it: &Location| writer.location(it));
         call.stack = writer.stack(&locations.collect::<Result<_, _>>()?)?;
         self.add(&source.functions()[call.function], &call)

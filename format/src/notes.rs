@@ -107,6 +107,8 @@ pub struct Header {
     pub roster: Option<Roster>,
     /// Readbacks were kept as hashes.
     pub digests_only: bool,
+    /// Zeros stand in for its payloads and code.
+    pub no_data: bool,
 }
 
 /// Has one field set.
@@ -128,6 +130,8 @@ pub(crate) struct Note {
     pub gone: Option<Gone>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub digests_only: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub no_data: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub census: Option<Census>,
     /// The calls that a packed trace leaves out: the number of each run's first, and its length.

@@ -189,6 +189,7 @@ impl Index {
         single.device = single.device.take().or(note.device);
         single.stopped = single.stopped.take().or(note.stopped);
         single.digests_only = single.digests_only.or(note.digests_only);
+        single.no_data = single.no_data.or(note.no_data);
         single.end = single.end.take().or(note.end);
         single.gone = note.gone.or(single.gone.take());
         single.roster = note.roster.or(single.roster.take());
@@ -236,13 +237,13 @@ impl Trace {
     }
 
     pub(crate) fn indexed(file: Mmap, mut index: Index) -> Result<Self, Error> {
-        let Note { process, device, stopped, end, gone, roster, digests_only, .. } =
+        let Note { process, device, stopped, end, gone, roster, digests_only, no_data, .. } =
             std::mem::take(&mut index.single);
         let process =
             process.ok_or_else(|| index.damage.clone().map_or(Error::Headless, Error::Corrupt))?;
         let roster = roster.filter(|roster| roster.members.len() > 1);
-        let digests_only = digests_only.unwrap_or(false);
-        let header = Header { process, device, stopped, end, gone, roster, digests_only };
+        let [digests_only, no_data] = [digests_only, no_data].map(|it| it.unwrap_or(false));
+        let header = Header { process, device, stopped, end, gone, roster, digests_only, no_data };
         let (version, map) = (segment::word(&file, 2), Arc::new(file));
         let (file, resident) = (Records::new(map.clone()), AtomicUsize::new(0));
         let mut trace =
@@ -312,7 +313,11 @@ impl Trace {
         let cut = self.why_cut_short();
         let missed = self.header.end.as_ref().map(|end| &end.missed);
         let missed = missed.or(self.header.gone.as_ref().map(|gone| &gone.missed));
-        cut.into_iter().chain(missed.into_iter().flatten().cloned()).collect()
+        let data = self
+            .header
+            .no_data
+            .then(|| "its data and code were left out, by `hrr pack --no-data`".into());
+        cut.into_iter().chain(data).chain(missed.into_iter().flatten().cloned()).collect()
     }
 
     pub fn file_size(&self) -> u64 {

@@ -16,6 +16,10 @@ pub const MAX_SIZE_VARIABLE: &str = "HRR_CAPTURE_MAX_SIZE";
 pub const EXTRAS_VARIABLE: &str = "HRR_CAPTURE_EXTRAS";
 pub const BACKTRACES: &str = "backtraces";
 pub const CHECKPOINTS: &str = "checkpoints";
+/// Has a [`Window`], if only a part of the run is to be recorded.
+pub const WINDOW_VARIABLE: &str = "HRR_CAPTURE_WINDOW";
+/// AMD's name for a folder of traces. It counts where the library is preloaded with no `hrr capture`.
+pub const AMD_OUTPUT_VARIABLE: &str = "HIP_HRR_CAPTURE_OUTPUT";
 /// A folder that exists until `hrr capture` ends.
 pub const FOLDER_VARIABLE: &str = "HRR_CAPTURE_FOLDER";
 
@@ -23,6 +27,47 @@ pub const FOLDER_VARIABLE: &str = "HRR_CAPTURE_FOLDER";
 pub const LEDGER: &str = "ledger";
 /// Another, which is there if the output is an empty file. The process that removes it fills that.
 pub const TICKET: &str = "ticket";
+
+/// Another, which grows by a byte for each signal that is to open or close the window.
+pub const SIGNALS: &str = "signals";
+
+/// The part of a run that is recorded. Numbers count from 1, and both ends are included.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Window {
+    Launches(u64, u64),
+    Signalled,
+    /// By a name, which may end in `*`.
+    Ranges(u64, u64, String),
+    /// So many of the last ranges.
+    Last(u64, String),
+}
+
+impl fmt::Display for Window {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Launches(first, last) => write!(f, "launches {first} {last} "),
+            Self::Signalled => write!(f, "signalled 0 0 "),
+            Self::Ranges(first, last, name) => write!(f, "ranges {first} {last} {name}"),
+            Self::Last(count, name) => write!(f, "last {count} 0 {name}"),
+        }
+    }
+}
+
+impl Window {
+    pub fn parse(text: &str) -> Option<Self> {
+        let [kind, first, last, name] = text.splitn(4, ' ').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let (first, last) = (first.parse().ok()?, last.parse().ok()?);
+        Some(match kind {
+            "launches" => Self::Launches(first, last),
+            "signalled" => Self::Signalled,
+            "ranges" => Self::Ranges(first, last, name.into()),
+            "last" => Self::Last(first, name.into()),
+            _ => return None,
+        })
+    }
+}
 
 /// A process's place in a job of more than one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -77,7 +77,7 @@ impl Writer {
         Ok(writer)
     }
 
-    fn note(&self, note: &Note) -> io::Result<()> {
+    pub(crate) fn note(&self, note: &Note) -> io::Result<()> {
         self.notes.lock().append(self, |to| encode(to, note))
     }
 
@@ -186,6 +186,16 @@ impl Writer {
     /// False if `read` fails.
     pub fn fulfil(&self, promise: &Promise, keep: Keep, read: Source) -> io::Result<bool> {
         self.store.fulfil(promise, keep, read)
+    }
+
+    /// Lets [`Self::expire`] drop what is stored from now on, unless it is [`Keep::Settled`].
+    pub fn begin_era(&self, era: u64) {
+        self.store.heap.begin_era(era);
+    }
+
+    /// Gives back the disk under chunks that no payload has had since before an era. Those payloads must never be read.
+    pub fn expire(&self, era: u64) -> io::Result<()> {
+        self.store.heap.expire(era)
     }
 
     pub fn thread(&self) -> ThreadLog<'_> {

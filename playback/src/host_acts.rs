@@ -131,7 +131,12 @@ impl Player<'_> {
                 }
             }
             HostAct::RunsCallback => Change::all(self.trace, record.value(2)).map(drop),
-            HostAct::AllocatesBlock | HostAct::FreesBlock => Ok(()),
+            HostAct::AllocatesBlock
+            | HostAct::FreesBlock
+            | HostAct::EntersRange
+            | HostAct::LeavesRange
+            | HostAct::Marks
+            | HostAct::Window => Ok(()),
             HostAct::ComesTo(_) => unreachable!("it is issued as a call"),
         }
     }

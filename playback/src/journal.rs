@@ -231,7 +231,7 @@ impl Pass {
     }
 
     /// The bytes of a readback, if they were not the recorded ones.
-    pub(crate) fn bytes(&self, call: u64) -> Option<&[u8]> {
+    pub fn bytes(&self, call: u64) -> Option<&[u8]> {
         self.readbacks.get(&call).map(|(range, _)| &self.file[range.clone()])
     }
 

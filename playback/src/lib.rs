@@ -62,6 +62,7 @@ pub use machine::{Machine, gibibytes};
 pub use peers::{Peers, Seat};
 pub use player::play;
 pub use replacement::Replacement;
+pub use report::Slowdown;
 pub use report::{
     Cause, Cost, Difference, Excerpt, Finding, Gap, Inquest, Near, Report, Tally, Timed, Tolerated,
     Verdict,

@@ -15,6 +15,8 @@ pub enum Verdict {
     Unstable,
     /// Each difference may come from what the software GPU computes otherwise than silicon.
     Inexact,
+    /// No difference, but a kernel takes longer than in the baseline.
+    Slower,
     /// No difference, but something was left out.
     Incomplete,
 }
@@ -61,6 +63,13 @@ pub struct Timed {
     /// How many of them `seconds` is of.
     pub timed: u64,
     pub seconds: f64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Slowdown {
+    pub name: String,
+    pub mean_seconds: f64,
+    pub baseline_seconds: f64,
 }
 
 /// A readback that passed only within the tolerance.
@@ -230,6 +239,11 @@ pub struct Report {
     /// The kernels that came from another file.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub replaced: Vec<String>,
+    /// The command fills these in: with a baseline, and with the readbacks that it has accepted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub slower: Vec<Slowdown>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub updated: Option<usize>,
     /// What the trace itself lacks.
     pub missing: Vec<String>,
     /// `None` if the replay died.

@@ -248,6 +248,8 @@ fn report(
         left_out,
         stress: None,
         replaced: Vec::new(),
+        slower: Vec::new(),
+        updated: None,
         missing: trace.missing(),
         counts,
         cost,

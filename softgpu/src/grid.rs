@@ -94,8 +94,12 @@ impl<'a> Grid<'a> {
             }
         };
         let [width, height, _] = self.count.map(u64::from);
-        let id =
-            [index % width, index / width % height, index / width / height].map(|it| it as u32);
+        let id = if index < width {
+            [index, 0, 0]
+        } else {
+            [index % width, index / width % height, index / width / height]
+        }
+        .map(|it| it as u32);
         let size = from_fn(|d| self.full[d].min(self.extent[d] - id[d] * self.full[d]));
         let at_edge = (size != self.full).then(|| item_ids(size));
         let (ids, family) = (at_edge.as_ref().unwrap_or(&self.ids), architecture::OWN.family);

@@ -89,6 +89,9 @@ impl Target {
             _ => ("hipcc", [architecture, "-ffp-contract=off", "-Wall"]),
         };
         let mut command = Command::new(compiler);
+        if fixture.contains("long_job") && self != Self::Nvidia {
+            command.arg("-isystem").arg(root().join("target/cuda/nvidia/cu13/include"));
+        }
         make(
             &source,
             command.args(["-std=c++17", "-O2"]).args(flags).args(words).arg(&source).arg(step),

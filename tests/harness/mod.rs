@@ -2,6 +2,7 @@
 
 pub mod build;
 mod edit;
+mod schema;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -54,6 +55,8 @@ pub struct Output {
     pub status: ExitStatus,
     pub stdout: String,
     pub stderr: String,
+    /// The first argument.
+    verb: String,
 }
 
 impl Output {
@@ -63,7 +66,8 @@ impl Output {
             [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
         // Shown only if the test fails.
         println!("$ {command:?}\n{stdout:.4000}{stderr:.4000}{}\n", output.status);
-        Self { status: output.status, stdout, stderr }
+        let verb = command.get_args().next().unwrap_or_default().to_string_lossy().into();
+        Self { status: output.status, stdout, stderr, verb }
     }
 
     #[track_caller]
@@ -73,7 +77,9 @@ impl Output {
     }
 
     pub fn json(&self) -> Value {
-        serde_json::from_str(&self.stdout).unwrap()
+        let result = serde_json::from_str(&self.stdout).unwrap();
+        schema::validate(&self.verb, &result);
+        result
     }
 
     /// Nothing is printed but one line of hrr's, with all these words.

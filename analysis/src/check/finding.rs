@@ -36,6 +36,8 @@ pub struct Named {
     pub text: String,
     pub site: Option<String>,
     pub stack: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub range: Option<String>,
 }
 
 impl Named {
@@ -54,6 +56,7 @@ impl Named {
             function: told.function.clone(),
             text: told.brief(),
             site: told.site.clone(),
+            range: told.range.clone(),
             stack,
             ..Self::call(told.call)
         }
@@ -65,10 +68,15 @@ impl Named {
         all: impl IntoIterator<Item = &'a mut Self>,
     ) -> Result<(), Error> {
         let all: Vec<_> = all.into_iter().collect();
-        let told = Narrator::tell_only(trace, all.iter().map(|it| it.node.unwrap_or(it.call)))?;
+        let told = Narrator::tell_only(
+            trace,
+            all.iter().flat_map(|it| it.node.into_iter().chain([it.call])),
+        )?;
         for named in all {
+            let range = told.get(&named.call).and_then(|it| it.range.clone());
             if let Some(told) = told.get(&named.node.unwrap_or(named.call)) {
-                *named = Self { call: named.call, node: named.node, ..Self::of(trace, told) };
+                *named =
+                    Self { call: named.call, node: named.node, range, ..Self::of(trace, told) };
             }
         }
         Ok(())

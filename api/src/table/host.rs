@@ -46,6 +46,15 @@ calls! {
     // See `include/hrr.h`.
     hostAllocatesBlock(at: Addr, size: Size) => [Host(HostAct::AllocatesBlock)];
     hostFreesBlock(at: Addr) => [Host(HostAct::FreesBlock)];
+    // It is the `nth` of its name. A range with the `id` 0 is on its thread's stack.
+    hostEntersRange(name: Text, nth: Size, id: Size) => [Host(HostAct::EntersRange)];
+    hostLeavesRange(id: Size) => [Host(HostAct::LeavesRange)];
+    hostMarks(name: Text) => [Host(HostAct::Marks)];
+    // The first record of a trace that lacks work. `kept` is how many of the last snapshots are whole.
+    hostAwaitsWindow(kept: Size) => [Host(HostAct::Window)];
+    hostBeginsSnapshot() => [Host(HostAct::Window)];
+    hostEndsSnapshot() => [Host(HostAct::Window)];
+    hostClosesWindow() => [Host(HostAct::Window)];
     hostChecksHipOutput(dst: Addr, src: Addr, size: Size, stream: Stream)
         => [Host(HostAct::ComesTo("hipMemcpyDtoHAsync")), Checkpoint, copies(dst, src, size, ToHost), runs_on(stream)];
     hostChecksCudaOutput(dst: Addr, src: Addr, size: Size, stream: Stream)

@@ -126,7 +126,17 @@ impl Function {
     /// Whether it only declares a block, or is a checkpoint. A run is the same without these.
     pub fn is_annotation(&self) -> bool {
         self.is_checkpoint()
-            || matches!(self.host_act(), Some(HostAct::AllocatesBlock | HostAct::FreesBlock))
+            || matches!(
+                self.host_act(),
+                Some(
+                    HostAct::AllocatesBlock
+                        | HostAct::FreesBlock
+                        | HostAct::EntersRange
+                        | HostAct::LeavesRange
+                        | HostAct::Marks
+                        | HostAct::Window
+                )
+            )
     }
 
     pub fn is_query(&self) -> bool {

@@ -7,6 +7,7 @@
 
 mod recipe;
 
+use hrr_api::Effect;
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -178,6 +179,32 @@ pub fn enter(
     hook: &'static Hook,
     frame: &Frame,
 ) -> io::Result<Option<&'static Recipe>> {
+    let is_wanted =
+        |recipe: &Recipe| recipe.is_query || session.stacks.is_none() && !session.has_checkpoints;
+    encode(session, hook, frame, is_wanted, |log, id, encoded, recipe| {
+        log.enter_encoded(id, encoded, recipe.clock())
+    })
+}
+
+/// Whether a call is an ordinary one that leaves nothing behind but what is in the device's memory.
+pub fn is_mere_work(session: &'static Session, hook: &'static Hook, frame: &Frame) -> bool {
+    let is_queued = |effect: &Effect| {
+        matches!(effect, Effect::Launches | Effect::RunsOn(_) | Effect::AwaitsEvent)
+    };
+    let is_wanted =
+        |_: &Recipe| hook.function.is_some_and(|it| it.spec.effects.iter().any(is_queued));
+    encode(session, hook, frame, is_wanted, |_, _, _, _| Ok(())).is_ok_and(|it| it.is_some())
+}
+
+/// Gives `then` the function's number and the arguments, if the call can go this way.
+#[inline(always)]
+fn encode(
+    session: &'static Session,
+    hook: &'static Hook,
+    frame: &Frame,
+    is_wanted: impl FnOnce(&Recipe) -> bool,
+    then: impl FnOnce(&mut ThreadLog, usize, &[u8], &Recipe) -> io::Result<()>,
+) -> io::Result<Option<&'static Recipe>> {
     let known = session.known;
     let (Some(id), Some(function)) = (hook.id.get(), hook.function) else { return Ok(None) };
     let recipe = hook.recipe.get().unwrap_or_else(|| {
@@ -188,10 +215,10 @@ pub fn enter(
             && known.watch.is_asleep()
             && known.deferral.is_idle()
             && session.described.load(Relaxed)
-            && session.stacks.is_none()
-            && !session.has_checkpoints
     };
-    let Some(recipe) = recipe.as_ref().filter(|recipe| recipe.is_query || is_calm()) else {
+    let Some(recipe) =
+        recipe.as_ref().filter(|recipe| is_wanted(recipe) && (recipe.is_query || is_calm()))
+    else {
         return Ok(None);
     };
     with_thread(session, |log: &mut ThreadLog, notebook| {
@@ -203,9 +230,7 @@ pub fn enter(
         let mut scribe =
             Scribe { known, kernels, host_memory, aliases, kernel: None, to: Encoder(encoded) };
         let written = scribe.write(&recipe.args, frame.as_ptr() as u64);
-        written
-            .map(|()| log.enter_encoded(*id, encoded, recipe.clock()).map(|()| recipe))
-            .transpose()
+        written.map(|()| then(log, *id, encoded, recipe).map(|()| recipe)).transpose()
     })
 }
 

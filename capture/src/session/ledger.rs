@@ -12,8 +12,9 @@ use std::sync::OnceLock;
 
 use hrr_format::Exit;
 use hrr_format::run::{
-    BACKTRACES, CHECKPOINTS, EXTRAS_VARIABLE, Event, FOLDER_VARIABLE, LEDGER, MAX_SIZE_VARIABLE,
-    OUTPUT_VARIABLE, RUN_VARIABLE, Rank, TICKET,
+    AMD_OUTPUT_VARIABLE, BACKTRACES, CHECKPOINTS, EXTRAS_VARIABLE, Event, FOLDER_VARIABLE, LEDGER,
+    MAX_SIZE_VARIABLE, OUTPUT_VARIABLE, RUN_VARIABLE, Rank, SIGNALS, TICKET, WINDOW_VARIABLE,
+    Window,
 };
 use libc::{id_t, idtype_t, pid_t, siginfo_t};
 use rustix::fs::{Mode, OFlags};
@@ -26,6 +27,9 @@ use crate::host;
 pub struct Run {
     pub id: String,
     pub output: Option<PathBuf>,
+    /// The output is then a folder.
+    pub is_preloaded_by_hand: bool,
+    pub window: Option<Window>,
     pub max_size: Option<u64>,
     pub has_backtraces: bool,
     pub has_checkpoints: bool,
@@ -54,11 +58,17 @@ pub fn run() -> &'static Run {
         let folder = std::env::var_os(FOLDER_VARIABLE).map(PathBuf::from);
         let ledger = folder.as_ref().map(|folder| folder.join(LEDGER).into_os_string().into_vec());
         let extras = std::env::var(EXTRAS_VARIABLE).unwrap_or_default();
+        let output = std::env::var_os(OUTPUT_VARIABLE).map(PathBuf::from);
+        let named = std::env::var_os(AMD_OUTPUT_VARIABLE)
+            .filter(|name| output.is_none() && !name.as_encoded_bytes().trim_ascii().is_empty());
+        let by_hand = named.and_then(|name| std::path::absolute(name).ok());
         let run = Run {
+            is_preloaded_by_hand: by_hand.is_some(),
+            window: std::env::var(WINDOW_VARIABLE).ok().and_then(|text| Window::parse(&text)),
             has_backtraces: extras.contains(BACKTRACES),
             has_checkpoints: extras.contains(CHECKPOINTS),
             id: std::env::var(RUN_VARIABLE).unwrap_or_default(),
-            output: std::env::var_os(OUTPUT_VARIABLE).map(PathBuf::from),
+            output: output.or(by_hand),
             max_size: std::env::var(MAX_SIZE_VARIABLE).ok().and_then(|bytes| bytes.parse().ok()),
             rank: Rank::of_this_process(),
             folder,
@@ -85,6 +95,10 @@ impl Run {
     /// Whether this process is the one that fills the output itself.
     pub fn take_ticket(&self) -> bool {
         self.folder.as_ref().is_some_and(|folder| std::fs::remove_file(folder.join(TICKET)).is_ok())
+    }
+
+    pub fn signals(&self) -> Option<PathBuf> {
+        self.folder.as_ref().map(|folder| folder.join(SIGNALS))
     }
 
     /// Whether `hrr capture` is still there to end this process's trace.

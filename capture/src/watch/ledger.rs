@@ -142,12 +142,22 @@ impl Ledger {
         let (start, len) = (bytes.start, bytes.end - bytes.start);
         self.regions.insert(start, len, Region::new(bytes, sort, tracked));
         self.find_written();
-        let (landing, session) = (self.landing(), self.session);
+        let landing = self.landing();
         let region = &mut self.regions.at_mut(start).expect("it was just added").value;
         region.written.clear();
         for page in region.pages() {
             region.changed(page, &landing).into_iter().for_each(|now| region.keep(page, now));
         }
+        self.announce(start, pointers)
+    }
+
+    /// Records that a region is watched, and what it holds.
+    pub fn announce(&mut self, start: u64, pointers: &mut Vec<u64>) -> io::Result<()> {
+        let (landing, session) = (self.landing(), self.session);
+        let Some(region) = self.regions.at_mut(start).map(|it| &mut it.value) else {
+            return Ok(());
+        };
+        let (len, sort) = (region.bytes.end - start, region.sort);
         let pieces = region.runs(region.pages(), &landing).into_iter().map(|(run, has_data)| {
             let held = has_data.then(|| region.held(&run));
             held.iter()

@@ -207,6 +207,21 @@ impl Watch {
         Ok(Some(Sighting { ledger, is_final }))
     }
 
+    /// With the devices idle: records all that has changed.
+    pub fn settle(&self, session: &'static Session) -> io::Result<()> {
+        self.look(session, true)?.map_or(Ok(()), Sighting::record)?;
+        let mut ledger = self.ledger(session);
+        let changes = ledger.scan(true, |_| true)?;
+        ledger.record(changes, false)
+    }
+
+    /// After that: records all that is watched again, whole.
+    pub fn announce(&self, session: &'static Session) -> io::Result<()> {
+        let mut ledger = self.ledger(session);
+        let starts: Vec<_> = ledger.regions.iter().map(|region| region.start).collect();
+        starts.into_iter().try_for_each(|start| ledger.announce(start, &mut Vec::new()))
+    }
+
     /// Once the call that made or found the memory is in the trace.
     pub fn allocated(&self, session: &'static Session, new: Allocation) {
         if self.begun.load(Relaxed) {

@@ -24,7 +24,7 @@ fn select(trace: &Trace, blamed: &BTreeSet<u64>) -> anyhow::Result<Selection> {
     let (mut first, mut near, mut recent, mut total, mut until) =
         (Vec::new(), Vec::new(), VecDeque::new(), 0, 0);
     let names = hrr_analysis::timeline(trace, |bar| {
-        if bar.kind == "call" {
+        if ["call", "range"].contains(&bar.kind) {
             return;
         }
         first.extend((total < MOST_BARS).then(|| (total, bar.clone())));

@@ -1,5 +1,7 @@
 //! Where chunks stay: each is written once, and found again by its hash.
 
+use super::Keep;
+use rustix::fs::{FallocateFlags, fallocate};
 use std::collections::HashMap;
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -23,6 +25,8 @@ const REMEMBERED: usize = 7168;
 struct Stripe {
     young: HashMap<(Hash, bool), u64>,
     old: HashMap<(Hash, bool), u64>,
+    /// The large chunks that may expire, by their places, each with the last era that had it.
+    mortal: HashMap<u64, (ChunkHead, u64)>,
 }
 
 /// The unused end of a segment.
@@ -46,28 +50,55 @@ pub struct Heap {
     shelf: Mutex<Option<(MmapMut, Room)>>,
     floor: Mutex<Room>,
     stored: AtomicU64,
+    /// 0 if nothing is to expire.
+    era: AtomicU64,
     tally: Mutex<Promise>,
 }
 
 impl Heap {
     pub fn new(tail: Arc<Tail>, tally: Promise) -> Self {
         tally.set(0, Cell::Tally(0));
-        let (shelf, floor, stored) = Default::default();
+        let (shelf, floor, stored, era) = Default::default();
         let stripes = std::array::from_fn(|_| Mutex::default());
-        Self { tail, stripes, shelf, floor, stored, tally: Mutex::new(tally) }
+        Self { tail, stripes, shelf, floor, stored, era, tally: Mutex::new(tally) }
     }
 
     pub fn stored(&self) -> u64 {
         self.stored.load(Relaxed)
     }
 
-    pub fn put(&self, chunk: &[u8], as_digest: bool) -> io::Result<Cell> {
-        let head = ChunkHead::of(chunk);
+    pub fn begin_era(&self, era: u64) {
+        self.era.store(era, Relaxed);
+    }
+
+    pub fn expire(&self, first_kept: u64) -> io::Result<()> {
+        let file = self.tail.open()?;
+        for stripe in &self.stripes {
+            let Stripe { young, old, mortal } = &mut *lock(stripe);
+            for (at, (head, _)) in mortal.extract_if(|_, (_, era)| *era < first_kept) {
+                young.remove(&(head.hash, false));
+                old.remove(&(head.hash, false));
+                // On a file system that has no holes, the file just stays large.
+                let _ = fallocate(
+                    &file,
+                    FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
+                    at + CHUNK_HEAD as u64,
+                    head.len.into(),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    pub fn put(&self, chunk: &[u8], keep: Keep) -> io::Result<Cell> {
+        let (head, as_digest, era) =
+            (ChunkHead::of(chunk), keep == Keep::Digests, self.era.load(Relaxed));
         let key = (head.hash, as_digest);
         // Held while the chunk is written, so that an equal one neither repeats nor overtakes it.
         let mut stripe = lock(&self.stripes[usize::from(head.hash[0]) % STRIPES]);
-        let at = match stripe.young.get(&key).or(stripe.old.get(&key)) {
-            Some(at) => *at,
+        let known = stripe.young.get(&key).or(stripe.old.get(&key)).copied();
+        let at = match known {
+            Some(at) => at,
             None if as_digest => self.shelve(&head.as_digest(), &[])?,
             None => {
                 let write = if chunk.len() < SMALL { Self::shelve } else { Self::write };
@@ -77,8 +108,17 @@ impl Heap {
                 at
             }
         };
+        if keep == Keep::Settled {
+            stripe.mortal.remove(&at);
+        } else if keep == Keep::Staged
+            && era > 0
+            && chunk.len() >= SMALL
+            && (known.is_none() || stripe.mortal.contains_key(&at))
+        {
+            stripe.mortal.insert(at, (head, era));
+        }
         if stripe.young.len() == REMEMBERED {
-            let Stripe { young, old } = &mut *stripe;
+            let Stripe { young, old, .. } = &mut *stripe;
             std::mem::swap(young, old);
             young.clear();
         }
@@ -86,7 +126,7 @@ impl Heap {
         Ok(if as_digest { Cell::Digest(at) } else { Cell::Stored(at) })
     }
 
-    fn shelve(&self, head: &ChunkHead, bytes: &[u8]) -> io::Result<u64> {
+    pub fn shelve(&self, head: &ChunkHead, bytes: &[u8]) -> io::Result<u64> {
         let (mut shelf, len) = (lock(&self.shelf), CHUNK_HEAD + bytes.len());
         let (map, room) = match &mut *shelf {
             Some(shelf) if shelf.1.len >= len => shelf,

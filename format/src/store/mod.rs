@@ -9,6 +9,7 @@ mod crew;
 mod heap;
 mod stage;
 
+use crate::cell::ChunkHead;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -140,7 +141,7 @@ impl Row {
 pub(crate) struct Store {
     tail: Arc<Tail>,
     row: Mutex<Row>,
-    heap: Arc<Heap>,
+    pub heap: Arc<Heap>,
     stage: Arc<Stage>,
     buffers: Mutex<Vec<Vec<u8>>>,
     crew: Crew,
@@ -205,6 +206,21 @@ impl Store {
         Ok(Taking { crew: &self.crew, rush, failure, payload })
     }
 
+    /// A payload of which only the chunks' hashes are known.
+    pub fn take_hashes(
+        &self,
+        len: u64,
+        hash: impl Fn(u64) -> io::Result<[u8; 32]>,
+    ) -> io::Result<Payload> {
+        let promise = self.promise(len)?;
+        for chunk in 0..promise.chunks() {
+            let own = (len - (chunk * CHUNK) as u64).min(CHUNK as u64);
+            let head = ChunkHead { hash: hash(chunk as u64)?, ..ChunkHead::unhashed(own as usize) };
+            promise.set(chunk, Cell::Digest(self.heap.shelve(&head.as_digest(), &[])?));
+        }
+        Ok(promise.payload())
+    }
+
     /// See [`Crew::post`].
     pub fn later(&self, chore: impl FnOnce() + Send + 'static) {
         self.crew.post(chore);
@@ -231,7 +247,7 @@ impl Store {
                 let promise = promise.clone();
                 // On a full disk the chunk keeps its slot, and a later caller meets the error.
                 self.crew.post(move || {
-                    if let Ok(cell) = heap.put(slot.bytes(len), false) {
+                    if let Ok(cell) = heap.put(slot.bytes(len), keep) {
                         promise.set(chunk, cell);
                         stage.give_back(slot);
                     }
@@ -245,7 +261,7 @@ impl Store {
         buffer.resize(buffer.len().max(len), 0);
         let is_read = read(offset, &mut buffer[..len]);
         if is_read {
-            promise.set(chunk, self.heap.put(&buffer[..len], keep == Keep::Digests)?);
+            promise.set(chunk, self.heap.put(&buffer[..len], keep)?);
         }
         let mut buffers = lock(&self.buffers);
         if buffers.len() < SPARE_BUFFERS {

@@ -115,9 +115,31 @@ fn scratch(wave: &mut Wave, inst: &Inst, group: &mut Group) -> Step {
     rows::private(wave, group, access, with, &offsets).and(NEXT)
 }
 
+/// The first lane's address, if each other lane's is a word further.
+fn row_address(wave: &Wave, inst: &Inst, base: Option<u64>) -> Option<u64> {
+    let (low, high) =
+        (wave.row(inst.src[0]), wave.row(if base.is_some() { 0 } else { inst.src[0] + 1 }));
+    let strays = widest(
+        #[inline(always)]
+        || {
+            (0..LANES).fold(0, |all, lane| {
+                all | low[lane].wrapping_sub(lane as u32 * 4) ^ low[0] | high[lane] ^ high[0]
+            })
+        },
+    );
+    let start = base.unwrap_or(0).wrapping_add_signed(signed_offset(inst).into());
+    (strays == 0 && low[0] < low[LANES - 1])
+        .then(|| start.wrapping_add(u64::from(high[0]) << 32 | u64::from(low[0])))
+}
+
 fn global(wave: &mut Wave, inst: &Inst, group: &mut Group) -> Step {
     let ((access, with), base) =
         (work(inst, inst.bit(16))?, scalar_base(inst).map(|code| wave.pair(code, 0)));
+    if let Some(start) = row_address(wave, inst, base)
+        && rows::one_row(wave, group, access, with, start)
+    {
+        return NEXT;
+    }
     let all = addresses(wave, inst, base, signed_offset(inst).into());
     rows::global(wave, group, access, with, &all).and(NEXT)
 }

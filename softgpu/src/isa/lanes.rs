@@ -1,6 +1,6 @@
 //! Reads and writes vector operands for all lanes at once, with their modifiers.
 
-use super::simd::{by_lane, mask_of, spread};
+use super::simd::{by_lane, has_bit, mask_of, spread};
 
 use super::decode::{Dpp, Extension, Sdwa};
 use super::wave::{LITERAL, Row, VECTOR};
@@ -10,6 +10,29 @@ use super::{Inst, LANES, Wave};
 pub trait Lane: Copy + Default {
     fn read(wave: &Wave, inst: &Inst, source: usize) -> [Self; LANES];
     fn write(values: [Self; LANES], wave: &mut Wave, inst: &Inst);
+
+    /// The same as those two, for an instruction with no modifier. These need not copy whole registers.
+    #[inline(always)]
+    fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(usize) -> Self {
+        let values = Self::read(wave, inst, source);
+        move |lane| values[lane]
+    }
+
+    #[inline(always)]
+    fn write_plain(values: [Self; LANES], wave: &mut Wave, inst: &Inst) {
+        Self::write(values, wave, inst);
+    }
+}
+
+#[inline(always)]
+fn view_wide(wave: &Wave, inst: &Inst, source: usize, float: bool) -> impl Fn(usize) -> u64 {
+    let (code, next, scalar) = match inst.src[source] {
+        code @ VECTOR.. => (code, code + 1, 0),
+        LITERAL if float => (0, 0, u64::from(inst.literal()) << 32),
+        code => (0, 0, wave.pair(code, inst.literal())),
+    };
+    let (low, high) = (wave.row(code), wave.row(next));
+    move |lane| u64::from(high[lane]) << 32 | u64::from(low[lane]) | scalar
 }
 
 /// Applies the absolute-value and negation modifiers, which only touch the sign bit.
@@ -115,7 +138,7 @@ fn fed_lanes(dpp: Dpp, exec: u64) -> u64 {
 }
 
 /// An operand after SDWA or DPP, with its sign as it was.
-#[inline(never)]
+#[inline]
 pub fn selected(wave: &Wave, inst: &Inst, source: usize, row: Row) -> Row {
     match inst.extension {
         Extension::Sdwa(sdwa) if source < 2 => row.map(|value| sdwa.select(source, value)),
@@ -124,37 +147,36 @@ pub fn selected(wave: &Wave, inst: &Inst, source: usize, row: Row) -> Row {
     }
 }
 
-#[inline(never)]
-fn read_modified(wave: &Wave, inst: &Inst, source: usize) -> Row {
-    signed(inst, source, selected(wave, inst, source, plain(wave, inst, source)))
-}
-
-#[inline(never)]
-fn write_modified(mut values: Row, wave: &mut Wave, inst: &Inst) {
-    if let Extension::Sdwa(sdwa) = inst.extension {
-        let old = wave.row(inst.dst);
-        values = by_lane(|lane| sdwa.place(values[lane], old[lane]));
-    }
-    wave.merge(inst.dst, &values, written(wave, inst));
-}
-
 impl Lane for u32 {
     #[inline(always)]
-    fn read(wave: &Wave, inst: &Inst, source: usize) -> Row {
-        if inst.is_plain { plain(wave, inst, source) } else { read_modified(wave, inst, source) }
+    fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(usize) -> Self {
+        let code = inst.src[source];
+        let (row, scalar) =
+            (wave.row(code), if code < VECTOR { wave.scalar(code, inst.literal()) } else { 0 });
+        move |lane| row[lane] | scalar
     }
 
     #[inline(always)]
-    fn write(values: Row, wave: &mut Wave, inst: &Inst) {
-        if inst.is_plain {
-            wave.merge(inst.dst, &values, wave.exec())
-        } else {
-            write_modified(values, wave, inst)
+    fn write_plain(values: [Self; LANES], wave: &mut Wave, inst: &Inst) {
+        wave.merge(inst.dst, &values, wave.exec());
+    }
+
+    #[inline(never)]
+    fn read(wave: &Wave, inst: &Inst, source: usize) -> Row {
+        signed(inst, source, selected(wave, inst, source, plain(wave, inst, source)))
+    }
+
+    #[inline(never)]
+    fn write(mut values: Row, wave: &mut Wave, inst: &Inst) {
+        if let Extension::Sdwa(sdwa) = inst.extension {
+            let old = wave.row(inst.dst);
+            values = by_lane(|lane| sdwa.place(values[lane], old[lane]));
         }
+        wave.merge(inst.dst, &values, written(wave, inst));
     }
 }
 
-#[inline(always)]
+#[inline(never)]
 fn read_wide(wave: &Wave, inst: &Inst, source: usize, float: bool) -> [u64; LANES] {
     let (mut low, mut high) = plain_pair(wave, inst, source, float);
     if !inst.is_plain {
@@ -167,6 +189,17 @@ fn read_wide(wave: &Wave, inst: &Inst, source: usize, float: bool) -> [u64; LANE
 }
 
 impl Lane for u64 {
+    #[inline(always)]
+    fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(usize) -> Self {
+        view_wide(wave, inst, source, false)
+    }
+
+    #[inline(always)]
+    fn write_plain(values: [Self; LANES], wave: &mut Wave, inst: &Inst) {
+        wave.merge(inst.dst, &by_lane(|lane| values[lane] as u32), wave.exec());
+        wave.merge(inst.dst + 1, &by_lane(|lane| (values[lane] >> 32) as u32), wave.exec());
+    }
+
     #[inline(always)]
     fn read(wave: &Wave, inst: &Inst, source: usize) -> [u64; LANES] {
         read_wide(wave, inst, source, false)
@@ -183,6 +216,17 @@ impl Lane for u64 {
 macro_rules! signed_lanes {
     ($($type:ty: $bits:ty,)*) => {$(
         impl Lane for $type {
+            #[inline(always)]
+            fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(usize) -> Self {
+                let bits = <$bits>::view(wave, inst, source);
+                move |lane| bits(lane).cast_signed()
+            }
+
+            #[inline(always)]
+            fn write_plain(values: [Self; LANES], wave: &mut Wave, inst: &Inst) {
+                <$bits>::write_plain(by_lane(|lane| values[lane].cast_unsigned()), wave, inst);
+            }
+
             #[inline(always)]
             fn read(wave: &Wave, inst: &Inst, source: usize) -> [Self; LANES] {
                 let bits = <$bits>::read(wave, inst, source);
@@ -215,6 +259,17 @@ pub fn flushed(value: f32) -> f32 {
 
 impl Lane for f32 {
     #[inline(always)]
+    fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(usize) -> Self {
+        let bits = u32::view(wave, inst, source);
+        move |lane| f32::from_bits(bits(lane))
+    }
+
+    #[inline(always)]
+    fn write_plain(values: [Self; LANES], wave: &mut Wave, inst: &Inst) {
+        u32::write_plain(by_lane(|lane| values[lane].to_bits()), wave, inst);
+    }
+
+    #[inline(always)]
     fn read(wave: &Wave, inst: &Inst, source: usize) -> [f32; LANES] {
         let bits = u32::read(wave, inst, source);
         match wave.flushes() {
@@ -243,6 +298,17 @@ impl Lane for f32 {
 
 impl Lane for f64 {
     #[inline(always)]
+    fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(usize) -> Self {
+        let bits = view_wide(wave, inst, source, true);
+        move |lane| f64::from_bits(bits(lane))
+    }
+
+    #[inline(always)]
+    fn write_plain(values: [Self; LANES], wave: &mut Wave, inst: &Inst) {
+        u64::write_plain(by_lane(|lane| values[lane].to_bits()), wave, inst);
+    }
+
+    #[inline(always)]
     fn read(wave: &Wave, inst: &Inst, source: usize) -> [f64; LANES] {
         let bits = read_wide(wave, inst, source, true);
         by_lane(|lane| f64::from_bits(bits[lane]))
@@ -260,6 +326,12 @@ impl Lane for f64 {
 /// One bit a lane, in a pair of scalar registers.
 impl Lane for bool {
     #[inline(always)]
+    fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(usize) -> Self {
+        let mask = wave.pair(inst.src[source], 0);
+        move |lane| has_bit(mask, lane)
+    }
+
+    #[inline(always)]
     fn read(wave: &Wave, inst: &Inst, source: usize) -> [bool; LANES] {
         let ones = spread(wave.pair(inst.src[source], 0));
         by_lane(|lane| ones[lane] != 0)
@@ -267,27 +339,49 @@ impl Lane for bool {
 
     #[inline(always)]
     fn write(values: [bool; LANES], wave: &mut Wave, inst: &Inst) {
-        wave.set_pair(inst.mask_dst, mask_of(values) & written(wave, inst));
+        wave.set_pair(inst.mask_dst, mask_of(|lane| values[lane]) & written(wave, inst));
     }
 }
 
 /// What a lane's operation gives: a value, or a value and a carry.
 pub trait Outcome: Sized {
-    fn store(wave: &mut Wave, inst: &Inst, result: impl Fn(usize) -> Self);
+    type Value: Lane;
+
+    fn gather(result: impl Fn(usize) -> Self) -> ([Self::Value; LANES], Option<u64>);
 }
 
 impl<T: Lane> Outcome for T {
+    type Value = T;
+
     #[inline(always)]
-    fn store(wave: &mut Wave, inst: &Inst, result: impl Fn(usize) -> T) {
-        T::write(by_lane(result), wave, inst);
+    fn gather(result: impl Fn(usize) -> T) -> ([T; LANES], Option<u64>) {
+        (by_lane(result), None)
     }
 }
 
 impl<T: Lane> Outcome for (T, bool) {
+    type Value = T;
+
     #[inline(always)]
-    fn store(wave: &mut Wave, inst: &Inst, result: impl Fn(usize) -> Self) {
-        T::write(by_lane(|lane| result(lane).0), wave, inst);
-        bool::write(by_lane(|lane| result(lane).1), wave, inst);
+    fn gather(result: impl Fn(usize) -> Self) -> ([T; LANES], Option<u64>) {
+        (by_lane(|lane| result(lane).0), Some(mask_of(|lane| result(lane).1)))
+    }
+}
+
+#[inline(always)]
+pub fn store<T: Lane>(
+    (values, carries): ([T; LANES], Option<u64>),
+    is_plain: bool,
+    wave: &mut Wave,
+    inst: &Inst,
+) {
+    if is_plain {
+        T::write_plain(values, wave, inst)
+    } else {
+        T::write(values, wave, inst)
+    }
+    if let Some(carries) = carries {
+        wave.set_pair(inst.mask_dst, carries & written(wave, inst));
     }
 }
 
@@ -299,15 +393,31 @@ macro_rules! each {
     };
     ($inst:ident, $lane:ident, |$($name:ident: $type:ty),*| $result:expr) => {
         |wave, $inst, _| {
-            use $crate::isa::lanes::{Lane, Outcome};
-            $crate::isa::simd::widest(#[inline(always)] || {
-                let mut sources = 0..;
-                $(let $name = <$type as Lane>::read(wave, $inst, sources.next().unwrap_or(0));)*
-                Outcome::store(wave, $inst, #[inline(always)] |$lane: usize| {
-                    $(let $name = $name[$lane];)*
-                    $result
+            use $crate::isa::lanes::{Lane, Outcome, store};
+            use $crate::isa::simd::widest;
+            if $inst.is_plain && !wave.flushes() {
+                widest(#[inline(always)] || {
+                    let mut sources = 0..;
+                    let results = {
+                        $(let $name = <$type as Lane>::view(wave, $inst, sources.next().unwrap_or(0));)*
+                        Outcome::gather(#[inline(always)] |$lane: usize| {
+                            $(let $name = $name($lane);)*
+                            $result
+                        })
+                    };
+                    store(results, true, wave, $inst);
                 });
-            });
+            } else {
+                widest(#[inline(always)] || {
+                    let mut sources = 0..;
+                    $(let $name = <$type as Lane>::read(wave, $inst, sources.next().unwrap_or(0));)*
+                    let results = Outcome::gather(#[inline(always)] |$lane: usize| {
+                        $(let $name = $name[$lane];)*
+                        $result
+                    });
+                    store(results, false, wave, $inst);
+                });
+            }
             $crate::isa::NEXT
         }
     };

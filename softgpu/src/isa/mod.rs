@@ -124,8 +124,8 @@ impl Code {
             .map(|at| self.bytes.as_chunks().0.get(at).copied().map_or(0, u32::from_le_bytes))
     }
 
-    #[inline]
-    fn fetch(&self, pc: u64) -> Option<&Inst> {
+    /// The address of its page, and the instructions there.
+    fn page(&self, pc: u64) -> Option<(u64, &[Inst])> {
         let index = (pc.wrapping_sub(self.base) / 4) as usize;
         let page = self.pages.get(index / WORDS_PER_PAGE)?.get_or_init(|| {
             let first = index - index % WORDS_PER_PAGE;
@@ -133,7 +133,7 @@ impl Code {
                 .map(|at| decode::decode(self.words(self.base + at as u64 * 4), &OPCODES))
                 .collect()
         });
-        page.get(index % WORDS_PER_PAGE)
+        Some((self.base + (index - index % WORDS_PER_PAGE) as u64 * 4, page))
     }
 }
 
@@ -141,9 +141,13 @@ impl Wave {
     /// After a fault, `current` is the instruction's address.
     pub fn run(&mut self, code: &Code, group: &mut Group) -> Result<Stop, Fault> {
         self.has_polled = false;
-        for step in 1..=TURN {
+        let (mut start, mut page): (u64, &[Inst]) = (0, &[]);
+        for step in 0..TURN {
             self.current = self.pc;
-            let Some(inst) = code.fetch(self.pc) else { return Err(Fault::Memory(self.pc)) };
+            if self.pc.wrapping_sub(start) / 4 >= page.len() as u64 {
+                (start, page) = code.page(self.pc).ok_or(Fault::Memory(self.pc))?;
+            }
+            let inst = &page[((self.pc - start) / 4) as usize];
             self.pc += u64::from(inst.len);
             let result = if inst.is_rare | self.is_indexing {
                 self.run_rare(inst, group)
@@ -151,7 +155,7 @@ impl Wave {
                 (inst.behaviour)(self, inst, group)
             };
             if let Some(stop) = result? {
-                group.steps += u64::from(step);
+                group.steps += u64::from(step) + 1;
                 return Ok(stop);
             }
         }

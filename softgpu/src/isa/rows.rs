@@ -15,6 +15,26 @@ fn whole_words(access: Access) -> Option<(usize, bool)> {
     }
 }
 
+/// The commonest access: every lane moves a word, from `start` on. If this says no, the other ways find the fault.
+#[inline]
+pub fn one_row(
+    wave: &mut Wave,
+    group: &mut Group,
+    access: Access,
+    with: Operands,
+    start: u64,
+) -> bool {
+    match whole_words(access).filter(|_| wave.exec() == u64::MAX) {
+        Some((1, true)) => {
+            group.port.write(start, bytemuck::cast_slice(wave.row(with.data))).is_ok()
+        }
+        Some((1, false)) => {
+            group.port.read(start, bytemuck::cast_slice_mut(wave.row_mut(with.dst))).is_ok()
+        }
+        _ => false,
+    }
+}
+
 pub fn global(
     wave: &mut Wave,
     group: &mut Group,

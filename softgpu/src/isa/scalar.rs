@@ -342,11 +342,10 @@ pub fn memory(inst: &Inst) -> Option<Behaviour> {
                 (false, false) => register(32),
             };
             let address = wave.pair(inst.bits(0, 6) as u16 * 2, 0).wrapping_add(offset) & !3;
-            let bytes = &mut [0; 64][..4 << inst.op];
-            group.port.read(address, bytes)?;
-            for (register, word) in (inst.bits(6, 7) as u16..).zip(bytes.as_chunks().0) {
-                wave.set_scalar(register, u32::from_le_bytes(*word));
-            }
+            let registers = wave
+                .scalars_mut(inst.bits(6, 7) as u16, 1 << inst.op)
+                .ok_or(Fault::Unimplemented)?;
+            group.port.read(address, bytemuck::cast_slice_mut(registers))?;
             NEXT
         },
         "s_dcache_inv" | "s_dcache_wb" | "s_dcache_inv_vol" | "s_dcache_wb_vol" => |_, _, _| NEXT,

@@ -33,23 +33,33 @@ pub fn by_lane<T: Copy + Default>(value: impl Fn(usize) -> T) -> [T; LANES] {
     values
 }
 
+/// Whether a lane's bit is set, in a form that needs no shift for each lane.
+#[inline(always)]
+pub fn has_bit(mask: u64, lane: usize) -> bool {
+    const BITS: [[u32; LANES]; 2] = {
+        let (mut bits, mut lane) = ([[0; LANES]; 2], 0);
+        while lane < LANES {
+            bits[lane / 32][lane] = 1 << (lane % 32);
+            lane += 1;
+        }
+        bits
+    };
+    mask as u32 & BITS[0][lane] | (mask >> 32) as u32 & BITS[1][lane] != 0
+}
+
 /// All ones in each lane whose bit is set.
 #[inline(always)]
 pub fn spread(mask: u64) -> [u32; LANES] {
-    let mut values = [0; LANES];
-    for (half, bits) in
-        values.as_chunks_mut::<32>().0.iter_mut().zip([mask as u32, (mask >> 32) as u32])
-    {
-        for (lane, place) in half.iter_mut().enumerate() {
-            *place = if bits & 1 << lane == 0 { 0 } else { u32::MAX };
-        }
-    }
-    values
+    by_lane(|lane| if has_bit(mask, lane) { u32::MAX } else { 0 })
 }
 
 #[inline(always)]
-pub fn mask_of(bits: [bool; LANES]) -> u64 {
-    let ones = by_lane(|lane| u32::from(bits[lane]) << (lane % 32));
-    let half = |from: usize| u64::from(ones[from..][..32].iter().fold(0, |all, one| all | one));
-    half(32) << 32 | half(0)
+pub fn mask_of(is_set: impl Fn(usize) -> bool) -> u64 {
+    let (signs, mut mask) = (by_lane(|lane| if is_set(lane) { u32::MAX } else { 0 }), 0);
+    for (nth, four) in signs.as_chunks::<4>().0.iter().enumerate() {
+        // SAFETY: every x86-64 has SSE.
+        mask |= (unsafe { std::arch::x86_64::_mm_movemask_ps(bytemuck::cast(*four)) } as u64)
+            << (nth * 4);
+    }
+    mask
 }

@@ -1,6 +1,6 @@
 //! A wave's registers, and the operand codes that name them.
 
-use super::simd::{by_lane, spread, widest};
+use super::simd::has_bit;
 use super::{LANES, PRIVATE_APERTURE, SHARED_APERTURE};
 
 pub type Row = [u32; LANES];
@@ -15,6 +15,12 @@ pub const ACCUMULATOR: u16 = 512;
 
 pub const INLINE_FLOATS: [f64; 9] =
     [0.5, -0.5, 1.0, -1.0, 2.0, -2.0, 4.0, -4.0, f64::from_bits(0x3fc4_5f30_6dc9_c882)];
+
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct Aligned(Row);
+
+static ZEROS: Aligned = Aligned([0; LANES]);
 
 /// What the waves of a launch start with.
 pub struct Start {
@@ -39,7 +45,7 @@ pub struct Wave {
     pub culprit: Option<usize>,
     scalars: [u32; 128],
     /// Both are grown as they are first written.
-    vectors: Vec<Row>,
+    vectors: Vec<Aligned>,
     /// Private memory, a word of each lane in a row.
     scratch: Vec<Row>,
 }
@@ -75,7 +81,7 @@ impl Wave {
             (start.pc, start.mode, false, false, items);
         self.scalars.fill(0);
         self.scalars[..scalars.len()].copy_from_slice(scalars);
-        self.vectors.as_flattened_mut().fill(0);
+        self.vectors.fill(ZEROS);
         self.scratch.clear();
         (VECTOR..).zip(ids).for_each(|(code, ids)| *self.row_mut(code) = *ids);
         self.set_pair(EXEC, self.all_lanes());
@@ -128,6 +134,10 @@ impl Wave {
         self.scalars[usize::from(code) % 128] = value;
     }
 
+    pub fn scalars_mut(&mut self, first: u16, count: usize) -> Option<&mut [u32]> {
+        self.scalars.get_mut(usize::from(first)..)?.get_mut(..count)
+    }
+
     #[inline]
     pub fn set_pair(&mut self, code: u16, value: u64) {
         self.set_scalar(code, value as u32);
@@ -149,9 +159,10 @@ impl Wave {
         })
     }
 
+    /// Zeros for a code that is no vector register.
     #[inline(always)]
     pub fn row(&self, code: u16) -> &Row {
-        self.vectors.get(usize::from(code.wrapping_sub(VECTOR))).unwrap_or(&[0; LANES])
+        &self.vectors.get(usize::from(code.wrapping_sub(VECTOR))).unwrap_or(&ZEROS).0
     }
 
     #[inline(always)]
@@ -160,7 +171,7 @@ impl Wave {
         if index >= self.vectors.len() {
             self.grow(index + 1);
         }
-        &mut self.vectors[index]
+        &mut self.vectors[index].0
     }
 
     #[inline]
@@ -173,7 +184,7 @@ impl Wave {
 
     #[cold]
     fn grow(&mut self, rows: usize) {
-        self.vectors.resize(rows, [0; LANES]);
+        self.vectors.resize(rows, ZEROS);
     }
 
     /// One lane of a pair of vector registers.
@@ -191,15 +202,11 @@ impl Wave {
 
 #[inline(always)]
 pub fn blend(row: &mut Row, values: &Row, mask: u64) {
-    #[inline(never)]
-    fn some(row: &mut Row, values: &Row, mask: u64) {
-        widest(
-            #[inline(always)]
-            || {
-                let ones = spread(mask);
-                *row = by_lane(|lane| values[lane] & ones[lane] | row[lane] & !ones[lane]);
-            },
-        );
+    if mask == u64::MAX {
+        *row = *values;
+    } else {
+        for lane in 0..LANES {
+            row[lane] = if has_bit(mask, lane) { values[lane] } else { row[lane] };
+        }
     }
-    if mask == u64::MAX { *row = *values } else { some(row, values, mask) }
 }

@@ -28,10 +28,15 @@ pub fn behaviour(inst: &Inst) -> Option<Behaviour> {
 
 /// `v_cmpx` also narrows the execution mask.
 fn conclude(wave: &mut Wave, inst: &Inst) -> Step {
-    if inst.name.starts_with("v_cmpx") {
+    if inst.name.as_bytes()[5] == b'x' {
         wave.set_pair(EXEC, wave.pair(inst.mask_dst, 0));
     }
     NEXT
+}
+
+#[inline(always)]
+fn orders<T: PartialOrd>(a: impl Fn(usize) -> T, b: impl Fn(usize) -> T) -> [u64; 3] {
+    [mask_of(|n| a(n) < b(n)), mask_of(|n| a(n) == b(n)), mask_of(|n| a(n) > b(n))]
 }
 
 /// The low bits of the opcode say which outcomes make it true: less, equal, greater and unordered.
@@ -39,12 +44,12 @@ fn compare<T: Lane + PartialOrd>(wave: &mut Wave, inst: &Inst, _: &mut Group) ->
     let mask = widest(
         #[inline(always)]
         || {
-            let (a, b) = (T::read(wave, inst, 0), T::read(wave, inst, 1));
-            let [less, equal, greater] = [
-                mask_of(by_lane(|n| a[n] < b[n])),
-                mask_of(by_lane(|n| a[n] == b[n])),
-                mask_of(by_lane(|n| a[n] > b[n])),
-            ];
+            let [less, equal, greater] = if inst.is_plain && !wave.flushes() {
+                orders(T::view(wave, inst, 0), T::view(wave, inst, 1))
+            } else {
+                let (a, b) = (T::read(wave, inst, 0), T::read(wave, inst, 1));
+                orders(|lane| a[lane], |lane| b[lane])
+            };
             let wanted = |bit: u16, mask: u64| if inst.op & bit == 0 { 0 } else { mask };
             wanted(1, less)
                 | wanted(2, equal)

@@ -1,0 +1,69 @@
+//! The ranges of ROCTX and NVTX that are open at a call.
+
+use std::collections::BTreeMap;
+
+use hrr_api::{HostAct, Invocation};
+use hrr_format::Call;
+
+use crate::names::shortened;
+
+/// Of ranges that never end, only the latest are remembered.
+const MOST_OPEN: usize = 1024;
+const SHOWN: usize = 4;
+
+pub struct Marked {
+    pub call: u64,
+    pub thread: u32,
+    pub start_ns: u64,
+    pub title: String,
+    id: u64,
+}
+
+#[derive(Default)]
+pub struct Markers {
+    /// By the calls that began them.
+    pub open: BTreeMap<u64, Marked>,
+}
+
+impl Markers {
+    /// Returns the range or the mark that has just ended.
+    pub fn follow(&mut self, call: &Call, record: Invocation) -> Option<Marked> {
+        let act = record.function.host_act()?;
+        let marked = |nth: u64, id| {
+            let name = shortened(&String::from_utf8_lossy(record.value(0).bytes()), 80);
+            let title = if nth > 1 { format!("{name} #{nth}") } else { name };
+            Marked { call: call.number, thread: call.thread, start_ns: call.start_ns, title, id }
+        };
+        match act {
+            HostAct::Marks => Some(marked(1, 0)),
+            HostAct::EntersRange => {
+                self.open.insert(call.number, marked(record.number(1), record.number(2)));
+                (self.open.len() > MOST_OPEN).then(|| self.open.pop_first())?.map(|(_, it)| it)
+            }
+            HostAct::LeavesRange => {
+                let is_it = |it: &&Marked| {
+                    it.id == record.number(0) && (it.id != 0 || it.thread == call.thread)
+                };
+                let begun = self.open.values().rfind(is_it)?.call;
+                self.open.remove(&begun)
+            }
+            _ => None,
+        }
+    }
+
+    /// The outermost first. A thread that has none, as in a framework's backward pass, works for the others'.
+    pub fn around(&self, thread: u32) -> Option<String> {
+        let has_own = self.open.values().any(|it| it.id == 0 && it.thread == thread);
+        let all: Vec<_> = self
+            .open
+            .values()
+            .filter(|it| !has_own || it.id != 0 || it.thread == thread)
+            .map(|it| it.title.as_str())
+            .collect();
+        match all[..] {
+            [] => None,
+            [a, b, .., y, z] if all.len() > SHOWN => Some([a, b, "…", y, z].join(" > ")),
+            _ => Some(all.join(" > ")),
+        }
+    }
+}

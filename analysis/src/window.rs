@@ -1,0 +1,80 @@
+//! What to keep of a capture that recorded only a window of its run.
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::ops::RangeInclusive;
+
+use hrr_api::{Function, HostAct, Invocation};
+use hrr_format::{Error, Trace};
+
+use crate::Slice;
+use crate::markers::Markers;
+
+pub fn is_uncut(trace: &Trace) -> bool {
+    trace.functions().iter().any(|name| name == "hostAwaitsWindow")
+}
+
+pub struct Cut {
+    /// The earlier calls that the window needs.
+    set_up: BTreeSet<u64>,
+    window: RangeInclusive<u64>,
+    /// The snapshots after the first, which a replay has no use for.
+    later: Vec<RangeInclusive<u64>>,
+    /// The run went on after it.
+    pub is_closed: bool,
+}
+
+impl Cut {
+    /// `None` if the window never opened.
+    pub fn of(trace: &Trace) -> Result<Option<Self>, Error> {
+        let (functions, mut markers, mut blocks) =
+            (Function::all_of(trace), Markers::default(), HashMap::new());
+        // Each snapshot's calls, and the markers and blocks that were there before it.
+        let (mut snapshots, mut begun) = (VecDeque::<(RangeInclusive<u64>, Vec<u64>)>::new(), None);
+        let (mut kept, mut last, mut is_closed) = (1, 0, false);
+        for call in trace.calls() {
+            let call = call?;
+            last = call.number;
+            let Some(record) = functions[call.function].map(|it| Invocation::of(it, &call)) else {
+                continue;
+            };
+            markers.follow(&call, record);
+            match (record.function.host_act(), record.function.spec.name) {
+                (Some(HostAct::AllocatesBlock), _) => _ = blocks.insert(record.number(0), last),
+                (Some(HostAct::FreesBlock), _) => _ = blocks.remove(&record.number(0)),
+                (_, "hostAwaitsWindow") => kept = record.number(0).max(1),
+                (_, "hostBeginsSnapshot") => {
+                    begun =
+                        Some((last, markers.open.keys().chain(blocks.values()).copied().collect()))
+                }
+                (_, "hostEndsSnapshot") => {
+                    snapshots.extend(begun.take().map(|(first, notes)| (first..=last, notes)))
+                }
+                (_, "hostClosesWindow") => {
+                    is_closed = true;
+                    break;
+                }
+                _ => {}
+            }
+            if snapshots.len() as u64 > kept {
+                snapshots.pop_front();
+            }
+        }
+        let Some((first, notes)) = snapshots.pop_front() else { return Ok(None) };
+        let later = snapshots
+            .into_iter()
+            .map(|(calls, _)| calls)
+            .chain(begun.map(|(first, _)| first..=last))
+            .collect();
+        let (slice, window) = (Slice::of(trace, *first.start(), last)?, *first.start()..=last);
+        let mut set_up =
+            slice.close(slice.calls_in(window.clone()).into_iter().chain(slice.makers()));
+        set_up.extend(notes);
+        set_up.split_off(first.start());
+        Ok(Some(Self { set_up, window, later, is_closed }))
+    }
+
+    pub fn keeps(&self, call: u64) -> bool {
+        self.set_up.contains(&call)
+            || self.window.contains(&call) && !self.later.iter().any(|it| it.contains(&call))
+    }
+}

@@ -1,0 +1,42 @@
+//! Holds every JSON result that any test gets against `docs/schema.json`.
+
+use std::sync::LazyLock;
+
+use boon::{Compiler, SchemaIndex, Schemas};
+use serde_json::Value;
+
+const COMMANDS: [&str; 10] =
+    ["replay", "check", "info", "dump", "verify", "diff", "reduce", "report", "coverage", "doctor"];
+
+/// Users must allow for new fields. Here, one that the schema lacks is an error.
+fn close(schema: &mut Value) {
+    match schema {
+        Value::Object(fields) => {
+            fields.values_mut().for_each(close);
+            if fields.contains_key("properties") {
+                fields.insert("additionalProperties".into(), false.into());
+            }
+        }
+        Value::Array(items) => items.iter_mut().for_each(close),
+        _ => {}
+    }
+}
+
+pub fn validate(command: &str, result: &Value) {
+    static ALL: LazyLock<(Schemas, [SchemaIndex; COMMANDS.len()])> = LazyLock::new(|| {
+        let mut schema =
+            serde_json::from_slice(&std::fs::read(super::root().join("docs/schema.json")).unwrap())
+                .unwrap();
+        close(&mut schema);
+        let (mut compiler, mut schemas) = (Compiler::new(), Schemas::new());
+        compiler.add_resource("file:///schema.json", schema).unwrap();
+        let indices = COMMANDS.map(|name| {
+            compiler.compile(&format!("file:///schema.json#/$defs/{name}"), &mut schemas).unwrap()
+        });
+        (schemas, indices)
+    });
+    let command = if command == "roundtrip" { "replay" } else { command };
+    if let Some(at) = COMMANDS.iter().position(|it| *it == command) {
+        ALL.0.validate(result, ALL.1[at]).unwrap_or_else(|error| panic!("{error:#}"));
+    }
+}
