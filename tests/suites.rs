@@ -45,7 +45,7 @@ fn four_traces_give_four_verdicts(target: Target) {
     let good = fs::read(lab.path(TRACE)).unwrap();
     lab.spoil_readbacks();
     lab.file_as("my suite/deeper/c.hrr");
-    fs::write(lab.path("my suite/b.hrr"), [&good[..40], b"garbage", &good[47..]].concat()).unwrap();
+    fs::write(lab.path("my suite/b.hrr"), [&good[..20], b"garbage", &good[27..]].concat()).unwrap();
     fs::write(lab.path("my suite/good.hrr"), good).unwrap();
     fs::write(lab.path("my suite/notes.txt"), "no trace").unwrap();
 

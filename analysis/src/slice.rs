@@ -65,9 +65,22 @@ pub struct Slice {
 impl Slice {
     /// Of the calls in `..=last`. Before `mark` only the set-up counts, and allocations are remembered as they stand there.
     pub fn of(trace: &Trace, mark: u64, last: u64) -> Result<Self, Error> {
+        Self::with_data_from(trace, 0, mark, last)
+    }
+
+    /// The same, without a look at what the calls before `first` copied.
+    pub(crate) fn with_data_from(
+        trace: &Trace,
+        first: u64,
+        mark: u64,
+        last: u64,
+    ) -> Result<Self, Error> {
         let (mut model, mut slice) = (Model::new(trace, Observed::new())?, Self::default());
         for call in trace.calls().take(last as usize) {
-            let (call, mut entry) = (call?, Entry::default());
+            let (mut call, mut entry) = (call?, Entry::default());
+            if let Some(outcome) = call.outcome.as_mut().filter(|_| call.number < first) {
+                outcome.data.clear();
+            }
             slice.last_call = call.number;
             if call.number == mark {
                 for buffer in model.scene.live() {

@@ -65,7 +65,11 @@ impl Cut {
             .map(|(calls, _)| calls)
             .chain(begun.map(|(first, _)| first..=last))
             .collect();
-        let (slice, window) = (Slice::of(trace, *first.start(), last)?, *first.start()..=last);
+        // The payloads of earlier ranges may have left the disk.
+        let (slice, window) = (
+            Slice::with_data_from(trace, *first.start(), *first.start(), last)?,
+            *first.start()..=last,
+        );
         let mut set_up =
             slice.close(slice.calls_in(window.clone()).into_iter().chain(slice.makers()));
         set_up.extend(notes);

@@ -258,6 +258,7 @@ impl Player<'_> {
             feed.at += 1;
             self.skip_to(number);
             self.checker.journal.set(Word::Call, number);
+            tracing::debug!("call {number}: {}", self.trace.functions()[entry.call.function]);
             self.peers.wait_turn(&entry.call);
             let issued =
                 ready.as_ref().and_then(|it| self.issue_ready((number, &entry.call), it, arena));
@@ -378,7 +379,7 @@ impl Player<'_> {
             && invocation.is_capturable()
             && invocation.streams().into_iter().any(is_capturing);
         let step = Step { call, invocation, captured, entry_point, contents };
-        tracing::debug!("call {}: {}", call.number, invocation.function.spec.name);
+
         if call.outcome.is_none() {
             self.checker.journal.set(Word::Unreturned, call.number);
             self.handles.revive(invocation);

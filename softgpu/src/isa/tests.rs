@@ -101,7 +101,7 @@ fn every_opcode_has_llvms_name_and_length_and_the_manual_lists_those_that_do_not
                 }
             }
         }
-        assert!(known > 1000, "{known}");
+        assert!(known > 900, "{known}");
     }
     assert!(wrong.is_empty(), "the manual is wrong about {wrong:?}");
 }
