@@ -16,7 +16,8 @@ fn refused_by_all(lab: &Lab, path: &str, words: &[&str]) {
 fn what_is_no_trace() {
     let lab = Lab::new(Target::System);
     refused_by_all(&lab, "absent.hrr", &["no such file", "hrr capture"]);
-    refused_by_all(&lab, "..", &["not a regular file"]);
+    std::fs::create_dir(lab.path("empty")).unwrap();
+    refused_by_all(&lab, "empty", &["a folder with no .hrr file"]);
     assert!(lab.program("mkfifo").arg("pipe").status().unwrap().success());
     refused_by_all(&lab, "pipe", &["not a regular file"]);
     for (bytes, words) in [

@@ -16,6 +16,8 @@ enum Thing {
     Handle(Object, u64),
     /// By the call that made it.
     Allocation(u64),
+    /// What has been set for a kernel, by its first handle. It lasts when the handle is asked for again.
+    Attributes(u64),
     /// All graphs count as one thing.
     Graphs,
     /// The runtime's settings.
@@ -56,6 +58,8 @@ pub struct Slice {
     /// What each thread's state was before it pushed a context.
     pushed: HashMap<u32, Vec<Option<u64>>>,
     frees: HashMap<u64, u64>,
+    /// The first handle of each kernel that has been given another.
+    originals: HashMap<u64, u64>,
     variables: Vec<Variable>,
     /// The last call that made or changed each live allocation, at `mark`.
     allocations: hrr_api::Ranges<u64>,
@@ -157,7 +161,22 @@ impl Slice {
 
     fn add(&mut self, model: &Model, call: &Call, invocation: Invocation, mut entry: Entry) {
         let (number, thread, name) = (call.number, call.thread, invocation.function.spec.name);
-        let used = Self::used(model, call, invocation);
+        let mut used = Self::used(model, call, invocation);
+        let original = |kernel| self.originals.get(&kernel).copied().unwrap_or(kernel);
+        let attributes = used.iter().find_map(|it| {
+            if let Thing::Handle(Object::Kernel, kernel) = *it {
+                Some(Thing::Attributes(original(kernel)))
+            } else {
+                None
+            }
+        });
+        used.extend(attributes);
+        if let ([Effect::SameKernel(alias, kernel)], true) =
+            (invocation.function.spec.effects, call.succeeded())
+        {
+            let first = original(invocation.number(*kernel));
+            self.originals.insert(invocation.number(*alias), first);
+        }
         let has = |test: fn(Effect) -> bool| invocation.has(test);
         let is_step =
             name == "hipSetupArgument" || has(|it| matches!(it, Effect::LaunchesAsConfigured));
@@ -237,6 +256,7 @@ impl Slice {
                 Some(vec![Thing::Process])
             }
             _ if !made.is_empty() || invocation.destroyed().is_some() => Some(Vec::new()),
+            _ if attributes.is_some() => Some(Vec::from_iter(attributes)),
             _ if used.iter().all(|it| matches!(it, Thing::Handle(Object::Context, _))) => {
                 Some(vec![Thing::Process])
             }

@@ -207,7 +207,7 @@ impl Session {
     }
 
     pub fn is_past_window(&self) -> bool {
-        self.window.as_ref().is_some_and(Window::is_closed)
+        self.window.as_ref().is_some_and(Window::is_over)
     }
 
     /// The number by which the trace names a hook's function. A forked child keeps the numbers.

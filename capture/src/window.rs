@@ -78,6 +78,12 @@ impl Window {
         self.is_closed.load(Relaxed)
     }
 
+    /// It closes only at the program's next call.
+    pub fn is_over(&self) -> bool {
+        self.is_closed()
+            || matches!(self.wanted, run::Window::Ranges(_, last, _) if self.ended.load(Relaxed) >= last)
+    }
+
     /// Gives a number to a range that the window goes by.
     pub fn range_begins(&self, name: &[u8]) -> Option<u64> {
         let (run::Window::Ranges(.., wanted) | run::Window::Last(_, wanted)) = &self.wanted else {

@@ -84,6 +84,9 @@ fn instruction(image: &Image, pc: u64) -> String {
 fn surroundings(address: u64) -> Option<String> {
     let (region, is_live) = memory::nearest(address)?;
     let (start, size) = (region.start, region.asked);
+    if address.abs_diff(start) > size + (1 << 30) {
+        return Some("; no allocation is within 1 GiB of it".into());
+    }
     let place = match address.checked_sub(start) {
         None => format!("{} bytes before an", start - address),
         Some(offset) if !is_live => format!("{offset} bytes into a freed"),
