@@ -244,7 +244,9 @@ class Targets:
             trace = self.bench.trace(runs.name)
             command: Command = [self.bench.hrr, verb, trace]
             start = time.perf_counter()
-            if subprocess.run(command, stdout=subprocess.DEVNULL, check=False).returncode:
+            if subprocess.run(
+                command, stdout=subprocess.DEVNULL, check=False
+            ).returncode:
                 raise Failure(f"hrr {verb} fails on {runs.name}")
             taken = time.perf_counter() - start
             times.setdefault((runs.name, verb), []).append(taken)
