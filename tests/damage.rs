@@ -121,7 +121,7 @@ fn claims_past_the_limits_are_refused() {
 fn mutated_traces_cause_no_panic() {
     let (seeds, mut random) = (root().join("target/fuzz/trace"), fastrand::Rng::with_seed(1));
     std::fs::create_dir_all(&seeds).unwrap();
-    let fixtures = "copies symbols modules families/graph_nodes families/host_memory families/arrays families/callbacks";
+    let fixtures = "copies symbols modules families/graph_nodes families/host_memory families/arrays families/callbacks special/long_job";
     for (nth, fixture) in fixtures.split(' ').enumerate() {
         let lab = Lab::with(Target::Rocm6, fixture, &[]);
         lab.edit_payloads(|_, _, bytes| bytes.truncate(48));

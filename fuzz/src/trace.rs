@@ -65,6 +65,7 @@ fn read(file: &File) -> Result<Trace, Error> {
     hrr_analysis::last_writers(&trace, &[(last, 1)].into())?;
     let slice = hrr_analysis::Slice::of(&trace, last / 2, last)?;
     slice.areas(&Vec::from_iter(slice.close(slice.sources(last, 2))));
+    hrr_analysis::Cut::of(&trace)?;
     let _ = hrr_analysis::write_cpp(&trace, &mut std::io::sink());
     Ok(trace)
 }
