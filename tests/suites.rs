@@ -108,7 +108,7 @@ fn bad_requests_leave_no_passing_results() {
 
 #[test]
 fn an_update_takes_steady_bytes_and_nothing_else() {
-    let lab = Lab::with(Target::System, "bugs/steps", &[]);
+    let mut lab = Lab::with(Target::System, "bugs/steps", &[]);
     fs::copy(lab.path(TRACE), lab.path("right.hrr")).unwrap();
     lab.spoil_readbacks();
     lab.hrr(&["pack", TRACE, "-o", "packed.hrr"]).exits(0);
@@ -125,6 +125,13 @@ fn an_update_takes_steady_bytes_and_nothing_else() {
         lab.hrr(&["verify", name]).exits(0);
     }
     assert!(lab.hrr(&["info", "packed.hrr"]).stdout.contains(", packed"));
+
+    // With only hashes, and another order of the work-groups.
+    lab.capture_with(&["--digests-only"], "special/orders", &[]);
+    lab.set("HRR_SOFTGPU_SEED", "5");
+    assert_eq!(lab.replay(&["--update"], 0)["updated"], 3);
+    assert_eq!(lab.replay(&[], 0)["counts"]["readbacks"], 5);
+    assert_eq!(lab.info()["digests_only"], true);
 
     lab.capture("bugs/haystack", &["clock"]);
     let before = fs::read(lab.path(TRACE)).unwrap();

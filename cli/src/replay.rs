@@ -119,8 +119,8 @@ pub fn replay(
     playing: &Playing,
     settings: impl Fn(&Trace) -> anyhow::Result<Settings>,
 ) -> anyhow::Result<Vec<Outcome>> {
-    let is_small = !set.is_single
-        || set.members.iter().map(|it| it.trace.stored_bytes()).sum::<u64>() <= CHECKED_FIRST;
+    let is_small =
+        set.members.iter().map(|it| it.trace.stored_bytes()).sum::<u64>() <= CHECKED_FIRST;
     let hopeful = std::thread::scope(|scope| {
         let check = || std::thread::Builder::new().spawn_scoped(scope, || set.examine());
         let Some(Ok(checking)) = (!is_small).then(check) else {
