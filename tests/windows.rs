@@ -69,7 +69,7 @@ fn a_step_from_the_middle_verifies_alone(target: Target) {
     assert!(capture(&["--range=step", "--nth=51"]).stderr.contains(
         "there is no trace: the program made no GPU call in its range \"step\" number 51"
     ));
-    assert!(!lab.path(TRACE).exists());
+    assert_eq!(steps(&lab), numbered(7..=9), "the older trace stays");
 }
 
 /// Lets the program run, and calls `at` before each step. It stops there if that says so.
@@ -191,6 +191,8 @@ fn a_window_may_open_anywhere_in_any_program() {
         "families/graph_capture",
         "families/host_memory",
         "families/callbacks",
+        "families/many_threads",
+        "threads",
         "linked_list",
         "symbols",
         "pipeline",

@@ -38,5 +38,5 @@ pub use scene::{Buffer, Carrier, Pointer, Scene};
 pub use slice::Slice;
 pub use summary::Summary;
 pub use timeline::{Bar, Track, timeline};
-pub use window::{Cut, is_uncut};
+pub use window::{Cut, is_uncut, is_unopened};
 pub use writers::{Writer, checked_launches, last_writers};

@@ -13,6 +13,11 @@ pub fn is_uncut(trace: &Trace) -> bool {
     trace.functions().iter().any(|name| name == "hostAwaitsWindow")
 }
 
+/// Whether it is a window that has not opened.
+pub fn is_unopened(trace: &Trace) -> bool {
+    is_uncut(trace) && !trace.functions().iter().any(|name| name == "hostEndsSnapshot")
+}
+
 pub struct Cut {
     /// The earlier calls that the window needs.
     set_up: BTreeSet<u64>,

@@ -79,20 +79,6 @@ pub fn print_preload(gpu: Gpu) -> anyhow::Result<u8> {
     Ok(0)
 }
 
-/// Leaves the traces in which the window opened.
-fn cut_all(traces: &mut Vec<PathBuf>, wanted: &Window) {
-    let had_any = !traces.is_empty();
-    traces.retain(|path| {
-        let is_kept = window::cut(path, path, true)
-            .inspect_err(|error| say!("the window could not be cut out: {error:#}"))
-            .unwrap_or(true);
-        is_kept || std::fs::remove_file(path).is_err()
-    });
-    if had_any && traces.is_empty() {
-        say!("there is no trace: {}", window::why_never_open(wanted));
-    }
-}
-
 fn preload(gpu: Gpu) -> anyhow::Result<OsString> {
     // Whatever is there already goes first: a sanitizer insists on it.
     let mut libraries: Vec<_> = std::env::var_os("LD_PRELOAD").into_iter().collect();
@@ -203,9 +189,10 @@ fn run(
     drop(folder);
     let unseen: Vec<_> = ledger.unseen_ranks().filter(|_| job.is_none()).collect();
     ledger.missed.extend(unseen);
-    let mut traces = match gather(&destination, &id, &ledger, job.as_deref()) {
+    let traces = match gather(&destination, &id, &ledger, job.as_deref()) {
         Ok(traces) if traces.is_empty() => {
             let why = ledger.missed.first().cloned().or_else(|| why_not_recorded(program));
+            let why = why.or(wanted.as_ref().map(window::why_never_open));
             let why = why.unwrap_or_else(|| format!(
                 "{} made no GPU call; hrr records programs that call libamdhip64 or libcuda through the dynamic loader",
                 program.display()
@@ -219,7 +206,12 @@ fn run(
             Vec::new()
         }
     };
-    wanted.inspect(|wanted| cut_all(&mut traces, wanted));
+    for path in traces.iter().filter(|path| wanted.is_some() && !hrr_format::is_being_written(path))
+    {
+        let _ = window::cut(path, path, true).inspect_err(|error| {
+            say!("the window could not be cut out: {error:#}; `hrr pack` tries again")
+        });
+    }
     let is_amd = |trace: &Trace| trace.header.process.platform == Platform::Amd;
     let mut opened = traces.iter().filter_map(|path| Trace::open(path).ok());
     if let Some(trace) = opened.find(is_amd).filter(|_| args.gpu.is_software()) {

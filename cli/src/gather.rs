@@ -82,7 +82,7 @@ pub fn gather(
     Ok(published)
 }
 
-/// Removes the file if its process never used the GPU.
+/// Removes the file if its process never used the GPU, or never came to its window.
 fn examine(
     destination: &Destination,
     path: PathBuf,
@@ -105,7 +105,7 @@ fn examine(
     let Some(origin) = process.origin.clone().filter(|origin| origin.run == run) else {
         return Ok(None);
     };
-    if uses_gpu(&trace) {
+    if uses_gpu(&trace) && (is_live || !hrr_analysis::is_unopened(&trace)) {
         return Ok(Some(Draft { path, pid: process.pid, origin, fate: ledger.fate(process) }));
     } else if !is_live {
         std::fs::remove_file(path)?;

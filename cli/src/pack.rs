@@ -23,11 +23,7 @@ pub fn command(args: &Pack) -> anyhow::Result<u8> {
     let is_uncut = Trace::open(&args.trace).is_ok_and(|it| hrr_analysis::is_uncut(&it))
         && !is_being_written(&args.trace);
     let cut = is_uncut.then(scratch).transpose()?;
-    if let Some(cut) = &cut
-        && !crate::window::cut(&args.trace, cut.path(), true)?
-    {
-        bail!("the window of {} never opened; capture it again", args.trace.display());
-    }
+    cut.iter().try_for_each(|cut| crate::window::cut(&args.trace, cut.path(), true))?;
     let mut set = Set::open(&[cut.as_ref().map_or(args.trace.clone(), |it| it.path().into())])?;
     if args.trace.is_dir() && !set.is_single {
         bail!("{} has several traces; pack one at a time", args.trace.display());

@@ -64,12 +64,10 @@ pub fn why_never_open(wanted: &Window) -> String {
     }
 }
 
-/// False, with nothing written, if the window never opened.
-pub fn cut(path: &Path, output: &Path, force: bool) -> anyhow::Result<bool> {
+pub fn cut(path: &Path, output: &Path, force: bool) -> anyhow::Result<()> {
     let mut trace = set::open(path)?;
-    let Some(cut) = Cut::of(&trace).with_context(|| path.display().to_string())? else {
-        return Ok(false);
-    };
+    let cut = Cut::of(&trace).with_context(|| path.display().to_string())?;
+    let cut = cut.context("the window never opened; capture it again")?;
     // How the run ended later says nothing of the window.
     for end in trace.header.end.iter_mut().filter(|_| cut.is_closed) {
         (end.exit, end.timeout) = (Exit::Code(0), None);
@@ -105,5 +103,5 @@ pub fn cut(path: &Path, output: &Path, force: bool) -> anyhow::Result<bool> {
             .filter(|_| cut.is_closed)
             .map_or(Ok(()), |thread| draft.add(name, &call(thread)).map(drop))
     };
-    write_whole(output, force, |file| Ok(rewrite(&trace, file.path(), copy, wait)?)).map(|()| true)
+    write_whole(output, force, |file| Ok(rewrite(&trace, file.path(), copy, wait)?))
 }
