@@ -114,7 +114,7 @@ demo() {
 }
 
 lint() {
-  packages build-essential hipcc libamdhip64-dev shellcheck
+  packages build-essential hipcc libamdhip64-dev libopenmpi-dev shellcheck
   cargo fmt --check
   cargo clippy --locked --all-targets -- -D warnings
   shellcheck ./do .ci/run
@@ -138,8 +138,7 @@ lint() {
 all_tests() {
   build
   lint
-  packages chromium clang-19 clang-tools-19 lld-19 llvm-19 git libopenmpi-dev  mandoc \
-    openmpi-bin python3 valgrind
+  packages chromium clang-19 clang-tools-19 lld-19 llvm-19 git mandoc openmpi-bin python3 valgrind
   rocm 6.3.3
   rocm 6.0.2
   cargo fetch --locked
