@@ -116,7 +116,7 @@ fn a_missing_or_wrong_runtime() {
 }
 
 #[test]
-fn no_runtime_on_the_machine() {
+fn no_runtime_that_loads() {
     // The loader stops at a file of the right name that is no library.
     let mut lab = golden();
     for ending in ["", ".4", ".5", ".6", ".7"] {
@@ -125,9 +125,30 @@ fn no_runtime_on_the_machine() {
     lab.set("LD_LIBRARY_PATH", lab.path("").to_str().unwrap());
     lab.replay_text(&[]).exits(2).says_only(&[
         "libamdhip64",
-        "was not found: this machine has",
+        "does not load",
+        "file too short",
+        "this machine has",
         "--runtime",
     ]);
+}
+
+#[test]
+fn a_runtime_that_lacks_a_library_of_its_own() {
+    let mut lab = golden();
+    let library = |name: &str, needs: &[&str]| {
+        let mut compiler = lab.program("cc");
+        compiler.args(["-shared", "-xc", "/dev/null", "-o", name, "-L.", "-Wl,--no-as-needed"]);
+        assert!(compiler.args(needs).status().unwrap().success());
+    };
+    library("libgone.so", &[]);
+    for ending in ["", ".4", ".5", ".6", ".7"] {
+        library(&format!("libamdhip64.so{ending}"), &["-lgone"]);
+    }
+    std::fs::remove_file(lab.path("libgone.so")).unwrap();
+    let words = ["libgone.so", "install that library"];
+    lab.replay_text(&["--runtime", "."]).exits(2).says_only(&words);
+    lab.set("LD_LIBRARY_PATH", lab.path("").to_str().unwrap());
+    lab.replay_text(&[]).exits(2).says_only(&words);
 }
 
 #[test]

@@ -52,6 +52,10 @@ fn the_other_platform() {
         (header.process.platform, header.device.as_mut().unwrap().name) =
             (Platform::Nvidia, "GeForce".into())
     });
+    let runtimes = lab.hrr(&["doctor", "--json"]).json()["runtimes"].take();
+    if runtimes.as_array().unwrap().iter().all(|runtime| runtime["platform"] == "amd") {
+        lab.hrr(&["replay", TRACE]).exits(2).says_only(&["was not found", "only AMD's runtime"]);
+    }
     // The loader stops at a file of the right name that is no library.
     std::fs::write(lab.path("libcuda.so.1"), "").unwrap();
     lab.set("LD_LIBRARY_PATH", lab.path("").to_str().unwrap());

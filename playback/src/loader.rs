@@ -50,15 +50,46 @@ fn renamed_in(folder: &Path) -> Option<PathBuf> {
     renamed.map(|entry| entry.path()).max()
 }
 
-/// Where a runtime is looked for, the best first.
-fn first_found(names: &[String]) -> Option<Loaded> {
+/// Tries each place where a runtime may be, the best first. The error says why the first one that
+/// is there does not load, and is `None` if there is none.
+fn first_found(names: &[String]) -> Result<Loaded, Option<String>> {
     let prefix = |prefix: Option<PathBuf>| runtime_under(&prefix?, names);
-    let mut candidates = (prefix(std::env::var_os("ROCM_PATH").map(PathBuf::from)).into_iter())
+    let candidates = (prefix(std::env::var_os("ROCM_PATH").map(PathBuf::from)).into_iter())
         .chain(names.iter().map(PathBuf::from))
         .chain(prefix(Some("/opt/rocm".into())));
-    candidates.find_map(|path| {
-        Loaded::open(&path).inspect_err(|why| tracing::debug!("passed over: {why}")).ok()
-    })
+    let mut refusal = None;
+    for path in candidates {
+        let why = match Loaded::open(&path) {
+            Ok(library) => return Ok(library),
+            Err(why) => why,
+        };
+        tracing::debug!("passed over: {why}");
+        // The loader has the same words for a library that the runtime needs, under that one's name.
+        let is_absent = why.starts_with(&format!("{}: cannot open shared", path.display()))
+            && why.ends_with("No such file or directory");
+        refusal = refusal.or((!is_absent).then_some(why));
+    }
+    Err(refusal)
+}
+
+/// The next step, where the runtime is the right one and the loader refuses it all the same.
+fn remedy(why: &str) -> Option<&'static str> {
+    if why.contains("cannot enable executable stack") {
+        Some("glibc 2.41 and later load it only with GLIBC_TUNABLES=glibc.rtld.execstack=2")
+    } else if why.contains("No such file or directory") {
+        Some("install that library, or add its folder to LD_LIBRARY_PATH")
+    } else {
+        None
+    }
+}
+
+/// What a machine has that lacks the runtime of this platform.
+fn instead_of(platform: Platform) -> &'static str {
+    let (other, name) = match platform {
+        Platform::Amd => (Platform::Nvidia, "only NVIDIA's driver"),
+        Platform::Nvidia => (Platform::Amd, "only AMD's runtime"),
+    };
+    first_found(&runtime_names(other, None)).map_or("no GPU runtime", |_| name)
 }
 
 pub fn load_runtime(
@@ -80,14 +111,15 @@ pub fn load_runtime(
         ),
     };
     let Some(chosen) = chosen else {
-        return first_found(&names).ok_or_else(|| {
-            let (other, instead) = match platform {
-                Platform::Amd => (Platform::Nvidia, "only NVIDIA's driver"),
-                Platform::Nvidia => (Platform::Amd, "only AMD's runtime"),
+        return first_found(&names).map_err(|refusal| {
+            let from = recorded.map_or(String::new(), |it| format!(" is from a {} and", it.name));
+            let fault =
+                refusal.map_or("was not found".into(), |why| format!("does not load ({why})"));
+            let next = match remedy(&fault) {
+                Some(remedy) => remedy.into(),
+                None => format!("this machine has {}; {advice}", instead_of(platform)),
             };
-            let here = first_found(&runtime_names(other, None)).map_or("no GPU runtime", |_| instead);
-            let from = recorded.map_or(String::new(), |device| format!(" is from a {} and", device.name));
-            format!("the trace{from} needs {what}, which was not found: this machine has {here}; {advice}")
+            format!("the trace{from} needs {what}, which {fault}: {next}")
         });
     };
     let refuse = |why: &str| {
@@ -100,9 +132,23 @@ pub fn load_runtime(
         Ok(about) if about.is_file() => Path::new(".").join(chosen),
         _ => return Err(refuse("no such file or folder")),
     };
-    let library = Loaded::open(&file).map_err(|why| refuse(&why))?;
+    let library = Loaded::open(&file).map_err(|why| match remedy(&why) {
+        Some(remedy) => format!("--runtime {}: {why}; {remedy}", chosen.display()),
+        None => refuse(&why),
+    })?;
     library
         .symbol(mark)
         .map(|_| library)
         .ok_or(refuse("it is not the runtime that the trace needs"))
+}
+
+#[cfg(test)]
+mod tests {
+    /// Older versions of glibc load such a library, so these are the words of 2.41.
+    #[test]
+    fn a_runtime_that_asks_for_an_executable_stack() {
+        let why = "libamdhip64.so.6: cannot enable executable stack as shared object requires: \
+                   Invalid argument";
+        assert!(super::remedy(why).unwrap().contains("glibc.rtld.execstack=2"));
+    }
 }
