@@ -53,7 +53,7 @@ fn a_trace_from_a_gfx942_replays_on_a_runtime_that_knows_it() {
         lab.hrr(&["replay", TRACE, "--gpu=soft", "--runtime=/usr"])
             .exits(2)
             .stderr
-            .contains("needs ROCm 6")
+            .contains("needs ROCm 5.7")
     );
 }
 

@@ -78,7 +78,7 @@ impl Runtime {
                 "check access to /dev/kfd, or use --gpu soft"
             }
             Platform::Amd if recorded.is_some_and(|it| it.architecture.starts_with("gfx942")) => {
-                "a gfx942 needs ROCm 6 or later; name one with --runtime"
+                "a gfx942 needs ROCm 5.7 or later; name one with --runtime"
             }
             Platform::Amd => "see that libamd_comgr is installed, and HIP_VISIBLE_DEVICES unset",
         };
