@@ -53,12 +53,13 @@ pub struct Architecture {
     pub family: Family,
     /// With error-correcting registers, a load of half a register clears the other half.
     pub has_ecc: bool,
-    has_xnack: bool,
+    /// A kernel that touches a page which was not given to the device gets it from the host.
+    pub has_xnack: bool,
 }
 
 impl Architecture {
     fn of(family: Family) -> Self {
-        Self { family, has_ecc: family != Family::Gfx900, has_xnack: false }
+        Self { family, has_ecc: family != Family::Gfx900, has_xnack: settings::switch("HSA_XNACK") }
     }
 
     /// As in `gfx90a` or `gfx906:sramecc-:xnack+`.

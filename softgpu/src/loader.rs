@@ -50,6 +50,8 @@ pub fn image_at(address: u64) -> Option<Arc<Image>> {
 pub struct Executable {
     pub external: HashMap<String, u64>,
     pub images: Vec<Arc<Image>>,
+    /// It takes no more code objects.
+    pub is_frozen: bool,
 }
 
 impl Executable {

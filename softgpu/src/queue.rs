@@ -112,7 +112,7 @@ impl Queue {
             // SAFETY: every packet ends with its completion signal.
             let completion: Handle = unsafe { field(self.slot(index), 56) };
             if let Err(report) = self.execute(header.load(SeqCst), index) {
-                self.fail(&report, on_error, data);
+                self.fail(&report, device, on_error, data);
                 return;
             }
             header.store(INVALID, SeqCst);
@@ -155,15 +155,16 @@ impl Queue {
         Ok(())
     }
 
-    /// Ends the process the way hardware does: a bad address aborts at once, and anything else goes
-    /// to the runtime's callback, which aborts.
-    fn fail(&self, report: &Report, on_error: Option<ErrorCallback>, data: usize) {
+    /// Stops the queue as hardware does. A trap goes to the queue's callback and a bad address to the
+    /// system's handlers, and the runtime decides there whether to abort. Anything else aborts.
+    fn fail(&self, report: &Report, device: usize, on_error: Option<ErrorCallback>, data: usize) {
         const EXCEPTION: u32 = 0x1016;
         // Put together first, so that it is written in one piece.
         let message = format!("hrr: software GPU: {report}\n");
         eprint!("{message}");
-        match on_error {
-            Some(callback) if report.fault == Fault::Trap => callback(EXCEPTION, self, data),
+        match (&report.fault, on_error) {
+            (Fault::Trap, Some(callback)) => callback(EXCEPTION, self, data),
+            (Fault::Memory(address), _) if crate::hsa::handle_memory_fault(device, *address) => {}
             _ => std::process::abort(),
         }
     }

@@ -63,3 +63,11 @@ pub static CHECKS: LazyLock<Checks> = LazyLock::new(|| {
     };
     read("HRR_SOFTGPU_CHECKS", "`all`, or some of races,barriers,bounds", parse).unwrap_or_default()
 });
+
+/// Whether the runtime is told that the host can load from and store to all device memory.
+pub static LARGE_BAR: LazyLock<bool> = LazyLock::new(|| switch("HRR_SOFTGPU_LARGE_BAR"));
+
+/// Whether a variable is 1. It is off if it is 0 or unset.
+pub fn switch(name: &str) -> bool {
+    read(name, "0 or 1", |text| ["0", "1"].contains(&text).then_some(text == "1")).unwrap_or(false)
+}

@@ -1,14 +1,23 @@
 //! What the system says about itself: one CPU, some GPUs, and their memory pools.
 
-use crate::architecture::OWN;
 use std::ffi::c_void;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
-use super::{Answer, INVALID_ARGUMENT, Status, Visitor, visit};
-
+use super::{Answer, INVALID_AGENT, INVALID_ARGUMENT, SUCCESS, Status, Visitor, status, visit};
+use crate::architecture::OWN;
+use crate::devices;
 use crate::dispatch::SHARED_CAPACITY;
 use crate::memory::{self, CAPACITY, PAGE};
+use crate::settings::LARGE_BAR;
 
 const TICKS_PER_SECOND: u64 = 1_000_000_000;
+const MOST_SCRATCH: u64 = 8 << 30;
+
+/// How much scratch memory each device may keep between launches. These keep none, whatever it is.
+static SCRATCH_LIMITS: [AtomicU64; devices::MOST] = [const { AtomicU64::new(MOST_SCRATCH) }; _];
+
+/// With a large BAR, the runtime writes to these registers to flush its stores to device memory.
+static FLUSH_REGISTERS: [AtomicU32; 2] = [const { AtomicU32::new(0) }; 2];
 
 /// The CPU is 1, and the devices follow.
 #[repr(transparent)]
@@ -57,7 +66,7 @@ extern "C" fn hsa_system_get_info(attribute: u32, answer: Answer) -> Status {
         4 => answer.give(u64::MAX),          // longest wait
         0x201..=0x204 => answer.give(false), // shared virtual memory, MWAITX, dma-buf
         0x205 => answer.give(true),          // virtual memory
-        0x206 => answer.give(false),         // XNACK
+        0x206 => answer.give(OWN.has_xnack),
         _ => INVALID_ARGUMENT,
     }
 }
@@ -98,17 +107,37 @@ extern "C" fn hsa_agent_get_info(agent: Agent, attribute: u32, answer: Answer) -
         0xA009 => answer.text(c"hrr software GPU"), // product
         0xA00A => answer.give(32u32),               // waves in a compute unit
         0xA00B => answer.give(4u32),                // SIMDs in a compute unit
-        0xA00E => answer.give([0u64; 2]),           // no host data path to flush
-        0xA00F | 0xA012 => answer.give(0u32),       // PCI domain, revision
-        0xA010 => answer.give(true),                // cooperative queues
+        0xA00E if *LARGE_BAR => answer.give(FLUSH_REGISTERS.each_ref().map(AtomicU32::as_ptr)),
+        0xA00E => answer.give([0u64; 2]), // no host data path to flush
+        0xA00F | 0xA012 => answer.give(0u32), // PCI domain, revision
+        0xA010 => answer.give(true),      // cooperative queues
         0xA011 => answer.bytes(format!("GPU-{node:016x}\0").as_bytes()), // UUID
-        0xA013 => answer.give(false),               // direct host access
+        0xA013 => answer.give(false),     // direct host access
         0xA015 => answer.give(memory::available(device)), // free memory
-        0xA016 => answer.give(TICKS_PER_SECOND),    // timestamp frequency
-        0xA10A => answer.give(2u32),                // copy engines
-        0xA113 => answer.give(Agent::CPU),          // nearest CPU
-        0xA114 => answer.give([0u8; 8]),            // memory properties
+        0xA016 => answer.give(TICKS_PER_SECOND), // timestamp frequency
+        0xA10A => answer.give(2u32),      // copy engines
+        0xA111 => answer.give(1u32),      // compute dies
+        0xA113 => answer.give(Agent::CPU), // nearest CPU
+        0xA114 => answer.give([0u8; 8]),  // memory properties
+        0xA116 => answer.give(MOST_SCRATCH),
+        0xA117 => answer.give(SCRATCH_LIMITS[device].load(Relaxed)),
         _ => INVALID_ARGUMENT,
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_amd_agent_set_async_scratch_limit(agent: Agent, limit: u64) -> Status {
+    let Some(device) = agent.device() else { return INVALID_AGENT };
+    status((limit <= MOST_SCRATCH).then(|| SCRATCH_LIMITS[device].store(limit, Relaxed)).is_some())
+}
+
+/// Memory is always coherent, which satisfies both of the types that may be asked for.
+#[unsafe(no_mangle)]
+extern "C" fn hsa_amd_coherency_set_type(agent: Agent, kind: u32) -> Status {
+    match agent.device() {
+        None => INVALID_AGENT,
+        Some(_) if kind > 1 => INVALID_ARGUMENT,
+        Some(_) => SUCCESS,
     }
 }
 
@@ -171,8 +200,8 @@ extern "C" fn hsa_amd_agent_memory_pool_get_info(
 ) -> Status {
     const PCIE: u32 = 2;
     match attribute {
-        // Never. If the CPU could reach device pools, ROCm 5 would do small copies with plain stores.
-        0 if agent == Agent::CPU && pool.agent() != agent => answer.give(0u32),
+        // Never. By this answer the runtime tells that there is no large BAR.
+        0 if agent == Agent::CPU && pool.agent() != agent && !*LARGE_BAR => answer.give(0u32),
         0 if [agent, Agent::CPU].contains(&pool.agent()) => answer.give(1u32), // always
         0 => answer.give(2u32),                                                // once it is allowed
         1 => answer.give(u32::from(pool.agent() != agent)),                    // hops

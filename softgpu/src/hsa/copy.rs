@@ -100,3 +100,19 @@ extern "C" fn hsa_amd_memory_async_copy_rect(
 extern "C" fn hsa_amd_memory_copy_engine_status(_to: u64, _from: u64, answer: Answer) -> Status {
     answer.give(0b11u32)
 }
+
+/// No engine is better than another, which an empty mask says.
+#[unsafe(no_mangle)]
+extern "C" fn hsa_amd_memory_get_preferred_copy_engine(
+    _to: u64,
+    _from: u64,
+    answer: Answer,
+) -> Status {
+    answer.give(0u32)
+}
+
+/// Every copy gets its timestamps, whether or not they are asked for.
+#[unsafe(no_mangle)]
+extern "C" fn hsa_amd_profiling_async_copy_enable() -> Status {
+    SUCCESS
+}

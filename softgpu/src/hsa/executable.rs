@@ -6,6 +6,7 @@ use super::{Answer, INVALID_ARGUMENT, SUCCESS, Status};
 use crate::loader::{Executable, Symbol};
 
 const INVALID_CODE_OBJECT: Status = 0x1010;
+const FROZEN_EXECUTABLE: Status = 0x1012;
 const INVALID_SYMBOL_NAME: Status = 0x1013;
 
 struct Reader(Vec<u8>);
@@ -65,7 +66,15 @@ extern "C" fn hsa_executable_load_agent_code_object(
     _agent: u64,
     reader: &Reader,
 ) -> Status {
+    if executable.is_frozen {
+        return FROZEN_EXECUTABLE;
+    }
     executable.load(&reader.0).map_or(INVALID_CODE_OBJECT, |()| SUCCESS)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_executable_freeze(executable: &mut Executable) -> Status {
+    if std::mem::replace(&mut executable.is_frozen, true) { FROZEN_EXECUTABLE } else { SUCCESS }
 }
 
 #[unsafe(no_mangle)]

@@ -1,6 +1,6 @@
 //! The image extension. The handle of an image or a sampler is the address of its descriptor.
 
-use super::{Answer, ERROR, INVALID_ARGUMENT, Status, always, status};
+use super::{Answer, INVALID_ARGUMENT, Status, status};
 use crate::architecture::OWN;
 use crate::image::{ALIGNMENT, Edge, Format, Image, Number, Sampler, Shape};
 use crate::memory::{self, Owner, Port};
@@ -46,13 +46,6 @@ extern "C" fn hsa_agent_extension_supported(
     answer: Answer,
 ) -> Status {
     answer.give(which == IMAGES && OWN.family.has_images())
-}
-
-// The runtime calls the extension's functions by name, and copies images with its own kernels.
-// `hsa_amd_image_create` is for the images of a graphics API.
-always! { ERROR =>
-    hsa_system_get_major_extension_table hsa_amd_image_create
-    hsa_ext_image_export hsa_ext_image_import
 }
 
 /// `hsa_ext_image_descriptor_t`.
@@ -180,18 +173,33 @@ extern "C" fn hsa_ext_image_destroy(_agent: u64, handle: u64) -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn hsa_ext_sampler_create(
-    _agent: u64,
+    agent: u64,
     &[coordinates, filter, addressing]: &[u32; 3],
     answer: Answer,
 ) -> Status {
-    let edge = match addressing {
-        0 | 3 => Edge::Wrap,
-        1 => Edge::Clamp,
-        2 => Edge::Border,
-        4 => Edge::Mirror,
-        _ => return INVALID_ARGUMENT,
+    hsa_ext_sampler_create_v2(
+        agent,
+        &[coordinates, filter, addressing, addressing, addressing],
+        answer,
+    )
+}
+
+/// This form has an addressing mode for each axis.
+#[unsafe(no_mangle)]
+extern "C" fn hsa_ext_sampler_create_v2(
+    _agent: u64,
+    &[coordinates, filter, x, y, z]: &[u32; 5],
+    answer: Answer,
+) -> Status {
+    let edge = |addressing| match addressing {
+        0 | 3 => Some(Edge::Wrap),
+        1 => Some(Edge::Clamp),
+        2 => Some(Edge::Border),
+        4 => Some(Edge::Mirror),
+        _ => None,
     };
-    let sampler = Sampler { edges: [edge; 3], normalised: coordinates == 1, linear: filter == 1 };
+    let [Some(x), Some(y), Some(z)] = [x, y, z].map(edge) else { return INVALID_ARGUMENT };
+    let sampler = Sampler { edges: [x, y, z], normalised: coordinates == 1, linear: filter == 1 };
     // The runtime copies eight words.
     answer.created(publish(&[sampler.descriptor(), [0; 4]].concat()))
 }

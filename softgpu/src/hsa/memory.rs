@@ -1,7 +1,9 @@
 //! Allocation, locking and sharing.
 
+use std::os::fd::IntoRawFd;
+
 use super::agent::{Agent, COARSE, FINE, Pool};
-use super::{Answer, INVALID_ARGUMENT, List, SUCCESS, Status, status};
+use super::{Answer, INVALID_ALLOCATION, INVALID_ARGUMENT, List, SUCCESS, Status, status};
 use crate::memory::interprocess::{self, Handle};
 use crate::memory::{self, LOCKED, Owner};
 
@@ -45,7 +47,19 @@ extern "C" fn hsa_amd_agents_allow_access(
     address: u64,
 ) -> Status {
     let devices = agents.first(count as usize).into_iter().filter_map(Agent::device);
-    memory::allow(address, devices.fold(0, |set, device| set | 1 << device));
+    let is_allowed = memory::allow(address, devices.fold(0, |set, device| set | 1 << device));
+    if is_allowed { SUCCESS } else { INVALID_ALLOCATION }
+}
+
+/// It is only a hint, which AMD's library ignores too.
+#[unsafe(no_mangle)]
+extern "C" fn hsa_memory_register(address: u64, len: u64) -> Status {
+    status(address == 0 || len != 0)
+}
+
+/// It withdraws that hint, and AMD's library accepts any range.
+#[unsafe(no_mangle)]
+extern "C" fn hsa_memory_deregister() -> Status {
     SUCCESS
 }
 
@@ -73,10 +87,11 @@ extern "C" fn hsa_amd_memory_unlock(host: u64) -> Status {
     SUCCESS
 }
 
-/// The fields that `hsa_amd_pointer_info_t` has from ROCm 5.2 on.
+/// `hsa_amd_pointer_info_t`, which has grown from version to version.
 #[repr(C)]
 #[derive(Default)]
 struct PointerInfo {
+    /// The caller says here how many bytes its struct has, and is told how many were written.
     size: u32,
     kind: u32,
     device: u64,
@@ -85,10 +100,15 @@ struct PointerInfo {
     user_data: u64,
     agent: Agent,
     grain: u32,
+    is_registered: u32,
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hsa_amd_pointer_info(address: u64, answer: Answer) -> Status {
+extern "C" fn hsa_amd_pointer_info(address: u64, answer: *mut PointerInfo) -> Status {
+    // SAFETY: every version of the struct starts with its size.
+    let Some(&room @ 1..) = (unsafe { answer.cast::<u32>().as_ref() }) else {
+        return INVALID_ARGUMENT;
+    };
     let region = memory::region_at(address).or_else(|| memory::region_at(address | LOCKED));
     let info = region.map_or_else(PointerInfo::default, |region| PointerInfo {
         kind: match region.owner {
@@ -96,7 +116,7 @@ extern "C" fn hsa_amd_pointer_info(address: u64, answer: Answer) -> Status {
             Owner::Attached => 4,
             _ => 1,
         },
-        device: region.start,
+        device: memory::device_address(region.start),
         host: region.start & !LOCKED,
         len: region.len,
         agent: match region.owner {
@@ -104,9 +124,28 @@ extern "C" fn hsa_amd_pointer_info(address: u64, answer: Answer) -> Status {
             Owner::Host | Owner::Internal | Owner::Locked(_) => Agent::CPU,
         },
         grain: if region.fine_grained { FINE } else { COARSE }.into(),
+        is_registered: 1,
         ..PointerInfo::default()
     });
-    answer.give(PointerInfo { size: size_of::<PointerInfo>() as u32, ..info })
+    let info = PointerInfo { size: room.min(size_of::<PointerInfo>() as u32), ..info };
+    // SAFETY: neither struct is shorter than `size`, and ours has no padding.
+    unsafe { answer.cast::<u8>().copy_from((&raw const info).cast(), info.size as usize) };
+    SUCCESS
+}
+
+/// Gives a file descriptor for the allocation around a range, and the range's offset in it.
+#[unsafe(no_mangle)]
+extern "C" fn hsa_amd_portable_export_dmabuf(
+    address: u64,
+    len: u64,
+    descriptor: Answer,
+    offset: Answer,
+) -> Status {
+    let region = memory::region_at(address).filter(|it| (1..=it.end() - address).contains(&len));
+    match region.and_then(|it| Some((interprocess::export_file(it.start)?, address - it.start))) {
+        Some((file, at)) => descriptor.give(file.into_raw_fd()).max(offset.give(at)),
+        None => INVALID_ALLOCATION,
+    }
 }
 
 #[unsafe(no_mangle)]

@@ -8,17 +8,23 @@ mod agent;
 mod copy;
 mod executable;
 mod image;
+mod lacking;
 mod memory;
 mod queue;
 mod signal;
+mod system;
 mod virtual_memory;
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{CStr, c_void};
+
+pub use system::handle_memory_fault;
 
 type Status = u32;
 const SUCCESS: Status = 0;
 const ERROR: Status = 0x1000;
 const INVALID_ARGUMENT: Status = 0x1001;
+const INVALID_ALLOCATION: Status = 0x1003;
+const INVALID_AGENT: Status = 0x1004;
 const OUT_OF_RESOURCES: Status = 0x1008;
 
 type Visitor = extern "C" fn(handle: u64, data: *mut c_void) -> Status;
@@ -76,40 +82,4 @@ impl<T: Copy> List<T> {
         // SAFETY: the runtime passes `count` items.
         (0..count).map(|index| unsafe { *self.0.add(index) }).collect()
     }
-}
-
-/// Functions that give one answer whatever their arguments.
-macro_rules! always {
-    ($status:expr => $($name:ident)*) => {$(
-        #[unsafe(no_mangle)]
-        extern "C" fn $name() -> Status {
-            $status
-        }
-    )*};
-}
-use always;
-
-// Nothing to do: there is one coherent memory, and timestamps are always taken.
-always! { SUCCESS =>
-    hsa_init hsa_shut_down hsa_amd_coherency_set_type
-    hsa_memory_register hsa_memory_deregister hsa_executable_freeze
-    hsa_amd_profiling_async_copy_enable hsa_amd_profiling_set_profiler_enabled
-    hsa_amd_queue_cu_set_mask hsa_amd_queue_set_priority
-}
-
-// Features that the device does not offer. ROCm 6 binds all its imports at load, so they must exist.
-always! { ERROR =>
-    hsa_amd_interop_map_buffer hsa_amd_interop_unmap_buffer
-    hsa_amd_svm_attributes_get hsa_amd_svm_attributes_set hsa_amd_svm_prefetch_async
-    hsa_amd_enable_logging
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn hsa_status_string(status: Status, text: Answer) -> Status {
-    let words = match status {
-        SUCCESS => c"HSA_STATUS_SUCCESS",
-        0x1016 => c"HSA_STATUS_ERROR_EXCEPTION: a kernel raised an exception",
-        _ => c"HSA_STATUS_ERROR: the software GPU refused the request",
-    };
-    text.give::<*const c_char>(words.as_ptr())
 }

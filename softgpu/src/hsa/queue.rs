@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::agent::Agent;
-use super::{Answer, INVALID_ARGUMENT, SUCCESS, Status};
+use super::{Answer, INVALID_ARGUMENT, SUCCESS, Status, status};
 use crate::queue::{ErrorCallback, Queue};
 
 #[unsafe(no_mangle)]
@@ -49,4 +49,22 @@ extern "C" fn hsa_queue_load_read_index_relaxed(queue: &Queue) -> u64 {
 #[unsafe(no_mangle)]
 extern "C" fn hsa_queue_load_read_index_scacquire(queue: &Queue) -> u64 {
     queue.read_index.load(SeqCst)
+}
+
+/// A queue's thread runs whatever compute units it is given, so a valid mask changes nothing.
+#[unsafe(no_mangle)]
+extern "C" fn hsa_amd_queue_cu_set_mask(queue: Option<&Queue>, bits: u32, mask: usize) -> Status {
+    status(queue.is_some() && bits.is_multiple_of(32) && (bits == 0 || mask != 0))
+}
+
+/// Queues do not compete for the device, so a valid priority changes nothing.
+#[unsafe(no_mangle)]
+extern "C" fn hsa_amd_queue_set_priority(queue: Option<&Queue>, priority: u32) -> Status {
+    status(queue.is_some() && priority <= 2)
+}
+
+/// Every packet gets its timestamps, whether or not they are asked for.
+#[unsafe(no_mangle)]
+extern "C" fn hsa_amd_profiling_set_profiler_enabled(queue: Option<&Queue>) -> Status {
+    status(queue.is_some())
 }

@@ -8,12 +8,32 @@ use crate::memory::virtual_memory;
 
 #[unsafe(no_mangle)]
 extern "C" fn hsa_amd_vmem_address_reserve(answer: Answer, len: u64, hint: u64) -> Status {
-    answer.created(virtual_memory::reserve(hint, len))
+    hsa_amd_vmem_address_reserve_align(answer, len, hint, 0, 0)
+}
+
+/// Its one flag asks for ordinary host memory, which only a device with shared virtual memory needs.
+#[unsafe(no_mangle)]
+extern "C" fn hsa_amd_vmem_address_reserve_align(
+    answer: Answer,
+    len: u64,
+    hint: u64,
+    alignment: u64,
+    flags: u64,
+) -> Status {
+    if flags != 0 || alignment.count_ones() > 1 {
+        return INVALID_ARGUMENT;
+    }
+    answer.created(virtual_memory::reserve(hint, len, alignment))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hsa_amd_vmem_address_free(start: u64) -> Status {
-    status(virtual_memory::unreserve(start))
+extern "C" fn hsa_amd_vmem_address_free(start: u64, len: u64) -> Status {
+    status(virtual_memory::unreserve(start, len))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_amd_vmem_retain_alloc_handle(answer: Answer, start: u64) -> Status {
+    answer.found(virtual_memory::retain(start))
 }
 
 #[unsafe(no_mangle)]

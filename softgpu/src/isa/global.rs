@@ -183,7 +183,8 @@ fn in_buffer(wave: &mut Wave, inst: &Inst, group: &mut Group) -> Step {
         access;
     let place = |lane: usize| {
         let (index, offset) = (u64::from(indices[lane]), u64::from(offsets[lane]));
-        // Records are bytes, unless they have a stride and an index.
+        // Records are bytes, unless they have a stride and an index. The scalar offset counts
+        // towards a range of bytes, which hand-written GEMM kernels rely on at a matrix's edge.
         let room = match has_index && stride > 0 {
             true => {
                 if index < records && offset < stride {
@@ -192,7 +193,7 @@ fn in_buffer(wave: &mut Wave, inst: &Inst, group: &mut Group) -> Step {
                     0
                 }
             }
-            false => records.saturating_sub(offset) as usize,
+            false => records.saturating_sub(offset + u64::from(scalar)) as usize,
         };
         let address = base + index * stride + offset;
         if room >= len { Place::Global(address) } else { Place::Clipped(address, room / 4 * 4) }

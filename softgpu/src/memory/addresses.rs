@@ -5,10 +5,12 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
-use super::{LOCKED, PAGE, pages};
+use super::{CAPACITY, LOCKED, PAGE, pages};
 
 /// The unit in which host pages are claimed.
 pub const GRANULE: u64 = 2 << 20;
+/// Enough to pass over all the memory of 4 devices. If every try fails, there is no address space.
+const MOST_TRIES: usize = (4 * CAPACITY / GRANULE) as usize;
 const ARENA_SIZE: u64 = 1 << 44;
 const PROGRAM_ARENA: u64 = 2 << 44;
 const REPLAY_ARENA: u64 = 3 << 44;
@@ -35,15 +37,18 @@ pub type Class = (Option<usize>, u64);
 pub struct Addresses {
     /// The last freed is reused first.
     freed: BTreeMap<Class, Vec<u64>>,
+    /// The granules outside the arena that wishes have taken.
     claimed: HashSet<u64>,
+    /// What is left of the last granule that each device, or the host, took for small blocks.
+    partly_used: BTreeMap<Option<usize>, Range<u64>>,
     arena: u64,
     next: u64,
 }
 
 impl Addresses {
     pub fn new() -> Self {
-        let (freed, claimed) = Default::default();
-        Self { freed, claimed, arena: PROGRAM_ARENA, next: PROGRAM_ARENA }
+        let (freed, claimed, partly_used) = Default::default();
+        Self { freed, claimed, partly_used, arena: PROGRAM_ARENA, next: PROGRAM_ARENA }
     }
 
     pub fn use_replay_arena(&mut self) {
@@ -70,14 +75,40 @@ impl Addresses {
         !self.in_arena(start, len) && self.claim(start, len)
     }
 
-    pub fn take(&mut self, class @ (_, len): Class) -> Option<u64> {
-        self.freed.get_mut(&class).and_then(Vec::pop).or_else(|| {
-            // As on hardware. A kernel's `free` finds the start of its slab by rounding down.
-            let start = self.next.next_multiple_of(if len >= GRANULE { GRANULE } else { PAGE });
-            // The page left out after each block turns an overrun into a fault.
-            self.next = start + len + PAGE;
-            (self.next < self.for_reservations().start && self.claim(start, len)).then_some(start)
-        })
+    /// Whether this is ordinary memory of a program, as opposed to the devices' or a replay's.
+    pub fn is_programs_own(&self, address: u64) -> bool {
+        self.arena == PROGRAM_ARENA && !self.in_arena(address, 1)
+    }
+
+    pub fn take(&mut self, class @ (device, len): Class) -> Option<u64> {
+        if let Some(start) = self.freed.get_mut(&class).and_then(Vec::pop) {
+            return Some(start);
+        }
+        // As on hardware, small blocks share a granule only with others of the same device.
+        let room =
+            self.partly_used.get(&device).filter(|room| len <= room.end.saturating_sub(room.start));
+        let start = match room {
+            Some(room) => room.start,
+            None => self.take_granules(len)?,
+        };
+        // The page left out after each block turns an overrun into a fault.
+        let end = start + len + PAGE;
+        if len < GRANULE {
+            self.partly_used.insert(device, end..end.next_multiple_of(GRANULE) - PAGE);
+        }
+        Some(start)
+    }
+
+    /// The next vacant run of whole granules, with a page to spare. A kernel's `free` relies on
+    /// their alignment. Like the driver, it passes over what the process has mapped.
+    fn take_granules(&mut self, len: u64) -> Option<u64> {
+        let (whole, limit) =
+            ((len + PAGE).next_multiple_of(GRANULE), self.for_reservations().start);
+        let mut starts =
+            (self.next..limit.saturating_sub(whole)).step_by(GRANULE as usize).take(MOST_TRIES);
+        let start = starts.find(|start| pages::claim(*start, whole))?;
+        self.next = start + whole;
+        Some(start)
     }
 
     pub fn give_back(&mut self, start: u64, class @ (_, len): Class) {

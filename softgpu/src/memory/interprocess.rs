@@ -43,6 +43,12 @@ pub fn export(start: u64) -> Option<Handle> {
     known().or_else(|| gate::closed(|| known().or_else(move_into_file)))
 }
 
+/// The file behind an allocation on a device.
+pub fn export_file(start: u64) -> Option<File> {
+    export(start)?;
+    EXPORTS.lock().get(&start)?.1.try_clone().ok()
+}
+
 /// Ends the export of memory that is freed. False if there was none.
 pub(super) fn withdraw(start: u64) -> bool {
     EXPORTS.lock().remove(&start).is_some()

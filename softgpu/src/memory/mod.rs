@@ -14,13 +14,14 @@ mod pages;
 mod port;
 pub mod virtual_memory;
 
-use crate::settings::FILL;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::LazyLock;
 
 use parking_lot::RwLock;
 
+use crate::architecture::OWN;
 use crate::devices::{self, Set};
+use crate::settings::FILL;
 use addresses::{Addresses, Class};
 
 pub use addresses::wish;
@@ -30,8 +31,8 @@ pub const PAGE: u64 = 4096;
 /// Of each device.
 pub const CAPACITY: u64 = 64 << 30;
 
-/// Locked host memory has this bit set in its device address. The runtime needs the two addresses
-/// to differ, and a kernel that follows the plain host pointer faults, as on hardware.
+/// Locked host memory is kept under its address with this bit set. Kernels reach it with or
+/// without the bit, as with a driver that has shared virtual memory.
 pub const LOCKED: u64 = 1 << 47;
 
 /// From this size on, a freed block gives its pages back to the host, and so comes back zero.
@@ -83,7 +84,7 @@ impl Region {
         }
     }
 
-    fn end(&self) -> u64 {
+    pub fn end(&self) -> u64 {
         self.start + self.len
     }
 
@@ -192,16 +193,21 @@ pub fn free(start: u64) -> bool {
     SPACE.write().remove(start, &[Owner::Device, Owner::Host, Owner::Internal])
 }
 
-/// Opens the allocation around `address` to more devices.
-pub fn allow(address: u64, more: Set) {
-    let mut space = SPACE.write();
-    if let Some((_, region)) = space.live.range_mut(..=address).next_back()
-        && address < region.end()
-        && region.owner != Owner::Mapped
-    {
+/// Opens the allocation around `address` to more devices. For virtual memory, that is its mapping
+/// and those that follow with no gap. Returns false if nothing is there.
+pub fn allow(address: u64, more: Set) -> bool {
+    let Some(first) = region_at(address) else { return false };
+    let mut next = first.start;
+    for region in SPACE.write().live.range_mut(first.start..).map(|(_, region)| region) {
+        let follows = first.owner == Owner::Mapped && region.owner == Owner::Mapped;
+        if region.start != next || region.start != first.start && !follows {
+            break;
+        }
         region.readers |= more;
         region.writers |= more;
+        next = region.end();
     }
+    true
 }
 
 /// Gives host memory to the devices, and returns its device address.
@@ -214,7 +220,17 @@ pub fn lock(host: u64, len: u64) -> u64 {
     }
     region.len = region.len.max(len);
     region.asked = region.len;
-    start
+    device_address(start)
+}
+
+/// The address that the runtime is told for a region. A driver may give locked memory a device
+/// address of its own, or the host's. ROCm 5.2 copes only with the first, and the managed variables
+/// of ROCm 7 only with the second.
+pub fn device_address(start: u64) -> u64 {
+    static IS_ITS_OWN: LazyLock<bool> = LazyLock::new(|| {
+        [c"libamdhip64.so.5", c"libamdhip64.so.6"].into_iter().any(pages::is_loaded)
+    });
+    if *IS_ITS_OWN { start } else { start & !LOCKED }
 }
 
 pub fn unlock(host: u64) {
@@ -232,6 +248,18 @@ pub fn region_at(address: u64) -> Option<Region> {
     let space = SPACE.read();
     let mut below = space.live.range(..=address).rev().take(candidates).map(|(_, region)| *region);
     below.find(|region| address - region.start < region.len)
+}
+
+/// The memory that a kernel finds at an address.
+fn reachable_at(address: u64) -> Option<Region> {
+    let locked = || region_at(address | LOCKED).map(|it| Region { start: it.view, ..it });
+    // With XNACK, any page of the program. A replay's own memory is never open to a trace.
+    let page = address / PAGE * PAGE;
+    let on_demand = || {
+        let is_open = OWN.has_xnack && SPACE.read().addresses.is_programs_own(page);
+        (is_open && pages::is_writable(page)).then(|| Region::new(page, PAGE, Owner::Locked(0)))
+    };
+    region_at(address).or_else(locked).or_else(on_demand)
 }
 
 /// The allocation that an address lies in or closest to, and whether it is still there.

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 
 use rustix::fs::{MemfdFlags, memfd_create};
-use rustix::mm::{self, MapFlags, MremapFlags, ProtFlags};
+use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
 
 use super::PAGE;
 
@@ -39,6 +39,12 @@ pub fn map_twice(first: u64, second: u64, len: u64) -> bool {
             .and_then(|_| mm::mremap_fixed(first, 0, len, MremapFlags::MAYMOVE, second))
     }
     .is_ok()
+}
+
+/// Whether the process has memory that it may write at this page.
+pub fn is_writable(page: u64) -> bool {
+    // SAFETY: this only makes the page present, and changes none of its bytes.
+    unsafe { mm::madvise(page as *mut c_void, PAGE as usize, Advice::LinuxPopulateWrite) }.is_ok()
 }
 
 /// A file of zeros, in memory.
@@ -107,4 +113,10 @@ impl Drop for Reservation {
         // SAFETY: the range is this reservation's own.
         let _ = unsafe { mm::munmap(self.start as *mut c_void, self.len as usize) };
     }
+}
+
+/// Whether the process has mapped the library with this soname.
+pub fn is_loaded(soname: &std::ffi::CStr) -> bool {
+    // SAFETY: the name ends in a zero, and with this flag no code is loaded or run.
+    !unsafe { libc::dlopen(soname.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) }.is_null()
 }

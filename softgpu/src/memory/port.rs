@@ -6,7 +6,7 @@ use crate::observer::{Touch, note};
 use crate::settings::CHECKS;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
-use super::{LOCKED, gate, region_at};
+use super::{LOCKED, gate, reachable_at};
 use crate::devices::include_this_thread;
 use crate::fault::Fault;
 
@@ -57,7 +57,7 @@ impl Port {
     fn look_up(&mut self, address: u64, end: u64, writes: bool) -> Result<u64, Fault> {
         let is_exact = self.is_exact;
         let window_at = |at| {
-            let region = region_at(at).filter(|region| include_this_thread(region.readers));
+            let region = reachable_at(at).filter(|region| include_this_thread(region.readers));
             let window = region.map(|region| Window {
                 start: region.start,
                 end: if is_exact { region.start + region.asked } else { region.end() },
