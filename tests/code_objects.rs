@@ -5,7 +5,6 @@ use std::io::Read;
 
 use flate2::read::ZlibEncoder;
 use hrr_api::code_object::{self, HIP_WRAPPER, architectures};
-use ruzstd::encoding::{CompressionLevel, compress_to_vec};
 use serde_json::json;
 
 use crate::harness::{Lab, Output, Target};
@@ -147,7 +146,7 @@ fn archive(scheme: &str, architecture: &str, object: &[u8]) -> Vec<u8> {
             blobs.push(json!({"offset": bytes.len(), "size": object.len()}));
             bytes.extend(object);
         } else {
-            let frame = compress_to_vec(object, CompressionLevel::Fastest);
+            let frame = zstd::encode_all(object, 1).unwrap();
             bytes.extend((frame.len() as u32).to_le_bytes().into_iter().chain(frame));
         }
     }

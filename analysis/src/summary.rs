@@ -25,6 +25,9 @@ pub struct Counts {
     pub readbacks: u64,
     pub bytes_uploaded: u64,
     pub bytes_read_back: u64,
+    pub code_objects: u64,
+    /// Those that no call used, and that the trace does not hold.
+    pub code_objects_not_stored: u64,
     /// Payloads and code objects, each counted once.
     pub bytes_stored: u64,
     pub file_bytes: u64,
@@ -86,6 +89,8 @@ impl Summary {
                 readbacks: count("readbacks"),
                 bytes_uploaded: count("bytes_uploaded"),
                 bytes_read_back: count("bytes_read_back"),
+                code_objects: count("code_objects"),
+                code_objects_not_stored: count("code_objects_not_stored"),
                 bytes_stored: trace.stored_bytes(),
                 file_bytes: trace.file_size(),
                 duration_ns: count("duration_ns"),
@@ -181,6 +186,10 @@ impl<'a> Counter<'a> {
         if why_not_replayable(invocation, call).is_some() {
             *self.not_replayable.entry(call.function).or_default() += 1;
         }
+        if let Some(image) = invocation.and_then(|it| it.image()) {
+            counts.code_objects += 1;
+            counts.code_objects_not_stored += u64::from(self.trace.is_promised(image));
+        }
         if let Some(call) = invocation.filter(|_| call.succeeded()) {
             counts.launches += u64::from(
                 call.has(|effect| matches!(effect, Effect::Launches | Effect::LaunchesGraph)),
@@ -211,6 +220,8 @@ fn total<'a>(counters: impl IntoIterator<Item = Counter<'a>>) -> Census {
             ("failed_calls", counts.failed_calls),
             ("faults", counts.faults),
             ("readbacks", counts.readbacks),
+            ("code_objects", counts.code_objects),
+            ("code_objects_not_stored", counts.code_objects_not_stored),
             ("bytes_uploaded", counts.bytes_uploaded),
             ("bytes_read_back", counts.bytes_read_back),
         ] {

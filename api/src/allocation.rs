@@ -47,6 +47,11 @@ impl<'a> Invocation<'a> {
             .then_some(allocation)
     }
 
+    /// Whether it asks for device memory that is fine-grained, uncached or contiguous.
+    pub fn asks_for_special_memory(&self) -> bool {
+        self.has(|effect| matches!(effect, Effect::OfGrain(at) if self.number(at) != 0))
+    }
+
     /// The variable that a call registers: its symbol, its name and its size.
     pub fn declared(&self) -> Option<(u64, &'a [u8], u64)> {
         self.find(|effect| {

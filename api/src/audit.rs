@@ -1,13 +1,12 @@
 //! Holds the lengths that a call states against what it carries. A runtime would trust them.
 
-use std::borrow::Cow;
-use std::cell::{OnceCell, RefCell};
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use hrr_format::{CHUNK, Call, Payload, Platform, Trace, Value};
+use hrr_format::{Call, Payload, Platform, Trace, Value};
 
-use crate::code_object::{self, Source};
+use crate::code_object::{self, Stored, chip_of};
 use crate::{
     Effect, Field, Function, HostAct, Invocation, Kind, Object, Part, count_of, why_not_replayable,
 };
@@ -24,31 +23,6 @@ pub struct Audit<'a> {
     functions: Vec<Option<Function>>,
     modules: HashMap<u64, Rc<Module>>,
     kernels: HashMap<u64, (Rc<Module>, String)>,
-}
-
-/// A payload, of which only the chunks that are asked for are read.
-struct Stored<'a> {
-    trace: &'a Trace,
-    payload: &'a Payload,
-    last: RefCell<(u64, Cow<'a, [u8]>)>,
-}
-
-impl Source for Stored<'_> {
-    fn read(&self, mut offset: u64, mut into: &mut [u8]) -> bool {
-        let (nth, chunk) = &mut *self.last.borrow_mut();
-        while !into.is_empty() {
-            if *nth != offset / CHUNK as u64 {
-                *nth = offset / CHUNK as u64;
-                *chunk = self.trace.nth_chunk(self.payload, *nth).unwrap_or_default();
-            }
-            let rest = chunk.get(offset as usize % CHUNK..).unwrap_or_default();
-            let len = rest.len().min(into.len());
-            let Some(part) = into.split_off_mut(..len).filter(|_| len > 0) else { return false };
-            part.copy_from_slice(&rest[..len]);
-            offset += len as u64;
-        }
-        true
-    }
 }
 
 fn require(holds: bool, fault: &'static str) -> Result<(), &'static str> {
@@ -125,9 +99,10 @@ impl<'a> Audit<'a> {
             (_, Value::Payload(payload)) if payload.size() > LARGEST_ARGUMENT => {
                 Err("an argument is over 2 GiB")
             }
-            (Kind::Image | Kind::WrappedImage, Value::Payload(payload)) => {
-                let last = RefCell::new((u64::MAX, Cow::default()));
-                let size = code_object::size(&Stored { trace: self.trace, payload, last });
+            (Kind::Image | Kind::WrappedImage, Value::Payload(payload))
+                if !self.trace.is_promised(payload) =>
+            {
+                let size = code_object::size(&Stored::new(self.trace, payload));
                 require(
                     size.is_some_and(|size| size <= payload.size()),
                     "its code object is longer than its payload",
@@ -140,19 +115,16 @@ impl<'a> Audit<'a> {
     /// True if the kernel's sizes are not known, as on NVIDIA, where only the driver has them.
     fn fits(&self, kernel: u64, args: &[Value]) -> bool {
         let sizes = self.kernels.get(&kernel).and_then(|(module, name)| {
-            let read =
-                || code_object::argument_sizes(&self.trace.read(&module.0).unwrap_or_default());
+            let chip = self.trace.header.device.as_ref().map_or("", |it| chip_of(&it.architecture));
+            let read = || code_object::argument_sizes(&Stored::new(self.trace, &module.0), chip);
             module.1.get_or_init(read).get(name)
         });
         sizes.is_none_or(|sizes| sizes.iter().copied().eq(args.iter().map(|arg| arg.bytes().len())))
     }
 
     fn learn(&mut self, call: Invocation) {
-        if let Some(image) = call.image() {
-            self.modules.insert(
-                Value::nth(call.outputs, 0).number(),
-                Rc::new((image.clone(), OnceCell::new())),
-            );
+        if let Some((module, image)) = call.loaded() {
+            self.modules.insert(module, Rc::new((image.clone(), OnceCell::new())));
         }
         call.made(|part| _ = part.handle().map(|(_, new)| self.kernels.remove(&new)));
         for effect in call.function.spec.effects {

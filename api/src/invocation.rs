@@ -245,6 +245,14 @@ impl<'a> Invocation<'a> {
         self.has(|effect| matches!(effect, Effect::RunsOn(_))) && !self.waits()
     }
 
+    /// Those of its streams that could be capturing. The null stream cannot, and to ask about it
+    /// while another stream captures is an error.
+    pub fn capturable_streams(&self) -> Vec<u64> {
+        let mut streams = if self.is_capturable() { self.streams() } else { Vec::new() };
+        streams.retain(|stream| *stream != NULL_STREAM);
+        streams
+    }
+
     /// The streams that its work goes on. Only a launch on several devices has more than one.
     pub fn streams(&self) -> Vec<u64> {
         let mut streams = Vec::new();

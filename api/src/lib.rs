@@ -10,6 +10,7 @@ mod allocation;
 mod audit;
 mod captures;
 pub mod code_object;
+mod code_use;
 mod effect;
 mod invocation;
 mod kind;
@@ -25,13 +26,14 @@ mod transfer;
 pub use allocation::Allocation;
 pub use audit::Audit;
 pub use captures::Captures;
+pub use code_use::{LoadedCode, UnstoredCode, loaded_code, used_code};
 pub use effect::{Direction, Effect, HostAct, Memory, Shape};
 pub use invocation::{
     Invocation, NULL_STREAM, PER_THREAD_STREAM, is_incidental, why_not_replayable,
 };
 pub use kind::{Field, Kind, Object, Signature, Style, count_of};
 pub use layout::Dialect;
-pub use names::{NOT_READY, architecture_in, is_fault, status_name, version_text};
+pub use names::{NOT_READY, architecture_in, is_fault, release_of, status_name, version_text};
 pub use observed::{Dispatch, Observed};
 pub use order::{Clock, Epoch, Lane, Order};
 pub use part::Part;

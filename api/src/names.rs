@@ -134,6 +134,12 @@ pub fn version_text(platform: Platform, version: i32) -> String {
     }
 }
 
+/// The major and minor number in what [`version_text`] gives.
+pub fn release_of(version: &str) -> Option<(u32, u32)> {
+    let mut numbers = version.split('.').map(|number| number.parse().ok());
+    numbers.next()?.zip(numbers.next()?)
+}
+
 /// The architecture in a `hipDeviceProp_t`. Its layout changes, but only one field after the name
 /// holds such text.
 pub fn architecture_in(properties: &[u64]) -> String {

@@ -11,7 +11,7 @@ use std::collections::HashMap;
 
 use hrr_format::Platform;
 
-use crate::{Effect, Invocation, NULL_STREAM, Object, PER_THREAD_STREAM};
+use crate::{Effect, Invocation, Memory, NULL_STREAM, Object, PER_THREAD_STREAM};
 
 pub type Lane = usize;
 
@@ -72,6 +72,8 @@ pub struct Order {
     busy: Vec<Lane>,
     events: HashMap<u64, Clock>,
     threads: HashMap<u32, Thread>,
+    /// The device and the kind of each live allocation, by its address.
+    allocations: HashMap<u64, (u64, Memory)>,
     /// The unfinished waits for a value in memory.
     gates: Vec<Epoch>,
     ticks: u64,
@@ -243,6 +245,12 @@ impl Order {
         let is_for_event =
             has(|it| matches!(it, Effect::WaitsForEvent | Effect::Polls(_) | Effect::AwaitsEvent));
         let device = self.device_of(thread);
+        self.allocations.extend(call.allocation().map(|new| (new.address, (device, new.memory))));
+        // A free waits for the streams of the memory's own device. To give memory back to a pool, or
+        // to free reserved addresses or a null pointer, waits for nothing.
+        let freed = call.freed().and_then(|address| self.allocations.remove(&address));
+        let freed = freed
+            .filter(|(_, it)| !matches!(it, Memory::Pooled | Memory::OfGraph | Memory::Virtual));
         match (entered, &call.handles(Object::Event)[..], call.destroyed()) {
             (Some(epoch), ..) if is_for_stream => self.learn(&self.clock(epoch.lane).clone()),
             (Some(_), ..) => {}
@@ -259,14 +267,10 @@ impl Order {
             _ if has(|it| matches!(it, Effect::WaitsForDevice)) => {
                 self.learn(&self.of_all(Some(device)))
             }
-            // Runtimes wait for every stream before they free memory.
-            _ if is_for_event && has_context
-                || call.freed().is_some()
-                || call.may_end_context() =>
-            {
+            _ if is_for_event && has_context || call.may_end_context() => {
                 self.learn(&self.of_all(None))
             }
-            _ => {}
+            _ => freed.into_iter().for_each(|(owner, _)| self.learn(&self.of_all(Some(owner)))),
         }
         if let [Effect::Selects(at)] = call.function.spec.effects {
             self.threads.entry(thread).or_default().device = call.number(*at);

@@ -30,6 +30,7 @@ impl Origins {
         }
         for kernel in strangers {
             let Some((module, name)) = session.runtime.origin_of(kernel) else { continue };
+            session.known.code.store_for(session, Object::Module, module)?;
             let found = [Value::Number(1), Value::Number(module), Value::Bytes(name)];
             note(session, "hostFindsKernel", &found, vec![Value::Number(kernel)])?;
             let shared = session.runtime.kernel_attribute(kernel, MOST_SHARED_MEMORY);

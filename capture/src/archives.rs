@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use hrr_api::code_object::Source;
-use hrr_api::code_object::kpack::{ANY_ARCHITECTURE, Archive, Reference};
+use hrr_api::code_object::kpack::{ANY_ARCHITECTURE, Archive, Found, Reference};
 use parking_lot::Mutex;
 
 use crate::host::Unknown;
@@ -17,7 +17,7 @@ use crate::objects;
 /// A library registers hundreds of bundles from the same archives. Their files are not kept open.
 static INDEXES: Mutex<BTreeMap<PathBuf, Option<Archive>>> = Mutex::new(BTreeMap::new());
 
-struct Opened(File);
+pub struct Opened(pub File);
 
 impl Source for Opened {
     fn read(&self, offset: u64, into: &mut [u8]) -> bool {
@@ -66,8 +66,8 @@ fn search_paths(reference: &Reference, binary: &Path) -> Vec<PathBuf> {
     })
 }
 
-/// The code that the wrapper at this address refers to, as an ordinary bundle.
-pub fn resolve(wrapper: u64) -> Option<Vec<u8>> {
+/// Gives `then` the code that the wrapper at this address refers to.
+pub fn find<T>(wrapper: u64, then: impl FnOnce(&Found<Opened>) -> T) -> Option<T> {
     let field = |offset, width| Unknown(wrapper).number(offset, width);
     let reference = Reference::read(&Unknown(field(8, 8)?))?;
     let paths = search_paths(&reference, &binary_at(wrapper)?);
@@ -80,5 +80,5 @@ pub fn resolve(wrapper: u64) -> Option<Vec<u8>> {
         indexes.entry(path.clone()).or_insert_with(|| Archive::read(file));
     }
     let archives = files.iter().filter_map(|(file, path)| Some((indexes[path].as_ref()?, file)));
-    reference.bundle(field(16, 4)? as u32, archives)
+    reference.find(field(16, 4)? as u32, archives).map(|found| then(&found))
 }

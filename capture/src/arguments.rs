@@ -8,8 +8,9 @@ use hrr_api::layout::{Frame, TEXTURE_REFERENCE, word};
 use hrr_api::{Dialect, Field, Kind, Object, Signature, Style, count_of};
 use hrr_format::Value;
 
+use crate::code::{self, Loading};
 use crate::host::{Unknown, read_trusted};
-use crate::images;
+use crate::images::Image;
 use crate::session::Session;
 
 /// Far above what any runtime accepts for an array or for a kernel's arguments.
@@ -52,15 +53,15 @@ pub struct Reader {
     session: &'static Session,
     /// Why something could not be read.
     pub gap: Option<&'static str>,
-    /// The AMD code object that the call loads, kept for its metadata.
-    pub image: Vec<u8>,
+    /// The code object that the call loads.
+    pub loading: Option<Loading>,
     /// The function of the program that the call would have a stream run.
     pub callback: Option<(u64, Signature)>,
 }
 
 impl Reader {
     pub fn new(session: &'static Session) -> Self {
-        Self { session, gap: None, image: Vec::new(), callback: None }
+        Self { session, gap: None, loading: None, callback: None }
     }
 
     pub fn call(&mut self, params: &[Field], frame: &Frame) -> io::Result<Vec<Value>> {
@@ -69,6 +70,20 @@ impl Reader {
             self.session.runtime.dialect.in_frame(params).collect(),
             frame.as_flattened(),
         )
+    }
+
+    /// Stores the code of a module, kernel or variable that the call uses, unless that is done.
+    pub fn uses(&mut self, object: Object, handle: u64) -> io::Result<()> {
+        let is_stored = self.session.known.code.store_for(self.session, object, handle)?;
+        self.gap = self.gap.or((!is_stored).then_some(code::GONE));
+        Ok(())
+    }
+
+    fn loads(&mut self, image: Option<Image>) -> io::Result<Option<Value>> {
+        let begun = image.map(|image| Loading::begin(self.session, image)).transpose()?;
+        let argument;
+        (self.loading, argument) = begun.unzip();
+        Ok(argument)
     }
 
     fn fields(
@@ -80,6 +95,10 @@ impl Reader {
         let part = |index: usize| (fields[index].kind, &bytes[places[index].clone()]);
         let mut beside = Neighbours::default();
         for (kind, bytes) in (0..fields.len()).map(part) {
+            // First, since the sizes of a kernel's arguments come from its code.
+            if let Kind::Handle(object @ (Object::Kernel | Object::Symbol)) = kind {
+                self.uses(object, word(bytes))?;
+            }
             match kind {
                 Kind::Number(_, Style::Tag) => beside.tag = word(bytes),
                 Kind::Handle(Object::Kernel) if beside.kernel == 0 => beside.kernel = word(bytes),
@@ -151,6 +170,7 @@ impl Reader {
             _ if word(bytes) == 0 => Ok(Value::None),
             _ => Ok(self.pointee(kind, word(bytes), beside)?.unwrap_or_else(|| {
                 self.gap = Some(match kind {
+                    Kind::KernelArgs if self.gap == Some(code::GONE) => code::GONE,
                     Kind::KernelArgs => "the sizes of the kernel's arguments are not known",
                     Kind::Image | Kind::WrappedImage | Kind::ImageFile => {
                         "its code object could not be read"
@@ -210,11 +230,12 @@ impl Reader {
                 0 => Some(Value::Bytes(Vec::new())),
                 len => limited(buffer, len),
             }),
-            Kind::Image | Kind::WrappedImage => {
-                images::from_memory(self.session, address, &mut self.image)?
-                    .inspect(|_| images::offer(&self.image))
+            Kind::Image | Kind::WrappedImage => self.loads(Image::in_memory(address))?,
+            // A file that cannot be read is replayed as one that is missing.
+            Kind::ImageFile => {
+                let image = text(address).and_then(|path| Image::in_file(&path));
+                self.loads(image)?.or(Some(Value::Number(0)))
             }
-            Kind::ImageFile => Some(images::from_file(self.session, address, &mut self.image)?),
             _ => None,
         })
     }

@@ -39,9 +39,8 @@ fn parameters(session: &'static Session, node: u64) -> io::Result<Value> {
 impl Graphs {
     /// Whether the call, which is about to be made, will go into a graph and not run.
     pub fn will_capture(&self, session: &Session, call: Invocation) -> bool {
-        let on_capturing_stream =
-            || call.streams().into_iter().any(|stream| session.runtime.is_capturing(stream));
-        call.is_capturable() && self.is_capturing() && on_capturing_stream()
+        let is_capturing = |stream| session.runtime.is_capturing(stream);
+        self.is_capturing() && call.capturable_streams().into_iter().any(is_capturing)
     }
 
     pub fn is_capturing(&self) -> bool {

@@ -1,22 +1,21 @@
 //! The sizes of each kernel's arguments, which a launch does not give.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, Weak};
 
-use hrr_api::code_object::{argument_sizes, compressed};
 use hrr_format::Platform;
 use parking_lot::RwLock;
 
+use crate::code::Module;
 use crate::runtime::Runtime;
 
 pub type Sizes = Arc<[usize]>;
-type Metadata = HashMap<String, Vec<usize>>;
-type Module = Arc<LazyLock<Metadata, Box<dyn FnOnce() -> Metadata + Send>>>;
 
 #[derive(Clone)]
 enum Known {
     Sizes(Sizes),
-    Named(Module, Arc<str>),
+    /// AMD only: the metadata of its module has them.
+    Named(Weak<Module>, Arc<str>),
     /// NVIDIA's driver is asked at the first launch, since asking loads the kernel.
     Later {
         is_library_kernel: bool,
@@ -26,28 +25,15 @@ enum Known {
 /// A handle that is used again is learnt again, so nothing needs to be forgotten.
 #[derive(Default)]
 pub struct Kernels {
-    modules: RwLock<HashMap<u64, Module>>,
     kernels: RwLock<HashMap<u64, Option<Known>>>,
     /// For a handle, the last that was given out to stand for it.
     aliases: RwLock<HashMap<u64, u64>>,
 }
 
 impl Kernels {
-    /// AMD only. A framework registers far more than it launches, so unpacking waits for a launch.
-    pub fn add_module(&self, module: u64, image: &[u8]) {
-        let read: Box<dyn FnOnce() -> Metadata + Send> = if compressed::version(image).is_some() {
-            let image = image.to_vec();
-            Box::new(move || argument_sizes(&image))
-        } else {
-            let sizes = argument_sizes(image);
-            Box::new(move || sizes)
-        };
-        self.modules.write().insert(module, Arc::new(LazyLock::new(read)));
-    }
-
-    pub fn add_from_metadata(&self, kernel: u64, module: u64, name: &[u8]) {
-        let module = self.modules.read().get(&module).cloned();
-        let known = module.map(|module| Known::Named(module, String::from_utf8_lossy(name).into()));
+    pub fn add_from_metadata(&self, kernel: u64, module: Option<Arc<Module>>, name: &[u8]) {
+        let name = String::from_utf8_lossy(name).into();
+        let known = module.map(|module| Known::Named(Arc::downgrade(&module), name));
         self.kernels.write().insert(kernel, known);
     }
 
@@ -90,7 +76,7 @@ impl Kernels {
         let known = self.kernels.read().get(&kernel).cloned().flatten();
         let sizes: Sizes = match known {
             Some(Known::Sizes(sizes)) => return Some(sizes),
-            Some(Known::Named(module, name)) => LazyLock::force(&module).get(&*name).cloned(),
+            Some(Known::Named(module, name)) => module.upgrade()?.sizes.get()?.get(&*name).cloned(),
             Some(Known::Later { is_library_kernel }) => {
                 runtime.argument_sizes(kernel, is_library_kernel)
             }

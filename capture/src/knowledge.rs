@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Release};
 
-use hrr_api::{Allocation, Effect, Invocation, Kind, Memory, Object, Ranges};
+use hrr_api::{Allocation, Effect, Invocation, Memory, Object, Ranges};
 use hrr_format::{Platform, Value};
 use parking_lot::RwLock;
 
 use crate::adoption::Origins;
+use crate::code::Code;
 use crate::deferral::Deferral;
 use crate::graphs::Graphs;
 use crate::kernels::Kernels;
@@ -28,6 +29,7 @@ pub struct Knowledge {
     elements: RwLock<HashMap<u64, u64>>,
     /// Goes up when a kernel's handle may have a new meaning, and when there is new host memory.
     pub edition: AtomicU64,
+    pub code: Code,
     pub kernels: Kernels,
     pub origins: Origins,
     pub graphs: Graphs,
@@ -52,10 +54,11 @@ impl Knowledge {
             .collect()
     }
 
-    /// The symbol and size of each registered variable.
+    /// The symbol and size of each registered variable that may no longer hold its first value.
     pub fn variables(&self) -> Vec<(u64, u64)> {
         let mut all: Vec<_> =
             self.variables.read().iter().map(|(symbol, len)| (*symbol, *len)).collect();
+        all.retain(|(symbol, _)| self.code.may_have_changed(*symbol));
         all.sort_unstable();
         all
     }
@@ -107,8 +110,8 @@ impl Knowledge {
         gone
     }
 
-    /// Takes in a successful call, apart from its memory. `image` is the AMD code object that it loaded.
-    pub fn learn(&self, call: Invocation, platform: Platform, image: &[u8]) {
+    /// Takes in a successful call, apart from its memory.
+    pub fn learn(&self, call: Invocation, platform: Platform) {
         let (kernels, spec, on_amd) =
             (&self.kernels, call.function.spec, platform == Platform::Amd);
         let made = Value::nth(call.outputs, 0);
@@ -129,10 +132,6 @@ impl Knowledge {
         if let Some(size) = call.element_size(|mipmap| self.element_size(mipmap)) {
             self.elements.write().insert(made.number(), size);
         }
-        let is_image = |kind| matches!(kind, Kind::Image | Kind::WrappedImage | Kind::ImageFile);
-        if on_amd && spec.params.iter().any(|param| is_image(param.kind)) {
-            kernels.add_module(made.number(), image);
-        }
         if !on_amd {
             self.origins
                 .follow(call)
@@ -148,11 +147,12 @@ impl Knowledge {
         }
         for effect in spec.effects {
             match *effect {
-                Effect::Names { kernel, module, name } if on_amd => kernels.add_from_metadata(
-                    call.number(kernel),
-                    call.number(module),
-                    call.value(name).bytes(),
-                ),
+                Effect::Names { kernel, module, name } if on_amd => {
+                    let (object, handle) =
+                        call.registered().unwrap_or((Object::Module, call.number(module)));
+                    let module = self.code.module_of(object, handle);
+                    kernels.add_from_metadata(call.number(kernel), module, call.value(name).bytes())
+                }
                 Effect::Names { kernel, .. } => {
                     kernels.add_for_driver(call.number(kernel), from_library)
                 }

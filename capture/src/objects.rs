@@ -95,6 +95,12 @@ impl Object<'_> {
         self.loaded_at(address).is_some()
     }
 
+    /// Whether these bytes lie in a segment that is not writable.
+    pub fn has_constant(&self, address: usize, len: usize) -> bool {
+        let segment = self.loaded_at(address);
+        segment.is_some_and(|(flags, range)| flags & libc::PF_W == 0 && len <= range.end - address)
+    }
+
     /// Plain data, from here to the end of the segment.
     fn items<T>(&self, address: usize) -> &[T] {
         match self.loaded_at(address).filter(|_| address.is_multiple_of(align_of::<T>())) {

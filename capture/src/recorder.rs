@@ -131,6 +131,11 @@ impl Entered {
         let (mut awaited, mut upload) = (None, None);
         if let Some(function) = hook.function.filter(|function| !function.is_query()) {
             let call = Invocation { function, args: &args, outputs: &[] };
+            if call.module_not_used().is_none() {
+                call.handles(Object::Module)
+                    .into_iter()
+                    .try_for_each(|it| reader.uses(Object::Module, it))?;
+            }
             awaited = known.deferral.before(session.runtime, Some(call));
             captured = known.graphs.will_capture(session, call);
             known.origins.adopt(session, call)?;
@@ -187,6 +192,8 @@ impl Entered {
         let (mut sighting, mut made) = (None, None);
         if let Some(function) = function.filter(|function| !function.is_query()) {
             let call = Invocation { function, args: &args, outputs: &outputs };
+            let module = call.loaded().map(|(module, _)| module);
+            self.reader.loading.take().map_or(Ok(()), |loading| loading.end(session, module))?;
             session.known.graphs.after(session, call, status)?;
             if status == 0 {
                 self.succeeded(call, &mut outcome)?;
@@ -259,7 +266,8 @@ impl Entered {
         let (session @ Session { known, runtime, .. }, claim) =
             (self.session, std::mem::take(&mut self.claim));
         outcome.gap = self.reader.gap.map(String::from);
-        known.learn(call, runtime.platform, &self.reader.image);
+        known.code.follow(session, call);
+        known.learn(call, runtime.platform);
         if call.has(|effect| matches!(effect, Effect::Initialises)) && call.allocation().is_none() {
             outcome.gap =
                 Some("the runtime had not yet allocated the variable when it returned".into());
@@ -289,7 +297,9 @@ impl Entered {
         }
         let started = call.function.spec.returns == Returns::Status;
         if started && !session.described.load(Relaxed) && !session.described.swap(true, Relaxed) {
-            session.writer.describe(runtime.describe())?;
+            let device = runtime.describe();
+            known.code.architecture.get_or_init(|| device.architecture.clone());
+            session.writer.describe(device)?;
         }
         Ok(())
     }

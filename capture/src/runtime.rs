@@ -2,7 +2,8 @@
 //!
 //! ROCm up to 6 overwrites the thread's last error in every call, and ROCm 7 in every failed one.
 //! So AMD's runtime is called only just before a call of the program or after one that succeeded,
-//! and only in ways that succeed if that call does. The CUDA driver has no last error.
+//! and only in ways that succeed if that call does. If one fails all the same on ROCm 7, where the
+//! error would stay, it is taken back. The CUDA driver has no last error.
 #![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
@@ -70,7 +71,17 @@ impl Runtime {
     }
 
     /// The status, or `None` if the runtime lacks the function.
-    fn call(&self, name: &CStr, [a, b, c, d]: [u64; 4]) -> Option<i32> {
+    fn call(&self, name: &CStr, args: [u64; 4]) -> Option<i32> {
+        let had_no_error =
+            self.dialect == Dialect::Rocm7 && self.invoke(c"hipPeekAtLastError", [0; 4]) == Some(0);
+        let status = self.invoke(name, args)?;
+        if had_no_error && status != 0 {
+            self.invoke(c"hipGetLastError", [0; 4]);
+        }
+        Some(status)
+    }
+
+    fn invoke(&self, name: &CStr, [a, b, c, d]: [u64; 4]) -> Option<i32> {
         type Function = unsafe extern "C" fn(u64, u64, u64, u64) -> i32;
         // SAFETY: each caller in this file passes what the function's declaration asks for.
         unsafe {
@@ -106,7 +117,19 @@ impl Runtime {
             runtime_version: version_text(self.platform, version),
             name: text(&name),
             architecture,
+            host_reaches_memory: self.platform == Platform::Amd && self.host_reaches_memory(),
         }
+    }
+
+    /// AMD only: whether the first device has a large BAR, or is an APU.
+    fn host_reaches_memory(&self) -> bool {
+        const IS_INTEGRATED: u64 = 16;
+        const IS_LARGE_BAR: u64 = 10011;
+        [IS_INTEGRATED, IS_LARGE_BAR].into_iter().any(|attribute| {
+            let mut value = 0i32;
+            self.call(c"hipDeviceGetAttribute", [place(&mut value), attribute, 0, 0]);
+            value != 0
+        })
     }
 
     /// Whether work on the stream goes into a graph, and does not run.

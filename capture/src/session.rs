@@ -3,7 +3,7 @@
 pub mod fork;
 mod ledger;
 
-use crate::window::Window;
+use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
@@ -14,12 +14,13 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use hrr_api::is_registration;
 use hrr_format::run::{DIGESTS_ONLY, Event};
-use hrr_format::{Bequest, Keep, Origin, Platform, Process, Writer, set};
+use hrr_format::{Bequest, Keep, Origin, Platform, Process, Promise, Value, Writer, set};
 
 use crate::hooks::Hook;
 use crate::knowledge::Knowledge;
 use crate::log::with_log;
 use crate::runtime::Runtime;
+use crate::window::Window;
 
 /// The only environment variables that a trace stores.
 const SETTINGS: &[&str] = &[
@@ -35,6 +36,7 @@ const SETTINGS: &[&str] = &[
     "HRR_SOFTGPU_CHECKS",
     "HRR_SOFTGPU_DEVICES",
     "HRR_SOFTGPU_FILL",
+    "HRR_SOFTGPU_LARGE_BAR",
     "HRR_SOFTGPU_SEED",
     "HSA_ENABLE_SDMA",
     "HSA_OVERRIDE_GFX_VERSION",
@@ -51,6 +53,10 @@ pub struct Session {
     /// Set with `--backtraces`.
     pub stacks: Option<crate::stacks::Stacks>,
     pub has_checkpoints: bool,
+    /// Set with `--all-code`.
+    pub stores_all_code: bool,
+    /// By module, the code objects that are not stored yet.
+    pub promised_code: parking_lot::Mutex<HashMap<u64, Promise>>,
     pub markers: crate::markers::Markers,
     pub window: Option<Window>,
 }
@@ -116,13 +122,19 @@ impl Life {
             None => Runtime::loaded(platform).ok_or("its runtime library has an unknown name")?,
         };
         let path = match run.is_preloaded_by_hand {
-    true => create_in(output).inspect_err(|error| eprintln!("hrr: cannot write a trace in {}: {error}; set HIP_HRR_CAPTURE_OUTPUT to another folder", output.display())),
-    false if run.take_ticket() => Ok(output.clone()),
-    false => create_beside(output),
-};
+            true => create_in(output).inspect_err(|error| {
+                let advice = "set HIP_HRR_CAPTURE_OUTPUT to another folder";
+                eprintln!("hrr: cannot write a trace in {}: {error}; {advice}", output.display())
+            }),
+            false if run.take_ticket() => Ok(output.clone()),
+            false => create_beside(output),
+        };
+        let process = this_process(runtime);
+        crate::software_gpu::offer_files(&process.command);
         let digests_only = run.id.ends_with(DIGESTS_ONLY);
         let writer = path
-            .and_then(|path| Writer::begin(&path, this_process(runtime)))
+            .and_then(|path| Writer::begin(&path, process))
+            .and_then(|it| run.has_all_code.then(|| it.note_all_code()).transpose().and(Ok(it)))
             .and_then(|it| digests_only.then(|| it.note_digests_only()).transpose().and(Ok(it)))
             .map_err(|error| format!("the trace could not be begun: {error}"))?;
         run.max_size.inspect(|bytes| writer.limit_to(*bytes));
@@ -144,13 +156,20 @@ impl Life {
             described,
             stacks,
             has_checkpoints,
+            stores_all_code: run.has_all_code,
+            promised_code: Default::default(),
             markers,
             window,
         };
         let session = &*Box::leak(Box::new(session));
         // Of a runtime's state, only the registered kernels and variables survive a fork.
         let inherit = |from: Bequest| {
-            with_log(session, |log| from.pass_on(&session.writer, log, is_registration))
+            let promised =
+                with_log(session, |log| from.pass_on(&session.writer, log, is_registration))?;
+            let by_module =
+                promised.into_iter().map(|(made, it)| (Value::nth(&made, 0).number(), it));
+            session.promised_code.lock().extend(by_module);
+            io::Result::Ok(())
         };
         if let Some(Err(error)) = self.take_bequest().map(inherit) {
             let _ = session.writer.remove();
@@ -160,7 +179,7 @@ impl Life {
             crate::log::note(
                 session,
                 "hostAwaitsWindow",
-                &[hrr_format::Value::Number(window.kept())],
+                &[Value::Number(window.kept())],
                 Vec::new(),
             )
             .map_err(|error| format!("the trace could not be begun: {error}"))?;
@@ -345,4 +364,9 @@ pub fn report_missed(what: &str) {
         );
         ledger::run().tell(&Event::Missed(line));
     }
+}
+
+/// Tells `hrr capture`, if it is there.
+pub fn tell(event: &Event) {
+    ledger::run().tell(event);
 }

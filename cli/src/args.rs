@@ -61,6 +61,9 @@ pub enum Command {
     /// Starts a runtime for `hrr doctor`.
     #[command(name = "internal-probe", hide = true)]
     Probe(Probe),
+    /// A program of `hrr doctor --self-test`.
+    #[command(name = "internal-program", hide = true)]
+    Program(Program),
     /// One pass of a replay, which hrr runs as its own child.
     #[command(name = "internal-pass", hide = true)]
     Pass(Pass),
@@ -83,6 +86,9 @@ pub struct Capture {
     /// Hash what each launch may have written, so that a replay names the first wrong one
     #[arg(long)]
     pub checkpoints: bool,
+    /// Also store the code objects that no call uses, for a bug in loading them
+    #[arg(long)]
+    pub all_code: bool,
     /// Stop recording at this size, such as 500M or 20G, and let the program run on
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub max_size: Option<u64>,
@@ -179,9 +185,22 @@ pub struct Doctor {
     /// A library or a ROCm prefix to try; may be repeated [default: those that replay would find]
     #[arg(long, value_name = "PATH")]
     pub runtime: Vec<PathBuf>,
+    /// Capture and replay built-in programs on an AMD GPU, and print a table for a bug report. One of them faults on purpose
+    #[arg(long)]
+    pub self_test: bool,
+    /// The device for the self-test
+    #[arg(long, default_value = "real", requires = "self_test")]
+    pub gpu: Gpu,
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Program {
+    pub test: crate::self_test::Test,
+    pub runtime: PathBuf,
+    pub architectures: Vec<String>,
 }
 
 #[derive(Args)]

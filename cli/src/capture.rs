@@ -12,7 +12,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::Context;
 use hrr_analysis::Summary;
 use hrr_format::run::{
-    BACKTRACES, CHECKPOINTS, DIGESTS_ONLY, EXTRAS_VARIABLE, Event, FOLDER_VARIABLE,
+    ALL_CODE, BACKTRACES, CHECKPOINTS, DIGESTS_ONLY, EXTRAS_VARIABLE, Event, FOLDER_VARIABLE,
     MAX_SIZE_VARIABLE, OUTPUT_VARIABLE, RUN_VARIABLE, SIGNALS, TICKET, WINDOW_VARIABLE, Window,
 };
 use hrr_format::{Exit, Platform, Trace, set};
@@ -22,7 +22,7 @@ use crate::destination::Destination;
 use crate::gather::gather;
 use crate::job::Job;
 use crate::ledger::Ledger;
-use crate::output::{count, say};
+use crate::output::{count, ending, say};
 use crate::program::why_not_recorded;
 use crate::{carried, gpu, inspect, passes, signals};
 
@@ -128,7 +128,11 @@ fn run(
     job.iter_mut().for_each(|job| job.join());
     let unique = blake3::hash(format!("{folder:?} {:?}", SystemTime::now()).as_bytes());
     let id = job.as_ref().map_or(unique.to_hex()[..16].into(), |job| job.run.clone());
-    let extras = [args.backtraces.then_some(BACKTRACES), args.checkpoints.then_some(CHECKPOINTS)];
+    let extras = [
+        args.backtraces.then_some(BACKTRACES),
+        args.checkpoints.then_some(CHECKPOINTS),
+        args.all_code.then_some(ALL_CODE),
+    ];
     let wanted = args.window.wanted();
     // Another tool that is there already keeps the markers.
     let markers =
@@ -186,17 +190,16 @@ fn run(
         (ledger.timeout, exit) = (timeout, Exit::Code(TIMED_OUT));
     }
     // From here on, nothing may change the exit status.
-    drop(folder);
+    let folder = { folder }.path().to_owned();
     let unseen: Vec<_> = ledger.unseen_ranks().filter(|_| job.is_none()).collect();
     ledger.missed.extend(unseen);
     let traces = match gather(&destination, &id, &ledger, job.as_deref()) {
         Ok(traces) if traces.is_empty() => {
             let why = ledger.missed.first().cloned().or_else(|| why_not_recorded(program));
+            let why = why.or_else(|| left_running(program, &folder, output));
+            let why = why.or_else(|| failed_to_start(program, exit, args.gpu));
             let why = why.or(wanted.as_ref().map(window::why_never_open));
-            let why = why.unwrap_or_else(|| format!(
-                "{} made no GPU call; hrr records programs that call libamdhip64 or libcuda through the dynamic loader",
-                program.display()
-            ));
+            let why = why.unwrap_or_else(|| ended_early(program, exit));
             say!("there is no trace: {why}");
             traces
         }
@@ -217,10 +220,48 @@ fn run(
     if let Some(trace) = opened.find(is_amd).filter(|_| args.gpu.is_software()) {
         args.gpu.announce_fallback();
         if exit != Exit::Code(0) {
-            gpu::warn_of_other_architecture(&trace);
+            gpu::warn_of_other_architecture(&trace, &ledger.targets);
         }
     }
     Ok(Captured::Ran { exit, traces })
+}
+
+/// A daemon's first process ends at once, and the one that stays may use the GPU later.
+fn left_running(program: &Path, folder: &Path, output: &Path) -> Option<String> {
+    let pid = signals::process_with_variable(FOLDER_VARIABLE, folder.as_os_str())?;
+    Some(format!(
+        "{} left process {pid} running, which has not used the GPU yet; if it does, it writes {}",
+        program.display(),
+        set::member(output, &format!("pid{pid}")).display()
+    ))
+}
+
+/// The dynamic loader and shells exit with 127 or 126 if they cannot start a program.
+fn failed_to_start(program: &Path, exit: Exit, gpu: Gpu) -> Option<String> {
+    let hint = match gpu.is_software() {
+        true => {
+            "; if that names an hsa_ function, the software GPU lacks it, so upgrade hrr or use an older ROCm"
+        }
+        false => "",
+    };
+    matches!(exit, Exit::Code(126 | 127)).then(|| {
+        format!(
+            "{} {}, as when it or a program that it runs cannot start; see the message above{hint}",
+            program.display(),
+            ending(exit)
+        )
+    })
+}
+
+fn ended_early(program: &Path, exit: Exit) -> String {
+    let what = match exit {
+        Exit::Code(0) => "made no GPU call".into(),
+        failure => format!("{} before any GPU call", ending(failure)),
+    };
+    format!(
+        "{} {what}; hrr records programs that call libamdhip64 or libcuda through the dynamic loader",
+        program.display()
+    )
 }
 
 fn not_started(program: &Path, error: &std::io::Error) -> Captured {

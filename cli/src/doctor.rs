@@ -45,7 +45,7 @@ struct Report {
 }
 
 /// In a child, as a runtime may abort or hang. The answer is the last line that it prints.
-fn ask(runtime: &Path, software_gpu: Option<&PathBuf>) -> anyhow::Result<Machine> {
+pub fn ask(runtime: &Path, software_gpu: Option<&PathBuf>) -> anyhow::Result<Machine> {
     const PATIENCE: Duration = Duration::from_secs(60);
     let (mut answer, started) = (
         File::from(rustix::fs::memfd_create("answer", rustix::fs::MemfdFlags::CLOEXEC)?),

@@ -3,7 +3,7 @@
 use crate::output::whereabouts;
 use hrr_analysis::{Buffer, Carrier, Ending, Lies, Narrator, Pointer, Scene, Told, Whereabouts};
 use hrr_api::status_name;
-use hrr_format::{Exit, Trace};
+use hrr_format::{Exit, Platform, Trace};
 use hrr_playback::{Difference, Finding, Inquest};
 use serde::Serialize;
 
@@ -77,6 +77,12 @@ impl Failure {
     pub fn of(trace: &Trace, difference: &Difference, inquest: &Inquest) -> anyhow::Result<Self> {
         let (end, recorded) = (trace.header.end.as_ref(), Ending::of(trace)?);
         let same_as_recorded = match difference.finding {
+            // Replay makes AMD's runtime abort where the program may have been given a status.
+            Finding::Death { exit: Exit::Signal(libc::SIGABRT), .. }
+                if recorded.fault.is_some() =>
+            {
+                trace.header.process.platform == Platform::Amd
+            }
             Finding::Death { exit, .. } => {
                 end.is_some_and(|end| end.exit == exit && end.timeout.is_none())
                     && exit != Exit::Code(0)
@@ -118,6 +124,13 @@ impl Failure {
             recorded: recorded_end(trace, &recorded),
             carriers: told.values().map(Named::of).collect(),
         })
+    }
+
+    /// The call and its function, if it touched host memory and the recorded run did not end so.
+    pub fn new_fault_on_host_memory(&self) -> Option<(u64, &str)> {
+        let is_on_host = self.address.as_ref().is_some_and(|it| matches!(it.lies, Lies::Host));
+        let culprit = self.culprit.as_ref().filter(|_| is_on_host && !self.same_as_recorded)?;
+        Some((culprit.call, &culprit.function))
     }
 
     /// `function` and `text` are those of the call in which it came to light.

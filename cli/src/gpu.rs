@@ -1,9 +1,10 @@
 //! The choice between a real AMD GPU and the software one.
 
-use hrr_api::code_object::architectures;
-use hrr_format::{Trace, Value};
-use rustix::fs::{Access, access};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use hrr_api::code_object::{Stored, architectures, chip_of, has_xnack, runs_on};
+use hrr_format::{Platform, Trace};
+use rustix::fs::{Access, access};
 
 use crate::output::say;
 
@@ -34,57 +35,71 @@ impl Gpu {
     }
 }
 
-/// The runtime's own message for this names neither the cause nor the cure.
-pub fn warn_of_other_architecture(trace: &Trace) {
-    let args = trace.calls().map_while(Result::ok).flat_map(|call| call.args);
-    let images = args.filter_map(|arg| {
-        if let Value::Payload(image) = arg { trace.read(&image).ok() } else { None }
-    });
-    let mut built_for = images.map(|image| architectures(&image));
-    let own = trace.header.device.as_ref().map_or("", |it| family(&it.architecture));
-    if let Some(others) = built_for.find(|all| !all.is_empty() && !all.iter().any(|one| one == own))
-    {
-        let advice = match others.iter().find(|it| SOFTWARE_ARCHITECTURES.contains(&it.as_str())) {
-            Some(_) if own.is_empty() => {
-                "the runtime does not know that one; it needs a newer ROCm".into()
-            }
-            Some(other) => {
-                format!("the software GPU had become a {own}; set HRR_SOFTGPU_ARCH={other}")
-            }
-            None => format!(
-                "the software GPU runs {}; build it with --offload-arch=gfx90a",
-                SOFTWARE_ARCHITECTURES.join(", ")
-            ),
-        };
-        say!("the program has kernels for {}, and {advice}", others.join(", "));
-    }
+/// The chips of the software GPU that have code in each of these lists of targets. Those that older
+/// runtimes know come first.
+fn chips_for(targets: &[Vec<String>]) -> impl Iterator<Item = &'static str> {
+    const PREFERRED: [&str; 5] = ["gfx90a", "gfx908", "gfx906", "gfx900", "gfx942"];
+    PREFERRED
+        .into_iter()
+        .filter(|chip| targets.iter().all(|own| own.iter().any(|it| runs_on(it, chip))))
 }
 
-fn family(architecture: &str) -> &str {
-    architecture.split(':').next().unwrap_or_default()
+/// The runtime's own message for this names neither the cause nor the cure. `targets` has those of
+/// each code object that the program loaded.
+pub fn warn_of_other_architecture(trace: &Trace, targets: &[Vec<String>]) {
+    let own = trace.header.device.as_ref().map_or("", |it| chip_of(&it.architecture));
+    let Some(others) = targets.iter().find(|all| !all.iter().any(|it| runs_on(it, own))) else {
+        return;
+    };
+    let advice = match chips_for(std::slice::from_ref(others)).next() {
+        Some(_) if own.is_empty() => {
+            "the runtime does not know that one; it needs a newer ROCm".into()
+        }
+        Some(other) => format!("the software GPU had become a {own}; set HRR_SOFTGPU_ARCH={other}"),
+        None => format!(
+            "the software GPU runs {}; build it with --offload-arch=gfx90a",
+            SOFTWARE_ARCHITECTURES.join(", ")
+        ),
+    };
+    say!("the program has kernels for {}, and {advice}", others.join(", "));
 }
 
 pub fn is_from_silicon(trace: &Trace) -> bool {
     trace.header.device.as_ref().is_some_and(|it| it.name != "hrr software GPU")
 }
 
-/// The variables that make the software GPU like the device that a trace was made on.
-pub fn environment(trace: &Trace) -> Vec<(&'static str, String)> {
-    let architecture = trace
-        .header
-        .device
-        .iter()
-        .map(|it| &it.architecture)
-        .filter(|it| SOFTWARE_ARCHITECTURES.contains(&family(it)));
-    let recorded = |name| Some((name, trace.header.process.settings.get(name)?));
+/// The software GPU's architecture for a trace: the recorded one, or with `--any-gpu` one that all
+/// the code in use is built for, unless the user has chosen.
+fn architecture_for(trace: &Trace, any_gpu: bool) -> Option<String> {
+    let recorded = trace.header.device.as_ref().map(|it| it.architecture.clone());
+    recorded.filter(|it| SOFTWARE_ARCHITECTURES.contains(&chip_of(it))).or_else(|| {
+        (any_gpu && std::env::var_os("HRR_SOFTGPU_ARCH").is_none()).then_some(())?;
+        let used = hrr_api::used_code(trace).ok()?;
+        let targets = used.iter().map(|image| architectures(&Stored::new(trace, image)));
+        chips_for(&targets.filter(|all| !all.is_empty()).collect::<Vec<_>>())
+            .next()
+            .map(String::from)
+    })
+}
+
+/// The variables that make AMD's runtime, and the software GPU, as they were in the recording.
+pub fn environment(trace: &Trace, any_gpu: bool) -> Vec<(&'static str, String)> {
+    if trace.header.process.platform != Platform::Amd {
+        return Vec::new();
+    }
+    let recorded = |name| Some((name, trace.header.process.settings.get(name)?.clone()));
+    let architecture = trace.header.device.as_ref().map_or("", |it| &it.architecture);
+    let xnack =
+        architecture.contains(":xnack").then(|| u8::from(has_xnack(architecture)).to_string());
     // With these a user may try what the recording did not.
-    let own = ["HRR_SOFTGPU_SEED", "HRR_SOFTGPU_CHECKS"]
-        .into_iter()
-        .filter(|name| std::env::var_os(name).is_none());
-    let all = own
-        .chain(["HRR_SOFTGPU_DEVICES"])
-        .filter_map(recorded)
-        .chain(architecture.map(|it| ("HRR_SOFTGPU_ARCH", it)));
+    let unless_set = ["HRR_SOFTGPU_SEED", "HRR_SOFTGPU_CHECKS"].into_iter().filter_map(recorded);
+    let unless_set = unless_set.chain(xnack.map(|it| ("HSA_XNACK", it)));
+    let all = unless_set
+        .filter(|(name, _)| std::env::var_os(name).is_none())
+        .chain(["HRR_SOFTGPU_DEVICES", "HRR_SOFTGPU_LARGE_BAR"].into_iter().filter_map(recorded))
+        .chain(architecture_for(trace, any_gpu).map(|it| ("HRR_SOFTGPU_ARCH", it)))
+        // With core dumps off, ROCm 7 would outlive a fault, and never print its address.
+        .chain([("HIP_SKIP_ABORT_ON_GPU_ERROR", "0".into())]);
     let is_plain = |text: &str| text.len() < 100 && text.bytes().all(|it| it.is_ascii_graphic());
-    all.filter(|(_, text)| is_plain(text)).map(|(name, text)| (name, text.clone())).collect()
+    all.filter(|(_, text)| is_plain(text)).collect()
 }

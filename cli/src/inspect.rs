@@ -113,6 +113,11 @@ fn rows(trace: &Trace) -> anyhow::Result<Vec<String>> {
             if trace.is_packed() { ", packed" } else { "" }
         ),
     );
+    if counts.code_objects_not_stored > 0 {
+        let (all, unused) =
+            (count(counts.code_objects, "code object"), counts.code_objects_not_stored);
+        row("code", format!("{all} loaded; {unused} never used, and not stored"));
+    }
     if summary.digests_only {
         row("readbacks", "kept as hashes (--digests-only)".into());
     }

@@ -23,6 +23,8 @@ pub struct Ledger {
     /// The ranks that started, by the size of their job.
     ranks: BTreeMap<u32, BTreeSet<u32>>,
     pub missed: Vec<String>,
+    /// On the software GPU, the targets of each code object that was loaded.
+    pub targets: Vec<Vec<String>>,
     /// The seconds after which hrr killed the run.
     pub timeout: Option<u64>,
 }
@@ -53,6 +55,9 @@ impl Ledger {
                 }
                 Event::Ranked(rank) => {
                     _ = ledger.ranks.entry(rank.size).or_default().insert(rank.number)
+                }
+                Event::Targets(names) => {
+                    ledger.targets.push(names.split(' ').map(String::from).collect())
                 }
                 Event::Missed(what) => ledger.missed.push(what),
             }

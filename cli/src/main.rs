@@ -39,6 +39,7 @@ mod replay;
 mod report;
 mod rewrite;
 mod runtimes;
+mod self_test;
 mod set;
 mod signals;
 mod suite;
@@ -47,6 +48,7 @@ mod update;
 mod verdicts;
 mod verify;
 mod window;
+mod xnack;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
@@ -89,8 +91,10 @@ fn main() -> ExitCode {
         Command::Export(args) => export::command(&args),
         Command::Report(args) => page::command(&args),
         Command::Verify(args) => verify::command(&args),
+        Command::Doctor(args) if args.self_test => self_test::command(&args),
         Command::Doctor(args) => doctor::command(&args),
         Command::Probe(args) => doctor::probe(&args),
+        Command::Program(args) => self_test::program(&args),
         Command::Pack(args) => pack::command(&args),
         Command::Coverage(args) => coverage::command(&args),
         Command::Pass(args) => passes::pass(&args),

@@ -6,8 +6,8 @@ use tempfile::NamedTempFile;
 
 use anyhow::{Context, bail};
 use hrr_analysis::Summary;
-use hrr_api::{Function, Invocation, Kind, Object};
-use hrr_format::{Error, Omissions, PackError, Payload, Trace, is_being_written, set};
+use hrr_api::LoadedCode;
+use hrr_format::{Error, Omissions, PackError, Trace, is_being_written, set};
 
 use crate::args::Pack;
 use crate::destination::{is_taken, write_whole};
@@ -86,49 +86,12 @@ pub fn fill(trace: &Trace, file: &NamedTempFile) -> anyhow::Result<Omissions> {
     Ok(omissions)
 }
 
-/// A code object, and the calls that only load it, list what is in it, and unload it.
-struct Code {
-    image: Payload,
-    calls: Vec<u64>,
-    is_used: bool,
-}
-
-/// Any other call that names a code object, or a kernel or variable of it, is a use.
+/// The code objects that no call uses, and the calls that load them. One who asked for all the code
+/// when capturing wants it sent too.
 fn unused_code(trace: &Trace) -> Result<Omissions, Error> {
-    let (functions, mut code) = (Function::all_of(trace), Vec::<Code>::new());
-    // Several code objects may register one kernel. A handle stays here when it is destroyed.
-    let mut owners = HashMap::<(Object, u64), Vec<usize>>::new();
-    for call in trace.calls() {
-        let call = call?;
-        let Some(function) = functions[call.function] else { continue };
-        let invocation = Invocation::of(function, &call);
-        if let Some(image) = invocation.image().cloned().filter(|_| call.succeeded()) {
-            // The handle is an output, or else what the call returned.
-            let Some(module) = call.outputs().last() else { continue };
-            owners.insert((Object::Module, module.number()), vec![code.len()]);
-            code.push(Code { image, calls: vec![call.number], is_used: false });
-            continue;
-        }
-        let registers = ["__hipRegisterFunction", "__hipRegisterVar"].contains(&function.spec.name);
-        let unloads = matches!(invocation.destroyed(), Some((Object::Module, _)));
-        if call.succeeded() && (registers || unloads) {
-            let module = (Object::Module, invocation.number(0));
-            let Some(&[owner]) = owners.get(&module).map(Vec::as_slice) else { continue };
-            code[owner].calls.push(call.number);
-            invocation.inputs(|part| {
-                if let Kind::Token(object) = part.kind {
-                    owners.entry((object, part.value.number())).or_default().push(owner);
-                }
-            });
-            continue;
-        }
-        invocation.inputs(|part| {
-            let owners = part.handle().and_then(|handle| owners.get(&handle));
-            owners.into_iter().flatten().for_each(|owner| code[*owner].is_used = true);
-        });
-    }
     let mut omissions = Omissions::default();
-    for Code { image, calls, .. } in code.into_iter().filter(|code| !code.is_used) {
+    let loaded = if trace.header.all_code { Vec::new() } else { hrr_api::loaded_code(trace)? };
+    for LoadedCode { image, calls, .. } in loaded.into_iter().filter(|code| !code.is_used) {
         omissions.payloads.push(image);
         omissions.calls.extend(calls);
     }

@@ -64,7 +64,7 @@ impl Running {
         let child = Command::new("/proc/self/exe")
             .args(["internal-pass", "--"])
             .arg(&member.path)
-            .envs(crate::gpu::environment(&member.trace))
+            .envs(crate::gpu::environment(&member.trace, settings.any_gpu))
             .stdin(journal.try_clone()?)
             .stdout(printed())
             .stderr(

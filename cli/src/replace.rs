@@ -3,26 +3,26 @@
 use std::path::Path;
 
 use anyhow::{Context, bail};
-use hrr_api::{Function, Invocation, code_object};
+use hrr_api::code_object::{self, Source, Stored, chip_of};
 use hrr_format::{Platform, Trace};
 use hrr_playback::Replacement;
 
 /// An AMD runtime would abort on a kernel that is missing, and misread other arguments.
-fn check_arguments(trace: &Trace, kernel: &str, image: &[u8], file: &Path) -> anyhow::Result<()> {
-    let Some(sizes) = code_object::argument_sizes(image).remove(kernel) else {
+fn check_arguments(
+    trace: &Trace,
+    kernel: &str,
+    image: &dyn Source,
+    file: &Path,
+) -> anyhow::Result<()> {
+    let chip = trace.header.device.as_ref().map_or("", |it| chip_of(&it.architecture));
+    let Some(sizes) = code_object::argument_sizes(image, chip).remove(kernel) else {
         bail!(
             "{} has no kernel {kernel}; give it the same name and parameters, and build it with hipcc --genco",
             file.display()
         );
     };
-    let functions = Function::all_of(trace);
-    for call in trace.calls() {
-        let call = call?;
-        let Some(image) = functions[call.function].and_then(|it| Invocation::of(it, &call).image())
-        else {
-            continue;
-        };
-        if let Some(own) = code_object::argument_sizes(&trace.read(image)?)
+    for image in hrr_api::used_code(trace)? {
+        if let Some(own) = code_object::argument_sizes(&Stored::new(trace, &image), chip)
             .remove(kernel)
             .filter(|own| *own != sizes)
         {

@@ -202,6 +202,9 @@ fn judge(
             _ => break reports,
         }
     };
+    for (trace, report) in traces.iter().zip(&mut reports) {
+        crate::xnack::reconsider(trace, report)?;
+    }
     if let [report] = &mut reports[..] {
         crate::inexact::reconsider(members[0], &settings[0], report)?;
     }

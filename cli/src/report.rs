@@ -62,9 +62,15 @@ pub fn lines(
         Verdict::Incomplete => {
             format!("INCOMPLETE: not everything could be checked; of the rest, {compared}")
         }
-        Verdict::Slower => format!("SLOWER: {} took longer than in the baseline; {compared}", count(report.slower.len() as u64, "kernel")),
-Verdict::Inexact => format!("INEXACT: {} may differ only because the software GPU is not silicon, and nothing else differed{more}", count(explained.len() as u64, "readback")),
-Verdict::Unstable => {
+        Verdict::Slower => {
+            let kernels = count(report.slower.len() as u64, "kernel");
+            format!("SLOWER: {kernels} took longer than in the baseline; {compared}")
+        }
+        Verdict::Inexact => format!(
+            "INEXACT: {} may differ only because the software GPU is not silicon, and nothing else differed{more}",
+            count(explained.len() as u64, "readback")
+        ),
+        Verdict::Unstable => {
             format!(
                 "UNSTABLE: {} changed from replay to replay, and nothing else differed{more}",
                 count(unstable, "readback")
@@ -140,6 +146,7 @@ Verdict::Unstable => {
         );
     }
     report.missing.iter().for_each(|what| row("missing", what.clone()));
+    report.notes.iter().for_each(|what| row("note", what.clone()));
     if exit.is_some_and(|exit| exit != Exit::Code(0))
         && explained.iter().all(|it| it.failure.is_none())
     {
@@ -250,4 +257,8 @@ fn details(tally: &Tally, settings: &Settings, row: &mut impl FnMut(&str, String
         "skipped",
         format!("{} about the machine or its timing", count(tally.queries_skipped, "query")),
     );
+    if tally.calls_for_unused_code > 0 {
+        let calls = count(tally.calls_for_unused_code, "call");
+        row("", format!("{calls} for code that the run never used, which --all-code would record"));
+    }
 }

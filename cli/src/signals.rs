@@ -76,14 +76,27 @@ pub fn kill_all_from(root: u32) -> Vec<u32> {
     while !new.is_empty() {
         new.iter().for_each(|pid| _ = send(*pid, Signal::STOP));
         all.append(&mut new);
-        let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-        let pids = processes.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        new.extend(pids.filter(|pid| {
+        new.extend(all_processes().filter(|pid| {
             !all.contains(pid) && parent_of(*pid).is_some_and(|it| all.contains(&it))
         }));
     }
     all.iter().for_each(|pid| _ = send(*pid, Signal::KILL));
     all
+}
+
+fn all_processes() -> impl Iterator<Item = u32> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+/// The newest process that was started with this in its environment.
+pub fn process_with_variable(name: &str, value: &std::ffi::OsStr) -> Option<u32> {
+    let wanted = [name.as_bytes(), b"=", value.as_encoded_bytes()].concat();
+    let has_it = |pid: &u32| {
+        let environment = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+        environment.split(|byte| *byte == 0).any(|variable| variable == wanted)
+    };
+    all_processes().filter(has_it).max()
 }
 
 pub fn die_of(signal: i32) -> ! {

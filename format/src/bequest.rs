@@ -7,7 +7,7 @@ use memmap2::Mmap;
 
 use crate::calls::Calls;
 use crate::reader::Index;
-use crate::{Moment, ThreadLog, Trace, Writer};
+use crate::{Moment, Promise, ThreadLog, Trace, Value, Writer};
 
 /// A trace as it was at a fork. It can be read even after the file is removed.
 pub struct Bequest {
@@ -19,12 +19,13 @@ pub struct Bequest {
 impl Bequest {
     /// Copies the calls to the functions that `wanted` accepts, which must have no host data.
     /// `writer` is new, and gets the parent's device and its numbers for functions.
+    /// Returns the arguments that the parent had only promised, each with its call's outputs.
     pub fn pass_on(
         self,
         writer: &Writer,
         log: &mut ThreadLog,
         wanted: impl Fn(&str) -> bool,
-    ) -> io::Result<()> {
+    ) -> io::Result<Vec<(Vec<Value>, Promise)>> {
         // The parent writes on, and a segment's head may be read while it changes.
         let index = (0..100).find_map(|_| {
             Index::build(&self.file, None).ok().filter(|index| index.damage.is_none())
@@ -33,16 +34,25 @@ impl Bequest {
         let parent = Trace::indexed(self.file, index).map_err(io::Error::other)?;
         parent.header.device.iter().try_for_each(|device| writer.describe(device.clone()))?;
         parent.functions().iter().try_for_each(|name| writer.function(name).map(drop))?;
+        let mut promised = Vec::new();
         for call in Calls::new(&parent).before(self.order) {
             let mut call = call.map_err(io::Error::other)?;
             let is_wanted = parent.functions().get(call.function).is_some_and(|name| wanted(name));
             let Some(outcome) = call.outcome.as_mut().filter(|_| is_wanted) else { continue };
-            for value in call.args.iter_mut().chain(&mut outcome.outputs) {
-                carry(value, &parent, writer)?;
+            for value in &mut call.args {
+                match value {
+                    Value::Payload(payload) if parent.is_promised(payload) => {
+                        let promise = writer.promise(payload.size())?;
+                        *payload = promise.payload();
+                        promised.push((outcome.outputs.clone(), promise));
+                    }
+                    _ => carry(value, &parent, writer)?,
+                }
             }
+            outcome.outputs.iter_mut().try_for_each(|value| carry(value, &parent, writer))?;
             log.enter(call.function, &call.args)?;
             log.leave(outcome, Moment::Entry)?;
         }
-        Ok(())
+        Ok(promised)
     }
 }

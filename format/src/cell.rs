@@ -11,7 +11,7 @@ pub const REACH: u64 = 1;
 /// The numbers are where a [`ChunkHead`] is in the file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cell {
-    /// The stream has not reached the copy.
+    /// The stream has not reached the copy, or no call has used the code object.
     Promised,
     /// It is not hashed yet, and its place may be used again once the cell has changed.
     Staged(u64),

@@ -135,8 +135,13 @@ impl Trace {
     /// Leaves a copy with no payload if the trace ended before its stream reached it.
     pub(crate) fn forget_promises(&self, call: &mut Call) {
         for data in call.outcome.iter_mut().flat_map(|outcome| &mut outcome.data) {
-            data.payload.take_if(|it| self.cells_of(it).any(|cell| cell == Some(Cell::Promised)));
+            data.payload.take_if(|it| self.is_promised(it));
         }
+    }
+
+    /// Whether its bytes never came. Among a call's arguments, that is a code object that was not used.
+    pub fn is_promised(&self, payload: &Payload) -> bool {
+        self.cells_of(payload).any(|cell| cell == Some(Cell::Promised))
     }
 
     /// False if only its hashes were kept. Then [`Self::matches`] is all that can be asked of it.

@@ -12,7 +12,10 @@ use crate::{
 
 /// Stores a payload of one trace in another. A trace that is marked as having no data gives zeros.
 fn carry_payload(payload: &mut Payload, from: &Trace, to: &Writer) -> io::Result<()> {
-    if from.header.no_data {
+    if from.is_promised(payload) {
+        *payload = to.promise(payload.size())?.payload();
+        return Ok(());
+    } else if from.header.no_data {
         let zeros = to.take(payload.size(), Keep::Settled, &|_, into| {
             into.fill(0);
             true
@@ -68,6 +71,7 @@ impl Draft<'_> {
         let writer = Writer::begin(path, source.header.process.clone())?;
         source.header.device.iter().try_for_each(|device| writer.describe(device.clone()))?;
         source.header.digests_only.then(|| writer.note_digests_only()).transpose()?;
+        source.header.all_code.then(|| writer.note_all_code()).transpose()?;
         source
             .header
             .no_data

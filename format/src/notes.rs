@@ -47,6 +47,9 @@ pub struct Device {
     pub runtime_version: String,
     pub name: String,
     pub architecture: String,
+    /// The host can store straight into its memory: it has a large BAR, or is an APU.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub host_reaches_memory: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,6 +110,8 @@ pub struct Header {
     pub roster: Option<Roster>,
     /// Readbacks were kept as hashes.
     pub digests_only: bool,
+    /// It was recorded with the code objects that no call used.
+    pub all_code: bool,
     /// Zeros stand in for its payloads and code.
     pub no_data: bool,
 }
@@ -130,6 +135,8 @@ pub(crate) struct Note {
     pub gone: Option<Gone>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub digests_only: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub all_code: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub no_data: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]

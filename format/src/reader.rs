@@ -189,6 +189,7 @@ impl Index {
         single.device = single.device.take().or(note.device);
         single.stopped = single.stopped.take().or(note.stopped);
         single.digests_only = single.digests_only.or(note.digests_only);
+        single.all_code = single.all_code.or(note.all_code);
         single.no_data = single.no_data.or(note.no_data);
         single.end = single.end.take().or(note.end);
         single.gone = note.gone.or(single.gone.take());
@@ -237,13 +238,25 @@ impl Trace {
     }
 
     pub(crate) fn indexed(file: Mmap, mut index: Index) -> Result<Self, Error> {
-        let Note { process, device, stopped, end, gone, roster, digests_only, no_data, .. } =
-            std::mem::take(&mut index.single);
+        let Note {
+            process,
+            device,
+            stopped,
+            end,
+            gone,
+            roster,
+            digests_only,
+            all_code,
+            no_data,
+            ..
+        } = std::mem::take(&mut index.single);
         let process =
             process.ok_or_else(|| index.damage.clone().map_or(Error::Headless, Error::Corrupt))?;
         let roster = roster.filter(|roster| roster.members.len() > 1);
-        let [digests_only, no_data] = [digests_only, no_data].map(|it| it.unwrap_or(false));
-        let header = Header { process, device, stopped, end, gone, roster, digests_only, no_data };
+        let [digests_only, all_code, no_data] =
+            [digests_only, all_code, no_data].map(|it| it.unwrap_or(false));
+        let header =
+            Header { process, device, stopped, end, gone, roster, digests_only, all_code, no_data };
         let (version, map) = (segment::word(&file, 2), Arc::new(file));
         let (file, resident) = (Records::new(map.clone()), AtomicUsize::new(0));
         let mut trace =

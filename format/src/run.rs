@@ -16,6 +16,7 @@ pub const MAX_SIZE_VARIABLE: &str = "HRR_CAPTURE_MAX_SIZE";
 pub const EXTRAS_VARIABLE: &str = "HRR_CAPTURE_EXTRAS";
 pub const BACKTRACES: &str = "backtraces";
 pub const CHECKPOINTS: &str = "checkpoints";
+pub const ALL_CODE: &str = "all-code";
 /// Has a [`Window`], if only a part of the run is to be recorded.
 pub const WINDOW_VARIABLE: &str = "HRR_CAPTURE_WINDOW";
 /// AMD's name for a folder of traces. It counts where the library is preloaded with no `hrr capture`.
@@ -111,6 +112,8 @@ pub enum Event {
     Reaped { pid: u32, exit: Exit },
     /// See [`crate::End::missed`].
     Missed(String),
+    /// On the software GPU, it loads code for these targets, which have spaces between them.
+    Targets(String),
 }
 
 impl fmt::Display for Event {
@@ -122,6 +125,7 @@ impl fmt::Display for Event {
             Self::Reaped { pid, exit: Exit::Code(code) } => write!(f, "exited {pid} {code}"),
             Self::Reaped { pid, exit: Exit::Signal(signal) } => write!(f, "died {pid} {signal}"),
             Self::Missed(what) => write!(f, "missed {what}"),
+            Self::Targets(names) => write!(f, "targets {names}"),
         }
     }
 }
@@ -137,6 +141,7 @@ impl Event {
             ("exited", &[pid, n]) => Self::Reaped { pid: pid as _, exit: Exit::Code(n as _) },
             ("died", &[pid, n]) => Self::Reaped { pid: pid as _, exit: Exit::Signal(n as _) },
             ("missed", _) => Self::Missed(rest.into()),
+            ("targets", _) => Self::Targets(rest.into()),
             _ => return None,
         })
     }

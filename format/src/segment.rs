@@ -1,6 +1,6 @@
 //! The framing of the file: its preamble and the heads of its segments.
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 pub const MAGIC: [u8; 8] = *b"\x89HRR\r\n\x1a\n";
 pub const PREAMBLE: usize = 16;
 

@@ -146,6 +146,11 @@ impl Writer {
         self.note(&Note { digests_only: Some(true), ..Note::default() })
     }
 
+    /// Says that each code object is stored when it is loaded, whether or not it is used.
+    pub fn note_all_code(&self) -> io::Result<()> {
+        self.note(&Note { all_code: Some(true), ..Note::default() })
+    }
+
     pub fn store(&self, bytes: &[u8]) -> io::Result<Payload> {
         let payload = self.take(bytes.len() as u64, Keep::Settled, &|offset, into| {
             into.copy_from_slice(&bytes[offset as usize..][..into.len()]);
@@ -178,7 +183,8 @@ impl Writer {
         self.store.begin_taking(len, read)
     }
 
-    /// For a call's `data`. Until it is fulfilled, a reader sees no payload there.
+    /// Names bytes that may come later. Until then a call's `data` has no payload, and an argument
+    /// has one that [`crate::Trace::is_promised`].
     pub fn promise(&self, len: u64) -> io::Result<Promise> {
         self.store.promise(len)
     }

@@ -152,7 +152,11 @@ impl Builder<'_> {
 
     fn token(&mut self, object: Object, recorded: u64) -> u64 {
         self.storage.must_outlive_call = true;
-        let token = self.storage.keep(vec![0; TEXTURE_REFERENCE]);
+        // Several modules may register one address, and the runtime must see that it is the same.
+        let known =
+            self.handles.get(object, recorded).filter(|it| self.handles.tokens.contains(it));
+        let token = known.unwrap_or_else(|| self.storage.keep(vec![0; TEXTURE_REFERENCE]));
+        self.handles.tokens.insert(token);
         self.handles.insert(object, recorded, token);
         token
     }
@@ -248,6 +252,9 @@ impl Builder<'_> {
         let Value::Payload(payload) = value else {
             return Ok(self.storage.keep(b"/proc/self/no-such-code-object".to_vec()));
         };
+        if self.trace.is_promised(payload) {
+            return Err(left_out("the trace lacks its code object; capture with --all-code"));
+        }
         let bytes = crate::unpacking::loadable(self.trace.read(payload)?);
         if let Kind::ImageFile = kind {
             let file = memfd_create("hrr-module", MemfdFlags::CLOEXEC).map(File::from);

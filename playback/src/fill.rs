@@ -44,7 +44,11 @@ impl Player<'_> {
 
     /// A fill is only queued. Undrained, it could land on a non-blocking stream's write.
     fn fill_now(&mut self, address: u64, byte: u8, len: u64) -> bool {
-        if self.captures.any() || self.underway.any() {
+        let patience = self.patience_with_null_stream();
+        if self.captures.any()
+            || self.underway.any()
+            || !self.ordering.null_stream_ends(&self.runtime, patience)
+        {
             return self.fill_aside(address, byte, len);
         }
         self.ordering.unfinished = None;

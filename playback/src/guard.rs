@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use crate::host::PAGE;
-use crate::placement::{GRANULE, map};
+use crate::placement::{GRANULE, map, unmap};
 use crate::runtime::{Runtime, SYNCHRONIZE_DEVICE, place};
 
 /// How far past an allocation nothing else is mapped.
@@ -32,8 +32,8 @@ pub struct Guards {
     /// The calls whose memory need not come from the program's own allocator.
     calls: HashSet<u64>,
     for_peers: bool,
-    /// By the address that stands for the allocation.
-    blocks: HashMap<u64, Block>,
+    /// By the address that stands for the allocation, and with its device.
+    blocks: HashMap<u64, (Block, i32)>,
 }
 
 impl Guards {
@@ -64,21 +64,21 @@ impl Guards {
             Block::Allocated(start)
         };
         let address = start + whole - spare - len;
-        self.blocks.insert(address, block);
+        self.blocks.insert(address, (block, runtime.device()));
         Some(address)
     }
 
     /// Stands in for a free, and gives its status. `None` if the memory is not guarded. The
     /// addresses stay reserved, so that a later use faults too.
     pub fn free(&mut self, runtime: &Runtime, address: u64) -> Option<i32> {
-        let block = self.blocks.remove(&address)?;
-        let status = runtime.own(SYNCHRONIZE_DEVICE, &[]);
-        match block {
-            Block::Mapped { start, len } => {
-                runtime.own(["hipMemUnmap", "cuMemUnmap"], &[start, len])
+        let (block, device) = self.blocks.remove(&address)?;
+        runtime.on_device(device, || {
+            let status = runtime.own(SYNCHRONIZE_DEVICE, &[]);
+            match block {
+                Block::Mapped { start, len } => unmap(runtime, &(start..start + len)),
+                Block::Allocated(start) => _ = runtime.own(["hipFree", "cuMemFree_v2"], &[start]),
             }
-            Block::Allocated(start) => runtime.own(["hipFree", "cuMemFree_v2"], &[start]),
-        };
-        Some(status)
+            Some(status)
+        })
     }
 }

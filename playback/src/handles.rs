@@ -1,6 +1,6 @@
 //! From recorded handles to the replay's.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use hrr_api::{Invocation, Kind, Object};
 
 #[derive(Default)]
@@ -11,6 +11,8 @@ pub struct Handles {
     streams: HashMap<u64, u64>,
     destroyed: HashMap<(Object, u64), u64>,
     opaque: HashMap<Vec<u8>, Vec<u8>>,
+    /// The replay's own addresses that stand for the program's kernels and variables.
+    pub tokens: HashSet<u64>,
 }
 
 impl Handles {

@@ -46,6 +46,11 @@ impl Underway {
         self.watching
     }
 
+    /// How long to wait for the work, if it is likely to be waiting for the host.
+    pub fn patience_if_blocked(&self) -> Option<Duration> {
+        (self.blocked && self.any()).then_some(FOR_BLOCKED_WORK)
+    }
+
     fn begin(&mut self, call: &Call) {
         if !self.any() {
             (self.since_ns, self.blocked) = (call.start_ns, false);

@@ -29,6 +29,8 @@ pub enum Event {
     Started {
         runtime_version: String,
         device: String,
+        /// See [`crate::Report::notes`].
+        notes: Vec<String>,
     },
     Status {
         call: u64,

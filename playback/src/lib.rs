@@ -40,6 +40,7 @@ mod ready;
 mod replacement;
 mod report;
 mod runtime;
+mod search;
 mod snapshot;
 mod stress;
 mod timing;
@@ -57,7 +58,6 @@ pub use causes::Races;
 pub use groups::{Group, groups};
 pub use guard::Guard;
 pub use journal::{Cut, Pass, Progress, Word};
-pub use loader::{runtime_names, runtime_under};
 pub use machine::{Machine, gibibytes};
 pub use peers::{Peers, Seat};
 pub use player::play;
@@ -67,11 +67,19 @@ pub use report::{
     Cause, Cost, Difference, Excerpt, Finding, Gap, Inquest, Near, Report, Tally, Timed, Tolerated,
     Verdict,
 };
+pub use search::{installed_runtimes, runtime_under};
 pub use snapshot::{Area, Saved, Snapshots};
 pub use stress::Stress;
 pub use tolerance::Tolerance;
 pub use verdict::{Scrutiny, judge, play_alone};
 pub use watch::Watch;
+
+/// Direct calls into a runtime, for the programs of `hrr doctor --self-test`.
+pub mod calls {
+    pub use crate::host::Window;
+    pub use crate::loader::Loaded;
+    pub use crate::runtime::{Runtime, invoke, place};
+}
 
 /// How to play one pass.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -4,11 +4,16 @@ use std::collections::HashMap;
 use std::ffi::CStr;
 use std::path::Path;
 
-use hrr_api::{Invocation, Kind, Memory, Style, architecture_in, version_text};
-use hrr_format::{Header, Platform};
+use hrr_api::code_object::{self, Demands, Stored, chip_of, has_xnack};
+use hrr_api::{Invocation, Kind, Memory, Style, architecture_in, release_of, version_text};
+use hrr_format::{Header, Platform, Trace};
 use serde::{Deserialize, Serialize};
 
+use crate::player::unreadable;
 use crate::runtime::{Runtime, place};
+
+/// With it, AMD's runtime takes a chip for another.
+const OVERRIDE: &str = "HSA_OVERRIDE_GFX_VERSION";
 
 #[derive(Serialize, Deserialize)]
 pub struct Gpu {
@@ -82,9 +87,14 @@ impl Gpu {
     }
 }
 
-/// Without its features.
-fn family(architecture: &str) -> &str {
-    architecture.split(':').next().unwrap_or_default()
+/// The first ROCm release that loads some code, and what in the code needs that.
+fn first_release_for(Demands { is_generic, version }: Demands) -> ((u32, u32), String) {
+    match version {
+        _ if is_generic => ((6, 4), "a generic target".into()),
+        ..=4 => ((4, 1), format!("code object version {version}")),
+        5 => ((5, 2), "code object version 5".into()),
+        _ => ((6, 2), format!("code object version {version}")),
+    }
 }
 
 pub fn gibibytes(bytes: u64) -> String {
@@ -120,12 +130,15 @@ impl Machine {
         let (own, count) = (&self.devices[0], self.devices.len());
         let recorded = header.device.as_ref().filter(|it| !it.architecture.is_empty());
         if let Some(recorded) =
-            recorded.filter(|it| family(&it.architecture) != family(&own.architecture))
+            recorded.filter(|it| chip_of(&it.architecture) != chip_of(&own.architecture))
         {
-            let (was, is) = (family(&recorded.architecture), family(&own.architecture));
+            let (was, is) = (chip_of(&recorded.architecture), chip_of(&own.architecture));
+            let overrides = overrides(header).filter(|_| !is_software);
             return Err(format!(
-                "the trace is from a {was} ({}), and the GPU here is a {is} ({}); replay it on a {was}, {ANYWAY}",
-                recorded.name, own.name
+                "the trace is from a {was} ({}), and the GPU here is a {is} ({}){}; replay it on a {was}, {ANYWAY}",
+                recorded.name,
+                own.name,
+                overrides.map_or(String::new(), |it| format!("; {it}"))
             ));
         } else if needs.devices > count as u64 {
             let advice = match is_software {
@@ -148,4 +161,68 @@ impl Machine {
             _ => Ok(()),
         }
     }
+
+    /// Refuses a trace whose code AMD's runtime here would not load. Only another chip or an older
+    /// runtime than the recording's makes it look at the code.
+    pub(crate) fn can_load(&self, trace: &Trace) -> Result<(), String> {
+        let recorded = trace.header.device.as_ref();
+        let Some(recorded) = recorded.filter(|_| trace.header.process.platform == Platform::Amd)
+        else {
+            return Ok(());
+        };
+        let (chip, here) = (chip_of(&self.devices[0].architecture), release_of(&self.version));
+        let is_older = here < release_of(&recorded.runtime_version);
+        let is_other_chip = chip != chip_of(&recorded.architecture);
+        if !is_older && !is_other_chip {
+            return Ok(());
+        }
+        for image in hrr_api::used_code(trace).map_err(unreadable)? {
+            let image = Stored::new(trace, &image);
+            let targets = code_object::architectures(&image);
+            match code_object::demands(&image, chip).map(first_release_for) {
+                None if is_other_chip && !targets.is_empty() => {
+                    return Err(format!(
+                        "the trace uses code that is only for {}, and the GPU here is a {chip}; replay it on a GPU that it has code for",
+                        targets.join(", ")
+                    ));
+                }
+                Some((needed @ (major, minor), what)) if is_older && here < Some(needed) => {
+                    return Err(format!(
+                        "the runtime here, HIP {}, is too old for the trace's code, which has {what}; name ROCm {major}.{minor} or later with --runtime",
+                        self.version
+                    ));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// See [`crate::Report::notes`].
+    pub(crate) fn notes(&self, header: &Header, is_software: bool) -> Vec<String> {
+        let Some(recorded) = &header.device else { return Vec::new() };
+        let host_stores = recorded.host_reaches_memory.then(|| {
+            "the host could store straight into the recorded GPU's memory (a large BAR, or an APU); such stores are not recorded, and would show as differences".into()
+        });
+        let xnack =
+            match (has_xnack(&recorded.architecture), has_xnack(&self.devices[0].architecture)) {
+                (true, true) => {
+                    Some("with XNACK, kernels can use ordinary host memory, which is not recorded")
+                }
+                (true, false) => Some("XNACK was on in the recording, and is off here"),
+                (false, true) => Some("XNACK was off in the recording, and is on here"),
+                (false, false) => None,
+            };
+        let overrides = overrides(header).filter(|_| !is_software);
+        [host_stores, xnack.map(String::from), overrides].into_iter().flatten().collect()
+    }
+}
+
+/// Says so if [`OVERRIDE`] is not as it was. A trace never sets it: the wrong value can hang a GPU.
+fn overrides(header: &Header) -> Option<String> {
+    let (was, is) = (header.process.settings.get(OVERRIDE).cloned(), std::env::var(OVERRIDE).ok());
+    let shown = |value: &Option<String>| value.clone().unwrap_or("unset".into());
+    (was != is).then(|| {
+        format!("{OVERRIDE} was {} in the recording, and is {} here", shown(&was), shown(&is))
+    })
 }

@@ -1,7 +1,7 @@
 //! Allocations and frees: where new memory goes.
 
 use hrr_api::{Allocation, Effect, Invocation, Memory, Object};
-use hrr_format::Value;
+use hrr_format::{Platform, Value};
 
 use crate::addresses::Mapping;
 use crate::host::{PAGE, Pages};
@@ -23,17 +23,25 @@ impl Player<'_> {
             .transpose()
             .inspect_err(|_| self.end_if_faulted(self.runtime.own(SYNCHRONIZE_DEVICE, &[])))?;
         self.tally.allocations_guarded += u64::from(guarded.is_some());
-        let mut place = || match recorded.memory {
-            Memory::Virtual => self.placement.covers(&self.runtime, recorded),
-            _ => self.placement.allocate(&self.runtime, step.call.number),
+        // AMD's runtime maps memory on the null stream, which may be waiting for a later call.
+        let (runtime, patience) = (&self.runtime, self.patience_with_null_stream());
+        let may_map = || {
+            runtime.platform == Platform::Nvidia
+                || self.captures.any()
+                || self.ordering.null_stream_ends(runtime, patience)
         };
-        let stand_in = guarded.or_else(|| (may_place && place()).then_some(recorded.address));
+        let place = || match recorded.memory {
+            Memory::Virtual => self.placement.covers(runtime, recorded),
+            _ => self.placement.allocate(runtime, step.call.number, may_map),
+        };
+        let stand_in =
+            guarded.or((guarded.is_none() && may_place && place()).then_some(recorded.address));
         let mapping = if let Some(address) = stand_in {
             self.tally.calls_replayed += 1;
             let mut mapping = Mapping::new(address, recorded.memory);
             mapping.placed = true;
             mapping
-        } else if may_place && self.settings.insist && self.placement.was_refused() {
+        } else if may_place && self.settings.insist && self.placement.was_refused {
             return Err(Skip::AddressesTaken);
         } else {
             let Some(mapping) = self.allocate_as_recorded(step, recorded)? else { return Ok(()) };

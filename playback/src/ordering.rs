@@ -11,7 +11,7 @@ use hrr_api::{Effect, NOT_READY, NULL_STREAM};
 
 use crate::host_acts::wait_until;
 use crate::player::{Player, Step};
-use crate::runtime::QUERY_STREAM;
+use crate::runtime::{QUERY_STREAM, Runtime};
 
 /// The null stream may be waiting for the very work that the drain holds back.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -23,6 +23,8 @@ pub struct Ordering {
     pub unfinished: Option<u64>,
     /// The last such call that was not drained, and the call that did not wait for it.
     pub undrained: Option<(u64, u64)>,
+    /// The null stream has outlasted a wait, and has not been seen idle since.
+    is_stuck: bool,
 }
 
 impl Ordering {
@@ -30,9 +32,24 @@ impl Ordering {
     pub fn would_overtake(&self, stream: u64) -> bool {
         self.unfinished.is_some() && self.non_blocking.contains(&stream)
     }
+
+    /// For what an allocation needs of the null stream. The program's allocation waited for
+    /// nothing, so after one wait in vain, later ones only look.
+    pub fn null_stream_ends(&mut self, runtime: &Runtime, patience: Duration) -> bool {
+        let patience = if self.is_stuck { Duration::ZERO } else { patience };
+        self.is_stuck =
+            !wait_until(patience, || runtime.own(QUERY_STREAM, &[NULL_STREAM]) != NOT_READY);
+        !self.is_stuck
+    }
 }
 
 impl Player<'_> {
+    /// It is less than the timeout, so that a wait of replay's own is never taken for a hang.
+    pub fn patience_with_null_stream(&self) -> Duration {
+        let timeout = self.settings.timeout.map_or(Duration::MAX, Duration::from_secs);
+        self.underway.patience_if_blocked().unwrap_or(PATIENCE).min(timeout / 4)
+    }
+
     pub fn drain_before(&mut self, step: &Step) {
         let Some(unfinished) =
             self.ordering.unfinished.filter(|_| step.invocation.is_work() && !step.captured)

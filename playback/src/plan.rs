@@ -26,6 +26,8 @@ pub struct Plan {
     pub placeable: BTreeMap<u64, (u64, u64)>,
     /// Likewise, the pinned ones that kernels reach. Only CUDA can map host memory in this way.
     pub placeable_pinned: BTreeMap<u64, (u64, u64)>,
+    /// The addresses that the program reserved itself.
+    pub reserved: Vec<Range<u64>>,
     pub enables_peers: bool,
     /// The pages of ordinary memory that graphs copy from and to, in runs that do not touch.
     pub loans: Vec<Range<u64>>,
@@ -64,8 +66,11 @@ impl Plan {
                 let is_pinned = new.memory == Memory::Pinned
                     && trace.header.process.platform == Platform::Nvidia;
                 plan.placeable_pinned.extend(is_pinned.then_some((call.number, bounds)));
-                plan.placeable
-                    .extend((new.memory == Memory::Device).then_some((call.number, bounds)));
+                // Mapped memory is coarse-grained and cached, whatever the program asked for.
+                let is_plain =
+                    new.memory == Memory::Device && !invocation.asks_for_special_memory();
+                plan.placeable.extend(is_plain.then_some((call.number, bounds)));
+                plan.reserved.extend((new.memory == Memory::Virtual).then_some(bounds.0..bounds.1));
             }
             if let ([Effect::Retains { context, device }], true) =
                 (function.spec.effects, call.succeeded())

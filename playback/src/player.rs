@@ -6,8 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use hrr_api::{Captures, Effect, Function, HostAct, Invocation, Object, why_not_replayable};
-use hrr_format::{Call, Flow, Trace};
+use hrr_api::{
+    Captures, Effect, Function, HostAct, Invocation, Object, UnstoredCode, why_not_replayable,
+};
+use hrr_format::{Call, Flow, Platform, Trace};
 
 use crate::addresses::Addresses;
 use crate::arguments::Storage;
@@ -88,6 +90,7 @@ pub struct Player<'a> {
     pub verifier: Verifier,
     pub addresses: Addresses,
     pub placement: Placement,
+    unstored: UnstoredCode,
     pub handles: Handles,
     /// The size of each registered variable.
     pub variables: HashMap<u64, u64>,
@@ -159,20 +162,12 @@ impl Player<'static> {
         let planner = planner.map_err(no_thread)?;
         let peers = Peers::join(trace, settings)?;
         let (header, software_gpu) = (&trace.header, settings.software_gpu.as_deref());
-        let runtime = Runtime::load(
-            header.process.platform,
-            header.device.as_ref(),
-            settings.runtime.as_deref(),
-            software_gpu,
-        )?;
-        if settings.observe {
-            runtime.observe(crate::observer::listener(&checker.journal));
-        }
-        let mut machine = Machine::of(&runtime);
+        let (platform, chosen) = (header.process.platform, settings.runtime.as_deref());
+        let load = || Runtime::load(platform, header.device.as_ref(), chosen, software_gpu);
+        // The runtime starts while the plan is made, unless it must keep off the plan's addresses.
+        let holds_addresses = settings.place && platform == Platform::Amd && software_gpu.is_none();
+        let early = (!holds_addresses).then(load).transpose()?;
         let mut plan = planner.join().expect("planning does not panic")?;
-        if !settings.any_gpu {
-            machine.suits(header, &plan.needs, software_gpu.is_some())?;
-        }
         let guards = settings.guard.map(|guard| {
             Guards::new(
                 guard,
@@ -180,13 +175,27 @@ impl Player<'static> {
                 plan.enables_peers,
             )
         });
+        let mut placement = Placement::new(&mut plan, platform);
+        if holds_addresses {
+            placement.hold_addresses(&plan.reserved);
+        }
+        let runtime = early.map_or_else(load, Ok)?;
+        if settings.observe {
+            runtime.observe(crate::observer::listener(&checker.journal));
+        }
+        let mut machine = Machine::of(&runtime);
+        if !settings.any_gpu {
+            machine.suits(header, &plan.needs, software_gpu.is_some())?;
+        }
+        machine.can_load(trace)?;
         let stop_after = settings.stop_after.unwrap_or(u64::MAX);
         let (dialect, last_calls) = (runtime.dialect, std::mem::take(&mut plan.last_calls));
         let feed =
             Feed::start(Reader { trace, dialect, last_calls, stop_after, stress: settings.stress })
                 .map_err(no_thread)?;
+        let notes = machine.notes(header, software_gpu.is_some());
         let (runtime_version, device) = (machine.version, machine.devices.swap_remove(0).name);
-        checker.journal.write(&Event::Started { runtime_version, device });
+        checker.journal.write(&Event::Started { runtime_version, device, notes });
         checker.journal.set(Word::LastCall, plan.calls.min(stop_after));
         let entry_points =
             functions.iter().map(|function| entry_point(&runtime, (*function)?)).collect();
@@ -197,7 +206,8 @@ impl Player<'static> {
             checker: Arc::clone(checker),
             verifier: start_verifier().map_err(no_thread)?,
             addresses: Addresses::new(&plan.loans),
-            placement: Placement::new(&mut plan),
+            placement,
+            unstored: UnstoredCode::default(),
             handles: Handles::default(),
             variables: HashMap::new(),
             ordering: Ordering::default(),
@@ -355,6 +365,10 @@ impl Player<'_> {
         if let Some(reason) = why_not_replayable(invocation, call) {
             return Err(left_out(reason));
         }
+        if invocation.is_some_and(|it| self.unstored.covers(self.trace, it)) {
+            self.tally.calls_for_unused_code += 1;
+            return Ok(());
+        }
         let act = function.and_then(|function| function.host_act());
         if let Some((act, record)) =
             act.filter(|act| !matches!(act, HostAct::ComesTo(_))).zip(invocation)
@@ -375,9 +389,8 @@ impl Player<'_> {
                 .get(Object::Stream, stream)
                 .is_some_and(|stream| self.runtime.is_capturing(stream))
         };
-        let captured = self.captures.any()
-            && invocation.is_capturable()
-            && invocation.streams().into_iter().any(is_capturing);
+        let captured =
+            self.captures.any() && invocation.capturable_streams().into_iter().any(is_capturing);
         let step = Step { call, invocation, captured, entry_point, contents };
 
         if call.outcome.is_none() {

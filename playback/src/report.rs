@@ -27,6 +27,8 @@ pub struct Tally {
     pub calls_replayed: u64,
     /// Calls whose answer depends on the machine or on timing.
     pub queries_skipped: u64,
+    /// Calls that only load, register or unload code which the run never used, and the trace lacks.
+    pub calls_for_unused_code: u64,
     pub readbacks: u64,
     /// They are among the readbacks.
     pub checkpoints: u64,
@@ -246,6 +248,9 @@ pub struct Report {
     pub updated: Option<usize>,
     /// What the trace itself lacks.
     pub missing: Vec<String>,
+    /// What a reader must know of the two machines. They do not change the verdict.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
     /// `None` if the replay died.
     pub counts: Option<Tally>,
     #[serde(flatten)]

@@ -92,6 +92,18 @@ impl Runtime {
         device
     }
 
+    /// On AMD, runs `work` with another current device. A CUDA trace does not say which context has
+    /// which device, so there the current one stays.
+    pub fn on_device<T>(&self, device: i32, work: impl FnOnce() -> T) -> T {
+        let own =
+            Some(self.device()).filter(|own| *own != device && self.platform == Platform::Amd);
+        let select = |device: i32| self.own(["hipSetDevice", ""], &[device as u64]);
+        own.map(|_| select(device));
+        let result = work();
+        own.map(select);
+        result
+    }
+
     pub fn device_count(&self) -> i32 {
         let mut count = 0;
         self.own(["hipGetDeviceCount", "cuDeviceGetCount"], &[place(&mut count)]);

@@ -3,6 +3,7 @@
 use std::sync::{Once, OnceLock};
 
 use hrr_api::code_object::compressed;
+use hrr_api::release_of;
 use hrr_format::Device;
 
 /// The compressed bundles that a runtime loads.
@@ -18,10 +19,9 @@ static OLDER: OnceLock<Loads> = OnceLock::new();
 
 /// `exports` tells of the runtime that replays.
 pub fn prepare(recorded: Option<&Device>, exports: impl Fn(&str) -> bool) {
-    let version = recorded.iter().flat_map(|device| device.runtime_version.split('.'));
-    let recorded = match version.map_while(|part| part.parse().ok()).collect::<Vec<u32>>()[..] {
-        [(7..), ..] => Loads::Any,
-        [6, (2..), ..] => Loads::Version2,
+    let recorded = match recorded.and_then(|device| release_of(&device.runtime_version)) {
+        Some((7.., _)) => Loads::Any,
+        Some((6, 2..)) => Loads::Version2,
         _ => Loads::None,
     };
     let here = match (exports("hipLaunchKernelExC"), exports("hipGetProcAddress")) {

@@ -176,11 +176,11 @@ fn merge(all: &[Judged]) -> Report {
     report
 }
 
-/// The runtime's version and the device's name.
-fn started(pass: &Pass) -> Result<(String, String), String> {
+/// The runtime's version, the device's name, and the notes on that machine.
+fn started(pass: &Pass) -> Result<(String, String, Vec<String>), String> {
     match pass.events.first() {
-        Some(Event::Started { runtime_version, device }) => {
-            Ok((runtime_version.clone(), device.clone()))
+        Some(Event::Started { runtime_version, device, notes }) => {
+            Ok((runtime_version.clone(), device.clone(), notes.clone()))
         }
         _ => Err(format!(
             "the runtime did not start: its process {}; try another with --runtime",
@@ -232,7 +232,7 @@ fn report(
         let (function, reason) = (function.unwrap_or_default(), reason.clone());
         left_out.push(Gap { function, reason, count: 1, first_call: last_call });
     }
-    let (runtime_version, device) = started(pass)?;
+    let (runtime_version, device, notes) = started(pass)?;
     let timing = pass.events.iter().find_map(|event| match event {
         Event::Timed(totals) => Some(totals.clone()),
         _ => None,
@@ -251,6 +251,7 @@ fn report(
         slower: Vec::new(),
         updated: None,
         missing: trace.missing(),
+        notes,
         counts,
         cost,
         timing,

@@ -4,6 +4,7 @@ use hrr_format::Exit;
 use std::ops::Range;
 
 use hrr_api::Memory;
+use hrr_api::code_object::has_xnack;
 
 use super::finding::{Checked, Finding, Likeness, Named, Problem};
 use super::shadow::Shadow;
@@ -84,9 +85,18 @@ pub fn check_sides(
     is_found
 }
 
-fn stray_pointer(piece: &Piece, found: Whereabouts, is_seen: bool, checked: &mut Checked) {
+fn stray_pointer(
+    model: &Model,
+    piece: &Piece,
+    found: Whereabouts,
+    is_seen: bool,
+    checked: &mut Checked,
+) {
     let Whereabouts { address, lies, pointer } = found;
+    let device = model.trace.header.device.as_ref();
     let (kind, buffer) = match &lies {
+        // With XNACK, a kernel may use any memory of the host.
+        Lies::Host if device.is_some_and(|it| has_xnack(&it.architecture)) => return,
         Lies::Host => (Problem::HostPointer, None),
         Lies::Allocation { buffer, offset }
             if (0..buffer.size.cast_signed()).contains(offset) && buffer.freed_by.is_some() =>
@@ -124,6 +134,7 @@ pub fn check_pointers(model: &Model, piece: &Piece, checked: &mut Checked) {
         let pointers: Vec<_> =
             launch.pointers.iter().map(|(pointer, ..)| pointer.clone()).collect();
         stray_pointer(
+            model,
             piece,
             scene.locate_from(&pointers, address, scene.nearest(address)),
             true,
@@ -178,7 +189,7 @@ pub fn check_pointers(model: &Model, piece: &Piece, checked: &mut Checked) {
     checked.launches_with_stray_words += u64::from(is_passed_over);
     for found in scene.suspects_from(&pointers).into_iter().filter(is_likely).chain(in_freed_block)
     {
-        stray_pointer(piece, found, false, checked);
+        stray_pointer(model, piece, found, false, checked);
     }
 }
 
@@ -201,7 +212,7 @@ fn check_observed(model: &Model, piece: &Piece, range: &Range<u64>, checked: &mu
             buffer: buffer.clone(),
             offset: address.wrapping_sub(buffer.start).cast_signed(),
         };
-        stray_pointer(piece, Whereabouts { address, lies, pointer: None }, true, checked);
+        stray_pointer(model, piece, Whereabouts { address, lies, pointer: None }, true, checked);
     }
 }
 

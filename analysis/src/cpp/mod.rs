@@ -126,12 +126,16 @@ pub fn write_cpp(trace: &Trace, out: &mut dyn Write) -> Result<(), Refusal> {
     };
     let (mut model, mut narrator, mut written) =
         (Model::new(trace, Observed::new())?, Narrator::new(trace), 0);
+    let mut unstored = hrr_api::UnstoredCode::default();
     for call in trace.calls() {
         let (call, mut epoch) = (call?, Epoch::default());
         let told = narrator.tell(&call);
         let invocation = model.invocation(&call);
         model.follow(&call, &mut |_, piece| epoch = piece.epoch)?;
-        if model.is_incidental(&call) || invocation.is_some_and(|it| it.function.is_annotation()) {
+        if model.is_incidental(&call)
+            || invocation
+                .is_some_and(|it| it.function.is_annotation() || unstored.covers(trace, it))
+        {
             continue;
         }
         if written % CALLS_IN_FUNCTION == 0 {
@@ -182,6 +186,9 @@ impl Export<'_> {
         match value {
             Value::Payload(payload) if payload.size() > MOST_BYTES => {
                 Err(Refusal::Because("it has over 256 MiB of data"))
+            }
+            Value::Payload(payload) if self.trace.is_promised(payload) => {
+                Err(Refusal::Because("the trace lacks its code object, which --all-code keeps"))
             }
             Value::Payload(payload) => Ok(self.trace.read(payload)?),
             other => Ok(other.bytes().into()),

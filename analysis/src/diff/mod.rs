@@ -2,10 +2,10 @@
 
 mod print;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 
-use hrr_api::Function;
+use hrr_api::{Function, Invocation};
 use hrr_format::{CHUNK, Call, Error, Flow, Trace};
 use serde::Serialize;
 use similar::{Algorithm, DiffOp};
@@ -63,9 +63,24 @@ pub struct Diff {
     pub calls_aligned: u64,
 }
 
-fn threads(trace: &Trace, with_checkpoints: bool) -> Result<Vec<Vec<Print>>, Error> {
+/// The sizes of the code objects that a trace does not hold.
+fn unstored_code(trace: &Trace) -> Result<Vec<u64>, Error> {
+    let functions = Function::all_of(trace);
+    let sizes = trace.calls().map(|call| {
+        let call = call?;
+        let image = functions[call.function].and_then(|it| Invocation::of(it, &call).image());
+        Ok(image.filter(|image| trace.is_promised(image)).map(|image| image.size()))
+    });
+    sizes.filter_map(Result::transpose).collect()
+}
+
+fn threads(
+    trace: &Trace,
+    with_checkpoints: bool,
+    unstored: &HashSet<u64>,
+) -> Result<Vec<Vec<Print>>, Error> {
     let (mut printer, mut threads) =
-        (Printer::new(trace, with_checkpoints), BTreeMap::<u32, Vec<_>>::new());
+        (Printer::new(trace, with_checkpoints, unstored.clone()), BTreeMap::<u32, Vec<_>>::new());
     for call in trace.calls() {
         let call = call?;
         threads.entry(call.thread).or_default().extend(printer.print(&call)?);
@@ -110,8 +125,10 @@ pub fn diff(traces: [&Trace; 2]) -> Result<Diff, Error> {
             (known.0, known.1, known.2 + count)
         };
     };
-    for [a, b] in pair(threads(traces[0], with_checkpoints)?, threads(traces[1], with_checkpoints)?)
-    {
+    let unstored =
+        [unstored_code(traces[0])?, unstored_code(traces[1])?].into_iter().flatten().collect();
+    let [first_run, second_run] = traces.map(|trace| threads(trace, with_checkpoints, &unstored));
+    for [a, b] in pair(first_run?, second_run?) {
         let [x, y] =
             [&a, &b].map(|prints| prints.iter().map(|it| it.hashes[0]).collect::<Vec<_>>());
         for step in similar::capture_diff_slices_deadline(Algorithm::Myers, &x, &y, Some(deadline))
@@ -161,7 +178,7 @@ pub fn diff(traces: [&Trace; 2]) -> Result<Diff, Error> {
 
 /// The printer as it stands at a call, the call, and the launch that it checks.
 fn seek(trace: &Trace, number: u64) -> Result<(Printer<'_>, Call, Option<u64>), Error> {
-    let (mut printer, mut last) = (Printer::new(trace, false), Call::default());
+    let (mut printer, mut last) = (Printer::new(trace, false, HashSet::new()), Call::default());
     for call in trace.calls().take(number as usize) {
         last = call?;
         printer.print(&last)?;

@@ -26,6 +26,8 @@ pub struct Printer<'a> {
     allocations: Ranges<Origin>,
     counts: HashMap<(u32, Option<Object>), u64>,
     with_checkpoints: bool,
+    /// The sizes of code objects that either run lacks. Of those, only the size can be compared.
+    unstored: HashSet<u64>,
     /// That of the call in hand.
     thread: u32,
     /// The upper halves of the host addresses that calls were given.
@@ -39,7 +41,7 @@ fn hash_of(value: impl Hash) -> u64 {
 }
 
 impl<'a> Printer<'a> {
-    pub fn new(trace: &'a Trace, with_checkpoints: bool) -> Self {
+    pub fn new(trace: &'a Trace, with_checkpoints: bool, unstored: HashSet<u64>) -> Self {
         let (handles, allocations, counts) = Default::default();
         Self {
             trace,
@@ -48,6 +50,7 @@ impl<'a> Printer<'a> {
             allocations,
             counts,
             with_checkpoints,
+            unstored,
             thread: 0,
             host: HashSet::new(),
         }
@@ -183,6 +186,11 @@ impl<'a> Printer<'a> {
                 let mut bytes = bytes.bytes().to_vec();
                 self.normalise(&mut bytes);
                 bytes.hash(&mut hashers[Aspect::Upload as usize])
+            }
+            (_, Value::Payload(code))
+                if self.unstored.contains(&code.size()) || self.trace.is_promised(code) =>
+            {
+                code.size().hash(&mut hashers[Aspect::Code as usize])
             }
             (_, Value::Payload(code)) => {
                 self.hash_data(code, &mut hashers[Aspect::Code as usize])?

@@ -1,12 +1,12 @@
 //! Clang's offload bundle: a list of targets, each with its code object.
 
-use super::Source;
+use super::{Member, Source};
 
 pub const MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
 
 const MOST_ENTRIES: u64 = 1024;
 const LONGEST_TARGET: u64 = 1024;
-const PAGE: usize = 4096;
+const PAGE: u64 = 4096;
 
 pub struct Entry {
     offset: u64,
@@ -16,14 +16,11 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub fn bytes<'a>(&self, bundle: &'a [u8]) -> Option<&'a [u8]> {
-        bundle.get(self.offset as usize..)?.get(..self.size as usize)
-    }
-
-    /// Without its features.
-    pub fn architecture(&self) -> Option<&str> {
+    /// `None` for the host's entry, and for code that is not for a chip.
+    pub(super) fn member(&self) -> Option<Member> {
         let name = &self.target[self.target.find("gfx")?..];
-        name.split(|c: char| !c.is_ascii_alphanumeric() && c != '-').next()
+        let target = name.split(|c: char| !c.is_ascii_alphanumeric() && c != '-').next()?.into();
+        Some(Member { target, offset: self.offset, size: self.size })
     }
 }
 
@@ -49,24 +46,36 @@ pub fn size(source: &(impl Source + ?Sized)) -> Option<u64> {
     entries(source)?.iter().map(|entry| entry.offset.saturating_add(entry.size)).max()
 }
 
-/// A bundle as the compiler makes them, of each architecture's code object.
-pub fn build(objects: &[(String, Vec<u8>)]) -> Vec<u8> {
-    let devices = objects.iter().map(|(architecture, object)| {
-        (format!("hipv4-amdgcn-amd-amdhsa--{architecture}"), &object[..])
+/// The entries of a bundle as the compiler makes them, for code objects of these sizes.
+fn lay_out<'a>(objects: impl Iterator<Item = (&'a str, u64)>) -> Vec<Entry> {
+    let devices = objects.map(|(name, size)| (format!("hipv4-amdgcn-amd-amdhsa--{name}"), size));
+    let all: Vec<_> =
+        [("host-x86_64-unknown-linux".to_owned(), 0)].into_iter().chain(devices).collect();
+    let mut end = all.iter().fold(32, |len, (target, _)| len + 24 + target.len() as u64);
+    let entries = all.into_iter().map(|(target, size)| {
+        let offset = end.next_multiple_of(PAGE);
+        end = offset + size;
+        Entry { offset, size, target }
     });
-    let host = ("host-x86_64-unknown-linux".to_owned(), &[][..]);
-    let all: Vec<_> = [host].into_iter().chain(devices).collect();
-    let mut head = [MAGIC, &(all.len() as u64).to_le_bytes()].concat();
-    let mut bundle =
-        vec![0; all.iter().fold(head.len(), |len, (target, _)| len + 24 + target.len())];
-    for (target, object) in all {
-        bundle.resize(bundle.len().next_multiple_of(PAGE), 0);
-        head.extend(
-            [bundle.len(), object.len(), target.len()].map(usize::to_le_bytes).as_flattened(),
-        );
-        head.extend(target.bytes());
+    entries.collect()
+}
+
+/// The length of what [`build`] makes of code objects with these targets and sizes.
+pub fn built_size<'a>(objects: impl Iterator<Item = (&'a str, u64)>) -> u64 {
+    lay_out(objects).last().map_or(0, |last| last.offset + last.size)
+}
+
+/// A bundle of each target's code object.
+pub fn build(objects: &[(String, Vec<u8>)]) -> Vec<u8> {
+    let entries = lay_out(objects.iter().map(|(name, object)| (&name[..], object.len() as u64)));
+    let mut bundle = [MAGIC, &entries.len().to_le_bytes()].concat();
+    for Entry { offset, size, target } in &entries {
+        bundle.extend([*offset, *size, target.len() as u64].map(u64::to_le_bytes).as_flattened());
+        bundle.extend(target.bytes());
+    }
+    for (entry, (_, object)) in entries[1..].iter().zip(objects) {
+        bundle.resize(entry.offset as usize, 0);
         bundle.extend(object);
     }
-    bundle[..head.len()].copy_from_slice(&head);
     bundle
 }

@@ -1,12 +1,12 @@
 //! A compressed bundle: `CCOB`, a version and a method of 16 bits each, sizes, a hash of 64 bits,
 //! and one zlib stream or zstd frame.
 
-use std::io::{self, Read};
+use std::cell::RefCell;
+use std::io::{self, BufRead, BufReader, Read};
 
 use flate2::read::ZlibDecoder;
-use ruzstd::decoding::StreamingDecoder;
 
-use super::{MOST_UNPACKED, Source, Stream, most_unpacked, read_exactly};
+use super::{MOST_UNPACKED, Source, Stream, most_unpacked};
 
 pub(super) const MAGIC: &[u8] = b"CCOB";
 
@@ -36,8 +36,9 @@ fn header(source: &(impl Source + ?Sized)) -> Option<Header> {
     Some(Header { method: source.number(6, 2)?, size, unpacked, len })
 }
 
-pub(super) fn zstd(frame: impl Read) -> Option<impl Read> {
-    StreamingDecoder::new_with_max_window_size(frame, MOST_UNPACKED).ok()
+pub(super) fn zstd<'a>(frame: impl BufRead + 'a) -> Option<impl Read + 'a> {
+    let mut decoder = zstd::Decoder::with_buffer(frame).ok()?.single_frame();
+    decoder.window_log_max(MOST_UNPACKED.ilog2()).ok().map(|()| decoder)
 }
 
 pub(super) fn size(source: &(impl Source + ?Sized)) -> Option<u64> {
@@ -46,28 +47,60 @@ pub(super) fn size(source: &(impl Source + ?Sized)) -> Option<u64> {
         let read = || io::copy(&mut stream.take(unpacked + 1), &mut io::sink());
         (unpacked <= MOST_UNPACKED).then(read).is_some_and(|read| read.ok() == Some(unpacked))
     };
-    let mut stream = Stream(source, len);
+    let stream = Stream(source, len);
     size.or_else(|| match method {
         ZLIB => {
             let mut zlib = ZlibDecoder::new(stream);
             ends(&mut zlib).then(|| len + zlib.total_in())
         }
         ZSTD => {
-            let ended = ends(&mut zstd(&mut stream)?);
-            ended.then_some(stream.1)
+            let mut frame = BufReader::new(stream);
+            let ended = ends(&mut zstd(&mut frame)?);
+            ended.then(|| frame.get_ref().1 - frame.buffer().len() as u64)
         }
         _ => None,
     })
 }
 
-/// The bundle inside. `None` if there is none, or it is damaged or too large.
-pub fn unpack(image: &[u8]) -> Option<Vec<u8>> {
-    let Header { method, unpacked, len, .. } = header(image)?;
-    let stream =
-        image.get(len as usize..).filter(|it| unpacked <= most_unpacked(it.len() as u64))?;
-    match method {
-        ZLIB => read_exactly(ZlibDecoder::new(stream), unpacked),
-        ZSTD => read_exactly(zstd(stream)?, unpacked),
-        _ => None,
+/// The bundle inside a compressed one, which is decompressed as far as it is read.
+pub(super) struct Unpacking<'a> {
+    len: u64,
+    /// The bytes so far, and the stream of the rest.
+    state: RefCell<(Vec<u8>, Box<dyn Read + 'a>)>,
+}
+
+impl<'a> Unpacking<'a> {
+    /// `None` if this is no compressed bundle, or it claims to hold too much.
+    pub fn new(image: &'a dyn Source) -> Option<Self> {
+        let Header { method, unpacked, len, .. } = header(image)?;
+        let packed = size(image)?.checked_sub(len).filter(|it| unpacked <= most_unpacked(*it))?;
+        let stream = Stream(image, len).take(packed);
+        let rest: Box<dyn Read> = match method {
+            ZLIB => Box::new(ZlibDecoder::new(stream)),
+            ZSTD => Box::new(zstd(BufReader::with_capacity(32 << 10, stream))?),
+            _ => return None,
+        };
+        Some(Self { len: unpacked, state: RefCell::new((Vec::new(), rest)) })
     }
+
+    /// Decompresses up to `end`. False if the bundle ends or is damaged before that.
+    fn reaches(&self, end: u64) -> bool {
+        let (bytes, rest) = &mut *self.state.borrow_mut();
+        let wanted = end.saturating_sub(bytes.len() as u64);
+        end <= self.len
+            && rest.take(wanted).read_to_end(bytes).is_ok_and(|got| got as u64 == wanted)
+    }
+}
+
+impl Source for Unpacking<'_> {
+    fn read(&self, offset: u64, into: &mut [u8]) -> bool {
+        self.reaches(offset.saturating_add(into.len() as u64))
+            && Source::read(&self.state.borrow().0, offset, into)
+    }
+}
+
+/// The whole bundle inside. `None` if there is none, or it is damaged or too large.
+pub fn unpack(image: &dyn Source) -> Option<Vec<u8>> {
+    let unpacking = Unpacking::new(image)?;
+    unpacking.reaches(unpacking.len).then(|| unpacking.state.into_inner().0)
 }

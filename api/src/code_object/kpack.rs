@@ -10,7 +10,7 @@ use std::io::{BufReader, Read};
 use serde::Deserialize;
 
 use super::{
-    MOST_UNPACKED, Source, Stream, bundle, compressed, from_message_pack, most_unpacked,
+    MOST_UNPACKED, Source, Stream, bundle, chip_of, compressed, from_message_pack, most_unpacked,
     read_exactly,
 };
 
@@ -91,16 +91,48 @@ impl Archive {
         })
     }
 
-    fn object(&self, source: &(impl Source + ?Sized), item: &Item, room: u64) -> Option<Vec<u8>> {
+    /// The length of a code object once it is decompressed. `None` if that cannot be right.
+    fn size_of(&self, item: &Item) -> Option<u64> {
+        let stored = self.blobs.get(item.ordinal)?.size;
+        let size = if self.is_compressed { item.original_size } else { stored };
+        (size <= most_unpacked(stored)).then_some(size)
+    }
+
+    fn object(&self, source: &(impl Source + ?Sized), item: &Item) -> Option<Vec<u8>> {
         let &Blob { offset, size } = self.blobs.get(item.ordinal)?;
         let stream = BufReader::new(Stream(source, offset).take(size));
         match self.is_compressed {
-            true if item.original_size <= room.min(most_unpacked(size)) => {
-                read_exactly(compressed::zstd(stream)?, item.original_size)
-            }
-            false if size <= room => read_exactly(stream, size),
-            _ => None,
+            true => read_exactly(compressed::zstd(stream)?, item.original_size),
+            false => read_exactly(stream, size),
         }
+    }
+}
+
+/// The code objects of one bundle, which are still in their archives.
+pub struct Found<'a, S: ?Sized>(Vec<Place<'a, S>>);
+
+struct Place<'a, S: ?Sized> {
+    target: &'a str,
+    size: u64,
+    archive: &'a Archive,
+    source: &'a S,
+    item: &'a Item,
+}
+
+impl<S: Source + ?Sized> Found<'_, S> {
+    pub fn architectures(&self) -> Vec<String> {
+        self.0.iter().map(|place| chip_of(place.target).into()).collect()
+    }
+
+    /// The length of [`Self::bundle`], which takes no decompression.
+    pub fn size(&self) -> u64 {
+        bundle::built_size(self.0.iter().map(|place| (place.target, place.size)))
+    }
+
+    /// An ordinary bundle of them. `None` if one is damaged.
+    pub fn bundle(&self) -> Option<Vec<u8>> {
+        let read = |it: &Place<S>| Some((it.target.into(), it.archive.object(it.source, it.item)?));
+        Some(bundle::build(&self.0.iter().map(read).collect::<Option<Vec<_>>>()?))
     }
 }
 
@@ -109,30 +141,30 @@ impl Reference {
         from_message_pack(Stream(source, 0).take(LONGEST_REFERENCE))
     }
 
-    /// An ordinary bundle, with each architecture from the first archive that has it.
-    /// `None` if none has any, or one is damaged.
-    pub fn bundle<'a, S: Source + ?Sized + 'a>(
+    /// Takes each architecture from the first archive that has it. `None` if none has any, or an
+    /// index is damaged.
+    pub fn find<'a, S: Source + ?Sized + 'a>(
         &self,
         index: u32,
         archives: impl IntoIterator<Item = (&'a Archive, &'a S)>,
-    ) -> Option<Vec<u8>> {
+    ) -> Option<Found<'a, S>> {
         const MOST_ARCHITECTURES: usize = 256;
         let key = format!("{}#{index}", self.binary);
-        let (mut objects, mut room) = (Vec::<(String, Vec<u8>)>::new(), MOST_UNPACKED);
+        let (mut places, mut room) = (Vec::<Place<S>>::new(), MOST_UNPACKED);
         for (archive, source) in archives {
-            for (architecture, item) in archive.items.get(&key).into_iter().flatten() {
-                if objects.iter().all(|(known, _)| known != architecture) {
-                    (objects.len() < MOST_ARCHITECTURES).then_some(())?;
-                    let object = archive.object(source, item, room)?;
-                    room -= object.len() as u64;
-                    objects.push((architecture.clone(), object));
+            for (target, item) in archive.items.get(&key).into_iter().flatten() {
+                if places.iter().all(|known| known.target != target) {
+                    (places.len() < MOST_ARCHITECTURES).then_some(())?;
+                    let size = archive.size_of(item)?;
+                    room = room.checked_sub(size)?;
+                    places.push(Place { target, size, archive, source, item });
                 }
             }
         }
         // From an archive a runtime takes the closest fit, and from a bundle the first that fits.
-        objects.sort_by_key(|(name, _)| {
-            (name.contains("generic"), Reverse(name.matches(':').count()))
+        places.sort_by_key(|Place { target, .. }| {
+            (target.contains("generic"), Reverse(target.matches(':').count()))
         });
-        (!objects.is_empty()).then(|| bundle::build(&objects))
+        (!places.is_empty()).then_some(Found(places))
     }
 }

@@ -1,4 +1,4 @@
-//! The note in which an AMD code object describes its kernels.
+//! The notes in which an AMD code object describes its kernels.
 
 use object::LittleEndian as LE;
 use object::read::elf::{ElfFile64, ProgramHeader};
@@ -28,13 +28,14 @@ struct ArgMetadata {
     kind: String,
 }
 
-fn metadata(elf: &[u8]) -> Option<Metadata> {
-    let file = ElfFile64::<LE>::parse(elf).ok()?;
+/// A link of several objects, as with `-fgpu-rdc`, may leave one note for each.
+fn metadata(elf: &[u8]) -> Vec<Metadata> {
+    let Ok(file) = ElfFile64::<LE>::parse(elf) else { return Vec::new() };
     let segments = file.elf_program_headers().iter();
     let notes = segments.filter_map(|segment| segment.notes(LE, elf).ok()?);
-    let mut notes = notes.flat_map(|notes| notes.map_while(Result::ok));
-    let note = notes.find(|note| note.name() == b"AMDGPU" && note.n_type(LE).0 == METADATA_NOTE)?;
-    super::from_message_pack(note.desc())
+    let notes = notes.flat_map(|notes| notes.map_while(Result::ok));
+    let notes = notes.filter(|note| note.name() == b"AMDGPU" && note.n_type(LE).0 == METADATA_NOTE);
+    notes.filter_map(|note| super::from_message_pack(note.desc())).collect()
 }
 
 /// Each kernel's name, and the sizes of the arguments that the program passes.

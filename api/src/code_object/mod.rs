@@ -1,19 +1,22 @@
-//! Code objects: how long one is, and what arguments an AMD kernel takes.
+//! Code objects: how long one is, which chips it has code for, and what arguments its kernels take.
 
 mod bundle;
 pub mod compressed;
 pub mod kpack;
 mod metadata;
+mod stored;
+mod target;
 #[cfg(test)]
 mod tests;
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 use std::io::{self, Read};
 
 use serde::de::DeserializeOwned;
 
 use crate::layout::word;
+pub use stored::Stored;
+pub use target::{MACHINES, chip_of, has_xnack, runs_on};
 
 /// The first word of the struct that compilers put around a fat binary. A pointer follows at 8.
 pub const HIP_WRAPPER: u32 = 0x4849_5046;
@@ -51,6 +54,12 @@ impl Source for [u8] {
     }
 }
 
+impl Source for Vec<u8> {
+    fn read(&self, offset: u64, into: &mut [u8]) -> bool {
+        Source::read(&self[..], offset, into)
+    }
+}
+
 /// Reads a source in order, from an offset to wherever it ends.
 struct Stream<'a, S: ?Sized>(&'a S, u64);
 
@@ -60,7 +69,7 @@ impl<S: Source + ?Sized> Read for Stream<'_, S> {
         while len > 0 && !self.0.read(self.1, &mut into[..len]) {
             len /= 2;
         }
-        self.1 += len as u64;
+        self.1 = self.1.saturating_add(len as u64);
         Ok(len)
     }
 }
@@ -115,8 +124,11 @@ pub fn size(source: &(impl Source + ?Sized)) -> Option<u64> {
 /// Reads ahead where it can, and byte by byte where the source ends.
 pub fn text_size(source: &(impl Source + ?Sized)) -> Option<u64> {
     let (mut block, mut at) = ([0; 256], 0);
-    while source.read(at, &mut block) && !block.contains(&0) {
-        at += block.len() as u64;
+    while source.read(at, &mut block) {
+        match block.iter().position(|byte| *byte == 0) {
+            Some(end) => return Some(at + end as u64 + 1),
+            None => at += block.len() as u64,
+        }
     }
     while source.number(at, 1)? != 0 {
         at += 1;
@@ -124,22 +136,66 @@ pub fn text_size(source: &(impl Source + ?Sized)) -> Option<u64> {
     Some(at + 1)
 }
 
-fn unpacked(image: &[u8]) -> Cow<'_, [u8]> {
-    compressed::unpack(image).map_or(image.into(), Cow::from)
+/// The code for one target, at its place in the uncompressed bundle.
+struct Member {
+    /// Without its features. It is empty if it is not known.
+    target: String,
+    offset: u64,
+    size: u64,
 }
 
-/// The AMD architectures that a bundle has code for.
-pub fn architectures(image: &[u8]) -> Vec<String> {
-    let entries = bundle::entries(&*unpacked(image)).unwrap_or_default();
-    entries.iter().filter_map(bundle::Entry::architecture).map(String::from).collect()
+/// Gives `look` the uncompressed bytes of an AMD code object or bundle, and the code for each target
+/// in them. A compressed bundle is decompressed only as far as `look` reads.
+fn with_members<T>(image: &dyn Source, look: impl FnOnce(&dyn Source, Vec<Member>) -> T) -> T {
+    let unpacking = compressed::Unpacking::new(image);
+    let plain = unpacking.as_ref().map_or(image, |it| it);
+    let members = match bundle::entries(plain) {
+        Some(entries) => entries.iter().filter_map(bundle::Entry::member).collect(),
+        None => {
+            Vec::from_iter(plain.starts_with(ELF).then(|| elf_size(plain)).flatten().map(|size| {
+                Member { target: target::of_elf(plain).unwrap_or_default().into(), offset: 0, size }
+            }))
+        }
+    };
+    look(plain, members)
+}
+
+/// The targets that an AMD code object or bundle has code for, without their features.
+pub fn architectures(image: &dyn Source) -> Vec<String> {
+    with_members(image, |_, members| {
+        members.into_iter().map(|it| it.target).filter(|target| !target.is_empty()).collect()
+    })
+}
+
+/// What a runtime must understand to load some code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Demands {
+    pub is_generic: bool,
+    /// The code object version.
+    pub version: u64,
+}
+
+/// The least that any of the code for a chip demands. `None` if there is no code for it.
+pub fn demands(image: &dyn Source, chip: &str) -> Option<Demands> {
+    with_members(image, |plain, members| {
+        let demands = members.iter().filter(|it| runs_on(&it.target, chip)).filter_map(|it| {
+            // The ELF header's ABI version counts from code object version 2.
+            let version = plain.number(it.offset.checked_add(8)?, 1)? + 2;
+            Some(Demands { is_generic: it.target != chip, version })
+        });
+        demands.min()
+    })
 }
 
 /// For each kernel of an AMD code object or bundle, the size of each argument that the program
-/// passes. Empty if the metadata cannot be read.
-pub fn argument_sizes(image: &[u8]) -> HashMap<String, Vec<usize>> {
-    let image = unpacked(image);
-    let Some(entries) = bundle::entries(&*image) else {
-        return metadata::kernels(&image).collect();
-    };
-    entries.iter().filter_map(|entry| entry.bytes(&image)).flat_map(metadata::kernels).collect()
+/// passes. They are those of the code for `chip`, or of all the code if none is for it. Empty if the
+/// metadata cannot be read.
+pub fn argument_sizes(image: &dyn Source, chip: &str) -> HashMap<String, Vec<usize>> {
+    with_members(image, |plain, mut members| {
+        if members.iter().any(|it| runs_on(&it.target, chip)) {
+            members.retain(|it| runs_on(&it.target, chip));
+        }
+        let elves = members.iter().filter_map(|it| read_exactly(Stream(plain, it.offset), it.size));
+        elves.flat_map(|elf| metadata::kernels(&elf)).collect()
+    })
 }

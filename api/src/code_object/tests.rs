@@ -1,7 +1,6 @@
 use std::io::Read;
 
 use flate2::read::ZlibEncoder;
-use ruzstd::encoding::{CompressionLevel, compress_to_vec};
 use serde_json::json;
 
 use super::kpack::{Archive, Reference};
@@ -40,7 +39,7 @@ fn plain() -> Vec<u8> {
 }
 
 fn zstd(bytes: &[u8]) -> Vec<u8> {
-    compress_to_vec(bytes, CompressionLevel::Fastest)
+    ::zstd::bulk::compress(bytes, 1).unwrap()
 }
 
 fn compress(version: usize, method: usize, claimed: usize) -> Vec<u8> {
@@ -83,7 +82,8 @@ fn resolve(index: u32, files: &[Vec<u8>]) -> Option<Vec<u8>> {
     let archives: Vec<_> =
         files.iter().map(|file| Archive::read(&file[..])).collect::<Option<_>>()?;
     let reference = Reference::read(&reference()[..]).unwrap();
-    reference.bundle(index, archives.iter().zip(files.iter().map(Vec::as_slice)))
+    let found = reference.find(index, archives.iter().zip(files.iter().map(Vec::as_slice)))?;
+    found.bundle().inspect(|bundle| assert_eq!(bundle.len() as u64, found.size()))
 }
 
 #[test]
@@ -91,9 +91,38 @@ fn every_kind_of_bundle_gives_its_size_kernels_and_architectures() {
     for image in all_compressed().chain([plain()]) {
         assert_eq!(size(&image[..]), Some(image.len() as u64));
         assert_eq!(size(&[&image[..], &[7; 999]].concat()[..]), Some(image.len() as u64));
-        assert_eq!(argument_sizes(&image), [("scale".into(), vec![2, 8])].into());
+        assert_eq!(argument_sizes(&image, "gfx90a"), [("scale".into(), vec![2, 8])].into());
         assert_eq!(architectures(&image), ["gfx90a", "gfx11-generic"]);
     }
+}
+
+#[test]
+fn a_chip_gets_its_own_code_before_generic_code() {
+    let of_version = |version: u8| [&elf()[..8], &[version - 2], &elf()[9..]].concat();
+    let objects = [("gfx9-4-generic", 6), ("gfx942:xnack-", 5)];
+    let image = bundle::build(&objects.map(|(name, version)| (name.into(), of_version(version))));
+    assert_eq!(demands(&image, "gfx942"), Some(Demands { is_generic: false, version: 5 }));
+    assert_eq!(demands(&image, "gfx950"), Some(Demands { is_generic: true, version: 6 }));
+    assert_eq!(demands(&image, "gfx90a"), None);
+}
+
+#[test]
+fn the_targets_of_a_compressed_bundle_take_only_its_first_bytes() {
+    struct Watched(Vec<u8>, std::cell::Cell<u64>);
+    impl Source for Watched {
+        fn read(&self, offset: u64, into: &mut [u8]) -> bool {
+            self.1.set(self.1.get().max(offset + into.len() as u64));
+            Source::read(&self.0, offset, into)
+        }
+    }
+    let mut noise = vec![0; 4 << 20];
+    fastrand::Rng::with_seed(1).fill(&mut noise);
+    let plain = bundle::build(&[("gfx908".into(), noise)]);
+    let stream = zstd(&plain);
+    let head = numbers(&[(3, 2), (1, 2), (32 + stream.len(), 8), (plain.len(), 8), (0, 8)]);
+    let image = Watched([compressed::MAGIC, &head, &stream].concat(), 0.into());
+    assert_eq!(architectures(&image), ["gfx908"]);
+    assert!(image.1.get() < 512 << 10);
 }
 
 #[test]
@@ -113,8 +142,10 @@ fn archives_give_each_architecture_once_and_the_closest_fit_first() {
     ];
     let found = resolve(1, &files).unwrap();
     let entries = bundle::entries(&found[..]).unwrap();
-    let objects: Vec<_> = entries.iter().map(|entry| entry.bytes(&found).unwrap()).collect();
-    assert_eq!(objects, ["", "closest", "first", "any"].map(str::as_bytes));
+    let members = entries.iter().filter_map(bundle::Entry::member);
+    let objects: Vec<_> =
+        members.map(|it| &found[it.offset as usize..][..it.size as usize]).collect();
+    assert_eq!(objects, ["closest", "first", "any"].map(str::as_bytes));
     assert_eq!(resolve(0, &files), None);
 }
 
@@ -137,7 +168,12 @@ fn damaged_bytes_cause_no_panic() {
                 bytes.iter_mut().skip(random.usize(..reach)).take(len).for_each(|it| *it = value);
             }
             bytes.truncate(random.usize(..bytes.len() * 8));
-            let _ = (size(&bytes[..]), argument_sizes(&bytes), architectures(&bytes));
+            let _ = (
+                size(&bytes[..]),
+                argument_sizes(&bytes, ""),
+                architectures(&bytes),
+                demands(&bytes, "gfx90a"),
+            );
             let _ = (Reference::read(&bytes[..]), resolve(1, &[bytes]));
         }
     }

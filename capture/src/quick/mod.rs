@@ -252,7 +252,7 @@ pub fn leave(
             if aliases.insert(original, alias) != Some(alias) {
                 let (args, outputs) = (&[1, original].map(Value::Number), &[Value::Number(alias)]);
                 let call = Invocation { function, args, outputs };
-                fork::apart(|| session.known.learn(call, session.runtime.platform, &[]));
+                fork::apart(|| session.known.learn(call, session.runtime.platform));
             }
         }
         encoded.clear();

@@ -12,9 +12,9 @@ use std::sync::OnceLock;
 
 use hrr_format::Exit;
 use hrr_format::run::{
-    AMD_OUTPUT_VARIABLE, BACKTRACES, CHECKPOINTS, EXTRAS_VARIABLE, Event, FOLDER_VARIABLE, LEDGER,
-    MAX_SIZE_VARIABLE, OUTPUT_VARIABLE, RUN_VARIABLE, Rank, SIGNALS, TICKET, WINDOW_VARIABLE,
-    Window,
+    ALL_CODE, AMD_OUTPUT_VARIABLE, BACKTRACES, CHECKPOINTS, EXTRAS_VARIABLE, Event,
+    FOLDER_VARIABLE, LEDGER, MAX_SIZE_VARIABLE, OUTPUT_VARIABLE, RUN_VARIABLE, Rank, SIGNALS,
+    TICKET, WINDOW_VARIABLE, Window,
 };
 use libc::{id_t, idtype_t, pid_t, siginfo_t};
 use rustix::fs::{Mode, OFlags};
@@ -33,6 +33,7 @@ pub struct Run {
     pub max_size: Option<u64>,
     pub has_backtraces: bool,
     pub has_checkpoints: bool,
+    pub has_all_code: bool,
     pub rank: Option<Rank>,
     folder: Option<PathBuf>,
     ledger: Option<CString>,
@@ -67,6 +68,7 @@ pub fn run() -> &'static Run {
             window: std::env::var(WINDOW_VARIABLE).ok().and_then(|text| Window::parse(&text)),
             has_backtraces: extras.contains(BACKTRACES),
             has_checkpoints: extras.contains(CHECKPOINTS),
+            has_all_code: extras.contains(ALL_CODE),
             id: std::env::var(RUN_VARIABLE).unwrap_or_default(),
             output: output.or(by_hand),
             max_size: std::env::var(MAX_SIZE_VARIABLE).ok().and_then(|bytes| bytes.parse().ok()),

@@ -7,12 +7,13 @@ use std::sync::Weak;
 use std::sync::atomic::Ordering::Relaxed;
 
 use hrr_api::{Author, Memory, Ranges};
-use hrr_format::{Data, Flow, Moment, Outcome, ThreadLog, Value};
+use hrr_format::{Data, Flow, Moment, Outcome, Platform, ThreadLog, Value};
 
 use super::kernel::{self, PAGE, Tracker};
 use super::region::{Change, Region, Sort};
 use crate::arguments::data;
 use crate::session::Session;
+use crate::software_gpu;
 
 /// Set to `compare`, it does without the kernel's help, as on Linux before 6.7.
 const METHOD_VARIABLE: &str = "HRR_CAPTURE_PAGES";
@@ -41,6 +42,13 @@ pub struct Ledger {
 pub fn list(items: Vec<Value>) -> [Value; 2] {
     let count = Value::Number(items.len() as u64);
     [Value::List(items), count]
+}
+
+/// AMD's driver follows changes to the page tables of pinned memory. To write-protect it stops the
+/// process's queues, and stores to a page that the driver has pinned again may go unseen.
+fn may_write_protect(session: &Session) -> bool {
+    let on_amd_silicon = session.runtime.platform == Platform::Amd && !software_gpu::is_present();
+    !on_amd_silicon && std::env::var_os(METHOD_VARIABLE).is_none_or(|method| method != "compare")
 }
 
 impl Ledger {
@@ -128,11 +136,7 @@ impl Ledger {
         trackable: bool,
         pointers: &mut Vec<u64>,
     ) -> io::Result<()> {
-        let open = || {
-            std::env::var_os(METHOD_VARIABLE)
-                .is_none_or(|method| method != "compare")
-                .then(Tracker::open)?
-        };
+        let open = || may_write_protect(self.session).then(Tracker::open)?;
         let tracked = trackable
             && self
                 .tracker

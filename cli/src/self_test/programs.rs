@@ -1,0 +1,193 @@
+//! The programs of the self-test. Each calls HIP as any program would, and checks its own results.
+
+use std::path::Path;
+
+use anyhow::{Context, anyhow, ensure};
+use hrr_api::layout::frame_of;
+use hrr_api::status_name;
+use hrr_format::Platform;
+use hrr_playback::calls::{Loaded, Runtime, Window, invoke, place};
+use rustix::process::{Resource, Rlimit, setrlimit};
+
+use super::Test;
+use crate::args::Program;
+
+const KERNELS: &str = concat!(include_str!("kernels.hip"), "\0");
+const COUNT: usize = 1000;
+const BYTES: u64 = 4 * COUNT as u64;
+const ALLOCATIONS: u64 = 100;
+/// No process has memory this low.
+pub const BAD_ADDRESS: u64 = 0x2000;
+
+/// As in `kernels.hip`.
+fn mix(value: u32) -> u32 {
+    value.wrapping_mul(0x9E37_79B9).wrapping_add(1)
+}
+
+/// Newer runtimes keep hiprtc in a library of its own, beside them.
+fn compile(hip: &Runtime, runtime: &Path, architecture: &str) -> anyhow::Result<Vec<u8>> {
+    let names = ["libhiprtc.so.7", "libhiprtc.so.6", "libhiprtc.so"];
+    let library = match hip.symbol("hiprtcCreateProgram") {
+        Some(_) => runtime.into(),
+        None => (names.iter().map(|name| runtime.with_file_name(name)).find(|path| path.is_file()))
+            .context("there is no libhiprtc beside the runtime; install it")?,
+    };
+    let library = Loaded::open(&library).map_err(|why| anyhow!(why))?;
+    let call = |name: &str, words: &[u64]| {
+        let function = library.symbol(name).with_context(|| format!("hiprtc lacks {name}"))?;
+        let status = invoke(function, &frame_of(words)) as i32;
+        ensure!(
+            status == 0,
+            "{name} failed with {status}; see that the runtime's compiler is installed"
+        );
+        Ok(())
+    };
+    let option = format!("--offload-arch={architecture}\0");
+    let (mut program, mut len, mut options) = (0u64, 0u64, [option.as_ptr()]);
+    call(
+        "hiprtcCreateProgram",
+        &[place(&mut program), KERNELS.as_ptr() as u64, c"kernels.hip".as_ptr() as u64, 0, 0, 0],
+    )?;
+    call("hiprtcCompileProgram", &[program, 1, place(&mut options)])?;
+    call("hiprtcGetCodeSize", &[program, place(&mut len)])?;
+    let mut code = vec![0u8; len as usize];
+    call("hiprtcGetCode", &[program, code.as_mut_ptr() as u64]).map(|()| code)
+}
+
+struct Gpus {
+    hip: Runtime,
+    /// For each device.
+    modules: Vec<u64>,
+}
+
+impl Gpus {
+    fn call(&self, name: &'static str, words: &[u64]) -> anyhow::Result<()> {
+        let status = self.hip.own([name, ""], words);
+        ensure!(status == 0, "{name} returned {}", status_name(Platform::Amd, status));
+        Ok(())
+    }
+
+    /// For a call that stores a handle or an address through its first argument.
+    fn make(&self, name: &'static str, rest: &[u64]) -> anyhow::Result<u64> {
+        let mut made = 0u64;
+        self.call(name, &[&[place(&mut made)], rest].concat()).map(|()| made)
+    }
+
+    fn upload<T>(&self, values: &[T]) -> anyhow::Result<u64> {
+        let len = size_of_val(values) as u64;
+        let buffer = self.make("hipMalloc", &[len])?;
+        self.call("hipMemcpyHtoD", &[buffer, values.as_ptr() as u64, len]).map(|()| buffer)
+    }
+
+    fn download(&self, buffer: u64, count: usize) -> anyhow::Result<Vec<u32>> {
+        let mut values = vec![0u32; count];
+        self.call("hipMemcpyDtoH", &[values.as_mut_ptr() as u64, buffer, 4 * count as u64])
+            .map(|()| values)
+    }
+
+    /// Both kernels take a pointer and a count.
+    fn launch(
+        &self,
+        name: &str,
+        mut pointer: u64,
+        mut count: u64,
+        stream: u64,
+    ) -> anyhow::Result<()> {
+        let (name, module) = (format!("{name}\0"), self.modules[self.hip.device() as usize]);
+        let kernel = self.make("hipModuleGetFunction", &[module, name.as_ptr() as u64])?;
+        let mut args = [place(&mut pointer), place(&mut count)];
+        let shape = [count.div_ceil(64), 1, 1, 64, 1, 1];
+        self.call(
+            "hipModuleLaunchKernel",
+            &[&[kernel], &shape[..], &[0, stream, place(&mut args), 0]].concat(),
+        )
+    }
+
+    /// Buffers of 4 bytes to 6 MiB on each device in turn, of which every fifth is freed at once.
+    fn allocations(&self) -> anyhow::Result<()> {
+        let mut buffers = vec![Vec::new(); self.modules.len()];
+        for (nth, device) in (0..ALLOCATIONS).zip((0..buffers.len()).cycle()) {
+            let len = [4, 1000, 70_000, 1 << 20, 2 << 20, 3_000_000, 6 << 20][nth as usize % 7];
+            self.call("hipSetDevice", &[device as u64])?;
+            let buffer = self.make("hipMalloc", &[len])?;
+            match nth % 5 {
+                0 => self.call("hipFree", &[buffer])?,
+                _ => buffers[device].push(buffer),
+            }
+        }
+        for (device, own) in buffers.iter().enumerate() {
+            self.call("hipSetDevice", &[device as u64])?;
+            self.launch("number_buffers", self.upload(own)?, own.len() as u64, 0)?;
+            for (index, buffer) in (0..).zip(own) {
+                expect(&self.download(*buffer, 1)?, &[mix(index)])?;
+            }
+        }
+        buffers.concat().into_iter().try_for_each(|buffer| self.call("hipFree", &[buffer]))
+    }
+
+    /// The host and a kernel take turns in the same memory, with no copy.
+    fn pinned_memory(&self) -> anyhow::Result<()> {
+        let pinned = Window::allocated(self.make("hipHostMalloc", &[BYTES, 0])?, BYTES);
+        for round in 0..3 {
+            let values = ramp(round * 7);
+            pinned.write(0, &values.iter().flat_map(|it| it.to_le_bytes()).collect::<Vec<_>>());
+            self.launch("mix_in_place", pinned.start(), COUNT as u64, 0)?;
+            self.call("hipDeviceSynchronize", &[])?;
+            let mut got = [[0; 4]; COUNT];
+            pinned.read(0, got.as_flattened_mut());
+            expect(&got.map(u32::from_le_bytes), &values.map(mix))?;
+        }
+        Ok(())
+    }
+
+    /// A launch is captured from a stream, and the graph runs twice.
+    fn graph(&self) -> anyhow::Result<()> {
+        let (buffer, stream) = (self.upload(&ramp(0))?, self.make("hipStreamCreate", &[])?);
+        let mut graph = 0u64;
+        self.call("hipStreamBeginCapture", &[stream, 0])?;
+        self.launch("mix_in_place", buffer, COUNT as u64, stream)?;
+        self.call("hipStreamEndCapture", &[stream, place(&mut graph)])?;
+        let executable = self.make("hipGraphInstantiate", &[graph, 0, 0, 0])?;
+        (0..2).try_for_each(|_| self.call("hipGraphLaunch", &[executable, stream]))?;
+        self.call("hipStreamSynchronize", &[stream])?;
+        expect(&self.download(buffer, COUNT)?, &ramp(0).map(mix).map(mix))
+    }
+
+    /// The runtime either aborts, or returns an error.
+    fn fault(&self) -> anyhow::Result<()> {
+        setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
+        self.launch("mix_in_place", BAD_ADDRESS, 1, 0)?;
+        self.call("hipDeviceSynchronize", &[])
+    }
+}
+
+fn ramp(first: u32) -> [u32; COUNT] {
+    std::array::from_fn(|index| first + index as u32)
+}
+
+fn expect(got: &[u32], wanted: &[u32]) -> anyhow::Result<()> {
+    match got.iter().zip(wanted).find(|(got, wanted)| got != wanted) {
+        Some((got, wanted)) => Err(anyhow!("the GPU computed {got:#x}, and the host {wanted:#x}")),
+        None => Ok(()),
+    }
+}
+
+/// It uses one device for each architecture that it is given.
+pub fn program(Program { test, runtime, architectures }: &Program) -> anyhow::Result<u8> {
+    let hip =
+        Runtime::load(Platform::Amd, None, Some(runtime), None).map_err(|why| anyhow!(why))?;
+    let mut gpus = Gpus { hip, modules: Vec::new() };
+    for (device, architecture) in (0..).zip(architectures) {
+        gpus.call("hipSetDevice", &[device])?;
+        // The runtime may keep a pointer to the code.
+        let code = compile(&gpus.hip, runtime, architecture)?.leak();
+        gpus.modules.push(gpus.make("hipModuleLoadData", &[code.as_ptr() as u64])?);
+    }
+    match test {
+        Test::Placement | Test::SeveralDevices => gpus.allocations(),
+        Test::PinnedMemory => gpus.pinned_memory(),
+        Test::Graph => gpus.graph(),
+        Test::Fault => gpus.fault(),
+    }
+    .map(|()| 0)
+}

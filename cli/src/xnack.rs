@@ -1,0 +1,33 @@
+//! With XNACK, a kernel may use ordinary host memory. The trace lacks that memory, so a replay faults.
+
+use hrr_api::code_object::has_xnack;
+use hrr_format::Trace;
+use hrr_playback::{Gap, Report, Verdict};
+
+use crate::failure::Failure;
+
+const REASON: &str = "its kernel uses ordinary host memory, which XNACK allows and hrr does not record, so the replay ends here";
+
+/// Takes such a fault out of the differences: it is no fault of the program or of the GPU.
+pub fn reconsider(trace: &Trace, report: &mut Report) -> anyhow::Result<()> {
+    if !trace.header.device.as_ref().is_some_and(|it| has_xnack(&it.architecture)) {
+        return Ok(());
+    }
+    let mut differences = report.differences.iter().enumerate();
+    let failure =
+        differences.find_map(|(at, it)| Some((at, Failure::of(trace, it, it.inquest.as_ref()?))));
+    let Some((at, failure)) = failure else { return Ok(()) };
+    if let Some((first_call, function)) = failure?.new_fault_on_host_memory() {
+        report.differences.remove(at);
+        report.left_out.push(Gap {
+            function: function.into(),
+            reason: REASON.into(),
+            count: 1,
+            first_call,
+        });
+        if report.differences.is_empty() {
+            report.verdict = Verdict::Incomplete;
+        }
+    }
+    Ok(())
+}
