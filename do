@@ -8,12 +8,14 @@ usage() {
   cat <<'END'
 ./do demo        build hrr, then capture, replay and verify a HIP program, with no GPU
 ./do test        check formatting, lint, and run every test that needs no GPU
+./do check       the same, less the test of installing and the older runtimes: for use between commits
 ./do dist        build the release archive, in target/dist
 ./do audit       check the dependencies for advisories, licences and sources
 ./do lint        only check formatting and lint
 ./do nvidia      run the tests that need an NVIDIA GPU and nvcc
 ./do nvidia-kit  only build those tests, into target/nvidia, for a GPU machine without Rust
 ./do frameworks  round-trip PyTorch, Triton, CuPy and JAX programs on an NVIDIA GPU
+./do libraries   round-trip rocBLAS, Triton, llama.cpp and more on the software GPU: [NAME...]
 ./do bench       measure the cost of capture and replay against the targets
 ./do fuzz        fuzz the readers of traces and code objects: [SECONDS [NAME]]
 END
@@ -63,6 +65,14 @@ rocm() {
   conda_package "rocm/$1" "hip-runtime-amd=$1"
 }
 
+# Unpacks ROCm 7 with its compiler, ROCm 6.4, the tools that tests run beside them, and any
+# more packages. It fails where Debian's packages cannot be had, or a mount namespace cannot.
+rocm7() {
+  packages debian-archive-keyring util-linux mount
+  setup/unpack-rocm7 hipcc libamdhip64-dev libamdhip64-6 g++ \
+    bash bsdutils coreutils dash grep mount python3 sed util-linux "$@" && setup/with-rocm7 true
+}
+
 # Checks the dependencies. With no arguments that includes advisories, which come from GitHub.
 audit() {
   conda_package deny cargo-deny=0.19.0
@@ -102,7 +112,7 @@ cuda_headers() {
 
 build() {
   packages build-essential hipcc libamdhip64-dev
-  cargo build --release --locked
+  cargo build --release --locked -p hrr
 }
 
 demo() {
@@ -113,37 +123,76 @@ demo() {
   target/release/hrr replay --gpu soft target/demo/trace.hrr
 }
 
+# The version of LLVM behind a hipcc. The linter must be of the same.
+llvm_of() {
+  "$@" --offload-arch=gfx90a --version 2>/dev/null | sed -n 's/.*clang version \([0-9]*\).*/\1/p'
+}
+
 lint() {
   packages build-essential hipcc libamdhip64-dev libopenmpi-dev shellcheck
   cargo fmt --check
   cargo clippy --locked --all-targets -- -D warnings
-  shellcheck ./do .ci/run
+  shellcheck ./do .ci/run setup/{tidy,unpack-rocm7,with-rocm7}
   audit licenses bans sources
   cuda_headers
   python_packages -r setup/requirements.txt
   target/python/bin/ruff format --check --no-cache setup fixtures bench
   target/python/bin/ruff check --no-cache setup fixtures bench
   target/python/bin/mypy --strict --cache-dir target/mypy setup fixtures/ways_in fixtures/failures
-  target/python/bin/mypy --strict --cache-dir target/mypy --config-file bench/mypy.ini bench
+  target/python/bin/mypy --strict --cache-dir target/mypy --config-file bench/mypy.ini bench fixtures/libraries
 
-  # The linter must be of the same LLVM as hipcc's compiler.
   local llvm
-  llvm=$(hipcc --offload-arch=gfx90a --version 2>/dev/null | sed -n 's/.*clang version \([0-9]*\).*/\1/p')
+  llvm=$(llvm_of hipcc)
   packages "clang-tidy-$llvm"
-  find fixtures bench -name '*.hip' -print0 | xargs -0 -P "$(nproc)" -I {} \
-    "clang-tidy-$llvm" --quiet {} -- -x hip -std=c++17 -Wall --cuda-host-only --rocm-path=/usr \
-    --offload-arch=gfx90a -nogpulib -fno-caret-diagnostics -isystem target/cuda/nvidia/cu13/include
+  find fixtures bench -name '*.hip' -not -path 'fixtures/libraries/*' -not -name 'rocm7_*' -print0 |
+    xargs -0 -n 1 -P "$(nproc)" setup/tidy "clang-tidy-$llvm" -isystem target/cuda/nvidia/cu13/include
+  setup/tidy "clang-tidy-$llvm" -include hip/hip_runtime.h cli/src/self_test/kernels.hip
 }
 
-all_tests() {
-  build
+# Lints files that need the headers of ROCm 7.
+lint_on_rocm7() {
+  local linter
+  linter=clang-tidy-$(llvm_of setup/with-rocm7 hipcc)
+  setup/unpack-rocm7 "$linter"
+  printf '%s\0' "$@" | xargs -0 -n 1 -P "$(nproc)" setup/with-rocm7 setup/tidy "$linter"
+}
+
+# Lints, and runs `cargo test` with these arguments.
+lint_and_test() {
+  local features=()
   lint
   packages chromium clang-19 clang-tools-19 lld-19 llvm-19 git mandoc openmpi-bin python3 valgrind
   rocm 6.3.3
   rocm 6.0.2
+  if rocm7; then
+    lint_on_rocm7 fixtures/*/rocm7_*.hip
+  else
+    echo "do: ROCm 7 could not be set up, so the tests run on 6.3.3, and those that need 7 are skipped" >&2
+    features=(--features hrr/without-rocm7)
+  fi
   cargo fetch --locked
-  cargo test --release --locked
+  cargo test --release --locked "${features[@]}" "$@"
+}
+
+all_tests() {
+  lint_and_test
   target/release/hrr replay --gpu soft tests/golden --junit target/golden.xml
+}
+
+check() {
+  lint_and_test -- --skip cargo_and_the_archive --skip ::rocm6 --skip ::system
+}
+
+libraries() {
+  if ! rocm7 lib{rocblas,hipblaslt,hipblas-common,rocfft,rocrand,rocsparse,rocsolver,rocthrust}-dev \
+    llama.cpp-tools libggml0-backend-hip; then
+    echo "do: the libraries need Debian's ROCm 7, which could not be set up; see the message above" >&2
+    exit 2
+  fi
+  [[ -d target/libraries/python ]] || python_packages --target target/libraries/python -r setup/libraries.txt
+  lint_on_rocm7 fixtures/libraries/*.hip
+  build
+  target/python/bin/python bench/libraries.py --hrr target/release/hrr "$@"
 }
 
 nvidia_kit() {
@@ -191,7 +240,7 @@ measure() {
   local hrr=target/release/hrr
   if command -v cargo >/dev/null; then
     packages b3sum python3
-    if nvidia-smi >/dev/null 2>&1; then cargo build --release --locked; else build; fi
+    if nvidia-smi >/dev/null 2>&1; then cargo build --release --locked -p hrr; else build; fi
   elif [[ -x target/nvidia/hrr ]]; then
     hrr=target/nvidia/hrr
   else
@@ -204,12 +253,14 @@ measure() {
 case ${1:-} in
   demo) demo ;;
   test) all_tests ;;
+  check) check ;;
   lint) lint ;;
   dist) dist ;;
   audit) audit ;;
   nvidia) nvidia "${@:2}" ;;
   nvidia-kit) nvidia_kit ;;
   frameworks) measure frameworks "${@:2}" ;;
+  libraries) libraries "${@:2}" ;;
   fuzz) fuzz "${@:2}" ;;
   bench) measure targets "${@:2}" ;;
   *)

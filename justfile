@@ -8,6 +8,10 @@ demo:
 test:
     ./do test
 
+# The same, less the test of installing and the older runtimes
+check:
+    ./do check
+
 # Build the release archive
 dist:
     ./do dist
@@ -31,6 +35,10 @@ nvidia-kit:
 # Round-trip PyTorch, Triton, CuPy and JAX programs on an NVIDIA GPU
 frameworks *names:
     ./do frameworks {{ names }}
+
+# Round-trip rocBLAS, Triton, llama.cpp and more on the software GPU
+libraries *names:
+    ./do libraries {{ names }}
 
 # Measure the cost of capture and replay against the targets
 bench *names:

@@ -1,7 +1,8 @@
-"""What both commands share: flags, a scratch folder, and the ways to run a program."""
+"""What the benchmarks share: flags, a scratch folder, and the ways to run a program."""
 
 import argparse
 import contextlib
+import functools
 import json
 import os
 import shutil
@@ -75,9 +76,15 @@ class Workbench:
     def native(
         self, label: str, command: Command, env: Mapping[str, str] | None = None
     ) -> Process:
-        software = {"LD_PRELOAD": str(self.hrr.with_name("libhrr_softgpu.so"))}
-        settings = {**TURNS, **({} if self.nvidia else software), **(env or {})}
-        return self.start(label, command, settings)
+        software = {} if self.nvidia else {"LD_PRELOAD": self.software_gpu}
+        return self.start(label, command, {**TURNS, **software, **(env or {})})
+
+    @functools.cached_property
+    def software_gpu(self) -> str:
+        """The library, as hrr unpacks it."""
+        hrr: Command = [self.hrr, "capture", "--gpu=soft", "-o", self.trace("none")]
+        shown = self.start("software_gpu", [*hrr, "printenv", "LD_PRELOAD"]).finish()
+        return shown.output.strip().rsplit(":", 1)[-1]
 
     def capture(self, name: str, command: Command) -> Process:
         hrr: Command = [self.hrr, "capture", self.gpu, "-o", self.trace(name), "--"]
@@ -144,7 +151,7 @@ def print_heading(*cells: str) -> None:
 
 @contextlib.contextmanager
 def open_workbench(
-    task: str, known: Sequence[str]
+    task: str, known: Sequence[str], timeout: int = 100
 ) -> Iterator[tuple[Workbench, list[str]]]:
     """Reads the command line. Yields the names that it chose."""
     parser = argparse.ArgumentParser(f"./do {task}")
@@ -153,8 +160,8 @@ def open_workbench(
     parser.add_argument(
         "--timeout",
         type=float,
-        default=100,
-        help="seconds for any one warm-up, round or replay (default: 100)",
+        default=timeout,
+        help=f"seconds for any one warm-up, round or replay (default: {timeout})",
     )
     parser.add_argument(
         "--results",

@@ -18,7 +18,7 @@ fn what_is_no_trace() {
     refused_by_all(&lab, "absent.hrr", &["no such file", "hrr capture"]);
     std::fs::create_dir(lab.path("empty")).unwrap();
     refused_by_all(&lab, "empty", &["a folder with no .hrr file"]);
-    assert!(lab.program("mkfifo").arg("pipe").status().unwrap().success());
+    assert!(lab.tool("mkfifo").arg("pipe").status().unwrap().success());
     refused_by_all(&lab, "pipe", &["not a regular file"]);
     for (bytes, words) in [
         ("", "is empty"),
@@ -136,7 +136,7 @@ fn no_runtime_that_loads() {
 fn a_runtime_that_lacks_a_library_of_its_own() {
     let mut lab = golden();
     let library = |name: &str, needs: &[&str]| {
-        let mut compiler = lab.program("cc");
+        let mut compiler = lab.tool("cc");
         compiler.args(["-shared", "-xc", "/dev/null", "-o", name, "-L.", "-Wl,--no-as-needed"]);
         assert!(compiler.args(needs).status().unwrap().success());
     };
@@ -161,7 +161,9 @@ fn no_device() {
 #[test]
 fn a_program_that_makes_no_gpu_call() {
     let lab = Lab::new(Target::System);
-    lab.hrr(&["capture", "sh", "-c", "exit 7"]).exits(7).says_only(&["sh made no GPU call"]);
+    lab.hrr(&["capture", "sh", "-c", "exit 7"])
+        .exits(7)
+        .says_only(&["sh exited with 7 before any GPU call"]);
     lab.hrr(&["roundtrip", "true"]).exits(2).says_only(&["true made no GPU call"]);
     assert_eq!(std::fs::read_dir(lab.path("")).unwrap().count(), 0);
     // It registers its kernels, and ends before it uses them.

@@ -10,9 +10,10 @@ use serde_json::json;
 
 use crate::harness::{Lab, Output, TRACE, Target};
 
-on!([system, rocm6, nvidia]: statuses_and_last_errors_are_unchanged, a_killed_run_keeps_its_calls);
-on!([rocm6, nvidia]: a_race_is_not_hidden);
-on!([system, rocm6]: looked_up_functions_are_recorded);
+on!([rocm7, rocm6, system, nvidia]: statuses_and_last_errors_are_unchanged);
+on!([main, nvidia]: a_killed_run_keeps_its_calls);
+on!([main, nvidia]: a_race_is_not_hidden);
+on!([rocm7, rocm6, system]: looked_up_functions_are_recorded);
 
 fn unruly(target: Target, word: &str) -> (Lab, Output) {
     let lab = Lab::new(target);
@@ -55,7 +56,7 @@ fn a_killed_run_keeps_its_calls(target: Target) {
 
 #[test]
 fn an_instruction_that_the_software_gpu_lacks_is_named() {
-    for target in [Target::System, Target::Rocm6] {
+    for target in [Target::MAIN, Target::System] {
         let lab = Lab::new(target);
         lab.install("special/scalar_store");
         let output = lab.hrr(&["capture", "--gpu=soft", "./app"]);
@@ -100,14 +101,14 @@ fn a_signal_to_hrr_reaches_the_program() {
 #[test]
 fn closed_descriptors_and_another_folder_do_no_harm() {
     assert_eq!(
-        Lab::with(Target::System, "special/unruly", &["wander"]).replay(&[], 0)["counts"]["readbacks"],
+        Lab::with(Target::MAIN, "special/unruly", &["wander"]).replay(&[], 0)["counts"]["readbacks"],
         2
     );
 }
 
 #[test]
 fn a_fork_in_a_thread_and_signal_handlers_do_no_harm() {
-    Lab::with(Target::System, "special/unruly", &["fork", "handlers"]).replay(&[], 0);
+    Lab::with(Target::MAIN, "special/unruly", &["fork", "handlers"]).replay(&[], 0);
 }
 
 #[test]
@@ -162,7 +163,7 @@ fn a_program_under_valgrind_is_recorded() {
     let lab = Lab::new(Target::System);
     let source = "int hipSetDevice(int); int main() { hipSetDevice(0); return 0; }";
     std::fs::write(lab.path("app.c"), source).unwrap();
-    Output::of(lab.program("gcc").args(["app.c", "-lamdhip64", "-o", "app"])).exits(0);
+    Output::of(lab.tool("gcc").args(["app.c", "-lamdhip64", "-o", "app"])).exits(0);
     lab.hrr(&["capture", "--gpu=soft", "valgrind", "-q", "--tool=none", "./app"]).exits(0);
     assert_eq!(lab.info()["counts"]["calls"], 1);
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{Lab, Target, rounds};
 
-on!([system, rocm6, nvidia]: stress_shows_case_d, stress_leaves_sound_programs_alone, a_race_of_kernels_is_told_from_an_unstable_one,
+on!([main, nvidia]: stress_shows_case_d, stress_leaves_sound_programs_alone, a_race_of_kernels_is_told_from_an_unstable_one,
     checkpoints_name_the_first_wrong_launch);
 
 fn first(report: &Value) -> &Value {
@@ -65,7 +65,7 @@ fn a_race_of_kernels_is_told_from_an_unstable_one(target: Target) {
 
 #[test]
 fn a_true_difference_names_its_writer() {
-    let lab = Lab::with(Target::System, "special/unsteady", &["half_written"]);
+    let lab = Lab::with(Target::MAIN, "special/unsteady", &["half_written"]);
     lab.edit_payloads(|_, flow, bytes| bytes[7] ^= u8::from(flow.is_some()));
     let report = lab.replay(&[], 1);
     assert_eq!(first(&report)["cause"]["kind"], "repeatable");
@@ -103,8 +103,8 @@ fn checkpoints_name_the_first_wrong_launch(target: Target) {
 
 #[test]
 fn a_fixed_kernel_is_tried_on_the_recorded_data() {
-    let lab = Lab::with(Target::Rocm6, "bugs/steps -DWRONG", &[]);
-    assert_eq!(first(&lab.replay(&[&replacing(Target::Rocm6, "")], 1))["first_offset"], 20);
+    let lab = Lab::with(Target::MAIN, "bugs/steps -DWRONG", &[]);
+    assert_eq!(first(&lab.replay(&[&replacing(Target::MAIN, "")], 1))["first_offset"], 20);
     std::fs::write(lab.path("text"), "not code").unwrap();
     for (given, words) in [
         ("increase", "NAME=FILE"),
@@ -118,7 +118,7 @@ fn a_fixed_kernel_is_tried_on_the_recorded_data() {
 
 #[test]
 fn checkpoints_hide_no_race() {
-    let lab = Lab::new(Target::Rocm6);
+    let lab = Lab::new(Target::MAIN);
     lab.install("null_stream_race");
     assert!(
         lab.hrr(&["capture", "--gpu=soft", "--checkpoints", "--backtraces", "./app", "unlucky"])

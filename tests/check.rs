@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use crate::harness::{Lab, Output, TRACE, Target, root, rounds};
 
-on!([system, rocm6, nvidia]: case_d, case_c, mistakes_of_the_host, blocks_are_followed, findings_have_lines);
-on!([system, rocm6]: kernels_are_observed);
-on!([rocm6]: it_agrees_with_the_orders_that_happen);
+on!([main, nvidia]: case_d, case_c, mistakes_of_the_host, blocks_are_followed, findings_have_lines);
+on!([main]: kernels_are_observed);
+on!([main]: it_agrees_with_the_orders_that_happen);
 
 /// For the fixtures of the other tests. A few of those make mistakes on purpose.
 #[track_caller]
@@ -54,7 +54,7 @@ fn case_d(target: Target) {
 
 #[test]
 fn the_words_for_case_d() {
-    let lab = Lab::with(Target::Rocm6, "null_stream_race", &[]);
+    let lab = Lab::with(Target::MAIN, "null_stream_race", &[]);
     insta::assert_snapshot!("case_d", lab.hrr(&["check", TRACE]).exits(1).stdout);
 }
 
@@ -292,7 +292,7 @@ fn it_agrees_with_the_orders_that_happen(target: Target) {
 
 #[test]
 fn what_cannot_be_checked_is_counted() {
-    let report = Lab::with(Target::Rocm6, "families/wait_value", &[]).check(&[], 3);
+    let report = Lab::with(Target::MAIN, "families/wait_value", &[]).check(&[], 3);
     assert!(
         report["unchecked"]
             .as_object()

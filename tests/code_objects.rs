@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::harness::{Lab, Output, Target};
 use crate::ways_in::place_of;
 
-on!([system, rocm6, nvidia]: compiled_at_run_time);
+on!([rocm7, rocm6, system, nvidia]: compiled_at_run_time);
 on!([nvidia]: ptx_text);
 on!([system, rocm6]: kernels_in_an_archive_replay_without_it);
 
@@ -36,7 +36,7 @@ fn compress(lab: &Lab, bundle: &[u8], architecture: &str, version: u8, method: u
     fs::write(lab.path("given"), bundle).unwrap();
     let bundler = |targets: &str, args: &[&str]| {
         let targets = format!("--targets={targets}hipv4-amdgcn-amd-amdhsa--{architecture}");
-        let mut command = lab.program("clang-offload-bundler-19");
+        let mut command = lab.tool("clang-offload-bundler-19");
         Output::of(command.args(["--type=o", &targets]).args(args)).exits(0);
     };
     bundler("", &["--unbundle", "--input=given", "--output=object"]);

@@ -6,6 +6,7 @@ use hrr_api::Function;
 use serde_json::Value;
 
 use crate::harness::{Lab, Output, TRACE, Target, root};
+use crate::round_trips::verified;
 
 /// A fixture belongs here if it makes a call that no other does.
 const FIXTURES: &str = "contexts copies fills launches modules pipeline polling families/arrays
@@ -32,12 +33,16 @@ fn common_runs(target: Target) -> Vec<(Target, String)> {
 
 /// The calls with an effect that succeed in a fixture, whose replay must be verified.
 fn issued_by(target: Target, fixture: &str) -> Vec<String> {
-    let mut lab = Lab::new(target);
-    if fixture == "families/devices" {
+    let mut lab;
+    // The first needs two devices, and the second makes a set. Other tests have verified the rest.
+    if ["families/devices", "families/ipc"].contains(&fixture) || target == Target::Nvidia {
+        lab = Lab::new(target);
         lab.set("HRR_SOFTGPU_DEVICES", "2");
+        lab.capture(fixture, &[]);
+        lab.replay(&[], 0);
+    } else {
+        lab = verified(target, fixture);
     }
-    lab.capture(fixture, &[]);
-    lab.replay(&[], 0);
     let dump = lab.hrr(&["dump", "--json", TRACE]).exits(0).json();
     let traces = dump["members"].as_array().map_or(std::slice::from_ref(&dump), Vec::as_slice);
     let calls = traces.iter().flat_map(|trace| trace["calls"].as_array().unwrap());
@@ -74,11 +79,24 @@ fn the_list_is_true(platform: &str, runs: &[(Target, String)]) {
     );
 }
 
-#[test]
-fn the_list_of_issued_calls_is_true() {
-    // Its calls for mipmaps succeed on ROCm 5 alone.
-    let older = runs(Target::System, "families/arrays", "");
-    the_list_is_true("amd", &[common_runs(Target::Rocm6), older].concat());
+on!([rocm7]: the_list_of_issued_calls_is_true, the_exports_of_rocm_7_are_accounted_for);
+
+fn the_list_of_issued_calls_is_true(newest: Target) {
+    let others = [
+        runs(newest, "families/rocm7_calls", ""),
+        runs(Target::LateRocm6, "families/batched_operations", ""),
+        // Its calls for mipmaps succeed on ROCm 5 alone.
+        runs(Target::System, "families/arrays", ""),
+    ];
+    the_list_is_true("amd", &[common_runs(Target::Rocm6), others.concat()].concat());
+}
+
+fn the_exports_of_rocm_7_are_accounted_for(target: Target) {
+    for target in [target, Target::LateRocm6] {
+        let runtime = format!("--runtime={}", target.runtime().unwrap().display());
+        let report = Lab::new(target).hrr(&["coverage", "--json", &runtime]).exits(0).json();
+        assert!(report["runtimes"][0]["exports"].as_u64().unwrap() > 400);
+    }
 }
 
 #[test]
@@ -144,8 +162,7 @@ fn an_unknown_export_is_named_and_the_library_is_not_loaded() {
     let source = "void hipInit() {} void hipFromTheFuture() {} void hiprtcVersion() {}
         __attribute__((constructor)) static void loaded() { __builtin_trap(); }";
     std::fs::write(lab.path("runtime.c"), source).unwrap();
-    Output::of(lab.program("gcc").args(["-shared", "runtime.c", "-o", "libamdhip64.so.7"]))
-        .exits(0);
+    Output::of(lab.tool("gcc").args(["-shared", "runtime.c", "-o", "libamdhip64.so.7"])).exits(0);
     let named = lab.hrr(&["coverage", "--runtime=libamdhip64.so.7"]).exits(1).stdout;
     for words in [
         "libamdhip64.so.7 exports 3 functions, 1 unaccounted for\n  not calls: 1 named hiprtc*",
@@ -165,7 +182,7 @@ fn an_unknown_export_is_named_and_the_library_is_not_loaded() {
 fn what_is_no_runtime_is_refused() {
     let lab = Lab::new(Target::System);
     std::fs::write(lab.path("text"), "hipInit").unwrap();
-    Output::of(lab.program("mkfifo").arg("pipe")).exits(0);
+    Output::of(lab.tool("mkfifo").arg("pipe")).exits(0);
     for (path, cause) in [
         ("absent", "No such file"),
         (".", "no runtime is in it"),

@@ -33,7 +33,7 @@ fn no_cut_or_flip_passes_verify() {
 
 #[test]
 fn the_calls_before_damage_stay_usable() {
-    let lab = Lab::with(Target::System, "special/unruly", &[]);
+    let lab = Lab::with(Target::MAIN, "special/unruly", &[]);
     let (calls, first_lost) = (lab.calls(), lab.last_call_with("HostToDevice"));
     let mut bytes = std::fs::read(lab.path(TRACE)).unwrap();
     let at = place_of([400_000u32, 400_001].map(u32::to_le_bytes).as_flattened(), &bytes);
@@ -62,7 +62,7 @@ fn the_calls_before_damage_stay_usable() {
 /// The places where chunks waited to be hashed keep their last bytes, which nothing reads.
 #[test]
 fn what_a_large_run_leaves_behind_is_checked_too() {
-    let lab = Lab::with(Target::System, "special/batches", &[]);
+    let lab = Lab::with(Target::MAIN, "special/batches", &[]);
     lab.hrr(&["verify", TRACE]).exits(0);
     let file = std::fs::File::options().read(true).write(true).open(lab.path(TRACE)).unwrap();
     let (len, mut byte) = (file.metadata().unwrap().len(), [0]);
@@ -123,7 +123,7 @@ fn mutated_traces_cause_no_panic() {
     std::fs::create_dir_all(&seeds).unwrap();
     let fixtures = "copies symbols modules families/graph_nodes families/host_memory families/arrays families/callbacks special/long_job";
     for (nth, fixture) in fixtures.split(' ').enumerate() {
-        let lab = Lab::with(Target::Rocm6, fixture, &[]);
+        let lab = Lab::with(Target::MAIN, fixture, &[]);
         lab.edit_payloads(|_, _, bytes| bytes.truncate(48));
         lab.hrr(&["pack", "-o", "packed.hrr", TRACE]).exits(0);
         for name in [TRACE, "packed.hrr"] {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{Lab, TRACE, Target};
 
-on!([system, nvidia]: two_runs_are_alike, the_first_difference_is_found);
+on!([main, nvidia]: two_runs_are_alike, the_first_difference_is_found);
 
 /// Compares the trace that was kept as `a.hrr` with the new one.
 #[track_caller]
@@ -29,7 +29,7 @@ fn two_runs_are_alike(target: Target) {
 
 #[test]
 fn addresses_do_not_matter() {
-    let lab = Lab::with(Target::System, "bugs/steps", &[]);
+    let lab = Lab::with(Target::MAIN, "bugs/steps", &[]);
     let first = lab.hrr(&["dump", TRACE]).stdout;
     keep(&lab);
     lab.capture_with(&["--digests-only"], "bugs/steps", &[]);
@@ -70,7 +70,7 @@ fn the_first_difference_is_found(target: Target) {
 /// Two such integers look like a pointer to the host's heap.
 #[test]
 fn a_number_is_not_hidden_for_looking_like_a_pointer() {
-    let lab = Lab::with(Target::System, "bugs/steps", &[]);
+    let lab = Lab::with(Target::MAIN, "bugs/steps", &[]);
     std::fs::copy(lab.path(TRACE), lab.path("a.hrr")).unwrap();
     let call = lab.last_call_with("read back");
     lab.edit_payloads(|number, _, bytes| {

@@ -3,8 +3,8 @@
 use crate::harness::{Lab, Target};
 use crate::mechanisms::difference;
 
-on!([system, nvidia]: hashes_verify_and_catch_a_change, a_hash_cannot_excuse_stale_padding);
-on!([rocm6]: a_race_is_found_by_hashes);
+on!([main, nvidia]: hashes_verify_and_catch_a_change, a_hash_cannot_excuse_stale_padding);
+on!([main]: a_race_is_found_by_hashes);
 
 fn with_digests(target: Target, fixture: &str, args: &[&str]) -> Lab {
     let lab = Lab::new(target);
@@ -28,7 +28,7 @@ fn a_hash_cannot_excuse_stale_padding(target: Target) {
 
 #[test]
 fn padding_that_was_fresh_is_excused() {
-    let lab = with_digests(Target::System, "special/unsteady", &["half_written"]);
+    let lab = with_digests(Target::MAIN, "special/unsteady", &["half_written"]);
     assert_eq!(lab.replay(&["--fill=0xA5"], 0)["counts"]["bytes_never_written"], 128);
 }
 

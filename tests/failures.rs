@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{Lab, Output, TRACE, Target};
 
-on!([system, rocm6, nvidia]: case_b, case_c, a_guard_shows_a_silent_overrun, a_use_after_free_is_named,
+on!([rocm7, rocm6, nvidia]: case_b, case_c, a_guard_shows_a_silent_overrun, a_use_after_free_is_named,
     a_hang_is_reported_by_capture_and_replay, sound_programs_verify_under_guard);
 
 fn capture(target: Target, fixture: &str, command: &[&str]) -> (Lab, Output) {
@@ -30,10 +30,11 @@ fn assert_snapshot(lab: &Lab, name: &str, text: &str) {
     let filters = vec![
         (r"0x[57][0-9a-f]{11}\b", "HOST"),
         (r"0x3[0-9a-f]{11}\b", "DEVICE"),
+        (r"HIP [0-9.]+", "HIP VERSION"),
         (r"`[^`]+` at code offset 0x\w+", "INSTRUCTION"),
         (r"(SIGABRT)( in call \d+(, \w+)?| in this call)?", "$1 …"),
     ];
-    if lab.target == Target::System {
+    if [Target::Rocm6, Target::System].contains(&lab.target) {
         insta::with_settings!({ filters => filters }, { insta::assert_snapshot!(name, text) });
     }
 }

@@ -1,23 +1,25 @@
 //! Each family of calls round-trips byte-exact.
 
 use crate::harness::{Lab, Target};
-use crate::round_trips::verifies;
+use crate::round_trips::{verified, verifies};
 
 macro_rules! families {
     ($targets:tt: $($name:ident)*) => {
         $(fn $name(target: Target) {
-            verifies(&Lab::with(target, concat!("families/", stringify!($name)), &[]), stringify!($name));
+            verified(target, concat!("families/", stringify!($name)));
         })*
         on!($targets: $($name),*);
     };
 }
 
-families! { [system, rocm6, nvidia]:
+families! { [rocm7, rocm64, rocm6, system, nvidia]:
     arrays callbacks cooperative device_services devices graph_capture graph_nodes graph_updates host_memory
     managed_advice many_threads odds_and_ends pools sparse_host_memory texture_references textures variables
     wait_value
 }
-families! { [rocm6, nvidia]: virtual_memory }
+families! { [rocm7, rocm64, rocm6, nvidia]: virtual_memory }
+families! { [rocm7]: rocm7_calls }
+families! { [rocm64]: batched_operations }
 families! { [nvidia]: driver_calls older_driver_calls }
 
 /// cuFFT launches a kernel that no call has given it.
@@ -29,12 +31,13 @@ fn a_kernel_from_a_private_look_up_is_adopted() {
     verifies(&lab, "fourier");
 }
 
-on!([system, rocm6, nvidia]: per_thread_streams, a_kernel_prints_again, an_edit_in_place_is_recorded, many_threads_again_and_again);
-on!([system, rocm6]: two_devices, a_failed_assertion_is_reproduced);
+on!([rocm7, rocm64, rocm6, system, nvidia]: per_thread_streams);
+on!([rocm7, rocm6, nvidia]: a_kernel_prints_again, an_edit_in_place_is_recorded, many_threads_again_and_again);
+on!([rocm7, rocm6, system]: two_devices, a_failed_assertion_is_reproduced);
 
 fn per_thread_streams(target: Target) {
     let fixture = format!("families/per_thread_streams {}", target.per_thread_flag());
-    verifies(&Lab::with(target, &fixture, &[]), "per_thread_streams");
+    verified(target, &fixture);
 }
 
 fn two_devices(target: Target) {
@@ -125,7 +128,8 @@ fn each_change_between_two_runtimes_is_reported() {
 /// `HRR_TEST_ROUNDS=100` makes it a soak test.
 fn many_threads_again_and_again(target: Target) {
     for _ in 0..crate::harness::rounds(3) {
-        let lab = Lab::with(target, "families/many_threads", &[]);
+        let lab = Lab::new(target);
+        lab.capture("families/many_threads", &[]);
         assert!(lab.info()["counts"]["threads"].as_u64().unwrap() >= 16);
         lab.replay(&[], 0);
     }

@@ -1,10 +1,12 @@
 //! Generated kernels give the same bytes on the software GPU as their source does on the host.
 
 use std::fs::{self, File};
+use std::path::PathBuf;
 use std::process::Command;
 
 use fastrand::Rng;
 
+use crate::harness::build::make;
 use crate::harness::{Lab, Output, Target, root, rounds};
 
 const TYPES: &str = "u8 i8 u16 i16 u32 i32 u64 i64 f16 f32 f64 u16x2 i16x2 f16x2 f32x2 u32x4";
@@ -98,12 +100,20 @@ fn generate(random: &mut Rng) -> (String, Vec<Vec<String>>) {
     )
 }
 
-fn compile(lab: &Lab, flags: &[&str]) {
-    let mut clang = lab.program("clang++-19");
-    clang
-        .args(["-std=c++17", "-w", "-fwrapv", "-ffp-contract=off", "-fno-strict-aliasing", "-I"])
-        .arg(root().join("fixtures/generated"));
-    Output::of(clang.args(flags).arg("kernels.cpp")).exits(0);
+/// The source lies under its own hash, so that a later run finds what was made of it.
+fn compile(source: &str, flags: &[&str]) -> PathBuf {
+    let folder = root().join("target/generated");
+    let path = folder.join(&blake3::hash(source.as_bytes()).to_hex()[..20]).with_extension("cpp");
+    fs::create_dir_all(&folder).unwrap();
+    for header in ["prelude.h", "matrix.h"] {
+        let copy = tempfile::NamedTempFile::new_in(&folder).unwrap();
+        fs::copy(root().join("fixtures/generated").join(header), &copy).unwrap();
+        copy.persist(folder.join(header)).unwrap();
+    }
+    fs::write(&path, source).unwrap();
+    let mut clang = Command::new("clang++-19");
+    clang.args(["-std=c++17", "-w", "-fwrapv", "-ffp-contract=off", "-fno-strict-aliasing"]);
+    make(&path, clang.args(flags).arg(&path))
 }
 
 fn results(lab: &Lab, program: &mut Command) -> Vec<u8> {
@@ -124,20 +134,19 @@ fn agree_with_the_host(architecture: &str) {
             u64::from_str_radix(&architecture[3..], 16).unwrap() + ((round as u64) << 16),
         );
         let (source, kernels) = generate(random);
-        fs::write(lab.path("kernels.cpp"), source).unwrap();
         let edges = [0, 1, u32::MAX, 1 << 31, u32::MAX >> 1, 0x7f80_0000, 0x7c00_8001, 0x7ff0_0000];
         let words = (0..4096).flat_map(|_| {
             if random.u8(..8) == 0 { edges[random.usize(..8)] } else { random.u32(..) }
                 .to_le_bytes()
         });
         fs::write(lab.path("input"), Vec::from_iter(words)).unwrap();
-        compile(&lab, &["-O0", "-fexcess-precision=16", "-o", "host"]);
-        let expected = results(&lab, &mut lab.program(lab.path("host")));
+        let host = compile(&source, &["-O0", "-fexcess-precision=16"]);
+        let expected = results(&lab, &mut lab.tool(host));
         assert_eq!(expected.len(), kernels.len() * OUTPUT_BYTES);
         for level in ["-O0", "-O3"] {
             let device = format!("--offload-arch={architecture}");
-            compile(
-                &lab,
+            let module = compile(
+                &source,
                 &[
                     "-xhip",
                     "-nogpuinc",
@@ -146,15 +155,13 @@ fn agree_with_the_host(architecture: &str) {
                     "--no-gpu-bundle-output",
                     &device,
                     level,
-                    "-o",
-                    "module",
                 ],
             );
             let mut app = lab.program(lab.path("app"));
             app.env("LD_PRELOAD", lab.software_gpu()).env("HRR_SOFTGPU_ARCH", architecture);
             let found = results(
                 &lab,
-                app.arg("module").args((0..kernels.len()).map(|nth| format!("k{nth}"))),
+                app.arg(module).args((0..kernels.len()).map(|nth| format!("k{nth}"))),
             );
             assert_eq!(found.len(), expected.len());
             if let Some(at) =

@@ -103,7 +103,7 @@ fn colour_is_for_terminals_that_want_it() {
     let lab = golden();
     let on_terminal = |variables: &[(&str, &str)]| {
         let hrr = lab.command(&[]).get_program().to_owned();
-        let mut python = lab.program("python3");
+        let mut python = lab.tool("python3");
         python
             .args(["-c", "import pty, sys; pty.spawn(sys.argv[1:])"])
             .arg(hrr)
@@ -191,8 +191,8 @@ fn paths_may_have_spaces() {
 fn the_man_page_and_the_completions_are_sound() {
     let lab = Lab::new(Target::System);
     fs::write(lab.path("hrr.1"), lab.hrr(&["man"]).exits(0).stdout).unwrap();
-    Output::of(lab.program("mandoc").args(["-Tlint", "-Werror", "hrr.1"])).exits(0);
-    let page = Output::of(lab.program("mandoc").args(["-Thtml", "hrr.1"])).stdout;
+    Output::of(lab.tool("mandoc").args(["-Tlint", "-Werror", "hrr.1"])).exits(0);
+    let page = Output::of(lab.tool("mandoc").args(["-Thtml", "hrr.1"])).stdout;
     assert!(
         page.contains("HRR_REPLAY") && page.contains("--keep-last") && !page.contains("INTERNAL")
     );

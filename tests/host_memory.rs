@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::harness::{Lab, Target};
 use crate::mechanisms::difference;
 
-on!([system, rocm6, nvidia]:
+on!([main, nvidia]:
     a_wrong_write_of_the_device_is_caught, a_missing_write_of_the_device_is_caught,
     without_the_kernel_a_missing_write_is_not_passed, the_hosts_stores_reach_the_kernel,
     a_kernel_that_waits_for_the_host_is_released, results_that_were_never_compared_change_the_verdict,

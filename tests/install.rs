@@ -12,9 +12,11 @@ const DEMO: &str = "./do demo";
 const DIST: &str = "./do dist";
 const BENCH: &str = "./do bench interpreter";
 const UNPACK: &str = "tar -xf hrr-*-x86_64-linux.tar.gz -C ~/.local --strip-components 1";
-/// Those that run this very test, need an NVIDIA GPU, or install what it has already.
-const _ELSEWHERE: [&str; 4] = [
+/// Those that run this very test, need an NVIDIA GPU or gigabytes of libraries, or install what it has already.
+const _ELSEWHERE: [&str; 6] = [
     "./do test",
+    "./do check",
+    "./do libraries",
     "./do nvidia",
     "./do frameworks",
     "sudo apt-get update && sudo apt-get install -y libamdhip64-dev",

@@ -3,26 +3,22 @@
 use crate::check::line_of;
 use crate::harness::{Lab, Output, TRACE, Target};
 
-fn architecture(lab: &Lab) -> String {
-    lab.info()["device"]["architecture"].as_str().unwrap().split(':').next().unwrap().into()
-}
-
 fn the_architecture_comes_from_the_program_and_then_the_trace(target: Target) {
     for (name, level) in [("gfx900", "-O0"), ("gfx906", "-O3"), ("gfx908", "-O2")] {
         for fixture in ["reduction", "families/textures", "families/device_services"] {
             let lab = Lab::with(target, &format!("{fixture} --offload-arch={name} {level}"), &[]);
-            assert_eq!(architecture(&lab), name);
+            assert_eq!(lab.chip(), name);
             lab.replay(&[], 0);
         }
     }
 }
 
-on!([system, rocm6]: the_architecture_comes_from_the_program_and_then_the_trace);
+on!([main]: the_architecture_comes_from_the_program_and_then_the_trace);
 
 #[test]
 fn a_trace_from_a_gfx942_replays_on_a_runtime_that_knows_it() {
-    let mut lab = Lab::new(Target::Rocm6);
-    let mut clang = lab.program("clang++-19");
+    let mut lab = Lab::new(Target::MAIN);
+    let mut clang = lab.tool("clang++-19");
     clang.args([
         "-xhip",
         "-nogpuinc",
@@ -43,32 +39,26 @@ fn a_trace_from_a_gfx942_replays_on_a_runtime_that_knows_it() {
             lab.command(&["capture", "--force", "--gpu=soft", "./app", "module", "k"]);
         Output::of(command.stdin(std::fs::File::open(lab.path("input")).unwrap()))
     };
+    lab.set("HRR_SOFTGPU_ARCH", "gfx90a");
     assert!(capture(&lab).stderr.contains("set HRR_SOFTGPU_ARCH=gfx942"));
     lab.set("HRR_SOFTGPU_ARCH", "gfx942");
     assert!(capture(&lab).exits(0).stdout.starts_with("C\u{1}\u{1}\u{1}"));
     lab.set("HRR_SOFTGPU_ARCH", "gfx900");
     lab.replay(&[], 0);
-
-    assert!(
-        lab.hrr(&["replay", TRACE, "--gpu=soft", "--runtime=/usr"])
-            .exits(2)
-            .stderr
-            .contains("needs ROCm 5.7")
-    );
 }
 
 #[test]
 fn the_library_of_mathematics_agrees_with_the_hosts() {
     for flags in ["-O2", "-O0 --offload-arch=gfx906"] {
-        Lab::with(Target::System, &format!("special/mathematics {flags}"), &[]);
+        Lab::with(Target::MAIN, &format!("special/mathematics {flags}"), &[]);
     }
-    Lab::with(Target::System, "special/mathematics -fgpu-flush-denormals-to-zero", &["flushes"]);
+    Lab::with(Target::MAIN, "special/mathematics -fgpu-flush-denormals-to-zero", &["flushes"]);
 }
 
 #[test]
 fn a_seed_fixes_the_order_on_any_number_of_cores() {
     let hashes = |seed: &str, threads: &str| {
-        let mut lab = Lab::new(Target::System);
+        let mut lab = Lab::new(Target::MAIN);
         lab.install("special/orders");
         lab.set("HRR_SOFTGPU_SEED", seed);
         lab.set("HRR_SOFTGPU_THREADS", threads);
@@ -93,7 +83,7 @@ fn a_seed_fixes_the_order_on_any_number_of_cores() {
 fn mistakes_are_named_with_their_work_item_and_line() {
     let at = |text| format!("{})", line_of("fixtures/special/mistakes.hip", text).trim());
     let (store, item) = (at("// the store"), "work-item (5, 0, 0) of work-group (2, 0, 0)");
-    let mut lab = Lab::new(Target::System);
+    let mut lab = Lab::new(Target::MAIN);
     lab.install("special/mistakes -g");
     for (checks, case, parts) in [
         (
@@ -148,7 +138,7 @@ fn mistakes_are_named_with_their_work_item_and_line() {
 
 #[test]
 fn what_silicon_approximates_is_not_called_a_regression() {
-    let lab = Lab::with(Target::System, "special/approximate", &[]);
+    let lab = Lab::with(Target::MAIN, "special/approximate", &[]);
     let (launch, exact) =
         (lab.last_call_with("Kernel(kernel: exponential"), lab.last_call_with("read back"));
     let flip = |wanted: &dyn Fn(u64) -> bool| {

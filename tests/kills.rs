@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{Lab, TRACE, Target, rounds};
 
-on!([system, rocm6, nvidia]: a_run_killed_at_random_loses_nothing);
+on!([main, nvidia]: a_run_killed_at_random_loses_nothing);
 
 /// See `fixtures/failures/busy.hip`.
 fn seen(lab: &Lab) -> Vec<u64> {

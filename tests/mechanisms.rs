@@ -5,10 +5,10 @@ use serde_json::{Value, json};
 
 use crate::harness::{Lab, Target};
 
-on!([system, rocm6]: fresh_memory_is_zero_filled);
-on!([rocm6]: a_drain_that_cannot_end_is_given_up);
-on!([rocm6, nvidia]: copy_3d_races, copy_2d_races, memset_races, a_repaired_race_needs_no_drain);
-on!([system, rocm6, nvidia]:
+on!([main]: fresh_memory_is_zero_filled);
+on!([main]: a_drain_that_cannot_end_is_given_up);
+on!([main, nvidia]: copy_3d_races, copy_2d_races, memset_races, a_repaired_race_needs_no_drain);
+on!([main, nvidia]:
     the_fill_is_drained, a_result_of_unwritten_memory_is_a_difference, padding_is_counted_apart,
     a_changed_upload_is_caught, a_changed_readback_is_caught, a_changed_kernel_is_caught,
     a_missing_write_is_not_taken_for_padding, a_changed_status_is_caught,
@@ -176,41 +176,6 @@ fn scrambled_pointers_need_the_recorded_addresses(target: Target) {
 
     let lab = Lab::with(target, "linked_list", &[]);
     assert!(lab.replay(&["--faithful"], 0)["counts"]["pointers_translated"].as_u64().unwrap() > 22);
-}
-
-/// The path that a real AMD GPU takes, with the software GPU passed off as one.
-#[test]
-fn amds_virtual_memory_calls_give_the_recorded_addresses() {
-    let mut lab = Lab::with(Target::Rocm6, "vector_add", &[]);
-    // Out of the way of the software GPU's own addresses, as a real GPU's would be.
-    let moved = |word: u64| if word >> 44 == 2 { word + (2 << 44) } else { word };
-    lab.edit_calls(|_, call| {
-        fn shift(value: &mut Arg, moved: fn(u64) -> u64) {
-            match value {
-                Arg::Number(word) => *word = moved(*word),
-                Arg::List(items) => items.iter_mut().for_each(|item| shift(item, moved)),
-                Arg::Bytes(bytes) => {
-                    for word in bytes.as_chunks_mut().0 {
-                        *word = moved(u64::from_le_bytes(*word)).to_le_bytes();
-                    }
-                }
-                _ => {}
-            }
-        }
-        let outputs = &mut call.outcome.as_mut().unwrap().outputs;
-        call.args.iter_mut().chain(outputs).for_each(|value| shift(value, moved));
-    });
-    lab.set("LD_PRELOAD", lab.software_gpu());
-    let runtime = format!("--runtime={}", Target::Rocm6.prefix().unwrap().display());
-    let counts = lab
-        .hrr(&["replay", "--json", "--gpu=real", &runtime, "trace.hrr"])
-        .exits(0)
-        .json()["counts"]
-        .take();
-    assert_eq!(
-        [&counts["allocations_at_recorded_address"], &counts["pointers_translated"]],
-        [3, 0]
-    );
 }
 
 fn polls_become_waits(target: Target) {

@@ -23,7 +23,7 @@ const RULER: &str = r#"<iframe src="report.html" width="WIDTH" height="900" onlo
 
 fn measure(lab: &Lab, width: u32) -> Value {
     std::fs::write(lab.path("ruler.html"), RULER.replace("WIDTH", &width.to_string())).unwrap();
-    let mut browser = lab.program("chromium");
+    let mut browser = lab.tool("chromium");
     browser.args([
         "--headless",
         "--disable-gpu",
@@ -54,7 +54,7 @@ fn sides(area: &Value) -> [f64; 4] {
 
 #[test]
 fn the_page_draws_a_race_between_its_calls() {
-    let lab = Lab::with(Target::Rocm6, "null_stream_race", &[]);
+    let lab = Lab::with(Target::MAIN, "null_stream_race", &[]);
     lab.on_device(&["report", TRACE, "--stress"]).exits(1);
     let page = measure(&lab, 1200);
     assert_eq!(page["verdict"], "The replay differs, and the check finds errors");
@@ -85,7 +85,7 @@ fn the_page_draws_a_race_between_its_calls() {
 #[test]
 fn text_from_a_trace_stays_text() {
     const MARKUP: &str = "</title></code><img src=x><script>alert(1)</script>\"&amp;";
-    let lab = Lab::with(Target::System, "bugs/misuse", &["kernels_overlap"]);
+    let lab = Lab::with(Target::MAIN, "bugs/misuse", &["kernels_overlap"]);
     lab.edit_header(|header| header.process.command = vec![MARKUP.into()]);
     lab.edit_calls(|name, call| {
         if name == "__hipRegisterFunction" {
@@ -110,7 +110,7 @@ fn text_from_a_trace_stays_text() {
 
 #[test]
 fn the_timeline_has_lanes_in_order_and_an_arrow_for_a_race() {
-    let lab = Lab::with(Target::Rocm6, "null_stream_race", &[]);
+    let lab = Lab::with(Target::MAIN, "null_stream_race", &[]);
     let events =
         lab.hrr(&["export", TRACE, "--format=perfetto"]).exits(0).json()["traceEvents"].take();
     let of =

@@ -8,11 +8,20 @@ use serde_json::{Value, json};
 
 use crate::harness::{Lab, Output, TRACE, Target};
 
-on!([system, rocm6, nvidia]: each_child_of_a_script_has_a_trace, a_fork_inherits_the_kernels, exec_begins_a_new_trace);
-on!([system, rocm6]: forks_among_threads_do_not_deadlock, ranks_under_a_captured_mpirun, ranks_that_each_run_hrr);
+on!([main, nvidia]: each_child_of_a_script_has_a_trace, a_fork_inherits_the_kernels, exec_begins_a_new_trace);
+on!([main]: forks_among_threads_do_not_deadlock);
+// The system has MPI.
+on!([rocm6]: ranks_under_a_captured_mpirun, ranks_that_each_run_hrr);
 
-const MPIRUN: &str = "mpirun --allow-run-as-root --oversubscribe --host localhost:4 \
-    --mca pml ob1 --mca btl self,vader --mca oob_tcp_if_include lo --mca mpi_yield_when_idle 1";
+const MPIRUN: &str = "mpirun --allow-run-as-root --oversubscribe --host localhost:4";
+/// As variables, which Open MPI 4 and 5 both take, each passing over what it does not know.
+const MPI_SETTINGS: [(&str, &str); 5] = [
+    ("OMPI_MCA_pml", "ob1"),
+    ("OMPI_MCA_btl", "^tcp,openib,ofi,uct"),
+    ("OMPI_MCA_mpi_yield_when_idle", "1"),
+    ("OMPI_MCA_oob_tcp_if_include", "lo"),
+    ("PRTE_MCA_prte_if_include", "lo"),
+];
 
 fn family(target: Target) -> Lab {
     let lab = Lab::new(target);
@@ -31,6 +40,7 @@ fn job(target: Target) -> Lab {
 fn shell_command(lab: &Lab, line: &str) -> Command {
     let hrr = lab.command(&[]).get_program().to_str().unwrap().to_owned();
     let mut command = lab.program("sh");
+    command.envs(MPI_SETTINGS);
     command.env("CAPTURE", format!("{hrr} capture {}", lab.target.gpu()));
     command.env("MPIRUN", MPIRUN).args(["-c", line]);
     command
@@ -108,7 +118,7 @@ fn forks_among_threads_do_not_deadlock(target: Target) {
 #[test]
 fn one_process_that_uses_the_gpu_gives_the_one_file() {
     for word in ["delegate", "helper"] {
-        let lab = Lab::with(Target::System, "processes/family", &[word]);
+        let lab = Lab::with(Target::MAIN, "processes/family", &[word]);
         assert_eq!(files(&lab), [TRACE]);
         assert_eq!(lab.replay(&[], 0)["counts"]["bytes_read_back"], 4);
     }
@@ -116,7 +126,7 @@ fn one_process_that_uses_the_gpu_gives_the_one_file() {
 
 #[test]
 fn an_exit_status_that_nobody_saw_is_not_invented() {
-    let report = Lab::with(Target::System, "processes/family", &["system"]).replay(&[], 0);
+    let report = Lab::with(Target::MAIN, "processes/family", &["system"]).replay(&[], 0);
     assert_eq!(each(&report, "/recorded_exit"), json!([{"code": 0}, null]));
 }
 
@@ -126,7 +136,7 @@ fn a_process_that_outlives_hrr_ends_its_own_trace() {
     let started = "./app 3; exec 3<&0; ./app daemon busy 2 <&3 >said & \
         until [ -s said ]; do sleep 0.1; done";
     for (script, bytes) in [("./app 3; ./app daemon 2", [12, 8]), (started, [12, 12])] {
-        let lab = family(Target::System);
+        let lab = family(Target::MAIN);
         let mut command = lab.command(&["capture", "--gpu=soft", "sh", "-c", script]);
         command.stdout(Stdio::null());
         let mut hrr = command.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
@@ -140,7 +150,7 @@ fn a_process_that_outlives_hrr_ends_its_own_trace() {
 
 #[test]
 fn the_traces_of_a_killed_hrr_replay_by_their_one_name() {
-    let lab = family(Target::System);
+    let lab = family(Target::MAIN);
     let mut command =
         lab.command(&["capture", "--gpu=soft", "sh", "-c", "./app 1; ./app 2; read x"]);
     let mut hrr = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
@@ -153,7 +163,7 @@ fn the_traces_of_a_killed_hrr_replay_by_their_one_name() {
 
 #[test]
 fn a_set_is_replaced_only_on_request_and_whole() {
-    let lab = family(Target::System);
+    let lab = family(Target::MAIN);
     shell(&lab, "$CAPTURE sh -c './app; ./app; ./app'").exits(0);
     shell(&lab, "$CAPTURE ./app").exits(2).says_only(&["trace.process1.hrr exists", "--force"]);
     shell(&lab, "$CAPTURE --force true").exits(0);
@@ -174,7 +184,7 @@ fn a_set_is_replaced_only_on_request_and_whole() {
 
 #[test]
 fn a_part_of_a_set_says_so_and_the_worst_verdict_counts() {
-    let lab = family(Target::System);
+    let lab = family(Target::MAIN);
     shell(&lab, "$CAPTURE sh -c './app 1; ./app 2; ./app 3'").exits(0);
     let alone = replay(&lab, &["--json", "trace.process2.hrr"]).exits(0);
     assert_eq!(alone.json()["counts"]["bytes_read_back"], 8);
@@ -203,14 +213,14 @@ fn a_part_of_a_set_says_so_and_the_worst_verdict_counts() {
 
 #[test]
 fn roundtrip_takes_the_set() {
-    let lab = family(Target::Rocm6);
+    let lab = family(Target::MAIN);
     let report = lab.hrr(&["roundtrip", "--gpu=soft", "--json", "./app", "exec"]).exits(0).json();
     assert_eq!(each(&report, READ_BACK), json!([4, 8]));
 }
 
 #[test]
 fn a_replay_has_as_many_software_gpus_as_the_recording() {
-    let lab = Lab::new(Target::System);
+    let lab = Lab::new(Target::MAIN);
     lab.install("special/unruly");
     shell(&lab, "HRR_SOFTGPU_DEVICES=2 $CAPTURE ./app second").exits(0);
     lab.replay(&[], 0);
@@ -236,7 +246,7 @@ fn ranks_that_each_run_hrr(target: Target) {
 
 #[test]
 fn ranks_that_each_run_hrr_replace_a_set_whole() {
-    let lab = job(Target::System);
+    let lab = job(Target::Rocm6);
     shell(&lab, "$MPIRUN -n 4 $CAPTURE ./app").exits(0);
     assert!(shell(&lab, "$MPIRUN -n 2 $CAPTURE ./app").exits(2).stderr.contains("--force"));
     has_members(&lab, &["rank0", "rank1", "rank2", "rank3"]);
@@ -250,7 +260,7 @@ fn ranks_that_each_run_hrr_replace_a_set_whole() {
 
 #[test]
 fn a_job_that_aborts_keeps_its_traces() {
-    let lab = job(Target::System);
+    let lab = job(Target::Rocm6);
     assert!(!shell(&lab, "$CAPTURE $MPIRUN -n 2 ./app abort").status.success());
     assert_eq!(lab.info()["members"][1]["exit"], json!({"signal": 6}));
     assert!(!shell(&lab, "$MPIRUN -n 2 $CAPTURE --force ./app abort").status.success());
@@ -260,7 +270,7 @@ fn a_job_that_aborts_keeps_its_traces() {
 /// Only their variables are here, and not the launchers themselves.
 #[test]
 fn the_ranks_of_other_launchers() {
-    let lab = family(Target::System);
+    let lab = family(Target::MAIN);
     for launcher in [
         "PMI_SIZE=2 PMI_RANK",
         "PMIX_NAMESPACE=job PMIX_RANK",
@@ -288,11 +298,11 @@ fn the_ranks_of_other_launchers() {
     assert_eq!(lab.info()["absent"], json!([]));
 }
 
-on!([system, rocm6, nvidia]: shared_memory_keeps_its_order, a_peer_outside_the_set_is_named, a_kernel_that_waits_for_an_absent_peer_is_ended);
+on!([main, nvidia]: shared_memory_keeps_its_order, a_peer_outside_the_set_is_named, a_kernel_that_waits_for_an_absent_peer_is_ended);
 // ROCm 6.3 never tells the other process that an event was recorded.
-on!([system, nvidia]: a_shared_event_orders_the_work);
+on!([main, nvidia]: a_shared_event_orders_the_work);
 // On NVIDIA a fault is a status, and no death.
-on!([system, rocm6]: a_death_strands_the_peer);
+on!([main]: a_death_strands_the_peer);
 
 const EXPORTER: &str = "trace.process1.hrr";
 const IMPORTER: &str = "trace.process2.hrr";
@@ -319,7 +329,7 @@ fn a_shared_event_orders_the_work(target: Target) {
 
 #[test]
 fn a_difference_that_a_peer_wrote_is_one() {
-    let report = Lab::with(Target::Rocm6, "processes/sharing", &["time"]).replay(&[], 1);
+    let report = Lab::with(Target::MAIN, "processes/sharing", &["time"]).replay(&[], 1);
     assert_eq!(each(&report, "/verdict"), json!(["different", "verified"]));
     assert_eq!(report["members"][0]["differences"].as_array().unwrap().len(), 1);
 }

@@ -2,8 +2,8 @@
 
 use crate::harness::{Lab, Target};
 
-on!([system, rocm6]: ordinary_calls_allocate_nothing);
-on!([system, rocm6, nvidia]: both_ways_write_the_same_record);
+on!([main]: ordinary_calls_allocate_nothing);
+on!([main, nvidia]: both_ways_write_the_same_record);
 
 fn ordinary_calls_allocate_nothing(target: Target) {
     let lab = Lab::new(target);

@@ -1,20 +1,18 @@
 //! `extract`, `reduce`, `export --format cpp`, and the filters and buffers of `dump`.
 
-use std::process::Command;
-
 use serde_json::{Value, json};
 
 use crate::harness::{Lab, Output, TRACE, Target};
 
-on!([system, rocm6, nvidia]: a_launch_verifies_alone, exported_programs_pass, a_buffer_is_saved);
-on!([rocm6, nvidia]: a_fault_is_reduced_and_exported, a_race_is_reduced);
+on!([main, nvidia]: a_launch_verifies_alone, exported_programs_pass, a_buffer_is_saved);
+on!([main, nvidia]: a_fault_is_reduced_and_exported, a_race_is_reduced);
 
 impl Lab {
     /// Exports a trace, builds it with the host's compiler, and runs it with nothing of hrr but its GPU.
-    fn run_exported(&self, trace: &str) -> Output {
+    pub fn run_exported(&self, trace: &str) -> Output {
         self.hrr(&["export", trace, "--format=cpp", "--force", "-o", "program.cpp"]).exits(0);
-        let mut build = Command::new("c++");
-        build.current_dir(self.path("")).args([
+        let mut build = self.program("g++");
+        build.args([
             "-Wall",
             "-Werror",
             "program.cpp",
@@ -93,7 +91,7 @@ fn host_memory_and_graphs_are_extracted() {
         ("families/graph_capture", "GraphLaunch"),
         ("linked_list", "LaunchKernel"),
     ] {
-        let lab = Lab::with(Target::Rocm6, fixture, &[]);
+        let lab = Lab::with(Target::MAIN, fixture, &[]);
         let first = lab
             .calls()
             .into_iter()
@@ -120,13 +118,13 @@ fn exported_programs_pass(target: Target) {
 
 #[test]
 fn an_exported_program_shows_case_d_and_a_wrong_byte() {
-    let lab = Lab::with(Target::Rocm6, "null_stream_race", &[]);
+    let lab = Lab::with(Target::MAIN, "null_stream_race", &[]);
     let call = lab.last_call_with("MemcpyAsync");
     assert!(lab.run_exported(TRACE).exits(1).stdout.starts_with(&format!(
         "call {call}: 512 of 512 bytes differ, from offset 0: a5, recorded 5c"
     )));
 
-    let lab = Lab::with(Target::System, "bugs/steps", &[]);
+    let lab = Lab::with(Target::MAIN, "bugs/steps", &[]);
     let call = lab.last_call_with("read back");
     lab.edit_payloads(|number, _, bytes| bytes[2] ^= u8::from(number == call));
     lab.edit_header(|header| header.process.command = vec!["a\n#error \\".into()]);
@@ -160,7 +158,7 @@ fn a_race_is_reduced(target: Target) {
 
 #[test]
 fn a_mismatch_is_reduced_and_a_sound_trace_is_not() {
-    let lab = Lab::with(Target::System, "bugs/haystack", &["clock"]);
+    let lab = Lab::with(Target::MAIN, "bugs/haystack", &["clock"]);
     assert_eq!(lab.reduce(&[])["cause"]["kind"], "unstable");
     assert!(lab.run_exported(TRACE).exits(1).stdout.contains("of 8 bytes differ"));
 
@@ -194,7 +192,7 @@ fn a_buffer_is_saved(target: Target) {
     };
     let read = |code: &str| {
         Output::of(
-            lab.program(crate::harness::python_with_numpy())
+            lab.tool(crate::harness::python_with_numpy())
                 .args(["-c", &format!("import numpy; x = numpy.load('x.npy'); print({code})")]),
         )
         .exits(0)
@@ -214,7 +212,7 @@ fn a_buffer_is_saved(target: Target) {
 
 #[test]
 fn dump_filters() {
-    let lab = Lab::with(Target::Rocm6, "null_stream_race", &[]);
+    let lab = Lab::with(Target::MAIN, "null_stream_race", &[]);
     let functions = |flags: &[&str]| {
         let calls =
             lab.hrr(&[&["dump", "--json", TRACE], flags].concat()).exits(0).json()["calls"].take();

@@ -1,16 +1,24 @@
 //! Every fixture passes its own checks under capture, and replays byte-exact once it is deleted.
 
-use crate::harness::{Lab, TRACE, Target, root};
+use crate::harness::{Lab, Memo, TRACE, Target, root};
 
 fn round_trip(target: Target, fixture: &str) {
-    let lab = Lab::with(target, fixture, &[]);
-    verifies(&lab, fixture);
-    if target == Target::Rocm6 {
+    let lab = verified(target, fixture);
+    if target == Target::MAIN {
         crate::check::finds_only_what_is_there(
             &lab.on_device(&["check", "--json", TRACE]).json(),
             fixture,
         );
     }
+}
+
+/// A folder with a fixture's trace, which has been put through [`verifies`] once in this run.
+pub fn verified(target: Target, fixture: &str) -> Lab {
+    static DONE: Memo<()> = Memo::new();
+    let lab = Lab::with(target, fixture, &[]);
+    let name = fixture.split(' ').next().unwrap().trim_start_matches("families/");
+    DONE.get(format!("{target:?} {fixture}"), || verifies(&lab, name));
+    lab
 }
 
 /// Every call is accounted for, and every readback is compared.
@@ -22,9 +30,11 @@ pub fn verifies(lab: &Lab, fixture: &str) {
     let counts = &report["counts"];
     assert_eq!(counts["readbacks"], recorded["readbacks"]);
     assert_eq!(counts["bytes_read_back"], recorded["bytes_read_back"]);
-    let [replayed, skipped] =
-        ["calls_replayed", "queries_skipped"].map(|name| counts[name].as_u64().unwrap());
-    assert_eq!(replayed + skipped, recorded["calls"]);
+    let kinds = ["calls_replayed", "queries_skipped", "calls_for_unused_code"];
+    assert_eq!(
+        kinds.map(|name| counts[name].as_u64().unwrap()).iter().sum::<u64>(),
+        recorded["calls"]
+    );
     assert_eq!(counts["bytes_never_written"] != 0, fixture == "padding");
     // The race has tests of its own.
     if fixture != "null_stream_race" {
@@ -38,7 +48,7 @@ macro_rules! fixtures {
         $(fn $name(target: Target) {
             round_trip(target, stringify!($name));
         })*
-        on!([system, rocm6, nvidia]: $($name),*);
+        on!([rocm7, rocm64, rocm6, system, nvidia]: $($name),*);
     };
 }
 
@@ -72,12 +82,12 @@ fn rare_driver_calls(target: Target) {
     round_trip(target, "special/rare_driver_calls");
 }
 
-on!([system, rocm6, nvidia]: per_thread_default_streams);
+on!([rocm7, rocm6, system, nvidia]: per_thread_default_streams);
 on!([nvidia]: rare_driver_calls);
 
 #[test]
 fn unoptimised_kernels_run() {
-    round_trip(Target::System, "arithmetic -O0");
+    round_trip(Target::MAIN, "arithmetic -O0");
 }
 
 #[test]

@@ -45,7 +45,7 @@ fn every_kind_of_memory_can_be_placed(target: Target) {
     run(target, "special/device_memory", "1", &["placed"]).exits(0);
 }
 
-on!([system, rocm6]:
+on!([rocm7, rocm6, system]:
     a_devices_writes_bypass_the_hosts_page_tables,
     two_devices_work_together,
     a_peers_memory_is_closed_by_default,
@@ -53,19 +53,42 @@ on!([system, rocm6]:
     every_kind_of_memory_can_be_placed,
 );
 
-#[test]
-fn virtual_memory_has_the_access_that_it_was_given() {
-    faults(Target::Rocm6, "no-access");
-    faults(Target::Rocm6, "read-only");
+on!([rocm7, rocm64, rocm6]: virtual_memory_has_the_access_that_it_was_given, descriptors_carry_memory_to_another_process);
+
+fn virtual_memory_has_the_access_that_it_was_given(target: Target) {
+    faults(target, "no-access");
+    faults(target, "read-only");
 }
 
-#[test]
-fn descriptors_carry_memory_to_another_process() {
-    run(Target::Rocm6, "families/shareable_handles", "1", &[]).exits(0);
+fn descriptors_carry_memory_to_another_process(target: Target) {
+    run(target, "families/shareable_handles", "1", &[]).exits(0);
 }
 
 #[test]
 fn a_bad_number_of_devices_is_named() {
     let output = run(Target::System, "vector_add", "17", &[]).exits(0);
     assert!(output.stderr.contains("HRR_SOFTGPU_DEVICES=\"17\": give a number from 1 to 16"));
+}
+
+/// Runs C code that calls the software GPU as a runtime would.
+fn call_directly(body: &str) -> Output {
+    let lab = Lab::new(Target::System);
+    std::fs::write(lab.path("app.c"), format!("int main() {{ {body} }}")).unwrap();
+    let flags = ["-std=gnu89", "-w", "app.c", &lab.software_gpu(), "-o", "app"];
+    Output::of(lab.tool("gcc").args(flags)).exits(0);
+    Output::of(&mut lab.program("./app"))
+}
+
+#[test]
+fn a_function_that_it_lacks_fails_by_name() {
+    let output = call_directly("return hsa_amd_ais_file_read() == 0;").exits(0);
+    output.says_only(&["lacks hsa_amd_ais_file_read"]);
+}
+
+#[test]
+fn pointer_info_keeps_to_the_callers_size() {
+    let body = "unsigned info[32] = {8, 9, 9};
+        hsa_init();
+        return hsa_amd_pointer_info(info, info, 0L, 0L, 0L) || info[1] != 0 || info[2] != 9;";
+    call_directly(body).exits(0);
 }

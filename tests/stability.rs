@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 use crate::harness::{Lab, Target};
 use crate::mechanisms::difference;
 
-on!([system, nvidia]: a_clock_is_unstable, a_regression_is_told_from_a_clock, a_tolerance_is_bounded_and_shown);
+on!([main, nvidia]: a_clock_is_unstable, a_regression_is_told_from_a_clock, a_tolerance_is_bounded_and_shown);
 on!([nvidia]: atomics_are_unstable_and_within_tolerance);
-on!([system, rocm6, nvidia]: kernels_and_graphs_are_timed);
+on!([main, nvidia]: kernels_and_graphs_are_timed);
 
 /// Moves the first recorded float of `floats`, which is 1, by 8 steps: 2 to the power of -20.
 fn nudge(lab: &Lab) {

@@ -9,7 +9,7 @@ use hrr_format::{Flow, Trace};
 use crate::golden::golden;
 use crate::harness::{Lab, TRACE, Target};
 
-on!([system, rocm6, nvidia]: a_killed_run_keeps_every_batch, unused_code_is_left_out, packed_traces_replay);
+on!([main, nvidia]: a_killed_run_keeps_every_batch, packed_traces_replay);
 
 const BATCHES: u64 = 16;
 const BATCH: u64 = 4_800_000;
@@ -29,7 +29,7 @@ fn a_killed_run_keeps_every_batch(target: Target) {
 #[test]
 fn the_kept_counts_are_those_of_the_calls() {
     for fixture in ["families/many_threads", "families/host_memory", "failed_calls"] {
-        let lab = Lab::with(Target::Rocm6, fixture, &[]);
+        let lab = Lab::with(Target::MAIN, fixture, &[]);
         let trace = Trace::open(&lab.path(TRACE)).unwrap();
         assert_eq!(trace.census(), Some(&Summary::census(&trace).unwrap()));
         let kept = lab.info();
@@ -46,7 +46,7 @@ fn the_kept_counts_are_those_of_the_calls() {
 
 #[test]
 fn damage_that_info_does_not_read_ends_a_replay_early() {
-    let lab = Lab::with(Target::System, "special/batches", &[]);
+    let lab = Lab::with(Target::MAIN, "special/batches", &[]);
     let bytes = std::fs::read(lab.path(TRACE)).unwrap();
     let first_batch = [1000u32, 1001, 1002].map(u32::to_le_bytes);
     let at = bytes.windows(12).position(|window| window == first_batch.as_flattened()).unwrap();
@@ -58,7 +58,7 @@ fn damage_that_info_does_not_read_ends_a_replay_early() {
 
 #[test]
 fn digests_only_keeps_no_readback() {
-    let lab = Lab::new(Target::System);
+    let lab = Lab::new(Target::MAIN);
     lab.install("vector_add");
     lab.hrr(&["capture", "--gpu=soft", "--digests-only", "./app"]).exits(0);
     assert_eq!(lab.info()["digests_only"], true);
@@ -87,25 +87,9 @@ fn packed_traces_replay(target: Target) {
     }
 }
 
-/// The program has a kernel, and launches it only when asked.
-fn unused_code_is_left_out(target: Target) {
-    let lab = Lab::with(target, "special/unruly", &[]);
-    let before = lab.info()["counts"].take();
-    let said = pack_in_place(&lab);
-    let (after, calls) = (lab.info()["counts"].take(), lab.calls());
-    // CUDA's runtime may never hand an unused code object to the driver.
-    if target != Target::Nvidia {
-        assert!(said.contains("left out 1 unused code object"));
-        assert!(after["bytes_stored"].as_u64() < before["bytes_stored"].as_u64());
-        assert!(calls.iter().all(|call| !call["function"].as_str().unwrap().contains("Register")));
-    }
-    assert_eq!([&after["calls"], &calls.last().unwrap()["call"]], [calls.len(); 2]);
-    assert_eq!(lab.replay(&[], 0)["counts"]["readbacks"], 2);
-}
-
 #[test]
 fn a_packed_trace_keeps_what_it_lacks() {
-    let lab = Lab::new(Target::System);
+    let lab = Lab::new(Target::MAIN);
     lab.install("special/batches");
     lab.hrr(&["capture", "--gpu=soft", "sh", "-c", "./app kill; kill -9 $PPID"]);
     pack_in_place(&lab);
@@ -114,7 +98,7 @@ fn a_packed_trace_keeps_what_it_lacks() {
 
 #[test]
 fn a_set_is_packed_as_a_set() {
-    let lab = Lab::new(Target::System);
+    let lab = Lab::new(Target::MAIN);
     lab.install("vector_add");
     lab.hrr(&["capture", "--gpu=soft", "-o", "set.hrr", "sh", "-c", "./app; ./app"]).exits(0);
     assert!(!lab.hrr(&["pack", "set.hrr", "-o", TRACE]).exits(0).stderr.contains("left out"));

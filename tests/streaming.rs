@@ -4,7 +4,7 @@ use hrr_format::Flow;
 
 use crate::harness::{Lab, Output, TRACE, Target};
 
-on!([system, nvidia]: large_copies_are_compared_whole, damage_in_a_large_trace_is_found);
+on!([main, nvidia]: large_copies_are_compared_whole, damage_in_a_large_trace_is_found);
 
 fn large_copies_are_compared_whole(target: Target) {
     let lab = Lab::with(target, "special/large_copies", &[]);
@@ -38,7 +38,7 @@ fn damage_in_a_large_trace_is_found(target: Target) {
 
 #[test]
 fn a_terminal_gets_a_progress_bar() {
-    let lab = Lab::with(Target::System, "special/timed", &[]);
+    let lab = Lab::with(Target::MAIN, "special/timed", &[]);
     let hrr = lab.command(&[]).get_program().to_owned();
     let mut script = lab.program("script");
     script.args(["-qec", "\"$HRR\" replay --gpu=soft trace.hrr", "/dev/null"]);

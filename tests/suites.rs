@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{Lab, Output, TRACE, Target};
 
-on!([system, nvidia]: four_traces_give_four_verdicts, a_baseline_gates_a_slowdown);
+on!([main, nvidia]: four_traces_give_four_verdicts, a_baseline_gates_a_slowdown);
 
 impl Lab {
     fn file_as(&self, name: &str) {
@@ -23,7 +23,7 @@ impl Lab {
         let script = format!(
             "import xml.etree.ElementTree as tree; top = tree.parse('out.xml').getroot(); print({path})"
         );
-        Output::of(self.program("python3").args(["-c", &script])).exits(0).stdout.trim().into()
+        Output::of(self.tool("python3").args(["-c", &script])).exits(0).stdout.trim().into()
     }
 }
 
@@ -108,7 +108,7 @@ fn bad_requests_leave_no_passing_results() {
 
 #[test]
 fn an_update_takes_steady_bytes_and_nothing_else() {
-    let mut lab = Lab::with(Target::System, "bugs/steps", &[]);
+    let mut lab = Lab::with(Target::MAIN, "bugs/steps", &[]);
     fs::copy(lab.path(TRACE), lab.path("right.hrr")).unwrap();
     lab.spoil_readbacks();
     lab.hrr(&["pack", TRACE, "-o", "packed.hrr"]).exits(0);

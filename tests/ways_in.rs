@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::harness::build::make;
 use crate::harness::{Lab, Output, TRACE, Target, root};
 
-on!([system, rocm6, nvidia]: from_python, plug_ins, before_and_after_main);
+on!([rocm7, rocm6, nvidia]: from_python, plug_ins, before_and_after_main);
 on!([system, rocm6]: symbols_look_as_without_hrr, bundled_under_each_soname, bundled_as_in_a_wheel,
     a_call_newer_than_the_table_is_named, functions_that_rocm_7_hands_out);
 
@@ -33,7 +33,8 @@ fn runtime(target: Target) -> PathBuf {
     if target == Target::Nvidia {
         return "libcuda.so.1".into();
     }
-    target.prefix().map(|prefix| prefix.join("lib/libamdhip64.so.6")).unwrap_or_else(|| {
+    let in_prefix = target.prefix().map(|prefix| prefix.join("lib/libamdhip64.so.6"));
+    in_prefix.or(target.runtime()).unwrap_or_else(|| {
         let asked = Output::of(Command::new("c++").arg("-print-file-name=libamdhip64.so"));
         fs::canonicalize(asked.stdout.trim_end()).unwrap()
     })

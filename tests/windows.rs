@@ -10,7 +10,7 @@ use crate::harness::{Lab, Output, TRACE, Target};
 
 const JOB: &str = "special/long_job";
 
-on!([system, rocm6, nvidia]: a_step_from_the_middle_verifies_alone, launches_and_signals_choose_a_window, the_last_steps_before_a_crash_are_kept);
+on!([main, nvidia]: a_step_from_the_middle_verifies_alone, launches_and_signals_choose_a_window, the_last_steps_before_a_crash_are_kept);
 
 /// The ranges that the launches of `learn` lie in.
 fn steps(lab: &Lab) -> Vec<String> {
@@ -149,7 +149,7 @@ fn the_last_steps_before_a_crash_are_kept(target: Target) {
 
 #[test]
 fn older_steps_leave_the_disk_and_a_window_outlives_hrr() {
-    let lab = Lab::new(Target::Rocm6);
+    let lab = Lab::new(Target::MAIN);
     lab.install(JOB);
     let mut hrr =
         converse(&lab, &["--range=step", "--keep-last=2"], &["heavy"], |step, _| step < 45);
@@ -173,7 +173,7 @@ fn older_steps_leave_the_disk_and_a_window_outlives_hrr() {
 
 #[test]
 fn roctx_ranges_count_too() {
-    let mut lab = Lab::new(Target::System);
+    let mut lab = Lab::new(Target::MAIN);
     let library =
         Target::System.link(&Target::System.compile("ways_in/roctx -fPIC", "-c"), &["-shared"]);
     std::fs::copy(library, lab.path("libroctx64.so.4")).unwrap();
@@ -197,12 +197,12 @@ fn a_window_may_open_anywhere_in_any_program() {
         "symbols",
         "pipeline",
     ] {
-        let lab = Lab::with(Target::Rocm6, fixture, &[]);
+        let lab = Lab::with(Target::MAIN, fixture, &[]);
         let launches = lab.info()["counts"]["launches"].as_u64().unwrap();
         lab.capture_with(&[&format!("--launches={}..", launches.div_ceil(2))], fixture, &[]);
         assert!(lab.replay(&[], 0)["counts"]["readbacks"].as_u64().unwrap() > 0, "{fixture}");
     }
-    let lab = Lab::new(Target::Rocm6);
+    let lab = Lab::new(Target::MAIN);
     lab.capture_with(&["--launches=3..3"], "families/textures", &[]);
     assert!(lab.info()["missing"][0].as_str().unwrap().contains("arrays"));
 }

@@ -62,7 +62,8 @@ pub struct Summary {
 impl Summary {
     /// Reads the calls only if the trace has no counts of its own.
     pub fn of(trace: &Trace) -> Result<Self, Error> {
-        let census = match trace.census() {
+        // The counts that format 1 keeps lack those of the code objects.
+        let census = match trace.census().filter(|_| trace.version > 1) {
             Some(census) => census.clone(),
             None => count_in_order(trace)?,
         };

@@ -1,17 +1,24 @@
 //! Builds fixtures with the real compilers, and keeps them under the hash of their sources.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+pub const WITH_ROCM_7: &str = "setup/with-rocm7";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {
-    /// The distribution's HIP runtime, over the software GPU.
-    System,
-    /// ROCm 6.3.3, over the software GPU.
+    /// ROCm 7 from Debian, with its own compiler. Like every AMD target, over the software GPU.
+    Rocm7,
+    /// ROCm 6.4, which lies beside it. From here on, the system's compiler builds the fixtures.
+    LateRocm6,
+    /// ROCm 6.3.3.
     Rocm6,
     /// ROCm 6.0.2, which has the bug of case A.
     EarlyRocm6,
+    /// The distribution's HIP runtime, which is ROCm 5.
+    System,
     Nvidia,
 }
 
@@ -55,6 +62,35 @@ pub fn make(source: &Path, command: &mut Command) -> PathBuf {
 }
 
 impl Target {
+    /// Where the tests run that no version of the runtime matters to.
+    pub const MAIN: Self = if cfg!(feature = "without-rocm7") { Self::Rocm6 } else { Self::Rocm7 };
+
+    /// Whether its programs run in the folder that `setup/unpack-rocm7` makes.
+    fn is_unpacked(self) -> bool {
+        matches!(self, Self::Rocm7 | Self::LateRocm6)
+    }
+
+    /// A command that sees this target's libraries and tools.
+    pub fn command(self, program: impl AsRef<OsStr>) -> Command {
+        if !self.is_unpacked() {
+            return Command::new(program);
+        }
+        assert!(root().join("target/rocm/7").is_dir(), "ROCm 7 is missing; ./do test installs it");
+        let mut command = Command::new(root().join(WITH_ROCM_7));
+        command.env("PATH", "/usr/bin:/bin").arg(program);
+        command
+    }
+
+    /// What `--runtime` must name, where the target's commands run.
+    pub fn runtime(self) -> Option<PathBuf> {
+        let unpacked = |major| format!("/usr/lib/x86_64-linux-gnu/libamdhip64.so.{major}").into();
+        match self {
+            Self::Rocm7 => Some(unpacked(7)),
+            Self::LateRocm6 => Some(unpacked(6)),
+            _ => self.prefix(),
+        }
+    }
+
     pub fn gpu(self) -> &'static str {
         if self == Self::Nvidia { "--gpu=real" } else { "--gpu=soft" }
     }
@@ -71,7 +107,7 @@ impl Target {
         let version = match self {
             Self::Rocm6 => "6.3.3",
             Self::EarlyRocm6 => "6.0.2",
-            Self::System | Self::Nvidia => return None,
+            _ => return None,
         };
         let prefix = root().join("target/rocm").join(version);
         assert!(prefix.is_dir(), "ROCm {version} is missing; ./do test installs it");
@@ -88,7 +124,8 @@ impl Target {
             Self::Nvidia => ("nvcc", ["-arch=native", "--fmad=false", "-x=cu"]),
             _ => ("hipcc", [architecture, "-ffp-contract=off", "-Wall"]),
         };
-        let mut command = Command::new(compiler);
+        let mut command =
+            if self == Self::Rocm7 { self.command(compiler) } else { Command::new(compiler) };
         if fixture.contains("long_job") && self != Self::Nvidia {
             command.arg("-isystem").arg(root().join("target/cuda/nvidia/cu13/include"));
         }
@@ -105,15 +142,17 @@ impl Target {
         self.link(&self.compile(fixture, "-c"), &[])
     }
 
-    /// AMD only. One object serves every ROCm version.
+    /// AMD only. One object serves every ROCm version before 7.
     pub fn link(self, object: &Path, flags: &[&str]) -> PathBuf {
-        let mut link = Command::new("c++");
+        let mut link = self.command("g++");
         link.arg(object).args(["-pthread", "-ldl", "-Wl,--allow-shlib-undefined"]).args(flags);
         match self.prefix().map(|prefix| prefix.join("lib")) {
             Some(folder) => link
                 .arg(folder.join("libamdhip64.so.6"))
                 .args(["-Xlinker", "-rpath", "-Xlinker"])
                 .arg(folder),
+            None if self == Self::LateRocm6 => link.arg("-l:libamdhip64.so.6"),
+            None if self == Self::Rocm7 => link.args(["-lamdhip64", "-lhiprtc"]),
             None => link.arg("-lamdhip64"),
         };
         make(object, &mut link)

@@ -31,7 +31,8 @@ impl Lab {
     pub fn code_object(&self) -> Vec<u8> {
         let trace = Trace::open(&self.path(TRACE)).unwrap();
         let code = |mut call: Call| {
-            payloads(&mut call).find(|(flow, _)| flow.is_none()).map(|(_, code)| code.clone())
+            let mut stored = payloads(&mut call).filter(|(_, it)| !trace.is_promised(it));
+            stored.find(|(flow, _)| flow.is_none()).map(|(_, code)| code.clone())
         };
         trace.read(&trace.calls().map(Result::unwrap).find_map(code).unwrap()).unwrap()
     }
@@ -66,6 +67,10 @@ impl Lab {
         for mut call in trace.calls().map(Result::unwrap) {
             let (number, mut name) = (call.number, trace.functions()[call.function].clone());
             for (flow, payload) in payloads(&mut call) {
+                if trace.is_promised(payload) {
+                    *payload = writer.promise(payload.size()).unwrap().payload();
+                    continue;
+                }
                 let mut bytes = trace.read(payload).unwrap();
                 edit_bytes(number, flow, &mut bytes);
                 *payload = writer.store(&bytes).unwrap();

@@ -2,6 +2,7 @@
 
 pub mod build;
 mod edit;
+mod memo;
 mod schema;
 
 use std::io::Write;
@@ -11,6 +12,7 @@ use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::time::Duration;
 
 pub use build::{Target, root};
+pub use memo::Memo;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -22,6 +24,15 @@ macro_rules! on {
         }
     )*};
     (@each $test:expr, [$($target:ident),*]) => { $(on!(@one $test, $target);)* };
+    (@one $test:expr, main) => { on!(@test $test, main, MAIN,); };
+    (@one $test:expr, rocm7) => { on!(@unpacked $test, rocm7, Rocm7); };
+    (@one $test:expr, rocm64) => { on!(@unpacked $test, rocm64, LateRocm6); };
+    (@unpacked $test:expr, $name:ident, $target:ident) => {
+        on!(@test $test, $name, $target, #[cfg_attr(
+            feature = "without-rocm7",
+            ignore = "needs ROCm 7 and 6.4 from Debian, which ./do test could not set up"
+        )]);
+    };
     (@one $test:expr, system) => { on!(@test $test, system, System,); };
     (@one $test:expr, rocm6) => { on!(@test $test, rocm6, Rocm6,); };
     (@one $test:expr, nvidia) => {
@@ -66,7 +77,9 @@ impl Output {
             [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
         // Shown only if the test fails.
         println!("$ {command:?}\n{stdout:.4000}{stderr:.4000}{}\n", output.status);
-        let verb = command.get_args().next().unwrap_or_default().to_string_lossy().into();
+        let is_wrapped = Path::new(command.get_program()).ends_with(build::WITH_ROCM_7);
+        let verb = command.get_args().nth(is_wrapped.into()).unwrap_or_default();
+        let verb = verb.to_string_lossy().into();
         Self { status: output.status, stdout, stderr, verb }
     }
 
@@ -112,6 +125,7 @@ pub struct Lab {
     pub target: Target,
     folder: TempDir,
     environment: Vec<(&'static str, String)>,
+    is_posing: bool,
     _watchdog: Sender<()>,
 }
 
@@ -125,13 +139,25 @@ impl Lab {
     pub fn new(target: Target) -> Self {
         // No space in the name: ROCm 6 cannot find the kernels of a program that has one in its path.
         let folder = tempfile::Builder::new().prefix("hrr-test-").tempdir().unwrap();
-        Self { target, _watchdog: watch(folder.path().into()), folder, environment: Vec::new() }
+        let _watchdog = watch(folder.path().into());
+        Self { target, folder, environment: Vec::new(), is_posing: false, _watchdog }
     }
 
-    /// A folder with the trace of a fixture.
+    /// A folder with the trace of a fixture. It is recorded once in a run of the tests, unless it
+    /// is large or a set. [`Lab::capture`] always records.
     pub fn with(target: Target, fixture: &str, args: &[&str]) -> Self {
+        static TRACES: Memo<Option<Vec<u8>>> = Memo::new();
         let lab = Self::new(target);
-        lab.capture(fixture, args);
+        let path = lab.path(TRACE);
+        let kept = TRACES.get(format!("{target:?} {fixture} {args:?}"), || {
+            lab.capture(fixture, args);
+            std::fs::read(&path).ok().filter(|bytes| bytes.len() < 8 << 20)
+        });
+        match kept {
+            _ if path.exists() => {}
+            Some(bytes) => std::fs::write(path, bytes).unwrap(),
+            None => lab.capture(fixture, args),
+        }
         lab
     }
 
@@ -143,8 +169,17 @@ impl Lab {
         self.folder.path().join(name)
     }
 
+    /// A command that runs here, on the target's runtime.
     pub fn program(&self, program: impl AsRef<Path>) -> Command {
-        let mut command = Command::new(program.as_ref());
+        self.here(self.target.command(program.as_ref()))
+    }
+
+    /// A command that runs here, with the system's libraries whatever the target is.
+    pub fn tool(&self, program: impl AsRef<Path>) -> Command {
+        self.here(Command::new(program.as_ref()))
+    }
+
+    fn here(&self, mut command: Command) -> Command {
         command.current_dir(&self.folder).env("TMPDIR", self.folder.path()).env_remove("RUST_LOG");
         command.env("XDG_CACHE_HOME", root().join("target/cache")).envs(self.environment.clone());
         command
@@ -168,11 +203,24 @@ impl Lab {
         shown.stdout.trim_end().rsplit(':').next().unwrap().into()
     }
 
+    /// Passes the software GPU off as a real one, so that `--gpu=real` takes hrr's paths for those.
+    pub fn pose_as_a_real_gpu(&mut self) {
+        std::fs::create_dir(self.path("hsa")).unwrap();
+        let library = self.path("hsa/libhsa-runtime64.so.1");
+        std::fs::copy(self.software_gpu(), library).unwrap();
+        self.set("LD_LIBRARY_PATH", self.path("hsa").to_str().unwrap());
+        self.is_posing = true;
+    }
+
+    pub fn gpu(&self) -> &'static str {
+        if self.is_posing { "--gpu=real" } else { self.target.gpu() }
+    }
+
     /// Puts a fixture here as `./app`. Words after its name are flags for the compiler.
     pub fn install(&self, fixture: &str) {
         // Not in this process: another test's fork would hold the file open, and `exec` would refuse it.
         assert!(
-            self.program("cp")
+            self.tool("cp")
                 .arg(self.target.program(fixture))
                 .arg("app")
                 .status()
@@ -191,7 +239,7 @@ impl Lab {
 
     pub fn capture_with(&self, flags: &[&str], fixture: &str, args: &[&str]) {
         self.install(fixture);
-        let capture = ["capture", "--force", self.target.gpu()];
+        let capture = ["capture", "--force", self.gpu()];
         assert!(
             self.hrr(&[&capture, flags, &["./app"], args].concat())
                 .exits(0)
@@ -204,8 +252,8 @@ impl Lab {
 
     /// Runs a command on the target's own device and runtime.
     pub fn on_device(&self, args: &[&str]) -> Output {
-        let runtime = self.target.prefix().map(|prefix| format!("--runtime={}", prefix.display()));
-        Output::of(self.command(args).arg(self.target.gpu()).args(runtime))
+        let runtime = self.target.runtime().map(|path| format!("--runtime={}", path.display()));
+        Output::of(self.command(args).arg(self.gpu()).args(runtime))
     }
 
     pub fn replay_text(&self, flags: &[&str]) -> Output {

@@ -5,8 +5,19 @@ use std::sync::LazyLock;
 use boon::{Compiler, SchemaIndex, Schemas};
 use serde_json::Value;
 
-const COMMANDS: [&str; 10] =
-    ["replay", "check", "info", "dump", "verify", "diff", "reduce", "report", "coverage", "doctor"];
+const COMMANDS: [&str; 11] = [
+    "replay",
+    "check",
+    "info",
+    "dump",
+    "verify",
+    "diff",
+    "reduce",
+    "report",
+    "coverage",
+    "doctor",
+    "self_test",
+];
 
 /// Users must allow for new fields. Here, one that the schema lacks is an error.
 fn close(schema: &mut Value) {
@@ -35,7 +46,11 @@ pub fn validate(command: &str, result: &Value) {
         });
         (schemas, indices)
     });
-    let command = if command == "roundtrip" { "replay" } else { command };
+    let command = match command {
+        "roundtrip" => "replay",
+        "doctor" if result.get("self_test").is_some() => "self_test",
+        other => other,
+    };
     if let Some(at) = COMMANDS.iter().position(|it| *it == command) {
         ALL.0.validate(result, ALL.1[at]).unwrap_or_else(|error| panic!("{error:#}"));
     }
