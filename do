@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The project's tasks. Each installs what it needs on Debian or Ubuntu.
+# The project's tasks. Each installs what it needs on Debian.
 set -euo pipefail
 cd "$(dirname "$0")"
 export CARGO_TARGET_DIR=target
@@ -70,7 +70,7 @@ rocm() {
 rocm7() {
   packages debian-archive-keyring util-linux mount
   setup/unpack-rocm7 hipcc libamdhip64-dev libamdhip64-6 g++ \
-    bash bsdutils coreutils dash grep mount python3 sed util-linux "$@" && setup/with-rocm7 true
+    bash coreutils dash grep python3 sed util-linux "$@" && setup/with-rocm7 true
 }
 
 # Checks the dependencies. With no arguments that includes advisories, which come from GitHub.

@@ -26,7 +26,7 @@ impl Lab {
             "-O2",
             "-c",
         ]);
-        Output::of(clang.args(["kernel.cl", "-o", object])).exits(0);
+        Output::of(clang.args(["-cl-std=CL2.0", "kernel.cl", "-o", object])).exits(0);
     }
 
     /// Links objects, and records a launch of one kernel on input words that are all 1. Gives its
@@ -46,7 +46,7 @@ fn kernel(name: &str, body: &str) -> String {
 }
 
 fn a_generic_target_chooses_the_chip(target: Target) {
-    for (generic, chip) in [("gfx9-4-generic", "gfx942"), ("gfx9-generic", "gfx906")] {
+    for (generic, chip) in [("gfx9-4-generic", "gfx942"), ("gfx9-generic", "gfx900")] {
         let lab = Lab::with(target, &format!("vector_add --offload-arch={generic}"), &[]);
         assert_eq!(lab.chip(), chip);
         lab.verifies(1);
@@ -124,11 +124,7 @@ fn a_raw_buffer_counts_its_scalar_offset(target: Target) {
         for (int at = 0; at < 2; at++)
             out[at] = __builtin_amdgcn_raw_buffer_load_b32(words, 4 + 4 * at, 23 + *in, 0);";
     let lab = Lab::new(target);
-    lab.compile_bare(
-        &kernel("k", body).replace("rsrc(in", "rsrc((void *)(ulong)in"),
-        "gfx90a",
-        "k.o",
-    );
+    lab.compile_bare(&kernel("k", body), "gfx90a", "k.o");
     assert_eq!(lab.record_bare(&["k.o"], "k"), [1, 0]);
 }
 

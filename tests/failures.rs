@@ -30,6 +30,7 @@ fn assert_snapshot(lab: &Lab, name: &str, text: &str) {
     let filters = vec![
         (r"0x[57][0-9a-f]{11}\b", "HOST"),
         (r"0x3[0-9a-f]{11}\b", "DEVICE"),
+        (r"allocation of \d+ bytes at", "allocation of SIZE at"),
         (r"HIP [0-9.]+", "HIP VERSION"),
         (r"`[^`]+` at code offset 0x\w+", "INSTRUCTION"),
         (r"(SIGABRT)( in call \d+(, \w+)?| in this call)?", "$1 …"),
@@ -46,6 +47,9 @@ fn case_b(target: Target) {
     assert_eq!((&found["under_way"], &found["same_as_recorded"]), (&json!(1), &json!(true)));
     if target == Target::Nvidia {
         assert_eq!((&found["status"], &lab.info()["fault"]["status"]), (&json!(710), &json!(710)));
+    } else if target == Target::Rocm7 && output.status.code() == Some(1) {
+        // With core dumps off it does not abort.
+        assert_eq!(lab.info()["fault"]["result"], "hipErrorLaunchFailure");
     } else {
         assert!(output.status.signal() == Some(libc::SIGABRT) && output.stderr.contains("0x1016"));
     }

@@ -23,6 +23,17 @@ fn format_1() {
     assert_eq!(lab.replay(&[], 0)["counts"]["bytes_read_back"], 4000);
 }
 
+/// `fixtures/code_objects/two_units.hip` on ROCm 7.2.4, which left one of its code objects unused.
+#[test]
+fn format_2() {
+    let lab = Lab::new(Target::System);
+    std::fs::copy(root().join("tests/golden/format-2.hrr"), lab.path(TRACE)).unwrap();
+    let [info, json, dump] = [&["info"][..], &["info", "--json"], &["dump"]]
+        .map(|command| lab.hrr(&[command, &[TRACE]].concat()).exits(0).stdout);
+    insta::assert_snapshot!([info, json, dump].join("\n"));
+    lab.verifies(1);
+}
+
 #[test]
 fn a_call_from_before_its_entry_is_left_out() {
     let lab = golden();

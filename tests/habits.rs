@@ -102,7 +102,7 @@ fn the_library_records_with_no_hrr_capture() {
 fn colour_is_for_terminals_that_want_it() {
     let lab = golden();
     let on_terminal = |variables: &[(&str, &str)]| {
-        let hrr = lab.command(&[]).get_program().to_owned();
+        let hrr = crate::harness::binary();
         let mut python = lab.tool("python3");
         python
             .args(["-c", "import pty, sys; pty.spawn(sys.argv[1:])"])

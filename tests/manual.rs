@@ -21,7 +21,7 @@ fn stage() -> Lab {
             .unwrap();
     }
     std::os::unix::fs::symlink(root().join("target"), lab.path("target")).unwrap();
-    let hrr = lab.command(&[]).get_program().to_owned();
+    let hrr = crate::harness::binary();
     lab.set(
         "PATH",
         format!(

@@ -38,7 +38,7 @@ fn job(target: Target) -> Lab {
 
 /// A line for the shell, in which `$CAPTURE` and `$MPIRUN` are commands.
 fn shell_command(lab: &Lab, line: &str) -> Command {
-    let hrr = lab.command(&[]).get_program().to_str().unwrap().to_owned();
+    let hrr = crate::harness::binary().display().to_string();
     let mut command = lab.program("sh");
     command.envs(MPI_SETTINGS);
     command.env("CAPTURE", format!("{hrr} capture {}", lab.target.gpu()));

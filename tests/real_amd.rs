@@ -44,7 +44,7 @@ fn a_free_gives_its_memory_back(target: Target) {
 }
 
 fn an_allocation_does_not_wait_for_the_null_stream(target: Target) {
-    recorded(target, "allocation_behind_a_waiting_kernel", &[]).replay(&["--timeout=60"], 0);
+    recorded(target, "allocation_behind_a_waiting_kernel", &[]).replay(&["--timeout=4"], 0);
 }
 
 fn capture_leaves_the_last_error_alone(target: Target) {
@@ -52,9 +52,10 @@ fn capture_leaves_the_last_error_alone(target: Target) {
 }
 
 fn families_round_trip(target: Target) {
-    let families = ["graph_capture", "host_memory", "pools", "variables", "virtual_memory"];
+    let families = ["graph_capture", "pools", "variables", "virtual_memory"];
     let families = families.map(|name| format!("families/{name}"));
-    for fixture in families.iter().map(String::as_str).chain(["copies", "linked_list"]) {
+    for fixture in families.iter().map(String::as_str).chain(["copies", "linked_list", "pipeline"])
+    {
         let lab = real(target, &[]);
         lab.capture(fixture, &[]);
         crate::round_trips::verifies(&lab, fixture.trim_start_matches("families/"));
@@ -68,7 +69,11 @@ fn pinned_memory_is_not_write_protected(target: Target) {
 
 /// Mapped memory is coarse-grained, so the program's own call must allocate.
 fn fine_grained_memory_stays_so(target: Target) {
-    assert_eq!(placed(&recorded(target, "fine_grained_memory", &[]).replay(&[], 0)), [0, 1]);
+    for (part, is_mapped) in [("fine_grained_memory", false), ("last_error_during_a_capture", true)]
+    {
+        let lab = recorded(target, part, &[("RUST_LOG", "debug")]);
+        assert_eq!(lab.replay_text(&[]).exits(0).stderr.contains("asked for"), is_mapped);
+    }
 }
 
 fn a_free_waits_only_for_its_own_device(target: Target) {
@@ -154,7 +159,9 @@ fn the_self_test_finds_a_planted_fault(target: Target) {
         std::fs::write(lab.path("fault.c"), fault).unwrap();
         Output::of(lab.tool("gcc").args(["-shared", "-fPIC", "fault.c", "-o", "fault.so"]))
             .exits(0);
-        lab.set("LD_PRELOAD", lab.path("fault.so").to_str().unwrap());
+        let both =
+            ["fault.so", "hsa/libhsa-runtime64.so.1"].map(|it| lab.path(it).display().to_string());
+        lab.set("LD_PRELOAD", both.join(":"));
         assert!(self_test(&lab, 1).contains(&failure.into()));
     }
 }

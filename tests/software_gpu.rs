@@ -12,7 +12,7 @@ fn run(target: Target, fixture: &str, devices: &str, args: &[&str]) -> Output {
     }
     let mut program = lab.program(lab.path("app"));
     program.env("LD_PRELOAD", lab.software_gpu()).env("HRR_SOFTGPU_DEVICES", devices);
-    Output::of(program.args(args))
+    Output::of(program.env("HIP_SKIP_ABORT_ON_GPU_ERROR", "0").args(args))
 }
 
 /// The program names an address, and a kernel faults there.
@@ -76,7 +76,7 @@ fn call_directly(body: &str) -> Output {
     std::fs::write(lab.path("app.c"), format!("int main() {{ {body} }}")).unwrap();
     let flags = ["-std=gnu89", "-w", "app.c", &lab.software_gpu(), "-o", "app"];
     Output::of(lab.tool("gcc").args(flags)).exits(0);
-    Output::of(&mut lab.program("./app"))
+    Output::of(lab.program("./app").env("LD_PRELOAD", lab.software_gpu()))
 }
 
 #[test]

@@ -38,8 +38,8 @@ fn damage_in_a_large_trace_is_found(target: Target) {
 
 #[test]
 fn a_terminal_gets_a_progress_bar() {
-    let lab = Lab::with(Target::MAIN, "special/timed", &[]);
-    let hrr = lab.command(&[]).get_program().to_owned();
+    let lab = Lab::with(Target::System, "special/timed", &[]);
+    let hrr = crate::harness::binary();
     let mut script = lab.program("script");
     script.args(["-qec", "\"$HRR\" replay --gpu=soft trace.hrr", "/dev/null"]);
     let shown = Output::of(script.env("HRR", hrr).env("TERM", "xterm").env_remove("NO_COLOR"));

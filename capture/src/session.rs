@@ -164,8 +164,13 @@ impl Life {
         let session = &*Box::leak(Box::new(session));
         // Of a runtime's state, only the registered kernels and variables survive a fork.
         let inherit = |from: Bequest| {
-            let promised =
-                with_log(session, |log| from.pass_on(&session.writer, log, is_registration))?;
+            let unused = self.parent.and_then(|parent| parent.promised_code.try_lock());
+            let was_promised = |made: &[Value]| {
+                unused.as_ref().is_some_and(|it| it.contains_key(&Value::nth(made, 0).number()))
+            };
+            let promised = with_log(session, |log| {
+                from.pass_on(&session.writer, log, is_registration, was_promised)
+            })?;
             let by_module =
                 promised.into_iter().map(|(made, it)| (Value::nth(&made, 0).number(), it));
             session.promised_code.lock().extend(by_module);

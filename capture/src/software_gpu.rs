@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::sync::{Once, OnceLock};
 
-use hrr_api::code_object::{MACHINES, architectures, runs_on};
+use hrr_api::code_object::{architectures, chip_for};
 use hrr_format::run::Event;
 use parking_lot::Mutex;
 
@@ -52,9 +52,7 @@ pub fn offer_files(command: &[String]) {
 fn offer_targets(targets: Vec<String>) {
     static OFFERED: Mutex<BTreeSet<Vec<String>>> = Mutex::new(BTreeSet::new());
     if !targets.is_empty() && OFFERED.lock().insert(targets.clone()) {
-        let chips = MACHINES.iter().map(|(_, chip)| *chip);
-        let chips: Vec<_> =
-            chips.filter(|chip| targets.iter().any(|it| runs_on(it, chip))).collect();
+        let chips: Vec<_> = targets.iter().map(|it| chip_for(it)).collect();
         host::call_with_text(offer_function(), &chips.join(" "));
         session::tell(&Event::Targets(targets.join(" ")));
     }

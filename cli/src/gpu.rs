@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use hrr_api::code_object::{Stored, architectures, chip_of, has_xnack, runs_on};
+use hrr_api::code_object::{Stored, architectures, chip_for, chip_of, has_xnack, runs_on};
 use hrr_format::{Platform, Trace};
 use rustix::fs::{Access, access};
 
@@ -41,7 +41,7 @@ fn chips_for(targets: &[Vec<String>]) -> impl Iterator<Item = &'static str> {
     const PREFERRED: [&str; 5] = ["gfx90a", "gfx908", "gfx906", "gfx900", "gfx942"];
     PREFERRED
         .into_iter()
-        .filter(|chip| targets.iter().all(|own| own.iter().any(|it| runs_on(it, chip))))
+        .filter(|chip| targets.iter().all(|own| own.iter().any(|it| chip_for(it) == *chip)))
 }
 
 /// The runtime's own message for this names neither the cause nor the cure. `targets` has those of

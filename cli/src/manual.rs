@@ -28,6 +28,10 @@ const EXAMPLES: [(&str, &str); 23] = [
     ("pack trace.hrr --no-data -o calls.hrr", "keep only the calls"),
     ("coverage --runtime /usr", "hold the table against a runtime"),
     ("doctor", "see why a replay finds no GPU"),
+    (
+        "doctor --self-test --gpu soft",
+        "capture and replay built-in programs; without --gpu, on your card",
+    ),
     ("preload", "for a launcher that hrr cannot wrap"),
     ("completions bash > hrr.bash", "then source that file"),
     ("man > hrr.1", "then read it with man -l"),

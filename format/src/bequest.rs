@@ -20,11 +20,13 @@ impl Bequest {
     /// Copies the calls to the functions that `wanted` accepts, which must have no host data.
     /// `writer` is new, and gets the parent's device and its numbers for functions.
     /// Returns the arguments that the parent had only promised, each with its call's outputs.
+    /// `was_promised` knows those by their outputs, since the parent may have stored them by now.
     pub fn pass_on(
         self,
         writer: &Writer,
         log: &mut ThreadLog,
         wanted: impl Fn(&str) -> bool,
+        was_promised: impl Fn(&[Value]) -> bool,
     ) -> io::Result<Vec<(Vec<Value>, Promise)>> {
         // The parent writes on, and a segment's head may be read while it changes.
         let index = (0..100).find_map(|_| {
@@ -41,7 +43,9 @@ impl Bequest {
             let Some(outcome) = call.outcome.as_mut().filter(|_| is_wanted) else { continue };
             for value in &mut call.args {
                 match value {
-                    Value::Payload(payload) if parent.is_promised(payload) => {
+                    Value::Payload(payload)
+                        if was_promised(&outcome.outputs) || parent.is_promised(payload) =>
+                    {
                         let promise = writer.promise(payload.size())?;
                         *payload = promise.payload();
                         promised.push((outcome.outputs.clone(), promise));

@@ -50,6 +50,11 @@ macro_rules! on {
 /// The trace that [`Lab::capture`] writes.
 pub const TRACE: &str = "trace.hrr";
 
+/// The `hrr` under test.
+pub fn binary() -> PathBuf {
+    std::env::var_os("HRR_TEST_BINARY").map_or(env!("CARGO_BIN_EXE_hrr").into(), PathBuf::from)
+}
+
 /// How often to repeat what depends on chance.
 pub fn rounds(by_default: usize) -> usize {
     std::env::var("HRR_TEST_ROUNDS").map_or(by_default, |rounds| rounds.parse().unwrap())
@@ -186,8 +191,7 @@ impl Lab {
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
-        let built = || env!("CARGO_BIN_EXE_hrr").into();
-        let mut command = self.program(std::env::var_os("HRR_TEST_BINARY").unwrap_or_else(built));
+        let mut command = self.program(binary());
         command.args(args);
         command
     }
@@ -207,8 +211,8 @@ impl Lab {
     pub fn pose_as_a_real_gpu(&mut self) {
         std::fs::create_dir(self.path("hsa")).unwrap();
         let library = self.path("hsa/libhsa-runtime64.so.1");
-        std::fs::copy(self.software_gpu(), library).unwrap();
-        self.set("LD_LIBRARY_PATH", self.path("hsa").to_str().unwrap());
+        std::fs::copy(self.software_gpu(), &library).unwrap();
+        self.set("LD_PRELOAD", library.to_str().unwrap());
         self.is_posing = true;
     }
 

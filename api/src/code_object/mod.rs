@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 
 use crate::layout::word;
 pub use stored::Stored;
-pub use target::{MACHINES, chip_of, has_xnack, runs_on};
+pub use target::{MACHINES, chip_for, chip_of, has_xnack, runs_on};
 
 /// The first word of the struct that compilers put around a fat binary. A pointer follows at 8.
 pub const HIP_WRAPPER: u32 = 0x4849_5046;

@@ -51,3 +51,9 @@ pub(super) fn of_elf(source: &dyn Source) -> Option<&'static str> {
     let machine = source.number(48, 1)? as u8;
     MACHINES.iter().find(|(known, _)| *known == machine).map(|(_, name)| *name)
 }
+
+/// The chip to choose for code of this target. For a generic one that is the first of its family:
+/// ROCm 7.2 finds no `gfx9-generic` code for a gfx906 with ECC.
+pub fn chip_for(target: &str) -> &str {
+    GENERIC.iter().find(|(generic, _)| *generic == target).map_or(target, |(_, chips)| chips[0])
+}

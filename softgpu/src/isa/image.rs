@@ -20,7 +20,10 @@ pub fn behaviour(inst: &Inst) -> Option<Behaviour> {
 
 /// `buffer_load_format_*` and `buffer_store_format_*`, by index alone.
 pub fn formatted(wave: &mut Wave, inst: &Inst, group: &mut Group) -> Step {
-    if inst.bits(0, 14) != 1 << 13 || wave.scalar(inst.bits(56, 8) as u16, 0) != 0 {
+    // Unoptimised code gives an offset too, which is zero.
+    let has_offset = inst.bit(12) && wave.active().any(|lane| wave.row(inst.src[0] + 1)[lane] != 0);
+    let is_by_index = inst.bit(13) && inst.bits(0, 12) == 0 && !has_offset;
+    if !is_by_index || wave.scalar(inst.bits(56, 8) as u16, 0) != 0 {
         return Err(Fault::Unimplemented);
     }
     let image = Image::from_buffer_descriptor(descriptor(wave, inst, 48)).ok_or(Fault::Image)?;
