@@ -122,7 +122,8 @@ fn the_readmes_transcript_is_real() {
 
 #[test]
 fn every_command_has_examples_that_run() {
-    let (lab, mut commands) = (stage(), 0);
+    let (mut lab, mut commands) = (stage(), 0);
+    lab.set("ROCM_PATH", Target::Rocm6.prefix().unwrap().to_str().unwrap()); // for the self-test
     let help = lab.hrr(&["--help"]).exits(0).stdout;
     let listed = help
         .split("Commands:\n")

@@ -207,7 +207,7 @@ fn a_part_of_a_set_says_so_and_the_worst_verdict_counts() {
     let text = replay(&lab, &[TRACE, "wrong.hrr"]).exits(1).stdout;
     assert!(text.starts_with("DIFFERENT: of 3 traces, 2 verified, 1 different\n"));
     assert!(text.contains("wrong.hrr:\n  MISMATCH at call"));
-    let report = lab.replay(&["--runtime=/absent"], 2);
+    let report = replay(&lab, &[TRACE, "--runtime=/absent", "--json"]).exits(2).json();
     assert!(report["members"][1]["error"].as_str().unwrap().contains("/absent"));
 }
 

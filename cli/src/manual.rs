@@ -7,7 +7,7 @@ use clap::{Command, CommandFactory};
 use crate::args::Hrr;
 
 /// The tests run each, in this order.
-const EXAMPLES: [(&str, &str); 23] = [
+const EXAMPLES: [(&str, &str); 24] = [
     ("capture ./app --size 4096", "record a run into trace.hrr"),
     ("capture -o late.hrr --launches 2.. ./app", "record from the second launch on"),
     ("replay trace.hrr", "issue the same calls, and compare every byte read back"),

@@ -45,9 +45,12 @@ impl Ordering {
 
 impl Player<'_> {
     /// It is less than the timeout, so that a wait of replay's own is never taken for a hang.
+    fn patience_with_streams(&self) -> Duration {
+        self.settings.timeout.map_or(PATIENCE, |it| PATIENCE.min(Duration::from_secs(it) / 4))
+    }
+
     pub fn patience_with_null_stream(&self) -> Duration {
-        let timeout = self.settings.timeout.map_or(Duration::MAX, Duration::from_secs);
-        self.underway.patience_if_blocked().unwrap_or(PATIENCE).min(timeout / 4)
+        self.underway.patience_if_blocked().unwrap_or(PATIENCE).min(self.patience_with_streams())
     }
 
     pub fn drain_before(&mut self, step: &Step) {
@@ -72,7 +75,9 @@ impl Player<'_> {
     }
 
     pub fn wait_for_stream(&self, stream: u64) -> bool {
-        wait_until(PATIENCE, || self.runtime.own(QUERY_STREAM, &[stream]) != NOT_READY)
+        wait_until(self.patience_with_streams(), || {
+            self.runtime.own(QUERY_STREAM, &[stream]) != NOT_READY
+        })
     }
 
     /// After a call that succeeded.
