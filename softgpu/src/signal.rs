@@ -2,7 +2,7 @@
 
 use std::sync::Once;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicI64, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
@@ -111,11 +111,13 @@ pub struct Engine {
     name: &'static str,
     jobs: Mutex<Vec<Job>>,
     started: Once,
+    is_working: AtomicBool,
 }
 
 impl Engine {
     pub const fn new(name: &'static str) -> Self {
-        Self { name, jobs: Mutex::new(Vec::new()), started: Once::new() }
+        let is_working = AtomicBool::new(false);
+        Self { name, jobs: Mutex::new(Vec::new()), started: Once::new(), is_working }
     }
 
     pub fn submit(
@@ -130,14 +132,22 @@ impl Engine {
         wake();
     }
 
+    /// Whether a job is running, or could.
+    pub fn has_work(&self) -> bool {
+        let jobs = self.jobs.lock();
+        self.is_working.load(SeqCst) || jobs.iter().any(|(ready, _)| ready())
+    }
+
     fn run(&self) {
         loop {
             let (_, work) = wait_for(|| {
                 let mut jobs = self.jobs.lock();
                 let first = jobs.iter().position(|(ready, _)| ready())?;
+                self.is_working.store(true, SeqCst);
                 Some(jobs.remove(first))
             });
             work();
+            self.is_working.store(false, SeqCst);
         }
     }
 }

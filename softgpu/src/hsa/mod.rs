@@ -7,6 +7,7 @@
 mod agent;
 mod copy;
 mod executable;
+mod handlers;
 mod image;
 mod lacking;
 mod memory;

@@ -2,11 +2,9 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::{Answer, SUCCESS, Status, status};
-use crate::signal::{Engine, Signal, holds, wait_for};
-
-/// Not the copy engine: a handler may run the program's callback, which can take any time.
-static HANDLERS: Engine = Engine::new("softgpu-event");
+use super::handlers::finish_if_exiting;
+use super::{Answer, Status, status};
+use crate::signal::{Signal, holds, wait_for};
 
 #[unsafe(no_mangle)]
 extern "C" fn hsa_signal_create(value: i64, _: u32, _consumers: usize, answer: Answer) -> Status {
@@ -26,6 +24,7 @@ extern "C" fn hsa_amd_signal_create(
 
 #[unsafe(no_mangle)]
 extern "C" fn hsa_signal_destroy(signal: Option<&'static Signal>) -> Status {
+    finish_if_exiting();
     status(signal.map(Signal::destroy).is_some())
 }
 
@@ -36,7 +35,9 @@ extern "C" fn hsa_amd_signal_value_pointer(signal: &Signal, answer: Answer) -> S
 
 #[unsafe(no_mangle)]
 extern "C" fn hsa_signal_load_relaxed(signal: &Signal) -> i64 {
-    signal.load()
+    let value = signal.load();
+    finish_if_exiting();
+    value
 }
 
 #[unsafe(no_mangle)]
@@ -72,29 +73,12 @@ extern "C" fn hsa_signal_wait_scacquire(
     timeout: u64,
 ) -> i64 {
     let deadline = crate::now().saturating_add(timeout);
-    wait_for(|| {
+    let value = wait_for(|| {
         let value = signal.load();
         (holds(condition, value, against) || crate::now() >= deadline).then_some(value)
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn hsa_amd_signal_async_handler(
-    signal: &'static Signal,
-    condition: u32,
-    against: i64,
-    handler: extern "C" fn(value: i64, data: usize) -> bool,
-    data: usize,
-) -> Status {
-    HANDLERS.submit(
-        move || holds(condition, signal.load(), against),
-        move || {
-            if handler(signal.load(), data) {
-                hsa_amd_signal_async_handler(signal, condition, against, handler, data);
-            }
-        },
-    );
-    SUCCESS
+    });
+    finish_if_exiting();
+    value
 }
 
 #[unsafe(no_mangle)]

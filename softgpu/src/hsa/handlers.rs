@@ -1,0 +1,62 @@
+//! The handlers that the runtime attaches to signals.
+//!
+//! At exit, ROCm 7 frees what its handlers use as soon as it has seen their signals, without waiting
+//! for the handlers themselves. On a busy host one would then run late, and crash. So a thread that is
+//! exiting lets them finish whenever it looks at a signal.
+
+use std::cell::Cell;
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+use super::{SUCCESS, Status};
+use crate::signal::{Engine, Signal, holds};
+
+/// Not the copy engine: a handler may run the program's callback, which can take any time.
+static HANDLERS: Engine = Engine::new("softgpu-event");
+
+/// The process that has the handlers' thread. A forked child lacks it.
+static OWNER: OnceLock<u32> = OnceLock::new();
+
+/// After one wait this long, the exit goes on without them.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+thread_local! {
+    static IS_EXITING: Cell<bool> = const { Cell::new(false) };
+}
+
+extern "C" fn begin_exit() {
+    IS_EXITING.set(OWNER.get() == Some(&std::process::id()));
+    finish_if_exiting();
+}
+
+pub fn finish_if_exiting() {
+    let mut began = None;
+    while IS_EXITING.get() && HANDLERS.has_work() {
+        IS_EXITING.set(began.get_or_insert_with(Instant::now).elapsed() < PATIENCE);
+        std::thread::sleep(Duration::from_micros(100));
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_amd_signal_async_handler(
+    signal: &'static Signal,
+    condition: u32,
+    against: i64,
+    handler: extern "C" fn(value: i64, data: usize) -> bool,
+    data: usize,
+) -> Status {
+    OWNER.get_or_init(|| {
+        // SAFETY: the function is this library's, and the C library runs it before unloading that.
+        unsafe { libc::atexit(begin_exit) };
+        std::process::id()
+    });
+    HANDLERS.submit(
+        move || holds(condition, signal.load(), against),
+        move || {
+            if handler(signal.load(), data) {
+                hsa_amd_signal_async_handler(signal, condition, against, handler, data);
+            }
+        },
+    );
+    SUCCESS
+}
