@@ -104,7 +104,9 @@ class Run:
                 raise Failure(f"it printed {run.output!r}, and the host {expected!r}")
         replay = self.finish("replay", [hrr, "replay", "--gpu=soft", "--json", trace])
         report = one_trace(replay)
-        counts = one_trace(self.finish("info", [hrr, "info", "--json", trace]))["counts"]
+        counts = one_trace(self.finish("info", [hrr, "info", "--json", trace]))[
+            "counts"
+        ]
         if not (report["counts"]["readbacks"] and counts["launches"]):
             raise Failure("nothing was computed on the GPU and compared")
         calls = one_trace(self.finish("dump", [hrr, "dump", "--json", trace]))["calls"]

@@ -17,6 +17,7 @@ pub fn finds_only_what_is_there(report: &Value, fixture: &str) {
     let meant: &[&str] = match fixture {
         "null_stream_race" => &["race"],
         "failed_calls" => &["failed_call", "failed_call?", "out_of_bounds"],
+        "managed_copy_2d" => &["failed_call"], // on a runtime with the bug of case A
         // Its kernels add to one counter atomically, which their arguments do not show.
         "many_threads" => &["race?"],
         "padding" | "fresh_zero" => &["never_written", "never_written?"],

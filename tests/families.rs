@@ -113,7 +113,7 @@ fn the_families_round_trip_on_early_rocm_6() {
     replays_on(Target::EarlyRocm6, Target::EarlyRocm6);
 }
 
-/// ROCm 5.2 takes the layers of a 1D array for rows, and answers calls for mipmaps otherwise.
+/// ROCm 5 takes the layers of a 1D array for rows, and 5.2 answers calls for mipmaps otherwise.
 #[test]
 fn each_change_between_two_runtimes_is_reported() {
     let mut lab = Lab::with(Target::System, "families/arrays", &[]);
@@ -122,7 +122,8 @@ fn each_change_between_two_runtimes_is_reported() {
     let changed = report["differences"].as_array().unwrap();
     assert_eq!([&changed[0]["function"], &changed[1]["function"]], ["hipMemcpy3D"; 2]);
     assert_eq!([&changed[0]["recorded"], &changed[0]["replayed"]], [0, 1]);
-    assert!(changed[2..].iter().any(|found| found["function"] == "hipMipmappedArrayCreate"));
+    let had_mipmaps = lab.info()["device"]["runtime_version"].as_str().unwrap().starts_with("5.2.");
+    assert_eq!(changed.iter().any(|it| it["function"] == "hipMipmappedArrayCreate"), had_mipmaps);
 }
 
 /// `HRR_TEST_ROUNDS=100` makes it a soak test.

@@ -39,6 +39,7 @@ fn stage() -> Lab {
     ] {
         lab.set(name, "1");
     }
+    lab.set("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"); // Open MPI 5
     lab
 }
 

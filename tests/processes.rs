@@ -15,12 +15,11 @@ on!([rocm6]: ranks_under_a_captured_mpirun, ranks_that_each_run_hrr);
 
 const MPIRUN: &str = "mpirun --allow-run-as-root --oversubscribe --host localhost:4";
 /// As variables, which Open MPI 4 and 5 both take, each passing over what it does not know.
-const MPI_SETTINGS: [(&str, &str); 5] = [
+const MPI_SETTINGS: [(&str, &str); 4] = [
     ("OMPI_MCA_pml", "ob1"),
     ("OMPI_MCA_btl", "^tcp,openib,ofi,uct"),
     ("OMPI_MCA_mpi_yield_when_idle", "1"),
     ("OMPI_MCA_oob_tcp_if_include", "lo"),
-    ("PRTE_MCA_prte_if_include", "lo"),
 ];
 
 fn family(target: Target) -> Lab {

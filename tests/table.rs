@@ -71,10 +71,18 @@ fn every_declared_call_has_an_entry_that_agrees_with_it() {
 /// Changes one parameter of a real entry, and holds it against the distribution's header.
 fn spoilt(name: &str, spoil: impl Fn(&mut Vec<Field>)) -> String {
     let spec = Function::named(name).unwrap().spec;
-    assert_eq!(differences(Dialect::Rocm5, spec, &SYSTEM[name]), [""; 0]);
+    assert_eq!(
+        differences(Dialect::of(|name| SYSTEM.contains_key(name)), spec, &SYSTEM[name]),
+        [""; 0]
+    );
     let mut params = spec.params.to_vec();
     spoil(&mut params);
-    differences(Dialect::Rocm5, &Spec { params: params.leak(), ..*spec }, &SYSTEM[name]).join("\n")
+    differences(
+        Dialect::of(|name| SYSTEM.contains_key(name)),
+        &Spec { params: params.leak(), ..*spec },
+        &SYSTEM[name],
+    )
+    .join("\n")
 }
 
 /// Changes the fields of the struct that a parameter points to.

@@ -190,8 +190,8 @@ pointers!(In Out InOut Array Filled Lent Produced);
 
 pub struct Token<T>(PhantomData<T>);
 pub struct Reserved<const LEN: usize>;
-/// A field that lies at another offset up to ROCm 5.
-pub struct InRocm5<T, const OFFSET: usize>(PhantomData<T>);
+/// A field that lies at another offset up to ROCm 5.2.
+pub struct InEarlyRocm5<T, const OFFSET: usize>(PhantomData<T>);
 /// A field that lies at another offset in ROCm 6.
 pub struct InRocm6<T, const OFFSET: usize>(PhantomData<T>);
 
@@ -203,9 +203,9 @@ impl<const LEN: usize> Param for Reserved<LEN> {
     const KIND: Kind = Kind::Reserved(LEN);
 }
 
-impl<T: Param, const OFFSET: usize> Param for InRocm5<T, OFFSET> {
+impl<T: Param, const OFFSET: usize> Param for InEarlyRocm5<T, OFFSET> {
     const KIND: Kind = T::KIND;
-    const MOVED: Option<(Dialect, usize)> = Some((Dialect::Rocm5, OFFSET));
+    const MOVED: Option<(Dialect, usize)> = Some((Dialect::EarlyRocm5, OFFSET));
 }
 
 impl<T: Param, const OFFSET: usize> Param for InRocm6<T, OFFSET> {

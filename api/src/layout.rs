@@ -9,7 +9,9 @@ use crate::{Field, Kind, Object, Style, count_of};
 /// The runtimes whose structs or enumerators differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
-    /// And older.
+    /// ROCm 5.2 and older.
+    EarlyRocm5,
+    /// As of 5.7. The releases between the two have not been seen.
     Rocm5,
     Rocm6,
     /// And newer.
@@ -31,16 +33,21 @@ impl Dialect {
     pub fn of(exports: impl Fn(&str) -> bool) -> Self {
         match (exports("hipInit"), exports("hipGetDevicePropertiesR0600")) {
             (false, _) => Self::Cuda,
-            (true, false) => Self::Rocm5,
+            (true, false) if exports("hipUserObjectCreate") => Self::Rocm5,
+            (true, false) => Self::EarlyRocm5,
             (true, true) if exports("hipLaunchKernelExC") => Self::Rocm7,
             (true, true) => Self::Rocm6,
         }
     }
 
+    pub fn is_before_rocm_6(self) -> bool {
+        matches!(self, Self::EarlyRocm5 | Self::Rocm5)
+    }
+
     /// Its numbers for [`MEMORY_TYPES`].
     fn memory_types(self) -> &'static [u64] {
         match self {
-            Self::Rocm5 => &[0, 1, 2, 3, 4],
+            Self::EarlyRocm5 | Self::Rocm5 => &[0, 1, 2, 3, 4],
             Self::Rocm6 | Self::Rocm7 => &[1, 2, 10, 11, 3],
             Self::Cuda => &[1, 2, 3, 4],
         }
@@ -48,7 +55,11 @@ impl Dialect {
 
     /// The call that fills a `hipDeviceProp_t`.
     pub fn properties_call(self) -> &'static std::ffi::CStr {
-        if self == Self::Rocm5 { c"hipGetDeviceProperties" } else { c"hipGetDevicePropertiesR0600" }
+        if self.is_before_rocm_6() {
+            c"hipGetDeviceProperties"
+        } else {
+            c"hipGetDevicePropertiesR0600"
+        }
     }
 
     /// The marker that ends the `extra` list of a launch.
@@ -61,7 +72,7 @@ impl Dialect {
         match kind {
             Kind::Number(width, _) => (width, width),
             Kind::MemoryType | Kind::Handle(Object::Descriptor) => (4, 4),
-            Kind::WidenedSize if self == Self::Rocm5 => (4, 4),
+            Kind::WidenedSize if self.is_before_rocm_6() => (4, 4),
             Kind::Ticket(len) | Kind::Reserved(len) => (len, 1),
             Kind::Union(len, _) | Kind::Opaque(len) => (len, 8),
             Kind::Repeated(kind, len) => (self.measure(*kind).0 * len, self.measure(*kind).1),
@@ -192,7 +203,7 @@ impl Dialect {
 
     /// Turns a [`Style::InvertedInRocm5`] into its stored form, and back.
     pub fn inverted(self, flags: u64) -> u64 {
-        flags ^ u64::from(self == Self::Rocm5)
+        flags ^ u64::from(self.is_before_rocm_6())
     }
 
     /// Replaces each [`Kind::Produced`] pointer in a decoded value by its list.

@@ -259,7 +259,7 @@ impl Runtime {
             let graph_of =
                 self.pick(c"hipGraphChildGraphNodeGetGraph", c"cuGraphChildGraphNodeGetGraph");
             // ROCm 5.2 counts the kinds from 1.
-            match kind.wrapping_sub(u32::from(self.dialect == Dialect::Rocm5)) {
+            match kind.wrapping_sub(u32::from(self.dialect == Dialect::EarlyRocm5)) {
                 KERNEL => vec![node],
                 CHILD if self.call(graph_of, [node, place(&mut child), 0, 0]) == Some(0) => {
                     self.kernel_nodes(child)

@@ -186,6 +186,9 @@ impl Lab {
 
     fn here(&self, mut command: Command) -> Command {
         command.current_dir(&self.folder).env("TMPDIR", self.folder.path()).env_remove("RUST_LOG");
+        if self.target == Target::EarlyRocm6 {
+            command.env("GLIBC_TUNABLES", "glibc.rtld.execstack=2"); // for glibc 2.41 and later
+        }
         command.env("XDG_CACHE_HOME", root().join("target/cache")).envs(self.environment.clone());
         command
     }

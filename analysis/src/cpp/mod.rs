@@ -83,15 +83,14 @@ fn box_of(copy: &Transfer, side: &Side) -> String {
 
 pub fn write_cpp(trace: &Trace, out: &mut dyn Write) -> Result<(), Refusal> {
     let version = trace.header.device.as_ref().map_or("", |device| &device.runtime_version);
-    let (dialect, library, runtime) = match (
-        trace.header.process.platform,
-        version.split('.').next().and_then(|it| it.parse().ok()),
-    ) {
-        (Platform::Nvidia, _) => (Dialect::Cuda, "-l:libcuda.so.1", "CUDA"),
-        (_, Some(..=5)) => (Dialect::Rocm5, "-lamdhip64", "HIP"),
-        (_, Some(7u32..)) => (Dialect::Rocm7, "-lamdhip64", "HIP"),
-        _ => (Dialect::Rocm6, "-lamdhip64", "HIP"),
-    };
+    let (dialect, library, runtime) =
+        match (trace.header.process.platform, hrr_api::release_of(version)) {
+            (Platform::Nvidia, _) => (Dialect::Cuda, "-l:libcuda.so.1", "CUDA"),
+            (_, Some((..=4, _) | (5, ..=2))) => (Dialect::EarlyRocm5, "-lamdhip64", "HIP"),
+            (_, Some((5, _))) => (Dialect::Rocm5, "-lamdhip64", "HIP"),
+            (_, Some((7.., _))) => (Dialect::Rocm7, "-lamdhip64", "HIP"),
+            _ => (Dialect::Rocm6, "-lamdhip64", "HIP"),
+        };
     writeln!(
         out,
         "// The GPU calls of `{}`, as hrr recorded them.",

@@ -4,9 +4,9 @@ use crate::table::words::*;
 
 structs! {
     BackingProperties {
-        kind: InRocm5<Uint, 16>, handles: InRocm5<Hex32, 12>, place: InRocm5<Place, 4>,
-        security: InRocm5<Dropped, 24>, compression: InRocm5<Hex8, 0>, rdma: InRocm5<Hex8, 1>,
-        usage: InRocm5<Hex16, 20>,
+        kind: InEarlyRocm5<Uint, 16>, handles: InEarlyRocm5<Hex32, 12>, place: InEarlyRocm5<Place, 4>,
+        security: InEarlyRocm5<Dropped, 24>, compression: InEarlyRocm5<Hex8, 0>,
+        rdma: InEarlyRocm5<Hex8, 1>, usage: InEarlyRocm5<Hex16, 20>,
     }
 }
 
