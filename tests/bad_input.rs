@@ -3,7 +3,7 @@
 use hrr_format::{Flow, Value};
 
 use crate::golden::golden;
-use crate::harness::{Lab, TRACE, Target};
+use crate::harness::{Lab, Output, TRACE, Target};
 
 #[track_caller]
 fn refused_by_all(lab: &Lab, path: &str, words: &[&str]) {
@@ -178,6 +178,9 @@ fn a_program_that_cannot_run() {
     lab.hrr(&["capture", "./absent"]).exits(127).says_only(&["cannot run ./absent"]);
     lab.hrr(&["capture", "text"]).exits(127).says_only(&["try ./text"]);
     lab.hrr(&["capture", "./text"]).exits(126).says_only(&["Permission denied"]);
+    Output::of(lab.program("sh").args(["-c", r"printf '#!/bin/sh\r\n' >dos; chmod +x dos"]))
+        .exits(0);
+    lab.hrr(&["capture", "./dos"]).exits(127).says_only(&["interpreter", "line endings"]);
     lab.hrr(&["roundtrip", "./absent"]).exits(2).says_only(&["cannot run ./absent"]);
     lab.hrr(&["capture", "-o", "absent/x.hrr", "true"])
         .exits(2)

@@ -6,7 +6,7 @@ use hrr_api::code_object::{MACHINES, architectures};
 
 use crate::harness::{Lab, Output, TRACE, Target};
 
-on!([rocm7]: a_generic_target_chooses_the_chip, a_runtime_too_old_for_the_code_is_refused, the_table_of_chips_is_llvms);
+on!([rocm7]: launches_that_had_no_code_are_no_fault, a_generic_target_chooses_the_chip, a_runtime_too_old_for_the_code_is_refused, the_table_of_chips_is_llvms);
 on!([main]: a_bare_code_object_chooses_the_chip, any_gpu_picks_a_chip_that_the_trace_has_code_for,
     each_metadata_note_is_read, a_raw_buffer_counts_its_scalar_offset);
 
@@ -16,7 +16,7 @@ impl Lab {
     }
 
     /// Compiles OpenCL C for one chip, with no bundle around it.
-    fn compile_bare(&self, source: &str, chip: &str, object: &str) {
+    pub fn compile_bare(&self, source: &str, chip: &str, object: &str) {
         fs::write(self.path("kernel.cl"), source).unwrap();
         let mut clang = self.tool("clang-19");
         clang.args([
@@ -41,7 +41,7 @@ impl Lab {
     }
 }
 
-fn kernel(name: &str, body: &str) -> String {
+pub fn kernel(name: &str, body: &str) -> String {
     format!("kernel void {name}(global int *in, global int *out) {{ {body} }}")
 }
 
@@ -95,6 +95,16 @@ fn a_runtime_too_old_for_the_code_is_refused(target: Target) {
     lab.verifies(1);
     lab.target = Target::Rocm6;
     lab.replay_text(&[]).exits(2).says_only(&["too old", "a generic target", "ROCm 6.4"]);
+}
+
+/// ROCm 7 refuses to register such code once it has started, as it has in a replay.
+fn launches_that_had_no_code_are_no_fault(target: Target) {
+    let mut lab = Lab::new(target);
+    lab.set("HRR_SOFTGPU_ARCH", "gfx942");
+    lab.install("code_objects/careless");
+    let said = lab.hrr(&["capture", "--gpu=soft", "./app"]).exits(0).stderr;
+    assert!(said.contains("set HRR_SOFTGPU_ARCH=gfx90a"));
+    assert!(lab.replay_text(&[]).exits(3).stdout.contains("1 call to hipLaunchKernel"));
 }
 
 fn the_table_of_chips_is_llvms(target: Target) {

@@ -123,6 +123,8 @@ fn the_self_test_passes(target: Target) {
     assert_eq!(self_test(&real(target, &[TWO_DEVICES]), 0), tests.map(|it| format!("{it} passed")));
     let table = real(target, &[]).on_device(&["doctor", "--self-test"]).exits(0).stdout;
     assert!(table.contains("| several-devices | skipped | there is one device |\n"));
+    let older = Lab::new(Target::System).on_device(&["doctor", "--self-test"]);
+    older.exits(2).says_only(&["needs ROCm 6.1 or later"]);
     assert!(table.contains("HIP 7.") && table.ends_with("PASSED\n"));
 }
 

@@ -42,8 +42,10 @@ fn only_used_code_is_stored(target: Target) {
     }
     lab.hrr(&["verify", TRACE]).exits(0);
     lab.run_exported(TRACE).exits(0);
-    lab.hrr(&["pack", TRACE, "-o", TRACE, "--force"]).exits(0);
+    std::fs::rename(lab.path(TRACE), lab.path("plain.hrr")).unwrap();
+    lab.hrr(&["pack", "plain.hrr", "-o", TRACE]).exits(0);
     lab.verifies(1);
+    lab.hrr(&["diff", "plain.hrr", TRACE]).exits(0);
 }
 
 fn all_code_keeps_everything(target: Target) {
@@ -79,4 +81,18 @@ fn a_forked_child_stores_what_it_uses(target: Target) {
 fn a_module_is_stored_when_a_kernel_is_taken_from_it(target: Target) {
     let lab = Lab::with(target, "modules", &[]);
     assert_eq!(lab.code_object(), std::fs::read(target.module("modules/scale")).unwrap());
+}
+
+#[test]
+fn diff_compares_used_code_beside_unused_code_of_the_same_size() {
+    let lab = Lab::new(Target::MAIN);
+    for value in ["1", "2"] {
+        lab.compile_bare(&crate::chips::kernel("k", &format!("*out = {value};")), "gfx90a", "k.o");
+        Output::of(lab.tool("ld.lld-19").args(["-shared", "k.o", "-o", value])).exits(0);
+    }
+    lab.capture("code_objects/careless", &["1", "1"]);
+    std::fs::rename(lab.path(TRACE), lab.path("a.hrr")).unwrap();
+    lab.capture("code_objects/careless", &["1", "2"]);
+    let diff = lab.hrr(&["diff", "--json", "a.hrr", TRACE]).exits(1).json();
+    assert_eq!(diff["differences"][0]["kind"], "code");
 }

@@ -130,7 +130,6 @@ impl Life {
             false => create_beside(output),
         };
         let process = this_process(runtime);
-        crate::software_gpu::offer_files(&process.command);
         let digests_only = run.id.ends_with(DIGESTS_ONLY);
         let writer = path
             .and_then(|path| Writer::begin(&path, process))
@@ -212,6 +211,10 @@ impl Session {
         };
         if !life.used.load(Relaxed) && !is_registration(&hook.name) {
             life.used.store(true, Relaxed);
+            // After the program's own code, which counts for more.
+            if let Ok(session) = session {
+                crate::software_gpu::offer_files(|| this_process(session.runtime).command);
+            }
         }
         let why = match session {
             Ok(session) if session.runtime.platform == hook.platform => return Some(session),

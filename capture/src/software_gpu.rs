@@ -39,11 +39,11 @@ pub fn offer(image: &Image) {
 }
 
 /// A program may start the runtime before it loads a code object that its command line names.
-pub fn offer_files(command: &[String]) {
+pub fn offer_files(command: impl FnOnce() -> Vec<String>) {
     static DONE: Once = Once::new();
     DONE.call_once(|| {
-        let paths =
-            command.iter().skip(1).filter(|it| is_present() && std::path::Path::new(it).is_file());
+        let words = is_present().then(command).into_iter().flatten().skip(1);
+        let paths = words.filter(|it| std::path::Path::new(it).is_file());
         let files = paths.filter_map(|path| File::open(path).ok());
         files.for_each(|file| offer_targets(architectures(&Opened(file))));
     });

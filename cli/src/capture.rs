@@ -219,9 +219,7 @@ fn run(
     let mut opened = traces.iter().filter_map(|path| Trace::open(path).ok());
     if let Some(trace) = opened.find(is_amd).filter(|_| args.gpu.is_software()) {
         args.gpu.announce_fallback();
-        if exit != Exit::Code(0) {
-            gpu::warn_of_other_architecture(&trace, &ledger.targets);
-        }
+        gpu::warn_of_other_architecture(&trace, &ledger.targets, exit != Exit::Code(0));
     }
     Ok(Captured::Ran { exit, traces })
 }
@@ -230,9 +228,9 @@ fn run(
 fn left_running(program: &Path, folder: &Path, output: &Path) -> Option<String> {
     let pid = signals::process_with_variable(FOLDER_VARIABLE, folder.as_os_str())?;
     Some(format!(
-        "{} left process {pid} running, which has not used the GPU yet; if it does, it writes {}",
+        "{} left process {pid} running, which has not used the GPU yet; if it or a child does, that writes {}",
         program.display(),
-        set::member(output, &format!("pid{pid}")).display()
+        set::member(output, "pid*").display()
     ))
 }
 
@@ -268,6 +266,9 @@ fn not_started(program: &Path, error: &std::io::Error) -> Captured {
     let bare_name = program.parent() == Some("".as_ref()) && program.is_file();
     let advice = match bare_name {
         true => format!("try ./{}", program.display()),
+        false if error.kind() == ErrorKind::NotFound && program.is_file() => {
+            "its interpreter is missing; check a script's first line, and that it has Unix line endings".into()
+        }
         false => (why_not_recorded(program)
             .filter(|_| error.kind() != ErrorKind::PermissionDenied))
         .unwrap_or("check its path and mode".into()),

@@ -44,11 +44,21 @@ fn chips_for(targets: &[Vec<String>]) -> impl Iterator<Item = &'static str> {
         .filter(|chip| targets.iter().all(|own| own.iter().any(|it| chip_for(it) == *chip)))
 }
 
+/// The targets of each code object that a trace uses.
+fn used_targets(trace: &Trace) -> Vec<Vec<String>> {
+    let used = hrr_api::used_code(trace).unwrap_or_default();
+    let targets = used.iter().map(|image| architectures(&Stored::new(trace, image)));
+    targets.filter(|all| !all.is_empty()).collect()
+}
+
 /// The runtime's own message for this names neither the cause nor the cure. `targets` has those of
-/// each code object that the program loaded.
-pub fn warn_of_other_architecture(trace: &Trace, targets: &[Vec<String>]) {
+/// each code object that the program loaded. Unless it failed, only code that it used matters.
+pub fn warn_of_other_architecture(trace: &Trace, targets: &[Vec<String>], has_failed: bool) {
     let own = trace.header.device.as_ref().map_or("", |it| chip_of(&it.architecture));
-    let Some(others) = targets.iter().find(|all| !all.iter().any(|it| runs_on(it, own))) else {
+    let is_foreign = |all: &&Vec<String>| !all.iter().any(|it| runs_on(it, own));
+    let Some(loaded) = targets.iter().find(is_foreign) else { return };
+    let used = used_targets(trace);
+    let Some(others) = used.iter().find(is_foreign).or(has_failed.then_some(loaded)) else {
         return;
     };
     let advice = match chips_for(std::slice::from_ref(others)).next() {
@@ -74,11 +84,7 @@ fn architecture_for(trace: &Trace, any_gpu: bool) -> Option<String> {
     let recorded = trace.header.device.as_ref().map(|it| it.architecture.clone());
     recorded.filter(|it| SOFTWARE_ARCHITECTURES.contains(&chip_of(it))).or_else(|| {
         (any_gpu && std::env::var_os("HRR_SOFTGPU_ARCH").is_none()).then_some(())?;
-        let used = hrr_api::used_code(trace).ok()?;
-        let targets = used.iter().map(|image| architectures(&Stored::new(trace, image)));
-        chips_for(&targets.filter(|all| !all.is_empty()).collect::<Vec<_>>())
-            .next()
-            .map(String::from)
+        chips_for(&used_targets(trace)).next().map(String::from)
     })
 }
 

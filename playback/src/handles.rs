@@ -13,6 +13,8 @@ pub struct Handles {
     opaque: HashMap<Vec<u8>, Vec<u8>>,
     /// The replay's own addresses that stand for the program's kernels and variables.
     pub tokens: HashSet<u64>,
+    /// The kernels and variables of code that the runtime here refused to register.
+    pub unregistered: HashSet<(Object, u64)>,
 }
 
 impl Handles {

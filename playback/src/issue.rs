@@ -57,8 +57,16 @@ impl Player<'_> {
             }
             _ => {}
         });
-        let failed = step.call.outcome.as_ref().is_some_and(|outcome| outcome.status != 0);
-        missing.filter(|_| !failed).map_or(Ok(()), Err)
+        self.handles
+            .unregistered
+            .extend(step.invocation.registered().filter(|_| missing.is_some()));
+        // A call that failed may have been given a bad handle, and gets one again. But a kernel that
+        // the program did register was no bad one.
+        let mut fails_again = step.call.outcome.as_ref().is_some_and(|outcome| outcome.status != 0);
+        step.invocation.inputs(|part| {
+            fails_again &= part.handle().is_none_or(|it| !self.handles.unregistered.contains(&it))
+        });
+        missing.filter(|_| !fails_again).map_or(Ok(()), Err)
     }
 
     fn has_handle(&mut self, object: Object, handle: u64) -> bool {

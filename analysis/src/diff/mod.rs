@@ -5,7 +5,7 @@ mod print;
 use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 
-use hrr_api::{Function, Invocation};
+use hrr_api::Function;
 use hrr_format::{CHUNK, Call, Error, Flow, Trace};
 use serde::Serialize;
 use similar::{Algorithm, DiffOp};
@@ -63,27 +63,21 @@ pub struct Diff {
     pub calls_aligned: u64,
 }
 
-/// The sizes of the code objects that a trace does not hold.
-fn unstored_code(trace: &Trace) -> Result<Vec<u64>, Error> {
-    let functions = Function::all_of(trace);
-    let sizes = trace.calls().map(|call| {
-        let call = call?;
-        let image = functions[call.function].and_then(|it| Invocation::of(it, &call).image());
-        Ok(image.filter(|image| trace.is_promised(image)).map(|image| image.size()))
-    });
-    sizes.filter_map(Result::transpose).collect()
-}
-
 fn threads(
     trace: &Trace,
     with_checkpoints: bool,
-    unstored: &HashSet<u64>,
+    with_unused_code: bool,
 ) -> Result<Vec<Vec<Print>>, Error> {
     let (mut printer, mut threads) =
-        (Printer::new(trace, with_checkpoints, unstored.clone()), BTreeMap::<u32, Vec<_>>::new());
+        (Printer::new(trace, with_checkpoints), BTreeMap::<u32, Vec<_>>::new());
+    let loaded = if with_unused_code { Vec::new() } else { hrr_api::loaded_code(trace)? };
+    let passed_over: HashSet<_> =
+        loaded.into_iter().filter(|code| !code.is_used).flat_map(|code| code.calls).collect();
     for call in trace.calls() {
         let call = call?;
-        threads.entry(call.thread).or_default().extend(printer.print(&call)?);
+        if !passed_over.contains(&call.number) {
+            threads.entry(call.thread).or_default().extend(printer.print(&call)?);
+        }
     }
     Ok(threads.into_values().filter(|prints| !prints.is_empty()).collect())
 }
@@ -125,10 +119,10 @@ pub fn diff(traces: [&Trace; 2]) -> Result<Diff, Error> {
             (known.0, known.1, known.2 + count)
         };
     };
-    let unstored =
-        [unstored_code(traces[0])?, unstored_code(traces[1])?].into_iter().flatten().collect();
-    let [first_run, second_run] = traces.map(|trace| threads(trace, with_checkpoints, &unstored));
-    for [a, b] in pair(first_run?, second_run?) {
+    // A packed trace lacks the calls that load unused code.
+    let with_unused_code = !traces.iter().any(|trace| trace.is_packed());
+    let [one, other] = traces.map(|trace| threads(trace, with_checkpoints, with_unused_code));
+    for [a, b] in pair(one?, other?) {
         let [x, y] =
             [&a, &b].map(|prints| prints.iter().map(|it| it.hashes[0]).collect::<Vec<_>>());
         for step in similar::capture_diff_slices_deadline(Algorithm::Myers, &x, &y, Some(deadline))
@@ -146,11 +140,7 @@ pub fn diff(traces: [&Trace; 2]) -> Result<Diff, Error> {
                 let unlike = Aspect::ALL
                     .into_iter()
                     .filter(|it| own.hashes[*it as usize] != other.hashes[*it as usize]);
-                let is_plainly_equal =
-                    own.plain_data.is_some() && own.plain_data == other.plain_data;
-                let unlike = unlike.filter(|it| {
-                    !(is_plainly_equal && matches!(it, Aspect::Upload | Aspect::Readback))
-                });
+                let unlike = unlike.filter(|it| !own.excuses(other, *it));
                 unlike.for_each(|aspect| {
                     note(aspect, own.call, [Some(own.call), Some(other.call)], 1)
                 });
@@ -178,7 +168,7 @@ pub fn diff(traces: [&Trace; 2]) -> Result<Diff, Error> {
 
 /// The printer as it stands at a call, the call, and the launch that it checks.
 fn seek(trace: &Trace, number: u64) -> Result<(Printer<'_>, Call, Option<u64>), Error> {
-    let (mut printer, mut last) = (Printer::new(trace, false, HashSet::new()), Call::default());
+    let (mut printer, mut last) = (Printer::new(trace, false), Call::default());
     for call in trace.calls().take(number as usize) {
         last = call?;
         printer.print(&last)?;

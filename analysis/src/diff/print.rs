@@ -14,6 +14,21 @@ pub struct Print {
     pub hashes: [u64; Aspect::ALL.len()],
     /// Of its data as it is, in which a number may have been taken for a pointer.
     pub plain_data: Option<u64>,
+    /// The size of the code object that it loads, and whether the trace holds that.
+    pub code: Option<(u64, bool)>,
+}
+
+impl Print {
+    /// Whether hashes that differ say nothing, since the two could not be made alike.
+    pub fn excuses(&self, other: &Self, aspect: Aspect) -> bool {
+        match (aspect, self.code, other.code) {
+            (Aspect::Upload | Aspect::Readback, ..) => {
+                self.plain_data.is_some() && self.plain_data == other.plain_data
+            }
+            (Aspect::Code, Some(own), Some(theirs)) => own.0 == theirs.0 && own.1 != theirs.1,
+            _ => false,
+        }
+    }
 }
 
 /// The thread that made something, and how many of its kind that thread had made.
@@ -26,8 +41,6 @@ pub struct Printer<'a> {
     allocations: Ranges<Origin>,
     counts: HashMap<(u32, Option<Object>), u64>,
     with_checkpoints: bool,
-    /// The sizes of code objects that either run lacks. Of those, only the size can be compared.
-    unstored: HashSet<u64>,
     /// That of the call in hand.
     thread: u32,
     /// The upper halves of the host addresses that calls were given.
@@ -41,7 +54,7 @@ fn hash_of(value: impl Hash) -> u64 {
 }
 
 impl<'a> Printer<'a> {
-    pub fn new(trace: &'a Trace, with_checkpoints: bool, unstored: HashSet<u64>) -> Self {
+    pub fn new(trace: &'a Trace, with_checkpoints: bool) -> Self {
         let (handles, allocations, counts) = Default::default();
         Self {
             trace,
@@ -50,7 +63,6 @@ impl<'a> Printer<'a> {
             allocations,
             counts,
             with_checkpoints,
-            unstored,
             thread: 0,
             host: HashSet::new(),
         }
@@ -187,9 +199,7 @@ impl<'a> Printer<'a> {
                 self.normalise(&mut bytes);
                 bytes.hash(&mut hashers[Aspect::Upload as usize])
             }
-            (_, Value::Payload(code))
-                if self.unstored.contains(&code.size()) || self.trace.is_promised(code) =>
-            {
+            (_, Value::Payload(code)) if self.trace.is_promised(code) => {
                 code.size().hash(&mut hashers[Aspect::Code as usize])
             }
             (_, Value::Payload(code)) => {
@@ -241,6 +251,8 @@ impl<'a> Printer<'a> {
             .map(|at| self.allocations.remove(at));
         Ok(Some(Print {
             call: call.number,
+            code: (invocation.and_then(|it| it.image()))
+                .map(|code| (code.size(), !self.trace.is_promised(code))),
             plain_data: (!call.data().is_empty()).then(|| plain_data.finish()),
             hashes: hashers.map(|hasher| hasher.finish()),
         }))

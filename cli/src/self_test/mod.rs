@@ -178,6 +178,12 @@ pub fn command(args: &Doctor) -> anyhow::Result<u8> {
         args.gpu.is_software().then(|| carried::SOFTWARE_GPU.unpack()).transpose()?;
     let machine =
         doctor::ask(&runtime, software_gpu.as_ref()).context("the self-test needs an AMD GPU")?;
+    if hrr_api::release_of(&machine.version) < Some((6, 1)) {
+        bail!(
+            "the self-test needs ROCm 6.1 or later, and this is HIP {}; name another with --runtime",
+            machine.version
+        );
+    }
     let folder = tempfile::Builder::new().prefix("hrr-self-test-").tempdir();
     let folder = folder.context("cannot make a temporary folder; set TMPDIR")?;
     let rows = Test::value_variants()
