@@ -4,7 +4,7 @@ use crate::check::line_of;
 use crate::harness::{Lab, Output, TRACE, Target};
 
 fn the_architecture_comes_from_the_program_and_then_the_trace(target: Target) {
-    for (name, level) in [("gfx900", "-O0"), ("gfx906", "-O3"), ("gfx908", "-O2")] {
+    for (name, level) in [("gfx900", target.unoptimised()), ("gfx906", "-O3"), ("gfx908", "-O2")] {
         for fixture in ["reduction", "families/textures", "families/device_services"] {
             let lab = Lab::with(target, &format!("{fixture} --offload-arch={name} {level}"), &[]);
             assert_eq!(lab.chip(), name);
@@ -49,7 +49,7 @@ fn a_trace_from_a_gfx942_replays_on_a_runtime_that_knows_it() {
 
 #[test]
 fn the_library_of_mathematics_agrees_with_the_hosts() {
-    for flags in ["-O2", "-O0 --offload-arch=gfx906"] {
+    for flags in ["-O2", &format!("{} --offload-arch=gfx906", Target::MAIN.unoptimised())] {
         Lab::with(Target::MAIN, &format!("special/mathematics {flags}"), &[]);
     }
     Lab::with(Target::MAIN, "special/mathematics -fgpu-flush-denormals-to-zero", &["flushes"]);

@@ -5,7 +5,8 @@ use hrr_format::{Platform, Value};
 use crate::golden::golden;
 use crate::harness::{Lab, TRACE, Target};
 
-on!([main, nvidia]: another_architecture, too_little_memory, the_doctor_finds_the_device);
+on!([main, nvidia]: another_architecture, too_little_memory);
+on!([system, nvidia]: the_doctor_finds_the_device);
 
 fn another_architecture(target: Target) {
     let lab = Lab::with(target, "vector_add", &[]);

@@ -87,7 +87,7 @@ on!([nvidia]: rare_driver_calls);
 
 #[test]
 fn unoptimised_kernels_run() {
-    round_trip(Target::MAIN, "arithmetic -O0");
+    round_trip(Target::MAIN, &format!("arithmetic {}", Target::MAIN.unoptimised()));
 }
 
 #[test]

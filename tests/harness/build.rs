@@ -95,6 +95,13 @@ impl Target {
         if self == Self::Nvidia { "--gpu=real" } else { "--gpu=soft" }
     }
 
+    /// The lowest level of optimisation at which its compiler is right. Clang 17 is not at `-O0`.
+    pub fn unoptimised(self) -> &'static str {
+        let version = self.command("hipcc").args(["--offload-arch=gfx90a", "--version"]).output();
+        let is_17 = String::from_utf8_lossy(&version.unwrap().stdout).contains("clang version 17.");
+        if is_17 { "-O1" } else { "-O0" }
+    }
+
     pub fn per_thread_flag(self) -> &'static str {
         if self == Self::Nvidia {
             "--default-stream=per-thread"
