@@ -206,7 +206,8 @@ fn a_part_of_a_set_says_so_and_the_worst_verdict_counts() {
     let text = replay(&lab, &[TRACE, "wrong.hrr"]).exits(1).stdout;
     assert!(text.starts_with("DIFFERENT: of 3 traces, 2 verified, 1 different\n"));
     assert!(text.contains("wrong.hrr:\n  MISMATCH at call"));
-    let report = replay(&lab, &[TRACE, "--runtime=/absent", "--json"]).exits(2).json();
+    let report =
+        lab.hrr(&["replay", TRACE, "--gpu=soft", "--runtime=/absent", "--json"]).exits(2).json();
     assert!(report["members"][1]["error"].as_str().unwrap().contains("/absent"));
 }
 
@@ -299,7 +300,8 @@ fn the_ranks_of_other_launchers() {
 
 on!([main, nvidia]: shared_memory_keeps_its_order, a_peer_outside_the_set_is_named, a_kernel_that_waits_for_an_absent_peer_is_ended);
 // ROCm 6.3 never tells the other process that an event was recorded.
-on!([main, nvidia]: a_shared_event_orders_the_work);
+// ROCm 5.7 to 6.3 never tell the other process of a record.
+on!([rocm7, nvidia]: a_shared_event_orders_the_work);
 // On NVIDIA a fault is a status, and no death.
 on!([main]: a_death_strands_the_peer);
 
