@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-/// The manual's commands that build or install, as it shows them. `tests/manual.rs` looks for each here.
+/// The manual's commands that build or install, as it shows them. `tests/cli/manual.rs` looks for each here.
 const INSTALL: &str = "cargo install --locked --git \"$REPOSITORY\"";
 const DEMO: &str = "./do demo";
 const DIST: &str = "./do dist";

@@ -1,6 +1,6 @@
 //! Feeds any bytes to what reads traces and code objects. None may panic, hang or take much memory.
 //!
-//! `./do fuzz` runs these under libFuzzer, and `tests/damage.rs` runs a seeded share.
+//! `./do fuzz` runs these under libFuzzer, and `tests/format/damage.rs` runs a seeded share.
 
 mod trace;
 

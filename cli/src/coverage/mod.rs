@@ -10,7 +10,7 @@ use crate::args::Coverage;
 use crate::output::{count, print_json, print_lines};
 use crate::runtimes::{self, Library};
 
-/// The calls that succeed in a fixture which replays verified. `tests/coverage.rs` keeps them true.
+/// The calls that succeed in a fixture which replays verified. `tests/table/coverage.rs` keeps them true.
 const ISSUED: [&str; 2] = [include_str!("issued-amd.txt"), include_str!("issued-nvidia.txt")];
 
 /// Exports that are no calls to a runtime, by how their names begin.

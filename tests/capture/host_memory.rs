@@ -1,0 +1,150 @@
+//! Memory that the host touches with no call: what is recorded of it, and what is caught.
+
+use hrr_format::Value as Arg;
+use serde_json::{Value, json};
+
+use crate::harness::{Lab, Target};
+use crate::replay::mechanisms::difference;
+
+on!([main, nvidia]:
+    a_wrong_write_of_the_device_is_caught, a_missing_write_of_the_device_is_caught,
+    without_the_kernel_a_missing_write_is_not_passed, the_hosts_stores_reach_the_kernel,
+    a_kernel_that_waits_for_the_host_is_released, results_that_were_never_compared_change_the_verdict,
+    a_pointer_that_capture_missed_changes_the_verdict, the_trace_grows_with_the_pages_changed,
+    comparing_stands_in_for_the_kernel, a_callback_writes_in_stream_order,
+    pinned_memory_gets_its_recorded_address, launches_that_do_not_name_the_memory, a_callback_is_a_wait,
+);
+
+fn comparing(target: Target, fixture: &str, args: &[&str]) -> Lab {
+    let mut lab = Lab::new(target);
+    lab.set("HRR_CAPTURE_PAGES", "compare");
+    lab.capture(fixture, args);
+    lab
+}
+
+/// Changes an argument of the last launch of `add`.
+fn launch_with(lab: &Lab, index: usize, value: u32) {
+    let launch = lab.last_call_with("kernel: add");
+    lab.edit_calls(|_, call| {
+        for arg in call.args.iter_mut().filter(|_| call.number == launch) {
+            if let Arg::List(args) = arg
+                && let Some(old @ Arg::Bytes(_)) = args.get_mut(index)
+            {
+                *old = Arg::Bytes(value.to_le_bytes().into());
+            }
+        }
+    });
+}
+
+fn the_one_gap(lab: &Lab) -> Value {
+    let mut report = lab.replay(&[], 3);
+    assert_eq!(report["left_out"].as_array().unwrap().len(), 1);
+    report["left_out"][0].take()
+}
+
+fn a_wrong_write_of_the_device_is_caught(target: Target) {
+    let tracked = Lab::with(target, "special/shared", &["in_turn"]);
+    for lab in [tracked, comparing(target, "special/shared", &["in_turn"])] {
+        assert_eq!(lab.replay(&[], 0)["counts"]["readbacks"], 2);
+        launch_with(&lab, 2, 2000 + (1 << 16));
+        let found = difference(&lab, &[]);
+        assert_eq!([&found["call"], &found["differing"]], [lab.last_call_with("hostSees"), 64]);
+        assert_eq!(found["source"]["allocation"], "pinned buffer 2");
+    }
+}
+
+fn a_missing_write_of_the_device_is_caught(target: Target) {
+    let lab = Lab::with(target, "special/shared", &["in_turn"]);
+    launch_with(&lab, 3, 60);
+    assert_eq!(difference(&lab, &[])["first_offset"], 240);
+}
+
+fn without_the_kernel_a_missing_write_is_not_passed(target: Target) {
+    let lab = comparing(target, "special/shared", &["in_turn"]);
+    launch_with(&lab, 3, 60);
+    assert!(the_one_gap(&lab)["reason"].as_str().unwrap().contains("taken for the host's"));
+}
+
+fn the_hosts_stores_reach_the_kernel(target: Target) {
+    let lab = Lab::with(target, "special/shared", &["in_turn"]);
+    assert_eq!(lab.replay(&[], 0)["counts"]["bytes_stored_by_host"], 63);
+    lab.edit_calls(|name, call| {
+        if name == "hostStores" {
+            call.args = vec![Arg::List(Vec::new()), Arg::Number(0)];
+        }
+    });
+    assert_eq!(difference(&lab, &[])["call"], lab.last_call_with("hostSees"));
+}
+
+fn a_kernel_that_waits_for_the_host_is_released(target: Target) {
+    let counts =
+        Lab::with(target, "special/shared", &["handshakes"]).replay(&[], 0)["counts"].take();
+    assert_eq!([&counts["bytes_stored_by_host"], &counts["allocations_filled"]], [3, 3]);
+}
+
+fn pinned_memory_gets_its_recorded_address(target: Target) {
+    let counts =
+        Lab::with(target, "special/shared", &["scrambled"]).replay(&[], 0)["counts"].take();
+    let [placed, translated] =
+        ["allocations_at_recorded_address", "pointers_translated"].map(|name| &counts[name]);
+    assert_eq!([placed, translated, &counts["readbacks"]], [1, 0, 1]);
+}
+
+fn launches_that_do_not_name_the_memory(target: Target) {
+    for (word, readbacks) in [("kept_pointer", 100), ("long_pause", 4)] {
+        let lab = Lab::with(target, "special/shared", &[word]);
+        assert!(lab.replay(&[], 0)["counts"]["readbacks"].as_u64().unwrap() >= readbacks);
+    }
+}
+
+fn a_callback_is_a_wait(target: Target) {
+    let lab = Lab::with(target, "special/shared", &["told_by_callback"]);
+    lab.replay(&[], 0);
+    lab.edit_calls(|name, _| {
+        if name == "hostEntersCallback" {
+            *name = "hipGetLastError".into();
+        }
+    });
+    lab.replay(&[], 1);
+}
+
+fn results_that_were_never_compared_change_the_verdict(target: Target) {
+    let lab = Lab::with(target, "special/shared", &["never_idle"]);
+    assert_eq!(the_one_gap(&lab)["function"], "hostGlimpses");
+}
+
+fn a_pointer_that_capture_missed_changes_the_verdict(target: Target) {
+    let lab = Lab::with(target, "special/shared", &["far_pointer"]);
+    assert_eq!(the_one_gap(&lab)["first_call"], lab.last_call_with("uploaded"));
+}
+
+fn the_trace_grows_with_the_pages_changed(target: Target) {
+    let [small, large] = ["1", "512"].map(|mebibytes| {
+        let lab = Lab::with(target, "families/sparse_host_memory", &[mebibytes]);
+        lab.info()["counts"]["bytes_stored"].as_u64().unwrap()
+    });
+    assert!(large <= small + 20 * 4096, "{small} and {large}");
+}
+
+fn comparing_stands_in_for_the_kernel(target: Target) {
+    for fixture in ["families/variables", "families/callbacks"] {
+        assert!(
+            comparing(target, fixture, &[]).replay(&[], 0)["counts"]["bytes_stored_by_host"] != 0
+        );
+    }
+    // It fills one half of a buffer while a kernel may be writing the other.
+    assert_eq!(
+        the_one_gap(&comparing(target, "families/host_memory", &[]))["function"],
+        "hostStores"
+    );
+}
+
+fn a_callback_writes_in_stream_order(target: Target) {
+    let lab = Lab::with(target, "families/callbacks", &[]);
+    lab.edit_calls(|name, call| {
+        if name == "hostRanCallback" {
+            call.args.splice(2.., [Arg::List(Vec::new()), Arg::Number(0)]);
+        }
+    });
+    assert_eq!(lab.replay(&[], 1)["differences"][0]["kind"], json!("bytes"));
+}

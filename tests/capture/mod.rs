@@ -1,0 +1,11 @@
+//! What `hrr capture` records, and that the program does not notice it.
+
+mod code_objects;
+pub mod entry_points;
+mod fast_path;
+mod host_memory;
+mod kills;
+mod processes;
+mod transparency;
+mod used_code;
+mod windows;

@@ -1,0 +1,7 @@
+//! What users type and read: messages, reports and the manual.
+
+mod bad_input;
+mod conventions;
+mod html_report;
+mod manual;
+mod text_reports;

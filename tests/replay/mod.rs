@@ -1,0 +1,14 @@
+//! Replays, their verdicts and the causes that they name.
+
+mod causes;
+pub mod chips;
+mod digests;
+mod failures;
+mod families;
+mod machines;
+pub mod mechanisms;
+mod real_amd;
+pub mod round_trips;
+mod stability;
+mod streaming;
+mod suites;
