@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde::Serialize;
 
-use crate::scene::{Buffer, Pointer, Scene};
+use crate::scene::{Buffer, MemoryState, Pointer};
 
 /// How far a kernel is taken to go from a pointer.
 const REACH: u64 = 1 << 30;
@@ -34,7 +34,7 @@ pub struct Whereabouts {
     pub pointer: Option<Pointer>,
 }
 
-impl Scene {
+impl MemoryState {
     /// `near` is the call that made the replay's nearest allocation, and the offset from its start.
     pub fn locate(&self, address: u64, near: Option<(u64, i64)>) -> Whereabouts {
         self.locate_from(&self.arguments, address, near)

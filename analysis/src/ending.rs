@@ -3,7 +3,7 @@
 use hrr_api::{Effect, Function, Invocation, is_fault};
 use hrr_format::{Error, Trace};
 
-use crate::{Narrator, Told};
+use crate::{CallFormatter, FormattedCall};
 
 /// A program may have any number of threads.
 const MOST_IN_FLIGHT: usize = 1024;
@@ -11,11 +11,11 @@ const MOST_IN_FLIGHT: usize = 1024;
 #[derive(Default)]
 pub struct Ending {
     /// The calls that never returned.
-    pub in_flight: Vec<Told>,
+    pub in_flight: Vec<FormattedCall>,
     /// The first call that told of a kernel's fault.
-    pub fault: Option<Told>,
+    pub fault: Option<FormattedCall>,
     /// The last before that call, or else of all.
-    pub last_launch: Option<Told>,
+    pub last_launch: Option<FormattedCall>,
 }
 
 impl Ending {
@@ -39,7 +39,7 @@ impl Ending {
             }
         }
         let wanted = in_flight.iter().copied().chain(fault).chain(last_launch);
-        let mut told = Narrator::tell_only(trace, wanted)?;
+        let mut told = CallFormatter::tell_only(trace, wanted)?;
         let mut take = |number| told.remove(&number);
         Ok(Self {
             fault: fault.and_then(&mut take),

@@ -7,7 +7,7 @@ use hrr_api::{Effect, Function, Invocation, Object, Order};
 use hrr_format::{Call, Error, Trace};
 
 use crate::model::Kernel;
-use crate::{Narrator, Told};
+use crate::{CallFormatter, FormattedCall};
 
 /// A call must fit each part that is set.
 #[derive(Default)]
@@ -30,11 +30,11 @@ impl Filter {
     pub fn tell<E: From<Error>>(
         &self,
         trace: &Trace,
-        mut visit: impl FnMut(Told) -> Result<(), E>,
+        mut visit: impl FnMut(FormattedCall) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (functions, mut narrator) = (Function::all_of(trace), Narrator::new(trace));
+        let (functions, mut narrator) = (Function::all_of(trace), CallFormatter::new(trace));
         let (mut order, mut fitting) = (Order::new(trace.header.process.platform), HashMap::new());
-        let mut fits = |narrator: &Narrator, call: &Call| {
+        let mut fits = |narrator: &CallFormatter, call: &Call| {
             let invocation =
                 functions[call.function].map(|function| Invocation::of(function, call));
             let is_on = |wanted: &String| {

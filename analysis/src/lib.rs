@@ -1,8 +1,8 @@
 //! Questions answered from a trace alone, with no GPU and no runtime.
 //!
-//! [`Narrator`] puts calls into the user's terms: buffers and streams by number, kernels by name.
+//! [`CallFormatter`] puts calls into the user's terms: buffers and streams by number, kernels by name.
 //! [`Summary`] counts what a trace holds, [`Ending`] says where its run stood at the end, and
-//! [`Scene`] where a bad address lies. Their text may come from the trace, so whoever prints it
+//! [`MemoryState`] where a bad address lies. Their text may come from the trace, so whoever prints it
 //! must escape it for where it goes.
 
 mod blame;
@@ -33,8 +33,8 @@ pub use diff::{Aspect, Diff, Unlike, diff};
 pub use filter::{Filter, kernel_names};
 pub use inexact::inexact_sources;
 pub use names::{Place, demangle};
-pub use narrator::{Narrator, Told};
-pub use scene::{Buffer, Carrier, Pointer, Scene};
+pub use narrator::{CallFormatter, FormattedCall};
+pub use scene::{Buffer, Carrier, MemoryState, Pointer};
 pub use slice::Slice;
 pub use summary::Summary;
 pub use timeline::{Bar, Track, timeline};

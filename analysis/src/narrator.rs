@@ -13,7 +13,7 @@ use serde_json::{Map, Value as Json, json};
 use crate::names::{self, Names, Place};
 
 #[derive(Serialize)]
-pub struct Told {
+pub struct FormattedCall {
     pub call: u64,
     pub thread: u32,
     pub start_ns: u64,
@@ -37,14 +37,14 @@ pub struct Told {
 }
 
 /// Must be given all calls, in order.
-pub struct Narrator<'a> {
+pub struct CallFormatter<'a> {
     trace: &'a Trace,
     functions: Vec<Option<Function>>,
     names: Names,
     markers: Markers,
 }
 
-impl<'a> Narrator<'a> {
+impl<'a> CallFormatter<'a> {
     pub fn new(trace: &'a Trace) -> Self {
         let functions = Function::all_of(trace);
         Self { trace, functions, names: Names::default(), markers: Markers::default() }
@@ -68,7 +68,7 @@ impl<'a> Narrator<'a> {
         self.around(call, |_| ());
     }
 
-    pub fn tell(&mut self, call: &Call) -> Told {
+    pub fn tell(&mut self, call: &Call) -> FormattedCall {
         self.around(call, |narrator| narrator.describe(call))
     }
 
@@ -76,9 +76,9 @@ impl<'a> Narrator<'a> {
     pub fn tell_only(
         trace: &Trace,
         numbers: impl IntoIterator<Item = u64>,
-    ) -> Result<BTreeMap<u64, Told>, Error> {
+    ) -> Result<BTreeMap<u64, FormattedCall>, Error> {
         let (wanted, mut narrator, mut told) =
-            (BTreeSet::from_iter(numbers), Narrator::new(trace), BTreeMap::new());
+            (BTreeSet::from_iter(numbers), CallFormatter::new(trace), BTreeMap::new());
         for call in trace.calls().take(wanted.last().map_or(0, |last| *last as usize)) {
             let call = call?;
             match wanted.contains(&call.number) {
@@ -109,7 +109,7 @@ impl<'a> Narrator<'a> {
         place(transfer.from).or_else(|| place(transfer.to))
     }
 
-    fn describe(&self, call: &Call) -> Told {
+    fn describe(&self, call: &Call) -> FormattedCall {
         let invocation = self.invocation(call);
         let status = call.outcome.as_ref().map(|outcome| outcome.status);
         let result =
@@ -139,7 +139,7 @@ impl<'a> Narrator<'a> {
             hrr_api::why_not_replayable(invocation, call)
                 .map(|why| format!("not replayable: {why}")),
         );
-        Told {
+        FormattedCall {
             call: call.number,
             thread: call.thread,
             start_ns: call.start_ns,
@@ -282,7 +282,7 @@ fn plain(value: &Json) -> String {
     }
 }
 
-impl Told {
+impl FormattedCall {
     /// The same, cut to a length that suits a report.
     pub fn brief(&self) -> String {
         crate::names::shortened(&self.text(), 240)
@@ -294,7 +294,7 @@ impl Told {
     }
 }
 
-impl Display for Told {
+impl Display for FormattedCall {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let seconds = self.start_ns as f64 / 1e9;
         write!(f, "{:>6} {seconds:>10.6}s t{} {}", self.call, self.thread, self.text())?;

@@ -9,7 +9,7 @@ use hrr_api::{
 use hrr_format::{CHUNK, Call, Error, Flow, Trace, Value};
 use serde::Serialize;
 
-use crate::{Narrator, Place};
+use crate::{CallFormatter, Place};
 
 const MOST_POINTERS: usize = 1 << 20;
 /// A variable whose address the program never asked for is given one from here on.
@@ -54,7 +54,7 @@ pub struct Pointer {
 }
 
 #[derive(Default)]
-pub struct Scene {
+pub struct MemoryState {
     /// By the call that made each.
     pub(crate) buffers: HashMap<u64, Buffer>,
     pub(crate) made_by: Ranges<u64>,
@@ -88,7 +88,7 @@ impl Buffer {
     }
 }
 
-impl Scene {
+impl MemoryState {
     /// As this launch found it.
     pub fn at(trace: &Trace, launch: u64) -> Result<Self, Error> {
         Self::until(trace, launch, launch)
@@ -99,7 +99,7 @@ impl Scene {
     }
 
     fn until(trace: &Trace, last: u64, launch: u64) -> Result<Self, Error> {
-        let (mut scene, mut narrator) = (Self::default(), Narrator::new(trace));
+        let (mut scene, mut narrator) = (Self::default(), CallFormatter::new(trace));
         let functions = Function::all_of(trace);
         for call in trace.calls().take(last as usize) {
             let call = call?;
@@ -229,7 +229,7 @@ impl Scene {
     pub(crate) fn follow(
         &mut self,
         trace: &Trace,
-        narrator: &Narrator,
+        narrator: &CallFormatter,
         call: &Call,
         invocation: Invocation,
     ) -> Result<(), Error> {
@@ -285,7 +285,7 @@ impl Scene {
     pub(crate) fn follow_captured(
         &mut self,
         trace: &Trace,
-        narrator: &Narrator,
+        narrator: &CallFormatter,
         call: &Call,
         invocation: Invocation,
     ) -> Result<(), Error> {
@@ -298,7 +298,7 @@ impl Scene {
     fn follow_host(
         &mut self,
         trace: &Trace,
-        narrator: &Narrator,
+        narrator: &CallFormatter,
         number: u64,
         (act, record): (HostAct, Invocation),
     ) -> Result<(), Error> {
@@ -372,7 +372,7 @@ impl Scene {
     fn plant(
         &mut self,
         trace: &Trace,
-        narrator: &Narrator,
+        narrator: &CallFormatter,
         call: u64,
         data: &Value,
         place: impl Fn(u64) -> Option<u64>,

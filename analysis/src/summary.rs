@@ -8,7 +8,7 @@ use hrr_api::{Effect, Function, Invocation, Memory, NOT_READY, is_fault, why_not
 use hrr_format::{Call, Census, Device, Error, Exit, Flow, Process, Trace};
 use serde::Serialize;
 
-use crate::{Ending, Told, names};
+use crate::{Ending, FormattedCall, names};
 
 #[derive(Default, Serialize)]
 pub struct Counts {
@@ -48,10 +48,10 @@ pub struct Summary {
     /// The numbers of the calls that never returned.
     pub never_returned: Vec<u64>,
     /// The first of them, in full.
-    pub in_flight: Vec<Told>,
+    pub in_flight: Vec<FormattedCall>,
     /// See [`Ending`]. These are set only if the run ended in a call, a fault or a timeout.
-    pub fault: Option<Told>,
-    pub last_launch: Option<Told>,
+    pub fault: Option<FormattedCall>,
+    pub last_launch: Option<FormattedCall>,
     /// `hrr capture` killed it after this many seconds.
     pub timeout: Option<u64>,
     pub missing: Vec<String>,

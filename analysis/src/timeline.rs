@@ -6,7 +6,7 @@
 use crate::markers::{Marked, Markers};
 use std::collections::HashMap;
 
-use hrr_api::{Epoch, Lane, Observed};
+use hrr_api::{Epoch, Observed, QueueId};
 use hrr_format::{Error, Trace};
 
 use crate::model::{Model, Sort};
@@ -18,7 +18,7 @@ pub enum Track {
     Markers(u32),
     Thread(u32),
     /// A stream, and which of its graphs' branches.
-    Stream(Lane, Lane),
+    Stream(QueueId, QueueId),
 }
 
 #[derive(Clone)]
@@ -40,7 +40,7 @@ pub fn timeline(
 ) -> Result<HashMap<Track, String>, Error> {
     let (mut model, mut names) = (Model::new(trace, Observed::new())?, HashMap::new());
     // When each lane's pieces end, by tick, back to the last that the host has waited for.
-    let mut ends = HashMap::<Lane, std::collections::BTreeMap<u64, u64>>::new();
+    let mut ends = HashMap::<QueueId, std::collections::BTreeMap<u64, u64>>::new();
     let labels: Vec<_> =
         trace.functions().iter().map(|name| shortened(&function(name), 80)).collect();
     let (mut markers, mut last_ns) = (Markers::default(), 0);

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use crate::Dialect;
+use crate::Abi;
 
 /// The families of handles. Each is a name space of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -61,8 +61,8 @@ pub enum Style {
 pub struct Field {
     pub name: &'static str,
     pub kind: Kind,
-    /// Its offset in the one dialect that orders its struct otherwise.
-    pub moved: Option<(Dialect, usize)>,
+    /// Its offset in the one abi that orders its struct otherwise.
+    pub moved: Option<(Abi, usize)>,
 }
 
 /// One meaning of a union, for these values of its tag.
@@ -87,7 +87,7 @@ pub enum Kind {
     Number(usize, Style),
     /// A size that ROCm 6 widened from 4 bytes to 8.
     WidenedSize,
-    /// Numbered differently by each dialect, and stored by its meaning.
+    /// Numbered differently by each abi, and stored by its meaning.
     MemoryType,
     /// Of device or host memory.
     Address,
@@ -175,7 +175,7 @@ pub fn count_of(fields: &[Field], index: usize) -> Option<usize> {
 /// A type that may stand in the table.
 pub trait Param {
     const KIND: Kind;
-    const MOVED: Option<(Dialect, usize)> = None;
+    const MOVED: Option<(Abi, usize)> = None;
 }
 
 macro_rules! pointers {
@@ -205,12 +205,12 @@ impl<const LEN: usize> Param for Reserved<LEN> {
 
 impl<T: Param, const OFFSET: usize> Param for InEarlyRocm5<T, OFFSET> {
     const KIND: Kind = T::KIND;
-    const MOVED: Option<(Dialect, usize)> = Some((Dialect::EarlyRocm5, OFFSET));
+    const MOVED: Option<(Abi, usize)> = Some((Abi::EarlyRocm5, OFFSET));
 }
 
 impl<T: Param, const OFFSET: usize> Param for InRocm6<T, OFFSET> {
     const KIND: Kind = T::KIND;
-    const MOVED: Option<(Dialect, usize)> = Some((Dialect::Rocm6, OFFSET));
+    const MOVED: Option<(Abi, usize)> = Some((Abi::Rocm6, OFFSET));
 }
 
 impl<T: Param> Param for Token<T> {

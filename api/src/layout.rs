@@ -8,7 +8,7 @@ use crate::{Field, Kind, Object, Style, count_of};
 
 /// The runtimes whose structs or enumerators differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Dialect {
+pub enum Abi {
     /// ROCm 5.2 and older.
     EarlyRocm5,
     /// As of 5.7. The releases between the two have not been seen.
@@ -28,7 +28,7 @@ pub(crate) const ARRAY: u64 = 3;
 /// A memory type with no meaning is stored as this plus its number.
 const UNKNOWN_TYPE: u64 = 1 << 32;
 
-impl Dialect {
+impl Abi {
     /// Tells a runtime by its exports, which needs no call into it.
     pub fn of(exports: impl Fn(&str) -> bool) -> Self {
         match (exports("hipInit"), exports("hipGetDevicePropertiesR0600")) {
@@ -89,7 +89,7 @@ impl Dialect {
     pub fn in_struct(self, fields: &[Field]) -> impl Iterator<Item = Range<usize>> {
         fields.iter().scan(0usize, move |end, field| {
             let (size, align) = self.measure(field.kind);
-            let moved = field.moved.filter(|(dialect, _)| *dialect == self);
+            let moved = field.moved.filter(|(abi, _)| *abi == self);
             let start = moved.map_or(end.next_multiple_of(align), |(_, offset)| offset);
             *end = start + size;
             Some(start..*end)
@@ -230,7 +230,7 @@ impl Dialect {
         }
     }
 
-    /// The dialect's number for a stored memory type.
+    /// The abi's number for a stored memory type.
     pub fn memory_type(self, stored: u64) -> u64 {
         let known = self.memory_types().get((stored as usize).wrapping_sub(1));
         known.copied().unwrap_or(stored % UNKNOWN_TYPE)

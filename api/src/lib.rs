@@ -32,10 +32,10 @@ pub use invocation::{
     Invocation, NULL_STREAM, PER_THREAD_STREAM, is_incidental, why_not_replayable,
 };
 pub use kind::{Field, Kind, Object, Signature, Style, count_of};
-pub use layout::Dialect;
+pub use layout::Abi;
 pub use names::{NOT_READY, architecture_in, is_fault, release_of, status_name, version_text};
 pub use observed::{Dispatch, Observed};
-pub use order::{Clock, Epoch, Lane, Order};
+pub use order::{Clock, Epoch, Order, QueueId};
 pub use part::Part;
 pub use ranges::{Range, Ranges, merged};
 pub use table::host::Author;

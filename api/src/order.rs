@@ -13,12 +13,12 @@ use hrr_format::Platform;
 
 use crate::{Effect, Invocation, Memory, NULL_STREAM, Object, PER_THREAD_STREAM};
 
-pub type Lane = usize;
+pub type QueueId = usize;
 
 /// One piece of work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Epoch {
-    pub lane: Lane,
+    pub lane: QueueId,
     pub tick: u64,
 }
 
@@ -53,7 +53,7 @@ struct Track {
     is_listed: bool,
     device: u64,
     /// The lanes on which its graphs' branches run.
-    branches: Vec<Lane>,
+    branches: Vec<QueueId>,
 }
 
 #[derive(Default)]
@@ -67,9 +67,9 @@ struct Thread {
 pub struct Order {
     tracks: Vec<Track>,
     /// By handle, and for the default streams also by device and thread.
-    lanes: HashMap<(u64, u64, u32), Lane>,
+    lanes: HashMap<(u64, u64, u32), QueueId>,
     /// Every stream that may have unfinished work.
-    busy: Vec<Lane>,
+    busy: Vec<QueueId>,
     events: HashMap<u64, Clock>,
     threads: HashMap<u32, Thread>,
     /// The device and the kind of each live allocation, by its address.
@@ -103,20 +103,20 @@ impl Order {
         !self.gates.is_empty()
     }
 
-    pub fn is_null(&self, lane: Lane) -> bool {
+    pub fn is_null(&self, lane: QueueId) -> bool {
         self.tracks[lane].is_null
     }
 
-    pub fn device(&self, lane: Lane) -> u64 {
+    pub fn device(&self, lane: QueueId) -> u64 {
         self.tracks[lane].device
     }
 
-    pub fn is_non_blocking(&self, lane: Lane) -> bool {
+    pub fn is_non_blocking(&self, lane: QueueId) -> bool {
         self.tracks[lane].is_non_blocking
     }
 
     /// That of the lane's last piece of work, which is in it.
-    pub fn clock(&self, lane: Lane) -> &Clock {
+    pub fn clock(&self, lane: QueueId) -> &Clock {
         &self.tracks[lane].clock
     }
 
@@ -128,11 +128,11 @@ impl Order {
         self.threads.get(&thread).map_or(0, |it| it.device)
     }
 
-    fn is_on(&self, lane: Lane, device: u64) -> bool {
+    fn is_on(&self, lane: QueueId, device: u64) -> bool {
         self.has_contexts || self.tracks[lane].device == device
     }
 
-    pub fn lane(&mut self, thread: u32, stream: u64) -> Lane {
+    pub fn lane(&mut self, thread: u32, stream: u64) -> QueueId {
         let device = self.device_of(thread);
         let key = match stream {
             NULL_STREAM => (stream, device, 0),
@@ -146,7 +146,7 @@ impl Order {
     }
 
     /// A lane for part of a graph that is launched on this stream.
-    pub fn branch(&mut self, stream: Lane, nth: usize) -> Lane {
+    pub fn branch(&mut self, stream: QueueId, nth: usize) -> QueueId {
         while self.tracks[stream].branches.len() <= nth {
             let new = self.tracks.len();
             self.tracks[stream].branches.push(new);
@@ -156,7 +156,7 @@ impl Order {
     }
 
     /// A new piece of work that waits for `clock`, and is added to it.
-    pub fn run(&mut self, lane: Lane, clock: &mut Clock) -> Epoch {
+    pub fn run(&mut self, lane: QueueId, clock: &mut Clock) -> Epoch {
         self.ticks += 1;
         let epoch = Epoch { lane, tick: self.ticks };
         clock.0.retain(|it| !self.is_finished(*it));
@@ -165,7 +165,7 @@ impl Order {
     }
 
     /// A new piece of work on a stream, which also waits for `after`.
-    pub fn queue(&mut self, lane: Lane, after: &Clock) -> Epoch {
+    pub fn queue(&mut self, lane: QueueId, after: &Clock) -> Epoch {
         let mut clock = std::mem::take(&mut self.tracks[lane].clock);
         clock.join(after);
         let Track { is_null, is_non_blocking, device, .. } = self.tracks[lane];

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use hrr_api::code_object::{self, Source};
 use hrr_api::layout::{Frame, TEXTURE_REFERENCE, word};
-use hrr_api::{Dialect, Field, Kind, Object, Signature, Style, count_of};
+use hrr_api::{Abi, Field, Kind, Object, Signature, Style, count_of};
 use hrr_format::Value;
 
 use crate::code::{self, Loading};
@@ -67,7 +67,7 @@ impl Reader {
     pub fn call(&mut self, params: &[Field], frame: &Frame) -> io::Result<Vec<Value>> {
         self.fields(
             params,
-            self.session.runtime.dialect.in_frame(params).collect(),
+            self.session.runtime.abi.in_frame(params).collect(),
             frame.as_flattened(),
         )
     }
@@ -128,10 +128,10 @@ impl Reader {
     }
 
     fn value(&mut self, kind: Kind, bytes: &[u8], beside: Neighbours) -> io::Result<Value> {
-        let dialect = self.session.runtime.dialect;
+        let abi = self.session.runtime.abi;
         match kind {
             Kind::Struct(fields) => {
-                self.fields(fields, dialect.in_struct(fields).collect(), bytes).map(Value::List)
+                self.fields(fields, abi.in_struct(fields).collect(), bytes).map(Value::List)
             }
             Kind::Union(..) => {
                 let Some(Field { kind, .. }) = kind.variant(beside.tag) else {
@@ -140,7 +140,7 @@ impl Reader {
                     );
                     return Ok(Value::None);
                 };
-                let value = self.value(kind, &bytes[..dialect.measure(kind).0], beside)?;
+                let value = self.value(kind, &bytes[..abi.measure(kind).0], beside)?;
                 Ok(Value::List(vec![Value::Number(beside.tag), value]))
             }
             Kind::MeasuredArray => {
@@ -150,11 +150,9 @@ impl Reader {
             Kind::Callback(signature) => {
                 let is_queued = word(bytes) != 0 && signature != Signature::Destructor;
                 self.callback = is_queued.then_some((word(bytes), signature));
-                Ok(dialect.decode(kind, bytes))
+                Ok(abi.decode(kind, bytes))
             }
-            Kind::IndirectDescriptor if dialect != Dialect::Rocm6 => {
-                Ok(Value::Number(word(&bytes[..4])))
-            }
+            Kind::IndirectDescriptor if abi != Abi::Rocm6 => Ok(Value::Number(word(&bytes[..4]))),
             Kind::Number(..)
             | Kind::WidenedSize
             | Kind::MemoryType
@@ -165,7 +163,7 @@ impl Reader {
             | Kind::Opaque(_)
             | Kind::UserData
             | Kind::Repeated(..)
-            | Kind::Reserved(_) => Ok(dialect.decode(kind, bytes)),
+            | Kind::Reserved(_) => Ok(abi.decode(kind, bytes)),
             Kind::Produced(_) => Ok(Value::None),
             _ if word(bytes) == 0 => Ok(Value::None),
             _ => Ok(self.pointee(kind, word(bytes), beside)?.unwrap_or_else(|| {
@@ -189,7 +187,7 @@ impl Reader {
         beside: Neighbours,
     ) -> io::Result<Option<Value>> {
         let (runtime, kernels) = (self.session.runtime, &self.session.known.kernels);
-        let size = |kind| runtime.dialect.measure(kind).0;
+        let size = |kind| runtime.abi.measure(kind).0;
         // The runtime checks a count or a descriptor before it reads, so they may be wrong.
         let checked = |len| {
             let mut bytes = vec![0; len];

@@ -7,7 +7,7 @@
 use std::sync::OnceLock;
 
 use hrr_api::layout::{Frame, word};
-use hrr_api::{Dialect, Field, Kind, Signature};
+use hrr_api::{Abi, Field, Kind, Signature};
 
 use crate::arguments::bytes_at;
 use crate::host;
@@ -73,14 +73,14 @@ pub fn wrap(
         (slot.function, slot.signature) == (function, signature)
             && std::ptr::eq(slot.session, session)
     })?;
-    let (dialect, mut frame, mut copy) = (session.runtime.dialect, *frame, Vec::new());
-    for (param, place) in params.iter().zip(dialect.in_frame(params)) {
+    let (abi, mut frame, mut copy) = (session.runtime.abi, *frame, Vec::new());
+    for (param, place) in params.iter().zip(abi.in_frame(params)) {
         let bytes = &mut frame.as_flattened_mut()[place];
         let replacement = match param.kind {
             Kind::Callback(_) => stand_in,
             Kind::In(&kind) | Kind::InOut(&kind) if word(bytes) != 0 => {
-                let Some(offset) = offset_of_callback(dialect, kind) else { continue };
-                copy = bytes_at(word(bytes), dialect.measure(kind).0);
+                let Some(offset) = offset_of_callback(abi, kind) else { continue };
+                copy = bytes_at(word(bytes), abi.measure(kind).0);
                 copy[offset..][..8].copy_from_slice(&stand_in.to_le_bytes());
                 copy.as_mut_ptr() as u64
             }
@@ -92,10 +92,10 @@ pub fn wrap(
 }
 
 /// Gives the program its own function back, where a successful call has stored a stand-in.
-pub fn unwrap(dialect: Dialect, params: &[Field], frame: &Frame) {
-    for (param, place) in params.iter().zip(dialect.in_frame(params)) {
+pub fn unwrap(abi: Abi, params: &[Field], frame: &Frame) {
+    for (param, place) in params.iter().zip(abi.in_frame(params)) {
         if let Kind::Out(&kind) = param.kind
-            && let Some(offset) = offset_of_callback(dialect, kind)
+            && let Some(offset) = offset_of_callback(abi, kind)
             && let address @ 1.. = word(&frame.as_flattened()[place])
         {
             host::replace_pointer(address + offset as u64, |stored| {
@@ -106,16 +106,13 @@ pub fn unwrap(dialect: Dialect, params: &[Field], frame: &Frame) {
     }
 }
 
-fn offset_of_callback(dialect: Dialect, kind: Kind) -> Option<usize> {
+fn offset_of_callback(abi: Abi, kind: Kind) -> Option<usize> {
     match kind {
         Kind::Callback(_) => Some(0),
-        Kind::Struct(fields) => {
-            (fields.iter().zip(dialect.in_struct(fields))).find_map(|(field, place)| {
-                Some(place.start + offset_of_callback(dialect, field.kind)?)
-            })
-        }
+        Kind::Struct(fields) => (fields.iter().zip(abi.in_struct(fields)))
+            .find_map(|(field, place)| Some(place.start + offset_of_callback(abi, field.kind)?)),
         Kind::Union(_, variants) => {
-            variants.iter().find_map(|variant| offset_of_callback(dialect, variant.field.kind))
+            variants.iter().find_map(|variant| offset_of_callback(abi, variant.field.kind))
         }
         _ => None,
     }

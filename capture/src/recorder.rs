@@ -182,7 +182,7 @@ impl Entered {
         self.awaited.take().inspect(|ticket| session.known.deferral.after(ticket, status));
         let (mut outcome, mut outputs) = (Outcome { status, ..Outcome::default() }, Vec::new());
         if let (Some(function), 0) = (function, status) {
-            callbacks::unwrap(session.runtime.dialect, function.spec.params, frame);
+            callbacks::unwrap(session.runtime.abi, function.spec.params, frame);
             outputs = self.outputs(function, frame);
             outputs.extend((returns == Returns::Module).then_some(Value::Number(returned)));
         } else if let Some(Range { start, end, value }) = self.freed {
@@ -242,8 +242,7 @@ impl Entered {
     /// What the call stored, and the size of its memory where the program did not ask for that.
     fn outputs(&self, function: Function, frame: &Frame) -> Vec<Value> {
         let runtime = self.session.runtime;
-        let mut outputs =
-            runtime.dialect.outputs(function.spec.params, &self.args, frame, bytes_at);
+        let mut outputs = runtime.abi.outputs(function.spec.params, &self.args, frame, bytes_at);
         match (function.spec.effects, &mut outputs[..]) {
             (
                 [Effect::Allocates { memory: Memory::Variable | Memory::Managed, .. }, ..],

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_void};
 use std::sync::OnceLock;
 
-use hrr_api::{Dialect, NULL_STREAM, Object, architecture_in, version_text};
+use hrr_api::{Abi, NULL_STREAM, Object, architecture_in, version_text};
 use hrr_format::{Device, Platform};
 use parking_lot::RwLock;
 
@@ -18,7 +18,7 @@ use crate::host;
 
 pub struct Runtime {
     pub platform: Platform,
-    pub dialect: Dialect,
+    pub abi: Abi,
     pub path: CString,
     handle: usize,
     found: RwLock<BTreeMap<CString, usize>>,
@@ -53,9 +53,9 @@ impl Runtime {
         slot.get().or_else(|| {
             let (path, handle) = host::find_library(|path| is_library_of(platform, path))?;
             let mut runtime =
-                Self { platform, dialect: Dialect::Cuda, path, handle, found: RwLock::default() };
-            runtime.dialect =
-                Dialect::of(|name| CString::new(name).is_ok_and(|name| runtime.symbol(&name) != 0));
+                Self { platform, abi: Abi::Cuda, path, handle, found: RwLock::default() };
+            runtime.abi =
+                Abi::of(|name| CString::new(name).is_ok_and(|name| runtime.symbol(&name) != 0));
             Some(slot.get_or_init(|| runtime))
         })
     }
@@ -73,7 +73,7 @@ impl Runtime {
     /// The status, or `None` if the runtime lacks the function.
     fn call(&self, name: &CStr, args: [u64; 4]) -> Option<i32> {
         let had_no_error =
-            self.dialect == Dialect::Rocm7 && self.invoke(c"hipPeekAtLastError", [0; 4]) == Some(0);
+            self.abi == Abi::Rocm7 && self.invoke(c"hipPeekAtLastError", [0; 4]) == Some(0);
         let status = self.invoke(name, args)?;
         if had_no_error && status != 0 {
             self.invoke(c"hipGetLastError", [0; 4]);
@@ -106,7 +106,7 @@ impl Runtime {
         );
         let architecture = if self.platform == Platform::Amd {
             let mut properties = [0u64; 1024];
-            self.call(self.dialect.properties_call(), [place(&mut properties), 0, 0, 0]);
+            self.call(self.abi.properties_call(), [place(&mut properties), 0, 0, 0]);
             architecture_in(&properties)
         } else {
             let (mut major, mut minor) = (0i32, 0i32);
@@ -259,7 +259,7 @@ impl Runtime {
             let graph_of =
                 self.pick(c"hipGraphChildGraphNodeGetGraph", c"cuGraphChildGraphNodeGetGraph");
             // ROCm 5.2 counts the kinds from 1.
-            match kind.wrapping_sub(u32::from(self.dialect == Dialect::EarlyRocm5)) {
+            match kind.wrapping_sub(u32::from(self.abi == Abi::EarlyRocm5)) {
                 KERNEL => vec![node],
                 CHILD if self.call(graph_of, [node, place(&mut child), 0, 0]) == Some(0) => {
                     self.kernel_nodes(child)

@@ -14,7 +14,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use hrr_api::is_registration;
 use hrr_format::run::{DIGESTS_ONLY, Event};
-use hrr_format::{Bequest, Keep, Origin, Platform, Process, Promise, Value, Writer, set};
+use hrr_format::{ForkSnapshot, Keep, Origin, Platform, Process, Promise, Value, Writer, set};
 
 use crate::hooks::Hook;
 use crate::knowledge::Knowledge;
@@ -67,7 +67,7 @@ struct Life {
     session: OnceLock<Result<&'static Session, String>>,
     /// The nearest ancestor that was being recorded.
     parent: Option<&'static Session>,
-    bequest: Mutex<Option<Bequest>>,
+    fork_snapshot: Mutex<Option<ForkSnapshot>>,
     stopped: AtomicBool,
     reported: AtomicBool,
     /// It has done more than register kernels.
@@ -76,11 +76,11 @@ struct Life {
 }
 
 impl Life {
-    const fn new(parent: Option<&'static Session>, bequest: Option<Bequest>) -> Self {
+    const fn new(parent: Option<&'static Session>, fork_snapshot: Option<ForkSnapshot>) -> Self {
         Self {
             session: OnceLock::new(),
             parent,
-            bequest: Mutex::new(bequest),
+            fork_snapshot: Mutex::new(fork_snapshot),
             stopped: AtomicBool::new(false),
             reported: AtomicBool::new(false),
             used: AtomicBool::new(false),
@@ -101,8 +101,8 @@ impl Life {
         self.session.get()?.as_ref().ok().copied()
     }
 
-    fn take_bequest(&self) -> Option<Bequest> {
-        self.bequest.try_lock().ok()?.take()
+    fn take_fork_snapshot(&self) -> Option<ForkSnapshot> {
+        self.fork_snapshot.try_lock().ok()?.take()
     }
 
     /// Most children only run their parent's destructors, or ask about a runtime that a fork has
@@ -162,7 +162,7 @@ impl Life {
         };
         let session = &*Box::leak(Box::new(session));
         // Of a runtime's state, only the registered kernels and variables survive a fork.
-        let inherit = |from: Bequest| {
+        let inherit = |from: ForkSnapshot| {
             let unused = self.parent.and_then(|parent| parent.promised_code.try_lock());
             let was_promised = |made: &[Value]| {
                 unused.as_ref().is_some_and(|it| it.contains_key(&Value::nth(made, 0).number()))
@@ -175,7 +175,7 @@ impl Life {
             session.promised_code.lock().extend(by_module);
             io::Result::Ok(())
         };
-        if let Some(Err(error)) = self.take_bequest().map(inherit) {
+        if let Some(Err(error)) = self.take_fork_snapshot().map(inherit) {
             let _ = session.writer.remove();
             return Err(format!("its parent's calls could not be copied: {error}"));
         }
@@ -311,17 +311,17 @@ extern "C" fn end_unattended() {
 /// hold copies of taken locks.
 pub fn forked(is_whole: bool) {
     let parent = Life::current();
-    let bequest = match parent.session.get() {
+    let fork_snapshot = match parent.session.get() {
         _ if !is_whole => Err("it was forked in the middle of another call".into()),
         _ if parent.stopped.load(Relaxed) => Err("its parent's recording had stopped".into()),
-        Some(Ok(session)) => (session.writer.bequeath().map(Some))
+        Some(Ok(session)) => (session.writer.fork_snapshot().map(Some))
             .map_err(|error| format!("its parent's trace could not be read: {error}")),
         Some(Err(why)) => Err(why.clone()),
-        None => Ok(parent.take_bequest()),
+        None => Ok(parent.take_fork_snapshot()),
     };
     let ancestor = parent.session().or(parent.parent);
-    let child = match bequest {
-        Ok(bequest) => Life::new(ancestor, bequest),
+    let child = match fork_snapshot {
+        Ok(fork_snapshot) => Life::new(ancestor, fork_snapshot),
         Err(why) => Life { session: Err(why).into(), ..Life::new(ancestor, None) },
     };
     let _ = parent.child.set(Box::new(child));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hrr_analysis::{Named, Narrator, Place, Problem, Writer};
+use hrr_analysis::{CallFormatter, Named, Place, Problem, Writer};
 use hrr_api::status_name;
 use hrr_format::{Platform, Trace};
 use hrr_playback::{Cause, Difference, Finding};
@@ -93,7 +93,7 @@ pub fn explain<'a>(
     trace: &Trace,
     differences: &'a [Difference],
 ) -> anyhow::Result<Vec<Explained<'a>>> {
-    let (mut narrator, mut explained) = (Narrator::new(trace), Vec::new());
+    let (mut narrator, mut explained) = (CallFormatter::new(trace), Vec::new());
     let mut calls = trace.calls();
     for group in differences.chunk_by(|a, b| a.call == b.call) {
         let mut found = None;

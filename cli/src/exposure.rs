@@ -5,7 +5,7 @@ use std::path::Path;
 
 use hrr_analysis::Summary;
 use hrr_api::{Function, Kind};
-use hrr_format::{Call, Draft, Trace, Value};
+use hrr_format::{Call, Trace, TraceBuilder, Value};
 
 use crate::rewrite::rewrite;
 
@@ -84,7 +84,7 @@ pub fn write_without_data(trace: &mut Trace, path: &Path) -> io::Result<()> {
     header.stopped.iter_mut().for_each(|why| *why = "it could not go on".into());
 
     let functions = Function::all_of(trace);
-    let copy = |draft: &mut Draft, mut call: Call| {
+    let copy = |draft: &mut TraceBuilder, mut call: Call| {
         let params = functions[call.function].map_or(&[][..], |it| it.spec.params);
         call.args
             .iter_mut()

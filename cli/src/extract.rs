@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::bail;
 use hrr_analysis::Slice;
-use hrr_format::{Call, Data, Draft, Flow, Outcome, Platform, Trace, Value};
+use hrr_format::{Call, Data, Flow, Outcome, Platform, Trace, TraceBuilder, Value};
 use hrr_playback::{Area, Pass, Saved, Settings, Snapshots};
 
 use crate::args::{Device, Machine};
@@ -60,8 +60,8 @@ pub fn warn_of_doubts(pass: &Pass) {
 pub fn copy_calls(
     trace: &Trace,
     kept: &BTreeSet<u64>,
-    draft: &mut Draft,
-    mut before: impl FnMut(&mut Draft, &Call) -> io::Result<()>,
+    draft: &mut TraceBuilder,
+    mut before: impl FnMut(&mut TraceBuilder, &Call) -> io::Result<()>,
 ) -> io::Result<()> {
     for call in trace.calls().take(kept.last().map_or(0, |last| *last as usize)) {
         let call = call.map_err(io::Error::other)?;
@@ -82,7 +82,7 @@ struct Scribe {
 impl Scribe {
     fn add(
         &self,
-        draft: &mut Draft,
+        draft: &mut TraceBuilder,
         names: [&str; 2],
         args: Vec<Value>,
         data: Vec<Data>,
@@ -97,13 +97,13 @@ impl Scribe {
         draft.add(names[usize::from(self.platform == Platform::Nvidia)], &call).map(drop)
     }
 
-    fn wait(&self, draft: &mut Draft) -> io::Result<()> {
+    fn wait(&self, draft: &mut TraceBuilder) -> io::Result<()> {
         self.add(draft, ["hipDeviceSynchronize", "cuCtxSynchronize"], Vec::new(), Vec::new())
     }
 
     fn copy(
         &self,
-        draft: &mut Draft,
+        draft: &mut TraceBuilder,
         flow: Flow,
         Saved { area, is_watched, bytes, .. }: Saved,
     ) -> io::Result<()> {
@@ -146,7 +146,7 @@ fn write(
 ) -> io::Result<u64> {
     let mut scribe = Scribe { platform: trace.header.process.platform, thread: 1 };
     let mut before = Some(before);
-    let calls = Draft::write(trace, path, |draft| {
+    let calls = TraceBuilder::write(trace, path, |draft| {
         copy_calls(trace, kept, draft, |draft, call| {
             scribe.thread =
                 if call.thread == hrr_format::NO_THREAD { scribe.thread } else { call.thread };
@@ -161,7 +161,7 @@ fn write(
         after.into_iter().try_for_each(|it| scribe.copy(draft, Flow::Readback, it))?;
         Ok(draft.calls())
     })?;
-    Draft::seal(path, None).map(|()| calls)
+    TraceBuilder::seal(path, None).map(|()| calls)
 }
 
 pub fn command(args: &Extract) -> anyhow::Result<u8> {

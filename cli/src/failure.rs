@@ -1,10 +1,12 @@
 //! The report of a replay that died, faulted or hung.
 
 use crate::output::whereabouts;
-use hrr_analysis::{Buffer, Carrier, Ending, Lies, Narrator, Pointer, Scene, Told, Whereabouts};
+use hrr_analysis::{
+    Buffer, CallFormatter, Carrier, Ending, FormattedCall, Lies, MemoryState, Pointer, Whereabouts,
+};
 use hrr_api::status_name;
 use hrr_format::{Exit, Platform, Trace};
-use hrr_playback::{Difference, Finding, Inquest};
+use hrr_playback::{Difference, FaultDiagnosis, Finding};
 use serde::Serialize;
 
 use crate::output::{count, ending};
@@ -21,7 +23,7 @@ struct Named {
 }
 
 impl Named {
-    fn of(told: &Told) -> Self {
+    fn of(told: &FormattedCall) -> Self {
         Self {
             call: told.call,
             function: told.function.clone(),
@@ -74,7 +76,11 @@ pub fn recorded_end(trace: &Trace, Ending { in_flight, fault, .. }: &Ending) -> 
 }
 
 impl Failure {
-    pub fn of(trace: &Trace, difference: &Difference, inquest: &Inquest) -> anyhow::Result<Self> {
+    pub fn of(
+        trace: &Trace,
+        difference: &Difference,
+        inquest: &FaultDiagnosis,
+    ) -> anyhow::Result<Self> {
         let (end, recorded) = (trace.header.end.as_ref(), Ending::of(trace)?);
         let same_as_recorded = match difference.finding {
             // Replay makes AMD's runtime abort where the program may have been given a status.
@@ -97,7 +103,8 @@ impl Failure {
         };
         let culprit =
             inquest.culprit.filter(|_| !matches!(difference.finding, Finding::Hang { .. }));
-        let scene = culprit.map(|call| Scene::at(trace, call)).transpose()?.unwrap_or_default();
+        let scene =
+            culprit.map(|call| MemoryState::at(trace, call)).transpose()?.unwrap_or_default();
         let near = inquest.near.map(|near| (near.made_by, near.offset));
         let address = inquest.address.map(|address| scene.locate(address, near));
         let overrun: Vec<_> =
@@ -109,7 +116,7 @@ impl Failure {
                 Carrier::Upload { call, .. } => Some(call),
                 Carrier::Argument { .. } => None,
             });
-        let told = Narrator::tell_only(trace, uploads.chain(inquest.culprit))?;
+        let told = CallFormatter::tell_only(trace, uploads.chain(inquest.culprit))?;
         let culprit = inquest.culprit.and_then(|call| told.get(&call));
         Ok(Self {
             is_launch: culprit.is_some_and(|told| told.function.contains("Launch")),

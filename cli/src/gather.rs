@@ -16,7 +16,7 @@ use crate::output::say;
 /// For processes that are on their way out as the program ends.
 const GRACE: Duration = Duration::from_secs(1);
 
-struct Draft {
+struct PendingTrace {
     path: PathBuf,
     pid: u32,
     origin: Origin,
@@ -88,7 +88,7 @@ fn examine(
     path: PathBuf,
     run: &str,
     ledger: &Ledger,
-) -> io::Result<Option<Draft>> {
+) -> io::Result<Option<PendingTrace>> {
     let is_live = is_being_written(&path);
     let trace = match Trace::open(&path) {
         Ok(trace) => trace,
@@ -106,7 +106,12 @@ fn examine(
         return Ok(None);
     };
     if uses_gpu(&trace) && (is_live || !hrr_analysis::is_unopened(&trace)) {
-        return Ok(Some(Draft { path, pid: process.pid, origin, fate: ledger.fate(process) }));
+        return Ok(Some(PendingTrace {
+            path,
+            pid: process.pid,
+            origin,
+            fate: ledger.fate(process),
+        }));
     } else if !is_live {
         std::fs::remove_file(path)?;
     } else if path == destination.path {
@@ -117,12 +122,12 @@ fn examine(
 }
 
 /// A lone trace has none.
-fn labels(drafts: &[Draft], job: Option<&Job>) -> Vec<Option<String>> {
+fn labels(drafts: &[PendingTrace], job: Option<&Job>) -> Vec<Option<String>> {
     let (mut taken, mut unranked) = (HashSet::new(), 0);
     // Where the launcher runs hrr, its rank is in the name already.
     let all_inherit = |job: &Job| drafts.iter().all(|it| it.origin.rank == Some(job.rank.number));
     let by_rank = !job.is_some_and(all_inherit);
-    let mut label = |draft: &Draft| {
+    let mut label = |draft: &PendingTrace| {
         let label = match draft.origin.rank.filter(|_| by_rank) {
             Some(rank) => format!("rank{rank}"),
             None => {
@@ -136,7 +141,7 @@ fn labels(drafts: &[Draft], job: Option<&Job>) -> Vec<Option<String>> {
 }
 
 /// The end comes last, so that a copy which lacks the roster shows as cut short.
-fn end(draft: &Draft, roster: Roster, ledger: &Ledger) -> io::Result<()> {
+fn end(draft: &PendingTrace, roster: Roster, ledger: &Ledger) -> io::Result<()> {
     let path: &Path = &draft.path;
     if roster.members.len() > 1 {
         hrr_format::enrol(path, roster)?;

@@ -3,7 +3,7 @@
 use crate::exposure::exposed;
 use std::path::Path;
 
-use hrr_analysis::{Summary, Told};
+use hrr_analysis::{FormattedCall, Summary};
 use hrr_format::{Platform, Trace, set};
 use serde_json::json;
 
@@ -149,7 +149,7 @@ fn rows(trace: &Trace) -> anyhow::Result<Vec<String>> {
 /// Where the run stood, if it ended in a call, a fault or a timeout. Each line has a label.
 pub fn last_calls(trace: &Trace, summary: &Summary) -> Vec<(&'static str, String)> {
     const SHOWN: usize = 16;
-    let text = |told: &Told| {
+    let text = |told: &FormattedCall| {
         let range = told.range.as_ref().map_or(String::new(), |range| format!(", in {range}"));
         format!("call {}, on thread {}{range}: {}", told.call, told.thread, told.text())
     };

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use hrr_analysis::Scene;
+use hrr_analysis::MemoryState;
 use hrr_playback::{Area, Settings, Snapshots};
 
 use crate::args::{Device, Machine};
@@ -94,7 +94,7 @@ pub fn save(trace: &Path, name: &str, args: &Save) -> anyhow::Result<u8> {
         (Set::open_one(trace)?, args.at.zip(args.output.as_ref()).expect("clap requires them"));
     let member = &set.members[0];
     extract::require_call(&member.trace, at)?;
-    let scene = Scene::after(&member.trace, at)?;
+    let scene = MemoryState::after(&member.trace, at)?;
     let (buffer, symbol) = scene
         .named(name.trim())
         .with_context(|| format!("there is no {name} at call {at}; `hrr dump` shows the names"))?;

@@ -8,7 +8,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use hrr_playback::{Cut, Pass, Progress, Settings, Watch, Word};
+use hrr_playback::{Cut, Pass, Progress, Settings, Watchdog, Word};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{
     Pid, PidfdFlags, Resource, Rlimit, Signal, pidfd_open, set_parent_process_death_signal,
@@ -78,14 +78,14 @@ impl Running {
     /// Waits until it ends, or has stood still for too long.
     fn attend(&mut self, timeout: Option<u64>, bar: &Bar) -> io::Result<Option<Cut>> {
         let handle = pidfd_open(Pid::from_child(&self.child), PidfdFlags::empty()).ok();
-        let tick = Watch::TICK.try_into().map_err(io::Error::other)?;
+        let tick = Watchdog::TICK.try_into().map_err(io::Error::other)?;
         // Counted in ticks, so that time spent suspended is not held against it.
         let (mut call, mut still) = (0, Duration::ZERO);
         while self.child.try_wait()?.is_none() {
             let progress = Progress::of(&self.journal);
             bar.show([progress].into_iter());
             let has_moved = std::mem::replace(&mut call, progress.get(Word::Call)) != call;
-            still = if has_moved { Duration::ZERO } else { still + Watch::TICK };
+            still = if has_moved { Duration::ZERO } else { still + Watchdog::TICK };
             match timeout {
                 _ if call == 0 && still < FOR_START => {}
                 Some(seconds) if still.as_secs() >= seconds => return Ok(Some(Cut::Hung(seconds))),
@@ -147,7 +147,7 @@ pub fn run(
     let folder = tempfile::Builder::new().prefix("hrr-group-").permissions(private()).tempdir();
     let folder = folder.context(NO_TEMPORARY)?;
     let names = members.iter().map(|member| member.path.display().to_string()).collect();
-    let mut watch = Watch::new(folder.path(), names, limit, is_timeout).context(NO_TEMPORARY)?;
+    let mut watch = Watchdog::new(folder.path(), names, limit, is_timeout).context(NO_TEMPORARY)?;
     let mut all = Vec::new();
     for (index, (member, settings)) in members.iter().zip(settings).enumerate() {
         all.push(Running::start(
@@ -164,7 +164,7 @@ pub fn run(
     };
     while watch.goes_on(&all.iter_mut().map(progress).collect::<Result<Vec<_>, _>>()?) {
         bar.show(all.iter().map(|running| Progress::of(&running.journal)));
-        std::thread::sleep(Watch::TICK);
+        std::thread::sleep(Watchdog::TICK);
     }
     all.iter_mut().zip(watch.stranded()).map(|(running, cut)| running.collect(cut)).collect()
 }

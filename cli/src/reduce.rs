@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use hrr_analysis::{Problem, Slice};
-use hrr_format::{Draft, Trace};
+use hrr_format::{Trace, TraceBuilder};
 use hrr_playback::{Cause, Difference, Finding, Report, Settings};
 use serde_json::json;
 
@@ -124,8 +124,10 @@ struct Reducer<'a> {
 
 impl Reducer<'_> {
     fn write(&self, kept: &BTreeSet<u64>, path: &Path) -> std::io::Result<()> {
-        Draft::write(self.trace, path, |draft| copy_calls(self.trace, kept, draft, |_, _| Ok(())))?;
-        Draft::seal(path, self.trace.header.end.clone())
+        TraceBuilder::write(self.trace, path, |draft| {
+            copy_calls(self.trace, kept, draft, |_, _| Ok(()))
+        })?;
+        TraceBuilder::seal(path, self.trace.header.end.clone())
     }
 
     fn replay(&self, path: &Path) -> anyhow::Result<(Set, Settings, Report)> {

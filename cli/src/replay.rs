@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use hrr_format::{Platform, Trace};
-use hrr_playback::{Group, Guard, Races, Report, Scrutiny, Settings, Stress};
+use hrr_playback::{CompareOptions, Group, Guard, Races, Report, Settings, Stress};
 
 use crate::args::{self, Device, Machine, Playing};
 use crate::capture::capture;
@@ -174,7 +174,7 @@ fn judge(
         passes::run(&members, settings, patience).map_err(|error| format!("{error:#}"))
     };
     let (replays, tolerance) = (playing.repeat.into(), playing.tolerance);
-    let scrutiny = Scrutiny { replays, tolerance, exposed_at: group.exposed_at };
+    let scrutiny = CompareOptions { replays, tolerance, exposed_at: group.exposed_at };
     let races = |at: usize| {
         let checked =
             hrr_analysis::check(traces[at], Default::default(), false).unwrap_or_default();

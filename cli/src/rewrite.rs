@@ -4,16 +4,16 @@ use std::io;
 use std::path::Path;
 
 use hrr_analysis::Summary;
-use hrr_format::{Call, Draft, End, Gone, Trace};
+use hrr_format::{Call, End, Gone, Trace, TraceBuilder};
 
 /// `copy` is given each call. `last` may add more.
 pub fn rewrite(
     trace: &Trace,
     path: &Path,
-    mut copy: impl FnMut(&mut Draft, Call) -> io::Result<()>,
-    last: impl FnOnce(&mut Draft) -> io::Result<()>,
+    mut copy: impl FnMut(&mut TraceBuilder, Call) -> io::Result<()>,
+    last: impl FnOnce(&mut TraceBuilder) -> io::Result<()>,
 ) -> io::Result<()> {
-    Draft::write(trace, path, |draft| {
+    TraceBuilder::write(trace, path, |draft| {
         trace.calls().try_for_each(|call| copy(draft, call.map_err(io::Error::other)?))?;
         last(draft)
     })?;

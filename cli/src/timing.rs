@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use hrr_analysis::Narrator;
+use hrr_analysis::CallFormatter;
 use hrr_format::Trace;
 use hrr_playback::Timed;
 use serde::Serialize;
@@ -19,7 +19,7 @@ pub struct Row {
 
 /// One for each name, the longest first.
 pub fn rows(trace: &Trace, totals: &[Timed]) -> anyhow::Result<Vec<Row>> {
-    let told = Narrator::tell_only(trace, totals.iter().map(|total| total.first_call))?;
+    let told = CallFormatter::tell_only(trace, totals.iter().map(|total| total.first_call))?;
     let mut sums = HashMap::<String, Timed>::new();
     for (total, told) in
         totals.iter().filter_map(|total| Some((total, told.get(&total.first_call)?)))

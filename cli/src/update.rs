@@ -1,7 +1,7 @@
 //! `--update`: makes what a replay reads back the bytes that its trace expects.
 
 use anyhow::{bail, ensure};
-use hrr_format::Draft;
+use hrr_format::TraceBuilder;
 use hrr_playback::{Cause, Difference, Finding, Report, Settings};
 
 use crate::args::Playing;
@@ -42,7 +42,7 @@ fn update(
     let real = path.canonicalize()?;
     write_whole(&real, true, |file| {
         let plain = tempfile::NamedTempFile::new_in(hrr_format::set::folder_of(&real))?;
-        let copy = |draft: &mut Draft, call: hrr_format::Call| {
+        let copy = |draft: &mut TraceBuilder, call: hrr_format::Call| {
             let is_changed =
                 report.differences.binary_search_by_key(&call.number, |it| it.call).is_ok();
             let bytes = pass.bytes(call.number).filter(|_| is_changed);

@@ -73,7 +73,7 @@ pub fn cut(path: &Path, output: &Path, force: bool) -> anyhow::Result<()> {
         (end.exit, end.timeout) = (Exit::Code(0), None);
     }
     let (functions, worker) = (Function::all_of(&trace), std::cell::Cell::new(None));
-    let copy = |draft: &mut hrr_format::Draft, call: Call| {
+    let copy = |draft: &mut hrr_format::TraceBuilder, call: Call| {
         let function = functions[call.function];
         if cut.keeps(call.number)
             && function.is_none_or(|it| it.host_act() != Some(HostAct::Window))
@@ -91,7 +91,7 @@ pub fn cut(path: &Path, output: &Path, force: bool) -> anyhow::Result<()> {
         Ok(())
     };
     // Work that faults after the window has closed must still get to do so.
-    let wait = |draft: &mut hrr_format::Draft| {
+    let wait = |draft: &mut hrr_format::TraceBuilder| {
         let name = if trace.header.process.platform == Platform::Amd {
             "hipDeviceSynchronize"
         } else {

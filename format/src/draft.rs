@@ -53,7 +53,7 @@ pub(crate) fn carry(value: &mut Value, from: &Trace, to: &Writer) -> io::Result<
     }
 }
 
-pub struct Draft<'a> {
+pub struct TraceBuilder<'a> {
     source: &'a Trace,
     pub writer: &'a Writer,
     logs: HashMap<u32, ThreadLog<'a>>,
@@ -61,12 +61,12 @@ pub struct Draft<'a> {
     calls: u64,
 }
 
-impl Draft<'_> {
+impl TraceBuilder<'_> {
     /// Fills the empty file at `path`. It stands alone, whatever set `source` is of.
     pub fn write<T>(
         source: &Trace,
         path: &Path,
-        fill: impl FnOnce(&mut Draft) -> io::Result<T>,
+        fill: impl FnOnce(&mut TraceBuilder) -> io::Result<T>,
     ) -> io::Result<T> {
         let writer = Writer::begin(path, source.header.process.clone())?;
         source.header.device.iter().try_for_each(|device| writer.describe(device.clone()))?;
@@ -77,8 +77,13 @@ impl Draft<'_> {
             .no_data
             .then(|| writer.note(&Note { no_data: Some(true), ..Note::default() }))
             .transpose()?;
-        let result =
-            fill(&mut Draft { source, writer: &writer, logs: HashMap::new(), time: 0, calls: 0 })?;
+        let result = fill(&mut TraceBuilder {
+            source,
+            writer: &writer,
+            logs: HashMap::new(),
+            time: 0,
+            calls: 0,
+        })?;
         drop(writer);
         Ok(result)
     }

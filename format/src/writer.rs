@@ -20,7 +20,8 @@ use crate::store::Store;
 use crate::stream::Stream;
 use crate::tail::Tail;
 use crate::{
-    Bequest, Device, Gone, Keep, NO_THREAD, Payload, Process, Promise, Source, Taking, ThreadLog,
+    Device, ForkSnapshot, Gone, Keep, NO_THREAD, Payload, Process, Promise, Source, Taking,
+    ThreadLog,
 };
 
 /// Set aside at the start, so that even a full disk has room to say why recording stopped.
@@ -87,9 +88,9 @@ impl Writer {
     }
 
     /// For a child that has just been forked. It is all that a child may ask of this writer.
-    pub fn bequeath(&self) -> io::Result<Bequest> {
+    pub fn fork_snapshot(&self) -> io::Result<ForkSnapshot> {
         let file = crate::mapping::read_only(&self.tail.open()?)?;
-        Ok(Bequest { file, order: self.orders.load(Relaxed) })
+        Ok(ForkSnapshot { file, order: self.orders.load(Relaxed) })
     }
 
     /// For a process that is about to end, with nobody there to see how.

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Write;
 use std::os::fd::AsRawFd;
 
-use hrr_analysis::{Narrator, Scene, Summary};
+use hrr_analysis::{CallFormatter, MemoryState, Summary};
 use hrr_api::Audit;
 use hrr_format::{Error, Omissions, Trace};
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -50,14 +50,14 @@ fn read(file: &File) -> Result<Trace, Error> {
     if !trace.is_cut_short() {
         let _ = trace.check_unused();
     }
-    let (mut narrator, mut audit, mut last) = (Narrator::new(&trace), Audit::new(&trace), 0);
+    let (mut narrator, mut audit, mut last) = (CallFormatter::new(&trace), Audit::new(&trace), 0);
     for call in trace.calls() {
         let call = call?;
         let _ = (audit.check(&call), narrator.tell(&call).to_string(), narrator.source(&call, 1));
         last = call.number;
     }
     let _ = (Summary::of(&trace), Summary::census(&trace));
-    Scene::at(&trace, last)
+    MemoryState::at(&trace, last)
         .map(|scene| (scene.suspects(), scene.locate(0x7f00_0000_0000, Some((last / 2, 8)))))?;
     hrr_analysis::check(&trace, Default::default(), true)?;
     hrr_analysis::diff([&trace; 2])?;

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 
 use hrr_api::code_object::HIP_WRAPPER;
 use hrr_api::layout::{BOUND_TEXTURE, Frame, TEXTURE_REFERENCE};
-use hrr_api::{Dialect, Field, Kind, Object, Part, Style};
+use hrr_api::{Abi, Field, Kind, Object, Part, Style};
 use hrr_format::{Trace, Value};
 use rustix::fs::{MemfdFlags, memfd_create};
 
@@ -53,7 +53,7 @@ pub fn data(trace: &Trace, value: &Value) -> Result<Vec<u8>, hrr_format::Error> 
 
 pub struct Builder<'a> {
     pub trace: &'a Trace,
-    pub dialect: Dialect,
+    pub abi: Abi,
     pub addresses: &'a mut Addresses,
     pub handles: &'a mut Handles,
     pub callbacks: &'a Callbacks,
@@ -70,7 +70,7 @@ pub struct Builder<'a> {
 impl Builder<'_> {
     pub fn frame(&mut self, params: &[Field], args: &[Value]) -> Result<Frame, Skip> {
         let mut frame = Frame::default();
-        self.fields(params, self.dialect.in_frame(params), args, frame.as_flattened_mut())?;
+        self.fields(params, self.abi.in_frame(params), args, frame.as_flattened_mut())?;
         Ok(frame)
     }
 
@@ -101,16 +101,16 @@ impl Builder<'_> {
     fn value(&mut self, kind: Kind, value: &Value, into: &mut [u8]) -> Result<(), Skip> {
         match kind {
             Kind::Struct(fields) => {
-                self.fields(fields, self.dialect.in_struct(fields), value.list(), into)?
+                self.fields(fields, self.abi.in_struct(fields), value.list(), into)?
             }
             Kind::Union(..) => {
                 if let Some(Part { kind, value, .. }) = Part::of(kind, value).variant() {
-                    self.value(kind, value, &mut into[..self.dialect.measure(kind).0])?;
+                    self.value(kind, value, &mut into[..self.abi.measure(kind).0])?;
                 }
             }
             Kind::Repeated(&kind, _) => {
                 for (value, into) in
-                    value.list().iter().zip(into.chunks_mut(self.dialect.measure(kind).0))
+                    value.list().iter().zip(into.chunks_mut(self.abi.measure(kind).0))
                 {
                     self.value(kind, value, into)?;
                 }
@@ -130,7 +130,7 @@ impl Builder<'_> {
     }
 
     fn items(&mut self, kind: Kind, values: &[Value]) -> Result<u64, Skip> {
-        let size = self.dialect.measure(kind).0;
+        let size = self.abi.measure(kind).0;
         let mut bytes = vec![0; size * values.len()];
         for (value, into) in values.iter().zip(bytes.chunks_mut(size)) {
             self.value(kind, value, into)?;
@@ -183,13 +183,13 @@ impl Builder<'_> {
         let number = value.number();
         Ok(match kind {
             _ if *value == Value::None => 0,
-            Kind::Out(&kind) => self.storage.keep(vec![0; self.dialect.measure(kind).0]),
+            Kind::Out(&kind) => self.storage.keep(vec![0; self.abi.measure(kind).0]),
             Kind::Lent(_) => self.storage.keep_words(&[0]),
             Kind::Filled(_) if number > MOST_ITEMS => {
                 return Err(Skip::Corrupt("a list is too long"));
             }
             Kind::Filled(&kind) => {
-                self.storage.keep(vec![0; self.dialect.measure(kind).0 * number as usize])
+                self.storage.keep(vec![0; self.abi.measure(kind).0 * number as usize])
             }
             Kind::Number(_, Style::Dropped)
             | Kind::Struct(_)
@@ -199,9 +199,9 @@ impl Builder<'_> {
             | Kind::Produced(_)
             | Kind::Opaque(_)
             | Kind::Ticket(_) => 0,
-            Kind::Number(_, Style::InvertedInRocm5) => self.dialect.inverted(number),
+            Kind::Number(_, Style::InvertedInRocm5) => self.abi.inverted(number),
             Kind::Number(..) | Kind::WidenedSize => number,
-            Kind::MemoryType => self.dialect.memory_type(number),
+            Kind::MemoryType => self.abi.memory_type(number),
             Kind::Address if number == 0 => 0,
             Kind::Address => {
                 let stand_in = self.stand_ins.iter().find(|(recorded, _)| *recorded == number);
@@ -213,12 +213,10 @@ impl Builder<'_> {
             }
             Kind::Handle(object) => self.handle(object, number),
             Kind::MeasuredArray => self.handle(Object::Array, Value::nth(value.list(), 0).number()),
-            Kind::IndirectDescriptor => {
-                match (self.handle(Object::Descriptor, number), self.dialect) {
-                    (file, Dialect::Rocm6) => self.storage.keep_words(&[file]),
-                    (file, _) => file,
-                }
-            }
+            Kind::IndirectDescriptor => match (self.handle(Object::Descriptor, number), self.abi) {
+                (file, Abi::Rocm6) => self.storage.keep_words(&[file]),
+                (file, _) => file,
+            },
             Kind::Token(object) => self.token(object, number),
             Kind::TextureReference => self.texture_reference(value)?,
             Kind::Callback(_) if number == 0 => 0,
@@ -239,7 +237,7 @@ impl Builder<'_> {
             Kind::PackedArgs => {
                 let buffer = self.kernel_bytes(value);
                 let size = self.storage.keep_words(&[value.bytes().len() as u64]);
-                self.storage.keep_words(&[1, buffer, 2, size, self.dialect.end_of_extra()])
+                self.storage.keep_words(&[1, buffer, 2, size, self.abi.end_of_extra()])
             }
             Kind::Image | Kind::WrappedImage | Kind::ImageFile => self.image(kind, value)?,
         })
@@ -247,8 +245,7 @@ impl Builder<'_> {
 
     fn image(&mut self, kind: Kind, value: &Value) -> Result<u64, Skip> {
         // Without the option that says otherwise, CUDA's driver makes its own copy.
-        self.storage.must_outlive_call =
-            self.dialect != Dialect::Cuda || matches!(kind, Kind::ImageFile);
+        self.storage.must_outlive_call = self.abi != Abi::Cuda || matches!(kind, Kind::ImageFile);
         let Value::Payload(payload) = value else {
             return Ok(self.storage.keep(b"/proc/self/no-such-code-object".to_vec()));
         };

@@ -19,9 +19,9 @@ pub struct Slot {
     pub stopped: AtomicBool,
 }
 
-pub struct Board(MmapRaw);
+pub struct PeerProgress(MmapRaw);
 
-impl Board {
+impl PeerProgress {
     pub fn create(folder: &Path, members: usize) -> io::Result<Self> {
         std::fs::write(folder.join("board"), vec![0; members * size_of::<Slot>()])?;
         Self::open(folder)

@@ -8,7 +8,7 @@ use std::io;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
 use foldhash::HashMap;
-use hrr_api::{Dialect, Function, HostAct, Invocation};
+use hrr_api::{Abi, Function, HostAct, Invocation};
 use hrr_format::{Call, Error, Flow, Trace};
 
 use crate::contents::Contents;
@@ -47,8 +47,8 @@ pub struct Batch {
 }
 
 impl Batch {
-    fn new(dialect: Dialect) -> Self {
-        Self { items: Vec::new(), entries: Vec::new(), arena: Arena::new(dialect) }
+    fn new(abi: Abi) -> Self {
+        Self { items: Vec::new(), entries: Vec::new(), arena: Arena::new(abi) }
     }
 }
 
@@ -62,7 +62,7 @@ pub struct Feed {
 
 pub struct Reader {
     pub trace: &'static Trace,
-    pub dialect: Dialect,
+    pub abi: Abi,
     /// Each thread's last call.
     pub last_calls: HashMap<u32, u64>,
     pub stop_after: u64,
@@ -73,7 +73,7 @@ impl Feed {
     pub fn start(reader: Reader) -> io::Result<Self> {
         let (filled, full) = sync_channel(BATCHES_AHEAD);
         let (played, returned) = sync_channel(BATCHES_AHEAD * 2);
-        let batch = Batch::new(reader.dialect);
+        let batch = Batch::new(reader.abi);
         std::thread::Builder::new().spawn(move || reader.run(filled, returned))?;
         Ok(Self { batch, at: 0, full, played })
     }
@@ -92,13 +92,13 @@ impl Reader {
     fn run(self, filled: SyncSender<Batch>, returned: Receiver<Batch>) {
         let send = |batch: &mut Batch| {
             batch.arena.seal();
-            let mut next = returned.try_iter().last().unwrap_or_else(|| Batch::new(self.dialect));
+            let mut next = returned.try_iter().last().unwrap_or_else(|| Batch::new(self.abi));
             next.items.clear();
             next.entries.clear();
             next.arena.clear();
             let _ = filled.send(std::mem::replace(batch, next));
         };
-        let mut batch = Batch::new(self.dialect);
+        let mut batch = Batch::new(self.abi);
         let end = match self.read(&mut batch, send) {
             Ok(last) => Item::End(last),
             Err(error) => Item::Unreadable(crate::player::unreadable(error)),

@@ -19,7 +19,7 @@ const FOR_BLOCKED_WORK: Duration = Duration::from_millis(100);
 
 /// The work under way that could touch watched memory.
 #[derive(Default)]
-pub struct Underway {
+pub struct InFlight {
     /// Each piece holds a clone.
     pieces: Arc<()>,
     /// The recorded time at which the oldest was queued.
@@ -36,7 +36,7 @@ pub struct Underway {
     pub glimpse: Option<(u64, usize)>,
 }
 
-impl Underway {
+impl InFlight {
     pub fn any(&self) -> bool {
         Arc::strong_count(&self.pieces) > 1
     }

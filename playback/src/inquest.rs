@@ -5,7 +5,7 @@ use hrr_format::Trace;
 
 use crate::guard::{GAP, Guard};
 use crate::journal::{Event, Word};
-use crate::{Inquest, Near, Pass, Settings};
+use crate::{FaultDiagnosis, Near, Pass, Settings};
 
 /// Each takes a pass.
 const MOST_CANDIDATES: usize = 8;
@@ -74,15 +74,15 @@ pub fn hold(
     is_guarded: bool,
     narrowed: &Pass,
     mut play: impl FnMut(&dyn Fn(Settings) -> Settings) -> Result<Pass, String>,
-) -> Result<Inquest, String> {
+) -> Result<FaultDiagnosis, String> {
     if narrowed.failure().is_none() {
-        return Ok(Inquest { is_guarded, ..Inquest::default() });
+        return Ok(FaultDiagnosis { is_guarded, ..FaultDiagnosis::default() });
     }
     let [oldest, under_way] = [Word::OldestSuspect, Word::Suspects].map(|word| narrowed.word(word));
     let culprit = if under_way == 0 { narrowed.word(Word::Call) } else { oldest };
     let said = last_words(&narrowed.said).filter(|_| narrowed.cut.is_none());
     let address = said.and_then(address_in).filter(|address| *address < u64::MAX);
-    let mut inquest = Inquest {
+    let mut inquest = FaultDiagnosis {
         culprit: Some(culprit),
         under_way,
         said: said.map(|line| line.chars().take(LONGEST_LINE).collect()),

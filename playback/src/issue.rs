@@ -91,7 +91,7 @@ impl Player<'_> {
         step: &Step,
         stand_ins: &[(u64, u64)],
     ) -> Result<Option<Vec<Value>>, Skip> {
-        let (spec, dialect) = (step.invocation.function.spec, self.runtime.dialect);
+        let (spec, abi) = (step.invocation.function.spec, self.runtime.abi);
         let ticket = step.invocation.imported().filter(|_| step.call.succeeded());
         let ticket = ticket
             .map(|ticket| self.peers.look_up(ticket).ok_or(Skip::WithoutPeer(OUTSIDE_THE_SET)))
@@ -100,7 +100,7 @@ impl Player<'_> {
             callbacks: &self.callbacks,
             ticket,
             trace: self.trace,
-            dialect,
+            abi,
             addresses: &mut self.addresses,
             handles: &mut self.handles,
             stand_ins,
@@ -120,7 +120,7 @@ impl Player<'_> {
                 Window::allocated(address, len as u64).read(0, &mut bytes);
                 bytes
             };
-            let mut outputs = dialect.outputs(spec.params, step.invocation.args, &frame, read);
+            let mut outputs = abi.outputs(spec.params, step.invocation.args, &frame, read);
             outputs.extend((spec.returns == Returns::Module).then_some(Value::Number(returned)));
             outputs
         });

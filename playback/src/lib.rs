@@ -64,15 +64,15 @@ pub use player::play;
 pub use replacement::Replacement;
 pub use report::Slowdown;
 pub use report::{
-    Cause, Cost, Difference, Excerpt, Finding, Gap, Inquest, Near, Report, Tally, Timed, Tolerated,
-    Verdict,
+    Cause, Cost, Difference, Excerpt, FaultDiagnosis, Finding, Gap, Near, Report, Tally, Timed,
+    Tolerated, Verdict,
 };
 pub use search::{installed_runtimes, runtime_under};
 pub use snapshot::{Area, Saved, Snapshots};
 pub use stress::Stress;
 pub use tolerance::Tolerance;
-pub use verdict::{Scrutiny, judge, play_alone};
-pub use watch::Watch;
+pub use verdict::{CompareOptions, judge, play_alone};
+pub use watch::Watchdog;
 
 /// Direct calls into a runtime, for the programs of `hrr doctor --self-test`.
 pub mod calls {

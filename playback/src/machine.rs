@@ -70,7 +70,7 @@ impl Gpu {
         runtime
             .own(["hipDeviceTotalMem", "cuDeviceTotalMem_v2"], &[place(&mut memory_bytes), device]);
         let call = [
-            runtime.dialect.properties_call().to_str().unwrap_or_default(),
+            runtime.abi.properties_call().to_str().unwrap_or_default(),
             "cuDeviceComputeCapability",
         ];
         let architecture = if runtime.platform == Platform::Amd {

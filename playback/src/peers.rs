@@ -11,7 +11,7 @@ use std::time::Duration;
 use hrr_format::{Call, Trace};
 use serde::{Deserialize, Serialize};
 
-use crate::board::{Board, Slot};
+use crate::board::{PeerProgress, Slot};
 use crate::{Settings, host};
 
 /// A pass's place in its group.
@@ -24,7 +24,7 @@ pub struct Seat {
 
 struct Group {
     seat: Seat,
-    board: Board,
+    board: PeerProgress,
     start_ns: u64,
     /// For each number of calls done, the earliest return among the rest.
     horizons: Vec<u64>,
@@ -98,7 +98,7 @@ impl Peers {
 
 impl Group {
     fn join(trace: &Trace, start_ns: u64, seat: Seat) -> Result<Self, String> {
-        let board = Board::open(&seat.folder)
+        let board = PeerProgress::open(&seat.folder)
             .map_err(|error| format!("cannot reach the replay's other processes: {error}"))?;
         let returns = trace.calls().map(|call| call.map(|call| returned_at(start_ns, &call)));
         let mut horizons: Vec<_> =

@@ -116,8 +116,7 @@ impl Placement {
 
     /// Makes the reservation around an address. ROCm 5 has the calls, but they do nothing.
     fn is_reserved(&mut self, runtime: &Runtime, address: u64) -> bool {
-        let wanted =
-            self.reservations.at_mut(address).filter(|_| !runtime.dialect.is_before_rocm_6());
+        let wanted = self.reservations.at_mut(address).filter(|_| !runtime.abi.is_before_rocm_6());
         let Some(wanted) = wanted else { return false };
         let (start, end) = (wanted.start, wanted.end);
         let is_granted = *wanted.value.get_or_insert_with(|| {

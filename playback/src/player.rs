@@ -23,7 +23,7 @@ use crate::fill::Unfilled;
 use crate::guard::Guards;
 use crate::handles::Handles;
 use crate::host::{self, Pages};
-use crate::host_acts::Underway;
+use crate::host_acts::InFlight;
 use crate::journal::{Event, Journal, Word};
 use crate::machine::Machine;
 use crate::ordering::Ordering;
@@ -97,7 +97,7 @@ pub struct Player<'a> {
     pub ordering: Ordering,
     pub captures: Captures,
     pub callbacks: Callbacks,
-    pub underway: Underway,
+    pub underway: InFlight,
     pub unfilled: Unfilled,
     pub peers: Peers,
     pub staging: [Option<Pages>; 2],
@@ -189,9 +189,9 @@ impl Player<'static> {
         }
         machine.can_load(trace)?;
         let stop_after = settings.stop_after.unwrap_or(u64::MAX);
-        let (dialect, last_calls) = (runtime.dialect, std::mem::take(&mut plan.last_calls));
+        let (abi, last_calls) = (runtime.abi, std::mem::take(&mut plan.last_calls));
         let feed =
-            Feed::start(Reader { trace, dialect, last_calls, stop_after, stress: settings.stress })
+            Feed::start(Reader { trace, abi, last_calls, stop_after, stress: settings.stress })
                 .map_err(no_thread)?;
         let notes = machine.notes(header, software_gpu.is_some());
         let (runtime_version, device) = (machine.version, machine.devices.swap_remove(0).name);
@@ -213,7 +213,7 @@ impl Player<'static> {
             ordering: Ordering::default(),
             captures: Captures::default(),
             callbacks: Callbacks::new(std::mem::take(&mut plan.callbacks)),
-            underway: Underway::default(),
+            underway: InFlight::default(),
             unfilled: Unfilled::default(),
             peers,
             staging: [None, None],

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use hrr_api::layout::Frame;
 use hrr_api::{
-    Dialect, Effect, Field, Function, Invocation, Kind, Object, Part, Returns, Style,
+    Abi, Effect, Field, Function, Invocation, Kind, Object, Part, Returns, Style,
     why_not_replayable,
 };
 use hrr_format::{Call, Value};
@@ -39,7 +39,7 @@ pub struct Ready {
 
 /// The frames of many calls and all that they point to, end to end.
 pub struct Arena {
-    dialect: Dialect,
+    abi: Abi,
     bytes: Vec<u8>,
     blanks: Vec<Blank>,
     /// The words that hold an offset, until the bytes have stopped moving.
@@ -67,8 +67,8 @@ pub fn may_be_ordinary(function: Function) -> bool {
 }
 
 impl Arena {
-    pub fn new(dialect: Dialect) -> Self {
-        Self { dialect, bytes: Vec::new(), blanks: Vec::new(), pointers: Vec::new() }
+    pub fn new(abi: Abi) -> Self {
+        Self { abi, bytes: Vec::new(), blanks: Vec::new(), pointers: Vec::new() }
     }
 
     pub fn size(&self) -> usize {
@@ -93,7 +93,7 @@ impl Arena {
         let (first, params) = (self.blanks.len(), function.spec.params);
         // What a call that is given up leaves in the arena is never used.
         let frame = self.room(size_of::<Frame>());
-        self.fields(params, self.dialect.in_frame(params), &call.args, frame)?;
+        self.fields(params, self.abi.in_frame(params), &call.args, frame)?;
         Some(Ready { function: call.function, works_on, frame, blanks: first..self.blanks.len() })
     }
 
@@ -169,7 +169,7 @@ impl Arena {
     }
 
     fn items(&mut self, kind: Kind, values: &[Value], start: usize) -> Option<()> {
-        let size = self.dialect.measure(kind).0;
+        let size = self.abi.measure(kind).0;
         let mut values = values.iter().enumerate();
         values.try_for_each(|(nth, value)| self.value(kind, value, start + nth * size))
     }
@@ -177,7 +177,7 @@ impl Arena {
     fn value(&mut self, kind: Kind, value: &Value, at: usize) -> Option<()> {
         match kind {
             Kind::Struct(fields) => {
-                self.fields(fields, self.dialect.in_struct(fields), value.list(), at)?
+                self.fields(fields, self.abi.in_struct(fields), value.list(), at)?
             }
             Kind::Union(..) => {
                 if let Some(Part { kind, value, .. }) = Part::of(kind, value).variant() {
@@ -196,11 +196,11 @@ impl Arena {
             Kind::In(_) | Kind::Array(_) | Kind::KernelArgs | Kind::PackedArgs
                 if matches!(value, Value::None) => {}
             Kind::In(&kind) => {
-                let start = self.pointed_to(at, self.dialect.measure(kind).0);
+                let start = self.pointed_to(at, self.abi.measure(kind).0);
                 self.value(kind, value, start)?;
             }
             Kind::Array(&kind) => {
-                let start = self.pointed_to(at, self.dialect.measure(kind).0 * value.list().len());
+                let start = self.pointed_to(at, self.abi.measure(kind).0 * value.list().len());
                 self.items(kind, value.list(), start)?;
             }
             Kind::KernelArgs => {
@@ -211,7 +211,7 @@ impl Arena {
             }
             Kind::PackedArgs => {
                 let list = self.pointed_to(at, 8 * 5);
-                for (nth, marker) in [1, 2, self.dialect.end_of_extra()].into_iter().enumerate() {
+                for (nth, marker) in [1, 2, self.abi.end_of_extra()].into_iter().enumerate() {
                     self.put(list + 16 * nth, 8, marker);
                 }
                 self.kernel_bytes(list + 8, value.bytes());

@@ -182,7 +182,7 @@ pub struct Near {
 
 /// What further passes showed of a death, a fault or a hang.
 #[derive(Clone, Debug, Default)]
-pub struct Inquest {
+pub struct FaultDiagnosis {
     /// `None` if it did not happen again.
     pub culprit: Option<u64>,
     /// How many pieces of work had not ended. The culprit is the oldest, or with none the call itself.
@@ -210,7 +210,7 @@ pub struct Difference {
     pub instructions: Vec<String>,
     /// The command adds the names.
     #[serde(skip)]
-    pub inquest: Option<Inquest>,
+    pub inquest: Option<FaultDiagnosis>,
 }
 
 impl Difference {

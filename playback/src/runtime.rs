@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use std::path::Path;
 
 use foldhash::HashMap;
-use hrr_api::Dialect;
+use hrr_api::Abi;
 use hrr_api::layout::{FLOAT_REGISTERS, Frame, REGISTERS, STACK_WORDS, frame_of};
 use hrr_format::{Device, Platform};
 
@@ -44,7 +44,7 @@ pub type Work = Box<dyn FnOnce(bool) + Send>;
 
 pub struct Runtime {
     pub platform: Platform,
-    pub dialect: Dialect,
+    pub abi: Abi,
     library: Loaded,
     software_gpu: Option<Loaded>,
     /// The entry points of replay's own calls.
@@ -67,9 +67,9 @@ impl Runtime {
         }
         let library = load_runtime(platform, recorded, chosen)?;
         crate::unpacking::prepare(recorded, |name| library.symbol(name).is_some());
-        let dialect = Dialect::of(|name| library.symbol(name).is_some());
+        let abi = Abi::of(|name| library.symbol(name).is_some());
 
-        let runtime = Self { platform, dialect, library, software_gpu, found: RefCell::default() };
+        let runtime = Self { platform, abi, library, software_gpu, found: RefCell::default() };
         runtime.own(["hipInit", "cuInit"], &[0]);
         let advice = match platform {
             _ if runtime.device_count() > 0 => return Ok(runtime),

@@ -6,7 +6,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap};
 
-use hrr_api::{Captures, Effect, Epoch, Function, Invocation, Lane, Memory, Object, Order, Ranges};
+use hrr_api::{
+    Captures, Effect, Epoch, Function, Invocation, Memory, Object, Order, QueueId, Ranges,
+};
 use hrr_format::{Call, Platform, Value};
 use serde::{Deserialize, Serialize};
 
@@ -49,7 +51,7 @@ pub struct Delays {
     captures: Captures,
     /// By tick.
     held: HashMap<u64, Held>,
-    lanes: BTreeMap<Lane, BTreeSet<u64>>,
+    lanes: BTreeMap<QueueId, BTreeSet<u64>>,
     /// A wait is for the last record before it, so the calls of one event keep their order.
     last_uses: HashMap<u64, u64>,
     /// Each thread's last call that may have changed its device or context.

@@ -14,7 +14,7 @@ const TRIES: u32 = 3;
 
 /// How to judge.
 #[derive(Clone, Copy)]
-pub struct Scrutiny {
+pub struct CompareOptions {
     /// At least one.
     pub replays: usize,
     pub tolerance: Option<Tolerance>,
@@ -31,7 +31,7 @@ type Judged = (Report, HashMap<u64, Print>);
 pub fn judge(
     traces: &[&Trace],
     settings: &[Settings],
-    scrutiny: Scrutiny,
+    scrutiny: CompareOptions,
     races: impl Fn(usize) -> Races,
     mut run: impl FnMut(&[Settings]) -> Result<Vec<Pass>, String>,
 ) -> Result<Vec<Report>, String> {
@@ -195,7 +195,7 @@ fn report(
     pass: &Pass,
     (probes, fills): ([&Pass; 2], [u8; 2]),
     (races, is_stressed): (&Races, bool),
-    Scrutiny { replays, tolerance, exposed_at }: Scrutiny,
+    CompareOptions { replays, tolerance, exposed_at }: CompareOptions,
 ) -> Result<Judged, String> {
     let mut differences: Vec<_> = pass.events.iter().filter_map(status_difference).collect();
     let mut left_out = gaps(trace, pass);

@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use crate::board::Board;
+use crate::board::PeerProgress;
 use crate::{Cut, Seat};
 
-pub struct Watch {
+pub struct Watchdog {
     folder: PathBuf,
-    board: Board,
+    board: PeerProgress,
     names: Vec<String>,
     stranded: Vec<Option<Cut>>,
     patience: Duration,
@@ -24,7 +24,7 @@ pub struct Watch {
     quiet: Duration,
 }
 
-impl Watch {
+impl Watchdog {
     /// The time between calls of [`Self::goes_on`].
     pub const TICK: Duration = Duration::from_millis(10);
 
@@ -37,7 +37,7 @@ impl Watch {
     ) -> io::Result<Self> {
         Ok(Self {
             folder: folder.into(),
-            board: Board::create(folder, names.len())?,
+            board: PeerProgress::create(folder, names.len())?,
             stranded: vec![None; names.len()],
             names,
             patience,

@@ -6,7 +6,7 @@ mod headers;
 
 use std::sync::LazyLock;
 
-use hrr_api::{Dialect, Field, Function, Kind, Spec, Style, exports, is_registration};
+use hrr_api::{Abi, Field, Function, Kind, Spec, Style, exports, is_registration};
 
 use compare::{differences, is_replayed};
 use headers::Declared;
@@ -40,10 +40,10 @@ fn every_declared_call_has_an_entry_that_agrees_with_it() {
     let (listed, mut problems) = (exports(), Vec::new());
     for (source, declared) in &sources {
         assert!(declared.len() > 300, "{source} declares only {} calls", declared.len());
-        let dialect = Dialect::of(|name| declared.contains_key(name));
+        let abi = Abi::of(|name| declared.contains_key(name));
         let mut found: Vec<_> = (declared.iter())
             .flat_map(|(name, of)| match Function::named(name) {
-                Some(function) => differences(dialect, function.spec, of),
+                Some(function) => differences(abi, function.spec, of),
                 None => vec![format!("{name} has no entry")],
             })
             .collect();
@@ -72,13 +72,13 @@ fn every_declared_call_has_an_entry_that_agrees_with_it() {
 fn spoilt(name: &str, spoil: impl Fn(&mut Vec<Field>)) -> String {
     let spec = Function::named(name).unwrap().spec;
     assert_eq!(
-        differences(Dialect::of(|name| SYSTEM.contains_key(name)), spec, &SYSTEM[name]),
+        differences(Abi::of(|name| SYSTEM.contains_key(name)), spec, &SYSTEM[name]),
         [""; 0]
     );
     let mut params = spec.params.to_vec();
     spoil(&mut params);
     differences(
-        Dialect::of(|name| SYSTEM.contains_key(name)),
+        Abi::of(|name| SYSTEM.contains_key(name)),
         &Spec { params: params.leak(), ..*spec },
         &SYSTEM[name],
     )
@@ -133,5 +133,5 @@ fn a_wrong_entry_is_caught() {
         assert!(found.contains(words), "{found:?} lacks {words:?}");
     }
     let entry = Function::named("hipDrvMemcpy3D").unwrap().spec;
-    assert_ne!(differences(Dialect::Rocm6, entry, &SYSTEM[entry.name]), [""; 0], "another dialect");
+    assert_ne!(differences(Abi::Rocm6, entry, &SYSTEM[entry.name]), [""; 0], "another ABI");
 }

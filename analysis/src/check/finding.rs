@@ -7,7 +7,7 @@ use hrr_format::{Error, Trace};
 use serde::Serialize;
 
 use crate::model::{Piece, Work};
-use crate::{Buffer, Narrator, Told};
+use crate::{Buffer, CallFormatter, FormattedCall};
 
 /// Beyond these, findings are only counted.
 const MOST: usize = 10_000;
@@ -50,7 +50,7 @@ impl Named {
         Self { call, node: (work != call).then_some(work), ..Self::default() }
     }
 
-    pub fn of(trace: &Trace, told: &Told) -> Self {
+    pub fn of(trace: &Trace, told: &FormattedCall) -> Self {
         let stack = crate::site::stack(trace, told.stack);
         Self {
             function: told.function.clone(),
@@ -68,7 +68,7 @@ impl Named {
         all: impl IntoIterator<Item = &'a mut Self>,
     ) -> Result<(), Error> {
         let all: Vec<_> = all.into_iter().collect();
-        let told = Narrator::tell_only(
+        let told = CallFormatter::tell_only(
             trace,
             all.iter().flat_map(|it| it.node.into_iter().chain([it.call])),
         )?;

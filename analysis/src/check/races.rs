@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use hrr_api::{Epoch, Invocation, Lane, Location};
+use hrr_api::{Epoch, Invocation, Location, QueueId};
 use hrr_format::{Call, Flow, Platform};
 
 use super::finding::{Checked, Finding, Likeness, Named, Problem, Subject};
@@ -15,7 +15,7 @@ use crate::model::{Model, Piece, Sort, Touch};
 #[derive(Clone, Copy, PartialEq)]
 struct Mark {
     epoch: Epoch,
-    stream: Lane,
+    stream: QueueId,
     call: u64,
     work: u64,
     subject: Subject,

@@ -33,7 +33,7 @@ pub fn literal(bytes: &[u8], between_lines: &str) -> String {
 
 impl Export<'_> {
     pub(super) fn type_of(&self, kind: Kind) -> String {
-        let size = self.dialect.measure(kind).0;
+        let size = self.abi.measure(kind).0;
         match kind {
             Kind::Number(_, Style::Float) => "float".into(),
             Kind::Number(_, Style::Signed) => format!("int{}_t", 8 * size),
@@ -88,7 +88,7 @@ impl Export<'_> {
 
     /// A `Block` that holds these values in a row.
     fn block(&mut self, kind: Kind, values: &[Value]) -> Result<String, Refusal> {
-        let size = self.dialect.measure(kind).0;
+        let size = self.abi.measure(kind).0;
         let mut block = format!("Block({})", size * values.len());
         for (nth, value) in values.iter().enumerate() {
             self.put(Part::of(kind, value), nth * size, &mut block)?;
@@ -99,7 +99,7 @@ impl Export<'_> {
     fn put(&mut self, part: Part, at: usize, block: &mut String) -> Result<(), Refusal> {
         match part.kind {
             Kind::Struct(fields) => {
-                let places = self.dialect.in_struct(fields).zip(fields).zip(part.value.list());
+                let places = self.abi.in_struct(fields).zip(fields).zip(part.value.list());
                 for ((place, &Field { name, kind, .. }), value) in places {
                     self.put(Part { name, kind, value }, at + place.start, block)?;
                 }
@@ -108,7 +108,7 @@ impl Export<'_> {
                 part.variant().into_iter().try_for_each(|it| self.put(it, at, block))?
             }
             Kind::Repeated(&kind, len) => {
-                let size = self.dialect.measure(kind).0;
+                let size = self.abi.measure(kind).0;
                 for (nth, value) in part.value.list().iter().take(len).enumerate() {
                     self.put(Part { kind, value, ..part }, at + nth * size, block)?;
                 }
@@ -162,7 +162,7 @@ impl Export<'_> {
             Kind::Number(_, Style::Signed) => (number as i32).to_string(),
             Kind::Number(width, style) => {
                 let number = if matches!(style, Style::InvertedInRocm5) {
-                    self.dialect.inverted(number)
+                    self.abi.inverted(number)
                 } else {
                     number
                 };
@@ -174,7 +174,7 @@ impl Export<'_> {
                 }
             }
             Kind::WidenedSize => format!("{number}u"),
-            Kind::MemoryType => self.dialect.memory_type(number).to_string(),
+            Kind::MemoryType => self.abi.memory_type(number).to_string(),
             Kind::Struct(_) if is_dim3(part.kind) => {
                 let [x, y, z] = ["x", "y", "z"].map(|name| part.number(name) as u32);
                 format!("Dim3{{{x}, {y}, {z}}}")
@@ -201,12 +201,11 @@ impl Export<'_> {
                 self.block(kind, std::slice::from_ref(value))? + ".bytes"
             }
             Kind::Array(&kind) => self.block(kind, value.list())? + ".bytes",
-            Kind::Out(&kind) => format!("Block({}).bytes", self.dialect.measure(kind).0),
+            Kind::Out(&kind) => format!("Block({}).bytes", self.abi.measure(kind).0),
             Kind::Lent(_) => "Block(8).bytes".into(),
-            Kind::Filled(&kind) => format!(
-                "Block({}).bytes",
-                (self.dialect.measure(kind).0 as u64).saturating_mul(number)
-            ),
+            Kind::Filled(&kind) => {
+                format!("Block({}).bytes", (self.abi.measure(kind).0 as u64).saturating_mul(number))
+            }
             Kind::Bytes => self.bytes(value.bytes(), true)?,
             Kind::Data => self.bytes(&self.read(value)?, false)?,
             Kind::KernelArgs => {
@@ -224,7 +223,7 @@ impl Export<'_> {
                 "Block(40).put(0, 1L).put(8, {}).put(16, 2L).put(24, copy_of({}L)).put(32, {}L).bytes",
                 self.bytes(value.bytes(), true)?,
                 value.bytes().len(),
-                self.dialect.end_of_extra()
+                self.abi.end_of_extra()
             ),
             Kind::Image | Kind::ImageFile => self.constant(&self.read(value)?)?,
             Kind::WrappedImage => {

@@ -6,12 +6,12 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
 
 use hrr_api::{
-    Dialect, Effect, Epoch, Function, HostAct, Invocation, Kind, Location, Memory, Object,
-    Observed, Ranges, Returns, Side, Transfer,
+    Abi, Effect, Epoch, Function, HostAct, Invocation, Kind, Location, Memory, Object, Observed,
+    Ranges, Returns, Side, Transfer,
 };
 use hrr_format::{Call, Error, Flow, Platform, Trace, Value};
 
-use crate::Narrator;
+use crate::CallFormatter;
 use crate::model::Model;
 
 /// A compiler takes minutes, and gigabytes, for more.
@@ -47,7 +47,7 @@ struct Pending {
 
 struct Export<'a> {
     trace: &'a Trace,
-    dialect: Dialect,
+    abi: Abi,
     /// Constants go here as they come, and the rest at the end.
     out: &'a mut dyn Write,
     constants: HashMap<blake3::Hash, String>,
@@ -83,13 +83,13 @@ fn box_of(copy: &Transfer, side: &Side) -> String {
 
 pub fn write_cpp(trace: &Trace, out: &mut dyn Write) -> Result<(), Refusal> {
     let version = trace.header.device.as_ref().map_or("", |device| &device.runtime_version);
-    let (dialect, library, runtime) =
+    let (abi, library, runtime) =
         match (trace.header.process.platform, hrr_api::release_of(version)) {
-            (Platform::Nvidia, _) => (Dialect::Cuda, "-l:libcuda.so.1", "CUDA"),
-            (_, Some((..=4, _) | (5, ..=2))) => (Dialect::EarlyRocm5, "-lamdhip64", "HIP"),
-            (_, Some((5, _))) => (Dialect::Rocm5, "-lamdhip64", "HIP"),
-            (_, Some((7.., _))) => (Dialect::Rocm7, "-lamdhip64", "HIP"),
-            _ => (Dialect::Rocm6, "-lamdhip64", "HIP"),
+            (Platform::Nvidia, _) => (Abi::Cuda, "-l:libcuda.so.1", "CUDA"),
+            (_, Some((..=4, _) | (5, ..=2))) => (Abi::EarlyRocm5, "-lamdhip64", "HIP"),
+            (_, Some((5, _))) => (Abi::Rocm5, "-lamdhip64", "HIP"),
+            (_, Some((7.., _))) => (Abi::Rocm7, "-lamdhip64", "HIP"),
+            _ => (Abi::Rocm6, "-lamdhip64", "HIP"),
         };
     writeln!(
         out,
@@ -110,7 +110,7 @@ pub fn write_cpp(trace: &Trace, out: &mut dyn Write) -> Result<(), Refusal> {
         Default::default();
     let mut export = Export {
         trace,
-        dialect,
+        abi,
         out,
         constants,
         bytes: 0,
@@ -124,7 +124,7 @@ pub fn write_cpp(trace: &Trace, out: &mut dyn Write) -> Result<(), Refusal> {
         pending,
     };
     let (mut model, mut narrator, mut written) =
-        (Model::new(trace, Observed::new())?, Narrator::new(trace), 0);
+        (Model::new(trace, Observed::new())?, CallFormatter::new(trace), 0);
     let mut unstored = hrr_api::UnstoredCode::default();
     for call in trace.calls() {
         let (call, mut epoch) = (call?, Epoch::default());
@@ -231,8 +231,7 @@ impl Export<'_> {
     /// A call that the program did not make.
     fn own(&mut self, names: [&str; 2], args: &str) {
         let name = self.declare(
-            Function::named(names[usize::from(self.dialect == Dialect::Cuda)])
-                .expect("it is in the table"),
+            Function::named(names[usize::from(self.abi == Abi::Cuda)]).expect("it is in the table"),
         );
         self.statement(format!("check(0, 0, {name}({args}));"));
     }
@@ -436,7 +435,7 @@ impl Export<'_> {
             .for_each(|part| self.statement(format!("part{part}();")));
         // The program may have ended its context, so only a fault counts here.
         let wait = self.declare(
-            Function::named(if self.dialect == Dialect::Cuda {
+            Function::named(if self.abi == Abi::Cuda {
                 "cuCtxSynchronize"
             } else {
                 "hipDeviceSynchronize"

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use hrr_api::{Effect, Invocation, Kind, Lane, Object};
+use hrr_api::{Effect, Invocation, Kind, Object, QueueId};
 
 use super::work::Work;
 
@@ -98,7 +98,7 @@ pub struct Graphs {
     handles: HashMap<(Object, u64), usize>,
     /// Each node's graph, and its index if that is known.
     nodes: HashMap<u64, (usize, Option<usize>)>,
-    streams: HashMap<Lane, Frontier>,
+    streams: HashMap<QueueId, Frontier>,
     events: HashMap<u64, Frontier>,
 }
 
@@ -137,7 +137,7 @@ impl Graphs {
     }
 
     /// Whether a call on this stream goes into a graph. A wait for a captured event joins the capture.
-    pub fn captures(&self, lane: Lane, call: Invocation) -> bool {
+    pub fn captures(&self, lane: QueueId, call: Invocation) -> bool {
         let joins = || {
             call.has(|effect| matches!(effect, Effect::AwaitsEvent))
                 && call.handles(Object::Event).iter().any(|event| self.events.contains_key(event))
@@ -146,7 +146,7 @@ impl Graphs {
     }
 
     /// For a call that [`Self::captures`].
-    pub fn capture(&mut self, lane: Lane, call: Invocation, work: Work) {
+    pub fn capture(&mut self, lane: QueueId, call: Invocation, work: Work) {
         let action = self.action(call, work);
         if let Action::Awaits(event) = action
             && let Some((graph, last)) = self.events.get(&event).cloned()
@@ -206,7 +206,7 @@ impl Graphs {
     }
 
     /// For a successful call that queues nothing. `lane` is that of the stream that it names.
-    pub fn follow(&mut self, call: Invocation, lane: Option<Lane>, work: Work) {
+    pub fn follow(&mut self, call: Invocation, lane: Option<QueueId>, work: Work) {
         let (name, made) = (call.function.spec.name, call.handles_made());
         let made =
             |object| made.iter().filter(move |it| it.0 == object && it.1 != 0).map(|it| it.1);
@@ -261,7 +261,7 @@ impl Graphs {
     }
 
     /// Also for an end that failed.
-    pub fn end_capture(&mut self, lane: Option<Lane>) {
+    pub fn end_capture(&mut self, lane: Option<QueueId>) {
         let ended = lane.and_then(|lane| self.streams.get(&lane)).map(|it| it.0);
         self.streams.retain(|_, it| Some(it.0) != ended);
         self.events.retain(|_, it| Some(it.0) != ended);

@@ -7,10 +7,12 @@ mod work;
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::rc::Rc;
 
-use hrr_api::{Clock, Effect, Epoch, Function, HostAct, Invocation, Lane, Object, Observed, Order};
+use hrr_api::{
+    Clock, Effect, Epoch, Function, HostAct, Invocation, Object, Observed, Order, QueueId,
+};
 use hrr_format::{Call, Error, Trace};
 
-use crate::{Narrator, Scene};
+use crate::{CallFormatter, MemoryState};
 use graphs::{Action, Graph, Graphs};
 pub use kernel::{Kernel, Parameter};
 pub use work::{Sort, Touch, Work};
@@ -20,7 +22,7 @@ pub struct Piece<'a> {
     /// The call that queued it. For a graph's node that is the graph's launch.
     pub call: u64,
     pub work: &'a Work,
-    pub stream: Lane,
+    pub stream: QueueId,
     pub epoch: Epoch,
     pub clock: &'a Clock,
 }
@@ -29,8 +31,8 @@ pub struct Piece<'a> {
 pub struct Model<'a> {
     pub trace: &'a Trace,
     functions: Vec<Option<Function>>,
-    pub narrator: Narrator<'a>,
-    pub scene: Scene,
+    pub narrator: CallFormatter<'a>,
+    pub scene: MemoryState,
     pub order: Order,
     graphs: Graphs,
     pub kernels: HashMap<u64, Rc<Kernel>>,
@@ -38,10 +40,10 @@ pub struct Model<'a> {
     starts: BTreeSet<u64>,
     observed: Observed,
     /// The runs to come of each function and user data.
-    callbacks: HashMap<(u64, u64), VecDeque<(Lane, Clock)>>,
+    callbacks: HashMap<(u64, u64), VecDeque<(QueueId, Clock)>>,
     /// What follows each stream's last callback. Until that is finished, the callback may be running.
-    after_callbacks: HashMap<Lane, Epoch>,
-    stream_names: HashMap<Lane, String>,
+    after_callbacks: HashMap<QueueId, Epoch>,
+    stream_names: HashMap<QueueId, String>,
     /// The last call went into a graph.
     pub was_captured: bool,
 }
@@ -51,7 +53,7 @@ type Visit<'a> = dyn FnMut(&Model, &Piece) + 'a;
 /// A graph's launch under way.
 struct Running<'a, 'b> {
     call: u64,
-    stream: Lane,
+    stream: QueueId,
     /// How many lanes it has taken.
     branches: usize,
     visit: &'a mut Visit<'b>,
@@ -63,8 +65,8 @@ impl<'a> Model<'a> {
         Ok(Self {
             trace,
             functions: Function::all_of(trace),
-            narrator: Narrator::new(trace),
-            scene: Scene::default(),
+            narrator: CallFormatter::new(trace),
+            scene: MemoryState::default(),
             order: Order::new(trace.header.process.platform),
             graphs: Graphs::default(),
             kernels: HashMap::new(),
@@ -94,7 +96,7 @@ impl<'a> Model<'a> {
         self.graphs.is_capturing()
     }
 
-    pub fn stream_name(&self, lane: Lane) -> &str {
+    pub fn stream_name(&self, lane: QueueId) -> &str {
         self.stream_names.get(&lane).map_or("a stream", String::as_str)
     }
 
@@ -146,11 +148,11 @@ impl<'a> Model<'a> {
         Ok(())
     }
 
-    fn named_lane(&mut self, thread: u32, call: Invocation) -> Option<Lane> {
+    fn named_lane(&mut self, thread: u32, call: Invocation) -> Option<QueueId> {
         Some(self.order.lane(thread, call.stream(call.named("stream")?.handle()?.1)))
     }
 
-    fn name_stream(&mut self, thread: u32, stream: u64) -> Lane {
+    fn name_stream(&mut self, thread: u32, stream: u64) -> QueueId {
         let lane = self.order.lane(thread, stream);
         self.stream_names.entry(lane).or_insert_with(|| match stream {
             hrr_api::PER_THREAD_STREAM => format!("the stream of thread {thread}"),

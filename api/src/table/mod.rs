@@ -173,7 +173,7 @@ pub fn platform_of(name: &[u8]) -> Option<Platform> {
 mod tests {
     use super::*;
     use crate::layout::Frame;
-    use crate::{Dialect, Kind, Object, Style, count_of};
+    use crate::{Abi, Kind, Object, Style, count_of};
 
     #[test]
     fn each_name_has_one_entry_and_a_platform() {
@@ -212,7 +212,7 @@ mod tests {
             Kind::Struct(fields) => check_neighbours(name, fields),
             Kind::Union(size, variants) => {
                 for variant in variants {
-                    assert!(Dialect::Rocm7.measure(variant.field.kind).0 <= size, "{name}");
+                    assert!(Abi::Rocm7.measure(variant.field.kind).0 <= size, "{name}");
                     check_inside(name, variant.field.kind);
                 }
             }
@@ -223,7 +223,7 @@ mod tests {
     #[test]
     fn every_entry_fits_a_frame_and_has_the_neighbours_that_it_needs() {
         for spec in specs() {
-            let mut places = Dialect::Rocm6.in_frame(spec.params);
+            let mut places = Abi::Rocm6.in_frame(spec.params);
             assert!(places.all(|place| place.end <= size_of::<Frame>()), "{}", spec.name);
             check_neighbours(spec.name, spec.params);
         }

@@ -208,7 +208,7 @@ fn encode(
     let known = session.known;
     let (Some(id), Some(function)) = (hook.id.get(), hook.function) else { return Ok(None) };
     let recipe = hook.recipe.get().unwrap_or_else(|| {
-        fork::apart(|| hook.recipe.get_or_init(|| Recipe::of(function, session.runtime.dialect)))
+        fork::apart(|| hook.recipe.get_or_init(|| Recipe::of(function, session.runtime.abi)))
     });
     let is_calm = || {
         !known.graphs.is_capturing()

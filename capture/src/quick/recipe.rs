@@ -1,7 +1,7 @@
 //! A table entry with every offset worked out, for the calls that need nothing but to be written down.
 
 use hrr_api::{
-    Dialect, Direction, Effect, Field, Function, Kind, Object, Returns, Shape, Style, count_of,
+    Abi, Direction, Effect, Field, Function, Kind, Object, Returns, Shape, Style, count_of,
 };
 use hrr_format::Clock;
 
@@ -54,10 +54,10 @@ pub struct Recipe {
 /// `hipMemcpyDeviceToDevice`.
 const ON_DEVICE: u64 = 3;
 
-fn slot(dialect: Dialect, kind: Kind, at: usize) -> Slot {
+fn slot(abi: Abi, kind: Kind, at: usize) -> Slot {
     Slot {
         at: at as u64,
-        width: dialect.measure(kind).0,
+        width: abi.measure(kind).0,
         signed: matches!(kind, Kind::Number(4, Style::Signed)),
     }
 }
@@ -71,29 +71,29 @@ fn is_plain(kind: Kind) -> bool {
     }
 }
 
-fn list(dialect: Dialect, fields: &[Field], places: Vec<usize>) -> Option<Vec<Step>> {
-    let slot_of = |index: usize| slot(dialect, fields[index].kind, places[index]);
+fn list(abi: Abi, fields: &[Field], places: Vec<usize>) -> Option<Vec<Step>> {
+    let slot_of = |index: usize| slot(abi, fields[index].kind, places[index]);
     let tag = fields.iter().position(|field| matches!(field.kind, Kind::Number(_, Style::Tag)));
     let steps = fields.iter().enumerate().map(|(index, field)| match field.kind {
         Kind::Array(&kind) => Some(Step::Items {
             pointer: slot_of(index),
             count: slot_of(count_of(fields, index)?),
-            size: dialect.measure(kind).0 as u64,
-            item: step(dialect, kind, 0)?.into(),
+            size: abi.measure(kind).0 as u64,
+            item: step(abi, kind, 0)?.into(),
         }),
         Kind::Union(_, variants) => {
             let steps = variants
                 .iter()
-                .filter_map(|it| Some((it.tags, step(dialect, it.field.kind, places[index])?)));
+                .filter_map(|it| Some((it.tags, step(abi, it.field.kind, places[index])?)));
             Some(Step::Union { tag: slot_of(tag?), variants: steps.collect() })
         }
-        kind => step(dialect, kind, places[index]),
+        kind => step(abi, kind, places[index]),
     });
     steps.collect()
 }
 
-fn step(dialect: Dialect, kind: Kind, at: usize) -> Option<Step> {
-    let slot = slot(dialect, kind, at);
+fn step(abi: Abi, kind: Kind, at: usize) -> Option<Step> {
+    let slot = slot(abi, kind, at);
     Some(match kind {
         _ if is_plain(kind) => Step::Number(slot),
         Kind::Address => Step::Address(slot),
@@ -102,11 +102,11 @@ fn step(dialect: Dialect, kind: Kind, at: usize) -> Option<Step> {
         Kind::PackedArgs => Step::Packed(slot),
         Kind::Reserved(_) => Step::Nothing,
         Kind::Out(&kind) if is_plain(kind) => Step::Output(slot),
-        Kind::In(&kind) => Step::Behind(slot, step(dialect, kind, 0)?.into()),
+        Kind::In(&kind) => Step::Behind(slot, step(abi, kind, 0)?.into()),
         Kind::Struct(fields) => Step::List(list(
-            dialect,
+            abi,
             fields,
-            dialect.in_struct(fields).map(|place| at + place.start).collect(),
+            abi.in_struct(fields).map(|place| at + place.start).collect(),
         )?),
         _ => return None,
     })
@@ -117,12 +117,12 @@ impl Recipe {
         if self.is_query { Clock::Skipped } else { Clock::Read }
     }
 
-    pub fn of(function: Function, dialect: Dialect) -> Option<Self> {
+    pub fn of(function: Function, abi: Abi) -> Option<Self> {
         let (spec, is_query) = (function.spec, function.is_query());
-        let places: Vec<_> = dialect.in_frame(spec.params).map(|place| place.start).collect();
-        if let ([Effect::SameKernel(alias, original)], Dialect::Cuda) = (spec.effects, dialect) {
+        let places: Vec<_> = abi.in_frame(spec.params).map(|place| place.start).collect();
+        if let ([Effect::SameKernel(alias, original)], Abi::Cuda) = (spec.effects, abi) {
             let [alias, original] =
-                [alias, original].map(|at| slot(dialect, spec.params[*at].kind, places[*at]));
+                [alias, original].map(|at| slot(abi, spec.params[*at].kind, places[*at]));
             return Some(Self {
                 args: Step::List(vec![Step::Output(alias), Step::Aliased(original)]),
                 outputs: vec![(alias, Slot { at: 0, ..original })],
@@ -131,7 +131,7 @@ impl Recipe {
                 aliased: Some(original),
             });
         }
-        let mut steps = list(dialect, spec.params, places.clone())?;
+        let mut steps = list(abi, spec.params, places.clone())?;
         for effect in spec.effects {
             match *effect {
                 Effect::Query
@@ -143,13 +143,13 @@ impl Recipe {
                 Effect::Copies(Shape::Linear { direction: Direction::OnDevice, .. }) => {}
                 Effect::Copies(Shape::Linear { direction: Direction::Given(at), .. }) => {
                     steps[at] =
-                        Step::Exactly(slot(dialect, spec.params[at].kind, places[at]), ON_DEVICE);
+                        Step::Exactly(slot(abi, spec.params[at].kind, places[at]), ON_DEVICE);
                 }
                 _ => return None,
             }
         }
         let outputs = spec.params.iter().zip(places).filter_map(|(param, at)| match param.kind {
-            Kind::Out(&kind) => Some((slot(dialect, param.kind, at), slot(dialect, kind, 0))),
+            Kind::Out(&kind) => Some((slot(abi, param.kind, at), slot(abi, kind, 0))),
             _ => None,
         });
         // What these free is looked for afterwards.

@@ -35,7 +35,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// What becomes of a payload's bytes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Keep {
-    /// They are in their last place at once, as a [`crate::Bequest`] needs.
+    /// They are in their last place at once, as a [`crate::ForkSnapshot`] needs.
     Settled,
     /// They may be hashed later.
     Staged,

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use hrr_api::layout::{BOUND_TEXTURE, TEXTURE_REFERENCE};
-use hrr_api::{Dialect, Effect, Kind, Object, Returns, Signature, Spec, Style};
+use hrr_api::{Abi, Effect, Kind, Object, Returns, Signature, Spec, Style};
 
 use super::dwarf::Type;
 
@@ -57,29 +57,24 @@ fn declared_layouts<'a>(of: &'a Type, path: &str, start: usize) -> Layouts<&'a T
     }
 }
 
-fn table_layouts(dialect: Dialect, kind: Kind, path: &str, start: usize) -> Layouts<Kind> {
-    let size = dialect.measure(kind).0;
+fn table_layouts(abi: Abi, kind: Kind, path: &str, start: usize) -> Layouts<Kind> {
+    let size = abi.measure(kind).0;
     match kind {
         Kind::Struct(fields) => {
-            let placed = fields.iter().zip(dialect.in_struct(fields));
+            let placed = fields.iter().zip(abi.in_struct(fields));
             joined(placed.map(|(field, at)| {
-                table_layouts(
-                    dialect,
-                    field.kind,
-                    &format!("{path}.{}", field.name),
-                    start + at.start,
-                )
+                table_layouts(abi, field.kind, &format!("{path}.{}", field.name), start + at.start)
             }))
         }
         Kind::Repeated(item, len) => joined(
-            (0..len).map(|index| table_layouts(dialect, *item, path, start + index * size / len)),
+            (0..len).map(|index| table_layouts(abi, *item, path, start + index * size / len)),
         ),
         Kind::Union(_, variants) => {
             let each = variants.iter().flat_map(|variant| match variant.field.kind {
                 // It reads nothing, so the union stands whole and anything may lie under it.
                 Kind::Reserved(0) => one(path, start, size, kind),
                 other => {
-                    table_layouts(dialect, other, &format!("{path}[{}]", variant.field.name), start)
+                    table_layouts(abi, other, &format!("{path}[{}]", variant.field.name), start)
                 }
             });
             each.collect()
@@ -98,12 +93,7 @@ fn is_cast(kind: Kind, of: &Type) -> bool {
     matches!((kind, of), (Kind::Handle(Object::Descriptor), Type::Pointer(_)))
 }
 
-fn layout(
-    dialect: Dialect,
-    path: &str,
-    ours: &[Scalar<Kind>],
-    theirs: &[Scalar<&Type>],
-) -> Vec<String> {
+fn layout(abi: Abi, path: &str, ours: &[Scalar<Kind>], theirs: &[Scalar<&Type>]) -> Vec<String> {
     let each = theirs.iter().flat_map(|declared| {
         let Scalar { path: name, at, of } = declared;
         match ours.iter().find(|field| overlap(&field.at, at)) {
@@ -112,7 +102,7 @@ fn layout(
             Some(Scalar { of: Kind::Union(..) | Kind::Opaque(_), .. }) => Vec::new(),
             Some(field) if field.at.start == at.start && is_cast(field.of, of) => Vec::new(),
             Some(field) if field.at == *at && of.size() > 0 => {
-                scalar(dialect, &field.path, field.of, of)
+                scalar(abi, &field.path, field.of, of)
             }
             Some(field) => {
                 vec![format!("{}: it lies at {:?}, but {name} at {at:?}", field.path, field.at)]
@@ -122,15 +112,15 @@ fn layout(
     each.collect()
 }
 
-fn value(dialect: Dialect, path: &str, kind: Kind, of: &Type) -> Vec<String> {
-    let size = dialect.measure(kind).0;
+fn value(abi: Abi, path: &str, kind: Kind, of: &Type) -> Vec<String> {
+    let size = abi.measure(kind).0;
     // Of a union that stands alone, only the variant is read. It may have room to spare.
     if size < of.size() || size > of.size() && !matches!(kind, Kind::Union(..)) {
         return vec![format!("{path}: it has {size} bytes, but is declared with {}", of.size())];
     }
     let theirs = declared_layouts(of, "", 0);
-    let closest = table_layouts(dialect, kind, path, 0).into_iter().flat_map(|ours| {
-        let tried = theirs.iter().map(|theirs| layout(dialect, path, &ours, theirs));
+    let closest = table_layouts(abi, kind, path, 0).into_iter().flat_map(|ours| {
+        let tried = theirs.iter().map(|theirs| layout(abi, path, &ours, theirs));
         let problems = tried.min_by_key(Vec::len).unwrap_or_default();
         let variant = ours.iter().rfind(|field| field.path.contains('[')).map(|field| &field.path);
         let variant = variant.and_then(|path| path.rsplit('[').next()?.split(']').next());
@@ -146,7 +136,7 @@ fn word(of: impl std::fmt::Debug) -> String {
 }
 
 /// The two are of one width.
-fn scalar(dialect: Dialect, path: &str, kind: Kind, of: &Type) -> Vec<String> {
+fn scalar(abi: Abi, path: &str, kind: Kind, of: &Type) -> Vec<String> {
     let target = if let Type::Pointer(target) = of { Some(&**target) } else { None };
     let fits = match (kind, target) {
         (Kind::Number(_, Style::Float), _) => matches!(of, Type::Float(_)),
@@ -160,13 +150,13 @@ fn scalar(dialect: Dialect, path: &str, kind: Kind, of: &Type) -> Vec<String> {
 
         (Kind::In(_) | Kind::Out(_) | Kind::InOut(_) | Kind::Array(_), Some(Type::Void)) => true,
         (Kind::In(Kind::Repeated(to, _)), Some(target)) => {
-            return value(dialect, path, **to, target);
+            return value(abi, path, **to, target);
         }
         (
             Kind::In(to) | Kind::Out(to) | Kind::InOut(to) | Kind::Array(to) | Kind::Filled(to),
             Some(target),
-        ) => return value(dialect, path, *to, target),
-        (Kind::Lent(to), Some(target)) => return value(dialect, path, Kind::Array(to), target),
+        ) => return value(abi, path, *to, target),
+        (Kind::Lent(to), Some(target)) => return value(abi, path, Kind::Array(to), target),
 
         (Kind::Text | Kind::ImageFile, Some(target)) => matches!(target, Type::Integer(1)),
         (Kind::KernelArgs | Kind::PackedArgs, Some(target)) => matches!(target, Type::Pointer(_)),
@@ -194,7 +184,7 @@ pub fn is_replayed(spec: &Spec) -> bool {
 }
 
 /// How an entry differs from the function as declared.
-pub fn differences(dialect: Dialect, spec: &Spec, function: &Type) -> Vec<String> {
+pub fn differences(abi: Abi, spec: &Spec, function: &Type) -> Vec<String> {
     let Type::Function { params, returns } = function else { panic!("{function:?}") };
     let (name, ours, theirs) = (spec.name, spec.params.len(), params.len());
     if spec.returns == Returns::Status && !matches!(**returns, Type::Integer(4)) {
@@ -206,7 +196,7 @@ pub fn differences(dialect: Dialect, spec: &Spec, function: &Type) -> Vec<String
     }
     let pairs = spec.params.iter().zip(params).filter(|(param, of)| !is_cast(param.kind, of));
     let each = pairs
-        .flat_map(|(param, of)| value(dialect, &format!("{name}({})", param.name), param.kind, of));
+        .flat_map(|(param, of)| value(abi, &format!("{name}({})", param.name), param.kind, of));
     let mut problems: Vec<_> = each.collect();
     problems.dedup();
     problems

@@ -10,13 +10,13 @@ use crate::reader::Index;
 use crate::{Moment, Promise, ThreadLog, Trace, Value, Writer};
 
 /// A trace as it was at a fork. It can be read even after the file is removed.
-pub struct Bequest {
+pub struct ForkSnapshot {
     pub(crate) file: Mmap,
     /// The first order number that was given out after the fork.
     pub(crate) order: u64,
 }
 
-impl Bequest {
+impl ForkSnapshot {
     /// Copies the calls to the functions that `wanted` accepts, which must have no host data.
     /// `writer` is new, and gets the parent's device and its numbers for functions.
     /// Returns the arguments that the parent had only promised, each with its call's outputs.
