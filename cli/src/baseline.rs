@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
-use hrr_playback::{Report, Slowdown, Verdict};
 use serde::Deserialize;
 
+use crate::judging::{Report, Slowdown, Verdict};
 use crate::set::Member;
 use crate::timing;
 

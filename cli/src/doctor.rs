@@ -7,14 +7,14 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use hrr_format::Platform;
-use hrr_playback::{Machine, gibibytes};
+use hrr_playback::{Machine, find_runtimes, gibibytes};
 use rustix::fs::{Access, access};
 use serde::Serialize;
 
 use crate::args::{Doctor, Probe};
 use crate::gpu::Gpu;
 use crate::output::{ending, print_json, print_lines};
-use crate::{carried, runtimes, signals};
+use crate::{carried, signals};
 
 #[derive(Serialize)]
 struct Runtime {
@@ -72,8 +72,9 @@ pub fn ask(runtime: &Path, software_gpu: Option<&PathBuf>) -> anyhow::Result<Mac
 }
 
 pub fn probe(args: &Probe) -> anyhow::Result<u8> {
-    let platform = runtimes::find(std::slice::from_ref(&args.runtime))?[0].platform;
-    print_json(&Machine::probe(platform, &args.runtime, args.software_gpu.as_deref()))?;
+    let platform = find_runtimes(std::slice::from_ref(&args.runtime))?[0].platform;
+    let machine = Machine::probe(platform, &args.runtime, args.software_gpu.as_deref());
+    print_json(&machine.map_err(|error| error.to_string()))?;
     Ok(0)
 }
 
@@ -132,7 +133,7 @@ fn lines(report: &Report) -> Vec<String> {
 pub fn command(args: &Doctor) -> anyhow::Result<u8> {
     let software_gpu = carried::SOFTWARE_GPU.unpack();
     let mut found = Vec::new();
-    for library in runtimes::find(&args.runtime)? {
+    for library in find_runtimes(&args.runtime)? {
         let is_amd = library.platform == Platform::Amd;
         let real = (!is_amd || !Gpu::Auto.is_software()).then_some(None);
         for software_gpu in real.into_iter().chain(software_gpu.iter().filter(|_| is_amd).map(Some))

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use hrr_analysis::{CallFormatter, Named, Place, Problem, Writer};
 use hrr_api::status_name;
 use hrr_format::{Platform, Trace};
-use hrr_playback::{Cause, Difference, Finding};
 use serde::Serialize;
 
 use crate::failure::Failure;
+use crate::judging::{Cause, Difference, Finding};
 
 #[derive(Serialize)]
 pub struct Explained<'a> {

@@ -105,13 +105,13 @@ impl Scribe {
         &self,
         draft: &mut TraceBuilder,
         flow: Flow,
-        Saved { area, is_watched, bytes, .. }: Saved,
+        Saved { area, is_tracked, bytes, .. }: Saved,
     ) -> io::Result<()> {
         let (Area { start, len, is_symbol }, payload) = (area, draft.writer.store(bytes)?);
         let numbers =
             |numbers: &[u64]| numbers.iter().copied().map(Value::Number).collect::<Vec<_>>();
         let (names, args) = match flow {
-            Flow::Upload if is_watched => {
+            Flow::Upload if is_tracked => {
                 let change = Value::List(vec![
                     Value::Number(start),
                     Value::Number(len),
@@ -126,7 +126,7 @@ impl Scribe {
                 (["hipMemcpyToSymbol"; 2], numbers(&[start, HOST, len, 0, 1]))
             }
             Flow::Upload => (["hipMemcpyHtoD", "cuMemcpyHtoD_v2"], numbers(&[start, HOST, len])),
-            Flow::Readback if is_watched => (["hostSees"; 2], numbers(&[start, len])),
+            Flow::Readback if is_tracked => (["hostSees"; 2], numbers(&[start, len])),
             Flow::Readback if is_symbol => {
                 (["hipMemcpyFromSymbol"; 2], numbers(&[HOST, start, len, 0, 2]))
             }
@@ -205,7 +205,7 @@ pub fn command(args: &Extract) -> anyhow::Result<u8> {
         warn_of_doubts(&pass);
         // Pinned memory that only copies use has its bytes in those calls.
         let saved = [first - 1, last].map(|after| {
-            pass.saved(after).filter(|it| it.is_watched || !it.is_on_host).collect::<Vec<_>>()
+            pass.saved(after).filter(|it| it.is_tracked || !it.is_on_host).collect::<Vec<_>>()
         });
         let makers = saved.iter().flatten().filter_map(|it| slice.maker(it.area.start));
         let kept = slice.close(

@@ -1,12 +1,12 @@
 //! The report of a replay that died, faulted or hung.
 
+use crate::judging::{Difference, FaultDiagnosis, Finding};
 use crate::output::whereabouts;
 use hrr_analysis::{
     Buffer, CallFormatter, Carrier, Ending, FormattedCall, Lies, MemoryState, Pointer, Whereabouts,
 };
 use hrr_api::status_name;
 use hrr_format::{Exit, Platform, Trace};
-use hrr_playback::{Difference, FaultDiagnosis, Finding};
 use serde::Serialize;
 
 use crate::output::{count, ending};

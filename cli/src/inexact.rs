@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use hrr_playback::{Cause, Finding, Report, Settings, Verdict};
+use hrr_playback::Settings;
 
+use crate::judging::{Cause, Finding, Report, Verdict};
 use crate::set::Member;
 use crate::{gpu, passes};
 

@@ -8,13 +8,14 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use hrr_playback::{Cut, Pass, Progress, Settings, Watchdog, Word};
+use hrr_playback::{KillReason, Pass, Progress, Settings};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{
     Pid, PidfdFlags, Resource, Rlimit, Signal, pidfd_open, set_parent_process_death_signal,
     setrlimit,
 };
 
+use crate::judging::Watchdog;
 use crate::output::ending;
 use crate::progress::Bar;
 use crate::set::{self, Member};
@@ -57,7 +58,8 @@ impl Running {
     fn start(member: &Member, settings: &Settings) -> anyhow::Result<Self> {
         let journal = tempfile::tempfile().context(NO_TEMPORARY)?;
         journal.write_all_at(&serde_json::to_vec(settings)?, SETTINGS_AT).context(NO_TEMPORARY)?;
-        let said = settings.narrow.then(tempfile::tempfile).transpose().context(NO_TEMPORARY)?;
+        let said =
+            settings.isolate_faults.then(tempfile::tempfile).transpose().context(NO_TEMPORARY)?;
         // What kernels print is shown once, and never among the results.
         let printed =
             || if settings.stop_after.is_some() { Stdio::null() } else { io::stderr().into() };
@@ -76,7 +78,7 @@ impl Running {
     }
 
     /// Waits until it ends, or has stood still for too long.
-    fn attend(&mut self, timeout: Option<u64>, bar: &Bar) -> io::Result<Option<Cut>> {
+    fn attend(&mut self, timeout: Option<u64>, bar: &Bar) -> io::Result<Option<KillReason>> {
         let handle = pidfd_open(Pid::from_child(&self.child), PidfdFlags::empty()).ok();
         let tick = Watchdog::TICK.try_into().map_err(io::Error::other)?;
         // Counted in ticks, so that time spent suspended is not held against it.
@@ -84,16 +86,15 @@ impl Running {
         while self.child.try_wait()?.is_none() {
             let progress = Progress::of(&self.journal);
             bar.show([progress].into_iter());
-            let has_moved = std::mem::replace(&mut call, progress.get(Word::Call)) != call;
+            let has_moved = std::mem::replace(&mut call, progress.call) != call;
             still = if has_moved { Duration::ZERO } else { still + Watchdog::TICK };
             match timeout {
                 _ if call == 0 && still < FOR_START => {}
-                Some(seconds) if still.as_secs() >= seconds => return Ok(Some(Cut::Hung(seconds))),
-                None if call > 0
-                    && call == progress.get(Word::Unreturned)
-                    && still > FOR_UNRETURNED =>
-                {
-                    return Ok(Some(Cut::Stranded(format!(
+                Some(seconds) if still.as_secs() >= seconds => {
+                    return Ok(Some(KillReason::Hung(seconds)));
+                }
+                None if call > 0 && call == progress.unreturned_call && still > FOR_UNRETURNED => {
+                    return Ok(Some(KillReason::Blocked(format!(
                         "it never returned in the recording, nor here in {} s; with --timeout, hrr looks for the cause",
                         FOR_UNRETURNED.as_secs()
                     ))));
@@ -107,7 +108,7 @@ impl Running {
         Ok(None)
     }
 
-    fn collect(&mut self, cut: Option<Cut>) -> anyhow::Result<Pass> {
+    fn collect(&mut self, cut: Option<KillReason>) -> anyhow::Result<Pass> {
         const LAST_WORDS: u64 = 64 << 10;
         if cut.is_some() {
             self.child.kill()?;
@@ -123,8 +124,11 @@ impl Running {
             file.read_exact_at(&mut said, len.saturating_sub(LAST_WORDS))?;
         }
         let exit = signals::exit_of(status);
-        let how =
-            if let Some(Cut::Hung(_)) = cut { "ran out of time".into() } else { ending(exit) };
+        let how = if let Some(KillReason::Hung(_)) = cut {
+            "ran out of time".into()
+        } else {
+            ending(exit)
+        };
         Ok(Pass::read(&self.journal, (exit, how), cut, String::from_utf8_lossy(&said).into())?)
     }
 }
@@ -152,15 +156,11 @@ pub fn run(
     for (index, (member, settings)) in members.iter().zip(settings).enumerate() {
         all.push(Running::start(
             member,
-            &Settings { seat: Some(watch.seat(index)), ..settings.clone() },
+            &Settings { group: Some(watch.seat(index)), ..settings.clone() },
         )?);
     }
     let progress = |running: &mut Running| -> io::Result<_> {
-        Ok(running
-            .child
-            .try_wait()?
-            .is_none()
-            .then(|| Progress::of(&running.journal).get(Word::Call)))
+        Ok(running.child.try_wait()?.is_none().then(|| Progress::of(&running.journal).call))
     };
     while watch.goes_on(&all.iter_mut().map(progress).collect::<Result<Vec<_>, _>>()?) {
         bar.show(all.iter().map(|running| Progress::of(&running.journal)));
@@ -174,13 +174,16 @@ pub fn alone(member: &Member, settings: Settings) -> anyhow::Result<Pass> {
     let run = |settings: &[Settings]| {
         run(&[member], settings, None).map_err(|error| format!("{error:#}"))
     };
-    hrr_playback::play_alone(settings, run).map_err(anyhow::Error::msg)
+    crate::judging::play_alone(settings, run).map_err(anyhow::Error::msg)
 }
 
 /// A pass in which the software GPU tells what each kernel touches.
 pub fn observed(member: &Member, plain: Settings) -> anyhow::Result<Pass> {
     let stop_after = plain.stop_after.or(Some(u64::MAX));
-    alone(member, Settings { observe: true, narrow: true, serial: true, stop_after, ..plain })
+    alone(
+        member,
+        Settings { observe: true, isolate_faults: true, serial: true, stop_after, ..plain },
+    )
 }
 
 pub fn private() -> std::fs::Permissions {

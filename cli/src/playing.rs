@@ -3,14 +3,15 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use hrr_playback::Tolerance;
+
+use crate::judging::Tolerance;
 
 /// A byte, or no fill.
 #[derive(Clone, Copy)]
 pub struct Fill(pub Option<u8>);
 
 fn fill(text: &str) -> Result<Fill, &'static str> {
-    match hrr_playback::parse_byte(text) {
+    match crate::judging::parse_byte(text) {
         None if !text.eq_ignore_ascii_case("none") => Err("give one byte, such as 0xA5, or `none`"),
         byte => Ok(Fill(byte)),
     }

@@ -1,6 +1,6 @@
 //! A bar for the passes that are running, shown if standard error is a terminal.
 
-use hrr_playback::{Progress, Word};
+use hrr_playback::Progress;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 pub struct Bar(ProgressBar);
@@ -16,9 +16,7 @@ impl Bar {
     }
 
     pub fn show(&self, passes: impl Iterator<Item = Progress>) {
-        let add = |[done, all]: [u64; 2], own: Progress| {
-            [done + own.get(Word::Call), all + own.get(Word::LastCall)]
-        };
+        let add = |[done, all]: [u64; 2], own: Progress| [done + own.call, all + own.last_call];
         let [done, all] = passes.fold([0; 2], add);
         if all > 0 {
             self.0.set_length(all);

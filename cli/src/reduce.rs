@@ -10,12 +10,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 use hrr_analysis::{Problem, Slice};
 use hrr_format::{Trace, TraceBuilder};
-use hrr_playback::{Cause, Difference, Finding, Report, Settings};
+use hrr_playback::Settings;
 use serde_json::json;
 
 use crate::args::{Device, Playing};
 use crate::destination::write_whole;
 use crate::extract::copy_calls;
+use crate::judging::{Cause, Difference, Finding, Report};
 use crate::output::{count, print_json, print_lines, say};
 use crate::set::Set;
 use crate::{passes, replay, report};

@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use hrr_format::{Platform, Trace};
-use hrr_playback::{CompareOptions, Group, Guard, Races, Report, Settings, Stress};
+use hrr_playback::{Guard, Settings, Stress};
 
 use crate::args::{self, Device, Machine, Playing};
 use crate::capture::capture;
 use crate::gpu::Gpu;
+use crate::judging::{CompareOptions, Group, Races, Report};
 use crate::output::say;
 use crate::passes::Patience;
 use crate::set::Set;
@@ -146,7 +147,7 @@ fn judge_all(
 ) -> anyhow::Result<Vec<Outcome>> {
     let traces: Vec<_> = set.members.iter().map(|member| &member.trace).collect();
     let mut outcomes = vec![Err(String::new()); traces.len()];
-    for group in hrr_playback::groups(&traces, set.absent.is_empty())? {
+    for group in crate::judging::groups(&traces, set.absent.is_empty())? {
         let judged = judge(set, &group, playing, &settings);
         for (nth, at) in group.members.iter().enumerate() {
             let own = judged.as_ref().map(|all| all[nth].clone());
@@ -190,7 +191,7 @@ fn judge(
         );
     }
     let mut reports = loop {
-        let reports = hrr_playback::judge(&traces, &settings, scrutiny, races, run)
+        let reports = crate::judging::judge(&traces, &settings, scrutiny, races, run)
             .map_err(|why| anyhow!(why))?;
         match &mut settings[0].stress {
             Some(Stress { round, .. })

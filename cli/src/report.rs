@@ -5,10 +5,11 @@ use std::path::Path;
 use hrr_analysis::Ending;
 
 use hrr_format::{Exit, Platform, Trace};
-use hrr_playback::{Report, Settings, Stress, Tally, Verdict};
+use hrr_playback::{Settings, Stress, Tally};
 
 use crate::explain::{Explained, describe, explain};
 use crate::failure::recorded_end;
+use crate::judging::{Report, Verdict};
 use crate::output::count;
 use crate::timing;
 

@@ -2,10 +2,11 @@
 
 use anyhow::{bail, ensure};
 use hrr_format::TraceBuilder;
-use hrr_playback::{Cause, Difference, Finding, Report, Settings};
+use hrr_playback::Settings;
 
 use crate::args::Playing;
 use crate::destination::write_whole;
+use crate::judging::{Cause, Difference, Finding, Report};
 use crate::output::say;
 use crate::rewrite::rewrite;
 use crate::set::{self, Member, Set};

@@ -1,9 +1,10 @@
 //! The report of a set: the verdict on the whole comes first, then each member's own.
 
-use hrr_playback::{Report, Settings, Verdict};
+use hrr_playback::Settings;
 use serde_json::json;
 use std::path::PathBuf;
 
+use crate::judging::{Report, Verdict};
 use crate::output::{count, print_json, print_lines, say};
 use crate::set::{Member, Set};
 use crate::{COULD_NOT_RUN, report};

@@ -2,9 +2,9 @@
 
 use hrr_api::code_object::has_xnack;
 use hrr_format::Trace;
-use hrr_playback::{Gap, Report, Verdict};
 
 use crate::failure::Failure;
+use crate::judging::{Gap, Report, Verdict};
 
 const REASON: &str = "its kernel uses ordinary host memory, which XNACK allows and hrr does not record, so the replay ends here";
 

@@ -1,11 +1,12 @@
 //! From recorded addresses to the replay's.
+#![allow(unsafe_code)]
 
 use std::sync::Arc;
 
 use hrr_api::{Allocation, Memory, Range, Ranges};
 use hrr_format::Flow;
 
-use crate::host::{Pages, Window};
+use crate::host::{HostSlice, Pages};
 use crate::watched::WATCHED;
 
 pub struct Mapping {
@@ -74,12 +75,12 @@ impl Addresses {
     }
 
     /// From this address to the end of its loan.
-    pub fn lent(&self, address: u64) -> Option<Window> {
+    pub fn lent(&self, address: u64) -> Option<HostSlice> {
         self.loans.at(address).map(|loan| loan.value.window().skip(address - loan.start))
     }
 
     /// Notes that an allocation is watched from now on, and gives it from this address on.
-    pub fn watch(&mut self, address: u64) -> Option<Window> {
+    pub fn watch(&mut self, address: u64) -> Option<HostSlice> {
         let mapping = &mut self.ranges.at_mut(address).filter(|range| range.value.live)?.value;
         if mapping.memory == Memory::Variable {
             mapping.memory = Memory::Managed; // CUDA gives both by the same call
@@ -142,9 +143,10 @@ impl Addresses {
     }
 
     /// Host-visible memory, from `address` to the end of its allocation.
-    pub fn window(&self, address: u64) -> Option<(Window, &Mapping)> {
+    pub fn window(&self, address: u64) -> Option<(HostSlice, &Mapping)> {
         let range = self.live(address).filter(|range| range.value.memory.is_host_visible())?;
-        let whole = Window::allocated(range.value.actual, range.end - range.start);
+        // SAFETY: the allocation is live, and the host can reach it.
+        let whole = unsafe { HostSlice::from_raw(range.value.actual, range.end - range.start) };
         Some((whole.skip(address - range.start), &range.value))
     }
 

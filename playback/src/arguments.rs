@@ -1,4 +1,5 @@
 //! Rebuilds a call's arguments in this process, as their kinds say.
+#![allow(unsafe_code)]
 
 use std::fs::File;
 use std::ops::Range;
@@ -14,7 +15,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use crate::addresses::Addresses;
 use crate::callbacks::{self, Callbacks};
 use crate::handles::Handles;
-use crate::host::Window;
+use crate::host::HostSlice;
 use crate::player::{Skip, left_out};
 
 /// Far above any list that a runtime is asked to fill.
@@ -173,7 +174,8 @@ impl Builder<'_> {
         };
         let known = self.handles.get(Object::Reference, recorded);
         let actual = known.unwrap_or_else(|| self.token(Object::Reference, recorded));
-        let window = Window::allocated(actual, TEXTURE_REFERENCE as u64);
+        // SAFETY: the handle is a token of ours or the runtime's own texture reference.
+        let window = unsafe { HostSlice::from_raw(actual, TEXTURE_REFERENCE as u64) };
         window.write(0, &fields[..BOUND_TEXTURE.start]);
         window.write(BOUND_TEXTURE.end as u64, &fields[BOUND_TEXTURE.end..]);
         Ok(actual)
@@ -208,7 +210,7 @@ impl Builder<'_> {
                 stand_in
                     .map(|(_, actual)| *actual)
                     .or(self.addresses.actual(number))
-                    .or(self.addresses.lent(number).map(Window::start))
+                    .or(self.addresses.lent(number).map(HostSlice::start))
                     .unwrap_or(self.nowhere)
             }
             Kind::Handle(object) => self.handle(object, number),

@@ -10,11 +10,11 @@ use memmap2::MmapRaw;
 
 /// Times are the recording's, by its machine's monotonic clock.
 #[repr(C, align(64))]
-pub struct Slot {
+pub struct PeerState {
     /// Every call of this pass that returned before this time is done.
-    pub horizon: AtomicU64,
-    /// The time that it waits for every horizon to reach, or 0.
-    pub awaits: AtomicU64,
+    pub done_until: AtomicU64,
+    /// The time that it waits for every `done_until` to reach, or 0.
+    pub waits_until: AtomicU64,
     /// It will issue no more calls.
     pub stopped: AtomicBool,
 }
@@ -23,7 +23,7 @@ pub struct PeerProgress(MmapRaw);
 
 impl PeerProgress {
     pub fn create(folder: &Path, members: usize) -> io::Result<Self> {
-        std::fs::write(folder.join("board"), vec![0; members * size_of::<Slot>()])?;
+        std::fs::write(folder.join("board"), vec![0; members * size_of::<PeerState>()])?;
         Self::open(folder)
     }
 
@@ -32,8 +32,8 @@ impl PeerProgress {
         MmapRaw::map_raw(&file).map(Self)
     }
 
-    pub fn slots(&self) -> &[Slot] {
-        let count = self.0.len() / size_of::<Slot>();
+    pub fn slots(&self) -> &[PeerState] {
+        let count = self.0.len() / size_of::<PeerState>();
         // SAFETY: the mapping is aligned, starts as zeros, and changes only through these atomics.
         unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast(), count) }
     }

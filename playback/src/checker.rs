@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use crate::addresses::Moved;
 use crate::contents::Contents;
 use crate::host::{self, Pages};
-use crate::journal::{Circumstances, Event, Journal};
+use crate::journal::{Event, Journal, ReadbackContext};
 use crate::player::unreadable;
 
 /// What a readback is compared with.
@@ -17,7 +17,7 @@ pub struct Expected {
     pub call: u64,
     /// Lowest first.
     pub moved: Vec<Moved>,
-    pub circumstances: Circumstances,
+    pub context: ReadbackContext,
 }
 
 /// Each piece of work that is yet to compare or upload something holds it.
@@ -56,7 +56,7 @@ impl Checker {
         expected: &Expected,
         read: impl Fn(usize, &mut [u8]),
     ) {
-        let (&Expected { call, ref moved, circumstances }, len) = (expected, recorded.size());
+        let (&Expected { call, ref moved, context }, len) = (expected, recorded.size());
         self.readbacks.fetch_add(1, Relaxed);
         self.bytes.fetch_add(len as u64, Relaxed);
         let fetch = |start: usize, chunk: &mut Vec<u8>| {
@@ -82,7 +82,7 @@ impl Checker {
         });
         let Some(differs) = differs else { return };
         self.bytes_differing.fetch_add(len as u64, Relaxed);
-        self.journal.write_with(&Event::Readback { call, len, circumstances }, |write| {
+        self.journal.write_with(&Event::Readback { call, len, context }, |write| {
             for start in (0..len).step_by(CHUNK) {
                 // The memory may yet change, and the journal must have what differed.
                 if start != differs {

@@ -14,9 +14,9 @@ use hrr_format::{Call, Flow};
 use crate::addresses::Moved;
 use crate::checker::{Checker, Expected};
 use crate::contents::Contents;
-use crate::host::{PAGE, Pages, Window};
+use crate::host::{HostSlice, PAGE, Pages};
 use crate::host_acts::wait_until;
-use crate::journal::Circumstances;
+use crate::journal::ReadbackContext;
 use crate::player::{Player, Skip, Step, UNKNOWN_MEMORY, left_out};
 use crate::runtime::Work;
 
@@ -50,7 +50,7 @@ pub struct Deferred {
 struct HostSide {
     transfer: Transfer,
     side: Side,
-    window: Window,
+    window: HostSlice,
     contents: Contents,
 }
 
@@ -108,18 +108,18 @@ impl Player<'_> {
                 also(offset, bytes);
             })?;
         }
-        Ok(Expected { call, moved, circumstances: self.circumstances() })
+        Ok(Expected { call, moved, context: self.context() })
     }
 
-    fn circumstances(&self) -> Circumstances {
-        Circumstances {
+    fn context(&self) -> ReadbackContext {
+        ReadbackContext {
             memory_reused: self.addresses.memory_reused,
             undrained: self.ordering.undrained,
         }
     }
 
     /// Pages for one direction, placed within a page as the program's own were.
-    fn staging(&mut self, slot: usize, base: u64, reach: u64) -> Result<Window, Skip> {
+    fn staging(&mut self, slot: usize, base: u64, reach: u64) -> Result<HostSlice, Skip> {
         let len = reach.min(LARGEST_STAGING) + PAGE;
         let pages = self.staging[slot].take().or_else(|| self.checker.spare.lock().pop());
         let pages = pages.filter(|pages| pages.window().size() >= len);
@@ -134,7 +134,7 @@ impl Player<'_> {
         step: &Step,
         flow: Flow,
         transfer: Transfer,
-        window: Option<Window>,
+        window: Option<HostSlice>,
     ) -> Result<Option<HostSide>, Skip> {
         let side = if flow == Flow::Upload { transfer.from } else { transfer.to };
         let data = step.call.data().iter().find(|data| data.flow == flow);
@@ -248,7 +248,7 @@ impl Player<'_> {
         source.map(|source| self.upload(step, source)).transpose()?;
         if let (Some(_), Some((result, expected))) = (self.issue(step, &stand_ins)?, result) {
             let base = result.side.base;
-            let expected = Expected { circumstances: self.circumstances(), ..expected };
+            let expected = Expected { context: self.context(), ..expected };
             match is_staged {
                 true => self.check_staged(result, expected, sides[0].base != base),
                 false => {

@@ -1,12 +1,14 @@
 //! What new memory starts out holding.
+#![allow(unsafe_code)]
 
 use std::collections::HashSet;
 
 use hrr_api::{Allocation, Effect, Invocation, Memory, NULL_STREAM, Object, Ranges};
 
-use crate::host::Window;
+use crate::host::HostSlice;
+use crate::host::address_of;
 use crate::player::{Player, Skip, Step, left_out};
-use crate::runtime::{Own, SYNCHRONIZE_STREAM, place};
+use crate::runtime::{Own, SYNCHRONIZE_STREAM};
 
 const FILL_ON_STREAM: Own = ["hipMemsetD8Async", "cuMemsetD8Async"];
 const READ_WRITE: u64 = 3;
@@ -26,7 +28,8 @@ impl Player<'_> {
         let filled = match new.memory {
             Memory::Device | Memory::Managed => self.fill_now(new.address, byte, new.len),
             Memory::Pinned => {
-                Window::allocated(new.address, new.len).fill(byte);
+                // SAFETY: the runtime has just allocated this pinned memory.
+                unsafe { HostSlice::from_raw(new.address, new.len) }.fill(byte);
                 true
             }
             Memory::Pooled => {
@@ -64,15 +67,15 @@ impl Player<'_> {
         // On AMD, each priority has hardware queues of its own.
         let urgent = (-1i64).cast_unsigned();
         let runtime = &self.runtime;
-        runtime.own(EXCHANGE_MODE, &[place(&mut relaxed)]);
+        runtime.own(EXCHANGE_MODE, &[address_of(&mut relaxed)]);
         let create = ["hipStreamCreateWithPriority", "cuStreamCreateWithPriority"];
-        let filled = runtime.own(create, &[place(&mut stream), non_blocking, urgent]) == 0
+        let filled = runtime.own(create, &[address_of(&mut stream), non_blocking, urgent]) == 0
             && runtime.own(FILL_ON_STREAM, &[address, byte.into(), len, stream]) == 0
             && self.wait_for_stream(stream);
         if filled {
             runtime.own(["hipStreamDestroy", "cuStreamDestroy_v2"], &[stream]);
         }
-        runtime.own(EXCHANGE_MODE, &[place(&mut relaxed)]);
+        runtime.own(EXCHANGE_MODE, &[address_of(&mut relaxed)]);
         filled
     }
 

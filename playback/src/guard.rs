@@ -5,11 +5,12 @@ use std::collections::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use crate::host::PAGE;
+use crate::host::address_of;
 use crate::placement::{GRANULE, map, unmap};
-use crate::runtime::{Runtime, SYNCHRONIZE_DEVICE, place};
+use crate::runtime::{Runtime, SYNCHRONIZE_DEVICE};
 
 /// How far past an allocation nothing else is mapped.
-pub const GAP: u64 = 32 << 20;
+pub const GUARD_GAP: u64 = 32 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Guard {
@@ -52,14 +53,14 @@ impl Guards {
         let spare = if [Guard::All, Guard::Only(call)].contains(&self.guard) { 0 } else { GRANULE };
         let (mut start, mut whole) = (0u64, len.next_multiple_of(GRANULE) + spare);
         let reserve = ["hipMemAddressReserve", "cuMemAddressReserve"];
-        runtime.own(reserve, &[place(&mut start), whole + GAP, 0, 0, 0]);
+        runtime.own(reserve, &[address_of(&mut start), whole + GUARD_GAP, 0, 0, 0]);
         let block = if start != 0 {
             map(runtime, start..start + whole, false, self.for_peers).then_some(())?;
             Block::Mapped { start, len: whole }
         } else {
             whole = len.next_multiple_of(PAGE) + spare;
             let allocate =
-                || runtime.own(["hipMalloc", "cuMemAlloc_v2"], &[place(&mut start), whole]);
+                || runtime.own(["hipMalloc", "cuMemAlloc_v2"], &[address_of(&mut start), whole]);
             runtime.has_software_gpu().then(allocate).filter(|status| *status == 0)?;
             Block::Allocated(start)
         };

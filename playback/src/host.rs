@@ -11,17 +11,24 @@ use rustix::mm::{self, MapFlags, ProtFlags};
 
 pub const PAGE: u64 = 4096;
 
+/// The address of something that the runtime is to read or write during one call.
+pub fn address_of<T>(value: &mut T) -> u64 {
+    std::ptr::from_mut(value) as u64
+}
+
 /// Bytes that belong to this replay. Every access is checked against their end, so that no address
 /// or length from a trace can reach anything else.
 #[derive(Clone, Copy)]
-pub struct Window {
+pub struct HostSlice {
     start: u64,
     len: u64,
 }
 
-impl Window {
-    /// Memory that the runtime has just allocated for us. It must not be used once it is freed.
-    pub fn allocated(start: u64, len: u64) -> Self {
+impl HostSlice {
+    /// # Safety
+    /// The bytes must be readable and writable whenever the slice, or one made from it, is used.
+    /// No Rust reference may point into them at those times.
+    pub unsafe fn from_raw(start: u64, len: u64) -> Self {
         Self { start, len }
     }
 
@@ -62,7 +69,7 @@ impl Window {
 }
 
 /// Zeroed pages that cost nothing until they are touched.
-pub struct Pages(Window);
+pub struct Pages(HostSlice);
 
 impl Pages {
     /// They start at `hint` if nothing is there, and never replace anything.
@@ -71,10 +78,10 @@ impl Pages {
             (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::NORESERVE);
         // SAFETY: without MAP_FIXED the kernel picks a vacant range.
         let start = unsafe { mm::mmap_anonymous(hint as *mut c_void, len as usize, access, flags) };
-        Some(Self(Window { start: start.ok()? as u64, len }))
+        Some(Self(HostSlice { start: start.ok()? as u64, len }))
     }
 
-    pub fn window(&self) -> Window {
+    pub fn window(&self) -> HostSlice {
         self.0
     }
 }

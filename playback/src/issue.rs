@@ -1,14 +1,16 @@
 //! Issues one call, and takes in what it made.
+#![allow(unsafe_code)]
 
 use hrr_api::{Effect, Invocation, Kind, Location, NULL_STREAM, Object, Returns, Shape, Side};
 use hrr_format::{Call, Value};
 
 use crate::arguments::{Builder, Storage};
-use crate::host::Window;
+use crate::host::HostSlice;
+use crate::host::address_of;
 use crate::journal::Event;
 use crate::player::{Player, Skip, Step, UNKNOWN_MEMORY, left_out};
 use crate::ready::{Arena, Ready};
-use crate::runtime::{invoke, place};
+use crate::runtime::invoke;
 
 const OUTSIDE_THE_SET: &str = "it needs a process that is not in the set";
 const FOREIGN_DESCRIPTOR: &str =
@@ -78,7 +80,7 @@ impl Player<'_> {
         };
         let mut context = 0u64;
         let retain = ["hipDevicePrimaryCtxRetain", "cuDevicePrimaryCtxRetain"];
-        let retained = self.runtime.own(retain, &[place(&mut context), device]) == 0;
+        let retained = self.runtime.own(retain, &[address_of(&mut context), device]) == 0;
         if retained {
             self.handles.insert(object, handle, context);
         }
@@ -117,7 +119,8 @@ impl Player<'_> {
         let outputs = self.compare_status(step, status).then(|| {
             let read = |address, len| {
                 let mut bytes = vec![0; len];
-                Window::allocated(address, len as u64).read(0, &mut bytes);
+                // SAFETY: the outputs lie in the call's storage, or in a list that the runtime lent.
+                unsafe { HostSlice::from_raw(address, len as u64) }.read(0, &mut bytes);
                 bytes
             };
             let mut outputs = abi.outputs(spec.params, step.invocation.args, &frame, read);

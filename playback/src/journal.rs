@@ -13,11 +13,11 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::host::{self, Numbers};
-use crate::{Cost, Finding, Tally, Timed};
+use crate::{Cost, Tally, Timed};
 
 /// What was known when a readback was issued.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Circumstances {
+pub struct ReadbackContext {
     /// The program had been given freed memory again, so stale bytes may be anywhere.
     pub memory_reused: bool,
     /// The last null-stream call that was left undrained, and the call that did not wait for it.
@@ -29,7 +29,7 @@ pub enum Event {
     Started {
         runtime_version: String,
         device: String,
-        /// See [`crate::Report::notes`].
+        /// What a reader must know of the two machines.
         notes: Vec<String>,
     },
     Status {
@@ -41,7 +41,7 @@ pub enum Event {
     Readback {
         call: u64,
         len: usize,
-        circumstances: Circumstances,
+        context: ReadbackContext,
     },
     /// The function is given by the trace's number for it.
     LeftOut {
@@ -69,7 +69,7 @@ pub enum Event {
     Fault(i32),
     /// The pass cannot run, for this reason.
     Refused(String),
-    /// See `Settings::insist`.
+    /// See `Settings::require_placement`.
     AddressesTaken,
     Timed(Vec<Timed>),
     Finished(Tally, Cost),
@@ -88,27 +88,39 @@ pub enum Word {
     Suspects,
 }
 
-/// Those numbers, at one moment.
+/// How far a pass has got. Each number is 0 until it is known.
 #[derive(Clone, Copy, Default)]
-pub struct Progress([u64; Numbers::COUNT]);
+pub struct Progress {
+    /// The call that is being replayed.
+    pub call: u64,
+    /// The last call that the pass is to replay.
+    pub last_call: u64,
+    /// Equal to `call`, while that is a call that never returned in the recording.
+    pub unreturned_call: u64,
+    /// When faults are isolated: the oldest call whose work has not ended.
+    pub oldest_unfinished: u64,
+    /// When faults are isolated: how many calls have work that has not ended.
+    pub unfinished: u64,
+}
 
 impl Progress {
+    /// Reads the start of a journal, whose pass may still be running.
     pub fn of(journal: &File) -> Self {
         let mut numbers = [[0; 8]; Numbers::COUNT];
-        let read = journal.read_exact_at(numbers.as_flattened_mut(), 0);
-        read.map_or(Self::default(), |()| Self(numbers.map(u64::from_le_bytes)))
-    }
-
-    pub fn get(&self, word: Word) -> u64 {
-        self.0[word as usize]
+        if journal.read_exact_at(numbers.as_flattened_mut(), 0).is_err() {
+            return Self::default();
+        }
+        let [call, last_call, unreturned_call, oldest_unfinished, unfinished] =
+            numbers.map(u64::from_le_bytes);
+        Self { call, last_call, unreturned_call, oldest_unfinished, unfinished }
     }
 }
 
 /// Why a pass's parent ended it.
 #[derive(Clone)]
-pub enum Cut {
+pub enum KillReason {
     /// It could not go on, through no fault of the device's.
-    Stranded(String),
+    Blocked(String),
     /// After so many seconds in one call.
     Hung(u64),
 }
@@ -164,31 +176,35 @@ pub struct Pass {
     pub(crate) file: Mmap,
     /// As in [`Event::Saved`], and where the bytes are.
     pub(crate) saved: Vec<(u64, Area, [bool; 2], Range<usize>)>,
-    /// How its process ended, and that in words.
-    pub(crate) ending: (Exit, String),
-    pub(crate) cut: Option<Cut>,
+    /// How its process ended.
+    pub exit: Exit,
+    /// How its process ended, in words.
+    pub exit_text: String,
+    /// Set if its parent ended it.
+    pub killed: Option<KillReason>,
     /// The end of its standard error, if it is a narrowing pass.
-    pub(crate) said: String,
-    progress: Progress,
-    pub(crate) events: Vec<Event>,
-    pub(crate) readbacks: BTreeMap<u64, (Range<usize>, Circumstances)>,
+    pub stderr: String,
+    pub progress: Progress,
+    pub events: Vec<Event>,
+    /// The readbacks that differ, by call: where their bytes are in the journal, and their context.
+    pub readbacks: BTreeMap<u64, (Range<usize>, ReadbackContext)>,
 }
 
 impl Pass {
     pub fn read(
         journal: &File,
-        ending: (Exit, String),
-        cut: Option<Cut>,
-        said: String,
+        (exit, exit_text): (Exit, String),
+        killed: Option<KillReason>,
+        stderr: String,
     ) -> io::Result<Self> {
         let (file, progress) = (host::map_for_reading(journal)?, Progress::of(journal));
         let mut rest = file.get(Numbers::SIZE..).unwrap_or_default();
         let (mut events, mut readbacks, mut saved) = (Vec::new(), BTreeMap::new(), Vec::new());
         while let Ok(event) = rmp_serde::from_read(&mut rest) {
-            if let Event::Readback { call, len, circumstances } = event {
+            if let Event::Readback { call, len, context } = event {
                 let start = file.len() - rest.len();
                 let Some(after) = rest.get(len..) else { break };
-                readbacks.insert(call, (start..start + len, circumstances));
+                readbacks.insert(call, (start..start + len, context));
                 rest = after;
             } else if let Event::Saved { after, area, reach } = event {
                 let start = file.len() - rest.len();
@@ -198,16 +214,12 @@ impl Pass {
                 events.push(event);
             }
         }
-        Ok(Self { file, ending, cut, said, progress, events, readbacks, saved })
-    }
-
-    pub(crate) fn word(&self, word: Word) -> u64 {
-        self.progress.get(word)
+        Ok(Self { file, exit, exit_text, killed, stderr, progress, events, readbacks, saved })
     }
 
     /// The call in which it died, faulted or hung.
     pub fn ended_in(&self) -> Option<u64> {
-        self.finished().is_none().then(|| self.word(Word::Call))
+        self.finished().is_none().then(|| self.progress.call)
     }
 
     /// The first call that it left out, or whose status or bytes were not the recorded ones.
@@ -219,25 +231,12 @@ impl Pass {
         doubts.chain(self.readbacks.keys().copied()).min()
     }
 
-    /// Its death, fault or hang.
-    pub(crate) fn failure(&self) -> Option<Finding> {
-        let fault = |event: &Event| {
-            if let Event::Fault(status) = *event { Some(Finding::Fault { status }) } else { None }
-        };
-        self.events.iter().find_map(fault).or_else(|| match self.cut {
-            _ if self.finished().is_some() => None,
-            Some(Cut::Stranded(_)) => None,
-            Some(Cut::Hung(seconds)) => Some(Finding::Hang { seconds }),
-            None => Some(Finding::Death { how: self.ending.1.clone(), exit: self.ending.0 }),
-        })
-    }
-
     /// The bytes of a readback, if they were not the recorded ones.
     pub fn bytes(&self, call: u64) -> Option<&[u8]> {
         self.readbacks.get(&call).map(|(range, _)| &self.file[range.clone()])
     }
 
-    pub(crate) fn finished(&self) -> Option<(&Tally, &Cost)> {
+    pub fn finished(&self) -> Option<(&Tally, &Cost)> {
         self.events.iter().find_map(|event| match event {
             Event::Finished(tally, cost) => Some((tally, cost)),
             _ => None,

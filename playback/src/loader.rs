@@ -5,20 +5,25 @@ use std::error::Error;
 use std::path::Path;
 
 use hrr_format::{Device, Platform};
-use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
+use libloading::os::unix::{Library as Handle, RTLD_GLOBAL, RTLD_LAZY};
 
 use crate::search::{installed_runtimes, runtime_under};
 
+/// Why a runtime could not be started.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct LoadError(pub(crate) String);
+
 /// A library that stays loaded.
 #[derive(Clone, Copy)]
-pub struct Loaded(&'static Library);
+pub struct Library(&'static Handle);
 
-impl Loaded {
-    pub fn open(path: &Path) -> Result<Self, String> {
+impl Library {
+    pub fn open(path: &Path) -> Result<Self, LoadError> {
         // SAFETY: this runs the initialisers of a library that the user installed or named.
-        match unsafe { Library::open(Some(path), RTLD_LAZY | RTLD_GLOBAL) } {
+        match unsafe { Handle::open(Some(path), RTLD_LAZY | RTLD_GLOBAL) } {
             Ok(library) => Ok(Self(Box::leak(Box::new(library)))),
-            Err(error) => Err(error.source().unwrap_or(&error).to_string()),
+            Err(error) => Err(LoadError(error.source().unwrap_or(&error).to_string())),
         }
     }
 
@@ -26,16 +31,25 @@ impl Loaded {
         // SAFETY: only the address is taken.
         unsafe { self.0.get::<usize>(name) }.ok().map(|symbol| symbol.into_raw() as usize)
     }
+
+    /// Calls a function whose arguments are all integers or pointers. `None` if it is not exported.
+    ///
+    /// # Safety
+    /// `words` must be valid arguments for that function.
+    pub unsafe fn call(self, name: &str, words: &[u64]) -> Option<u64> {
+        let frame = hrr_api::layout::frame_of(words);
+        self.symbol(name).map(|function| crate::runtime::invoke(function, &frame))
+    }
 }
 
 /// Tries each installed runtime, the best first. The error says why the first does not load, and is
 /// `None` if there is none.
-fn first_found(platform: Platform, version: Option<&str>) -> Result<Loaded, Option<String>> {
+fn first_found(platform: Platform, version: Option<&str>) -> Result<Library, Option<String>> {
     let mut refusal = None;
     for path in installed_runtimes(platform, version) {
-        match Loaded::open(&path) {
+        match Library::open(&path) {
             Ok(library) => return Ok(library),
-            Err(why) => {
+            Err(LoadError(why)) => {
                 tracing::debug!("passed over: {why}");
                 refusal = refusal.or(Some(why));
             }
@@ -72,7 +86,7 @@ pub fn load_runtime(
     platform: Platform,
     recorded: Option<&Device>,
     chosen: Option<&Path>,
-) -> Result<Loaded, String> {
+) -> Result<Library, String> {
     let version = recorded.map(|device| device.runtime_version.as_str());
     let (what, mark, advice) = match platform {
         Platform::Amd => (
@@ -108,7 +122,7 @@ pub fn load_runtime(
         Ok(about) if about.is_file() => Path::new(".").join(chosen),
         _ => return Err(refuse("no such file or folder")),
     };
-    let library = Loaded::open(&file).map_err(|why| match remedy(&why) {
+    let library = Library::open(&file).map_err(|LoadError(why)| match remedy(&why) {
         Some(remedy) => format!("--runtime {}: {why}; {remedy}", chosen.display()),
         None => refuse(&why),
     })?;

@@ -9,8 +9,9 @@ use hrr_api::{Invocation, Kind, Memory, Style, architecture_in, release_of, vers
 use hrr_format::{Header, Platform, Trace};
 use serde::{Deserialize, Serialize};
 
+use crate::host::address_of;
 use crate::player::unreadable;
-use crate::runtime::{Runtime, place};
+use crate::runtime::Runtime;
 
 /// With it, AMD's runtime takes a chip for another.
 const OVERRIDE: &str = "HSA_OVERRIDE_GFX_VERSION";
@@ -66,20 +67,22 @@ impl Needs {
 impl Gpu {
     fn of(runtime: &Runtime, device: u64) -> Self {
         let (mut name, mut memory_bytes) = ([0u8; 256], 0u64);
-        runtime.own(["hipDeviceGetName", "cuDeviceGetName"], &[place(&mut name), 255, device]);
-        runtime
-            .own(["hipDeviceTotalMem", "cuDeviceTotalMem_v2"], &[place(&mut memory_bytes), device]);
+        runtime.own(["hipDeviceGetName", "cuDeviceGetName"], &[address_of(&mut name), 255, device]);
+        runtime.own(
+            ["hipDeviceTotalMem", "cuDeviceTotalMem_v2"],
+            &[address_of(&mut memory_bytes), device],
+        );
         let call = [
             runtime.abi.properties_call().to_str().unwrap_or_default(),
             "cuDeviceComputeCapability",
         ];
         let architecture = if runtime.platform == Platform::Amd {
             let mut properties = [0u64; 1024];
-            runtime.own(call, &[place(&mut properties), device]);
+            runtime.own(call, &[address_of(&mut properties), device]);
             architecture_in(&properties)
         } else {
             let (mut major, mut minor) = (0i32, 0i32);
-            runtime.own(call, &[place(&mut major), place(&mut minor), device]);
+            runtime.own(call, &[address_of(&mut major), address_of(&mut minor), device]);
             format!("sm_{major}{minor}")
         };
         let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into();
@@ -107,13 +110,13 @@ impl Machine {
         platform: Platform,
         runtime: &Path,
         software_gpu: Option<&Path>,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, crate::LoadError> {
         Runtime::load(platform, None, Some(runtime), software_gpu).map(|runtime| Self::of(&runtime))
     }
 
     pub(crate) fn of(runtime: &Runtime) -> Self {
         let mut version = 0i32;
-        runtime.own(["hipRuntimeGetVersion", "cuDriverGetVersion"], &[place(&mut version)]);
+        runtime.own(["hipRuntimeGetVersion", "cuDriverGetVersion"], &[address_of(&mut version)]);
         let devices =
             (0..runtime.device_count().max(1) as u64).map(|device| Gpu::of(runtime, device));
         Self { version: version_text(runtime.platform, version), devices: devices.collect() }
@@ -198,7 +201,7 @@ impl Machine {
         Ok(())
     }
 
-    /// See [`crate::Report::notes`].
+    /// What a reader must know of the two machines.
     pub(crate) fn notes(&self, header: &Header, is_software: bool) -> Vec<String> {
         let Some(recorded) = &header.device else { return Vec::new() };
         let host_stores = recorded.host_reaches_memory.then(|| {

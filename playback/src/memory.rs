@@ -41,7 +41,7 @@ impl Player<'_> {
             let mut mapping = Mapping::new(address, recorded.memory);
             mapping.placed = true;
             mapping
-        } else if may_place && self.settings.insist && self.placement.was_refused {
+        } else if may_place && self.settings.require_placement && self.placement.was_refused {
             return Err(Skip::AddressesTaken);
         } else {
             let Some(mapping) = self.allocate_as_recorded(step, recorded)? else { return Ok(()) };
@@ -49,7 +49,7 @@ impl Player<'_> {
         };
         let actual = mapping.actual;
         self.addresses.add(recorded, mapping);
-        if self.settings.narrow {
+        if self.settings.isolate_faults {
             self.checker.journal.write(&Event::Allocated {
                 call: step.call.number,
                 start: actual,

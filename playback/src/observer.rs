@@ -1,4 +1,5 @@
 //! What kernels touch on the software GPU: hears it in a pass, and reads it from the journal.
+#![allow(unsafe_code)]
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -6,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use hrr_api::{Dispatch, Observed, Ranges};
 
-use crate::host::Window;
+use crate::host::HostSlice;
 use crate::journal::{Event, Journal, Pass, Word};
 
 const PAGE: u64 = 4096;
@@ -24,7 +25,8 @@ pub fn listener(journal: &Arc<Journal>) -> u64 {
 extern "C" fn hear(kind: u32, first: u64, second: u64) {
     let bytes = || {
         let mut bytes = vec![0; second as usize];
-        Window::allocated(first, second).read(0, &mut bytes);
+        // SAFETY: the software GPU passes bytes that live until the listener returns.
+        unsafe { HostSlice::from_raw(first, second) }.read(0, &mut bytes);
         bytes
     };
     HEARD.with_borrow_mut(|heard| match kind {

@@ -11,19 +11,19 @@ use std::time::Duration;
 use hrr_format::{Call, Trace};
 use serde::{Deserialize, Serialize};
 
-use crate::board::{PeerProgress, Slot};
+use crate::board::{PeerProgress, PeerState};
 use crate::{Settings, host};
 
 /// A pass's place in its group.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Seat {
+pub struct GroupMember {
     /// Holds the board, and a file for each exported handle.
     pub folder: PathBuf,
     pub index: usize,
 }
 
 struct Group {
-    seat: Seat,
+    seat: GroupMember,
     board: PeerProgress,
     start_ns: u64,
     /// For each number of calls done, the earliest return among the rest.
@@ -38,7 +38,7 @@ pub struct Peers {
 }
 
 /// When a call returned, by the clock that started at `start_ns`.
-pub(crate) fn returned_at(start_ns: u64, call: &Call) -> u64 {
+pub fn returned_at(start_ns: u64, call: &Call) -> u64 {
     let end = start_ns.saturating_add(call.start_ns).saturating_add(call.duration_ns);
     if call.outcome.is_some() { end } else { u64::MAX }
 }
@@ -46,7 +46,7 @@ pub(crate) fn returned_at(start_ns: u64, call: &Call) -> u64 {
 impl Peers {
     pub fn join(trace: &Trace, settings: &Settings) -> Result<Self, String> {
         let origin = trace.header.process.origin.clone().unwrap_or_default();
-        let group = settings.seat.clone().map(|seat| Group::join(trace, origin.start_ns, seat));
+        let group = settings.group.clone().map(|seat| Group::join(trace, origin.start_ns, seat));
         Ok(Self { group: group.transpose()?, exported: HashMap::new() })
     }
 
@@ -57,14 +57,14 @@ impl Peers {
         // Never past its own horizon, so the pass that is furthest behind can always go on.
         let began = group.start_ns.saturating_add(call.start_ns);
         let turn = began.min(group.horizon(call.number - 1));
-        group.own().awaits.store(turn, SeqCst);
-        group.wait_for_peers(|peer| peer.horizon.load(SeqCst) >= turn);
-        group.own().awaits.store(0, SeqCst);
+        group.own().waits_until.store(turn, SeqCst);
+        group.wait_for_peers(|peer| peer.done_until.load(SeqCst) >= turn);
+        group.own().waits_until.store(0, SeqCst);
     }
 
     pub fn done(&self, calls: u64) {
         if let Some(group) = &self.group {
-            group.own().horizon.fetch_max(group.horizon(calls), SeqCst);
+            group.own().done_until.fetch_max(group.horizon(calls), SeqCst);
         }
     }
 
@@ -97,7 +97,7 @@ impl Peers {
 }
 
 impl Group {
-    fn join(trace: &Trace, start_ns: u64, seat: Seat) -> Result<Self, String> {
+    fn join(trace: &Trace, start_ns: u64, seat: GroupMember) -> Result<Self, String> {
         let board = PeerProgress::open(&seat.folder)
             .map_err(|error| format!("cannot reach the replay's other processes: {error}"))?;
         let returns = trace.calls().map(|call| call.map(|call| returned_at(start_ns, &call)));
@@ -107,11 +107,11 @@ impl Group {
             horizons[at - 1] = horizons[at - 1].min(horizons[at]);
         }
         let group = Self { seat, board, start_ns, horizons };
-        group.own().horizon.store(group.horizon(0), SeqCst);
+        group.own().done_until.store(group.horizon(0), SeqCst);
         Ok(group)
     }
 
-    fn own(&self) -> &Slot {
+    fn own(&self) -> &PeerState {
         &self.board.slots()[self.seat.index]
     }
 
@@ -123,7 +123,7 @@ impl Group {
         self.seat.folder.join(blake3::hash(handle).to_hex().as_str())
     }
 
-    fn wait_for_peers(&self, ready: impl Fn(&Slot) -> bool) {
+    fn wait_for_peers(&self, ready: impl Fn(&PeerState) -> bool) {
         let peers = self.board.slots().iter().filter(|slot| !std::ptr::eq(*slot, self.own()));
         let mut pause = Duration::from_micros(5);
         for peer in peers {

@@ -11,8 +11,9 @@ use hrr_api::{Allocation, Ranges};
 use hrr_format::Platform;
 
 use crate::host::Pages;
+use crate::host::address_of;
 use crate::plan::Plan;
-use crate::runtime::{Runtime, SYNCHRONIZE_DEVICE, place};
+use crate::runtime::{Runtime, SYNCHRONIZE_DEVICE};
 
 pub const GRANULE: u64 = 2 << 20;
 /// NVIDIA's driver honours the address only on this boundary.
@@ -189,8 +190,10 @@ impl Placement {
 
 fn reserve(runtime: &Runtime, start: u64, len: u64) -> bool {
     let mut got = 0u64;
-    runtime
-        .own(["hipMemAddressReserve", "cuMemAddressReserve"], &[place(&mut got), len, 0, start, 0]);
+    runtime.own(
+        ["hipMemAddressReserve", "cuMemAddressReserve"],
+        &[address_of(&mut got), len, 0, start, 0],
+    );
     tracing::debug!("asked for {len:#x} bytes at {start:#x}, and got {got:#x}");
     // The address is only a hint.
     if got != start && got != 0 {
@@ -203,7 +206,7 @@ fn reserve(runtime: &Runtime, start: u64, len: u64) -> bool {
 fn permit(runtime: &Runtime, span: &Range<u64>, [kind, id]: [i32; 2]) -> bool {
     const READ_WRITE: i32 = 3;
     let mut access = [kind, id, READ_WRITE];
-    let words = [span.start, span.end - span.start, place(&mut access), 1];
+    let words = [span.start, span.end - span.start, address_of(&mut access), 1];
     runtime.own(["hipMemSetAccess", "cuMemSetAccess"], &words) == 0
 }
 
@@ -218,7 +221,7 @@ pub fn map(runtime: &Runtime, span: Range<u64>, on_host: bool, for_peers: bool) 
     let (device, mut handle) = (runtime.device(), 0u64);
     let [kind, id] = if on_host { FIRST_HOST_NODE } else { [ON_DEVICE, device] };
     let mut properties = [PINNED, 0, kind, id, 0, 0, 0, 0];
-    let words = [place(&mut handle), len, place(&mut properties), 0];
+    let words = [address_of(&mut handle), len, address_of(&mut properties), 0];
     if runtime.own(["hipMemCreate", "cuMemCreate"], &words) != 0 {
         return false;
     }

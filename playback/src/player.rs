@@ -163,7 +163,10 @@ impl Player<'static> {
         let peers = Peers::join(trace, settings)?;
         let (header, software_gpu) = (&trace.header, settings.software_gpu.as_deref());
         let (platform, chosen) = (header.process.platform, settings.runtime.as_deref());
-        let load = || Runtime::load(platform, header.device.as_ref(), chosen, software_gpu);
+        let load = || {
+            Runtime::load(platform, header.device.as_ref(), chosen, software_gpu)
+                .map_err(|error| error.to_string())
+        };
         // The runtime starts while the plan is made, unless it must keep off the plan's addresses.
         let holds_addresses = settings.place && platform == Platform::Amd && software_gpu.is_none();
         let early = (!holds_addresses).then(load).transpose()?;
@@ -229,7 +232,7 @@ impl Player<'static> {
             guards,
             snapshots: settings.snapshots.clone(),
             replaced: Default::default(),
-            suspects: (settings.narrow || settings.serial)
+            suspects: (settings.isolate_faults || settings.serial)
                 .then(|| Suspects::new(checker.journal.clone())),
             configured: Vec::new(),
             played: 0,

@@ -7,9 +7,10 @@ use hrr_api::code_object::HIP_WRAPPER;
 use hrr_api::{Effect, Object};
 use serde::{Deserialize, Serialize};
 
+use crate::host::address_of;
 use crate::journal::Event;
 use crate::player::{Player, Step};
-use crate::runtime::{invoke, place};
+use crate::runtime::invoke;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Replacement {
@@ -61,7 +62,7 @@ impl Player<'_> {
         } else {
             ["hipModuleGetFunction", "cuModuleGetFunction"]
         };
-        self.runtime.own(names, &[place(&mut found), module, name.as_ptr() as u64]) == 0
+        self.runtime.own(names, &[address_of(&mut found), module, name.as_ptr() as u64]) == 0
     }
 
     fn load(&self, replacement: &Replacement, way: &str) -> Option<u64> {
@@ -72,7 +73,7 @@ impl Player<'_> {
             let wrapper = Box::leak(Box::new([1 << 32 | u64::from(HIP_WRAPPER), image, 0]));
             return Some(invoke(
                 self.runtime.symbol("__hipRegisterFatBinary")?,
-                &hrr_api::layout::frame_of(&[place(wrapper)]),
+                &hrr_api::layout::frame_of(&[address_of(wrapper)]),
             ));
         }
         let names = if way == "Library" {
@@ -80,6 +81,6 @@ impl Player<'_> {
         } else {
             ["hipModuleLoadData", "cuModuleLoadData"]
         };
-        (self.runtime.own(names, &[place(&mut module), image]) == 0).then_some(module)
+        (self.runtime.own(names, &[address_of(&mut module), image]) == 0).then_some(module)
     }
 }

@@ -9,7 +9,8 @@ use hrr_api::Abi;
 use hrr_api::layout::{FLOAT_REGISTERS, Frame, REGISTERS, STACK_WORDS, frame_of};
 use hrr_format::{Device, Platform};
 
-use crate::loader::{Loaded, load_runtime};
+use crate::host::address_of;
+use crate::loader::{Library, LoadError, load_runtime};
 
 /// A call that replay makes on its own account: AMD's name and NVIDIA's.
 pub type Own = [&'static str; 2];
@@ -35,18 +36,13 @@ pub fn invoke(function: usize, frame: &Frame) -> u64 {
     unsafe { std::mem::transmute::<usize, Any>(function)(a, b, c, d, e, f, x, y, stack) }
 }
 
-/// The address of something that the runtime is to read or write during one call.
-pub fn place<T>(value: &mut T) -> u64 {
-    std::ptr::from_mut(value) as u64
-}
-
 pub type Work = Box<dyn FnOnce(bool) + Send>;
 
 pub struct Runtime {
     pub platform: Platform,
     pub abi: Abi,
-    library: Loaded,
-    software_gpu: Option<Loaded>,
+    library: Library,
+    software_gpu: Option<Library>,
     /// The entry points of replay's own calls.
     found: RefCell<HashMap<&'static str, Option<usize>>>,
 }
@@ -58,14 +54,14 @@ impl Runtime {
         recorded: Option<&Device>,
         chosen: Option<&Path>,
         software_gpu: Option<&Path>,
-    ) -> Result<Self, String> {
-        // Loaded first, it answers to the name that the runtime asks for.
-        let software_gpu = software_gpu.map(Loaded::open).transpose()?;
+    ) -> Result<Self, LoadError> {
+        // Library first, it answers to the name that the runtime asks for.
+        let software_gpu = software_gpu.map(Library::open).transpose()?;
         if let Some(prepare) = software_gpu.and_then(|gpu| gpu.symbol("hrr_softgpu_prepare_replay"))
         {
             invoke(prepare, &frame_of(&[]));
         }
-        let library = load_runtime(platform, recorded, chosen)?;
+        let library = load_runtime(platform, recorded, chosen).map_err(LoadError)?;
         crate::unpacking::prepare(recorded, |name| library.symbol(name).is_some());
         let abi = Abi::of(|name| library.symbol(name).is_some());
 
@@ -82,13 +78,13 @@ impl Runtime {
             }
             Platform::Amd => "see that libamd_comgr is installed, and HIP_VISIBLE_DEVICES unset",
         };
-        Err(format!("the runtime finds no GPU; {advice}"))
+        Err(LoadError(format!("the runtime finds no GPU; {advice}")))
     }
 
     /// The current thread's.
     pub fn device(&self) -> i32 {
         let mut device = 0;
-        self.own(["hipGetDevice", "cuCtxGetDevice"], &[place(&mut device)]);
+        self.own(["hipGetDevice", "cuCtxGetDevice"], &[address_of(&mut device)]);
         device
     }
 
@@ -106,13 +102,16 @@ impl Runtime {
 
     pub fn device_count(&self) -> i32 {
         let mut count = 0;
-        self.own(["hipGetDeviceCount", "cuDeviceGetCount"], &[place(&mut count)]);
+        self.own(["hipGetDeviceCount", "cuDeviceGetCount"], &[address_of(&mut count)]);
         count
     }
 
     pub fn is_capturing(&self, stream: u64) -> bool {
         let mut state = 0u32;
-        self.own(["hipStreamIsCapturing", "cuStreamIsCapturing"], &[stream, place(&mut state)]);
+        self.own(
+            ["hipStreamIsCapturing", "cuStreamIsCapturing"],
+            &[stream, address_of(&mut state)],
+        );
         state != 0
     }
 
@@ -120,8 +119,16 @@ impl Runtime {
         self.library.symbol(name)
     }
 
+    /// Calls a function whose arguments are all integers or pointers, and returns its status.
+    ///
+    /// # Safety
+    /// `words` must be valid arguments for that function.
+    pub unsafe fn call_by_name(&self, name: &'static str, words: &[u64]) -> i32 {
+        self.own([name; 2], words)
+    }
+
     /// Returns the status.
-    pub fn own(&self, names: Own, words: &[u64]) -> i32 {
+    pub(crate) fn own(&self, names: Own, words: &[u64]) -> i32 {
         let name = names[usize::from(self.platform == Platform::Nvidia)];
         let function = *self.found.borrow_mut().entry(name).or_insert_with(|| self.symbol(name));
         let status =

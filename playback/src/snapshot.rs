@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use hrr_api::{Memory, Object, Ranges};
 use serde::{Deserialize, Serialize};
 
+use crate::host::address_of;
 use crate::journal::{Event, Pass};
 use crate::player::Player;
-use crate::runtime::{SYNCHRONIZE_DEVICE, place};
+use crate::runtime::SYNCHRONIZE_DEVICE;
 
 const PIECE: u64 = 16 << 20;
 
@@ -32,7 +33,7 @@ pub struct Saved<'a> {
     pub area: Area,
     pub is_on_host: bool,
     /// The trace follows the loads and stores that the host makes there.
-    pub is_watched: bool,
+    pub is_tracked: bool,
     /// Pointers in them are the recorded ones.
     pub bytes: &'a [u8],
 }
@@ -85,7 +86,7 @@ impl Player<'_> {
             return whole.and(self.addresses.actual(area.start));
         }
         let (mut address, symbol) = (0u64, self.handles.get(Object::Symbol, area.start)?);
-        (self.runtime.own(["hipGetSymbolAddress"; 2], &[place(&mut address), symbol]) == 0)
+        (self.runtime.own(["hipGetSymbolAddress"; 2], &[address_of(&mut address), symbol]) == 0)
             .then_some(address)
     }
 
@@ -149,10 +150,10 @@ impl Pass {
 
     pub fn saved(&self, after: u64) -> impl Iterator<Item = Saved<'_>> {
         self.saved.iter().filter(move |(own, ..)| *own == after).map(
-            |&(_, area, [is_on_host, is_watched], ref range)| Saved {
+            |&(_, area, [is_on_host, is_tracked], ref range)| Saved {
                 area,
                 is_on_host,
-                is_watched,
+                is_tracked,
                 bytes: &self.file[range.clone()],
             },
         )

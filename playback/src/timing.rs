@@ -9,9 +9,10 @@ use hrr_api::{Effect, Invocation, NOT_READY, Object};
 use hrr_format::Platform;
 
 use crate::Timed;
+use crate::host::address_of;
 use crate::host_acts::wait_until;
 use crate::player::{Player, Step};
-use crate::runtime::{Own, Runtime, place};
+use crate::runtime::{Own, Runtime};
 
 const MOST_PENDING: usize = 1024;
 /// A launch may be waiting for a later call.
@@ -66,7 +67,7 @@ impl Timing {
             }
             let mut milliseconds = 0f32;
             let elapsed = ["hipEventElapsedTime", "cuEventElapsedTime"];
-            if runtime.own(elapsed, &[place(&mut milliseconds), start, stop]) == 0 {
+            if runtime.own(elapsed, &[address_of(&mut milliseconds), start, stop]) == 0 {
                 self.totals[total].timed += 1;
                 self.totals[total].seconds += f64::from(milliseconds) / 1e3;
             }
@@ -81,11 +82,11 @@ impl Timing {
             return None;
         }
         let mut owner = 0u64;
-        runtime.own(["hipGetDevice", "cuCtxGetCurrent"], &[place(&mut owner)]);
+        runtime.own(["hipGetDevice", "cuCtxGetCurrent"], &[address_of(&mut owner)]);
         let create = || {
             let mut event = 0u64;
-            let status =
-                runtime.own(["hipEventCreateWithFlags", "cuEventCreate"], &[place(&mut event), 0]);
+            let status = runtime
+                .own(["hipEventCreateWithFlags", "cuEventCreate"], &[address_of(&mut event), 0]);
             (status == 0).then_some(event)
         };
         let spare = self.spare.entry(owner).or_default();

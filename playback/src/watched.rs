@@ -1,13 +1,14 @@
 //! The replay's copy of the host memory that capture watched, and the host's stores to it.
 //!
 //! The runtime's threads use it too, from callbacks. A pass has a process to itself, so it is global.
+#![allow(unsafe_code)]
 
 use hrr_api::{Author, Ranges};
 use hrr_format::{Trace, Value};
 use parking_lot::Mutex;
 
 use crate::arguments::data;
-use crate::host::Window;
+use crate::host::HostSlice;
 use crate::player::Skip;
 
 pub static WATCHED: Mutex<Watched> = Mutex::new(Watched {
@@ -45,7 +46,7 @@ impl Change {
 
 pub struct Watched {
     /// By their recorded addresses.
-    pub windows: Ranges<Window>,
+    pub windows: Ranges<HostSlice>,
     /// Where each allocation is that is not at its recorded address.
     pub moved: Ranges<u64>,
     /// What callbacks stored in memory that the trace had yet to bring under watch.
@@ -55,9 +56,10 @@ pub struct Watched {
 
 impl Watched {
     /// Exactly these bytes, if they are watched.
-    pub fn window(&self, at: u64, len: u64) -> Option<Window> {
+    pub fn window(&self, at: u64, len: u64) -> Option<HostSlice> {
         let range = self.windows.at(at).filter(|range| len <= range.end - at)?;
-        Some(Window::allocated(range.value.start() + (at - range.start), len))
+        // SAFETY: the bytes lie within a tracked slice.
+        Some(unsafe { HostSlice::from_raw(range.value.start() + (at - range.start), len) })
     }
 
     /// Each aligned word that looks like a pointer to memory that has moved. The bytes lie at `at`.

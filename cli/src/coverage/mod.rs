@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hrr_api::{Effect, Function, exports, platform_of};
 use hrr_format::Platform;
+use hrr_playback::{RuntimeFile, find_runtimes};
 use serde::Serialize;
 
 use crate::args::Coverage;
 use crate::output::{count, print_json, print_lines};
-use crate::runtimes::{self, Library};
 
 /// The calls that succeed in a fixture which replays verified. `tests/table/coverage.rs` keeps them true.
 const ISSUED: [&str; 2] = [include_str!("issued-amd.txt"), include_str!("issued-nvidia.txt")];
@@ -81,7 +81,7 @@ fn refusal(effect: &Effect) -> Option<&'static str> {
 }
 
 impl<'a> Runtime<'a> {
-    fn of(library: &'a Library) -> Self {
+    fn of(library: &'a RuntimeFile) -> Self {
         let (mut not_calls, mut unaccounted) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
         for name in library.functions.iter().map(String::as_str) {
             match rule_for(name) {
@@ -89,13 +89,13 @@ impl<'a> Runtime<'a> {
                 None => unaccounted.extend(Function::named(name).is_none().then_some(name)),
             }
         }
-        let Library { path, platform, functions } = library;
+        let RuntimeFile { path, platform, functions } = library;
         let path = path.display().to_string();
         Self { path, platform: *platform, exports: functions.len(), not_calls, unaccounted }
     }
 }
 
-fn calls_of(platform: Platform, libraries: &[Library]) -> Vec<Call<'_>> {
+fn calls_of(platform: Platform, libraries: &[RuntimeFile]) -> Vec<Call<'_>> {
     let own: Vec<_> = libraries.iter().filter(|library| library.platform == platform).collect();
     let exported: BTreeSet<_> =
         own.iter().flat_map(|it| &it.functions).map(String::as_str).collect();
@@ -195,7 +195,7 @@ fn lines(report: &Report) -> Vec<String> {
 }
 
 pub fn command(args: &Coverage) -> anyhow::Result<u8> {
-    let libraries = runtimes::find(&args.runtime)?;
+    let libraries = find_runtimes(&args.runtime)?;
     let runtimes = libraries.iter().map(Runtime::of).collect();
     let mut report = Report { calls: Vec::new(), runtimes, totals: Vec::new() };
     for platform in [Platform::Amd, Platform::Nvidia] {

@@ -7,11 +7,11 @@ use std::io::Write as _;
 use std::path::PathBuf;
 
 use hrr_analysis::{Checked, Finding};
-use hrr_playback::{Excerpt, Report};
 
 use crate::args::{Device, Playing};
 use crate::check::{self, Verdict};
 use crate::destination::write_whole;
+use crate::judging::{Excerpt, Report};
 use crate::output::{print_json, printable, say};
 use crate::set::{Member, Set};
 use crate::verdicts::{self, Outcome};
@@ -146,7 +146,7 @@ fn page(
         None => page += "<p>Not replayed, so no bytes were compared.</p>",
     }
     let excerpts = differences().filter_map(|it| match &it.finding {
-        hrr_playback::Finding::Bytes { excerpt, .. } => Some(side_by_side(it.call, excerpt)),
+        crate::judging::Finding::Bytes { excerpt, .. } => Some(side_by_side(it.call, excerpt)),
         _ => None,
     });
     page.extend(excerpts.take(MOST_EXCERPTS));

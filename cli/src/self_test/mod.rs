@@ -8,13 +8,13 @@ use std::process::Command;
 use anyhow::{Context, bail};
 use clap::ValueEnum;
 use hrr_format::Platform;
-use hrr_playback::{Machine, gibibytes};
+use hrr_playback::{Machine, find_runtimes, gibibytes};
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::args::Doctor;
 use crate::output::{count, print_json, print_lines, say};
-use crate::{carried, doctor, runtimes};
+use crate::{carried, doctor};
 pub use programs::program;
 
 /// In seconds, for each program and for each call of its replay.
@@ -164,7 +164,7 @@ fn lines(report: &Report) -> Vec<String> {
 }
 
 pub fn command(args: &Doctor) -> anyhow::Result<u8> {
-    let libraries = runtimes::find(&args.runtime)?;
+    let libraries = find_runtimes(&args.runtime)?;
     let runtime = match &Vec::from_iter(libraries.iter().filter(|it| it.platform == Platform::Amd))
         [..]
     {

@@ -1,12 +1,12 @@
 //! The programs of the self-test. Each calls HIP as any program would, and checks its own results.
+#![allow(unsafe_code)]
 
 use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
-use hrr_api::layout::frame_of;
 use hrr_api::status_name;
 use hrr_format::Platform;
-use hrr_playback::calls::{Loaded, Runtime, Window, invoke, place};
+use hrr_playback::{HostSlice, Library, Runtime, address_of};
 use rustix::process::{Resource, Rlimit, setrlimit};
 
 use super::Test;
@@ -32,10 +32,11 @@ fn compile(hip: &Runtime, runtime: &Path, architecture: &str) -> anyhow::Result<
         None => (names.iter().map(|name| runtime.with_file_name(name)).find(|path| path.is_file()))
             .context("there is no libhiprtc beside the runtime; install it")?,
     };
-    let library = Loaded::open(&library).map_err(|why| anyhow!(why))?;
+    let library = Library::open(&library)?;
     let call = |name: &str, words: &[u64]| {
-        let function = library.symbol(name).with_context(|| format!("hiprtc lacks {name}"))?;
-        let status = invoke(function, &frame_of(words)) as i32;
+        // SAFETY: each use below passes the arguments that hiprtc declares.
+        let status = unsafe { library.call(name, words) };
+        let status = status.with_context(|| format!("hiprtc lacks {name}"))? as i32;
         ensure!(
             status == 0,
             "{name} failed with {status}; see that the runtime's compiler is installed"
@@ -46,10 +47,17 @@ fn compile(hip: &Runtime, runtime: &Path, architecture: &str) -> anyhow::Result<
     let (mut program, mut len, mut options) = (0u64, 0u64, [option.as_ptr()]);
     call(
         "hiprtcCreateProgram",
-        &[place(&mut program), KERNELS.as_ptr() as u64, c"kernels.hip".as_ptr() as u64, 0, 0, 0],
+        &[
+            address_of(&mut program),
+            KERNELS.as_ptr() as u64,
+            c"kernels.hip".as_ptr() as u64,
+            0,
+            0,
+            0,
+        ],
     )?;
-    call("hiprtcCompileProgram", &[program, 1, place(&mut options)])?;
-    call("hiprtcGetCodeSize", &[program, place(&mut len)])?;
+    call("hiprtcCompileProgram", &[program, 1, address_of(&mut options)])?;
+    call("hiprtcGetCodeSize", &[program, address_of(&mut len)])?;
     let mut code = vec![0u8; len as usize];
     call("hiprtcGetCode", &[program, code.as_mut_ptr() as u64]).map(|()| code)
 }
@@ -62,7 +70,8 @@ struct Gpus {
 
 impl Gpus {
     fn call(&self, name: &'static str, words: &[u64]) -> anyhow::Result<()> {
-        let status = self.hip.own([name, ""], words);
+        // SAFETY: each caller in this file passes the arguments that HIP declares.
+        let status = unsafe { self.hip.call_by_name(name, words) };
         ensure!(status == 0, "{name} returned {}", status_name(Platform::Amd, status));
         Ok(())
     }
@@ -70,7 +79,7 @@ impl Gpus {
     /// For a call that stores a handle or an address through its first argument.
     fn make(&self, name: &'static str, rest: &[u64]) -> anyhow::Result<u64> {
         let mut made = 0u64;
-        self.call(name, &[&[place(&mut made)], rest].concat()).map(|()| made)
+        self.call(name, &[&[address_of(&mut made)], rest].concat()).map(|()| made)
     }
 
     fn upload<T>(&self, values: &[T]) -> anyhow::Result<u64> {
@@ -95,11 +104,11 @@ impl Gpus {
     ) -> anyhow::Result<()> {
         let (name, module) = (format!("{name}\0"), self.modules[self.hip.device() as usize]);
         let kernel = self.make("hipModuleGetFunction", &[module, name.as_ptr() as u64])?;
-        let mut args = [place(&mut pointer), place(&mut count)];
+        let mut args = [address_of(&mut pointer), address_of(&mut count)];
         let shape = [count.div_ceil(64), 1, 1, 64, 1, 1];
         self.call(
             "hipModuleLaunchKernel",
-            &[&[kernel], &shape[..], &[0, stream, place(&mut args), 0]].concat(),
+            &[&[kernel], &shape[..], &[0, stream, address_of(&mut args), 0]].concat(),
         )
     }
 
@@ -127,7 +136,9 @@ impl Gpus {
 
     /// The host and a kernel take turns in the same memory, with no copy.
     fn pinned_memory(&self) -> anyhow::Result<()> {
-        let pinned = Window::allocated(self.make("hipHostMalloc", &[BYTES, 0])?, BYTES);
+        let start = self.make("hipHostMalloc", &[BYTES, 0])?;
+        // SAFETY: the runtime has just allocated these bytes, and they are never freed.
+        let pinned = unsafe { HostSlice::from_raw(start, BYTES) };
         for round in 0..3 {
             let values = ramp(round * 7);
             pinned.write(0, &values.iter().flat_map(|it| it.to_le_bytes()).collect::<Vec<_>>());
@@ -146,7 +157,7 @@ impl Gpus {
         let mut graph = 0u64;
         self.call("hipStreamBeginCapture", &[stream, 0])?;
         self.launch("mix_in_place", buffer, COUNT as u64, stream)?;
-        self.call("hipStreamEndCapture", &[stream, place(&mut graph)])?;
+        self.call("hipStreamEndCapture", &[stream, address_of(&mut graph)])?;
         let executable = self.make("hipGraphInstantiate", &[graph, 0, 0, 0])?;
         (0..2).try_for_each(|_| self.call("hipGraphLaunch", &[executable, stream]))?;
         self.call("hipStreamSynchronize", &[stream])?;
@@ -174,8 +185,7 @@ fn expect(got: &[u32], wanted: &[u32]) -> anyhow::Result<()> {
 
 /// It uses one device for each architecture that it is given.
 pub fn program(Program { test, runtime, architectures }: &Program) -> anyhow::Result<u8> {
-    let hip =
-        Runtime::load(Platform::Amd, None, Some(runtime), None).map_err(|why| anyhow!(why))?;
+    let hip = Runtime::load(Platform::Amd, None, Some(runtime), None)?;
     let mut gpus = Gpus { hip, modules: Vec::new() };
     for (device, architecture) in (0..).zip(architectures) {
         gpus.call("hipSetDevice", &[device])?;

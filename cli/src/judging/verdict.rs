@@ -1,13 +1,13 @@
 //! From passes to a report. Where bytes differ, further passes with other fills find out why.
 
-use crate::causes::{self, Races};
 use std::collections::{HashMap, HashSet};
 
 use hrr_format::Trace;
+use hrr_playback::{Event, KillReason, Pass, Settings};
 
-use crate::evidence::{Evidence, Print, Probe, Weighed};
-use crate::journal::{Cut, Event, Word};
-use crate::{Cause, Difference, Finding, Gap, Pass, Report, Settings, Tolerance, Verdict, inquest};
+use super::causes::{self, Races};
+use super::evidence::{Evidence, Print, Probe, Weighed};
+use super::{Cause, Difference, Finding, Gap, Report, Tolerance, Verdict, inquest};
 
 /// Each new process lays out its address space anew, and may have the recorded addresses free.
 const TRIES: u32 = 3;
@@ -18,14 +18,14 @@ pub struct CompareOptions {
     /// At least one.
     pub replays: usize,
     pub tolerance: Option<Tolerance>,
-    /// See [`crate::Group::exposed_at`].
+    /// See [`super::Group::exposed_at`].
     pub exposed_at: Option<u64>,
 }
 
 /// One replay's report, and the prints of its readbacks that differ.
 type Judged = (Report, HashMap<u64, Print>);
 
-/// Judges the traces of one [`crate::Group`], each with its own settings. `run` plays one pass of
+/// Judges the traces of one [`super::Group`], each with its own settings. `run` plays one pass of
 /// each at the same time, in processes of their own. `races` is asked only if a member's bytes differ.
 /// An error means that the replay could not run.
 pub fn judge(
@@ -95,7 +95,7 @@ pub fn judge(
         (report.stress, report.replaced) =
             (own.stress, own.replacements.iter().map(|it| it.kernel.clone()).collect());
     }
-    let has_failed = |passes: &[Pass]| passes.iter().any(|pass| pass.failure().is_some());
+    let has_failed = |passes: &[Pass]| passes.iter().any(|pass| failure(pass).is_some());
     let guard = settings[0].guard.filter(|_| !replays.iter().any(|passes| has_failed(passes)));
     let further = |own| Settings { guard, timing: false, stop_after: Some(u64::MAX), ..own };
     // Guards move memory, and pointers are then translated by a guess. So only a failure counts.
@@ -105,7 +105,7 @@ pub fn judge(
         replays.push(guarded);
     }
     if replays.iter().any(|passes| has_failed(passes)) {
-        let narrowed = play(&|own| Settings { narrow: true, ..further(own) })?;
+        let narrowed = play(&|own| Settings { isolate_faults: true, ..further(own) })?;
         for (at, report) in reports.iter_mut().enumerate() {
             for difference in report.differences.iter_mut().filter(|it| it.finding.is_failure()) {
                 let play = |change: &dyn Fn(_) -> _| Ok(play(change)?.swap_remove(at));
@@ -117,9 +117,22 @@ pub fn judge(
     Ok(reports)
 }
 
+/// The pass's death, fault or hang.
+pub fn failure(pass: &Pass) -> Option<Finding> {
+    let fault = |event: &Event| {
+        if let Event::Fault(status) = *event { Some(Finding::Fault { status }) } else { None }
+    };
+    pass.events.iter().find_map(fault).or_else(|| match pass.killed {
+        _ if pass.finished().is_some() => None,
+        Some(KillReason::Blocked(_)) => None,
+        Some(KillReason::Hung(seconds)) => Some(Finding::Hang { seconds }),
+        None => Some(Finding::Death { how: pass.exit_text.clone(), exit: pass.exit }),
+    })
+}
+
 fn add_guarded(report: &mut Report, pass: &Pass) {
-    if let Some(failure) = pass.failure() {
-        report.differences.push(Difference::new(pass.word(Word::Call), failure));
+    if let Some(failure) = failure(pass) {
+        report.differences.push(Difference::new(pass.progress.call, failure));
         report.differences.sort_by_key(|difference| difference.call);
         (report.verdict, report.counts) = (Verdict::Different, None);
     } else if let Some((counts, (tally, _))) = report.counts.as_mut().zip(pass.finished()) {
@@ -184,7 +197,7 @@ fn started(pass: &Pass) -> Result<(String, String, Vec<String>), String> {
         }
         _ => Err(format!(
             "the runtime did not start: its process {}; try another with --runtime",
-            pass.ending.1
+            pass.exit_text
         )),
     }
 }
@@ -224,9 +237,9 @@ fn report(
     }
     differences.extend(weighed.differences);
     left_out.extend(weighed.undecided.into_values());
-    let last_call = pass.word(Word::Call);
-    differences.extend(pass.failure().map(|failure| Difference::new(last_call, failure)));
-    if let (None, Some(Cut::Stranded(reason))) = (pass.finished(), &pass.cut) {
+    let last_call = pass.progress.call;
+    differences.extend(failure(pass).map(|failure| Difference::new(last_call, failure)));
+    if let (None, Some(KillReason::Blocked(reason))) = (pass.finished(), &pass.killed) {
         let call = trace.calls().map_while(Result::ok).find(|it| it.number >= last_call);
         let function = call.map(|call| trace.functions()[call.function].clone());
         let (function, reason) = (function.unwrap_or_default(), reason.clone());
@@ -274,7 +287,8 @@ fn play_with_retries(
 ) -> Result<Vec<Pass>, String> {
     let mut attempt = 1;
     loop {
-        let insisting = |own: &Settings| Settings { insist: attempt < TRIES, ..own.clone() };
+        let insisting =
+            |own: &Settings| Settings { require_placement: attempt < TRIES, ..own.clone() };
         let passes = run(&settings.iter().map(insisting).collect::<Vec<_>>())?;
         let mut events = passes.iter().flat_map(|pass| &pass.events);
         match events.find(|event| matches!(event, Event::Refused(_) | Event::AddressesTaken)) {

@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-use crate::journal::Pass;
-use crate::report::{Cause, Difference, Finding};
-use crate::{Settings, Stress};
+use hrr_playback::{Pass, Settings, Stress};
+
+use super::report::{Cause, Difference, Finding};
 
 /// What the trace alone says of races.
 #[derive(Default)]

@@ -1,13 +1,11 @@
 //! What to make of readbacks that were not as recorded.
 
-use crate::report::Excerpt;
 use std::collections::HashMap;
 
 use hrr_format::{CHUNK, Error, Flow, Payload, Trace};
+use hrr_playback::{Event, Pass, ReadbackContext, returned_at};
 
-use crate::journal::{Circumstances, Event};
-use crate::peers::returned_at;
-use crate::{Cause, Difference, Finding, Gap, Pass, Tolerance, Tolerated};
+use super::{Cause, Difference, Excerpt, Finding, Gap, Tolerance, Tolerated};
 
 const SHOWN_BYTES: usize = 16;
 const EXCERPT: usize = 128;
@@ -46,10 +44,10 @@ pub struct Evidence<'a> {
     pub probes: [Probe<'a>; 2],
     pub fills: [u8; 2],
     pub first_left_out: Option<u64>,
-    /// See [`crate::Group::exposed_at`].
+    /// See [`super::Group::exposed_at`].
     pub exposed_at: Option<u64>,
     pub tolerance: Option<Tolerance>,
-    pub races: &'a crate::Races,
+    pub races: &'a super::Races,
     pub is_stressed: bool,
 }
 
@@ -89,12 +87,12 @@ impl Evidence<'_> {
         let start_ns = self.trace.header.process.origin.as_ref().map_or(0, |it| it.start_ns);
         for call in self.trace.calls() {
             let call = call?;
-            let Some(&(_, circumstances)) = self.pass.readbacks.get(&call.number) else { continue };
+            let Some(&(_, context)) = self.pass.readbacks.get(&call.number) else { continue };
             let readback = call.data().iter().find(|data| data.flow == Flow::Readback);
             let Some(payload) = readback.and_then(|data| data.payload.as_ref()) else { continue };
             let (mut outcome, excused) = match self.trace.has_bytes(payload) {
-                true => self.examine(call.number, &self.trace.read(payload)?, circumstances),
-                false => self.examine_hashes(call.number, payload, circumstances)?,
+                true => self.examine(call.number, &self.trace.read(payload)?, context),
+                false => self.examine_hashes(call.number, payload, context)?,
             };
             let is_exposed = self.exposed_at.is_some_and(|at| at <= returned_at(start_ns, &call));
             if is_exposed && matches!(outcome, Outcome::Differs(..)) {
@@ -134,18 +132,18 @@ impl Evidence<'_> {
     /// either stale, or was written there, and then it is the replay that lacks a write.
     fn fresh(&self) -> [u8; 2] {
         let pattern = self.trace.header.process.settings.get("HRR_SOFTGPU_FILL");
-        [0, pattern.and_then(|text| crate::parse_byte(text)).unwrap_or(0)]
+        [0, pattern.and_then(|text| super::parse_byte(text)).unwrap_or(0)]
     }
 
     /// Also counts the bytes that differ only because nothing wrote them.
-    fn examine(&self, call: u64, recorded: &[u8], circumstances: Circumstances) -> (Outcome, u64) {
+    fn examine(&self, call: u64, recorded: &[u8], context: ReadbackContext) -> (Outcome, u64) {
         let replayed = self.pass.bytes(call).unwrap_or(recorded);
         let [first, second] = self.probes.map(|probe| probe.bytes(call, recorded));
         let probed = |at: usize| Some([first?[at], second?[at]]);
         let fresh = self.fresh();
         let is_excused = |at: usize| {
             probed(at) == Some(self.fills)
-                && (circumstances.memory_reused || fresh.contains(&recorded[at]))
+                && (context.memory_reused || fresh.contains(&recorded[at]))
         };
         let tolerance = self.tolerance.filter(|it| recorded.len().is_multiple_of(it.width()));
         let width = tolerance.map_or(1, Tolerance::width);
@@ -196,7 +194,7 @@ impl Evidence<'_> {
                     first_offset: at as u64,
                     recorded: hexadecimal(&recorded[at..]),
                     replayed: hexadecimal(&replayed[at..]),
-                    cause: self.cause(call, signs, circumstances),
+                    cause: self.cause(call, signs, context),
                 };
                 Outcome::Differs(finding, print.finalize())
             }
@@ -209,7 +207,7 @@ impl Evidence<'_> {
         &self,
         call: u64,
         payload: &Payload,
-        circumstances: Circumstances,
+        context: ReadbackContext,
     ) -> Result<(Outcome, u64), Error> {
         let replayed = self.pass.bytes(call).unwrap_or_default();
         let (mut excused, mut first_offset, mut is_untold) = (0, None, false);
@@ -262,7 +260,7 @@ impl Evidence<'_> {
             None if is_untold => Outcome::Undecided(UNTOLD),
             None => Outcome::Equal,
             Some(first_offset) => {
-                let cause = self.cause(call, signs, circumstances);
+                let cause = self.cause(call, signs, context);
                 Outcome::Differs(
                     Finding::Digest { size: payload.size(), first_offset, cause },
                     print.finalize(),
@@ -272,11 +270,11 @@ impl Evidence<'_> {
         Ok((outcome, excused))
     }
 
-    fn cause(&self, call: u64, signs: Signs, circumstances: Circumstances) -> Cause {
+    fn cause(&self, call: u64, signs: Signs, context: ReadbackContext) -> Cause {
         if let Some(left_out_call) = self.first_left_out.filter(|first| *first < call) {
             return Cause::AfterLeftOut { left_out_call };
         }
-        match circumstances.undrained {
+        match context.undrained {
             _ if self.probes.iter().any(|probe| probe.bytes(call, &[]).is_none()) => Cause::Unknown,
             _ if self.is_stressed && !signs.wrong_in_probes => Cause::Unstable,
             _ if signs.unwritten => Cause::NotWritten,

@@ -8,14 +8,13 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use crate::board::PeerProgress;
-use crate::{Cut, Seat};
+use hrr_playback::{GroupMember, KillReason, PeerProgress};
 
 pub struct Watchdog {
     folder: PathBuf,
     board: PeerProgress,
     names: Vec<String>,
-    stranded: Vec<Option<Cut>>,
+    stranded: Vec<Option<KillReason>>,
     patience: Duration,
     /// To run out of it in a call is a hang.
     is_timeout: bool,
@@ -47,8 +46,8 @@ impl Watchdog {
         })
     }
 
-    pub fn seat(&self, index: usize) -> Seat {
-        Seat { folder: self.folder.clone(), index }
+    pub fn seat(&self, index: usize) -> GroupMember {
+        GroupMember { folder: self.folder.clone(), index }
     }
 
     /// Takes each pass's current call, or `None` if its process has ended. False once all have
@@ -68,23 +67,26 @@ impl Watchdog {
         }
         // The pass that has stopped furthest from its end.
         let stopped = slots.iter().zip(&self.names).filter(|(slot, _)| slot.stopped.load(SeqCst));
-        let fallen = stopped.map(|(slot, name)| (slot.horizon.load(SeqCst), name)).min();
+        let fallen = stopped.map(|(slot, name)| (slot.done_until.load(SeqCst), name)).min();
         let fallen = fallen.filter(|(horizon, _)| *horizon < u64::MAX);
         let is_stalled = self.quiet > self.patience;
-        let is_in_call =
-            |at: &usize| slots[*at].awaits.load(SeqCst) == 0 && !slots[*at].stopped.load(SeqCst);
+        let is_in_call = |at: &usize| {
+            slots[*at].waits_until.load(SeqCst) == 0 && !slots[*at].stopped.load(SeqCst)
+        };
         let any_in_call = live.iter().any(is_in_call);
         for at in &live {
             let is_stuck = is_stalled && (is_in_call(at) || !any_in_call);
             self.stranded[*at] = match fallen {
-                Some((horizon, name)) if is_stuck || slots[*at].awaits.load(SeqCst) > horizon => {
-                    Some(Cut::Stranded(format!(
+                Some((horizon, name))
+                    if is_stuck || slots[*at].waits_until.load(SeqCst) > horizon =>
+                {
+                    Some(KillReason::Blocked(format!(
                         "it depends on a peer, {name}, whose replay ended early"
                     )))
                 }
-                _ if is_stuck && self.is_timeout => Some(Cut::Hung(self.patience.as_secs())),
+                _ if is_stuck && self.is_timeout => Some(KillReason::Hung(self.patience.as_secs())),
                 _ => is_stuck.then(|| {
-                    Cut::Stranded(format!(
+                    KillReason::Blocked(format!(
                         "it was still waiting after {} s, probably for a peer outside the set; \
                          replay all of the run's traces together, or raise --peer-timeout",
                         self.patience.as_secs()
@@ -99,7 +101,7 @@ impl Watchdog {
     }
 
     /// For each pass that was stranded, why.
-    pub fn stranded(self) -> Vec<Option<Cut>> {
+    pub fn stranded(self) -> Vec<Option<KillReason>> {
         self.stranded
     }
 }

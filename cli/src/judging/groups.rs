@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use hrr_api::{Function, Invocation, Kind};
 use hrr_format::{Error, Trace};
-
-use crate::peers::returned_at;
+use hrr_playback::returned_at;
 
 /// How long passes may stand still: this, and a multiple of the longest recorded call.
 const PATIENCE: Duration = Duration::from_secs(20);

@@ -2,10 +2,10 @@
 
 use hrr_api::{Function, Invocation, Memory, Ranges};
 use hrr_format::Trace;
+use hrr_playback::{Event, GUARD_GAP, Guard, Pass, Progress, Settings};
 
-use crate::guard::{GAP, Guard};
-use crate::journal::{Event, Word};
-use crate::{FaultDiagnosis, Near, Pass, Settings};
+use super::verdict::failure;
+use super::{FaultDiagnosis, Near};
 
 /// Each takes a pass.
 const MOST_CANDIDATES: usize = 8;
@@ -36,7 +36,7 @@ fn nearest(pass: &Pass, address: u64) -> Option<Near> {
     let all = pass.events.iter().rev().filter_map(|event| {
         let &Event::Allocated { call, start, len, .. } = event else { return None };
         let distance = start.saturating_sub(address).max((address + 1).saturating_sub(start + len));
-        let reach = if address < start { 4096 } else { GAP };
+        let reach = if address < start { 4096 } else { GUARD_GAP };
         // An overrun is likelier than an underrun of the next allocation.
         let near = Near { made_by: call, offset: address.wrapping_sub(start).cast_signed() };
         (distance <= reach)
@@ -75,12 +75,12 @@ pub fn hold(
     narrowed: &Pass,
     mut play: impl FnMut(&dyn Fn(Settings) -> Settings) -> Result<Pass, String>,
 ) -> Result<FaultDiagnosis, String> {
-    if narrowed.failure().is_none() {
+    if failure(narrowed).is_none() {
         return Ok(FaultDiagnosis { is_guarded, ..FaultDiagnosis::default() });
     }
-    let [oldest, under_way] = [Word::OldestSuspect, Word::Suspects].map(|word| narrowed.word(word));
-    let culprit = if under_way == 0 { narrowed.word(Word::Call) } else { oldest };
-    let said = last_words(&narrowed.said).filter(|_| narrowed.cut.is_none());
+    let Progress { oldest_unfinished: oldest, unfinished: under_way, .. } = narrowed.progress;
+    let culprit = if under_way == 0 { narrowed.progress.call } else { oldest };
+    let said = last_words(&narrowed.stderr).filter(|_| narrowed.killed.is_none());
     let address = said.and_then(address_in).filter(|address| *address < u64::MAX);
     let mut inquest = FaultDiagnosis {
         culprit: Some(culprit),
@@ -92,11 +92,11 @@ pub fn hold(
         is_guarded,
     };
     // With no address, guard one allocation at a time.
-    if address.is_none() && is_guarded && under_way > 0 && narrowed.cut.is_none() {
+    if address.is_none() && is_guarded && under_way > 0 && narrowed.killed.is_none() {
         let mut faults = |only| {
             let guard = Some(Guard::Only(only));
-            play(&|own| Settings { guard, narrow: true, stop_after: Some(culprit), ..own })
-                .map(|pass| pass.failure().is_some())
+            play(&|own| Settings { guard, isolate_faults: true, stop_after: Some(culprit), ..own })
+                .map(|pass| failure(&pass).is_some())
         };
         if !faults(0)? {
             for call in given_to(trace, culprit).into_iter().take(MOST_CANDIDATES) {
