@@ -1,0 +1,335 @@
+//! What `check` finds besides races.
+
+use hrr_analysis::{Checked, Finding};
+use hrr_api::{Dispatch, Observed};
+use hrr_format::NO_THREAD;
+
+use crate::builder::*;
+
+/// Compares the findings with lines such as `race? at second with first: 0..256 of buffer 1`.
+/// A question mark says that the finding is not certain.
+#[track_caller]
+pub fn assert_findings(run: &Run, checked: &Checked, expected: &[&str]) {
+    let line = |finding: &Finding| {
+        let kind = serde_json::to_value(finding.kind).unwrap();
+        let doubt = if finding.certain { "" } else { "?" };
+        let mut line =
+            format!("{}{doubt} at {}", kind.as_str().unwrap(), run.label(finding.at.call));
+        if let Some(other) = &finding.other {
+            line += &format!(" with {}", run.label(other.call));
+        }
+        if let Some(bytes) = &finding.bytes {
+            let end = bytes.offset + bytes.length as i64;
+            line += &format!(": {}..{end} of {}", bytes.offset, bytes.buffer.allocation);
+        }
+        line
+    };
+    assert_eq!(checked.findings.iter().map(line).collect::<Vec<_>>(), expected);
+}
+
+#[track_caller]
+pub fn check(steps: Vec<Step>, expected: &[&str]) -> Checked {
+    check_observed(steps, Vec::new(), expected)
+}
+
+/// `observed` gives, for labelled launches of `COPY`, what the kernel was seen to touch.
+#[track_caller]
+pub fn check_observed(
+    steps: Vec<Step>,
+    observed: Vec<(&str, Dispatch)>,
+    expected: &[&str],
+) -> Checked {
+    let run = Run::after_set_up(steps);
+    let observed = observed.into_iter().map(|(label, dispatch)| {
+        (run.number(label), vec![Dispatch { kernel: COPY_SYMBOL.into(), ..dispatch }])
+    });
+    let checked = hrr_analysis::check(&run.trace, observed.collect(), false).unwrap();
+    assert_findings(&run, &checked, expected);
+    checked
+}
+
+pub fn writes(start: u64, len: u64) -> Dispatch {
+    Dispatch { writes: Vec::from_iter(Some(start..start + len)), ..Dispatch::default() }
+}
+
+pub fn reads(start: u64, len: u64) -> Dispatch {
+    Dispatch { reads: Vec::from_iter(Some(start..start + len)), ..Dispatch::default() }
+}
+
+#[test]
+fn a_sound_run_is_counted() {
+    let checked = check(
+        calls! {
+            hipLaunchKernel(COPY, ONE, ONE, args([B, A]), 0, S1);
+            hipMemcpyDtoH(HOST, B, 256);
+        },
+        &[],
+    );
+    // The set-up has 12 calls, and fills on the null stream.
+    assert_eq!((checked.calls, checked.streams), (14, 2));
+    assert_eq!((checked.launches_guessed, checked.launches_observed), (1, 0));
+    assert!(checked.unchecked.is_empty() && checked.missing.is_empty());
+}
+
+#[test]
+fn use_after_free() {
+    check(
+        calls! {
+            'free: hipFree(A);
+            'fill: hipMemset(A + 16, 0, 32);
+        },
+        &["use_after_free at fill with free: 16..48 of buffer 1"],
+    );
+    check(
+        calls! {
+            'free: hipFree(A);
+            'launch: hipLaunchKernel(COPY, ONE, ONE, args([B, A + 8]), 0, S1);
+        },
+        &["use_after_free? at launch with free: 8..9 of buffer 1"],
+    );
+    check(
+        calls! {
+            'free: hipFree(A);
+            'again: hipFree(A).returns(1);
+        },
+        &["use_after_free at again with free: 0..0 of buffer 1"],
+    );
+    check(
+        calls! {
+            hipFree(A);
+            hipMalloc(A, 64);
+            hipMemset(A + 16, 0, 32);
+        },
+        &[],
+    );
+}
+
+#[test]
+fn out_of_bounds() {
+    check(calls! { hipMemset(A + 4, 0, 252); }, &[]);
+    let checked = check(
+        calls! { 'fill: hipMemset(A + 4, 0, 256); },
+        &["out_of_bounds at fill: 4..260 of buffer 1"],
+    );
+    assert_eq!(checked.findings[0].what, "they go 4 B past the end");
+    // The last of four rows of 8 bytes starts at offset 3 * 80, or 3 * 84.
+    check(calls! { hipMemset2D(A, 80, 0, 8, 4); }, &[]);
+    check(
+        calls! { 'fill: hipMemset2D(A, 84, 0, 8, 4); },
+        &["out_of_bounds at fill: 0..260 of buffer 1"],
+    );
+}
+
+#[test]
+fn an_observed_kernel_goes_out_of_bounds() {
+    let launch = calls! { 'launch: hipLaunchKernel(COPY, ONE, ONE, args([B, A]), 0, S1); };
+    check_observed(launch.clone(), vec![("launch", writes(B, 256))], &[]);
+    check_observed(
+        launch,
+        vec![("launch", writes(B, 260))],
+        &["out_of_bounds at launch: 256..257 of buffer 2"],
+    );
+}
+
+#[test]
+fn never_written() {
+    let read_after_writing = |written: u64| {
+        calls! {
+            'malloc: hipMalloc(C, 64);
+            hipMemset(C, 0, written);
+            'read: hipMemcpyDtoH(HOST, C, 64);
+        }
+    };
+    check(read_after_writing(0), &["never_written at read with malloc: 0..64 of buffer 4"]);
+    // A copy may include an unused end, and a gap of under 16 bytes is taken for padding.
+    check(read_after_writing(48), &["never_written? at read with malloc: 48..64 of buffer 4"]);
+    check(read_after_writing(49), &[]);
+    check(read_after_writing(64), &[]);
+}
+
+#[test]
+fn a_kernel_may_write_only_through_a_pointer_that_is_not_const() {
+    check(
+        calls! {
+            hipMalloc(C, 64);
+            hipLaunchKernel(COPY, ONE, ONE, args([C, A]), 0, NULL_STREAM);
+            hipMemcpyDtoH(HOST, C, 64);
+        },
+        &[],
+    );
+    check(
+        calls! {
+            'malloc: hipMalloc(C, 64);
+            'launch: hipLaunchKernel(COPY, ONE, ONE, args([A, C]), 0, NULL_STREAM);
+        },
+        &["never_written? at launch with malloc: 0..64 of buffer 4"],
+    );
+}
+
+#[test]
+fn host_pointer() {
+    check(calls! { hipLaunchKernel(COPY, ONE, ONE, args([A, PINNED]), 0, S1); }, &[]);
+    let checked = check(
+        calls! { 'launch: hipLaunchKernel(COPY, ONE, ONE, args([A, HOST]), 0, S1); },
+        &["host_pointer? at launch"],
+    );
+    assert_eq!(
+        checked.findings[0].why.as_deref(),
+        Some("the pointer is at offset 0 of argument 2")
+    );
+}
+
+#[test]
+fn a_host_pointer_in_device_memory_counts_until_it_is_overwritten() {
+    const WALK: u64 = 0x420;
+    let launch_after_clearing = |cleared: u64| {
+        calls! {
+            hipModuleGetFunction(WALK, MODULE, "_Z4walkP4Node");
+            'upload: hipMemcpyHtoD(A + 8, HOST, 8).uploads((HOST + 64).to_le_bytes());
+            hipMemset(cleared, 0, 256);
+            'launch: hipLaunchKernel(WALK, ONE, ONE, args([A]), 0, S1);
+        }
+    };
+    check(launch_after_clearing(B), &["host_pointer? at launch with upload"]);
+    check(launch_after_clearing(A), &[]);
+}
+
+#[test]
+fn pinned_memory_changes_before_the_copy_reads_it() {
+    check(
+        calls! { hipMemcpyHtoDAsync(A, PINNED, 8, S1).source_held([1; 8]).uploads([1; 8]); },
+        &[],
+    );
+    check(
+        calls! { 'copy: hipMemcpyHtoDAsync(A, PINNED, 8, S1).source_held([1; 8]).uploads([2; 8]); },
+        &["pinned_reuse at copy: 0..8 of pinned buffer 3"],
+    );
+}
+
+#[test]
+fn pinned_memory_is_refilled_for_a_second_copy() {
+    let wait_for = |stream: u64| {
+        calls! {
+            'first: hipMemcpyHtoDAsync(A, PINNED, 8, S1).source_held([1; 8]).uploads([1; 8]);
+            hipStreamSynchronize(stream);
+            'second: hipMemcpyHtoDAsync(B, PINNED, 8, S1).source_held([2; 8]).uploads([2; 8]);
+        }
+    };
+    check(wait_for(S1), &[]);
+    check(wait_for(S2), &["pinned_reuse at second with first: 0..8 of pinned buffer 3"]);
+}
+
+#[test]
+fn the_host_stores_to_pinned_memory_during_a_copy() {
+    let store_at = |offset: u64| {
+        let (at, by_host) = (PINNED + offset, 0.value());
+        let change = [at.value(), 4.value(), "aaaa".value(), "bbbb".value(), by_host];
+        calls! {
+            'copy: hipMemcpyHtoDAsync(A, PINNED, 8, S1);
+            'store: hostStores([change], 1).on_thread(NO_THREAD);
+        }
+    };
+    check(store_at(6), &["pinned_reuse at store with copy: 6..8 of pinned buffer 3"]);
+    check(store_at(8), &[]);
+}
+
+#[test]
+fn failed_calls() {
+    const OUT_OF_MEMORY: i32 = 2;
+    const NOT_READY: i32 = 600;
+    const ILLEGAL_ADDRESS: i32 = 700;
+    check(calls! { 'set: hipSetDevice(9).returns(101); }, &["failed_call at set"]);
+    check(
+        calls! { 'probe: hipMalloc(C, 1 << 40).returns(OUT_OF_MEMORY); },
+        &["failed_call? at probe"],
+    );
+    check(calls! { 'hang: hipDeviceSynchronize().never_returns(); }, &["failed_call? at hang"]);
+    check(calls! { hipStreamQuery(S1).returns(NOT_READY); }, &[]);
+    check(
+        calls! {
+            'first: hipStreamSynchronize(S1).returns(ILLEGAL_ADDRESS);
+            hipDeviceSynchronize().returns(ILLEGAL_ADDRESS);
+        },
+        &["failed_call at first"],
+    );
+}
+
+#[test]
+fn leaks_are_always_counted_and_listed_on_request() {
+    let run = Run::after_set_up(calls! { hipFree(A); });
+    let [counted, listed] =
+        [false, true].map(|list| hrr_analysis::check(&run.trace, Observed::new(), list).unwrap());
+    assert_eq!((counted.leaks.allocations, counted.leaks.bytes), (2, 512));
+    assert_findings(&run, &counted, &[]);
+    assert_findings(
+        &run,
+        &listed,
+        &[
+            "leak at malloc_b: 0..256 of buffer 2",
+            "leak at malloc_pinned: 0..256 of pinned buffer 3",
+        ],
+    );
+    assert_eq!(check(calls! { hipDeviceReset(); }, &[]).leaks.allocations, 0);
+}
+
+#[test]
+fn declared_blocks_have_their_own_bounds_and_lifetimes() {
+    check(
+        calls! {
+            hostAllocatesBlock(A, 64);
+            hostAllocatesBlock(A + 64, 64);
+            hipMemset(A, 0, 64);
+            'too_long: hipMemset(A, 0, 65);
+            'free: hostFreesBlock(A + 64);
+            'too_late: hipMemset(A + 64, 0, 8);
+            'reuse: hostAllocatesBlock(A + 128, 32);
+            'read: hipMemcpyDtoH(HOST, A + 128, 32);
+        },
+        &[
+            "use_after_free at too_late with free: 0..8 of block 2 in buffer 1",
+            "out_of_bounds at too_long: 0..65 of block 1 in buffer 1",
+            "never_written at read with reuse: 0..32 of block 3 in buffer 1",
+        ],
+    );
+}
+
+#[test]
+fn findings_in_blocks_come_before_those_in_whole_allocations() {
+    check(
+        calls! {
+            hostAllocatesBlock(B, 64);
+            'whole: hipMemset(A, 0, 257);
+            'block: hipMemset(B, 0, 65);
+        },
+        &[
+            "out_of_bounds at block: 0..65 of block 1 in buffer 2",
+            "out_of_bounds at whole: 0..257 of buffer 1",
+        ],
+    );
+}
+
+#[test]
+fn a_repeated_mistake_is_one_finding() {
+    let checked = check(
+        calls! {
+            'first: hipMemset(A, 0, 300);
+            hipMemset(A, 0, 300);
+            hipMemset(A, 0, 300);
+        },
+        &["out_of_bounds at first: 0..300 of buffer 1"],
+    );
+    assert_eq!(checked.findings[0].count, 3);
+}
+
+#[test]
+fn an_unknown_function_is_unchecked_and_may_have_written_anything() {
+    let checked = check(
+        calls! {
+            hipMalloc(C, 64);
+            hipNotInTheTable();
+            hipMemcpyDtoH(HOST, C, 64);
+        },
+        &[],
+    );
+    assert_eq!(checked.unchecked, [("hrr cannot replay this function".into(), 1)].into());
+}
