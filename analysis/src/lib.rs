@@ -5,38 +5,21 @@
 //! [`MemoryState`] where a bad address lies. Their text may come from the trace, so whoever prints it
 //! must escape it for where it goes.
 
-mod blame;
-mod check;
-mod cpp;
-mod diff;
-mod ending;
-mod filter;
-mod inexact;
-mod markers;
+mod describe;
 mod model;
-mod names;
-mod narrator;
-mod scene;
-mod site;
+mod query;
 mod slice;
-mod summary;
-mod timeline;
-mod window;
-mod writers;
 
-pub use blame::{Lies, Whereabouts};
-pub use check::{Bytes, Checked, Finding, Named, Problem, check};
-pub use ending::Ending;
-
-pub use cpp::{Refusal, write_cpp};
-pub use diff::{Aspect, Diff, Unlike, diff};
-pub use filter::{Filter, kernel_names};
-pub use inexact::inexact_sources;
-pub use names::{Place, demangle};
-pub use narrator::{CallFormatter, FormattedCall};
-pub use scene::{Buffer, Carrier, MemoryState, Pointer};
+pub use describe::{CallFormatter, FormattedCall, Named};
+pub use model::{Buffer, Carrier, Lies, MemoryState, Place, Pointer, Whereabouts, demangle};
+pub use query::check::{Bytes, Checked, Finding, Problem, check};
+pub use query::cpp::{Refusal, write_cpp};
+pub use query::diff::{Aspect, Diff, Unlike, diff};
+pub use query::ending::Ending;
+pub use query::filter::{Filter, kernel_names};
+pub use query::inexact::inexact_sources;
+pub use query::summary::Summary;
+pub use query::timeline::{Bar, Track, timeline};
+pub use query::window::{Cut, is_uncut, is_unopened};
+pub use query::writers::{Writer, checked_launches, last_writers};
 pub use slice::Slice;
-pub use summary::Summary;
-pub use timeline::{Bar, Track, timeline};
-pub use window::{Cut, is_uncut, is_unopened};
-pub use writers::{Writer, checked_launches, last_writers};

@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use crate::names::demangle;
+use super::names::demangle;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Parameter {

@@ -2,6 +2,10 @@
 
 mod graphs;
 mod kernel;
+mod locate;
+mod memory;
+mod names;
+mod shadow;
 mod work;
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
@@ -12,9 +16,13 @@ use hrr_api::{
 };
 use hrr_format::{Call, Error, Trace};
 
-use crate::{CallFormatter, MemoryState};
+use crate::describe::CallFormatter;
 use graphs::{Action, Graph, Graphs};
 pub use kernel::{Kernel, Parameter};
+pub use locate::{Lies, Whereabouts};
+pub use memory::{Buffer, Carrier, MemoryState, Pointer};
+pub use names::{Names, Place, demangle};
+pub use shadow::Shadow;
 pub use work::{Sort, Touch, Work};
 
 /// One run of some work.

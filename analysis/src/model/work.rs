@@ -10,7 +10,7 @@ use hrr_format::{Call, Error, Trace};
 
 use super::Model;
 use super::kernel::{Kernel, Parameter};
-use crate::scene::{Carrier, Pointer};
+use super::memory::{Carrier, Pointer};
 
 /// A copy with more rows is taken whole, as a guess.
 const MOST_ROWS: u64 = 1 << 16;

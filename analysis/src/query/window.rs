@@ -6,8 +6,8 @@ use std::ops::RangeInclusive;
 use hrr_api::{Function, HostAct, Invocation};
 use hrr_format::{Error, Trace};
 
-use crate::Slice;
-use crate::markers::Markers;
+use crate::describe::Markers;
+use crate::slice::Slice;
 
 pub fn is_uncut(trace: &Trace) -> bool {
     trace.functions().iter().any(|name| name == "hostAwaitsWindow")

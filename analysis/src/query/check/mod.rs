@@ -3,16 +3,16 @@
 mod finding;
 mod memory;
 mod races;
-mod shadow;
 
 use std::collections::HashSet;
 
 use hrr_api::{Author, HostAct, Invocation, Memory, Observed, is_fault, status_name};
 use hrr_format::{Call, Error, Exit, Trace};
 
-use crate::model::{Model, Piece, Sort};
+use crate::describe::Named;
+use crate::model::{Buffer, Model, Piece, Sort};
 use finding::Likeness;
-pub use finding::{Bytes, Checked, Finding, Named, Problem};
+pub use finding::{Bytes, Checked, Finding, Problem};
 
 /// Programs ask for these in order to find out: out of memory, a name that a module lacks, peer
 /// access or a registration that is there already, and a graph that cannot be updated in place.
@@ -155,7 +155,7 @@ impl Checker {
     }
 
     fn leaks(&mut self, model: &Model, is_listed: bool) {
-        let is_owned = |it: &&crate::Buffer| {
+        let is_owned = |it: &&Buffer| {
             matches!(it.memory, Memory::Device | Memory::Pinned | Memory::Managed | Memory::Pooled)
                 && !it.is_of_module
                 && it.made_by > self.last_end

@@ -9,7 +9,8 @@ use hrr_api::{
 use hrr_format::{CHUNK, Call, Error, Flow, Trace, Value};
 use serde::Serialize;
 
-use crate::{CallFormatter, Place};
+use super::names::Place;
+use crate::describe::CallFormatter;
 
 const MOST_POINTERS: usize = 1 << 20;
 /// A variable whose address the program never asked for is given one from here on.

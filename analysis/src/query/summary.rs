@@ -8,7 +8,8 @@ use hrr_api::{Effect, Function, Invocation, Memory, NOT_READY, is_fault, why_not
 use hrr_format::{Call, Census, Device, Error, Exit, Flow, Process, Trace};
 use serde::Serialize;
 
-use crate::{Ending, FormattedCall, names};
+use super::ending::Ending;
+use crate::describe::{FormattedCall, function_name};
 
 #[derive(Default, Serialize)]
 pub struct Counts {
@@ -229,7 +230,7 @@ fn total<'a>(counters: impl IntoIterator<Item = Counter<'a>>) -> Census {
             *census.counts.entry(name.into()).or_default() += count;
         }
         for (function, calls) in not_replayable {
-            let name = names::function(&trace.functions()[function]);
+            let name = function_name(&trace.functions()[function]);
             *census.not_replayable.entry(name).or_default() += calls;
         }
         for (thread, span) in spans {

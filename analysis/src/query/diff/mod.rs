@@ -1,6 +1,6 @@
 //! `hrr diff`: aligns two runs, thread by thread, and finds the first difference of each kind.
 
-mod print;
+mod fingerprint;
 
 use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
@@ -10,8 +10,8 @@ use hrr_format::{CHUNK, Call, Error, Flow, Trace};
 use serde::Serialize;
 use similar::{Algorithm, DiffOp};
 
-use crate::Named;
-use print::{Print, Printer};
+use crate::describe::Named;
+use fingerprint::{Print, Printer};
 
 /// After this, the rest of the runs is aligned roughly. The first difference is found all the same.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -173,7 +173,7 @@ fn seek(trace: &Trace, number: u64) -> Result<(Printer<'_>, Call, Option<u64>), 
         last = call?;
         printer.print(&last)?;
     }
-    Ok((printer, last, crate::writers::checked_launches(trace, [number])?.remove(&number)))
+    Ok((printer, last, super::writers::checked_launches(trace, [number])?.remove(&number)))
 }
 
 fn explain(traces: [&Trace; 2], mut unlike: Unlike) -> Result<Unlike, Error> {

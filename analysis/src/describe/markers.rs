@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use hrr_api::{HostAct, Invocation};
 use hrr_format::Call;
 
-use crate::names::shortened;
+use super::shortened;
 
 /// Of ranges that never end, only the latest are remembered.
 const MOST_OPEN: usize = 1024;

@@ -6,7 +6,7 @@ use hrr_api::{Function, HostAct, Invocation, Observed};
 use hrr_format::{Error, Trace};
 use serde::Serialize;
 
-use crate::Named;
+use crate::describe::Named;
 use crate::model::{Model, Sort, Touch};
 
 #[derive(Clone, Serialize)]

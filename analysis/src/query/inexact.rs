@@ -49,7 +49,7 @@ pub fn inexact_sources(
         .filter(|(_, names)| !names.is_empty())
         .collect();
     let (addresses, last) =
-        (crate::writers::sources(trace, readbacks)?, readbacks.keys().last().map_or(0, |it| *it));
+        (super::writers::sources(trace, readbacks)?, readbacks.keys().last().map_or(0, |it| *it));
     let (mut model, mut fed, mut found) =
         (Model::new(trace, observed)?, Fed::default(), HashMap::new());
     for call in trace.calls().take(last as usize) {

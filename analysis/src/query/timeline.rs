@@ -3,14 +3,13 @@
 //! A trace has the host's times and not the device's. A stream's work is drawn from the earliest
 //! moment that its order allows, and for as long as its call took.
 
-use crate::markers::{Marked, Markers};
 use std::collections::HashMap;
 
 use hrr_api::{Epoch, Observed, QueueId};
 use hrr_format::{Error, Trace};
 
+use crate::describe::{Marked, Markers, function_name, shortened};
 use crate::model::{Model, Sort};
-use crate::names::{function, shortened};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Track {
@@ -42,7 +41,7 @@ pub fn timeline(
     // When each lane's pieces end, by tick, back to the last that the host has waited for.
     let mut ends = HashMap::<QueueId, std::collections::BTreeMap<u64, u64>>::new();
     let labels: Vec<_> =
-        trace.functions().iter().map(|name| shortened(&function(name), 80)).collect();
+        trace.functions().iter().map(|name| shortened(&function_name(name), 80)).collect();
     let (mut markers, mut last_ns) = (Markers::default(), 0);
     let span =
         |Marked { call, thread, start_ns, title, .. }, end_ns: u64, names: &mut HashMap<_, _>| {

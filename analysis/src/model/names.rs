@@ -36,15 +36,6 @@ pub fn demangle(name: &[u8]) -> String {
     readable.unwrap_or_else(|| String::from_utf8_lossy(name).into_owned())
 }
 
-/// A function's name without its C++ parameters.
-pub fn function(name: &str) -> String {
-    demangle(name.as_bytes()).split('(').next().unwrap_or_default().into()
-}
-
-pub fn shortened(text: &str, most: usize) -> String {
-    text.char_indices().nth(most).map_or(text.into(), |(end, _)| format!("{}…", &text[..end]))
-}
-
 fn noun(object: Object) -> String {
     match object {
         Object::UserObject => "user object".into(),

@@ -13,7 +13,7 @@ fn text(location: &Location, line: Option<&Line>) -> String {
         None => format!("{module}+{:#x}", location.offset),
     };
     match line.filter(|line| !line.function.is_empty()) {
-        Some(line) => format!("{place} in {}", crate::names::shortened(&line.function, 100)),
+        Some(line) => format!("{place} in {}", super::shortened(&line.function, 100)),
         None => place,
     }
 }

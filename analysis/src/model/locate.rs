@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde::Serialize;
 
-use crate::scene::{Buffer, MemoryState, Pointer};
+use super::memory::{Buffer, MemoryState, Pointer};
 
 /// How far a kernel is taken to go from a pointer.
 const REACH: u64 = 1 << 30;

@@ -7,9 +7,9 @@ use std::ops::Range;
 use hrr_api::{Epoch, Invocation, Location, QueueId};
 use hrr_format::{Call, Flow, Platform};
 
-use super::finding::{Checked, Finding, Likeness, Named, Problem, Subject};
-use super::shadow::Shadow;
-use crate::model::{Model, Piece, Sort, Touch};
+use super::finding::{Checked, Finding, Likeness, Problem, Subject};
+use crate::describe::Named;
+use crate::model::{Model, Piece, Shadow, Sort, Touch};
 
 /// The access of a piece of work that may be unfinished.
 #[derive(Clone, Copy, PartialEq)]

@@ -6,10 +6,11 @@ use std::ops::Range;
 use hrr_api::Memory;
 use hrr_api::code_object::has_xnack;
 
-use super::finding::{Checked, Finding, Likeness, Named, Problem};
-use super::shadow::Shadow;
-use crate::model::{Model, Parameter, Piece, Sort, Touch, Work};
-use crate::{Buffer, Carrier, Lies, Pointer, Whereabouts};
+use super::finding::{Checked, Finding, Likeness, Problem};
+use crate::describe::Named;
+use crate::model::{
+    Buffer, Carrier, Lies, Model, Parameter, Piece, Pointer, Shadow, Sort, Touch, Whereabouts, Work,
+};
 
 /// A shorter run of unwritten bytes beside written ones is taken for padding.
 const PADDING: u64 = 16;

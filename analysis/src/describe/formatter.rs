@@ -1,6 +1,5 @@
 //! Calls in words. These are the lines and the fields of `hrr dump`.
 
-use crate::markers::Markers;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 
@@ -10,7 +9,8 @@ use hrr_format::{Call, Error, Flow, Trace, Value};
 use serde::Serialize;
 use serde_json::{Map, Value as Json, json};
 
-use crate::names::{self, Names, Place};
+use super::{Markers, function_name, shortened, site};
+use crate::model::{Names, Place};
 
 #[derive(Serialize)]
 pub struct FormattedCall {
@@ -144,13 +144,13 @@ impl<'a> CallFormatter<'a> {
             thread: call.thread,
             start_ns: call.start_ns,
             duration_ns: call.duration_ns,
-            function: names::function(&self.trace.functions()[call.function]),
+            function: function_name(&self.trace.functions()[call.function]),
             args: invocation
                 .map(|call| self.fields(call.function.spec.params, |index| call.value(index))),
             status,
             result,
             notes,
-            site: crate::site::site(self.trace, call.stack),
+            site: site::site(self.trace, call.stack),
             range: self.markers.around(call.thread),
             stack: call.stack,
         }
@@ -285,7 +285,7 @@ fn plain(value: &Json) -> String {
 impl FormattedCall {
     /// The same, cut to a length that suits a report.
     pub fn brief(&self) -> String {
-        crate::names::shortened(&self.text(), 240)
+        shortened(&self.text(), 240)
     }
 
     /// The function and its arguments.

@@ -3,7 +3,7 @@
 use hrr_api::{Effect, Function, Invocation, is_fault};
 use hrr_format::{Error, Trace};
 
-use crate::{CallFormatter, FormattedCall};
+use crate::describe::{CallFormatter, FormattedCall};
 
 /// A program may have any number of threads.
 const MOST_IN_FLIGHT: usize = 1024;

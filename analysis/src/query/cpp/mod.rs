@@ -11,7 +11,7 @@ use hrr_api::{
 };
 use hrr_format::{Call, Error, Flow, Platform, Trace, Value};
 
-use crate::CallFormatter;
+use crate::describe::CallFormatter;
 use crate::model::Model;
 
 /// A compiler takes minutes, and gigabytes, for more.

@@ -6,8 +6,8 @@ use std::ops::RangeInclusive;
 use hrr_api::{Effect, Function, Invocation, Object, Order};
 use hrr_format::{Call, Error, Trace};
 
+use crate::describe::{CallFormatter, FormattedCall};
 use crate::model::Kernel;
-use crate::{CallFormatter, FormattedCall};
 
 /// A call must fit each part that is set.
 #[derive(Default)]

@@ -1,0 +1,70 @@
+//! A call as a report refers to it.
+
+use hrr_format::{Error, Trace};
+use serde::Serialize;
+
+use super::{CallFormatter, FormattedCall};
+
+/// A call, in words.
+#[derive(Clone, Default, Serialize)]
+pub struct Named {
+    pub call: u64,
+    /// If it launches a graph, the call that described the node. The rest is then of that call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<u64>,
+    pub function: String,
+    pub text: String,
+    pub site: Option<String>,
+    pub stack: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub range: Option<String>,
+}
+
+impl Named {
+    pub fn call(call: u64) -> Self {
+        Self { call, ..Self::default() }
+    }
+
+    /// `work` is the call that described it.
+    pub(crate) fn work(call: u64, work: u64) -> Self {
+        Self { call, node: (work != call).then_some(work), ..Self::default() }
+    }
+
+    pub fn of(trace: &Trace, told: &FormattedCall) -> Self {
+        let stack = super::site::stack(trace, told.stack);
+        Self {
+            function: told.function.clone(),
+            text: told.brief(),
+            site: told.site.clone(),
+            range: told.range.clone(),
+            stack,
+            ..Self::call(told.call)
+        }
+    }
+
+    /// Fills in the words.
+    pub fn tell<'a>(
+        trace: &Trace,
+        all: impl IntoIterator<Item = &'a mut Self>,
+    ) -> Result<(), Error> {
+        let all: Vec<_> = all.into_iter().collect();
+        let told = CallFormatter::tell_only(
+            trace,
+            all.iter().flat_map(|it| it.node.into_iter().chain([it.call])),
+        )?;
+        for named in all {
+            let range = told.get(&named.call).and_then(|it| it.range.clone());
+            if let Some(told) = told.get(&named.node.unwrap_or(named.call)) {
+                *named =
+                    Self { call: named.call, node: named.node, range, ..Self::of(trace, told) };
+            }
+        }
+        Ok(())
+    }
+
+    /// As in "call 7".
+    pub fn title(&self) -> String {
+        let node = self.node.map_or(String::new(), |node| format!(" (its node from call {node})"));
+        format!("call {}{node}", self.call)
+    }
+}

@@ -1,0 +1,12 @@
+//! The questions that can be asked of a trace, one to a module.
+
+pub mod check;
+pub mod cpp;
+pub mod diff;
+pub mod ending;
+pub mod filter;
+pub mod inexact;
+pub mod summary;
+pub mod timeline;
+pub mod window;
+pub mod writers;
