@@ -9,10 +9,10 @@ use std::ops::Range;
 use hrr_api::{Effect, HostAct, Invocation, Kind, Memory, Object, Observed, merged};
 use hrr_format::{Call, Error, Flow, Trace, Value};
 
-use crate::model::{Model, Touch};
+use crate::model::{AccessKind, Model};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Thing {
+enum Resource {
     Handle(Object, u64),
     /// By the call that made it.
     Allocation(u64),
@@ -25,13 +25,13 @@ enum Thing {
     /// Its current device or context.
     Thread(u32),
     /// A launch that the thread sets up in steps.
-    Steps(u32),
+    PendingLaunch(u32),
 }
 
 #[derive(Default)]
 struct Entry {
     needs: Vec<u64>,
-    is_free: bool,
+    is_optional: bool,
     reads_back: bool,
     /// The memory that it may touch, and the allocations that it may read and write.
     areas: Vec<Range<u64>>,
@@ -52,9 +52,9 @@ pub struct Variable {
 pub struct Slice {
     entries: BTreeMap<u64, Entry>,
     /// The last call that made or changed each.
-    last: HashMap<Thing, u64>,
+    last: HashMap<Resource, u64>,
     /// The function and arguments of the last change, to know a repeat of it.
-    changes: HashMap<Thing, (usize, Vec<Value>)>,
+    changes: HashMap<Resource, (usize, Vec<Value>)>,
     /// What each thread's state was before it pushed a context.
     pushed: HashMap<u32, Vec<Option<u64>>>,
     frees: HashMap<u64, u64>,
@@ -87,22 +87,22 @@ impl Slice {
             }
             slice.last_call = call.number;
             if call.number == mark {
-                for buffer in model.scene.live() {
+                for buffer in model.memory.live() {
                     let last = slice
                         .last
-                        .get(&Thing::Allocation(buffer.made_by))
+                        .get(&Resource::Allocation(buffer.made_by))
                         .unwrap_or(&buffer.made_by);
                     slice.allocations.insert(buffer.start, buffer.size.max(1), *last);
                 }
             }
-            model.follow(&call, &mut |model, piece| {
-                let exact = piece
+            model.follow(&call, &mut |model, execution| {
+                let exact = execution
                     .work
                     .accesses
                     .iter()
-                    .map(|it| (it.range.clone(), it.touch != Touch::Read));
-                for (range, writes) in exact.chain(piece.work.reach.iter().cloned()) {
-                    let Some(buffer) = model.scene.buffer_at(range.start) else { continue };
+                    .map(|it| (it.range.clone(), it.kind != AccessKind::Read));
+                for (range, writes) in exact.chain(execution.work.reach.iter().cloned()) {
+                    let Some(buffer) = model.memory.buffer_at(range.start) else { continue };
                     entry.reads.push(buffer.made_by);
                     entry.writes.extend(writes.then_some(buffer.made_by));
                     let end = range.end.min(buffer.range().end);
@@ -115,7 +115,7 @@ impl Slice {
             if let Some(invocation) = invocation.filter(|_| !model.is_incidental(&call)) {
                 slice.add(&model, &call, invocation, entry);
                 if call.number < mark
-                    && slice.entries.get(&call.number).is_some_and(|it| it.is_free)
+                    && slice.entries.get(&call.number).is_some_and(|it| it.is_optional)
                 {
                     slice.entries.remove(&call.number);
                 }
@@ -125,19 +125,21 @@ impl Slice {
     }
 
     /// The things that a call is given.
-    fn used(model: &Model, call: &Call, invocation: Invocation) -> Vec<Thing> {
+    fn used(model: &Model, call: &Call, invocation: Invocation) -> Vec<Resource> {
         let mut addresses: Vec<_> =
             invocation.kernel_words().into_iter().map(|(.., word)| word).collect();
         let mut used = Vec::new();
         invocation.inputs(|part| match (part.handle(), part.kind) {
             (Some((Object::Graph | Object::Node | Object::Executable, _)), _) => {
-                used.push(Thing::Graphs)
+                used.push(Resource::Graphs)
             }
             (Some((object, handle)), _) if !object.is_constant(handle) => {
-                used.push(Thing::Handle(object, handle))
+                used.push(Resource::Handle(object, handle))
             }
-            (_, Kind::TextureReference) => used
-                .push(Thing::Handle(Object::Reference, Value::nth(part.value.list(), 0).number())),
+            (_, Kind::TextureReference) => used.push(Resource::Handle(
+                Object::Reference,
+                Value::nth(part.value.list(), 0).number(),
+            )),
             (_, Kind::Address) => addresses.push(part.value.number()),
             (_, Kind::Bytes) => addresses
                 .extend(part.value.bytes().as_chunks().0.iter().map(|it| u64::from_le_bytes(*it))),
@@ -146,16 +148,16 @@ impl Slice {
         for address in addresses {
             used.extend(
                 model
-                    .scene
-                    .buffer_at(model.scene.resolve(address))
-                    .map(|it| Thing::Allocation(it.made_by)),
+                    .memory
+                    .buffer_at(model.memory.resolve(address))
+                    .map(|it| Resource::Allocation(it.made_by)),
             );
             used.extend(
-                [Object::Texture, Object::Surface].map(|object| Thing::Handle(object, address)),
+                [Object::Texture, Object::Surface].map(|object| Resource::Handle(object, address)),
             );
         }
-        let pointed_to = model.scene.pointed_to.iter().filter(|_| call.succeeded());
-        used.extend(pointed_to.map(|made_by| Thing::Allocation(*made_by)));
+        let pointed_to = model.memory.pointed_to.iter().filter(|_| call.succeeded());
+        used.extend(pointed_to.map(|made_by| Resource::Allocation(*made_by)));
         used
     }
 
@@ -164,8 +166,8 @@ impl Slice {
         let mut used = Self::used(model, call, invocation);
         let original = |kernel| self.originals.get(&kernel).copied().unwrap_or(kernel);
         let attributes = used.iter().find_map(|it| {
-            if let Thing::Handle(Object::Kernel, kernel) = *it {
-                Some(Thing::Attributes(original(kernel)))
+            if let Resource::Handle(Object::Kernel, kernel) = *it {
+                Some(Resource::Attributes(original(kernel)))
             } else {
                 None
             }
@@ -180,35 +182,39 @@ impl Slice {
         let has = |test: fn(Effect) -> bool| invocation.has(test);
         let is_step =
             name == "hipSetupArgument" || has(|it| matches!(it, Effect::LaunchesAsConfigured));
-        let is_of_graphs = model.was_captured
-            || used.contains(&Thing::Graphs)
+        let is_graph_call = model.was_captured
+            || used.contains(&Resource::Graphs)
             || name.contains("Capture")
             || name.contains("Graph");
-        let mut needed = [Thing::Process, Thing::Thread(thread)].to_vec();
+        let mut needed = [Resource::Process, Resource::Thread(thread)].to_vec();
         needed.extend(
             is_step
-                .then_some(Thing::Steps(thread))
+                .then_some(Resource::PendingLaunch(thread))
                 .into_iter()
-                .chain(is_of_graphs.then_some(Thing::Graphs)),
+                .chain(is_graph_call.then_some(Resource::Graphs)),
         );
-        entry.needs =
-            needed.iter().chain(&used).filter_map(|thing| self.last.get(thing)).copied().collect();
+        entry.needs = needed
+            .iter()
+            .chain(&used)
+            .filter_map(|resource| self.last.get(resource))
+            .copied()
+            .collect();
         entry.reads_back = call.data().iter().any(|data| data.flow == Flow::Readback);
 
         let mut made: Vec<_> = invocation
             .handles_made()
             .into_iter()
-            .map(|(object, it)| Thing::Handle(object, it))
+            .map(|(object, it)| Resource::Handle(object, it))
             .collect();
         invocation.inputs(|part| {
             made.extend(if let Kind::Token(object) = part.kind {
-                Some(Thing::Handle(object, part.value.number()))
+                Some(Resource::Handle(object, part.value.number()))
             } else {
                 None
             })
         });
-        if let Some(buffer) = model.scene.buffers.get(&number) {
-            made.push(Thing::Allocation(number));
+        if let Some(buffer) = model.memory.buffers.get(&number) {
+            made.push(Resource::Allocation(number));
             let symbol = invocation.declared().map(|(symbol, ..)| symbol);
             if buffer.memory == Memory::Variable && invocation.named("name").is_some() {
                 self.variables.push(Variable {
@@ -228,18 +234,18 @@ impl Slice {
             || has(|it| matches!(it, Effect::RunsOn(_) | Effect::AwaitsEvent));
         let allocations = || {
             used.iter().filter_map(|it| {
-                if let Thing::Allocation(made_by) = it { Some(*made_by) } else { None }
+                if let Resource::Allocation(made_by) = it { Some(*made_by) } else { None }
             })
         };
         let changed = match () {
             _ if !call.succeeded() => None,
             _ if model.was_captured
-                || is_of_graphs && !is_queued && invocation.destroyed().is_none() =>
+                || is_graph_call && !is_queued && invocation.destroyed().is_none() =>
             {
-                Some(vec![Thing::Graphs])
+                Some(vec![Resource::Graphs])
             }
             _ if name == "hipSetupArgument" || has(|it| matches!(it, Effect::Configures)) => {
-                Some(vec![Thing::Steps(thread)])
+                Some(vec![Resource::PendingLaunch(thread)])
             }
             _ if invocation.freed().is_some() => {
                 self.frees.extend(allocations().map(|made_by| (made_by, number)));
@@ -249,54 +255,56 @@ impl Slice {
             _ if name.contains("Ctx") && name.contains("Current") && !name.contains("Get")
                 || has(|it| matches!(it, Effect::Selects(_))) =>
             {
-                Some(vec![Thing::Thread(thread)])
+                Some(vec![Resource::Thread(thread)])
             }
-            _ if name.contains("CtxCreate") => Some(vec![Thing::Process, Thing::Thread(thread)]),
+            _ if name.contains("CtxCreate") => {
+                Some(vec![Resource::Process, Resource::Thread(thread)])
+            }
             _ if name.contains("PrimaryCtx") || invocation.may_end_context() => {
-                Some(vec![Thing::Process])
+                Some(vec![Resource::Process])
             }
             _ if !made.is_empty() || invocation.destroyed().is_some() => Some(Vec::new()),
             _ if attributes.is_some() => Some(Vec::from_iter(attributes)),
-            _ if used.iter().all(|it| matches!(it, Thing::Handle(Object::Context, _))) => {
-                Some(vec![Thing::Process])
+            _ if used.iter().all(|it| matches!(it, Resource::Handle(Object::Context, _))) => {
+                Some(vec![Resource::Process])
             }
             _ => Some(used.iter().copied().filter(|it| self.last.contains_key(it)).collect()),
         };
-        entry.is_free = changed.is_none();
+        entry.is_optional = changed.is_none();
         if act.is_some() {
             entry.reads.extend(allocations());
             entry.writes.extend(allocations().filter(|_| !entry.reads_back));
         }
         // What a kernel finds through a pointer in memory, it may read and write.
-        entry.reads.extend(allocations().filter(|_| entry.is_free));
-        self.note(call, name, changed.unwrap_or_default());
+        entry.reads.extend(allocations().filter(|_| entry.is_optional));
+        self.note_changes(call, name, changed.unwrap_or_default());
         // A context that is handed out again was made before.
         made.retain(|it| {
-            !matches!(it, Thing::Handle(Object::Context, _))
+            !matches!(it, Resource::Handle(Object::Context, _))
                 || !self.last.contains_key(it)
                 || name.contains("Create")
         });
-        for thing in made {
-            self.changes.remove(&thing);
-            self.last.insert(thing, number);
+        for resource in made {
+            self.changes.remove(&resource);
+            self.last.insert(resource, number);
         }
         self.entries.insert(number, entry);
     }
 
-    fn note(&mut self, call: &Call, name: &str, changed: Vec<Thing>) {
-        for thing in changed {
+    fn note_changes(&mut self, call: &Call, name: &str, changed: Vec<Resource>) {
+        for resource in changed {
             let (change, pushed) =
                 ((call.function, call.args.clone()), self.pushed.entry(call.thread).or_default());
-            let is_repeat =
-                self.changes.insert(thing, change.clone()) == Some(change) && name.contains("Set");
+            let is_repeat = self.changes.insert(resource, change.clone()) == Some(change)
+                && name.contains("Set");
             if name.contains("PushCurrent") {
-                pushed.push(self.last.get(&thing).copied());
+                pushed.push(self.last.get(&resource).copied());
             }
             match pushed.pop_if(|_| name.contains("PopCurrent")) {
-                Some(Some(before)) => _ = self.last.insert(thing, before),
-                Some(None) => _ = self.last.remove(&thing),
+                Some(Some(before)) => _ = self.last.insert(resource, before),
+                Some(None) => _ = self.last.remove(&resource),
                 None if is_repeat => {}
-                None => _ = self.last.insert(thing, call.number),
+                None => _ = self.last.insert(resource, call.number),
             }
         }
     }
@@ -307,7 +315,11 @@ impl Slice {
     }
 
     pub fn free_calls(&self) -> Vec<u64> {
-        self.entries.iter().filter(|(_, entry)| entry.is_free).map(|(number, _)| *number).collect()
+        self.entries
+            .iter()
+            .filter(|(_, entry)| entry.is_optional)
+            .map(|(number, _)| *number)
+            .collect()
     }
 
     /// Whether it is a wait or an event, which touches no memory.
@@ -332,7 +344,8 @@ impl Slice {
     /// The work that may have written what `call` reads, and so on back, up to so many writers of each allocation.
     pub fn sources(&self, call: u64, writers: u64) -> BTreeSet<u64> {
         let (mut wanted, mut found) = (HashMap::new(), BTreeSet::new());
-        for (&number, entry) in self.entries.range(..=call).rev().filter(|(_, entry)| entry.is_free)
+        for (&number, entry) in
+            self.entries.range(..=call).rev().filter(|(_, entry)| entry.is_optional)
         {
             // An earlier readback into the same host memory feeds nothing.
             if number == call

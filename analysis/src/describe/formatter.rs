@@ -69,7 +69,7 @@ impl<'a> CallFormatter<'a> {
     }
 
     pub fn tell(&mut self, call: &Call) -> FormattedCall {
-        self.around(call, |narrator| narrator.describe(call))
+        self.around(call, |formatter| formatter.describe(call))
     }
 
     /// The calls with these numbers.
@@ -77,16 +77,16 @@ impl<'a> CallFormatter<'a> {
         trace: &Trace,
         numbers: impl IntoIterator<Item = u64>,
     ) -> Result<BTreeMap<u64, FormattedCall>, Error> {
-        let (wanted, mut narrator, mut told) =
+        let (wanted, mut formatter, mut formatted) =
             (BTreeSet::from_iter(numbers), CallFormatter::new(trace), BTreeMap::new());
         for call in trace.calls().take(wanted.last().map_or(0, |last| *last as usize)) {
             let call = call?;
             match wanted.contains(&call.number) {
-                true => _ = told.insert(call.number, narrator.tell(&call)),
-                false => narrator.skip(&call),
+                true => _ = formatted.insert(call.number, formatter.tell(&call)),
+                false => formatter.skip(&call),
             }
         }
-        Ok(told)
+        Ok(formatted)
     }
 
     pub fn handle(&self, object: hrr_api::Object, handle: u64) -> String {
@@ -234,7 +234,7 @@ impl<'a> CallFormatter<'a> {
 
     /// Bytes of no known type, as little-endian words.
     fn raw(&self, bytes: &[u8]) -> Json {
-        const MOST_WORDS: usize = 8;
+        const MAX_WORDS: usize = 8;
         let show = |bytes| {
             json!(self.names.address(word(bytes)).unwrap_or_else(|| format!("{:#x}", word(bytes))))
         };
@@ -242,8 +242,8 @@ impl<'a> CallFormatter<'a> {
             return show(bytes);
         }
         let rest =
-            (bytes.len() > MOST_WORDS * 8).then(|| json!(format!("… {} B in all", bytes.len())));
-        bytes.chunks(8).take(MOST_WORDS).map(show).chain(rest).collect()
+            (bytes.len() > MAX_WORDS * 8).then(|| json!(format!("… {} B in all", bytes.len())));
+        bytes.chunks(8).take(MAX_WORDS).map(show).chain(rest).collect()
     }
 }
 

@@ -8,10 +8,10 @@ use hrr_format::Call;
 use super::shortened;
 
 /// Of ranges that never end, only the latest are remembered.
-const MOST_OPEN: usize = 1024;
+const MAX_OPEN: usize = 1024;
 const SHOWN: usize = 4;
 
-pub struct Marked {
+pub struct MarkerRange {
     pub call: u64,
     pub thread: u32,
     pub start_ns: u64,
@@ -22,26 +22,32 @@ pub struct Marked {
 #[derive(Default)]
 pub struct Markers {
     /// By the calls that began them.
-    pub open: BTreeMap<u64, Marked>,
+    pub open: BTreeMap<u64, MarkerRange>,
 }
 
 impl Markers {
     /// Returns the range or the mark that has just ended.
-    pub fn follow(&mut self, call: &Call, record: Invocation) -> Option<Marked> {
+    pub fn follow(&mut self, call: &Call, record: Invocation) -> Option<MarkerRange> {
         let act = record.function.host_act()?;
-        let marked = |nth: u64, id| {
+        let range = |nth: u64, id| {
             let name = shortened(&String::from_utf8_lossy(record.value(0).bytes()), 80);
             let title = if nth > 1 { format!("{name} #{nth}") } else { name };
-            Marked { call: call.number, thread: call.thread, start_ns: call.start_ns, title, id }
+            MarkerRange {
+                call: call.number,
+                thread: call.thread,
+                start_ns: call.start_ns,
+                title,
+                id,
+            }
         };
         match act {
-            HostAct::Marks => Some(marked(1, 0)),
+            HostAct::Marks => Some(range(1, 0)),
             HostAct::EntersRange => {
-                self.open.insert(call.number, marked(record.number(1), record.number(2)));
-                (self.open.len() > MOST_OPEN).then(|| self.open.pop_first())?.map(|(_, it)| it)
+                self.open.insert(call.number, range(record.number(1), record.number(2)));
+                (self.open.len() > MAX_OPEN).then(|| self.open.pop_first())?.map(|(_, it)| it)
             }
             HostAct::LeavesRange => {
-                let is_it = |it: &&Marked| {
+                let is_it = |it: &&MarkerRange| {
                     it.id == record.number(0) && (it.id != 0 || it.thread == call.thread)
                 };
                 let begun = self.open.values().rfind(is_it)?.call;

@@ -6,7 +6,7 @@ mod named;
 mod site;
 
 pub use formatter::{CallFormatter, FormattedCall};
-pub use markers::{Marked, Markers};
+pub use markers::{MarkerRange, Markers};
 pub use named::Named;
 
 use crate::model::demangle;

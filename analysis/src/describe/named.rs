@@ -30,15 +30,15 @@ impl Named {
         Self { call, node: (work != call).then_some(work), ..Self::default() }
     }
 
-    pub fn of(trace: &Trace, told: &FormattedCall) -> Self {
-        let stack = super::site::stack(trace, told.stack);
+    pub fn of(trace: &Trace, formatted: &FormattedCall) -> Self {
+        let stack = super::site::stack(trace, formatted.stack);
         Self {
-            function: told.function.clone(),
-            text: told.brief(),
-            site: told.site.clone(),
-            range: told.range.clone(),
+            function: formatted.function.clone(),
+            text: formatted.brief(),
+            site: formatted.site.clone(),
+            range: formatted.range.clone(),
             stack,
-            ..Self::call(told.call)
+            ..Self::call(formatted.call)
         }
     }
 
@@ -48,15 +48,19 @@ impl Named {
         all: impl IntoIterator<Item = &'a mut Self>,
     ) -> Result<(), Error> {
         let all: Vec<_> = all.into_iter().collect();
-        let told = CallFormatter::tell_only(
+        let formatted = CallFormatter::tell_only(
             trace,
             all.iter().flat_map(|it| it.node.into_iter().chain([it.call])),
         )?;
         for named in all {
-            let range = told.get(&named.call).and_then(|it| it.range.clone());
-            if let Some(told) = told.get(&named.node.unwrap_or(named.call)) {
-                *named =
-                    Self { call: named.call, node: named.node, range, ..Self::of(trace, told) };
+            let range = formatted.get(&named.call).and_then(|it| it.range.clone());
+            if let Some(formatted) = formatted.get(&named.node.unwrap_or(named.call)) {
+                *named = Self {
+                    call: named.call,
+                    node: named.node,
+                    range,
+                    ..Self::of(trace, formatted)
+                };
             }
         }
         Ok(())

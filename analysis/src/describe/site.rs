@@ -3,7 +3,7 @@
 use hrr_format::{Line, Location, Trace};
 
 /// Parts of the paths of code that the user did not write.
-const FOREIGN: [&str; 6] =
+const LIBRARY_PATHS: [&str; 6] =
     ["-packages/", "/lib/python", "/include/", "/opt/rocm", "/tmpxft", "<frozen"];
 
 fn text(location: &Location, line: Option<&Line>) -> String {
@@ -42,7 +42,7 @@ pub fn site(trace: &Trace, stack: u32) -> Option<String> {
     let rank = |(at, (location, line)): &(usize, &(&Location, Option<&Line>))| match line {
         _ if *at < stubs && !location.module.is_empty() => 5,
         Some(line) if line.file.is_empty() => 2 + u8::from(location.module.contains(".so")),
-        Some(line) => u8::from(FOREIGN.iter().any(|part| line.file.contains(part))),
+        Some(line) => u8::from(LIBRARY_PATHS.iter().any(|part| line.file.contains(part))),
         None => 4,
     };
     // An interpreter's own source is no better than a library's Python.

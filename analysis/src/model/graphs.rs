@@ -11,8 +11,8 @@ use hrr_api::{Effect, Invocation, Kind, Object, QueueId};
 use super::work::Work;
 
 /// With those of the graphs inside it, and how deep those may lie.
-const MOST_NODES: usize = 1 << 17;
-const MOST_DEPTH: usize = 32;
+const MAX_NODES: usize = 1 << 17;
+const MAX_DEPTH: usize = 32;
 
 #[derive(Clone)]
 pub enum Action {
@@ -53,7 +53,7 @@ impl Graph {
             }
             _ => {}
         }
-        self.is_opaque |= self.nested.0 > MOST_NODES || self.nested.1 > MOST_DEPTH;
+        self.is_opaque |= self.nested.0 > MAX_NODES || self.nested.1 > MAX_DEPTH;
         match self.nodes.get_mut(index) {
             Some(node) if !self.is_opaque => node.action = action,
             _ => self.is_opaque = true,
@@ -137,26 +137,26 @@ impl Graphs {
     }
 
     /// Whether a call on this stream goes into a graph. A wait for a captured event joins the capture.
-    pub fn captures(&self, lane: QueueId, call: Invocation) -> bool {
+    pub fn captures(&self, queue: QueueId, call: Invocation) -> bool {
         let joins = || {
             call.has(|effect| matches!(effect, Effect::AwaitsEvent))
                 && call.handles(Object::Event).iter().any(|event| self.events.contains_key(event))
         };
-        self.is_capturing() && (self.streams.contains_key(&lane) || joins())
+        self.is_capturing() && (self.streams.contains_key(&queue) || joins())
     }
 
     /// For a call that [`Self::captures`].
-    pub fn capture(&mut self, lane: QueueId, call: Invocation, work: Work) {
+    pub fn capture(&mut self, queue: QueueId, call: Invocation, work: Work) {
         let action = self.action(call, work);
         if let Action::Awaits(event) = action
             && let Some((graph, last)) = self.events.get(&event).cloned()
         {
-            let (own, frontier) = self.streams.entry(lane).or_insert((graph, Vec::new()));
+            let (own, frontier) = self.streams.entry(queue).or_insert((graph, Vec::new()));
             frontier.extend(last.into_iter().filter(|_| *own == graph));
             frontier.sort_unstable();
             return frontier.dedup();
         }
-        let Some((graph, after)) = self.streams.remove(&lane) else { return };
+        let Some((graph, after)) = self.streams.remove(&queue) else { return };
         let event = if let Action::Records(event) = action { Some(event) } else { None };
         // Only an event that is flagged as external is recorded when the graph runs.
         let is_internal =
@@ -164,7 +164,7 @@ impl Graphs {
         let last = if is_internal { after } else { vec![self.edit(graph).add(action, after)] };
         self.events
             .extend(event.filter(|_| is_internal).map(|event| (event, (graph, last.clone()))));
-        self.streams.insert(lane, (graph, last));
+        self.streams.insert(queue, (graph, last));
     }
 
     /// What a captured call, or the node that a call describes, will do.
@@ -200,18 +200,18 @@ impl Graphs {
     }
 
     /// Whether [`Self::follow`] has anything to do with a function that has these parameters.
-    pub fn concern(call: Invocation) -> bool {
+    pub fn is_graph_call(call: Invocation) -> bool {
         let name = call.function.spec.name;
         name.contains("Graph") || name.contains("Capture") || name.ends_with("Node")
     }
 
     /// For a successful call that queues nothing. `lane` is that of the stream that it names.
-    pub fn follow(&mut self, call: Invocation, lane: Option<QueueId>, work: Work) {
+    pub fn follow(&mut self, call: Invocation, queue: Option<QueueId>, work: Work) {
         let (name, made) = (call.function.spec.name, call.handles_made());
         let made =
             |object| made.iter().filter(move |it| it.0 == object && it.1 != 0).map(|it| it.1);
         let node = call.named("node").and_then(|it| self.nodes.get(&it.handle()?.1)).copied();
-        let capture = lane.and_then(|lane| self.streams.get(&lane)).map(|it| it.0);
+        let capture = queue.and_then(|queue| self.streams.get(&queue)).map(|it| it.0);
         let graph = call
             .named("graph")
             .or(call.named("clone"))
@@ -220,10 +220,11 @@ impl Graphs {
         let target =
             self.find(call, Object::Executable).or(graph).or(node.map(|it| it.0)).or(capture);
 
-        if let Some(lane) = lane.filter(|_| call.has(|it| matches!(it, Effect::BeginsCapture(_)))) {
+        if let Some(queue) = queue.filter(|_| call.has(|it| matches!(it, Effect::BeginsCapture(_))))
+        {
             let graph = graph.unwrap_or_else(|| self.create(Rc::default()));
             let after = self.indices(graph, call, "after");
-            self.streams.insert(lane, (graph, after));
+            self.streams.insert(queue, (graph, after));
         } else if call.has(|it| matches!(it, Effect::ReadsGraph(_)))
             && call.named("child").is_none()
         {
@@ -256,13 +257,13 @@ impl Graphs {
             }
         }
         if call.has(|it| matches!(it, Effect::EndsCapture(_))) {
-            self.end_capture(lane);
+            self.end_capture(queue);
         }
     }
 
     /// Also for an end that failed.
-    pub fn end_capture(&mut self, lane: Option<QueueId>) {
-        let ended = lane.and_then(|lane| self.streams.get(&lane)).map(|it| it.0);
+    pub fn end_capture(&mut self, queue: Option<QueueId>) {
+        let ended = queue.and_then(|queue| self.streams.get(&queue)).map(|it| it.0);
         self.streams.retain(|_, it| Some(it.0) != ended);
         self.events.retain(|_, it| Some(it.0) != ended);
     }

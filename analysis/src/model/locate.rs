@@ -10,8 +10,8 @@ use super::memory::{Buffer, MemoryState, Pointer};
 const REACH: u64 = 1 << 30;
 const PAGE: u64 = 4096;
 /// How many pointers are followed from one launch.
-const MOST_FOLLOWED: usize = 512;
-const MOST_SUSPECTS: usize = 4;
+const MAX_FOLLOWED: usize = 512;
+const MAX_SUSPECTS: usize = 4;
 
 #[derive(Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -47,7 +47,8 @@ impl MemoryState {
         near: Option<(u64, i64)>,
     ) -> Whereabouts {
         let near = near.and_then(|(made_by, offset)| Some((self.buffer(made_by)?, offset)));
-        let all = arguments.iter().chain(self.planted.values()).chain(&self.elsewhere);
+        let all =
+            arguments.iter().chain(self.stored_pointers.values()).chain(&self.unplaced_pointers);
         // AMD's driver gives only the page.
         let leads_there = |Pointer { value, .. }: &&Pointer| {
             (value / PAGE * PAGE..value.saturating_add(REACH)).contains(&address)
@@ -93,7 +94,7 @@ impl MemoryState {
             (arguments.iter().collect::<Vec<_>>(), HashSet::new(), Vec::new());
         let mut next = 0;
         while let Some(&pointer @ &Pointer { value: address, .. }) =
-            open.get(next).filter(|_| found.len() < MOST_SUSPECTS)
+            open.get(next).filter(|_| found.len() < MAX_SUSPECTS)
         {
             next += 1;
             let lies =
@@ -104,10 +105,10 @@ impl MemoryState {
                     },
                     Some((range, _)) if seen.insert(range.value) => {
                         let nearest_first = self
-                            .planted
+                            .stored_pointers
                             .range(address..range.end)
-                            .chain(self.planted.range(range.start..address));
-                        let room = MOST_FOLLOWED.saturating_sub(open.len());
+                            .chain(self.stored_pointers.range(range.start..address));
+                        let room = MAX_FOLLOWED.saturating_sub(open.len());
                         open.extend(nearest_first.take(room).map(|(_, pointer)| pointer));
                         continue;
                     }

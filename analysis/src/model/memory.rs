@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::names::Place;
 use crate::describe::CallFormatter;
 
-const MOST_POINTERS: usize = 1 << 20;
+const MAX_POINTERS: usize = 1 << 20;
 /// A variable whose address the program never asked for is given one from here on.
 const UNLOCATED: u64 = 1 << 60;
 
@@ -32,10 +32,10 @@ pub struct Buffer {
     pub has_escaped: bool,
     /// It was given to a call whose effect on it is not known, such as an export.
     #[serde(skip)]
-    pub is_lent: bool,
+    pub has_unknown_use: bool,
     /// It goes with its module, and is not for the program to free.
     #[serde(skip)]
-    pub is_of_module: bool,
+    pub is_module_owned: bool,
 }
 
 #[derive(Clone, Serialize)]
@@ -71,9 +71,9 @@ pub struct MemoryState {
     /// By the call that registered each.
     symbols: HashMap<u64, u64>,
     /// Words that look like pointers, by where they were put.
-    pub(crate) planted: BTreeMap<u64, Pointer>,
+    pub(crate) stored_pointers: BTreeMap<u64, Pointer>,
     /// Those in variables and arrays, whose addresses a trace may lack.
-    pub(crate) elsewhere: Vec<Pointer>,
+    pub(crate) unplaced_pointers: Vec<Pointer>,
     /// The allocations to which the last call's data points.
     pub(crate) pointed_to: HashSet<u64>,
     pub(crate) arguments: Vec<Pointer>,
@@ -100,26 +100,26 @@ impl MemoryState {
     }
 
     fn until(trace: &Trace, last: u64, launch: u64) -> Result<Self, Error> {
-        let (mut scene, mut narrator) = (Self::default(), CallFormatter::new(trace));
+        let (mut memory, mut formatter) = (Self::default(), CallFormatter::new(trace));
         let functions = Function::all_of(trace);
         for call in trace.calls().take(last as usize) {
             let call = call?;
-            narrator.skip(&call);
+            formatter.skip(&call);
             let Some(invocation) = functions[call.function].map(|it| Invocation::of(it, &call))
             else {
                 continue;
             };
             if call.number == launch {
                 let words = invocation.kernel_words().into_iter();
-                scene.arguments.extend(words.map(|(index, offset, word)| Pointer {
+                memory.arguments.extend(words.map(|(index, offset, word)| Pointer {
                     value: word,
                     carrier: Carrier::Argument { index: index + 1, offset },
                 }));
             } else if call.succeeded() && !invocation.function.is_query() {
-                scene.follow(trace, &narrator, &call, invocation)?;
+                memory.follow(trace, &formatter, &call, invocation)?;
             }
         }
-        Ok(scene)
+        Ok(memory)
     }
 
     pub fn buffer(&self, made_by: u64) -> Option<Buffer> {
@@ -207,8 +207,8 @@ impl MemoryState {
             start,
             memory,
             has_escaped: false,
-            is_lent: false,
-            is_of_module: false,
+            has_unknown_use: false,
+            is_module_owned: false,
         };
         let end = buffer.range().end;
         self.made_by.insert(start, size.max(1), made_by);
@@ -230,7 +230,7 @@ impl MemoryState {
     pub(crate) fn follow(
         &mut self,
         trace: &Trace,
-        narrator: &CallFormatter,
+        formatter: &CallFormatter,
         call: &Call,
         invocation: Invocation,
     ) -> Result<(), Error> {
@@ -242,17 +242,20 @@ impl MemoryState {
                 self.variables.insert(invocation.number(*symbol), new.address);
             }
             // A variable may be asked for again.
-            if let Some(place) = narrator.place(new.address).filter(|place| place.made_by == number)
+            if let Some(place) =
+                formatter.place(new.address).filter(|place| place.made_by == number)
             {
                 self.add(place.allocation, number, (new.address, new.len), new.memory);
-                self.change(new.address, |it| it.is_of_module = invocation.named("name").is_some());
+                self.change(new.address, |it| {
+                    it.is_module_owned = invocation.named("name").is_some()
+                });
             }
         } else if let Some((symbol, _, len)) = invocation.declared() {
             let start = UNLOCATED + ((number % (1 << 24)) << 36);
             self.variables.insert(symbol, start);
             self.symbols.insert(number, symbol);
             self.add(
-                narrator.handle(Object::Symbol, symbol),
+                formatter.handle(Object::Symbol, symbol),
                 number,
                 (start, len.min(1 << 36)),
                 Memory::Variable,
@@ -272,10 +275,10 @@ impl MemoryState {
             };
             let uploads = call.data().iter().filter(|data| data.flow == Flow::Upload);
             for payload in uploads.filter_map(|data| data.payload.clone()) {
-                self.plant(trace, narrator, number, &Value::Payload(payload), place)?;
+                self.scan_for_pointers(trace, formatter, number, &Value::Payload(payload), place)?;
             }
         } else if let Some(act) = invocation.function.host_act() {
-            self.follow_host(trace, narrator, number, (act, invocation))?;
+            self.follow_host(trace, formatter, number, (act, invocation))?;
         } else if !invocation.has(|effect| matches!(effect, Effect::Launches | Effect::Copies(_))) {
             self.follow_other(number, invocation);
         }
@@ -286,12 +289,12 @@ impl MemoryState {
     pub(crate) fn follow_captured(
         &mut self,
         trace: &Trace,
-        narrator: &CallFormatter,
+        formatter: &CallFormatter,
         call: &Call,
         invocation: Invocation,
     ) -> Result<(), Error> {
         let Some(new) = invocation.allocation() else { return Ok(()) };
-        self.follow(trace, narrator, call, invocation)?;
+        self.follow(trace, formatter, call, invocation)?;
         self.change(new.address, |it| it.memory = Memory::OfGraph);
         Ok(())
     }
@@ -299,7 +302,7 @@ impl MemoryState {
     fn follow_host(
         &mut self,
         trace: &Trace,
-        narrator: &CallFormatter,
+        formatter: &CallFormatter,
         number: u64,
         (act, record): (HostAct, Invocation),
     ) -> Result<(), Error> {
@@ -327,7 +330,7 @@ impl MemoryState {
         });
         for (at, size, bytes) in stores {
             self.overwrite(at, size);
-            self.plant(trace, narrator, number, bytes, |index| at.checked_add(index))?;
+            self.scan_for_pointers(trace, formatter, number, bytes, |index| at.checked_add(index))?;
         }
         Ok(())
     }
@@ -353,27 +356,31 @@ impl MemoryState {
                 .map(|it| it.1),
         );
         call.inputs(|part| match part.kind {
-            Kind::Address => self.change(part.value.number(), |it| it.is_lent = true),
+            Kind::Address => self.change(part.value.number(), |it| it.has_unknown_use = true),
             Kind::Bytes => {
                 let words = part.value.bytes().as_chunks().0.iter();
-                words
-                    .for_each(|word| self.change(u64::from_le_bytes(*word), |it| it.is_lent = true))
+                words.for_each(|word| {
+                    self.change(u64::from_le_bytes(*word), |it| it.has_unknown_use = true)
+                })
             }
             _ => {}
         });
     }
 
     fn overwrite(&mut self, start: u64, len: u64) {
-        let gone: Vec<_> =
-            self.planted.range(start..start.saturating_add(len)).map(|(at, _)| *at).collect();
-        gone.iter().for_each(|at| _ = self.planted.remove(at));
+        let gone: Vec<_> = self
+            .stored_pointers
+            .range(start..start.saturating_add(len))
+            .map(|(at, _)| *at)
+            .collect();
+        gone.iter().for_each(|at| _ = self.stored_pointers.remove(at));
     }
 
     /// `place` gives the address of a byte.
-    fn plant(
+    fn scan_for_pointers(
         &mut self,
         trace: &Trace,
-        narrator: &CallFormatter,
+        formatter: &CallFormatter,
         call: u64,
         data: &Value,
         place: impl Fn(u64) -> Option<u64>,
@@ -393,14 +400,14 @@ impl MemoryState {
                     self.change(value, |it| it.has_escaped = true);
                 }
                 if (target.is_some() || self.is_host(value))
-                    && self.planted.len() + self.elsewhere.len() < MOST_POINTERS
+                    && self.stored_pointers.len() + self.unplaced_pointers.len() < MAX_POINTERS
                 {
-                    let into = place(offset).and_then(|at| narrator.place(at));
+                    let into = place(offset).and_then(|at| formatter.place(at));
                     let pointer =
                         Pointer { value, carrier: Carrier::Upload { call, offset, into } };
                     match place(offset) {
-                        Some(at) => _ = self.planted.insert(at, pointer),
-                        None => self.elsewhere.push(pointer),
+                        Some(at) => _ = self.stored_pointers.insert(at, pointer),
+                        None => self.unplaced_pointers.push(pointer),
                     }
                 }
             }

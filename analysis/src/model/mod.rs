@@ -23,10 +23,10 @@ pub use locate::{Lies, Whereabouts};
 pub use memory::{Buffer, Carrier, MemoryState, Pointer};
 pub use names::{Names, Place, demangle};
 pub use shadow::Shadow;
-pub use work::{Sort, Touch, Work};
+pub use work::{AccessKind, Work, WorkKind};
 
 /// One run of some work.
-pub struct Piece<'a> {
+pub struct Execution<'a> {
     /// The call that queued it. For a graph's node that is the graph's launch.
     pub call: u64,
     pub work: &'a Work,
@@ -39,13 +39,13 @@ pub struct Piece<'a> {
 pub struct Model<'a> {
     pub trace: &'a Trace,
     functions: Vec<Option<Function>>,
-    pub narrator: CallFormatter<'a>,
-    pub scene: MemoryState,
+    pub formatter: CallFormatter<'a>,
+    pub memory: MemoryState,
     pub order: Order,
     graphs: Graphs,
     pub kernels: HashMap<u64, Rc<Kernel>>,
     /// See [`work::starts`].
-    starts: BTreeSet<u64>,
+    kernel_pointers: BTreeSet<u64>,
     observed: Observed,
     /// The runs to come of each function and user data.
     callbacks: HashMap<(u64, u64), VecDeque<(QueueId, Clock)>>,
@@ -56,10 +56,10 @@ pub struct Model<'a> {
     pub was_captured: bool,
 }
 
-type Visit<'a> = dyn FnMut(&Model, &Piece) + 'a;
+type Visit<'a> = dyn FnMut(&Model, &Execution) + 'a;
 
 /// A graph's launch under way.
-struct Running<'a, 'b> {
+struct GraphLaunch<'a, 'b> {
     call: u64,
     stream: QueueId,
     /// How many lanes it has taken.
@@ -73,12 +73,12 @@ impl<'a> Model<'a> {
         Ok(Self {
             trace,
             functions: Function::all_of(trace),
-            narrator: CallFormatter::new(trace),
-            scene: MemoryState::default(),
+            formatter: CallFormatter::new(trace),
+            memory: MemoryState::default(),
             order: Order::new(trace.header.process.platform),
             graphs: Graphs::default(),
             kernels: HashMap::new(),
-            starts: work::starts(trace)?,
+            kernel_pointers: work::kernel_pointers(trace)?,
             observed,
             callbacks: HashMap::new(),
             after_callbacks: HashMap::new(),
@@ -104,8 +104,8 @@ impl<'a> Model<'a> {
         self.graphs.is_capturing()
     }
 
-    pub fn stream_name(&self, lane: QueueId) -> &str {
-        self.stream_names.get(&lane).map_or("a stream", String::as_str)
+    pub fn stream_name(&self, queue: QueueId) -> &str {
+        self.stream_names.get(&queue).map_or("a stream", String::as_str)
     }
 
     pub fn may_be_calling_back(&self) -> bool {
@@ -119,22 +119,22 @@ impl<'a> Model<'a> {
         let (thread, streams) = (call.thread, self.order.streams_of(call.thread, invocation));
         if !call.succeeded() {
             if invocation.has(|effect| matches!(effect, Effect::EndsCapture(_))) {
-                let lane = self.named_lane(thread, invocation);
-                self.graphs.end_capture(lane);
+                let queue = self.stream_argument(thread, invocation);
+                self.graphs.end_capture(queue);
             }
             return Ok(());
         }
-        self.narrator.skip(call);
-        self.learn_kernels(invocation);
-        let lane = streams.first().map(|stream| self.name_stream(thread, *stream));
-        if let Some(lane) = lane.filter(|lane| self.graphs.captures(*lane, invocation)) {
+        self.formatter.skip(call);
+        self.note_kernel_names(invocation);
+        let queue = streams.first().map(|stream| self.name_stream(thread, *stream));
+        if let Some(queue) = queue.filter(|queue| self.graphs.captures(*queue, invocation)) {
             self.was_captured = true;
-            self.graphs.capture(lane, invocation, self.describe(call, invocation, true));
-            return self.scene.follow_captured(self.trace, &self.narrator, call, invocation);
+            self.graphs.capture(queue, invocation, self.describe(call, invocation, true));
+            return self.memory.follow_captured(self.trace, &self.formatter, call, invocation);
         }
         let allocates = invocation.freed().is_none();
         allocates
-            .then(|| self.scene.follow(self.trace, &self.narrator, call, invocation))
+            .then(|| self.memory.follow(self.trace, &self.formatter, call, invocation))
             .transpose()?;
         let entered = self.order.enter(thread, invocation, &streams);
         match entered {
@@ -142,38 +142,38 @@ impl<'a> Model<'a> {
             None if invocation.function.host_act() == Some(HostAct::EntersCallback) => {
                 self.enter_callback((invocation.number(0), invocation.number(1)))
             }
-            None if Graphs::concern(invocation) => {
-                let lane = self.named_lane(thread, invocation);
-                self.graphs.follow(invocation, lane, self.describe(call, invocation, true))
+            None if Graphs::is_graph_call(invocation) => {
+                let queue = self.stream_argument(thread, invocation);
+                self.graphs.follow(invocation, queue, self.describe(call, invocation, true))
             }
             None => {}
         }
         (!allocates)
-            .then(|| self.scene.follow(self.trace, &self.narrator, call, invocation))
+            .then(|| self.memory.follow(self.trace, &self.formatter, call, invocation))
             .transpose()?;
-        let completes = invocation.completes(|address| self.scene.memory_at(address));
+        let completes = invocation.completes(|address| self.memory.memory_at(address));
         self.order.leave(thread, invocation, entered, completes);
         Ok(())
     }
 
-    fn named_lane(&mut self, thread: u32, call: Invocation) -> Option<QueueId> {
+    fn stream_argument(&mut self, thread: u32, call: Invocation) -> Option<QueueId> {
         Some(self.order.lane(thread, call.stream(call.named("stream")?.handle()?.1)))
     }
 
     fn name_stream(&mut self, thread: u32, stream: u64) -> QueueId {
-        let lane = self.order.lane(thread, stream);
-        self.stream_names.entry(lane).or_insert_with(|| match stream {
+        let queue = self.order.lane(thread, stream);
+        self.stream_names.entry(queue).or_insert_with(|| match stream {
             hrr_api::PER_THREAD_STREAM => format!("the stream of thread {thread}"),
-            hrr_api::NULL_STREAM => match self.order.device(lane) {
+            hrr_api::NULL_STREAM => match self.order.device(queue) {
                 0 => "the null stream".into(),
                 device => format!("the null stream of device {device}"),
             },
-            _ => self.narrator.handle(Object::Stream, stream),
+            _ => self.formatter.handle(Object::Stream, stream),
         });
-        lane
+        queue
     }
 
-    fn learn_kernels(&mut self, call: Invocation) {
+    fn note_kernel_names(&mut self, call: Invocation) {
         let (handle, kernel) = match *call.function.spec.effects {
             [.., Effect::Names { kernel, name, .. }] => {
                 (kernel, Kernel::named(call.value(name).bytes()).into())
@@ -191,22 +191,28 @@ impl<'a> Model<'a> {
         let mut work = self.describe(call, invocation, false);
         if invocation.has(|effect| matches!(effect, Effect::LaunchesGraph)) {
             let graph = self.graphs.get(Object::Executable, invocation.number(0));
-            let (mut running, start) = (
-                Running { call: number, stream, branches: 0, visit },
+            let (mut launch, start) = (
+                GraphLaunch { call: number, stream, branches: 0, visit },
                 self.order.clock(stream).clone(),
             );
-            match self.run_graph(&graph, start, &mut running) {
+            match self.run_graph(&graph, start, &mut launch) {
                 Some(end) => {
                     self.order.queue(stream, &end);
                     return;
                 }
-                None => work.sort = Sort::Opaque,
+                None => work.kind = WorkKind::Opaque,
             }
         }
         let work = self.observe(number, work.into());
         visit(
             self,
-            &Piece { call: number, work: &work, stream, epoch, clock: self.order.clock(stream) },
+            &Execution {
+                call: number,
+                work: &work,
+                stream,
+                epoch,
+                clock: self.order.clock(stream),
+            },
         );
         if invocation.calls_back() {
             let clock = self.order.clock(stream).clone();
@@ -219,42 +225,47 @@ impl<'a> Model<'a> {
     }
 
     /// Returns what waits for all its nodes, or `None` if it is opaque.
-    fn run_graph(&mut self, graph: &Graph, start: Clock, running: &mut Running) -> Option<Clock> {
-        let (call, stream, sorted) = (running.call, running.stream, graph.sorted()?);
+    fn run_graph(
+        &mut self,
+        graph: &Graph,
+        start: Clock,
+        launch: &mut GraphLaunch,
+    ) -> Option<Clock> {
+        let (call, stream, sorted) = (launch.call, launch.stream, graph.sorted()?);
         // Each node's clock, and its lane until a follower has taken that.
         let mut done = vec![(Clock::default(), None); sorted.len()];
         let mut end = start.clone();
         for index in sorted {
             let (node, mut clock) = (&graph.nodes[index], start.clone());
             node.after.iter().for_each(|before| clock.join(&done[*before].0));
-            let lane =
+            let queue =
                 node.after.iter().find_map(|before| done[*before].1.take()).unwrap_or_else(|| {
-                    running.branches += 1;
-                    self.order.branch(stream, running.branches - 1)
+                    launch.branches += 1;
+                    self.order.branch(stream, launch.branches - 1)
                 });
-            let epoch = self.order.run(lane, &mut clock);
+            let epoch = self.order.run(queue, &mut clock);
             match if node.is_enabled { &node.action } else { &Action::Nothing } {
                 Action::Nothing | Action::Unknown => {}
                 Action::Works(work) => {
                     let work = self.observe(call, work.clone());
-                    (running.visit)(
+                    (launch.visit)(
                         self,
-                        &Piece { call, work: &work, stream, epoch, clock: &clock },
+                        &Execution { call, work: &work, stream, epoch, clock: &clock },
                     )
                 }
                 &Action::CallsBack(function, data) => {
                     self.callbacks
                         .entry((function, data))
                         .or_default()
-                        .push_back((lane, clock.clone()));
-                    self.after_callbacks.insert(lane, self.order.run(lane, &mut clock));
+                        .push_back((queue, clock.clone()));
+                    self.after_callbacks.insert(queue, self.order.run(queue, &mut clock));
                 }
                 Action::Records(event) => *self.order.event(*event) = clock.clone(),
                 Action::Awaits(event) => clock.join(self.order.event(*event)),
-                Action::Runs(child) => clock = self.run_graph(child, clock, running)?,
+                Action::Runs(child) => clock = self.run_graph(child, clock, launch)?,
             }
             end.join(&clock);
-            done[index] = (clock, Some(lane));
+            done[index] = (clock, Some(queue));
         }
         Some(end)
     }
@@ -262,8 +273,8 @@ impl<'a> Model<'a> {
     /// The record does not say on which stream, so it is taken for the oldest run on each.
     fn enter_callback(&mut self, callback: (u64, u64)) {
         let Some(runs) = self.callbacks.get_mut(&callback) else { return };
-        let mut lanes = BTreeSet::new();
-        let oldest = runs.iter().take(64).filter(|(lane, _)| lanes.insert(*lane));
+        let mut queues = BTreeSet::new();
+        let oldest = runs.iter().take(64).filter(|(queue, _)| queues.insert(*queue));
         oldest.for_each(|(_, clock)| self.order.learn(clock));
         runs.pop_front();
     }

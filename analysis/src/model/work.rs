@@ -13,10 +13,10 @@ use super::kernel::{Kernel, Parameter};
 use super::memory::{Carrier, Pointer};
 
 /// A copy with more rows is taken whole, as a guess.
-const MOST_ROWS: u64 = 1 << 16;
+const MAX_ROWS: u64 = 1 << 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Touch {
+pub enum AccessKind {
     Read,
     Write,
     Atomic,
@@ -25,12 +25,12 @@ pub enum Touch {
 #[derive(Clone)]
 pub struct Access {
     pub range: Range<u64>,
-    pub touch: Touch,
+    pub kind: AccessKind,
     pub is_certain: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Sort {
+pub enum WorkKind {
     Copy,
     Kernel,
     Checkpoint,
@@ -40,7 +40,7 @@ pub enum Sort {
     Opaque,
     /// An event, a wait or a callback.
     #[default]
-    Mark,
+    Ordering,
 }
 
 #[derive(Clone)]
@@ -59,24 +59,24 @@ pub struct Work {
     /// The call that described it.
     pub call: u64,
     /// The same for each turn of a loop: its function, kernel and stack.
-    pub subject: (usize, u64, u32),
-    pub sort: Sort,
+    pub key: (usize, u64, u32),
+    pub kind: WorkKind,
     /// Reads come first.
     pub accesses: Vec<Access>,
     /// From each address that a copy was given to the end of its box, and whether the call says
     /// that it is device memory.
-    pub sides: Vec<(Range<u64>, bool)>,
+    pub operands: Vec<(Range<u64>, bool)>,
     /// The whole blocks or allocations that a kernel's arguments lead to, and whether it may write there.
     pub reach: Vec<(Range<u64>, bool)>,
     pub launch: Option<Launch>,
     /// Its call looks synchronous.
-    pub seems_to_block: bool,
+    pub looks_synchronous: bool,
 }
 
 /// Every address that some kernel is given. A kernel is guessed to stop short of the next one, as
 /// programs and frameworks cut arrays from one allocation.
-pub fn starts(trace: &Trace) -> Result<BTreeSet<u64>, Error> {
-    let (functions, mut allocations, mut starts) =
+pub fn kernel_pointers(trace: &Trace) -> Result<BTreeSet<u64>, Error> {
+    let (functions, mut allocations, mut kernel_pointers) =
         (Function::all_of(trace), Ranges::new(), BTreeSet::new());
     for call in trace.calls() {
         let call = call?;
@@ -84,21 +84,21 @@ pub fn starts(trace: &Trace) -> Result<BTreeSet<u64>, Error> {
         let call = Invocation::of(function, &call);
         call.allocation().map(|new| allocations.insert(new.address, new.len, ()));
         let words = call.kernel_words().into_iter().map(|(.., word)| word);
-        starts.extend(words.filter(|word| allocations.at(*word).is_some()));
+        kernel_pointers.extend(words.filter(|word| allocations.at(*word).is_some()));
     }
-    Ok(starts)
+    Ok(kernel_pointers)
 }
 
 impl Work {
     fn add(
         &mut self,
         ranges: impl IntoIterator<Item = Range<u64>>,
-        touch: Touch,
+        kind: AccessKind,
         is_certain: bool,
     ) {
         self.accesses.extend(ranges.into_iter().filter(|it| !it.is_empty()).map(|range| Access {
             range,
-            touch,
+            kind,
             is_certain,
         }));
     }
@@ -119,91 +119,95 @@ impl Work {
 
 impl Model<'_> {
     /// `is_kept` if it goes into a graph.
-    pub fn describe(&self, call: &Call, invocation: Invocation, is_kept: bool) -> Work {
+    pub fn describe(&self, call: &Call, invocation: Invocation, is_graph_node: bool) -> Work {
         let kernel = invocation.handles(Object::Kernel).first().copied();
         let mut work = Work {
             call: call.number,
-            subject: (call.function, kernel.unwrap_or(0), call.stack),
-            seems_to_block: invocation.has(|effect| matches!(effect, Effect::BlocksForHost)),
+            key: (call.function, kernel.unwrap_or(0), call.stack),
+            looks_synchronous: invocation.has(|effect| matches!(effect, Effect::BlocksForHost)),
             ..Work::default()
         };
         let mut transfers = invocation.transfers();
         transfers.extend(invocation.is_in_graph().then(|| invocation.described_fill()).flatten());
         if let Some(kernel) = kernel {
-            work.sort = Sort::Kernel;
-            self.guess(&mut work, kernel, invocation, is_kept);
+            work.kind = WorkKind::Kernel;
+            self.guess_accesses(&mut work, kernel, invocation, is_graph_node);
         } else if !transfers.is_empty() {
-            work.sort =
-                if invocation.function.is_checkpoint() { Sort::Checkpoint } else { Sort::Copy };
+            work.kind = if invocation.function.is_checkpoint() {
+                WorkKind::Checkpoint
+            } else {
+                WorkKind::Copy
+            };
             transfers
                 .iter()
-                .for_each(|copy| self.add_side(&mut work, invocation, copy, Touch::Read));
+                .for_each(|copy| self.add_operand(&mut work, invocation, copy, AccessKind::Read));
             transfers
                 .iter()
-                .for_each(|copy| self.add_side(&mut work, invocation, copy, Touch::Write));
+                .for_each(|copy| self.add_operand(&mut work, invocation, copy, AccessKind::Write));
         } else if let Some(at) =
             invocation.freed().or(invocation.allocation().map(|new| new.address))
         {
-            let whole = self.scene.buffer_at(at).map(|it| it.range()).filter(|_| !is_kept);
-            work.sort = Sort::Lifetime;
-            work.sides.extend((!call.succeeded()).then_some((at..at, true)));
-            work.add(whole, Touch::Write, true);
+            let whole = self.memory.buffer_at(at).map(|it| it.range()).filter(|_| !is_graph_node);
+            work.kind = WorkKind::Lifetime;
+            work.operands.extend((!call.succeeded()).then_some((at..at, true)));
+            work.add(whole, AccessKind::Write, true);
         }
         work
     }
 
-    fn add_side(&self, work: &mut Work, call: Invocation, copy: &Transfer, touch: Touch) {
-        let mut side = if touch == Touch::Read { copy.from } else { copy.to };
-        let said_device = side.locate(None) == Location::Device;
+    fn add_operand(&self, work: &mut Work, call: Invocation, copy: &Transfer, kind: AccessKind) {
+        let mut side = if kind == AccessKind::Read { copy.from } else { copy.to };
+        let is_declared_device = side.locate(None) == Location::Device;
         side.base = match (side.base, call.named("symbol").zip(call.named("offset"))) {
             (0, Some((symbol, offset))) => {
-                let start = self.scene.variable(symbol.value.number());
+                let start = self.memory.variable(symbol.value.number());
                 start.map_or(0, |start| start.saturating_add(offset.value.number()))
             }
-            (base, _) => self.scene.resolve(base),
+            (base, _) => self.memory.resolve(base),
         };
-        let Some(buffer) = self.scene.buffer_at(side.base).filter(|_| copy.size() > 0) else {
+        let Some(buffer) = self.memory.buffer_at(side.base).filter(|_| copy.size() > 0) else {
             return;
         };
         let hull = side.base..side.base.saturating_add(copy.reach(&side));
-        work.sides.push((hull.clone(), said_device));
-        match copy.rows(side, MOST_ROWS) {
+        work.operands.push((hull.clone(), is_declared_device));
+        match copy.rows(side, MAX_ROWS) {
             _ if buffer.freed_by.is_some() => {}
-            Some(rows) => work.add(rows, touch, true),
-            None => work.add([hull], touch, false),
+            Some(rows) => work.add(rows, kind, true),
+            None => work.add([hull], kind, false),
         }
     }
 
-    fn guess(&self, work: &mut Work, kernel: u64, call: Invocation, is_kept: bool) {
+    fn guess_accesses(&self, work: &mut Work, kernel: u64, call: Invocation, is_graph_node: bool) {
         let (kernel, args) =
             (self.kernels.get(&kernel).cloned().unwrap_or_default(), call.kernel_args());
         let mut pointers = Vec::new();
         for (index, offset, word) in call.kernel_words() {
             let (value, parameter) =
-                (self.scene.resolve(word), kernel.parameter(index, args.len()));
-            let object = self.scene.object_at(value);
-            if parameter == Parameter::Number || object.is_none() && !self.scene.is_host(value) {
+                (self.memory.resolve(word), kernel.parameter(index, args.len()));
+            let object = self.memory.object_at(value);
+            if parameter == Parameter::Number || object.is_none() && !self.memory.is_host(value) {
                 continue;
             }
             let carrier = Carrier::Argument { index: index + 1, offset };
             pointers.push((Pointer { value, carrier }, parameter, args[index].bytes().len()));
             let Some(object) = object.filter(|it| it.freed_by.is_none()) else { continue };
             let next = self
-                .starts
+                .kernel_pointers
                 .range(value.saturating_add(1)..)
                 .next()
-                .filter(|_| self.scene.block_at(value).is_none());
+                .filter(|_| self.memory.block_at(value).is_none());
             let end = object.range().end.min(next.copied().unwrap_or(u64::MAX));
             let may_write = !matches!(parameter, Parameter::Pointer { is_const: true, .. });
             work.add(
                 std::iter::once(value..end),
-                if may_write { Touch::Write } else { Touch::Read },
+                if may_write { AccessKind::Write } else { AccessKind::Read },
                 false,
             );
             work.reach.push((object.range(), may_write));
         }
-        work.accesses.sort_by_key(|access| access.touch != Touch::Read);
-        let arguments = args.iter().filter(|_| is_kept).map(|arg| arg.bytes().to_vec()).collect();
+        work.accesses.sort_by_key(|access| access.kind != AccessKind::Read);
+        let arguments =
+            args.iter().filter(|_| is_graph_node).map(|arg| arg.bytes().to_vec()).collect();
         work.launch = Some(Launch { kernel, pointers, arguments, is_observed: false, fault: None });
     }
 
@@ -213,14 +217,16 @@ impl Model<'_> {
         let Some(at) = left.iter().position(|seen| work.matches(seen)) else { return work };
         let (seen, mut work) = (left.remove(at), Rc::unwrap_or_clone(work));
         work.accesses.clear();
-        for (ranges, touch) in
-            [(seen.reads, Touch::Read), (seen.writes, Touch::Write), (seen.atomics, Touch::Atomic)]
-        {
+        for (ranges, kind) in [
+            (seen.reads, AccessKind::Read),
+            (seen.writes, AccessKind::Write),
+            (seen.atomics, AccessKind::Atomic),
+        ] {
             let resolved = ranges.into_iter().map(|it| {
-                let start = self.scene.resolve(it.start);
+                let start = self.memory.resolve(it.start);
                 start..start.saturating_add(it.end - it.start)
             });
-            work.add(resolved, touch, true);
+            work.add(resolved, kind, true);
         }
         work.launch.iter_mut().for_each(|it| (it.is_observed, it.fault) = (true, seen.fault));
         work.into()

@@ -6,7 +6,7 @@ use hrr_format::{Error, Trace};
 use crate::describe::{CallFormatter, FormattedCall};
 
 /// A program may have any number of threads.
-const MOST_IN_FLIGHT: usize = 1024;
+const MAX_IN_FLIGHT: usize = 1024;
 
 #[derive(Default)]
 pub struct Ending {
@@ -30,7 +30,7 @@ impl Ending {
                     .has(|effect| matches!(effect, Effect::Launches | Effect::LaunchesGraph))
             };
             match &call.outcome {
-                None if in_flight.len() < MOST_IN_FLIGHT => in_flight.push(call.number),
+                None if in_flight.len() < MAX_IN_FLIGHT => in_flight.push(call.number),
                 Some(outcome) if is_fault(outcome.status) => fault = fault.or(Some(call.number)),
                 Some(_) if fault.is_none() && functions[call.function].is_some_and(launches) => {
                     last_launch = Some(call.number)
@@ -39,8 +39,8 @@ impl Ending {
             }
         }
         let wanted = in_flight.iter().copied().chain(fault).chain(last_launch);
-        let mut told = CallFormatter::tell_only(trace, wanted)?;
-        let mut take = |number| told.remove(&number);
+        let mut formatted = CallFormatter::tell_only(trace, wanted)?;
+        let mut take = |number| formatted.remove(&number);
         Ok(Self {
             fault: fault.and_then(&mut take),
             last_launch: last_launch.and_then(&mut take),

@@ -32,9 +32,9 @@ impl Filter {
         trace: &Trace,
         mut visit: impl FnMut(FormattedCall) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (functions, mut narrator) = (Function::all_of(trace), CallFormatter::new(trace));
+        let (functions, mut formatter) = (Function::all_of(trace), CallFormatter::new(trace));
         let (mut order, mut fitting) = (Order::new(trace.header.process.platform), HashMap::new());
-        let mut fits = |narrator: &CallFormatter, call: &Call| {
+        let mut fits = |formatter: &CallFormatter, call: &Call| {
             let invocation =
                 functions[call.function].map(|function| Invocation::of(function, call));
             let is_on = |wanted: &String| {
@@ -42,7 +42,7 @@ impl Filter {
                 let mut streams = order.streams_of(call.thread, invocation);
                 streams.extend(invocation.handles(Object::Stream));
                 let names =
-                    streams.into_iter().map(|stream| narrator.handle(Object::Stream, stream));
+                    streams.into_iter().map(|stream| formatter.handle(Object::Stream, stream));
                 let wanted = wanted.trim_start_matches("stream").trim();
                 names.into_iter().any(|name| name.split(' ').any(|word| word == wanted))
             };
@@ -50,7 +50,7 @@ impl Filter {
                 let kernels = invocation.into_iter().flat_map(|it| it.handles(Object::Kernel));
                 kernels
                     .into_iter()
-                    .any(|kernel| contains(&narrator.handle(Object::Kernel, kernel), wanted))
+                    .any(|kernel| contains(&formatter.handle(Object::Kernel, kernel), wanted))
             };
             let name = &trace.functions()[call.function];
             self.stream.as_ref().is_none_or(is_on)
@@ -65,9 +65,9 @@ impl Filter {
             .take(self.calls.as_ref().map_or(usize::MAX, |calls| *calls.end() as usize))
         {
             let call = call?;
-            match fits(&narrator, &call) {
-                true => visit(narrator.tell(&call))?,
-                false => narrator.skip(&call),
+            match fits(&formatter, &call) {
+                true => visit(formatter.tell(&call))?,
+                false => formatter.skip(&call),
             }
         }
         Ok(())

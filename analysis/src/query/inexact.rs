@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 use hrr_api::Observed;
 use hrr_format::{Error, Trace};
 
-use crate::model::{Model, Sort, Touch};
+use crate::model::{AccessKind, Model, WorkKind};
 
 /// The bytes that are fed, as disjoint ranges by their starts: the end, and the launch that they came from.
 #[derive(Default)]
@@ -62,19 +62,21 @@ pub fn inexact_sources(
         {
             fed.set(new.address, new.address.saturating_add(new.len), None);
         }
-        model.follow(&call, &mut |_, piece| {
+        model.follow(&call, &mut |_, execution| {
             let accesses = || {
-                piece.work.accesses.iter().filter(|it| {
-                    it.is_certain && !it.range.is_empty() && piece.work.sort != Sort::Lifetime
+                execution.work.accesses.iter().filter(|it| {
+                    it.is_certain
+                        && !it.range.is_empty()
+                        && execution.work.kind != WorkKind::Lifetime
                 })
             };
-            let own = Some(piece.call).filter(|call| inexact.contains_key(call));
+            let own = Some(execution.call).filter(|call| inexact.contains_key(call));
             let launch = accesses()
-                .filter(|it| it.touch != Touch::Write)
+                .filter(|it| it.kind != AccessKind::Write)
                 .find_map(|it| fed.within(it.range.start, it.range.end))
                 .or(own);
             accesses()
-                .filter(|it| it.touch != Touch::Read)
+                .filter(|it| it.kind != AccessKind::Read)
                 .for_each(|it| fed.set(it.range.start, it.range.end, launch));
         })?;
     }

@@ -8,8 +8,8 @@ use std::collections::HashMap;
 use hrr_api::{Epoch, Observed, QueueId};
 use hrr_format::{Error, Trace};
 
-use crate::describe::{Marked, Markers, function_name, shortened};
-use crate::model::{Model, Sort};
+use crate::describe::{MarkerRange, Markers, function_name, shortened};
+use crate::model::{Model, WorkKind};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Track {
@@ -43,22 +43,23 @@ pub fn timeline(
     let labels: Vec<_> =
         trace.functions().iter().map(|name| shortened(&function_name(name), 80)).collect();
     let (mut markers, mut last_ns) = (Markers::default(), 0);
-    let span =
-        |Marked { call, thread, start_ns, title, .. }, end_ns: u64, names: &mut HashMap<_, _>| {
-            names
-                .entry(Track::Markers(thread))
-                .or_insert_with(|| format!("markers of thread {thread}"));
-            let duration_ns = end_ns.saturating_sub(start_ns).max(1);
-            Bar {
-                call,
-                node: None,
-                track: Track::Markers(thread),
-                label: title,
-                kind: "range",
-                start_ns,
-                duration_ns,
-            }
-        };
+    let span = |MarkerRange { call, thread, start_ns, title, .. },
+                end_ns: u64,
+                names: &mut HashMap<_, _>| {
+        names
+            .entry(Track::Markers(thread))
+            .or_insert_with(|| format!("markers of thread {thread}"));
+        let duration_ns = end_ns.saturating_sub(start_ns).max(1);
+        Bar {
+            call,
+            node: None,
+            track: Track::Markers(thread),
+            label: title,
+            kind: "range",
+            start_ns,
+            duration_ns,
+        }
+    };
     for call in trace.calls() {
         let call = call?;
         let invocation = model.invocation(&call);
@@ -96,12 +97,14 @@ pub fn timeline(
                 duration_ns,
             });
         }
-        model.follow(&call, &mut |model, piece| {
-            let (work, Epoch { lane, tick }) = (piece.work, piece.epoch);
-            if !is_shown || work.sort == Sort::Mark && invocation.is_some_and(|it| it.waits()) {
+        model.follow(&call, &mut |model, execution| {
+            let (work, Epoch { lane, tick }) = (execution.work, execution.epoch);
+            if !is_shown
+                || work.kind == WorkKind::Ordering && invocation.is_some_and(|it| it.waits())
+            {
                 return;
             }
-            let before = piece
+            let before = execution
                 .clock
                 .epochs()
                 .iter()
@@ -115,23 +118,23 @@ pub fn timeline(
                 own.pop_first();
             }
             own.insert(tick, start_ns.saturating_add(duration_ns));
-            let track = Track::Stream(piece.stream, lane);
+            let track = Track::Stream(execution.stream, lane);
             names.entry(track).or_insert_with(|| {
-                let name = model.stream_name(piece.stream).trim_start_matches("the ");
-                if lane == piece.stream { name.into() } else { format!("{name}, in a graph") }
+                let name = model.stream_name(execution.stream).trim_start_matches("the ");
+                if lane == execution.stream { name.into() } else { format!("{name}, in a graph") }
             });
             let title = work
                 .launch
                 .as_ref()
                 .map(|it| shortened(it.kernel.title(), 120))
                 .filter(|it| !it.is_empty());
-            let kind = match work.sort {
-                Sort::Kernel | Sort::Opaque => "kernel",
-                Sort::Copy => "copy",
+            let kind = match work.kind {
+                WorkKind::Kernel | WorkKind::Opaque => "kernel",
+                WorkKind::Copy => "copy",
                 _ => "order",
             };
             let (label, node) = (
-                title.unwrap_or_else(|| labels[work.subject.0].clone()),
+                title.unwrap_or_else(|| labels[work.key.0].clone()),
                 (work.call != number).then_some(work.call),
             );
             visit(Bar { call: number, node, track, label, kind, start_ns, duration_ns });

@@ -7,7 +7,7 @@ use hrr_format::{Error, Trace};
 use serde::Serialize;
 
 use crate::describe::Named;
-use crate::model::{Model, Sort, Touch};
+use crate::model::{AccessKind, Model, WorkKind};
 
 #[derive(Clone, Serialize)]
 pub struct Writer {
@@ -61,22 +61,20 @@ pub fn last_writers(
         new.inspect(|(at, len)| {
             watched.range_mut(*at..at.saturating_add(*len)).for_each(|(_, it)| *it = None)
         });
-        model.follow(&call, &mut |_, piece| {
-            let writer =
-                |certain| Some(Writer { by: Named::work(piece.call, piece.work.call), certain });
+        model.follow(&call, &mut |_, execution| {
+            let writer = |certain| {
+                Some(Writer { by: Named::work(execution.call, execution.work.call), certain })
+            };
             // A kernel that is only given another part of the allocation is the last resort.
-            for (range, _) in piece.work.reach.iter().filter(|(_, may_write)| *may_write) {
+            for (range, _) in execution.work.reach.iter().filter(|(_, may_write)| *may_write) {
                 watched
                     .range_mut(range.clone())
                     .filter(|(_, it)| it.is_none())
                     .for_each(|(_, it)| *it = writer(false));
             }
-            for access in piece
-                .work
-                .accesses
-                .iter()
-                .filter(|it| it.touch != Touch::Read && piece.work.sort != Sort::Lifetime)
-            {
+            for access in execution.work.accesses.iter().filter(|it| {
+                it.kind != AccessKind::Read && execution.work.kind != WorkKind::Lifetime
+            }) {
                 watched
                     .range_mut(access.range.clone())
                     .for_each(|(_, it)| *it = writer(access.is_certain));

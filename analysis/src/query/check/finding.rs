@@ -6,10 +6,10 @@ use std::ops::Range;
 use serde::Serialize;
 
 use crate::describe::Named;
-use crate::model::{Buffer, Piece, Work};
+use crate::model::{Buffer, Execution, Work};
 
 /// Beyond these, findings are only counted.
-const MOST: usize = 10_000;
+const MAX_FINDINGS: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -53,8 +53,8 @@ impl Finding {
         Self { kind, certain, at, other: None, bytes: None, what, why: None, fix: None, count: 1 }
     }
 
-    pub(crate) fn of(kind: Problem, certain: bool, piece: &Piece, what: String) -> Self {
-        Self::new(kind, certain, Named::work(piece.call, piece.work.call), what)
+    pub(crate) fn of(kind: Problem, certain: bool, execution: &Execution, what: String) -> Self {
+        Self::new(kind, certain, Named::work(execution.call, execution.work.call), what)
     }
 
     pub(crate) fn within(self, buffer: Option<&Buffer>, range: Range<u64>) -> Self {
@@ -68,15 +68,15 @@ impl Finding {
 }
 
 /// See [`Work::subject`].
-pub(crate) type Subject = (usize, u64, u32);
+pub(crate) type WorkKey = (usize, u64, u32);
 
 /// What findings must share to be listed as one: the work on both sides, and the size of the memory.
 #[derive(PartialEq, Eq, Hash)]
-pub(crate) struct Likeness(pub Problem, pub bool, pub [Subject; 2], pub u64);
+pub(crate) struct FindingKey(pub Problem, pub bool, pub [WorkKey; 2], pub u64);
 
-impl Likeness {
+impl FindingKey {
     pub fn of(kind: Problem, certain: bool, work: &Work, buffer: Option<&Buffer>) -> Self {
-        Self(kind, certain, [work.subject; 2], buffer.map_or(0, |it| it.size))
+        Self(kind, certain, [work.key; 2], buffer.map_or(0, |it| it.size))
     }
 }
 
@@ -107,32 +107,32 @@ pub struct Checked {
     pub raced_checkpoints: std::collections::HashSet<u64>,
     /// The place of each, and the last pair of calls that was counted for it.
     #[serde(skip)]
-    listed: HashMap<Likeness, (usize, [u64; 2])>,
+    listed: HashMap<FindingKey, (usize, [u64; 2])>,
 }
 
 impl Checked {
     /// `calls` tells a further instance from another part of the same one.
     pub(crate) fn add(
         &mut self,
-        likeness: Likeness,
+        key: FindingKey,
         calls: [u64; 2],
         finding: impl FnOnce() -> Finding,
     ) {
         // Guesses must not crowd out what is certain.
-        let room = if likeness.1 { MOST } else { MOST / 2 };
-        match self.listed.get_mut(&likeness) {
+        let room = if key.1 { MAX_FINDINGS } else { MAX_FINDINGS / 2 };
+        match self.listed.get_mut(&key) {
             Some((at, last)) => {
                 self.findings[*at].count += u64::from(std::mem::replace(last, calls) != calls)
             }
-            None if self.findings.len() >= room => self.unlisted[usize::from(!likeness.1)] += 1,
+            None if self.findings.len() >= room => self.unlisted[usize::from(!key.1)] += 1,
             None => {
-                self.listed.insert(likeness, (self.findings.len(), calls));
+                self.listed.insert(key, (self.findings.len(), calls));
                 self.findings.push(finding());
             }
         }
     }
 
-    pub(crate) fn pass_over(&mut self, reason: &str) {
+    pub(crate) fn count_unchecked(&mut self, reason: &str) {
         match self.unchecked.get_mut(reason) {
             Some(count) => *count += 1,
             None => _ = self.unchecked.insert(reason.into(), 1),

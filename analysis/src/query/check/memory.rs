@@ -6,10 +6,11 @@ use std::ops::Range;
 use hrr_api::Memory;
 use hrr_api::code_object::has_xnack;
 
-use super::finding::{Checked, Finding, Likeness, Problem};
+use super::finding::{Checked, Finding, FindingKey, Problem};
 use crate::describe::Named;
 use crate::model::{
-    Buffer, Carrier, Lies, Model, Parameter, Piece, Pointer, Shadow, Sort, Touch, Whereabouts, Work,
+    AccessKind, Buffer, Carrier, Execution, Lies, Model, Parameter, Pointer, Shadow, Whereabouts,
+    Work, WorkKind,
 };
 
 /// A shorter run of unwritten bytes beside written ones is taken for padding.
@@ -19,7 +20,7 @@ const STRUCT: u64 = 4096;
 const SMALL_STRUCT: usize = 64;
 
 #[derive(Default)]
-pub struct Contents {
+pub struct UnwrittenReads {
     written: Shadow<bool>,
     /// The last launch that may have followed pointers unseen, and the last call that may have done anything.
     last_guess: u64,
@@ -40,7 +41,7 @@ fn after_free(buffer: &Buffer, certain: bool, at: Named, what: &str) -> Finding 
 }
 
 /// For the addresses that a copy, a fill or a free was given. Says whether it found anything.
-pub fn check_sides(
+pub fn check_operands(
     model: &Model,
     call: u64,
     work: &Work,
@@ -48,17 +49,22 @@ pub fn check_sides(
     checked: &mut Checked,
 ) -> bool {
     let (at, mut is_found) = (|| Named::work(call, work.call), false);
-    for (range, said_device) in work.sides.iter().filter(|_| work.sort != Sort::Checkpoint) {
+    for (range, is_declared_device) in
+        work.operands.iter().filter(|_| work.kind != WorkKind::Checkpoint)
+    {
         // A graph goes on using the blocks that were freed while it was captured.
-        let block = model.scene.block_at(range.start).filter(|_| work.call == call);
-        for buffer in block.into_iter().chain(model.scene.buffer_at(range.start)) {
+        let block = model.memory.block_at(range.start).filter(|_| work.call == call);
+        for buffer in block.into_iter().chain(model.memory.buffer_at(range.start)) {
             let is_bounded = !matches!(
                 buffer.memory,
                 Memory::Virtual | Memory::Imported | Memory::Registered | Memory::OfGraph
             );
             let kind = match buffer.freed_by {
                 // The host may since have been given the same addresses.
-                Some(_) if buffer.memory == Memory::Registered || has_succeeded && !said_device => {
+                Some(_)
+                    if buffer.memory == Memory::Registered
+                        || has_succeeded && !is_declared_device =>
+                {
                     continue;
                 }
                 Some(_) => Problem::UseAfterFree,
@@ -66,7 +72,7 @@ pub fn check_sides(
                 None => continue,
             };
             is_found = true;
-            checked.add(Likeness::of(kind, true, work, Some(buffer)), [call, work.call], || {
+            checked.add(FindingKey::of(kind, true, work, Some(buffer)), [call, work.call], || {
                 match kind {
                     Problem::UseAfterFree => {
                         after_free(buffer, true, at(), "this call is given that memory")
@@ -86,9 +92,9 @@ pub fn check_sides(
     is_found
 }
 
-fn stray_pointer(
+fn report_bad_pointer(
     model: &Model,
-    piece: &Piece,
+    execution: &Execution,
     found: Whereabouts,
     is_seen: bool,
     checked: &mut Checked,
@@ -107,15 +113,15 @@ fn stray_pointer(
         Lies::Allocation { buffer, .. } => (Problem::OutOfBounds, Some(buffer)),
         Lies::Nowhere => (Problem::OutOfBounds, None),
     };
-    checked.add(Likeness::of(kind, is_seen, piece.work, buffer), [piece.call, piece.work.call], || {
+    checked.add(FindingKey::of(kind, is_seen, execution.work, buffer), [execution.call, execution.work.call], || {
         let verb = if is_seen { "touches" } else { "is given" };
         let mut finding = match (kind, buffer) {
-            (Problem::UseAfterFree, Some(buffer)) => after_free(buffer, is_seen, Named::work(piece.call, piece.work.call), &format!("the kernel {verb} that memory")),
+            (Problem::UseAfterFree, Some(buffer)) => after_free(buffer, is_seen, Named::work(execution.call, execution.work.call), &format!("the kernel {verb} that memory")),
             (Problem::HostPointer, _) => Finding {
                 fix: Some("copy that memory to the device too, or make it pinned or managed".into()),
-                ..Finding::of(kind, is_seen, piece, format!("the kernel {verb} {address:#x}, host memory that was never given to the device"))
+                ..Finding::of(kind, is_seen, execution, format!("the kernel {verb} {address:#x}, host memory that was never given to the device"))
             },
-            _ => Finding::of(kind, is_seen, piece, format!("the kernel touches {address:#x}, which is in no allocation")),
+            _ => Finding::of(kind, is_seen, execution, format!("the kernel touches {address:#x}, which is in no allocation")),
         };
         finding.why = pointer.map(|Pointer { carrier, .. }| match carrier {
             Carrier::Argument { index, offset } => format!("the pointer is at offset {offset} of argument {index}"),
@@ -129,22 +135,22 @@ fn stray_pointer(
     });
 }
 
-pub fn check_pointers(model: &Model, piece: &Piece, checked: &mut Checked) {
-    let (Some(launch), scene) = (&piece.work.launch, &model.scene) else { return };
+pub fn check_pointers(model: &Model, execution: &Execution, checked: &mut Checked) {
+    let (Some(launch), memory) = (&execution.work.launch, &model.memory) else { return };
     if let Some(address) = launch.fault {
         let pointers: Vec<_> =
             launch.pointers.iter().map(|(pointer, ..)| pointer.clone()).collect();
-        stray_pointer(
+        report_bad_pointer(
             model,
-            piece,
-            scene.locate_from(&pointers, address, scene.nearest(address)),
+            execution,
+            memory.locate_from(&pointers, address, memory.nearest(address)),
             true,
             checked,
         );
     }
     if launch.is_observed {
-        for access in &piece.work.accesses {
-            check_observed(model, piece, &access.range, checked);
+        for access in &execution.work.accesses {
+            check_observed(model, execution, &access.range, checked);
         }
         return;
     }
@@ -158,10 +164,10 @@ pub fn check_pointers(model: &Model, piece: &Piece, checked: &mut Checked) {
         .pointers
         .iter()
         .filter(|(_, parameter, _)| {
-            *parameter != Parameter::Unknown && piece.call == piece.work.call
+            *parameter != Parameter::Unknown && execution.call == execution.work.call
         })
         .filter_map(|(pointer, ..)| {
-            let buffer = scene.block_at(pointer.value).filter(|it| it.freed_by.is_some())?.clone();
+            let buffer = memory.block_at(pointer.value).filter(|it| it.freed_by.is_some())?.clone();
             let offset = (pointer.value - buffer.start).cast_signed();
             Some(Whereabouts {
                 address: pointer.value,
@@ -170,35 +176,39 @@ pub fn check_pointers(model: &Model, piece: &Piece, checked: &mut Checked) {
             })
         });
     // Libraries pass structs with stale pointers in their padding. A run that ended well has not followed those.
-    let has_ended_well =
+    let exited_cleanly =
         model.trace.header.end.as_ref().is_some_and(|end| end.exit == Exit::Code(0));
-    let (mut pointers, mut is_passed_over) = (Vec::new(), false);
+    let (mut pointers, mut is_skipped) = (Vec::new(), false);
     for (pointer, parameter, size) in &launch.pointers {
-        let is_live = scene.memory_at(pointer.value).is_some();
+        let is_live = memory.memory_at(pointer.value).is_some();
         match parameter {
             Parameter::Pointer { to_numbers: true, .. } if is_live => {}
             Parameter::Unknown
                 if !is_live
-                    && has_ended_well
+                    && exited_cleanly
                     && (*size > SMALL_STRUCT || launch.kernel.title().contains('<')) =>
             {
-                is_passed_over = true
+                is_skipped = true
             }
             _ => pointers.push(pointer.clone()),
         }
     }
-    checked.launches_with_stray_words += u64::from(is_passed_over);
-    for found in scene.suspects_from(&pointers).into_iter().filter(is_likely).chain(in_freed_block)
+    checked.launches_with_stray_words += u64::from(is_skipped);
+    for found in memory.suspects_from(&pointers).into_iter().filter(is_likely).chain(in_freed_block)
     {
-        stray_pointer(model, piece, found, false, checked);
+        report_bad_pointer(model, execution, found, false, checked);
     }
 }
 
 /// The device has no fault for memory that a pool or an allocator holds, or for the rest of a page.
-fn check_observed(model: &Model, piece: &Piece, range: &Range<u64>, checked: &mut Checked) {
-    let block = model.scene.block_at(range.start).filter(|_| piece.call == piece.work.call);
-    let whole = model.scene.buffer_at(range.start).or_else(|| {
-        model.scene.nearest(range.start).and_then(|(made_by, _)| model.scene.buffers.get(&made_by))
+fn check_observed(model: &Model, execution: &Execution, range: &Range<u64>, checked: &mut Checked) {
+    let block =
+        model.memory.block_at(range.start).filter(|_| execution.call == execution.work.call);
+    let whole = model.memory.buffer_at(range.start).or_else(|| {
+        model
+            .memory
+            .nearest(range.start)
+            .and_then(|(made_by, _)| model.memory.buffers.get(&made_by))
     });
     let freed = block
         .into_iter()
@@ -213,30 +223,36 @@ fn check_observed(model: &Model, piece: &Piece, range: &Range<u64>, checked: &mu
             buffer: buffer.clone(),
             offset: address.wrapping_sub(buffer.start).cast_signed(),
         };
-        stray_pointer(model, piece, Whereabouts { address, lies, pointer: None }, true, checked);
+        report_bad_pointer(
+            model,
+            execution,
+            Whereabouts { address, lies, pointer: None },
+            true,
+            checked,
+        );
     }
 }
 
-impl Contents {
+impl UnwrittenReads {
     pub fn forget(&mut self, range: Range<u64>) {
         self.written.set(range, false);
     }
 
-    pub fn follow(&mut self, model: &Model, piece: &Piece, checked: &mut Checked) {
-        let work = piece.work;
+    pub fn follow(&mut self, model: &Model, execution: &Execution, checked: &mut Checked) {
+        let work = execution.work;
         let is_guess = work.launch.as_ref().is_some_and(|launch| !launch.is_observed);
         if is_guess {
-            self.last_guess = piece.call;
+            self.last_guess = execution.call;
             let writable = work.reach.iter().filter(|(_, may_write)| *may_write);
             writable.for_each(|(range, _)| self.written.set(range.clone(), true));
         }
         for access in
-            work.accesses.iter().filter(|_| matches!(work.sort, Sort::Copy | Sort::Kernel))
+            work.accesses.iter().filter(|_| matches!(work.kind, WorkKind::Copy | WorkKind::Kernel))
         {
-            if access.touch != Touch::Write {
-                self.check_read(model, piece, (&access.range, access.is_certain), checked);
+            if access.kind != AccessKind::Write {
+                self.check_read(model, execution, (&access.range, access.is_certain), checked);
             }
-            if access.touch != Touch::Read {
+            if access.kind != AccessKind::Read {
                 self.written.set(access.range.clone(), true);
             }
         }
@@ -245,33 +261,34 @@ impl Contents {
     fn check_read(
         &self,
         model: &Model,
-        piece: &Piece,
+        execution: &Execution,
         (range, is_certain): (&Range<u64>, bool),
         checked: &mut Checked,
     ) {
         let is_known = |it: &&Buffer| {
             matches!(it.memory, Memory::Device | Memory::Pooled)
-                && !it.is_lent
+                && !it.has_unknown_use
                 && self.last_unknown < it.made_by
                 && (!it.has_escaped || self.last_guess < it.made_by)
         };
-        let Some(whole) = model.scene.buffer_at(range.start).filter(is_known) else { return };
-        let object = model.scene.object_at(range.start).unwrap_or(whole);
-        let is_blank = self.written.within(object.range()).next().is_none();
+        let Some(whole) = model.memory.buffer_at(range.start).filter(is_known) else { return };
+        let object = model.memory.object_at(range.start).unwrap_or(whole);
+        let is_untouched = self.written.within(object.range()).next().is_none();
         let mut gaps =
             self.written.gaps(range.start..range.end.min(object.range().end)).into_iter();
-        let Some(gap) = gaps.find(|gap| is_blank || is_certain && gap.end - gap.start >= PADDING)
+        let Some(gap) =
+            gaps.find(|gap| is_untouched || is_certain && gap.end - gap.start >= PADDING)
         else {
             return;
         };
         // A copy may well take along an end that is not used.
         let certain = is_certain
-            && (is_blank
-                || piece.work.sort == Sort::Kernel
-                || gap == *range && piece.work.accesses.len() <= 2);
+            && (is_untouched
+                || execution.work.kind == WorkKind::Kernel
+                || gap == *range && execution.work.accesses.len() <= 2);
         checked.add(
-            Likeness::of(Problem::NeverWritten, certain, piece.work, Some(object)),
-            [piece.call, piece.work.call],
+            FindingKey::of(Problem::NeverWritten, certain, execution.work, Some(object)),
+            [execution.call, execution.work.call],
             || {
                 let verb = if is_certain { "reads" } else { "may read" };
                 let what = format!(
@@ -283,7 +300,7 @@ impl Contents {
                     why: Some(
                         "new memory is often zero, but reused memory keeps its old bytes".into(),
                     ),
-                    ..Finding::of(Problem::NeverWritten, certain, piece, what)
+                    ..Finding::of(Problem::NeverWritten, certain, execution, what)
                         .within(Some(object), gap)
                 }
             },

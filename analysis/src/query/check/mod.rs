@@ -10,8 +10,8 @@ use hrr_api::{Author, HostAct, Invocation, Memory, Observed, is_fault, status_na
 use hrr_format::{Call, Error, Exit, Trace};
 
 use crate::describe::Named;
-use crate::model::{Buffer, Model, Piece, Sort};
-use finding::Likeness;
+use crate::model::{Buffer, Execution, Model, WorkKind};
+use finding::FindingKey;
 pub use finding::{Bytes, Checked, Finding, Problem};
 
 /// Programs ask for these in order to find out: out of memory, a name that a module lacks, peer
@@ -22,11 +22,11 @@ const PROBES: [i32; 5] = [2, 500, 704, 712, 910];
 struct Checker {
     checked: Checked,
     races: races::Races,
-    contents: memory::Contents,
+    unwritten: memory::UnwrittenReads,
     streams: HashSet<usize>,
     has_faulted: bool,
     /// The last call that may have ended a context, and with it the memory.
-    last_end: u64,
+    last_context_end: u64,
 }
 
 /// `with_leaks` makes a finding of each leak.
@@ -37,8 +37,8 @@ pub fn check(trace: &Trace, observed: Observed, with_leaks: bool) -> Result<Chec
         let invocation = model.invocation(&call);
         checker.before(&model, &call, invocation);
         if let Some(invocation) = invocation {
-            model.follow(&call, &mut |model, piece| {
-                checker.piece(model, (&call, invocation), piece)
+            model.follow(&call, &mut |model, execution| {
+                checker.execution(model, (&call, invocation), execution)
             })?;
         }
     }
@@ -68,65 +68,66 @@ impl Checker {
             return;
         }
         if let Some(why) = hrr_api::why_not_replayable(invocation, call) {
-            self.checked.pass_over(why);
-            self.contents.last_unknown = call.number;
+            self.checked.count_unchecked(why);
+            self.unwritten.last_unknown = call.number;
         }
         let Some(invocation) = invocation else { return };
         if !call.succeeded() {
             return self.failure(model, call, invocation);
         }
         if invocation.may_end_context() {
-            self.last_end = call.number;
+            self.last_context_end = call.number;
         }
         if let Some(new) = invocation.allocation().filter(|new| new.memory != Memory::Variable) {
             self.races.forget(new.address..new.address + new.len);
-            self.contents.forget(new.address..new.address + new.len);
+            self.unwritten.forget(new.address..new.address + new.len);
         }
         let range = |at: u64, len| at..at.saturating_add(len);
         match act {
             // Work on the block's last owner may still be under way, and that is a race.
             Some(HostAct::AllocatesBlock) => {
-                self.contents.forget(range(invocation.number(0), invocation.number(1)))
+                self.unwritten.forget(range(invocation.number(0), invocation.number(1)))
             }
             Some(HostAct::Stores) if !model.order.is_gated() => invocation.inputs(|change| {
                 if change.get("by").is_some_and(|by| Author::of(by.value.number()) == Author::Host)
                 {
                     let range = range(change.number("at"), change.number("size"));
-                    self.races.follow_stores(model, call.number, range, &mut self.checked);
+                    self.races.follow_host_stores(model, call.number, range, &mut self.checked);
                 }
             }),
             _ => {}
         }
     }
 
-    fn piece(&mut self, model: &Model, call: (&Call, Invocation), piece: &Piece) {
+    fn execution(&mut self, model: &Model, call: (&Call, Invocation), execution: &Execution) {
         let checked = &mut self.checked;
-        self.streams.insert(piece.stream);
-        if let Some(launch) = &piece.work.launch {
+        self.streams.insert(execution.stream);
+        if let Some(launch) = &execution.work.launch {
             *(if launch.is_observed {
                 &mut checked.launches_observed
             } else {
                 &mut checked.launches_guessed
             }) += 1;
         }
-        memory::check_sides(model, piece.call, piece.work, true, checked);
-        memory::check_pointers(model, piece, checked);
-        if piece.work.sort == Sort::Opaque {
-            self.contents.last_unknown = piece.call;
-            checked.pass_over("its graph has a conditional node or a wait for a value, or a captured node was changed");
+        memory::check_operands(model, execution.call, execution.work, true, checked);
+        memory::check_pointers(model, execution, checked);
+        if execution.work.kind == WorkKind::Opaque {
+            self.unwritten.last_unknown = execution.call;
+            checked.count_unchecked("its graph has a conditional node or a wait for a value, or a captured node was changed");
         } else if model.order.is_gated() {
-            self.contents.last_unknown = piece.call;
+            self.unwritten.last_unknown = execution.call;
             checked
                 .raced_checkpoints
-                .extend((piece.work.sort == Sort::Checkpoint).then_some(piece.call));
-            if !piece.work.accesses.is_empty() {
-                checked.pass_over("a stream was waiting for a value, so the order is not known");
+                .extend((execution.work.kind == WorkKind::Checkpoint).then_some(execution.call));
+            if !execution.work.accesses.is_empty() {
+                checked
+                    .count_unchecked("a stream was waiting for a value, so the order is not known");
             }
         } else {
-            self.races.follow_upload(model, call, piece, checked);
-            self.races.follow(model, piece, checked);
+            self.races.follow_upload(model, call, execution, checked);
+            self.races.follow(model, execution, checked);
         }
-        self.contents.follow(model, piece, checked);
+        self.unwritten.follow(model, execution, checked);
     }
 
     /// For a call that failed, or never returned.
@@ -139,14 +140,15 @@ impl Checker {
         }
         self.has_faulted |= status.is_some_and(is_fault);
         let work = model.describe(call, invocation, false);
-        let is_explained = memory::check_sides(model, call.number, &work, false, &mut self.checked);
+        let is_explained =
+            memory::check_operands(model, call.number, &work, false, &mut self.checked);
         if is_explained || status.is_none() && model.trace.is_cut_short() {
             return;
         }
         let certain = status.is_some_and(|status| !PROBES.contains(&status));
-        let likeness =
-            Likeness(Problem::FailedCall, certain, [work.subject; 2], status.unwrap_or(0) as u64);
-        self.checked.add(likeness, [call.number, 0], || {
+        let key =
+            FindingKey(Problem::FailedCall, certain, [work.key; 2], status.unwrap_or(0) as u64);
+        self.checked.add(key, [call.number, 0], || {
             let what = status.map_or("it never returned".into(), |it| {
                 format!("it returned {}", status_name(platform, it))
             });
@@ -157,15 +159,15 @@ impl Checker {
     fn leaks(&mut self, model: &Model, is_listed: bool) {
         let is_owned = |it: &&Buffer| {
             matches!(it.memory, Memory::Device | Memory::Pinned | Memory::Managed | Memory::Pooled)
-                && !it.is_of_module
-                && it.made_by > self.last_end
+                && !it.is_module_owned
+                && it.made_by > self.last_context_end
         };
-        for buffer in model.scene.live().filter(is_owned) {
+        for buffer in model.memory.live().filter(is_owned) {
             self.checked.leaks.allocations += 1;
             self.checked.leaks.bytes = self.checked.leaks.bytes.saturating_add(buffer.size);
             if is_listed {
                 self.checked.add(
-                    Likeness(Problem::Leak, true, Default::default(), buffer.made_by),
+                    FindingKey(Problem::Leak, true, Default::default(), buffer.made_by),
                     [0; 2],
                     || {
                         Finding::new(

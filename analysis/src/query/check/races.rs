@@ -7,41 +7,41 @@ use std::ops::Range;
 use hrr_api::{Epoch, Invocation, Location, QueueId};
 use hrr_format::{Call, Flow, Platform};
 
-use super::finding::{Checked, Finding, Likeness, Problem, Subject};
+use super::finding::{Checked, Finding, FindingKey, Problem, WorkKey};
 use crate::describe::Named;
-use crate::model::{Model, Piece, Shadow, Sort, Touch};
+use crate::model::{AccessKind, Execution, Model, Shadow, WorkKind};
 
 /// The access of a piece of work that may be unfinished.
 #[derive(Clone, Copy, PartialEq)]
-struct Mark {
+struct PendingAccess {
     epoch: Epoch,
     stream: QueueId,
     call: u64,
     work: u64,
-    subject: Subject,
-    sort: Sort,
-    touch: Touch,
+    key: WorkKey,
+    kind: WorkKind,
+    access_kind: AccessKind,
     is_certain: bool,
-    seems_to_block: bool,
+    looks_synchronous: bool,
 }
 
 #[derive(Default)]
 pub struct Races {
-    marks: Shadow<Vec<Mark>>,
+    pending: Shadow<Vec<PendingAccess>>,
     /// The last upload from each range of pinned memory, with the sample of its bytes.
     uploads: HashMap<(u64, u64), (Epoch, u64, u32)>,
 }
 
-impl Mark {
+impl PendingAccess {
     fn conflicts(&self, other: &Self) -> bool {
-        self.touch != other.touch || self.touch == Touch::Write
+        self.access_kind != other.access_kind || self.access_kind == AccessKind::Write
     }
 
     /// Whether all that conflicts with `older` does with this too, and as surely.
     fn covers(&self, older: &Self) -> bool {
-        (self.touch == Touch::Write || self.touch == older.touch)
+        (self.access_kind == AccessKind::Write || self.access_kind == older.access_kind)
             && (self.is_certain || !older.is_certain)
-            && (self.sort != Sort::Checkpoint) == (older.sort != Sort::Checkpoint)
+            && (self.kind != WorkKind::Checkpoint) == (older.kind != WorkKind::Checkpoint)
     }
 
     fn named(&self) -> Named {
@@ -49,13 +49,13 @@ impl Mark {
     }
 
     fn verb(&self) -> &'static str {
-        match (self.touch, self.is_certain) {
-            _ if self.sort == Sort::Lifetime => "allocates or frees",
-            (Touch::Read, true) => "reads",
-            (Touch::Read, false) => "may read",
-            (Touch::Write, true) => "writes",
-            (Touch::Write, false) => "may write",
-            (Touch::Atomic, _) => "updates atomically",
+        match (self.access_kind, self.is_certain) {
+            _ if self.kind == WorkKind::Lifetime => "allocates or frees",
+            (AccessKind::Read, true) => "reads",
+            (AccessKind::Read, false) => "may read",
+            (AccessKind::Write, true) => "writes",
+            (AccessKind::Write, false) => "may write",
+            (AccessKind::Atomic, _) => "updates atomically",
         }
     }
 }
@@ -64,7 +64,12 @@ fn prefix(model: &Model) -> &'static str {
     if model.trace.header.process.platform == Platform::Amd { "hip" } else { "cuda" }
 }
 
-fn race(model: &Model, first: &Mark, second: &Mark, range: Range<u64>) -> Finding {
+fn race(
+    model: &Model,
+    first: &PendingAccess,
+    second: &PendingAccess,
+    range: Range<u64>,
+) -> Finding {
     let [a, b] = [first, second].map(|it| model.stream_name(it.stream));
     let [x, y] = [first, second].map(|it| it.named().title());
     let what = format!("{x} on {a} {} them, and {y} on {b} {} them", first.verb(), second.verb());
@@ -77,19 +82,19 @@ fn race(model: &Model, first: &Mark, second: &Mark, range: Range<u64>) -> Findin
         }
         _ => "they are on two streams, with no event or wait between them",
     });
-    if first.seems_to_block {
-        let is_old = model
+    if first.looks_synchronous {
+        let is_rocm5 = model
             .trace
             .header
             .device
             .as_ref()
             .is_some_and(|it| it.runtime_version.starts_with("5."));
-        let version = if is_old { ", from ROCm 6 on" } else { "" };
+        let version = if is_rocm5 { ", from ROCm 6 on" } else { "" };
         why +=
             &format!("; {x} looks synchronous, but on device memory it returns at once{version}");
     }
     let (api, is_python) =
-        (prefix(model), model.trace.stacks().get(second.subject.2).any(|it| it.module.is_empty()));
+        (prefix(model), model.trace.stacks().get(second.key.2).any(|it| it.module.is_empty()));
     let fix = match first.call == second.call {
         true => "add an edge between the nodes, or an event between the streams that were captured"
             .into(),
@@ -102,32 +107,32 @@ fn race(model: &Model, first: &Mark, second: &Mark, range: Range<u64>) -> Findin
     let finding =
         Finding::new(Problem::Race, first.is_certain && second.is_certain, second.named(), what);
     Finding { other: Some(first.named()), why: Some(why), fix: Some(fix), ..finding }
-        .within(model.scene.object_at(range.start), range)
+        .within(model.memory.object_at(range.start), range)
 }
 
 impl Races {
     /// New memory has no past.
     pub fn forget(&mut self, range: Range<u64>) {
-        self.marks.set(range, Vec::new());
+        self.pending.set(range, Vec::new());
     }
 
-    pub fn follow(&mut self, model: &Model, piece: &Piece, checked: &mut Checked) {
-        let (&Piece { call, work, stream, epoch, clock }, order) = (piece, &model.order);
+    pub fn follow(&mut self, model: &Model, execution: &Execution, checked: &mut Checked) {
+        let (&Execution { call, work, stream, epoch, clock }, order) = (execution, &model.order);
         for access in &work.accesses {
-            let new = Mark {
+            let new = PendingAccess {
                 epoch,
                 stream,
                 call,
                 work: work.call,
-                subject: work.subject,
-                sort: work.sort,
-                touch: access.touch,
+                key: work.key,
+                kind: work.kind,
+                access_kind: access.kind,
                 is_certain: access.is_certain,
-                seems_to_block: work.seems_to_block,
+                looks_synchronous: work.looks_synchronous,
             };
-            let mut unordered: Vec<(Mark, Range<u64>)> = Vec::new();
-            self.marks.update(access.range.clone(), |part, marks| {
-                for old in marks
+            let mut unordered: Vec<(PendingAccess, Range<u64>)> = Vec::new();
+            self.pending.update(access.range.clone(), |part, pending| {
+                for old in pending
                     .iter()
                     .filter(|old| old.conflicts(&new) && !order.is_before(old.epoch, clock))
                 {
@@ -137,39 +142,45 @@ impl Races {
                         None => unordered.push((*old, part.clone())),
                     }
                 }
-                marks.retain(|old| {
+                pending.retain(|old| {
                     !(order.is_finished(old.epoch)
                         || new.covers(old) && order.is_before(old.epoch, clock))
                 });
-                marks.push(new);
+                pending.push(new);
             });
             for (old, range) in unordered {
-                if let Some(checkpoint) = [old, new].iter().find(|it| it.sort == Sort::Checkpoint) {
+                if let Some(checkpoint) =
+                    [old, new].iter().find(|it| it.kind == WorkKind::Checkpoint)
+                {
                     checked.raced_checkpoints.insert(checkpoint.call);
                     continue;
                 }
-                let size = model.scene.object_at(range.start).map_or(0, |it| it.size);
+                let size = model.memory.object_at(range.start).map_or(0, |it| it.size);
                 // After one missing wait, every kernel that is given the memory is a suspect.
                 let certain = old.is_certain && new.is_certain;
-                let likeness = Likeness(
+                let key = FindingKey(
                     Problem::Race,
                     certain,
-                    [old.subject, if certain { new.subject } else { old.subject }],
+                    [old.key, if certain { new.key } else { old.key }],
                     size,
                 );
-                checked.add(likeness, [call, work.call], || race(model, &old, &new, range));
+                checked.add(key, [call, work.call], || race(model, &old, &new, range));
             }
         }
     }
 
     /// The unfinished copies that touch a range.
-    fn copies_in(&self, model: &Model, range: Range<u64>) -> Vec<(Mark, Range<u64>)> {
-        let marks = self
-            .marks
+    fn unfinished_copies(
+        &self,
+        model: &Model,
+        range: Range<u64>,
+    ) -> Vec<(PendingAccess, Range<u64>)> {
+        let pending = self
+            .pending
             .within(range)
-            .flat_map(|(part, marks)| marks.iter().map(move |it| (*it, part.clone())));
-        marks
-            .filter(|(it, _)| it.sort == Sort::Copy && !model.order.is_finished(it.epoch))
+            .flat_map(|(part, pending)| pending.iter().map(move |it| (*it, part.clone())));
+        pending
+            .filter(|(it, _)| it.kind == WorkKind::Copy && !model.order.is_finished(it.epoch))
             .take(16)
             .collect()
     }
@@ -180,18 +191,18 @@ impl Races {
         &mut self,
         model: &Model,
         (call, invocation): (&Call, Invocation),
-        piece: &Piece,
+        execution: &Execution,
         checked: &mut Checked,
     ) {
         let Some(data) = call.data().iter().find(|data| data.flow == Flow::Upload) else { return };
         let Some((copy, sample)) = invocation.transfer().zip(data.sample) else { return };
         let range = copy.from.base..copy.from.base.saturating_add(copy.reach(&copy.from));
         let previous = self.uploads.remove(&(range.start, range.end));
-        let mut marks = self.marks.within(range.clone()).flat_map(|(_, marks)| marks);
-        let has_other_writer =
-            marks.any(|it| it.touch != Touch::Read && !model.order.is_finished(it.epoch));
+        let mut pending = self.pending.within(range.clone()).flat_map(|(_, pending)| pending);
+        let has_other_writer = pending
+            .any(|it| it.access_kind != AccessKind::Read && !model.order.is_finished(it.epoch));
         let is_shared =
-            matches!(copy.from.locate(model.scene.memory_at(range.start)), Location::Shared(_));
+            matches!(copy.from.locate(model.memory.memory_at(range.start)), Location::Shared(_));
         if has_other_writer || model.may_be_calling_back() || !is_shared {
             return;
         }
@@ -212,42 +223,44 @@ impl Races {
             ),
             None => (0, String::new()),
         };
-        self.uploads.insert((range.start, range.end), (piece.epoch, call.number, sample));
+        self.uploads.insert((range.start, range.end), (execution.epoch, call.number, sample));
         if upload != 0 {
-            reused(model, (call.number, upload), piece.work.subject, range, what, checked);
+            report_reuse(model, (call.number, upload), execution.work.key, range, what, checked);
         }
     }
 
     /// For stores that capture saw the host make.
-    pub fn follow_stores(
+    pub fn follow_host_stores(
         &self,
         model: &Model,
         call: u64,
         range: Range<u64>,
         checked: &mut Checked,
     ) {
-        for (copy, part) in
-            self.copies_in(model, range).into_iter().filter(|(it, _)| it.touch == Touch::Read)
+        for (copy, part) in self
+            .unfinished_copies(model, range)
+            .into_iter()
+            .filter(|(it, _)| it.access_kind == AccessKind::Read)
         {
             let what = format!(
                 "the host changed them, while call {} may still have been reading them",
                 copy.call
             );
-            reused(model, (call, copy.call), copy.subject, part, what, checked);
+            report_reuse(model, (call, copy.call), copy.key, part, what, checked);
         }
     }
 }
 
-fn reused(
+fn report_reuse(
     model: &Model,
     (call, copy): (u64, u64),
-    subject: Subject,
+    key: WorkKey,
     range: Range<u64>,
     what: String,
     checked: &mut Checked,
 ) {
-    let buffer = model.scene.object_at(range.start);
-    checked.add(Likeness(Problem::PinnedReuse, true, [subject; 2], buffer.map_or(0, |it| it.size)), [copy, 0], || Finding {
+    let buffer = model.memory.object_at(range.start);
+    checked.add(FindingKey(Problem::PinnedReuse, true, [key; 2], buffer.map_or(0, |it| it.size)), [copy, 0], || Finding {
         other: (copy != call).then(|| Named::call(copy)),
         why: Some("a copy from pinned memory reads it when its stream gets there, not at the call".into()),
         fix: Some(format!("after call {copy}, wait with {0}StreamSynchronize or {0}EventSynchronize before the next store", prefix(model))),

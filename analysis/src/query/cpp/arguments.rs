@@ -135,7 +135,7 @@ impl Export<'_> {
             // CUDA's runtime uses the primary context before any call has returned it.
             None if object == Object::Context => {
                 let name = self.bind(object, handle);
-                self.own(
+                self.helper_call(
                     ["hipDevicePrimaryCtxRetain", "cuDevicePrimaryCtxRetain"],
                     &format!("&{name}, 0"),
                 );
@@ -185,7 +185,8 @@ impl Export<'_> {
                 self.type_of(kind)
             ),
             _ if matches!(value, Value::None | Value::Number(0)) => "nullptr".into(),
-            Kind::Address => match self.stand_ins.iter().find(|(address, _)| *address == number) {
+            Kind::Address => match self.host_buffers.iter().find(|(address, _)| *address == number)
+            {
                 Some((_, name)) => name.clone(),
                 None => self.pointer(number).unwrap_or_else(|| format!("(void *){number:#x}")),
             },

@@ -15,7 +15,7 @@ use crate::describe::CallFormatter;
 use crate::model::Model;
 
 /// A compiler takes minutes, and gigabytes, for more.
-const MOST_BYTES: u64 = 256 << 20;
+const MAX_BYTES: u64 = 256 << 20;
 const CALLS_IN_FUNCTION: u64 = 100;
 
 pub enum Refusal {
@@ -39,7 +39,7 @@ impl From<io::Error> for Refusal {
 }
 
 /// A comparison that must wait until the host has waited for its copy.
-struct Pending {
+struct PendingComparison {
     epoch: Epoch,
     range: std::ops::Range<u64>,
     statement: String,
@@ -59,8 +59,8 @@ struct Export<'a> {
     handles: HashMap<(Object, u64), String>,
     allocations: Ranges<String>,
     /// Ordinary host memory of the call in hand.
-    stand_ins: Vec<(u64, String)>,
-    pending: Vec<Pending>,
+    host_buffers: Vec<(u64, String)>,
+    pending: Vec<PendingComparison>,
 }
 
 /// Nothing in it can end the comment, or join the next line to it.
@@ -106,8 +106,17 @@ pub fn write_cpp(trace: &Trace, out: &mut dyn Write) -> Result<(), Refusal> {
         "// It prints each call that fails or reads back other bytes than were recorded, and then exits with 1."
     )?;
     writeln!(out, "{}", include_str!("prelude.h"))?;
-    let (constants, prototypes, variables, counts, body, handles, allocations, stand_ins, pending) =
-        Default::default();
+    let (
+        constants,
+        prototypes,
+        variables,
+        counts,
+        body,
+        handles,
+        allocations,
+        host_buffers,
+        pending,
+    ) = Default::default();
     let mut export = Export {
         trace,
         abi,
@@ -120,17 +129,17 @@ pub fn write_cpp(trace: &Trace, out: &mut dyn Write) -> Result<(), Refusal> {
         body,
         handles,
         allocations,
-        stand_ins,
+        host_buffers,
         pending,
     };
-    let (mut model, mut narrator, mut written) =
+    let (mut model, mut formatter, mut written) =
         (Model::new(trace, Observed::new())?, CallFormatter::new(trace), 0);
     let mut unstored = hrr_api::UnstoredCode::default();
     for call in trace.calls() {
         let (call, mut epoch) = (call?, Epoch::default());
-        let told = narrator.tell(&call);
+        let formatted = formatter.tell(&call);
         let invocation = model.invocation(&call);
-        model.follow(&call, &mut |_, piece| epoch = piece.epoch)?;
+        model.follow(&call, &mut |_, execution| epoch = execution.epoch)?;
         if model.is_incidental(&call)
             || invocation
                 .is_some_and(|it| it.function.is_annotation() || unstored.covers(trace, it))
@@ -145,7 +154,7 @@ pub fn write_cpp(trace: &Trace, out: &mut dyn Write) -> Result<(), Refusal> {
             );
         }
         written += 1;
-        export.body += &format!("\n  // call {}: {}\n", call.number, comment(&told.brief()));
+        export.body += &format!("\n  // call {}: {}\n", call.number, comment(&formatted.brief()));
         let invocation =
             invocation.filter(|it| hrr_api::why_not_replayable(Some(*it), &call).is_none());
         let done = invocation
@@ -183,7 +192,7 @@ impl Export<'_> {
 
     fn read(&self, value: &Value) -> Result<Vec<u8>, Refusal> {
         match value {
-            Value::Payload(payload) if payload.size() > MOST_BYTES => {
+            Value::Payload(payload) if payload.size() > MAX_BYTES => {
                 Err(Refusal::Because("it has over 256 MiB of data"))
             }
             Value::Payload(payload) if self.trace.is_promised(payload) => {
@@ -198,7 +207,7 @@ impl Export<'_> {
         let hash = blake3::hash(bytes);
         if !self.constants.contains_key(&hash) {
             self.bytes += bytes.len() as u64;
-            if self.bytes > MOST_BYTES {
+            if self.bytes > MAX_BYTES {
                 return Err(Refusal::Because("the data up to it are over 256 MiB"));
             }
             let name = format!("data{}", self.constants.len() + 1);
@@ -229,7 +238,7 @@ impl Export<'_> {
     }
 
     /// A call that the program did not make.
-    fn own(&mut self, names: [&str; 2], args: &str) {
+    fn helper_call(&mut self, names: [&str; 2], args: &str) {
         let name = self.declare(
             Function::named(names[usize::from(self.abi == Abi::Cuda)]).expect("it is in the table"),
         );
@@ -257,7 +266,7 @@ impl Export<'_> {
         };
         let name = self
             .declare(Function::named(&format!("{stem}{}", function.suffix)).unwrap_or(function));
-        self.stand_ins.clear();
+        self.host_buffers.clear();
         let is_direct = !model.was_captured;
         for copy in invocation.transfers() {
             self.host_sides(
@@ -269,7 +278,7 @@ impl Export<'_> {
         }
         let new = invocation.allocation().filter(|_| call.succeeded());
         let located =
-            model.scene.buffers.get(&call.number).filter(|_| invocation.declared().is_none());
+            model.memory.buffers.get(&call.number).filter(|_| invocation.declared().is_none());
         let (mut args, mut after) = (Vec::new(), Vec::new());
         for (at, param) in function.spec.params.iter().enumerate() {
             let made = invocation.value(at).number();
@@ -278,11 +287,13 @@ impl Export<'_> {
                     format!("&{}", self.bind(object, made))
                 }
                 Kind::Out(Kind::Address) if made != 0 => {
-                    let (name, rest) =
-                        (self.variable("buffer"), model.scene.buffer_at(model.scene.resolve(made)));
+                    let (name, rest) = (
+                        self.variable("buffer"),
+                        model.memory.buffer_at(model.memory.resolve(made)),
+                    );
                     let len = located
                         .or(rest)
-                        .map_or(1, |it| it.range().end.saturating_sub(model.scene.resolve(made)));
+                        .map_or(1, |it| it.range().end.saturating_sub(model.memory.resolve(made)));
                     self.allocations.insert(made, len.max(1), name.clone());
                     format!("&{name}")
                 }
@@ -322,11 +333,11 @@ impl Export<'_> {
                 && !model.is_capturing()
                 && invocation.named("name").is_none()
         }) {
-            self.own(
+            self.helper_call(
                 ["hipMemsetD8", "cuMemsetD8_v2"],
                 &format!("{}, 0, {}", self.pointer(new.address).unwrap_or_default(), new.len),
             );
-            self.own(["hipStreamSynchronize", "cuStreamSynchronize"], "nullptr");
+            self.helper_call(["hipStreamSynchronize", "cuStreamSynchronize"], "nullptr");
         }
         Ok(())
     }
@@ -340,20 +351,20 @@ impl Export<'_> {
         epoch: Epoch,
     ) -> Result<(), Refusal> {
         for (flow, side) in [(Flow::Upload, copy.from), (Flow::Readback, copy.to)] {
-            let location = side.locate(model.scene.memory_at(side.base));
+            let location = side.locate(model.memory.memory_at(side.base));
             if location == Location::Pageable && !is_direct {
                 return Err(Refusal::Because(
                     "it has a graph or a batch copy ordinary host memory",
                 ));
             } else if location == Location::Pageable
-                && self.stand_ins.iter().all(|(at, _)| *at != side.base)
+                && self.host_buffers.iter().all(|(at, _)| *at != side.base)
             {
                 let name = self.variable("host");
                 self.statement(format!(
                     "{name} = Block({}).bytes;",
                     copy.reach(&copy.from).max(copy.reach(&copy.to)).min(1 << 38)
                 ));
-                self.stand_ins.push((side.base, name));
+                self.host_buffers.push((side.base, name));
             }
             let payload = call
                 .data()
@@ -376,7 +387,7 @@ impl Export<'_> {
                 // What a later copy overwrites cannot be compared.
                 self.pending
                     .retain(|it| it.range.end <= range.start || range.end <= it.range.start);
-                self.pending.push(Pending {
+                self.pending.push(PendingComparison {
                     epoch,
                     range,
                     statement: format!("expect({}, {base}, {area}, {bytes});", call.number),
@@ -419,7 +430,7 @@ impl Export<'_> {
             let (from, size) =
                 (self.pointer(record.number(0)).ok_or_else(unknown)?, payload.size());
             let bytes = self.bytes(&self.read(&Value::Payload(payload))?, true)?;
-            self.own(["hipDeviceSynchronize", "cuCtxSynchronize"], "");
+            self.helper_call(["hipDeviceSynchronize", "cuCtxSynchronize"], "");
             self.statement(format!(
                 "expect({}, {from}, {{0, {size}, 1, 1, 0, 0}}, {bytes});",
                 call.number

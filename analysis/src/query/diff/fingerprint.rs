@@ -8,22 +8,22 @@ use hrr_format::{CHUNK, Call, Error, Payload, Trace, Value};
 
 use super::Aspect;
 
-pub struct Print {
+pub struct Fingerprint {
     pub call: u64,
     /// By [`Aspect`].
     pub hashes: [u64; Aspect::ALL.len()],
     /// Of its data as it is, in which a number may have been taken for a pointer.
-    pub plain_data: Option<u64>,
+    pub raw_data: Option<u64>,
     /// The size of the code object that it loads, and whether the trace holds that.
     pub code: Option<(u64, bool)>,
 }
 
-impl Print {
+impl Fingerprint {
     /// Whether hashes that differ say nothing, since the two could not be made alike.
-    pub fn excuses(&self, other: &Self, aspect: Aspect) -> bool {
+    pub fn is_incomparable(&self, other: &Self, aspect: Aspect) -> bool {
         match (aspect, self.code, other.code) {
             (Aspect::Upload | Aspect::Readback, ..) => {
-                self.plain_data.is_some() && self.plain_data == other.plain_data
+                self.raw_data.is_some() && self.raw_data == other.raw_data
             }
             (Aspect::Code, Some(own), Some(theirs)) => own.0 == theirs.0 && own.1 != theirs.1,
             _ => false,
@@ -34,7 +34,7 @@ impl Print {
 /// The thread that made something, and how many of its kind that thread had made.
 type Origin = (u32, u64);
 
-pub struct Printer<'a> {
+pub struct Fingerprinter<'a> {
     trace: &'a Trace,
     functions: Vec<Option<Function>>,
     handles: HashMap<(Object, u64), Origin>,
@@ -53,7 +53,7 @@ fn hash_of(value: impl Hash) -> u64 {
     hasher.finish()
 }
 
-impl<'a> Printer<'a> {
+impl<'a> Fingerprinter<'a> {
     pub fn new(trace: &'a Trace, with_checkpoints: bool) -> Self {
         let (handles, allocations, counts) = Default::default();
         Self {
@@ -211,9 +211,9 @@ impl<'a> Printer<'a> {
     }
 
     /// Must be given all calls, in order. `None` for one that depends on timing.
-    pub fn print(&mut self, call: &Call) -> Result<Option<Print>, Error> {
+    pub fn fingerprint(&mut self, call: &Call) -> Result<Option<Fingerprint>, Error> {
         let function = self.functions[call.function];
-        let is_passed_over = |it: Function| {
+        let is_skipped = |it: Function| {
             it.is_annotation() && !(it.is_checkpoint() && self.with_checkpoints)
                 || matches!(
                     it.spec.effects,
@@ -222,7 +222,7 @@ impl<'a> Printer<'a> {
                 )
         };
         if hrr_api::is_incidental(self.trace.header.process.platform, function, call)
-            || function.is_some_and(is_passed_over)
+            || function.is_some_and(is_skipped)
         {
             return Ok(None);
         }
@@ -236,24 +236,24 @@ impl<'a> Printer<'a> {
         let invocation = function.map(|function| Invocation::of(function, call));
         invocation.inspect(|it| self.learn(*it)).inspect(|it| it.inputs(|part| parts.push(part)));
         parts.into_iter().try_for_each(|part| self.hash_part(part, &mut hashers))?;
-        let mut plain_data = DefaultHasher::new();
+        let mut raw_data = DefaultHasher::new();
         for data in call.data() {
             let into = &mut hashers[Aspect::of(data.flow) as usize];
             let Some(payload) = &data.payload else { continue };
             self.hash_data(payload, into)?;
             for nth in 0..payload.size().div_ceil(CHUNK as u64) {
-                self.trace.nth_hash(payload, nth)?.hash(&mut plain_data);
+                self.trace.nth_hash(payload, nth)?.hash(&mut raw_data);
             }
         }
         invocation
             .filter(|_| call.succeeded())
             .and_then(|it| it.freed())
             .map(|at| self.allocations.remove(at));
-        Ok(Some(Print {
+        Ok(Some(Fingerprint {
             call: call.number,
             code: (invocation.and_then(|it| it.image()))
                 .map(|code| (code.size(), !self.trace.is_promised(code))),
-            plain_data: (!call.data().is_empty()).then(|| plain_data.finish()),
+            raw_data: (!call.data().is_empty()).then(|| raw_data.finish()),
             hashes: hashers.map(|hasher| hasher.finish()),
         }))
     }

@@ -11,10 +11,10 @@ use serde::Serialize;
 use similar::{Algorithm, DiffOp};
 
 use crate::describe::Named;
-use fingerprint::{Print, Printer};
+use fingerprint::{Fingerprint, Fingerprinter};
 
 /// After this, the rest of the runs is aligned roughly. The first difference is found all the same.
-const PATIENCE: Duration = Duration::from_secs(20);
+const ALIGNMENT_TIME_LIMIT: Duration = Duration::from_secs(20);
 const SHOWN_BYTES: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -67,33 +67,33 @@ fn threads(
     trace: &Trace,
     with_checkpoints: bool,
     with_unused_code: bool,
-) -> Result<Vec<Vec<Print>>, Error> {
-    let (mut printer, mut threads) =
-        (Printer::new(trace, with_checkpoints), BTreeMap::<u32, Vec<_>>::new());
+) -> Result<Vec<Vec<Fingerprint>>, Error> {
+    let (mut fingerprinter, mut threads) =
+        (Fingerprinter::new(trace, with_checkpoints), BTreeMap::<u32, Vec<_>>::new());
     let loaded = if with_unused_code { Vec::new() } else { hrr_api::loaded_code(trace)? };
-    let passed_over: HashSet<_> =
+    let skipped: HashSet<_> =
         loaded.into_iter().filter(|code| !code.is_used).flat_map(|code| code.calls).collect();
     for call in trace.calls() {
         let call = call?;
-        if !passed_over.contains(&call.number) {
-            threads.entry(call.thread).or_default().extend(printer.print(&call)?);
+        if !skipped.contains(&call.number) {
+            threads.entry(call.thread).or_default().extend(fingerprinter.fingerprint(&call)?);
         }
     }
-    Ok(threads.into_values().filter(|prints| !prints.is_empty()).collect())
+    Ok(threads.into_values().filter(|fingerprints| !fingerprints.is_empty()).collect())
 }
 
 /// Threads that are alike go together, then those that make the same calls, then the rest in order.
-fn pair(mut a: Vec<Vec<Print>>, mut b: Vec<Vec<Print>>) -> Vec<[Vec<Print>; 2]> {
+fn pair(mut a: Vec<Vec<Fingerprint>>, mut b: Vec<Vec<Fingerprint>>) -> Vec<[Vec<Fingerprint>; 2]> {
     let mut pairs = Vec::new();
     for aspects in [Aspect::StructArgument as usize, 1, 0] {
-        let is_alike = |x: &[Print], y: &[Print]| {
+        let is_match = |x: &[Fingerprint], y: &[Fingerprint]| {
             aspects == 0
                 || x.iter()
                     .map(|it| &it.hashes[..aspects])
                     .eq(y.iter().map(|it| &it.hashes[..aspects]))
         };
         a.retain_mut(|own| {
-            let found = b.iter().position(|other| is_alike(own, other));
+            let found = b.iter().position(|other| is_match(own, other));
             found.map(|at| pairs.push([std::mem::take(own), b.remove(at)])).is_none()
         });
     }
@@ -109,7 +109,7 @@ pub fn diff(traces: [&Trace; 2]) -> Result<Diff, Error> {
     let has_checkpoints =
         |trace: &&Trace| Function::all_of(trace).iter().flatten().any(Function::is_checkpoint);
     let with_checkpoints = traces.iter().all(has_checkpoints);
-    let (mut diff, deadline) = (Diff::default(), Instant::now() + PATIENCE);
+    let (mut diff, deadline) = (Diff::default(), Instant::now() + ALIGNMENT_TIME_LIMIT);
     let mut first = BTreeMap::<Aspect, (u64, [Option<u64>; 2], u64)>::new();
     let mut note = |aspect, place: u64, calls, count| {
         let known = first.entry(aspect).or_insert((place, calls, 0));
@@ -123,8 +123,8 @@ pub fn diff(traces: [&Trace; 2]) -> Result<Diff, Error> {
     let with_unused_code = !traces.iter().any(|trace| trace.is_packed());
     let [one, other] = traces.map(|trace| threads(trace, with_checkpoints, with_unused_code));
     for [a, b] in pair(one?, other?) {
-        let [x, y] =
-            [&a, &b].map(|prints| prints.iter().map(|it| it.hashes[0]).collect::<Vec<_>>());
+        let [x, y] = [&a, &b]
+            .map(|fingerprints| fingerprints.iter().map(|it| it.hashes[0]).collect::<Vec<_>>());
         for step in similar::capture_diff_slices_deadline(Algorithm::Myers, &x, &y, Some(deadline))
         {
             let (old, new) = (step.old_range(), step.new_range());
@@ -137,11 +137,11 @@ pub fn diff(traces: [&Trace; 2]) -> Result<Diff, Error> {
             };
             diff.calls_aligned += len as u64;
             for (own, other) in a[old].iter().zip(&b[new]) {
-                let unlike = Aspect::ALL
+                let difference = Aspect::ALL
                     .into_iter()
                     .filter(|it| own.hashes[*it as usize] != other.hashes[*it as usize]);
-                let unlike = unlike.filter(|it| !own.excuses(other, *it));
-                unlike.for_each(|aspect| {
+                let difference = difference.filter(|it| !own.is_incomparable(other, *it));
+                difference.for_each(|aspect| {
                     note(aspect, own.call, [Some(own.call), Some(other.call)], 1)
                 });
             }
@@ -167,25 +167,25 @@ pub fn diff(traces: [&Trace; 2]) -> Result<Diff, Error> {
 }
 
 /// The printer as it stands at a call, the call, and the launch that it checks.
-fn seek(trace: &Trace, number: u64) -> Result<(Printer<'_>, Call, Option<u64>), Error> {
-    let (mut printer, mut last) = (Printer::new(trace, false), Call::default());
+fn seek(trace: &Trace, number: u64) -> Result<(Fingerprinter<'_>, Call, Option<u64>), Error> {
+    let (mut fingerprinter, mut last) = (Fingerprinter::new(trace, false), Call::default());
     for call in trace.calls().take(number as usize) {
         last = call?;
-        printer.print(&last)?;
+        fingerprinter.fingerprint(&last)?;
     }
-    Ok((printer, last, super::writers::checked_launches(trace, [number])?.remove(&number)))
+    Ok((fingerprinter, last, super::writers::checked_launches(trace, [number])?.remove(&number)))
 }
 
-fn explain(traces: [&Trace; 2], mut unlike: Unlike) -> Result<Unlike, Error> {
-    if let [Some(x), Some(y)] = &unlike.calls {
+fn explain(traces: [&Trace; 2], mut difference: Unlike) -> Result<Unlike, Error> {
+    if let [Some(x), Some(y)] = &difference.calls {
         let sides = [seek(traces[0], x.call)?, seek(traces[1], y.call)?];
-        unlike.statuses =
+        difference.statuses =
             sides.each_ref().map(|(_, call, _)| call.outcome.as_ref().map(|it| it.status));
-        unlike.launches = sides[0].2.zip(sides[1].2).map(|(x, y)| [x, y].map(Named::call));
+        difference.launches = sides[0].2.zip(sides[1].2).map(|(x, y)| [x, y].map(Named::call));
         let payloads = sides.each_ref().map(|(_, call, _)| {
             call.data()
                 .iter()
-                .find(|data| Aspect::of(data.flow) == unlike.kind)
+                .find(|data| Aspect::of(data.flow) == difference.kind)
                 .and_then(|it| it.payload.as_ref())
         });
         if let [Some(x), Some(y)] = payloads {
@@ -195,7 +195,7 @@ fn explain(traces: [&Trace; 2], mut unlike: Unlike) -> Result<Unlike, Error> {
             {
                 nth += 1;
             }
-            unlike.offset = Some(nth * CHUNK as u64);
+            difference.offset = Some(nth * CHUNK as u64);
             if traces[0].has_bytes(x) && traces[1].has_bytes(y) {
                 let (own, other) = (sides[0].0.chunk(x, nth)?, sides[1].0.chunk(y, nth)?);
                 let at = own.iter().zip(&other).take_while(|(a, b)| a == b).count();
@@ -209,7 +209,7 @@ fn explain(traces: [&Trace; 2], mut unlike: Unlike) -> Result<Unlike, Error> {
                         .collect::<Vec<_>>()
                         .join(" ")
                 };
-                (unlike.offset, unlike.bytes) =
+                (difference.offset, difference.bytes) =
                     (Some(nth * CHUNK as u64 + at as u64), Some(chunks.map(|it| shown(&it))));
             }
         }
@@ -217,8 +217,10 @@ fn explain(traces: [&Trace; 2], mut unlike: Unlike) -> Result<Unlike, Error> {
     for (side, trace) in traces.into_iter().enumerate() {
         Named::tell(
             trace,
-            unlike.calls[side].iter_mut().chain(unlike.launches.as_mut().map(|it| &mut it[side])),
+            difference.calls[side]
+                .iter_mut()
+                .chain(difference.launches.as_mut().map(|it| &mut it[side])),
         )?;
     }
-    Ok(unlike)
+    Ok(difference)
 }
