@@ -11,8 +11,11 @@ mod query;
 mod slice;
 
 pub use describe::{CallFormatter, FormattedCall, Named};
-pub use model::{Buffer, Carrier, Lies, MemoryState, Place, Pointer, Whereabouts, demangle};
-pub use query::check::{Bytes, Checked, Finding, Problem, check};
+pub use model::{
+    Buffer, BufferName, Carrier, HandleName, Lies, MemoryState, Place, Pointer, Whereabouts,
+    demangle,
+};
+pub use query::check::{Bytes, Checked, Finding, Problem, Race, check};
 pub use query::cpp::{Refusal, write_cpp};
 pub use query::diff::{Aspect, Diff, Unlike, diff};
 pub use query::ending::Ending;

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 
 use hrr_api::layout::{MEMORY_TYPES, word};
-use hrr_api::{Field, Function, Invocation, Kind, Object, Part, Returns, Side, Style, status_name};
+use hrr_api::{
+    Effect, Field, Function, Invocation, Kind, Object, Part, Returns, Side, Style, status_name,
+};
 use hrr_format::{Call, Error, Flow, Trace, Value};
 use serde::Serialize;
 use serde_json::{Map, Value as Json, json};
@@ -34,6 +36,9 @@ pub struct FormattedCall {
     pub range: Option<String>,
     #[serde(skip)]
     pub stack: u32,
+    /// Whether the function launches a kernel or a graph.
+    #[serde(skip)]
+    pub is_launch: bool,
 }
 
 /// Must be given all calls, in order.
@@ -56,10 +61,10 @@ impl<'a> CallFormatter<'a> {
 
     fn around<T>(&mut self, call: &Call, work: impl FnOnce(&Self) -> T) -> T {
         let succeeded = self.invocation(call).filter(|_| call.succeeded());
-        succeeded.inspect(|invocation| self.names.learn(call.number, *invocation));
+        succeeded.inspect(|invocation| self.names.note_created(call.number, *invocation));
         let result = work(self);
         succeeded.map(|record| self.markers.follow(call, record));
-        succeeded.inspect(|invocation| self.names.forget(*invocation));
+        succeeded.inspect(|invocation| self.names.note_destroyed(*invocation));
         result
     }
 
@@ -89,12 +94,21 @@ impl<'a> CallFormatter<'a> {
         Ok(formatted)
     }
 
-    pub fn handle(&self, object: hrr_api::Object, handle: u64) -> String {
-        self.names.handle(object, handle)
+    pub fn handle(&self, object: Object, handle: u64) -> String {
+        self.names.handle(object, handle).to_string()
     }
 
-    pub(crate) fn place(&self, address: u64) -> Option<Place> {
-        self.names.place(address)
+    pub(crate) fn names(&self) -> &Names {
+        &self.names
+    }
+
+    /// An address as a buffer and an offset, or in hexadecimal if it is in no allocation.
+    fn address(&self, address: u64) -> Json {
+        json!(match self.names.place(address) {
+            Some(Place { allocation, offset: 0, .. }) => allocation.to_string(),
+            Some(Place { allocation, offset, .. }) => format!("{allocation} + {offset}"),
+            None => format!("{address:#x}"),
+        })
     }
 
     /// Where byte `index` of a copy came from, or else where it went.
@@ -117,7 +131,7 @@ impl<'a> CallFormatter<'a> {
                 Some((Returns::Nothing, _)) => None,
                 Some((_, call)) if call.function.host_act().is_some() => None,
                 Some((Returns::Module, call)) => {
-                    call.handles_made().pop().map(|(kind, made)| self.names.handle(kind, made))
+                    call.handles_made().pop().map(|(kind, made)| self.handle(kind, made))
                 }
                 _ => status.map(|status| status_name(self.trace.header.process.platform, status)),
             };
@@ -153,6 +167,9 @@ impl<'a> CallFormatter<'a> {
             site: site::site(self.trace, call.stack),
             range: self.markers.around(call.thread),
             stack: call.stack,
+            is_launch: invocation.is_some_and(|it| {
+                it.launches() || it.has(|effect| matches!(effect, Effect::LaunchesGraph))
+            }),
         }
     }
 
@@ -187,19 +204,17 @@ impl<'a> CallFormatter<'a> {
             Kind::MemoryType => enumerator(&MEMORY_TYPES, number),
             Kind::Address if number == 0 => Json::Null,
             Kind::Reserved(_) => Json::Null,
-            Kind::Address => {
-                json!(self.names.address(number).unwrap_or_else(|| format!("{number:#x}")))
-            }
-            Kind::Handle(object) | Kind::Token(object) => json!(self.names.handle(object, number)),
+            Kind::Address => self.address(number),
+            Kind::Handle(object) | Kind::Token(object) => json!(self.handle(object, number)),
             Kind::MeasuredArray | Kind::IndirectDescriptor => {
                 json!(
                     Part::of(kind, value)
                         .handle()
-                        .map(|(object, handle)| self.names.handle(object, handle))
+                        .map(|(object, handle)| self.handle(object, handle))
                 )
             }
             Kind::TextureReference => {
-                json!(self.names.handle(Object::Reference, Value::nth(value.list(), 0).number()))
+                json!(self.handle(Object::Reference, Value::nth(value.list(), 0).number()))
             }
             Kind::Union(..) => match Part::of(kind, value).variant() {
                 Some(variant) => json!({ variant.name: self.value(variant.kind, variant.value) }),
@@ -235,9 +250,7 @@ impl<'a> CallFormatter<'a> {
     /// Bytes of no known type, as little-endian words.
     fn raw(&self, bytes: &[u8]) -> Json {
         const MAX_WORDS: usize = 8;
-        let show = |bytes| {
-            json!(self.names.address(word(bytes)).unwrap_or_else(|| format!("{:#x}", word(bytes))))
-        };
+        let show = |bytes| self.address(word(bytes));
         if bytes.len() <= 8 {
             return show(bytes);
         }

@@ -9,7 +9,15 @@ pub use formatter::{CallFormatter, FormattedCall};
 pub use markers::{MarkerRange, Markers};
 pub use named::Named;
 
-use crate::model::demangle;
+use crate::model::{StreamName, demangle};
+
+/// A stream as a sentence refers to it: "stream 2", but "the null stream".
+pub fn stream_phrase(stream: &StreamName) -> String {
+    match stream {
+        StreamName::Null { .. } | StreamName::PerThread { .. } => format!("the {stream}"),
+        StreamName::Created(_) | StreamName::Unknown => stream.to_string(),
+    }
+}
 
 /// A function's name without its C++ parameters.
 pub fn function_name(name: &str) -> String {

@@ -9,8 +9,7 @@ use hrr_api::{
 use hrr_format::{CHUNK, Call, Error, Flow, Trace, Value};
 use serde::Serialize;
 
-use super::names::Place;
-use crate::describe::CallFormatter;
+use super::names::{BufferName, Names, Place};
 
 const MAX_POINTERS: usize = 1 << 20;
 /// A variable whose address the program never asked for is given one from here on.
@@ -19,7 +18,7 @@ const UNLOCATED: u64 = 1 << 60;
 /// An allocation, or a block of one.
 #[derive(Clone, Serialize)]
 pub struct Buffer {
-    pub allocation: String,
+    pub allocation: BufferName,
     pub size: u64,
     pub made_by: u64,
     pub freed_by: Option<u64>,
@@ -100,15 +99,18 @@ impl MemoryState {
     }
 
     fn until(trace: &Trace, last: u64, launch: u64) -> Result<Self, Error> {
-        let (mut memory, mut formatter) = (Self::default(), CallFormatter::new(trace));
+        let (mut memory, mut names) = (Self::default(), Names::default());
         let functions = Function::all_of(trace);
         for call in trace.calls().take(last as usize) {
             let call = call?;
-            formatter.skip(&call);
+
             let Some(invocation) = functions[call.function].map(|it| Invocation::of(it, &call))
             else {
                 continue;
             };
+            if call.succeeded() {
+                names.follow(call.number, invocation);
+            }
             if call.number == launch {
                 let words = invocation.kernel_words().into_iter();
                 memory.arguments.extend(words.map(|(index, offset, word)| Pointer {
@@ -116,7 +118,7 @@ impl MemoryState {
                     carrier: Carrier::Argument { index: index + 1, offset },
                 }));
             } else if call.succeeded() && !invocation.function.is_query() {
-                memory.follow(trace, &formatter, &call, invocation)?;
+                memory.follow(trace, &names, &call, invocation)?;
             }
         }
         Ok(memory)
@@ -129,16 +131,14 @@ impl MemoryState {
     /// An allocation, a block or a variable, by its name in `hrr dump` or by an allocation's number.
     /// With it comes its symbol, if that is all that it is known by.
     pub fn named(&self, name: &str) -> Option<(&Buffer, Option<u64>)> {
-        let name = if name.parse::<u64>().is_ok() { &format!(" {name}") } else { name };
+        let suffix = format!(" {}", name.trim_start());
+        let is_number = name.parse::<u64>().is_ok();
         let fits = |it: &&Buffer| {
-            it.allocation == name || it.allocation.ends_with(&format!(" {}", name.trim_start()))
+            let shown = it.allocation.to_string();
+            shown.ends_with(&suffix) || shown == name && !is_number
         };
-        let blocks = || {
-            self.blocks
-                .iter()
-                .map(|it| &it.value)
-                .find(|it| it.allocation.starts_with(&format!("{name} in ")))
-        };
+        let is_block = |it: &&Buffer| matches!(it.allocation, BufferName::Block(number, _) if name == format!("block {number}"));
+        let blocks = || self.blocks.iter().map(|it| &it.value).find(is_block);
         let found =
             self.buffers.values().filter(fits).max_by_key(|it| it.made_by).or_else(blocks)?;
         let symbol = self.symbols.get(&found.made_by).copied();
@@ -198,7 +198,13 @@ impl MemoryState {
             && !self.objects.contains(&address)
     }
 
-    fn add(&mut self, allocation: String, made_by: u64, (start, size): (u64, u64), memory: Memory) {
+    fn add(
+        &mut self,
+        allocation: BufferName,
+        made_by: u64,
+        (start, size): (u64, u64),
+        memory: Memory,
+    ) {
         let buffer = Buffer {
             allocation,
             size,
@@ -230,7 +236,7 @@ impl MemoryState {
     pub(crate) fn follow(
         &mut self,
         trace: &Trace,
-        formatter: &CallFormatter,
+        names: &Names,
         call: &Call,
         invocation: Invocation,
     ) -> Result<(), Error> {
@@ -242,9 +248,7 @@ impl MemoryState {
                 self.variables.insert(invocation.number(*symbol), new.address);
             }
             // A variable may be asked for again.
-            if let Some(place) =
-                formatter.place(new.address).filter(|place| place.made_by == number)
-            {
+            if let Some(place) = names.place(new.address).filter(|place| place.made_by == number) {
                 self.add(place.allocation, number, (new.address, new.len), new.memory);
                 self.change(new.address, |it| {
                     it.is_module_owned = invocation.named("name").is_some()
@@ -255,7 +259,7 @@ impl MemoryState {
             self.variables.insert(symbol, start);
             self.symbols.insert(number, symbol);
             self.add(
-                formatter.handle(Object::Symbol, symbol),
+                BufferName::Variable(names.handle(Object::Symbol, symbol)),
                 number,
                 (start, len.min(1 << 36)),
                 Memory::Variable,
@@ -275,10 +279,10 @@ impl MemoryState {
             };
             let uploads = call.data().iter().filter(|data| data.flow == Flow::Upload);
             for payload in uploads.filter_map(|data| data.payload.clone()) {
-                self.scan_for_pointers(trace, formatter, number, &Value::Payload(payload), place)?;
+                self.scan_for_pointers(trace, names, number, &Value::Payload(payload), place)?;
             }
         } else if let Some(act) = invocation.function.host_act() {
-            self.follow_host(trace, formatter, number, (act, invocation))?;
+            self.follow_host(trace, names, number, (act, invocation))?;
         } else if !invocation.has(|effect| matches!(effect, Effect::Launches | Effect::Copies(_))) {
             self.follow_other(number, invocation);
         }
@@ -289,12 +293,12 @@ impl MemoryState {
     pub(crate) fn follow_captured(
         &mut self,
         trace: &Trace,
-        formatter: &CallFormatter,
+        names: &Names,
         call: &Call,
         invocation: Invocation,
     ) -> Result<(), Error> {
         let Some(new) = invocation.allocation() else { return Ok(()) };
-        self.follow(trace, formatter, call, invocation)?;
+        self.follow(trace, names, call, invocation)?;
         self.change(new.address, |it| it.memory = Memory::OfGraph);
         Ok(())
     }
@@ -302,7 +306,7 @@ impl MemoryState {
     fn follow_host(
         &mut self,
         trace: &Trace,
-        formatter: &CallFormatter,
+        names: &Names,
         number: u64,
         (act, record): (HostAct, Invocation),
     ) -> Result<(), Error> {
@@ -310,7 +314,7 @@ impl MemoryState {
             let (start, size) = (record.number(0), record.number(1).max(1));
             if let Some(whole) = self.buffer_at(start).cloned() {
                 self.block_count += 1;
-                let allocation = format!("block {} in {}", self.block_count, whole.allocation);
+                let allocation = BufferName::Block(self.block_count, whole.allocation.into());
                 self.blocks.insert(
                     start,
                     size,
@@ -330,7 +334,7 @@ impl MemoryState {
         });
         for (at, size, bytes) in stores {
             self.overwrite(at, size);
-            self.scan_for_pointers(trace, formatter, number, bytes, |index| at.checked_add(index))?;
+            self.scan_for_pointers(trace, names, number, bytes, |index| at.checked_add(index))?;
         }
         Ok(())
     }
@@ -380,7 +384,7 @@ impl MemoryState {
     fn scan_for_pointers(
         &mut self,
         trace: &Trace,
-        formatter: &CallFormatter,
+        names: &Names,
         call: u64,
         data: &Value,
         place: impl Fn(u64) -> Option<u64>,
@@ -402,7 +406,7 @@ impl MemoryState {
                 if (target.is_some() || self.is_host(value))
                     && self.stored_pointers.len() + self.unplaced_pointers.len() < MAX_POINTERS
                 {
-                    let into = place(offset).and_then(|at| formatter.place(at));
+                    let into = place(offset).and_then(|at| names.place(at));
                     let pointer =
                         Pointer { value, carrier: Carrier::Upload { call, offset, into } };
                     match place(offset) {

@@ -16,12 +16,11 @@ use hrr_api::{
 };
 use hrr_format::{Call, Error, Trace};
 
-use crate::describe::CallFormatter;
 use graphs::{Action, Graph, Graphs};
 pub use kernel::{Kernel, Parameter};
 pub use locate::{Lies, Whereabouts};
 pub use memory::{Buffer, Carrier, MemoryState, Pointer};
-pub use names::{Names, Place, demangle};
+pub use names::{BufferName, HandleName, Names, Place, StreamName, demangle};
 pub use shadow::Shadow;
 pub use work::{AccessKind, Work, WorkKind};
 
@@ -39,7 +38,7 @@ pub struct Execution<'a> {
 pub struct Model<'a> {
     pub trace: &'a Trace,
     functions: Vec<Option<Function>>,
-    pub formatter: CallFormatter<'a>,
+    names: Names,
     pub memory: MemoryState,
     pub order: Order,
     graphs: Graphs,
@@ -51,7 +50,7 @@ pub struct Model<'a> {
     callbacks: HashMap<(u64, u64), VecDeque<(QueueId, Clock)>>,
     /// What follows each stream's last callback. Until that is finished, the callback may be running.
     after_callbacks: HashMap<QueueId, Epoch>,
-    stream_names: HashMap<QueueId, String>,
+    stream_names: HashMap<QueueId, StreamName>,
     /// The last call went into a graph.
     pub was_captured: bool,
 }
@@ -73,7 +72,7 @@ impl<'a> Model<'a> {
         Ok(Self {
             trace,
             functions: Function::all_of(trace),
-            formatter: CallFormatter::new(trace),
+            names: Names::default(),
             memory: MemoryState::default(),
             order: Order::new(trace.header.process.platform),
             graphs: Graphs::default(),
@@ -104,8 +103,8 @@ impl<'a> Model<'a> {
         self.graphs.is_capturing()
     }
 
-    pub fn stream_name(&self, queue: QueueId) -> &str {
-        self.stream_names.get(&queue).map_or("a stream", String::as_str)
+    pub fn stream_name(&self, queue: QueueId) -> &StreamName {
+        self.stream_names.get(&queue).unwrap_or(&StreamName::Unknown)
     }
 
     pub fn may_be_calling_back(&self) -> bool {
@@ -124,17 +123,17 @@ impl<'a> Model<'a> {
             }
             return Ok(());
         }
-        self.formatter.skip(call);
+        self.names.follow(call.number, invocation);
         self.note_kernel_names(invocation);
         let queue = streams.first().map(|stream| self.name_stream(thread, *stream));
         if let Some(queue) = queue.filter(|queue| self.graphs.captures(*queue, invocation)) {
             self.was_captured = true;
             self.graphs.capture(queue, invocation, self.describe(call, invocation, true));
-            return self.memory.follow_captured(self.trace, &self.formatter, call, invocation);
+            return self.memory.follow_captured(self.trace, &self.names, call, invocation);
         }
         let allocates = invocation.freed().is_none();
         allocates
-            .then(|| self.memory.follow(self.trace, &self.formatter, call, invocation))
+            .then(|| self.memory.follow(self.trace, &self.names, call, invocation))
             .transpose()?;
         let entered = self.order.enter(thread, invocation, &streams);
         match entered {
@@ -149,7 +148,7 @@ impl<'a> Model<'a> {
             None => {}
         }
         (!allocates)
-            .then(|| self.memory.follow(self.trace, &self.formatter, call, invocation))
+            .then(|| self.memory.follow(self.trace, &self.names, call, invocation))
             .transpose()?;
         let completes = invocation.completes(|address| self.memory.memory_at(address));
         self.order.leave(thread, invocation, entered, completes);
@@ -163,12 +162,9 @@ impl<'a> Model<'a> {
     fn name_stream(&mut self, thread: u32, stream: u64) -> QueueId {
         let queue = self.order.lane(thread, stream);
         self.stream_names.entry(queue).or_insert_with(|| match stream {
-            hrr_api::PER_THREAD_STREAM => format!("the stream of thread {thread}"),
-            hrr_api::NULL_STREAM => match self.order.device(queue) {
-                0 => "the null stream".into(),
-                device => format!("the null stream of device {device}"),
-            },
-            _ => self.formatter.handle(Object::Stream, stream),
+            hrr_api::PER_THREAD_STREAM => StreamName::PerThread { thread },
+            hrr_api::NULL_STREAM => StreamName::Null { device: self.order.device(queue) },
+            _ => StreamName::Created(self.names.handle(Object::Stream, stream)),
         });
         queue
     }

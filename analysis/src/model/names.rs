@@ -1,76 +1,185 @@
-//! Names for the addresses and handles of a run, as they stand at each call.
+//! The identities of a run's buffers, handles and streams.
+//!
+//! Addresses and handles differ from run to run and are reused within one, so each object is
+//! identified by its number in order of creation. An identity prints as `hrr dump` shows it.
 
 use std::collections::HashMap;
+use std::fmt::{self, Display};
+use std::sync::Arc;
 
 use hrr_api::{Effect, Invocation, Memory, Object, Ranges};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
+
+/// Identifies an allocation, a variable or a block.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum BufferName {
+    /// Allocations of all kinds share one sequence of numbers.
+    Allocation(Memory, u64),
+    /// A registered variable whose address the program has not asked for.
+    Variable(HandleName),
+    /// A block's number, and the allocation that it was cut from.
+    Block(u64, Box<Self>),
+    /// An allocation that is referred to after it was freed.
+    Freed(Box<Self>),
+}
+
+/// Identifies the object behind a handle.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum HandleName {
+    Null,
+    NullStream,
+    PerThreadStream,
+    /// Each family of handles has its own sequence of numbers.
+    Numbered {
+        object: Object,
+        number: u64,
+        is_non_blocking: bool,
+    },
+    /// The demangled name of a kernel or a variable.
+    Symbol(Arc<str>),
+    /// A handle that no recorded call made, or that was destroyed.
+    Unknown(Object, u64),
+}
+
+/// Identifies a stream. Unlike a [`HandleName`], it tells apart the default streams of different
+/// devices and threads.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum StreamName {
+    Null { device: u64 },
+    PerThread { thread: u32 },
+    Created(HandleName),
+    Unknown,
+}
 
 /// A byte of an allocation.
 #[derive(Clone, Debug, Serialize)]
 pub struct Place {
-    pub allocation: String,
+    pub allocation: BufferName,
     pub size: u64,
     /// The call that made the allocation.
     pub made_by: u64,
     pub offset: u64,
 }
 
-struct Buffer {
-    name: String,
+struct NumberedBuffer {
+    name: BufferName,
     made_by: u64,
-    live: bool,
+    is_live: bool,
 }
 
+/// Numbers a run's objects. It must be given every successful call, in order.
 #[derive(Default)]
 pub struct Names {
-    buffers: Ranges<Buffer>,
+    /// A freed buffer stays until its addresses are reused.
+    buffers: Ranges<NumberedBuffer>,
     buffer_count: u64,
-    handles: HashMap<(Object, u64), String>,
+    handles: HashMap<(Object, u64), HandleName>,
     handle_counts: HashMap<Object, u64>,
     variables: HashMap<u64, u64>,
 }
 
+/// A C++ symbol as it is written in source. Any other name is returned as it is.
 pub fn demangle(name: &[u8]) -> String {
     let symbol = Some(name).filter(|name| name.starts_with(b"_Z")).map(cpp_demangle::Symbol::new);
     let readable = symbol.and_then(|symbol| symbol.ok()?.demangle().ok());
     readable.unwrap_or_else(|| String::from_utf8_lossy(name).into_owned())
 }
 
-fn noun(object: Object) -> String {
-    match object {
-        Object::UserObject => "user object".into(),
-        _ => format!("{object:?}").to_lowercase(),
+impl Display for BufferName {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Allocation(memory, number) => {
+                let noun = match memory {
+                    Memory::Device => "buffer",
+                    Memory::Pooled => "pooled buffer",
+                    Memory::OfGraph => "graph buffer",
+                    Memory::Virtual => "reservation",
+                    Memory::Imported => "imported buffer",
+                    Memory::Variable => "variable",
+                    Memory::Pinned => "pinned buffer",
+                    Memory::Registered => "registered buffer",
+                    Memory::Managed => "managed buffer",
+                };
+                write!(f, "{noun} {number}")
+            }
+            Self::Variable(symbol) => symbol.fmt(f),
+            Self::Block(number, whole) => write!(f, "block {number} in {whole}"),
+            Self::Freed(buffer) => write!(f, "freed {buffer}"),
+        }
+    }
+}
+
+impl Serialize for BufferName {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(self)
+    }
+}
+
+impl Display for HandleName {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let noun = |object| match object {
+            Object::UserObject => "user object".into(),
+            _ => format!("{object:?}").to_lowercase(),
+        };
+        match *self {
+            Self::Null => f.write_str("null"),
+            Self::NullStream => f.write_str("null stream"),
+            Self::PerThreadStream => f.write_str("per-thread stream"),
+            Self::Numbered { object, number, is_non_blocking } => {
+                let flag = if is_non_blocking { " (non-blocking)" } else { "" };
+                write!(f, "{} {number}{flag}", noun(object))
+            }
+            Self::Symbol(ref name) => f.write_str(name),
+            Self::Unknown(object, handle) => write!(f, "{} {handle:#x}", noun(object)),
+        }
+    }
+}
+
+impl Display for StreamName {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Null { device: 0 } => f.write_str("null stream"),
+            Self::Null { device } => write!(f, "null stream of device {device}"),
+            Self::PerThread { thread } => write!(f, "stream of thread {thread}"),
+            Self::Created(name) => name.fmt(f),
+            Self::Unknown => f.write_str("a stream"),
+        }
     }
 }
 
 impl Names {
-    /// Takes in what a successful call made.
-    pub fn learn(&mut self, number: u64, call: Invocation) {
+    /// Takes in all that a successful call made and ended.
+    pub fn follow(&mut self, number: u64, call: Invocation) {
+        self.note_created(number, call);
+        self.note_destroyed(call);
+    }
+
+    /// Numbers the objects that a successful call made.
+    pub fn note_created(&mut self, number: u64, call: Invocation) {
+        let symbol_name = |name| HandleName::Symbol(demangle(name).into());
         if let Some((symbol, name, len)) = call.declared() {
-            self.handles.insert((Object::Symbol, symbol), demangle(name));
+            self.handles.insert((Object::Symbol, symbol), symbol_name(name));
             self.variables.insert(symbol, len);
         }
         for (object, handle) in
             call.handles_made().into_iter().filter(|(object, handle)| !object.is_constant(*handle))
         {
-            // These are handed out many times.
-            let is_listed = call.function.spec.name.contains("Get");
-            let is_repeated =
-                is_listed && !matches!(object, Object::Module) || object == Object::Context;
-            if !is_repeated || !self.handles.contains_key(&(object, handle)) {
+            // A getter may return the same handle many times, and so may any call that returns a context.
+            let is_getter = call.function.spec.name.contains("Get");
+            let may_exist = is_getter && object != Object::Module || object == Object::Context;
+            if !may_exist || !self.handles.contains_key(&(object, handle)) {
                 let count = self.handle_counts.entry(object).or_default();
                 *count += 1;
-                let flag = if call.created_stream() == Some((handle, true)) {
-                    " (non-blocking)"
-                } else {
-                    ""
-                };
-                self.handles.insert((object, handle), format!("{} {count}{flag}", noun(object)));
+                let is_non_blocking = call.created_stream() == Some((handle, true));
+                let name = HandleName::Numbered { object, number: *count, is_non_blocking };
+                self.handles.insert((object, handle), name);
             }
         }
         for effect in call.function.spec.effects {
             let (kernel, name) = match *effect {
-                Effect::Names { kernel, name, .. } => (kernel, demangle(call.value(name).bytes())),
+                Effect::Names { kernel, name, .. } => {
+                    (kernel, symbol_name(call.value(name).bytes()))
+                }
                 Effect::SameKernel(new, known) => {
                     (new, self.handle(Object::Kernel, call.number(known)))
                 }
@@ -78,70 +187,50 @@ impl Names {
             };
             self.handles.insert((Object::Kernel, call.number(kernel)), name);
         }
-        if let Some(new) = call
-            .allocation()
-            .or_else(|| call.located(|symbol| self.variables.get(&symbol).copied()))
-        {
-            let kind = match new.memory {
-                Memory::Variable
-                    if self.buffers.at(new.address).is_some_and(|known| known.value.live) =>
-                {
-                    return;
-                }
-                Memory::Device => "buffer",
-                Memory::Pooled => "pooled buffer",
-                Memory::OfGraph => "graph buffer",
-                Memory::Virtual => "reservation",
-                Memory::Imported => "imported buffer",
-                Memory::Variable => "variable",
-                Memory::Pinned => "pinned buffer",
-                Memory::Registered => "registered buffer",
-                Memory::Managed => "managed buffer",
-            };
+        let size_of = |symbol| self.variables.get(&symbol).copied();
+        let Some(new) = call.allocation().or_else(|| call.located(size_of)) else { return };
+        // A program may ask for the address of a variable more than once.
+        let is_known = |known: &hrr_api::Range<NumberedBuffer>| known.value.is_live;
+        if new.memory != Memory::Variable || !self.buffers.at(new.address).is_some_and(is_known) {
             self.buffer_count += 1;
-            let buffer = Buffer {
-                name: format!("{kind} {}", self.buffer_count),
-                made_by: number,
-                live: true,
-            };
+            let name = BufferName::Allocation(new.memory, self.buffer_count);
+            let buffer = NumberedBuffer { name, made_by: number, is_live: true };
             self.buffers.insert(new.address, new.len, buffer);
         }
     }
 
-    /// Takes in what a successful call freed, once it has been told.
-    pub fn forget(&mut self, call: Invocation) {
+    /// Ends the objects that a successful call freed or destroyed. To name that call's own
+    /// arguments, do so before this.
+    pub fn note_destroyed(&mut self, call: Invocation) {
         if let Some(freed) = call.freed().and_then(|address| self.buffers.at_mut(address)) {
-            freed.value.live = false;
+            freed.value.is_live = false;
         }
         call.destroyed().map(|destroyed| self.handles.remove(&destroyed));
     }
 
-    pub fn handle(&self, object: Object, handle: u64) -> String {
+    pub fn handle(&self, object: Object, handle: u64) -> HandleName {
         match (object, handle) {
-            (Object::Stream, 0 | 1) => "null stream".into(),
-            (Object::Stream, 2) => "per-thread stream".into(),
-            (_, 0) => "null".into(),
+            (Object::Stream, 0 | 1) => HandleName::NullStream,
+            (Object::Stream, 2) => HandleName::PerThreadStream,
+            (_, 0) => HandleName::Null,
             _ => (self.handles.get(&(object, handle)).cloned())
-                .unwrap_or_else(|| format!("{} {handle:#x}", noun(object))),
+                .unwrap_or(HandleName::Unknown(object, handle)),
         }
     }
 
+    /// Returns `None` if the address is in no allocation, live or freed.
     pub fn place(&self, address: u64) -> Option<Place> {
         let range = self.buffers.at(address)?;
-        let Buffer { name, made_by, live } = &range.value;
+        let NumberedBuffer { name, made_by, is_live } = &range.value;
         Some(Place {
-            allocation: if *live { name.clone() } else { format!("freed {name}") },
+            allocation: if *is_live {
+                name.clone()
+            } else {
+                BufferName::Freed(name.clone().into())
+            },
             size: range.end - range.start,
             made_by: *made_by,
             offset: address - range.start,
-        })
-    }
-
-    /// `None` if it is in no allocation.
-    pub fn address(&self, address: u64) -> Option<String> {
-        self.place(address).map(|place| match place.offset {
-            0 => place.allocation,
-            offset => format!("{} + {offset}", place.allocation),
         })
     }
 }

@@ -14,7 +14,7 @@ impl<T> Default for Shadow<T> {
 
 impl<T: Clone + Default + PartialEq> Shadow<T> {
     /// The parts of a range that have a value other than the default, lowest first.
-    pub fn within(&self, range: Range<u64>) -> impl Iterator<Item = (Range<u64>, &T)> {
+    pub fn within(&self, range: Range<u64>) -> impl DoubleEndedIterator<Item = (Range<u64>, &T)> {
         let first =
             self.0.range(..=range.start).next_back().map_or(range.start, |(start, _)| *start);
         let parts = self.0.range(first..range.end.max(first));

@@ -7,7 +7,7 @@ use hrr_api::{Effect, Function, Invocation, Object, Order};
 use hrr_format::{Call, Error, Trace};
 
 use crate::describe::{CallFormatter, FormattedCall};
-use crate::model::Kernel;
+use crate::model::{HandleName, Kernel};
 
 /// A call must fit each part that is set.
 #[derive(Default)]
@@ -23,6 +23,20 @@ pub struct Filter {
 
 fn contains(text: &str, part: &str) -> bool {
     text.to_lowercase().contains(&part.to_lowercase())
+}
+
+/// Whether the user means this stream by `wanted`, which may start with the word "stream".
+fn is_stream(stream: &HandleName, wanted: &str) -> bool {
+    let wanted = wanted.trim_start_matches("stream").trim();
+    match *stream {
+        HandleName::NullStream => wanted == "null",
+        HandleName::PerThreadStream => wanted == "per-thread",
+        HandleName::Numbered { number, is_non_blocking, .. } => {
+            wanted == number.to_string() || is_non_blocking && wanted == "(non-blocking)"
+        }
+        HandleName::Unknown(_, handle) => wanted == format!("{handle:#x}"),
+        HandleName::Null | HandleName::Symbol(_) => false,
+    }
 }
 
 impl Filter {
@@ -41,10 +55,8 @@ impl Filter {
                 let Some(invocation) = invocation else { return false };
                 let mut streams = order.streams_of(call.thread, invocation);
                 streams.extend(invocation.handles(Object::Stream));
-                let names =
-                    streams.into_iter().map(|stream| formatter.handle(Object::Stream, stream));
-                let wanted = wanted.trim_start_matches("stream").trim();
-                names.into_iter().any(|name| name.split(' ').any(|word| word == wanted))
+                let name = |stream| formatter.names().handle(Object::Stream, stream);
+                streams.into_iter().any(|stream| is_stream(&name(stream), wanted))
             };
             let is_of = |wanted: &String| {
                 let kernels = invocation.into_iter().flat_map(|it| it.handles(Object::Kernel));

@@ -120,8 +120,12 @@ pub fn timeline(
             own.insert(tick, start_ns.saturating_add(duration_ns));
             let track = Track::Stream(execution.stream, lane);
             names.entry(track).or_insert_with(|| {
-                let name = model.stream_name(execution.stream).trim_start_matches("the ");
-                if lane == execution.stream { name.into() } else { format!("{name}, in a graph") }
+                let name = model.stream_name(execution.stream);
+                if lane == execution.stream {
+                    name.to_string()
+                } else {
+                    format!("{name}, in a graph")
+                }
             });
             let title = work
                 .launch

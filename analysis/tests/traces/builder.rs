@@ -36,6 +36,7 @@ pub const MODULE: u64 = 0x310;
 /// The kernel `copy(float *to, const float *from)`.
 pub const COPY: u64 = 0x410;
 pub const COPY_SYMBOL: &str = "_Z4copyPfPKf";
+pub const SYMBOL: u64 = 0x450;
 pub const GRAPH: u64 = 0x510;
 pub const EXECUTABLE: u64 = 0x520;
 

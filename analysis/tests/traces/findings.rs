@@ -298,11 +298,14 @@ fn findings_in_blocks_come_before_those_in_whole_allocations() {
     check(
         calls! {
             hostAllocatesBlock(B, 64);
+            __hipRegisterVar(MODULE, SYMBOL, "block_sums", "", 0, 4, 0, 0);
+            'variable: hipMemcpyToSymbol(SYMBOL, HOST, 8, 0, 1);
             'whole: hipMemset(A, 0, 257);
             'block: hipMemset(B, 0, 65);
         },
         &[
             "out_of_bounds at block: 0..65 of block 1 in buffer 2",
+            "out_of_bounds at variable: 0..8 of block_sums",
             "out_of_bounds at whole: 0..257 of buffer 1",
         ],
     );
@@ -332,4 +335,25 @@ fn an_unknown_function_is_unchecked_and_may_have_written_anything() {
         &[],
     );
     assert_eq!(checked.unchecked, [("hrr cannot replay this function".into(), 1)].into());
+}
+
+#[test]
+fn an_uncertain_finding_is_a_guess_only_if_it_rests_on_what_a_kernel_may_touch() {
+    let checked = check(
+        calls! {
+            'probe: hipMalloc(C, 1 << 40).returns(2);
+            'malloc: hipMalloc(C, 64);
+            'launch: hipLaunchKernel(COPY, ONE, ONE, args([HOST, C]), 0, NULL_STREAM);
+            hipMemset(C, 0, 8);
+            'read: hipMemcpyDtoH(HOST, C, 64);
+        },
+        &[
+            "never_written? at launch with malloc: 0..64 of buffer 4",
+            "never_written? at read with malloc: 8..64 of buffer 4",
+            "host_pointer? at launch",
+            "failed_call? at probe",
+        ],
+    );
+    let guesses: Vec<_> = checked.findings.iter().map(|it| it.is_guess).collect();
+    assert_eq!(guesses, [true, false, true, false]);
 }

@@ -147,7 +147,6 @@ fn filters_select_by_stream_function_and_kernel() {
 
 #[test]
 fn buffers_are_found_by_the_names_that_they_are_shown_with() {
-    const SYMBOL: u64 = 0x910;
     let run = Run::after_set_up(calls! {
         __hipRegisterVar(MODULE, SYMBOL, "_ZN2ns4biasE", "", 0, 4, 0, 0);
         'block: hostAllocatesBlock(B + 64, 32);

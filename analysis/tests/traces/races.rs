@@ -194,7 +194,12 @@ fn a_kernel_is_guessed_from_its_signature_unless_it_was_observed() {
     };
     check(launches([B, A], [PINNED, A]), &[]);
     let both_write = launches([A, B], [A, B]);
-    check(both_write.clone(), POSSIBLE_RACE);
+    let guessed = &check(both_write.clone(), POSSIBLE_RACE).findings[0];
+    assert!(guessed.is_guess);
+    assert_eq!(
+        guessed.race.as_ref().unwrap().describe("it"),
+        "call 13 on stream 1 may write it, and call 14 on stream 2 may write it"
+    );
 
     let atomics = || Dispatch { atomics: writes(A, 4).writes, ..Dispatch::default() };
     for (first, second, expected) in [

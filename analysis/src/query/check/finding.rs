@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use serde::Serialize;
 
+use super::races::Race;
 use crate::describe::Named;
 use crate::model::{Buffer, Execution, Work};
 
@@ -46,11 +47,29 @@ pub struct Finding {
     pub fix: Option<String>,
     /// How often the like of it came up. The rest is of the first time.
     pub count: u64,
+    /// Whether the finding is uncertain because what some work touches had to be guessed.
+    #[serde(skip)]
+    pub is_guess: bool,
+    /// The two accesses, if the finding is a race.
+    #[serde(skip)]
+    pub race: Option<Race>,
 }
 
 impl Finding {
     pub(crate) fn new(kind: Problem, certain: bool, at: Named, what: String) -> Self {
-        Self { kind, certain, at, other: None, bytes: None, what, why: None, fix: None, count: 1 }
+        Self {
+            kind,
+            certain,
+            at,
+            other: None,
+            bytes: None,
+            what,
+            why: None,
+            fix: None,
+            count: 1,
+            is_guess: false,
+            race: None,
+        }
     }
 
     pub(crate) fn of(kind: Problem, certain: bool, execution: &Execution, what: String) -> Self {

@@ -131,6 +131,7 @@ fn report_bad_pointer(
                 format!("call {call} carried the pointer at offset {offset} of its bytes{into}")
             }
         });
+        finding.is_guess = !is_seen;
         finding.within(buffer, address..address.saturating_add(1))
     });
 }
@@ -297,6 +298,7 @@ impl UnwrittenReads {
                 );
                 Finding {
                     other: Some(Named::call(object.made_by)),
+                    is_guess: !is_certain,
                     why: Some(
                         "new memory is often zero, but reused memory keeps its old bytes".into(),
                     ),

@@ -10,9 +10,10 @@ use hrr_api::{Author, HostAct, Invocation, Memory, Observed, is_fault, status_na
 use hrr_format::{Call, Error, Exit, Trace};
 
 use crate::describe::Named;
-use crate::model::{Buffer, Execution, Model, WorkKind};
+use crate::model::{Buffer, BufferName, Execution, Model, WorkKind};
 use finding::FindingKey;
 pub use finding::{Bytes, Checked, Finding, Problem};
+pub use races::Race;
 
 /// Programs ask for these in order to find out: out of memory, a name that a module lacks, peer
 /// access or a registration that is there already, and a graph that cannot be updated in place.
@@ -51,7 +52,7 @@ pub fn check(trace: &Trace, observed: Observed, with_leaks: bool) -> Result<Chec
     (checked.streams, checked.missing) = (checker.streams.len() as u64, trace.missing());
     // A block is the user's own, and beside blocks a whole allocation is likely a library's.
     let is_in_block = |it: &Finding| {
-        it.bytes.as_ref().is_some_and(|it| it.buffer.allocation.starts_with("block"))
+        it.bytes.as_ref().is_some_and(|it| matches!(it.buffer.allocation, BufferName::Block(..)))
     };
     checked.findings.sort_by_key(|it| (!it.certain, it.kind, !is_in_block(it), it.at.call));
     let named =

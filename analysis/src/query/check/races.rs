@@ -8,8 +8,8 @@ use hrr_api::{Epoch, Invocation, Location, QueueId};
 use hrr_format::{Call, Flow, Platform};
 
 use super::finding::{Checked, Finding, FindingKey, Problem, WorkKey};
-use crate::describe::Named;
-use crate::model::{AccessKind, Execution, Model, Shadow, WorkKind};
+use crate::describe::{Named, stream_phrase};
+use crate::model::{AccessKind, Execution, Model, Shadow, StreamName, WorkKind};
 
 /// The access of a piece of work that may be unfinished.
 #[derive(Clone, Copy, PartialEq)]
@@ -23,6 +23,25 @@ struct PendingAccess {
     access_kind: AccessKind,
     is_certain: bool,
     looks_synchronous: bool,
+}
+
+/// The earlier and the later access of a race, each with its stream.
+#[derive(Clone)]
+pub struct Race([(PendingAccess, StreamName); 2]);
+
+impl Race {
+    /// Says what the two calls do to the memory, for which `bytes` is the phrase to use.
+    pub fn describe(&self, bytes: &str) -> String {
+        let clauses = self.0.each_ref().map(|(access, stream)| {
+            format!(
+                "{} on {} {} {bytes}",
+                access.named().title(),
+                stream_phrase(stream),
+                access.verb()
+            )
+        });
+        clauses.join(", and ")
+    }
 }
 
 #[derive(Default)]
@@ -70,9 +89,8 @@ fn race(
     second: &PendingAccess,
     range: Range<u64>,
 ) -> Finding {
-    let [a, b] = [first, second].map(|it| model.stream_name(it.stream));
-    let [x, y] = [first, second].map(|it| it.named().title());
-    let what = format!("{x} on {a} {} them, and {y} on {b} {} them", first.verb(), second.verb());
+    let race = Race([first, second].map(|it| (*it, model.stream_name(it.stream).clone())));
+    let [a, b] = race.0.each_ref().map(|(_, stream)| stream_phrase(stream));
     let has_null = [first, second].iter().any(|it| model.order.is_null(it.stream));
     let is_non_blocking = [first, second].iter().any(|it| model.order.is_non_blocking(it.stream));
     let mut why = String::from(match () {
@@ -90,8 +108,10 @@ fn race(
             .as_ref()
             .is_some_and(|it| it.runtime_version.starts_with("5."));
         let version = if is_rocm5 { ", from ROCm 6 on" } else { "" };
-        why +=
-            &format!("; {x} looks synchronous, but on device memory it returns at once{version}");
+        why += &format!(
+            "; {} looks synchronous, but on device memory it returns at once{version}",
+            first.named().title()
+        );
     }
     let (api, is_python) =
         (prefix(model), model.trace.stacks().get(second.key.2).any(|it| it.module.is_empty()));
@@ -104,10 +124,17 @@ fn race(
             if is_python { ", which is PyTorch's wait_stream" } else { "" }
         ),
     };
-    let finding =
-        Finding::new(Problem::Race, first.is_certain && second.is_certain, second.named(), what);
-    Finding { other: Some(first.named()), why: Some(why), fix: Some(fix), ..finding }
-        .within(model.memory.object_at(range.start), range)
+    let certain = first.is_certain && second.is_certain;
+    let finding = Finding::new(Problem::Race, certain, second.named(), race.describe("them"));
+    Finding {
+        other: Some(first.named()),
+        why: Some(why),
+        fix: Some(fix),
+        is_guess: !certain,
+        race: Some(race),
+        ..finding
+    }
+    .within(model.memory.object_at(range.start), range)
 }
 
 impl Races {
