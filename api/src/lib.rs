@@ -1,43 +1,39 @@
 //! What each GPU call means, as data.
 //!
-//! One table, in `table/`, gives each call's parameters and effects. A parameter's [`Kind`] says
-//! how to record, rebuild and print it; a call's effects say what it does. Capture, replay and
-//! analysis are generic over that table, and ask [`Invocation`] what a given call amounts to.
+//! One table gives each call's parameters and effects. A parameter's [`Kind`] says how to record,
+//! rebuild and print it, and the call's [`Effect`]s say what it does. Capture, replay and analysis
+//! are generic over that table: they pair an entry with a call's values in an [`Invocation`], and
+//! ask that what the call amounts to.
 //!
-//! This crate touches neither a runtime nor a raw pointer.
+//! What differs between APIs, apart from their calls, is in an [`Api`] descriptor: the names of its
+//! library and statuses, the calls that hrr makes itself, and the habits of its runtime. So no other
+//! crate decides anything by a call's name or by the platform.
+//!
+//! This crate touches neither a runtime nor a raw pointer. A trace stores arguments by position, so
+//! the parameters of a released entry never change.
+//!
+//! | layer | job |
+//! |---|---|
+//! | `state` | trackers of what a sequence of calls leaves behind: order, allocations, variables |
+//! | `call` | one call with its values |
+//! | `table` | one folder for each API, with its calls and its descriptor |
+//! | `code_object` | reads compiled kernels: bundles, targets and argument sizes |
+//! | `spec` | the types and effects that entries are written with, and their layout in C |
+//! | `ranges` | a map from address ranges |
 
-mod allocation;
-mod audit;
-mod captures;
+mod call;
 pub mod code_object;
-mod code_use;
-mod effect;
-mod invocation;
-mod kind;
-pub mod layout;
-mod names;
-mod observed;
-mod order;
-mod part;
 mod ranges;
+mod spec;
+mod state;
 mod table;
-mod transfer;
 
-pub use allocation::Allocation;
-pub use audit::Audit;
-pub use captures::Captures;
-pub use code_use::{LoadedCode, UnstoredCode, loaded_code, used_code};
-pub use effect::{Direction, Effect, HostAct, Memory, Shape};
-pub use invocation::{
-    Invocation, NULL_STREAM, PER_THREAD_STREAM, is_incidental, why_not_replayable,
-};
-pub use kind::{Field, Kind, Object, Signature, Style, count_of};
-pub use layout::Abi;
-pub use names::{NOT_READY, architecture_in, is_fault, release_of, status_name, version_text};
-pub use observed::{Dispatch, Observed};
-pub use order::{Clock, Epoch, Order, QueueId};
-pub use part::Part;
+pub use call::*;
 pub use ranges::{Range, Ranges, merged};
+pub use spec::{
+    Abi, Direction, Effect, Field, HostAct, Kind, Memory, NOT_READY, Object, Shape, Signature,
+    Style, architecture_in, count_of, is_fault, layout, release_of, status_name, version_text,
+};
+pub use state::*;
 pub use table::host::Author;
 pub use table::{Function, Returns, Spec, exports, is_registration, platform_of};
-pub use transfer::{Location, Side, Transfer};

@@ -14,7 +14,7 @@ use std::io::{self, Read};
 
 use serde::de::DeserializeOwned;
 
-use crate::layout::word;
+use crate::spec::layout::word;
 pub use stored::Stored;
 pub use target::{MACHINES, chip_for, chip_of, has_xnack, runs_on};
 

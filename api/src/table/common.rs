@@ -9,8 +9,6 @@ pub const EXTERNAL: &str =
 structs! {
     Dim3 { x: Uint, y: Uint, z: Uint }
     Position { x: Size, y: Size, z: Size }
-    Extent { width: Size, height: Size, depth: Size }
-    PitchedPtr { base: Addr, pitch: Size, width: Size, rows: Size }
     Place { kind: Uint, id: Int }
     ShareRequest { units: Uint, together: Uint, preferred: Uint, flags: Hex32, domain: Uint, reserved: Reserved<44> }
     Access { place: Place, flags: Hex32 }

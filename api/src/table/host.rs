@@ -1,6 +1,6 @@
 //! What the host does to the GPU's work with no call. Capture writes these records itself.
 
-use crate::Kind;
+use crate::spec::Kind;
 use crate::table::words::*;
 use crate::table::{cuda, hip};
 

@@ -13,7 +13,7 @@ use std::sync::LazyLock;
 
 use hrr_format::{Platform, Trace};
 
-use crate::{Effect, Field, HostAct};
+use crate::spec::{Effect, Field, HostAct};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Returns {
@@ -34,10 +34,10 @@ pub struct Spec {
 /// `name(param: Type, …) [-> Returns] [=> [effect, …]];`
 macro_rules! calls {
     ($($name:ident($($param:ident: $type:ty),*) $(-> $returns:ident)? $(=> [$($effect:expr),*])?;)*) => {
-        pub const CALLS: &[$crate::Spec] = &[$($crate::Spec {
+        pub const CALLS: &[$crate::table::Spec] = &[$($crate::table::Spec {
             name: stringify!($name),
-            params: $crate::kind::fields!($($param: $type),*),
-            returns: [$($crate::Returns::$returns,)? $crate::Returns::Status][0],
+            params: $crate::spec::kind::fields!($($param: $type),*),
+            returns: [$($crate::table::Returns::$returns,)? $crate::table::Returns::Status][0],
             effects: &{
                 let mut _count = 0;
                 $(#[allow(unused_variables)] let $param = Arg::<$type>::next(&mut _count);)*
@@ -50,11 +50,11 @@ macro_rules! calls {
 /// Queries whose arguments are not worth recording.
 macro_rules! queries {
     ($list:ident -> $returns:ident: $($name:ident)*) => {
-        pub const $list: &[$crate::Spec] = &[$($crate::Spec {
+        pub const $list: &[$crate::table::Spec] = &[$($crate::table::Spec {
             name: stringify!($name),
             params: &[],
-            returns: $crate::Returns::$returns,
-            effects: &[$crate::Effect::Query],
+            returns: $crate::table::Returns::$returns,
+            effects: &[$crate::spec::Effect::Query],
         }),*];
     };
 }
@@ -62,11 +62,11 @@ macro_rules! queries {
 /// Calls that no replay can issue, by reason.
 macro_rules! refused {
     ($($reason:path: $($name:ident)*;)*) => {
-        pub const REFUSED: &[$crate::Spec] = &[$($($crate::Spec {
+        pub const REFUSED: &[$crate::table::Spec] = &[$($($crate::table::Spec {
             name: stringify!($name),
             params: &[],
-            returns: $crate::Returns::Status,
-            effects: &[$crate::Effect::NotReplayable($reason)],
+            returns: $crate::table::Returns::Status,
+            effects: &[$crate::spec::Effect::NotReplayable($reason)],
         },)*)*];
     };
 }
@@ -75,11 +75,10 @@ macro_rules! refused {
 mod words {
     pub(super) use super::common::*;
     pub(super) use super::{calls, queries, refused};
-    pub(super) use crate::effect::{Direction::*, Effect::*, Memory::*, *};
-    pub(super) use crate::kind::*;
-    pub(super) use crate::names::*;
+    pub(super) use crate::spec::effect::{Direction::*, Effect::*, Memory::*, *};
+    pub(super) use crate::spec::kind::*;
+    pub(super) use crate::spec::names::*;
 }
-pub(crate) use common::{Extent, PitchedPtr};
 use {calls, queries, refused};
 
 fn specs() -> impl Iterator<Item = &'static Spec> {
@@ -172,8 +171,8 @@ pub fn platform_of(name: &[u8]) -> Option<Platform> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::layout::Frame;
-    use crate::{Abi, Kind, Object, Style, count_of};
+    use crate::spec::layout::Frame;
+    use crate::spec::{Abi, Kind, Object, Style, count_of};
 
     #[test]
     fn each_name_has_one_entry_and_a_platform() {

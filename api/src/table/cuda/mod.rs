@@ -13,7 +13,7 @@ mod textures;
 pub use graphs::KernelNode;
 
 use super::refused;
-use crate::Spec;
+use crate::table::Spec;
 
 /// Why the forms are refused that neither HIP's NVIDIA platform nor a framework can reach.
 pub const UNREACHABLE: &str = "it is the 32-bit form of a call, which CUDA 3.2 replaced";

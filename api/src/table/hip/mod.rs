@@ -14,7 +14,7 @@ mod textures;
 
 pub use graphs::KernelNode;
 
-use crate::Spec;
+use crate::table::Spec;
 
 pub const FAMILIES: &[&[Spec]] = &[
     devices::CALLS,

@@ -2,12 +2,11 @@
 
 use std::marker::PhantomData;
 
-use crate::kind::{
-    Addr, Array, Backing, Context, Graph, Hex64, In, InOut, Int, Kernel, LongCount, Module, Node,
-    Out, Size, Stream, Symbol, Text, Token,
+use crate::spec::kind::{
+    Addr, Array, Backing, Context, Extent, Graph, Hex64, In, InOut, Int, Kernel, LongCount, Module,
+    Node, Out, PitchedPtr, Size, Stream, Symbol, Text, Token,
 };
-use crate::names::{CopyKind, Grain, StreamFlags};
-use crate::table::{Extent, PitchedPtr};
+use crate::spec::names::{CopyKind, Grain, StreamFlags};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Memory {

@@ -3,9 +3,10 @@
 
 use hrr_format::Value;
 
-use crate::effect::{Area, Direction, Shape};
-use crate::layout::{ARRAY, DEVICE, HOST};
-use crate::{Effect, Invocation, Memory, Part};
+use crate::call::{Invocation, Part};
+use crate::spec::effect::{Area, Direction, Shape};
+use crate::spec::layout::{ARRAY, DEVICE, HOST};
+use crate::spec::{Effect, Memory};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Side {
@@ -95,7 +96,9 @@ impl Transfer {
             at(offset)..at(offset.saturating_add(part.len() as u64))
         };
         let is_few = self.extent[1].saturating_mul(self.extent[2]) <= most;
-        is_few.then(|| crate::merged(self.runs(side, 0, self.size() as usize).map(row).collect()))
+        is_few.then(|| {
+            crate::ranges::merged(self.runs(side, 0, self.size() as usize).map(row).collect())
+        })
     }
 
     /// Cuts `len` bytes of the box, from byte `first`, into contiguous runs. Each is an offset

@@ -6,10 +6,10 @@ use std::rc::Rc;
 
 use hrr_format::{Call, Payload, Platform, Trace, Value};
 
+use crate::call::{Invocation, Part, why_not_replayable};
 use crate::code_object::{self, Stored, chip_of};
-use crate::{
-    Effect, Field, Function, HostAct, Invocation, Kind, Object, Part, count_of, why_not_replayable,
-};
+use crate::spec::{Effect, Field, HostAct, Kind, Object, count_of};
+use crate::table::Function;
 
 /// Of a code object, or of data among the arguments. A replay holds these whole.
 const LARGEST_ARGUMENT: u64 = 2 << 30;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use hrr_format::Value;
 
-use crate::{Field, Kind, Object, Style, count_of};
+use crate::spec::{Field, Kind, Object, Style, count_of};
 
 /// The runtimes whose structs or enumerators differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,11 +1,14 @@
 //! A table entry together with one call's values.
 
-use crate::{Location, Memory};
+use crate::call::Location;
+use crate::spec::Memory;
 use hrr_format::Platform;
 use hrr_format::{Call, Moment, Payload, Value};
 
-use crate::names::NON_BLOCKING;
-use crate::{Effect, Field, Function, Kind, Object, Part, Returns};
+use crate::call::Part;
+use crate::spec::names::NON_BLOCKING;
+use crate::spec::{Effect, Field, Kind, Object};
+use crate::table::{Function, Returns};
 
 pub const NULL_STREAM: u64 = 0;
 const LEGACY_STREAM: u64 = 1;
@@ -329,9 +332,9 @@ pub fn is_incidental(platform: Platform, function: Option<Function>, call: &Call
     let polls =
         function.is_some_and(|function| matches!(function.spec.effects, [Effect::Polls(_), ..]));
     function.is_some_and(|function| function.is_query())
-        || polls && status.is_none_or(|status| status == crate::NOT_READY)
+        || polls && status.is_none_or(|status| status == crate::spec::NOT_READY)
         || platform == Platform::Nvidia
-            && status.is_some_and(|status| crate::names::OUTSIDE_DRIVER.contains(&status))
+            && status.is_some_and(|status| crate::spec::names::OUTSIDE_DRIVER.contains(&status))
 }
 
 /// Why no replay can issue a recorded call. `invocation` is `None` if the table lacks its function.

@@ -11,7 +11,8 @@ use std::collections::HashMap;
 
 use hrr_format::Platform;
 
-use crate::{Effect, Invocation, Memory, NULL_STREAM, Object, PER_THREAD_STREAM};
+use crate::call::{Invocation, NULL_STREAM, PER_THREAD_STREAM};
+use crate::spec::{Effect, Memory, Object};
 
 pub type QueueId = usize;
 

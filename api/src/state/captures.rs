@@ -1,6 +1,7 @@
 //! Whether any stream is being captured into a graph. While none is, no call need be asked about.
 
-use crate::{Effect, Invocation};
+use crate::call::Invocation;
+use crate::spec::Effect;
 
 /// An end with one of these statuses leaves the capture going: it came from the wrong stream or thread.
 const NOT_ENDED: [i32; 2] = [903, 908];

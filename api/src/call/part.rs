@@ -2,7 +2,7 @@
 
 use hrr_format::Value;
 
-use crate::{Field, Kind, Object};
+use crate::spec::{Field, Kind, Object};
 
 #[derive(Clone, Copy)]
 pub struct Part<'a> {

@@ -6,35 +6,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use hrr_format::{Error, Payload, Trace, Value};
+use hrr_format::{Error, Payload, Trace};
 
-use crate::{Function, Invocation, Kind, Object};
-
-impl<'a> Invocation<'a> {
-    /// The module that a successful call made of a code object, and that code object.
-    pub fn loaded(&self) -> Option<(u64, &'a Payload)> {
-        let module = Value::nth(self.outputs, 0).number();
-        Some((module, self.image().filter(|_| module != 0)?))
-    }
-
-    /// The kernel or variable that it registers, with the host address that stands for it.
-    pub fn registered(&self) -> Option<(Object, u64)> {
-        self.function.spec.params.iter().zip(self.args).find_map(|(param, value)| {
-            match param.kind {
-                Kind::Token(object @ (Object::Kernel | Object::Symbol)) => {
-                    Some((object, value.number()))
-                }
-                _ => None,
-            }
-        })
-    }
-
-    /// The module that it names without using it: to register something of it, or to unload it.
-    pub fn module_not_used(&self) -> Option<u64> {
-        let unloads = matches!(self.destroyed(), Some((Object::Module, _)));
-        (unloads || self.registered().is_some()).then(|| self.number(0))
-    }
-}
+use crate::call::Invocation;
+use crate::spec::Object;
+use crate::table::Function;
 
 /// The loaded modules whose code is not in a trace.
 #[derive(Default)]

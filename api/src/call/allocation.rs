@@ -2,7 +2,8 @@
 
 use hrr_format::Value;
 
-use crate::{Effect, Invocation, Memory, Part};
+use crate::call::{Invocation, Part};
+use crate::spec::{Effect, Memory};
 
 /// `hipMallocSignalMemory`.
 const SIGNAL_MEMORY: u64 = 2;

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use crate::Abi;
+use crate::spec::Abi;
 
 /// The families of handles. Each is a name space of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -223,8 +223,8 @@ impl<T: Param> Param for Token<T> {
 macro_rules! params {
     ($($name:ident = $kind:expr;)*) => {$(
         pub struct $name;
-        impl $crate::kind::Param for $name {
-            const KIND: $crate::Kind = $kind;
+        impl $crate::spec::kind::Param for $name {
+            const KIND: $crate::spec::Kind = $kind;
         }
     )*};
 }
@@ -238,7 +238,7 @@ impl Field {
 
 macro_rules! fields {
     ($($field:ident: $type:ty),*) => {
-        &const { [$($crate::Field::of::<$type>(stringify!($field))),*] }
+        &const { [$($crate::spec::Field::of::<$type>(stringify!($field))),*] }
     };
 }
 pub(crate) use fields;
@@ -246,10 +246,10 @@ pub(crate) use fields;
 /// C unions: `Name[size] { tag | tag => variant: Type, … }`. A tag that is not listed leaves a gap.
 macro_rules! unions {
     ($($name:ident[$size:literal] { $($($tag:literal)|+ => $field:ident: $type:ty),* $(,)? })*) => {
-        $crate::kind::params! {$(
-            $name = $crate::Kind::Union($size, &const { [$($crate::kind::Variant {
+        $crate::spec::kind::params! {$(
+            $name = $crate::spec::Kind::Union($size, &const { [$($crate::spec::kind::Variant {
                 tags: &[$($tag),+],
-                field: $crate::Field::of::<$type>(stringify!($field)),
+                field: $crate::spec::Field::of::<$type>(stringify!($field)),
             }),*] });
         )*}
     };
@@ -259,8 +259,8 @@ pub(crate) use unions;
 /// C structs, with their fields in order.
 macro_rules! structs {
     ($($name:ident { $($field:ident: $type:ty),* $(,)? })*) => {
-        $crate::kind::params! {
-            $($name = $crate::Kind::Struct($crate::kind::fields!($($field: $type),*));)*
+        $crate::spec::kind::params! {
+            $($name = $crate::spec::Kind::Struct($crate::spec::kind::fields!($($field: $type),*));)*
         }
     };
 }
@@ -322,4 +322,10 @@ params! {
     Image = Kind::Image;
     WrappedImage = Kind::WrappedImage;
     ImageFile = Kind::ImageFile;
+}
+
+// Effects name these two structs, so they are here and not with the others in the table.
+structs! {
+    Extent { width: Size, height: Size, depth: Size }
+    PitchedPtr { base: Addr, pitch: Size, width: Size, rows: Size }
 }

@@ -2,8 +2,8 @@
 
 use hrr_format::Platform;
 
-use crate::kind::params;
-use crate::{Kind, Style};
+use crate::spec::kind::params;
+use crate::spec::{Kind, Style};
 
 /// What a query of unfinished work returns, on both platforms.
 pub const NOT_READY: i32 = 600;

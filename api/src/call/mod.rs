@@ -1,0 +1,14 @@
+//! One call with its values, and what it amounts to: its streams, its memory, its copies.
+
+mod allocation;
+mod code;
+mod invocation;
+mod part;
+mod transfer;
+
+pub use allocation::Allocation;
+pub use invocation::{
+    Invocation, NULL_STREAM, PER_THREAD_STREAM, is_incidental, why_not_replayable,
+};
+pub use part::Part;
+pub use transfer::{Location, Side, Transfer};

@@ -1,0 +1,11 @@
+//! The types and effects that the table's entries are written with, and their layout in C.
+
+pub mod effect;
+pub mod kind;
+pub mod layout;
+pub mod names;
+
+pub use effect::{Direction, Effect, HostAct, Memory, Shape};
+pub use kind::{Field, Kind, Object, Signature, Style, count_of};
+pub use layout::Abi;
+pub use names::{NOT_READY, architecture_in, is_fault, release_of, status_name, version_text};

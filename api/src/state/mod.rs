@@ -1,0 +1,13 @@
+//! What a sequence of calls leaves behind. Each user keeps its own instance of a tracker.
+
+mod audit;
+mod captures;
+mod code_use;
+mod observed;
+mod order;
+
+pub use audit::Audit;
+pub use captures::Captures;
+pub use code_use::{LoadedCode, UnstoredCode, loaded_code, used_code};
+pub use observed::{Dispatch, Observed};
+pub use order::{Clock, Epoch, Order, QueueId};
