@@ -31,9 +31,13 @@ mod table;
 pub use call::*;
 pub use ranges::{Range, Ranges, merged};
 pub use spec::{
-    Abi, Direction, Effect, Field, HostAct, Kind, Memory, NOT_READY, Object, Shape, Signature,
-    Style, architecture_in, count_of, is_fault, layout, release_of, status_name, version_text,
+    Abi, BundleSupport, ContextSwitch, Direction, Effect, Field, GraphEdit, HostAct, Kind, Memory,
+    NOT_READY, Object, Shape, Signature, Style, architecture_in, count_of, is_fault, layout,
+    release_of,
 };
 pub use state::*;
 pub use table::host::Author;
-pub use table::{Function, Returns, Spec, exports, is_registration, platform_of};
+pub use table::{
+    Api, ArchitectureQuery, Behaviour, Function, ModuleKind, NOT_CALLS, OwnCall, Returns, Spec,
+    Words, exports, is_registration, is_unregistration, platform_of, status_name, version_text,
+};

@@ -8,7 +8,7 @@ use hrr_format::{Call, Moment, Payload, Value};
 use crate::call::Part;
 use crate::spec::names::NON_BLOCKING;
 use crate::spec::{Effect, Field, Kind, Object};
-use crate::table::{Function, Returns};
+use crate::table::{Api, Function, Returns};
 
 pub const NULL_STREAM: u64 = 0;
 const LEGACY_STREAM: u64 = 1;
@@ -299,11 +299,7 @@ impl<'a> Invocation<'a> {
 
     /// Whether all that a context holds may go with it.
     pub fn may_end_context(&self) -> bool {
-        let name = self.function.spec.name;
-        self.has(|effect| matches!(effect, Effect::Resets))
-            || matches!(self.destroyed(), Some((Object::Context, _)))
-            || name.contains("CtxRelease")
-            || name == "cuCtxDetach"
+        self.function.may_end_context()
     }
 
     /// Whether it returns only when some of the GPU's work is done.
@@ -333,8 +329,7 @@ pub fn is_incidental(platform: Platform, function: Option<Function>, call: &Call
         function.is_some_and(|function| matches!(function.spec.effects, [Effect::Polls(_), ..]));
     function.is_some_and(|function| function.is_query())
         || polls && status.is_none_or(|status| status == crate::spec::NOT_READY)
-        || platform == Platform::Nvidia
-            && status.is_some_and(|status| crate::spec::names::OUTSIDE_DRIVER.contains(&status))
+        || status.is_some_and(|it| Api::of(platform).behaviour.statuses_outside_life.contains(&it))
 }
 
 /// Why no replay can issue a recorded call. `invocation` is `None` if the table lacks its function.

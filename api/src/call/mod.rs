@@ -2,11 +2,13 @@
 
 mod allocation;
 mod code;
+mod host_record;
 mod invocation;
 mod part;
 mod transfer;
 
 pub use allocation::Allocation;
+pub use host_record::{Change, Changes, HostRecord, Piece, Pieces};
 pub use invocation::{
     Invocation, NULL_STREAM, PER_THREAD_STREAM, is_incidental, why_not_replayable,
 };

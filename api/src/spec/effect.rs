@@ -112,7 +112,28 @@ pub enum HostAct {
     ComesTo(&'static str),
 }
 
-/// Numbers are the indices of parameters.
+/// How a call changes its thread's stack of current contexts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ContextSwitch {
+    Set,
+    Push,
+    Pop,
+}
+
+/// How a call changes a graph. A call that adds a node is known by its `after` parameter instead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GraphEdit {
+    /// Makes an empty graph.
+    Create,
+    AddEdges,
+    RemoveEdges,
+    /// Replaces the work of an existing node.
+    SetNode,
+    /// Changes the graph, or lets the program change it, in a way that analysis does not follow.
+    Unfollowed,
+}
+
+/// One thing that a call does. Numbers are the indices of parameters.
 #[derive(Clone, Copy, Debug)]
 pub enum Effect {
     /// Changes nothing on the GPU or in what later calls do, so it is not replayed.
@@ -232,6 +253,36 @@ pub enum Effect {
     WaitsForDevice,
     /// Destroys all the device's allocations.
     Resets,
+    /// Sets an attribute or a setting, so that to repeat the call changes nothing.
+    Sets,
+    /// Returns handles of objects that exist already, and that the program may have seen before.
+    Finds,
+    SelectsContext(ContextSwitch),
+    CreatesContext,
+    /// Destroys a context or drops a reference to one, so all that the context owns may go.
+    EndsContext,
+    EditsGraph(GraphEdit),
+    /// Returns the node of a cloned graph that corresponds to a node of the original.
+    FindsInClone,
+    /// The graph node that the call describes waits for its event, and does not record it.
+    DescribesWait,
+    /// Changes how graphs are captured or given memory, without naming a graph.
+    AffectsGraphs,
+    /// Supplies one argument of the launch that the thread has configured.
+    SetsArgument,
+    Unmaps {
+        at: usize,
+        len: usize,
+    },
+}
+
+impl Effect {
+    /// Whether the effect only changes a setting or returns an existing handle. It makes no memory
+    /// and queues no work, so the fast paths of capture and replay need do nothing about it.
+    pub fn is_passive(self) -> bool {
+        use Effect::*;
+        matches!(self, Sets | Finds | Selects(_) | SelectsContext(_))
+    }
 }
 
 /// A parameter of type `T`, as the effects in the table name it.
@@ -307,6 +358,10 @@ pub const fn imports(at: Arg<Out<Addr>>) -> Effect {
 
 pub const fn maps(at: Arg<Addr>, len: Arg<Size>, backing: Arg<Backing>) -> Effect {
     Effect::Maps { at: at.0, len: len.0, backing: backing.0 }
+}
+
+pub const fn unmaps(at: Arg<Addr>, len: Arg<Size>) -> Effect {
+    Effect::Unmaps { at: at.0, len: len.0 }
 }
 
 pub const fn permits(at: Arg<Addr>, len: Arg<Size>) -> Effect {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use hrr_format::Value;
 
-use crate::spec::{Field, Kind, Object, Style, count_of};
+use crate::spec::{Field, Kind, Object, Style, count_of, release_of};
 
 /// The runtimes whose structs or enumerators differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +17,34 @@ pub enum Abi {
     /// And newer.
     Rocm7,
     Cuda,
+}
+
+/// The compressed bundles of code that a runtime can load.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum BundleSupport {
+    None,
+    Version2,
+    Any,
+}
+
+impl BundleSupport {
+    /// For the runtime whose version a trace gives.
+    pub fn of_version(version: &str) -> Self {
+        match release_of(version) {
+            Some((7.., _)) => Self::Any,
+            Some((6, 2..)) => Self::Version2,
+            _ => Self::None,
+        }
+    }
+
+    /// For a loaded runtime, going by calls that came with the same releases.
+    pub fn of_exports(exports: impl Fn(&str) -> bool) -> Self {
+        match (exports("hipLaunchKernelExC"), exports("hipGetProcAddress")) {
+            (true, _) => Self::Any,
+            (false, true) => Self::Version2,
+            (false, false) => Self::None,
+        }
+    }
 }
 
 /// Memory types as a trace stores them.
@@ -38,6 +66,21 @@ impl Abi {
             (true, true) if exports("hipLaunchKernelExC") => Self::Rocm7,
             (true, true) => Self::Rocm6,
         }
+    }
+
+    /// Whether a failed call leaves an error that later successful calls do not overwrite.
+    pub fn last_error_is_sticky(self) -> bool {
+        self == Self::Rocm7
+    }
+
+    /// Whether a [`Kind::IndirectDescriptor`] is passed by pointer.
+    pub fn passes_descriptor_by_pointer(self) -> bool {
+        self == Self::Rocm6
+    }
+
+    /// The number of the first type of graph node, which is a kernel.
+    pub fn first_node_type(self) -> u32 {
+        u32::from(self == Self::EarlyRocm5)
     }
 
     pub fn is_before_rocm_6(self) -> bool {

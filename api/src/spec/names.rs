@@ -1,14 +1,10 @@
 //! The names of statuses, flags and enumerators.
 
-use hrr_format::Platform;
-
 use crate::spec::kind::params;
 use crate::spec::{Kind, Style};
 
 /// What a query of unfinished work returns, on both platforms.
 pub const NOT_READY: i32 = 600;
-/// The statuses of calls made before CUDA's driver started, or after it shut down at exit.
-pub const OUTSIDE_DRIVER: [i32; 2] = [3, 4];
 
 /// Whether a status tells of a kernel that faulted. Every later call gets it too.
 pub fn is_fault(status: i32) -> bool {
@@ -64,77 +60,7 @@ params! {
     ]));
 }
 
-/// The code, then its names after `hipError` and after `CUDA_ERROR_`.
-const ERRORS: &[(i32, &str, &str)] = &[
-    (1, "InvalidValue", "INVALID_VALUE"),
-    (2, "OutOfMemory", "OUT_OF_MEMORY"),
-    (3, "NotInitialized", "NOT_INITIALIZED"),
-    (4, "Deinitialized", "DEINITIALIZED"),
-    (9, "InvalidConfiguration", ""),
-    (12, "InvalidPitchValue", ""),
-    (13, "InvalidSymbol", ""),
-    (17, "InvalidDevicePointer", ""),
-    (21, "InvalidMemcpyDirection", ""),
-    (98, "InvalidDeviceFunction", ""),
-    (100, "NoDevice", "NO_DEVICE"),
-    (101, "InvalidDevice", "INVALID_DEVICE"),
-    (200, "InvalidImage", "INVALID_IMAGE"),
-    (201, "InvalidContext", "INVALID_CONTEXT"),
-    (209, "NoBinaryForGpu", "NO_BINARY_FOR_GPU"),
-    (215, "UnsupportedLimit", "UNSUPPORTED_LIMIT"),
-    (217, "PeerAccessUnsupported", "PEER_ACCESS_UNSUPPORTED"),
-    (218, "InvalidKernelFile", "INVALID_PTX"),
-    (301, "FileNotFound", "FILE_NOT_FOUND"),
-    (303, "SharedObjectInitFailed", "SHARED_OBJECT_INIT_FAILED"),
-    (400, "InvalidHandle", "INVALID_HANDLE"),
-    (401, "IllegalState", "ILLEGAL_STATE"),
-    (500, "NotFound", "NOT_FOUND"),
-    (NOT_READY, "NotReady", "NOT_READY"),
-    (700, "IllegalAddress", "ILLEGAL_ADDRESS"),
-    (701, "LaunchOutOfResources", "LAUNCH_OUT_OF_RESOURCES"),
-    (702, "LaunchTimeOut", "LAUNCH_TIMEOUT"),
-    (704, "PeerAccessAlreadyEnabled", "PEER_ACCESS_ALREADY_ENABLED"),
-    (709, "ContextIsDestroyed", "CONTEXT_IS_DESTROYED"),
-    (710, "Assert", "ASSERT"),
-    (712, "HostMemoryAlreadyRegistered", "HOST_MEMORY_ALREADY_REGISTERED"),
-    (713, "HostMemoryNotRegistered", "HOST_MEMORY_NOT_REGISTERED"),
-    (714, "HardwareStackError", "HARDWARE_STACK_ERROR"),
-    (715, "IllegalInstruction", "ILLEGAL_INSTRUCTION"),
-    (716, "MisalignedAddress", "MISALIGNED_ADDRESS"),
-    (717, "InvalidAddressSpace", "INVALID_ADDRESS_SPACE"),
-    (718, "InvalidPc", "INVALID_PC"),
-    (719, "LaunchFailure", "LAUNCH_FAILED"),
-    (720, "CooperativeLaunchTooLarge", "COOPERATIVE_LAUNCH_TOO_LARGE"),
-    (801, "NotSupported", "NOT_SUPPORTED"),
-    (900, "StreamCaptureUnsupported", "STREAM_CAPTURE_UNSUPPORTED"),
-    (901, "StreamCaptureInvalidated", "STREAM_CAPTURE_INVALIDATED"),
-    (906, "StreamCaptureImplicit", "STREAM_CAPTURE_IMPLICIT"),
-    (907, "CapturedEvent", "CAPTURED_EVENT"),
-    (910, "GraphExecUpdateFailure", "GRAPH_EXEC_UPDATE_FAILURE"),
-    (999, "Unknown", "UNKNOWN"),
-];
-
-pub fn status_name(platform: Platform, status: i32) -> String {
-    match (platform, ERRORS.iter().find(|(code, ..)| *code == status)) {
-        (Platform::Amd, _) if status == 0 => "hipSuccess".into(),
-        (Platform::Nvidia, _) if status == 0 => "CUDA_SUCCESS".into(),
-        (Platform::Amd, Some((_, name, _))) => format!("hipError{name}"),
-        (Platform::Nvidia, Some((_, _, name))) if !name.is_empty() => format!("CUDA_ERROR_{name}"),
-        _ => format!("error {status}"),
-    }
-}
-
-/// What `hipRuntimeGetVersion` or `cuDriverGetVersion` gave, as people write it.
-pub fn version_text(platform: Platform, version: i32) -> String {
-    match platform {
-        Platform::Amd => {
-            format!("{}.{}.{}", version / 10_000_000, version / 100_000 % 100, version % 100_000)
-        }
-        Platform::Nvidia => format!("{}.{}", version / 1000, version % 1000 / 10),
-    }
-}
-
-/// The major and minor number in what [`version_text`] gives.
+/// The major and minor number of a version such as `6.3.42134`.
 pub fn release_of(version: &str) -> Option<(u32, u32)> {
     let mut numbers = version.split('.').map(|number| number.parse().ok());
     numbers.next()?.zip(numbers.next()?)

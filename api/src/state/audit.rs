@@ -4,12 +4,12 @@ use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use hrr_format::{Call, Payload, Platform, Trace, Value};
+use hrr_format::{Call, Payload, Trace, Value};
 
 use crate::call::{Invocation, Part, why_not_replayable};
 use crate::code_object::{self, Stored, chip_of};
 use crate::spec::{Effect, Field, HostAct, Kind, Object, count_of};
-use crate::table::Function;
+use crate::table::{Api, Function};
 
 /// Of a code object, or of data among the arguments. A replay holds these whole.
 const LARGEST_ARGUMENT: u64 = 2 << 30;
@@ -52,7 +52,7 @@ impl<'a> Audit<'a> {
             };
             require(size == Some(payload.size()), "its size disagrees with its payload")?;
         }
-        if call.succeeded() && self.trace.header.process.platform == Platform::Amd {
+        if call.succeeded() && Api::of_trace(self.trace).behaviour.code_describes_arguments {
             self.learn(invocation);
         }
         Ok(())

@@ -13,6 +13,8 @@ use hrr_format::Platform;
 
 use crate::call::{Invocation, NULL_STREAM, PER_THREAD_STREAM};
 use crate::spec::{Effect, Memory, Object};
+use crate::state::{Allocations, PendingLaunch};
+use crate::table::{Api, Behaviour};
 
 pub type QueueId = usize;
 
@@ -58,13 +60,6 @@ struct Track {
 }
 
 #[derive(Default)]
-struct Thread {
-    device: u64,
-    /// The streams of the launch that it is setting up in steps.
-    configured: Vec<u64>,
-}
-
-#[derive(Default)]
 pub struct Order {
     tracks: Vec<Track>,
     /// By handle, and for the default streams also by device and thread.
@@ -72,9 +67,11 @@ pub struct Order {
     /// Every stream that may have unfinished work.
     busy: Vec<QueueId>,
     events: HashMap<u64, Clock>,
-    threads: HashMap<u32, Thread>,
-    /// The device and the kind of each live allocation, by its address.
-    allocations: HashMap<u64, (u64, Memory)>,
+    /// Each thread's current device.
+    devices: HashMap<u32, u64>,
+    pending: PendingLaunch,
+    /// The device of each live allocation.
+    allocations: Allocations<u64>,
     /// The unfinished waits for a value in memory.
     gates: Vec<Epoch>,
     ticks: u64,
@@ -85,8 +82,8 @@ pub struct Order {
 
 impl Order {
     pub fn new(platform: Platform) -> Self {
-        let is_amd = platform == Platform::Amd;
-        Self { has_contexts: !is_amd, waits_to_destroy: is_amd, ..Self::default() }
+        let Behaviour { has_contexts, destroying_a_stream_waits, .. } = Api::of(platform).behaviour;
+        Self { has_contexts, waits_to_destroy: destroying_a_stream_waits, ..Self::default() }
     }
 
     /// Whether the host has waited for it.
@@ -126,7 +123,7 @@ impl Order {
     }
 
     fn device_of(&self, thread: u32) -> u64 {
-        self.threads.get(&thread).map_or(0, |it| it.device)
+        self.devices.get(&thread).copied().unwrap_or(0)
     }
 
     fn is_on(&self, lane: QueueId, device: u64) -> bool {
@@ -193,7 +190,8 @@ impl Order {
             || call.launches()
             || call.has(|effect| matches!(effect, Effect::RunsOn(_)))
         {
-            call.streams_after(&mut self.threads.entry(thread).or_default().configured)
+            self.pending.follow(thread, call);
+            self.pending.streams(thread, call)
         } else {
             awaited.into_iter().collect()
         }
@@ -246,12 +244,11 @@ impl Order {
         let is_for_event =
             has(|it| matches!(it, Effect::WaitsForEvent | Effect::Polls(_) | Effect::AwaitsEvent));
         let device = self.device_of(thread);
-        self.allocations.extend(call.allocation().map(|new| (new.address, (device, new.memory))));
         // A free waits for the streams of the memory's own device. To give memory back to a pool, or
         // to free reserved addresses or a null pointer, waits for nothing.
-        let freed = call.freed().and_then(|address| self.allocations.remove(&address));
+        let freed = self.allocations.follow(call, || device);
         let freed = freed
-            .filter(|(_, it)| !matches!(it, Memory::Pooled | Memory::OfGraph | Memory::Virtual));
+            .filter(|it| !matches!(it.memory, Memory::Pooled | Memory::OfGraph | Memory::Virtual));
         match (entered, &call.handles(Object::Event)[..], call.destroyed()) {
             (Some(epoch), ..) if is_for_stream => self.learn(&self.clock(epoch.lane).clone()),
             (Some(_), ..) => {}
@@ -271,10 +268,10 @@ impl Order {
             _ if is_for_event && has_context || call.may_end_context() => {
                 self.learn(&self.of_all(None))
             }
-            _ => freed.into_iter().for_each(|(owner, _)| self.learn(&self.of_all(Some(owner)))),
+            _ => freed.into_iter().for_each(|it| self.learn(&self.of_all(Some(it.value)))),
         }
         if let [Effect::Selects(at)] = call.function.spec.effects {
-            self.threads.entry(thread).or_default().device = call.number(*at);
+            self.devices.insert(thread, call.number(*at));
         }
     }
 

@@ -60,12 +60,12 @@ calls! {
     hostChecksCudaOutput(dst: Addr, src: Addr, size: Size, stream: Stream)
         => [Host(HostAct::ComesTo("cuMemcpyDtoHAsync_v2")), Checkpoint, copies(dst, src, size, ToHost), runs_on(stream)];
     hostEditsHipNode(node: Node, params: In<hip::KernelNode>)
-        => [Host(HostAct::ComesTo("hipGraphKernelNodeSetParams"))];
+        => [Host(HostAct::ComesTo("hipGraphKernelNodeSetParams")), EditsGraph(GraphEdit::SetNode)];
     hostEditsCudaNode(node: Node, params: In<cuda::KernelNode>)
-        => [Host(HostAct::ComesTo("cuGraphKernelNodeSetParams_v2"))];
+        => [Host(HostAct::ComesTo("cuGraphKernelNodeSetParams_v2")), EditsGraph(GraphEdit::SetNode)];
     // One of CUDA's libraries got the kernel, and set its shared memory, by a private way.
     hostFindsKernel(kernel: Out<Kernel>, module: Module, name: Text)
         => [Host(HostAct::ComesTo("cuModuleGetFunction")), names_kernel(kernel, module, name)];
     hostSetsUpKernel(kernel: Kernel, attribute: KernelAttribute, value: Int)
-        => [Host(HostAct::ComesTo("cuFuncSetAttribute"))];
+        => [Host(HostAct::ComesTo("cuFuncSetAttribute")), Sets];
 }

@@ -5,15 +5,20 @@
 
 mod common;
 mod cuda;
+mod descriptor;
+mod function;
 mod hip;
 pub mod host;
+mod own_call;
 
-use std::collections::{BTreeSet, HashMap};
-use std::sync::LazyLock;
+use std::collections::BTreeSet;
 
-use hrr_format::{Platform, Trace};
+use hrr_format::Platform;
 
-use crate::spec::{Effect, Field, HostAct};
+use crate::spec::{Effect, Field};
+pub use descriptor::{Api, ArchitectureQuery, Behaviour, NOT_CALLS, Words};
+pub use function::{Function, ModuleKind};
+pub use own_call::OwnCall;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Returns {
@@ -82,90 +87,38 @@ mod words {
 use {calls, queries, refused};
 
 fn specs() -> impl Iterator<Item = &'static Spec> {
-    hip::FAMILIES.iter().chain(cuda::FAMILIES).copied().flatten()
-}
-
-/// An entry point with one of these endings takes the null stream to mean the thread's own.
-const PER_THREAD: [&str; 3] = ["_spt", "_ptds", "_ptsz"];
-
-/// An entry point that the table knows.
-#[derive(Clone, Copy, Debug)]
-pub struct Function {
-    pub spec: &'static Spec,
-    /// What the exported name has after the entry's.
-    pub suffix: &'static str,
-}
-
-impl Function {
-    pub fn named(name: &str) -> Option<Self> {
-        static BY_NAME: LazyLock<HashMap<&str, &Spec>> =
-            LazyLock::new(|| specs().chain(host::CALLS).map(|spec| (spec.name, spec)).collect());
-        let suffix = PER_THREAD.into_iter().find(|suffix| name.ends_with(suffix)).unwrap_or("");
-        Some(Self { spec: BY_NAME.get(name.strip_suffix(suffix)?)?, suffix })
-    }
-
-    /// The entry of each of a trace's functions, by the trace's numbers for them.
-    pub fn all_of(trace: &Trace) -> Vec<Option<Self>> {
-        trace.functions().iter().map(|name| Self::named(name)).collect()
-    }
-
-    pub fn is_per_thread(&self) -> bool {
-        !self.suffix.is_empty()
-    }
-
-    /// What the host did, if this stands for no call.
-    pub fn host_act(&self) -> Option<HostAct> {
-        if let [Effect::Host(act), ..] = self.spec.effects { Some(*act) } else { None }
-    }
-
-    pub fn is_checkpoint(&self) -> bool {
-        matches!(self.spec.effects, [Effect::Host(_), Effect::Checkpoint, ..])
-    }
-
-    /// Whether it only declares a block, or is a checkpoint. A run is the same without these.
-    pub fn is_annotation(&self) -> bool {
-        self.is_checkpoint()
-            || matches!(
-                self.host_act(),
-                Some(
-                    HostAct::AllocatesBlock
-                        | HostAct::FreesBlock
-                        | HostAct::EntersRange
-                        | HostAct::LeavesRange
-                        | HostAct::Marks
-                        | HostAct::Window
-                )
-            )
-    }
-
-    pub fn is_query(&self) -> bool {
-        matches!(self.spec.effects, [Effect::Query])
-    }
+    Api::ALL.into_iter().flat_map(Api::specs)
 }
 
 /// The name of every entry, and of every per-thread form of one.
 pub fn exports() -> BTreeSet<&'static str> {
-    let others = [include_str!("hip/exports.txt"), include_str!("cuda/exports.txt")];
-    let lines = others.into_iter().flat_map(str::lines).filter(|line| !line.starts_with('#'));
+    let lines = Api::ALL
+        .into_iter()
+        .flat_map(|api| api.other_exports.lines())
+        .filter(|line| !line.starts_with('#'));
     lines.flat_map(str::split_whitespace).chain(specs().map(|spec| spec.name)).collect()
 }
 
 /// The compiler makes these calls for every program with a kernel, whether or not it uses the GPU.
 pub fn is_registration(name: &str) -> bool {
-    name.starts_with("__hipRegister") || name.starts_with("__hipUnregister")
+    name.starts_with("__hipRegister") || is_unregistration(name)
 }
 
-/// The platform whose runtime a symbol of this name could belong to.
+/// The compiler makes this call from a destructor, so a forked child makes it too.
+pub fn is_unregistration(name: &str) -> bool {
+    name.starts_with("__hipUnregister")
+}
+
 pub fn platform_of(name: &[u8]) -> Option<Platform> {
-    let follows = |prefix: &[u8]| {
-        name.strip_prefix(prefix).and_then(<[u8]>::first).is_some_and(u8::is_ascii_uppercase)
-    };
-    if follows(b"cu") {
-        Some(Platform::Nvidia)
-    } else {
-        let mangled = || hip::MANGLED.iter().any(|mangled| mangled.as_bytes() == name);
-        (follows(b"hip") || follows(b"__hip") || mangled()).then_some(Platform::Amd)
-    }
+    Api::of_symbol(name).map(|api| api.platform)
+}
+
+pub fn status_name(platform: Platform, status: i32) -> String {
+    Api::of(platform).status_name(status)
+}
+
+pub fn version_text(platform: Platform, version: i32) -> String {
+    Api::of(platform).version_text(version)
 }
 
 #[cfg(test)]

@@ -21,10 +21,10 @@ unions! {
 calls! {
     cuArrayCreate_v2(array: Out<GpuArray>, shape: In<ArrayDescriptor>) => [formats(shape)];
     cuArray3DCreate_v2(array: Out<GpuArray>, shape: In<ArrayDescriptor3D>) => [formats(shape)];
-    cuArrayGetPlane(plane: Out<GpuArray>, array: GpuArray, index: Uint);
+    cuArrayGetPlane(plane: Out<GpuArray>, array: GpuArray, index: Uint) => [Finds];
     cuArrayDestroy(array: GpuArray) => [destroys(array)];
     cuMipmappedArrayCreate(mipmap: Out<Mipmap>, shape: In<ArrayDescriptor3D>, levels: Uint) => [formats(shape)];
-    cuMipmappedArrayGetLevel(array: Out<GpuArray>, mipmap: Mipmap, level: Uint) => [formats(mipmap)];
+    cuMipmappedArrayGetLevel(array: Out<GpuArray>, mipmap: Mipmap, level: Uint) => [formats(mipmap), Finds];
     cuMipmappedArrayDestroy(mipmap: Mipmap) => [destroys(mipmap)];
     cuMemMapArrayAsync(mappings: Array<SparseMapping>, count: Count, stream: Stream) => [runs_on(stream)];
 

@@ -12,31 +12,33 @@ structs! {
 calls! {
     cuInit(flags: Hex32);
     cuDevicePrimaryCtxRetain(context: Out<Context>, device: Int) => [retains(context, device)];
-    cuDevicePrimaryCtxRelease(device: Int);
-    cuDevicePrimaryCtxRelease_v2(device: Int);
+    cuDevicePrimaryCtxRelease(device: Int) => [EndsContext];
+    cuDevicePrimaryCtxRelease_v2(device: Int) => [EndsContext];
     cuDevicePrimaryCtxReset(device: Int) => [Resets];
     cuDevicePrimaryCtxReset_v2(device: Int) => [Resets];
-    cuDevicePrimaryCtxSetFlags(device: Int, flags: DeviceFlags);
-    cuDevicePrimaryCtxSetFlags_v2(device: Int, flags: DeviceFlags);
-    cuCtxCreate_v2(context: Out<Context>, flags: DeviceFlags, device: Int);
-    cuCtxCreate_v3(context: Out<Context>, affinities: Array<Affinity>, count: Count, flags: DeviceFlags, device: Int);
-    cuCtxCreate_v4(context: Out<Context>, options: In<ContextOptions>, flags: DeviceFlags, device: Int);
+    cuDevicePrimaryCtxSetFlags(device: Int, flags: DeviceFlags) => [Sets];
+    cuDevicePrimaryCtxSetFlags_v2(device: Int, flags: DeviceFlags) => [Sets];
+    cuCtxCreate_v2(context: Out<Context>, flags: DeviceFlags, device: Int) => [CreatesContext];
+    cuCtxCreate_v3(context: Out<Context>, affinities: Array<Affinity>, count: Count, flags: DeviceFlags, device: Int)
+        => [CreatesContext];
+    cuCtxCreate_v4(context: Out<Context>, options: In<ContextOptions>, flags: DeviceFlags, device: Int)
+        => [CreatesContext];
     cuCtxAttach(context: Out<Context>, flags: Hex32);
-    cuCtxDetach(context: Context);
-    cuCtxDestroy(context: Context) => [destroys(context)];
-    cuCtxDestroy_v2(context: Context) => [destroys(context)];
-    cuCtxGetCurrent(context: Out<Context>);
-    cuCtxSetCurrent(context: Context);
-    cuCtxPushCurrent(context: Context);
-    cuCtxPushCurrent_v2(context: Context);
-    cuCtxPopCurrent(context: Out<Context>);
-    cuCtxPopCurrent_v2(context: Out<Context>);
+    cuCtxDetach(context: Context) => [EndsContext];
+    cuCtxDestroy(context: Context) => [destroys(context), EndsContext];
+    cuCtxDestroy_v2(context: Context) => [destroys(context), EndsContext];
+    cuCtxGetCurrent(context: Out<Context>) => [Finds];
+    cuCtxSetCurrent(context: Context) => [SelectsContext(ContextSwitch::Set)];
+    cuCtxPushCurrent(context: Context) => [SelectsContext(ContextSwitch::Push)];
+    cuCtxPushCurrent_v2(context: Context) => [SelectsContext(ContextSwitch::Push)];
+    cuCtxPopCurrent(context: Out<Context>) => [SelectsContext(ContextSwitch::Pop)];
+    cuCtxPopCurrent_v2(context: Out<Context>) => [SelectsContext(ContextSwitch::Pop)];
     cuCtxSynchronize() => [WaitsForDevice];
     cuCtxSynchronize_v2(context: Context) => [WaitsForDevice];
-    cuCtxSetLimit(limit: Limit, value: Size);
-    cuCtxSetCacheConfig(config: CacheConfig);
-    cuCtxSetSharedMemConfig(config: Uint);
-    cuCtxSetFlags(flags: DeviceFlags);
+    cuCtxSetLimit(limit: Limit, value: Size) => [Sets];
+    cuCtxSetCacheConfig(config: CacheConfig) => [Sets];
+    cuCtxSetSharedMemConfig(config: Uint) => [Sets];
+    cuCtxSetFlags(flags: DeviceFlags) => [Sets];
     cuCtxResetPersistingL2Cache();
     cuCtxRecordEvent(context: Context, event: Event);
     cuCtxWaitEvent(context: Context, event: Event) => [AwaitsEvent];
@@ -50,12 +52,12 @@ calls! {
     cuDevSmResourceSplit(parts: Filled<DeviceShare>, count: Count, whole: In<DeviceShare>, rest: Out<DeviceShare>,
         flags: Hex32, requests: Array<ShareRequest>);
     cuDevResourceGenerateDesc(partition: Out<Partition>, shares: Array<DeviceShare>, count: Count);
-    cuGreenCtxCreate(context: Out<Context>, partition: Partition, device: Int, flags: Hex32);
+    cuGreenCtxCreate(context: Out<Context>, partition: Partition, device: Int, flags: Hex32) => [CreatesContext];
     cuCtxGetDevResource(context: Context, share: Out<DeviceShare>, kind: Uint);
     cuGreenCtxGetDevResource(context: Context, share: Out<DeviceShare>, kind: Uint);
-    cuGreenCtxDestroy(context: Context) => [destroys(context)];
+    cuGreenCtxDestroy(context: Context) => [destroys(context), EndsContext];
     cuCtxFromGreenCtx(context: Out<Context>, green: Context);
-    cuStreamGetGreenCtx(stream: Stream, context: Out<Context>);
+    cuStreamGetGreenCtx(stream: Stream, context: Out<Context>) => [Finds];
     cuGreenCtxStreamCreate(stream: Out<Stream>, context: Context, flags: StreamFlags, priority: Int)
         => [creates(stream, flags)];
     cuGreenCtxRecordEvent(context: Context, event: Event);

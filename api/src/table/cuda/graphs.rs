@@ -33,32 +33,35 @@ unions! {
 }
 
 calls! {
-    cuGraphCreate(graph: Out<Graph>, flags: Hex32);
+    cuGraphCreate(graph: Out<Graph>, flags: Hex32) => [EditsGraph(GraphEdit::Create)];
     cuGraphClone(clone: Out<Graph>, graph: Graph) => [reads_graph(graph)];
     cuGraphDestroy(graph: Graph) => [destroys(graph)];
     cuGraphConditionalHandleCreate(condition: Out<Condition>, graph: Graph, context: Context, initial: Uint, flags: Hex32);
     cuGraphDestroyNode(node: Node) => [destroys(node)];
-    cuGraphAddDependencies(graph: Graph, from: Array<Node>, to: Array<Node>, count: LongCount);
+    cuGraphAddDependencies(graph: Graph, from: Array<Node>, to: Array<Node>, count: LongCount)
+        => [EditsGraph(GraphEdit::AddEdges)];
     cuGraphAddDependencies_v2(graph: Graph, from: Array<Node>, to: Array<Node>, edges: Array<EdgeData>,
-        count: LongCount);
-    cuGraphRemoveDependencies(graph: Graph, from: Array<Node>, to: Array<Node>, count: LongCount);
+        count: LongCount) => [EditsGraph(GraphEdit::AddEdges)];
+    cuGraphRemoveDependencies(graph: Graph, from: Array<Node>, to: Array<Node>, count: LongCount)
+        => [EditsGraph(GraphEdit::RemoveEdges)];
     cuGraphRemoveDependencies_v2(graph: Graph, from: Array<Node>, to: Array<Node>, edges: Array<EdgeData>,
-        count: LongCount);
+        count: LongCount) => [EditsGraph(GraphEdit::RemoveEdges)];
 
     // These change nothing, but the program may use the handles that they give.
-    cuGraphGetNodes(graph: Graph, nodes: Filled<Node>, count: InOut<LongCount>);
-    cuGraphGetRootNodes(graph: Graph, nodes: Filled<Node>, count: InOut<LongCount>);
-    cuGraphGetEdges(graph: Graph, from: Filled<Node>, to: Filled<Node>, count: InOut<LongCount>);
+    cuGraphGetNodes(graph: Graph, nodes: Filled<Node>, count: InOut<LongCount>) => [Finds];
+    cuGraphGetRootNodes(graph: Graph, nodes: Filled<Node>, count: InOut<LongCount>) => [Finds];
+    cuGraphGetEdges(graph: Graph, from: Filled<Node>, to: Filled<Node>, count: InOut<LongCount>) => [Finds];
     cuGraphGetEdges_v2(graph: Graph, from: Filled<Node>, to: Filled<Node>, edges: Filled<EdgeData>,
-        count: InOut<LongCount>);
-    cuGraphNodeGetDependencies(node: Node, nodes: Filled<Node>, count: InOut<LongCount>);
-    cuGraphNodeGetDependencies_v2(node: Node, nodes: Filled<Node>, edges: Filled<EdgeData>, count: InOut<LongCount>);
-    cuGraphNodeGetDependentNodes(node: Node, nodes: Filled<Node>, count: InOut<LongCount>);
+        count: InOut<LongCount>) => [Finds];
+    cuGraphNodeGetDependencies(node: Node, nodes: Filled<Node>, count: InOut<LongCount>) => [Finds];
+    cuGraphNodeGetDependencies_v2(node: Node, nodes: Filled<Node>, edges: Filled<EdgeData>, count: InOut<LongCount>)
+        => [Finds];
+    cuGraphNodeGetDependentNodes(node: Node, nodes: Filled<Node>, count: InOut<LongCount>) => [Finds];
     cuGraphNodeGetDependentNodes_v2(node: Node, nodes: Filled<Node>, edges: Filled<EdgeData>,
-        count: InOut<LongCount>);
-    cuGraphNodeFindInClone(found: Out<Node>, node: Node, clone: Graph);
-    cuGraphNodeGetContainingGraph(node: Node, graph: Out<Graph>);
-    cuGraphChildGraphNodeGetGraph(node: Node, child: Out<Graph>);
+        count: InOut<LongCount>) => [Finds];
+    cuGraphNodeFindInClone(found: Out<Node>, node: Node, clone: Graph) => [FindsInClone];
+    cuGraphNodeGetContainingGraph(node: Node, graph: Out<Graph>) => [Finds];
+    cuGraphChildGraphNodeGetGraph(node: Node, child: Out<Graph>) => [Finds, EditsGraph(GraphEdit::Unfollowed)];
     cuGraphNodeGetParams(node: Node, params: Out<AnyNode>) => [hands_out_arguments(node)];
     cuGraphKernelNodeGetParams(node: Node, params: Out<FirstKernelNode>) => [hands_out_arguments(node)];
     cuGraphKernelNodeGetParams_v2(node: Node, params: Out<KernelNode>) => [hands_out_arguments(node)];
@@ -90,7 +93,8 @@ calls! {
     cuGraphAddChildGraphNode(node: Out<Node>, graph: Graph, after: Array<Node>, count: LongCount, child: Graph)
         => [reads_graph(child)];
     cuGraphAddEventRecordNode(node: Out<Node>, graph: Graph, after: Array<Node>, count: LongCount, event: Event);
-    cuGraphAddEventWaitNode(node: Out<Node>, graph: Graph, after: Array<Node>, count: LongCount, event: Event);
+    cuGraphAddEventWaitNode(node: Out<Node>, graph: Graph, after: Array<Node>, count: LongCount, event: Event)
+        => [DescribesWait];
     cuGraphAddMemAllocNode(node: Out<Node>, graph: Graph, after: Array<Node>, count: LongCount,
         params: InOut<AllocationNode>)
         => [InGraph, allocates_in_graph(params)];
@@ -99,33 +103,44 @@ calls! {
         params: In<MemoryOperations>)
         => [InGraph, AwaitsValue];
 
-    cuGraphNodeSetParams(node: Node, params: In<AnyNode>) => [InGraph, copies_as(params)];
-    cuGraphNodeSetParams_v2(node: Node, params: In<AnyNode>) => [InGraph, copies_as(params)];
-    cuGraphKernelNodeSetParams(node: Node, params: In<FirstKernelNode>) => [InGraph];
-    cuGraphKernelNodeSetParams_v2(node: Node, params: In<KernelNode>) => [InGraph];
-    cuGraphMemcpyNodeSetParams(node: Node, copy: In<Copy3D>) => [InGraph, copies_as(copy)];
-    cuGraphMemsetNodeSetParams(node: Node, params: In<FillNode>) => [InGraph];
-    cuGraphHostNodeSetParams(node: Node, params: In<HostNode>);
-    cuGraphEventRecordNodeSetEvent(node: Node, event: Event);
-    cuGraphEventWaitNodeSetEvent(node: Node, event: Event);
-    cuGraphBatchMemOpNodeSetParams(node: Node, params: In<MemoryOperations>) => [InGraph, AwaitsValue];
-    cuGraphKernelNodeSetAttribute(node: Node, attribute: Tag, value: In<AttributeValue>);
+    cuGraphNodeSetParams(node: Node, params: In<AnyNode>)
+        => [InGraph, copies_as(params), EditsGraph(GraphEdit::SetNode)];
+    cuGraphNodeSetParams_v2(node: Node, params: In<AnyNode>)
+        => [InGraph, copies_as(params), EditsGraph(GraphEdit::SetNode)];
+    cuGraphKernelNodeSetParams(node: Node, params: In<FirstKernelNode>) => [InGraph, EditsGraph(GraphEdit::SetNode)];
+    cuGraphKernelNodeSetParams_v2(node: Node, params: In<KernelNode>) => [InGraph, EditsGraph(GraphEdit::SetNode)];
+    cuGraphMemcpyNodeSetParams(node: Node, copy: In<Copy3D>)
+        => [InGraph, copies_as(copy), EditsGraph(GraphEdit::SetNode)];
+    cuGraphMemsetNodeSetParams(node: Node, params: In<FillNode>) => [InGraph, EditsGraph(GraphEdit::SetNode)];
+    cuGraphHostNodeSetParams(node: Node, params: In<HostNode>) => [EditsGraph(GraphEdit::SetNode)];
+    cuGraphEventRecordNodeSetEvent(node: Node, event: Event) => [EditsGraph(GraphEdit::SetNode)];
+    cuGraphEventWaitNodeSetEvent(node: Node, event: Event) => [EditsGraph(GraphEdit::SetNode), DescribesWait];
+    cuGraphBatchMemOpNodeSetParams(node: Node, params: In<MemoryOperations>)
+        => [InGraph, AwaitsValue, EditsGraph(GraphEdit::SetNode)];
+    cuGraphKernelNodeSetAttribute(node: Node, attribute: Tag, value: In<AttributeValue>) => [Sets];
     cuGraphKernelNodeCopyAttributes(to: Node, from: Node);
 
-    cuGraphExecNodeSetParams(executable: Executable, node: Node, params: In<AnyNode>) => [InGraph, copies_as(params)];
-    cuGraphExecKernelNodeSetParams(executable: Executable, node: Node, params: In<FirstKernelNode>) => [InGraph];
-    cuGraphExecKernelNodeSetParams_v2(executable: Executable, node: Node, params: In<KernelNode>) => [InGraph];
+    cuGraphExecNodeSetParams(executable: Executable, node: Node, params: In<AnyNode>)
+        => [InGraph, copies_as(params), EditsGraph(GraphEdit::SetNode)];
+    cuGraphExecKernelNodeSetParams(executable: Executable, node: Node, params: In<FirstKernelNode>)
+        => [InGraph, EditsGraph(GraphEdit::SetNode)];
+    cuGraphExecKernelNodeSetParams_v2(executable: Executable, node: Node, params: In<KernelNode>)
+        => [InGraph, EditsGraph(GraphEdit::SetNode)];
     cuGraphExecMemcpyNodeSetParams(executable: Executable, node: Node, copy: In<Copy3D>, context: Context)
-        => [InGraph, copies_as(copy)];
+        => [InGraph, copies_as(copy), EditsGraph(GraphEdit::SetNode)];
     cuGraphExecMemsetNodeSetParams(executable: Executable, node: Node, params: In<FillNode>, context: Context)
-        => [InGraph];
-    cuGraphExecHostNodeSetParams(executable: Executable, node: Node, params: In<HostNode>);
-    cuGraphExecEventRecordNodeSetEvent(executable: Executable, node: Node, event: Event);
-    cuGraphExecEventWaitNodeSetEvent(executable: Executable, node: Node, event: Event);
+        => [InGraph, EditsGraph(GraphEdit::SetNode)];
+    cuGraphExecHostNodeSetParams(executable: Executable, node: Node, params: In<HostNode>)
+        => [EditsGraph(GraphEdit::SetNode)];
+    cuGraphExecEventRecordNodeSetEvent(executable: Executable, node: Node, event: Event)
+        => [EditsGraph(GraphEdit::SetNode)];
+    cuGraphExecEventWaitNodeSetEvent(executable: Executable, node: Node, event: Event)
+        => [EditsGraph(GraphEdit::SetNode), DescribesWait];
     cuGraphExecBatchMemOpNodeSetParams(executable: Executable, node: Node, params: In<MemoryOperations>)
-        => [InGraph, AwaitsValue];
-    cuGraphExecChildGraphNodeSetParams(executable: Executable, node: Node, child: Graph) => [reads_graph(child)];
-    cuGraphNodeSetEnabled(executable: Executable, node: Node, enabled: Uint);
+        => [InGraph, AwaitsValue, EditsGraph(GraphEdit::SetNode)];
+    cuGraphExecChildGraphNodeSetParams(executable: Executable, node: Node, child: Graph)
+        => [reads_graph(child), EditsGraph(GraphEdit::SetNode)];
+    cuGraphNodeSetEnabled(executable: Executable, node: Node, enabled: Uint) => [Sets];
 
     cuGraphInstantiate(executable: Out<Executable>, graph: Graph, failed_node: Dropped, log: Dropped,
         log_size: Dropped)
@@ -152,13 +167,14 @@ calls! {
         => [begins_capture(stream), NotReplayable(RECAPTURE)];
     cuStreamEndCapture(stream: Stream, graph: Out<Graph>) => [ends_capture(stream)];
     cuStreamGetCaptureInfo_v2(stream: Stream, status: Out<Uint>, id: Out<Size>, graph: Out<Graph>,
-        last: Lent<Node>, count: Out<LongCount>);
+        last: Lent<Node>, count: Out<LongCount>) => [Finds];
     cuStreamGetCaptureInfo_v3(stream: Stream, status: Out<Uint>, id: Out<Size>, graph: Out<Graph>,
-        last: Lent<Node>, edges: Out<Hex64>, count: Out<LongCount>);
-    cuStreamUpdateCaptureDependencies(stream: Stream, nodes: Array<Node>, count: LongCount, flags: Hex32);
+        last: Lent<Node>, edges: Out<Hex64>, count: Out<LongCount>) => [Finds];
+    cuStreamUpdateCaptureDependencies(stream: Stream, nodes: Array<Node>, count: LongCount, flags: Hex32)
+        => [EditsGraph(GraphEdit::Unfollowed)];
     cuStreamUpdateCaptureDependencies_v2(stream: Stream, nodes: Array<Node>, edges: Array<EdgeData>,
-        count: LongCount, flags: Hex32);
-    cuThreadExchangeStreamCaptureMode(mode: InOut<CaptureMode>);
+        count: LongCount, flags: Hex32) => [EditsGraph(GraphEdit::Unfollowed)];
+    cuThreadExchangeStreamCaptureMode(mode: InOut<CaptureMode>) => [AffectsGraphs];
 
     cuUserObjectCreate(object: Out<UserObject>, data: UserData, destroy: Destructor, references: Uint, flags: Hex32);
     cuUserObjectRetain(object: UserObject, references: Uint);
@@ -166,8 +182,8 @@ calls! {
     cuGraphRetainUserObject(graph: Graph, object: UserObject, references: Uint, flags: Hex32);
     cuGraphReleaseUserObject(graph: Graph, object: UserObject, references: Uint);
 
-    cuDeviceGraphMemTrim(device: Int);
-    cuDeviceSetGraphMemAttribute(device: Int, attribute: Uint, value: In<Size>);
+    cuDeviceGraphMemTrim(device: Int) => [AffectsGraphs];
+    cuDeviceSetGraphMemAttribute(device: Int, attribute: Uint, value: In<Size>) => [AffectsGraphs, Sets];
 }
 
 queries! { QUERIES -> Status:

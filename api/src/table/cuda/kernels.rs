@@ -20,23 +20,23 @@ calls! {
     cuLibraryLoadFromFile(library: Out<Module>, image: ImageFile, jit_options: Dropped, jit_values: Dropped,
         jit_count: DroppedCount, options: Dropped, values: Dropped, count: DroppedCount);
     cuLibraryUnload(library: Module) => [destroys(library)];
-    cuLibraryGetModule(module: Out<Module>, library: Module);
+    cuLibraryGetModule(module: Out<Module>, library: Module) => [Finds];
     cuLibraryGetKernel(kernel: Out<Kernel>, library: Module, name: Text) => [names_kernel(kernel, library, name)];
     cuLibraryEnumerateKernels(kernels: Filled<Kernel>, count: Count, library: Module);
     cuLibraryGetGlobal(ptr: Out<Addr>, size: Out<Size>, library: Module, name: Text)
         => [allocates(ptr, size, Variable)];
     cuLibraryGetManaged(ptr: Out<Addr>, size: Out<Size>, library: Module, name: Text)
         => [allocates(ptr, size, Managed), Initialises];
-    cuKernelGetLibrary(library: Out<Module>, kernel: Kernel);
-    cuFuncGetModule(module: Out<Module>, kernel: Kernel);
+    cuKernelGetLibrary(library: Out<Module>, kernel: Kernel) => [Finds];
+    cuFuncGetModule(module: Out<Module>, kernel: Kernel) => [Finds];
     cuFuncLoad(kernel: Kernel);
     cuKernelGetFunction(function: Out<Kernel>, kernel: Kernel) => [same_kernel(function, kernel)];
 
-    cuFuncSetAttribute(kernel: Kernel, attribute: KernelAttribute, value: Int);
-    cuFuncSetCacheConfig(kernel: Kernel, config: CacheConfig);
-    cuFuncSetSharedMemConfig(kernel: Kernel, config: Uint);
-    cuKernelSetAttribute(attribute: KernelAttribute, value: Int, kernel: Kernel, device: Int);
-    cuKernelSetCacheConfig(kernel: Kernel, config: CacheConfig, device: Int);
+    cuFuncSetAttribute(kernel: Kernel, attribute: KernelAttribute, value: Int) => [Sets];
+    cuFuncSetCacheConfig(kernel: Kernel, config: CacheConfig) => [Sets];
+    cuFuncSetSharedMemConfig(kernel: Kernel, config: Uint) => [Sets];
+    cuKernelSetAttribute(attribute: KernelAttribute, value: Int, kernel: Kernel, device: Int) => [Sets];
+    cuKernelSetCacheConfig(kernel: Kernel, config: CacheConfig, device: Int) => [Sets];
 
     cuLaunchKernel(kernel: Kernel, grid_x: Uint, grid_y: Uint, grid_z: Uint,
         block_x: Uint, block_y: Uint, block_z: Uint, shared: Uint, stream: Stream, args: KernelArgs,
@@ -51,13 +51,13 @@ calls! {
         => [Launches, runs_on(launches)];
 
     // The deprecated way: the kernel's handle holds the shape and the arguments.
-    cuFuncSetBlockShape(kernel: Kernel, x: Int, y: Int, z: Int);
-    cuFuncSetSharedSize(kernel: Kernel, shared: Uint);
-    cuParamSetSize(kernel: Kernel, size: Uint);
-    cuParamSeti(kernel: Kernel, offset: Int, value: Hex32);
-    cuParamSetf(kernel: Kernel, offset: Int, value: Float);
-    cuParamSetTexRef(kernel: Kernel, unit: Int, texture: Reference);
-    cuParamSetv(kernel: Kernel, offset: Int, arg: Bytes, size: Count);
+    cuFuncSetBlockShape(kernel: Kernel, x: Int, y: Int, z: Int) => [Sets];
+    cuFuncSetSharedSize(kernel: Kernel, shared: Uint) => [Sets];
+    cuParamSetSize(kernel: Kernel, size: Uint) => [Sets];
+    cuParamSeti(kernel: Kernel, offset: Int, value: Hex32) => [Sets];
+    cuParamSetf(kernel: Kernel, offset: Int, value: Float) => [Sets];
+    cuParamSetTexRef(kernel: Kernel, unit: Int, texture: Reference) => [Sets];
+    cuParamSetv(kernel: Kernel, offset: Int, arg: Bytes, size: Count) => [Sets];
     cuLaunch(kernel: Kernel) => [Launches];
     cuLaunchGrid(kernel: Kernel, width: Int, height: Int) => [Launches];
     cuLaunchGridAsync(kernel: Kernel, width: Int, height: Int, stream: Stream) => [Launches, runs_on(stream)];

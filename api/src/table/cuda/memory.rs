@@ -47,7 +47,7 @@ calls! {
     cuMemDiscardBatchAsync(ptrs: Array<Addr>, sizes: Array<Size>, count: LongCount, flags: Hex64, stream: Stream)
         => [runs_on(stream)];
     cuStreamAttachMemAsync(stream: Stream, ptr: Addr, size: Size, flags: AttachFlags) => [runs_on(stream)];
-    cuPointerSetAttribute(value: In<Uint>, attribute: Uint, ptr: Addr) => [NeedsOwnAllocation];
+    cuPointerSetAttribute(value: In<Uint>, attribute: Uint, ptr: Addr) => [NeedsOwnAllocation, Sets];
 
     cuMemcpy(dst: Addr, src: Addr, size: Size) => [copies(dst, src, size, Inferred), BlocksForHost];
     cuMemcpyHtoD_v2(dst: Addr, src: Addr, size: Size) => [copies(dst, src, size, ToDevice), BlocksForHost];

@@ -1,6 +1,7 @@
 //! The CUDA driver, which is where a HIP program for NVIDIA ends up.
 
 mod arrays;
+mod descriptor;
 mod devices;
 mod graphs;
 mod kernels;
@@ -10,6 +11,7 @@ mod sharing;
 mod streams;
 mod textures;
 
+pub use descriptor::CUDA;
 pub use graphs::KernelNode;
 
 use super::refused;
@@ -27,7 +29,7 @@ refused! {
         cuMemsetD8 cuMemsetD16 cuMemsetD32 cuMemsetD2D8 cuMemsetD2D16 cuMemsetD2D32;
 }
 
-pub const FAMILIES: &[&[Spec]] = &[
+const FAMILIES: &[&[Spec]] = &[
     devices::CALLS,
     devices::QUERIES,
     devices::REPORTS,

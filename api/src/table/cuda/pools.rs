@@ -18,14 +18,14 @@ calls! {
     cuMemPoolCreate(pool: Out<Pool>, properties: In<PoolProperties>);
     cuMemPoolDestroy(pool: Pool) => [destroys(pool)];
     cuMemPoolTrimTo(pool: Pool, keep: Size);
-    cuMemPoolSetAttribute(pool: Pool, attribute: Tag, value: In<PoolValue>);
-    cuMemPoolSetAccess(pool: Pool, access: Array<Access>, count: LongCount);
-    cuDeviceGetDefaultMemPool(pool: Out<Pool>, device: Int);
-    cuDeviceGetMemPool(pool: Out<Pool>, device: Int);
-    cuDeviceSetMemPool(device: Int, pool: Pool);
-    cuMemGetDefaultMemPool(pool: Out<Pool>, place: In<Place>, kind: Uint);
-    cuMemGetMemPool(pool: Out<Pool>, place: In<Place>, kind: Uint);
-    cuMemSetMemPool(place: In<Place>, kind: Uint, pool: Pool);
+    cuMemPoolSetAttribute(pool: Pool, attribute: Tag, value: In<PoolValue>) => [Sets];
+    cuMemPoolSetAccess(pool: Pool, access: Array<Access>, count: LongCount) => [Sets];
+    cuDeviceGetDefaultMemPool(pool: Out<Pool>, device: Int) => [Finds];
+    cuDeviceGetMemPool(pool: Out<Pool>, device: Int) => [Finds];
+    cuDeviceSetMemPool(device: Int, pool: Pool) => [Sets];
+    cuMemGetDefaultMemPool(pool: Out<Pool>, place: In<Place>, kind: Uint) => [Finds];
+    cuMemGetMemPool(pool: Out<Pool>, place: In<Place>, kind: Uint) => [Finds];
+    cuMemSetMemPool(place: In<Place>, kind: Uint, pool: Pool) => [Sets];
 
     cuMemAddressReserve(ptr: Out<Addr>, size: Size, alignment: Size, hint: Hex64, flags: Hex64)
         => [allocates(ptr, size, Virtual), hints(hint)];
@@ -35,7 +35,7 @@ calls! {
     cuMemRetainAllocationHandle(backing: Out<Backing>, ptr: Addr) => [NeedsOwnAllocation];
     cuMemRelease(backing: Backing);
     cuMemMap(ptr: Addr, size: Size, offset: Size, backing: Backing, flags: Hex64) => [maps(ptr, size, backing)];
-    cuMemUnmap(ptr: Addr, size: Size);
+    cuMemUnmap(ptr: Addr, size: Size) => [unmaps(ptr, size)];
     cuMemSetAccess(ptr: Addr, size: Size, access: Array<Access>, count: LongCount) => [permits(ptr, size)];
 
     // A group is mapped like memory, but has none of its own to fill.

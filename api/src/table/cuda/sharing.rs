@@ -26,7 +26,7 @@ calls! {
     cuMemExportToShareableHandle(file: Out<Descriptor>, backing: Backing, kind: Tag, flags: ExportFlags);
     cuMemImportFromShareableHandle(backing: Out<Backing>, shared: SharedFile, kind: Tag);
     cuMemGetHandleForAddressRange(file: Out<Descriptor>, ptr: Addr, size: Size, kind: Uint, flags: Hex64)
-        => [NeedsOwnAllocation];
+        => [NeedsOwnAllocation, Finds];
     cuFlushGPUDirectRDMAWrites(target: Uint, scope: Uint);
 }
 

@@ -8,9 +8,9 @@ calls! {
         => [creates(stream, flags)];
     cuStreamDestroy(stream: Stream) => [destroys(stream)];
     cuStreamDestroy_v2(stream: Stream) => [destroys(stream)];
-    cuStreamGetCtx(stream: Stream, context: Out<Context>);
-    cuStreamGetCtx_v2(stream: Stream, context: Out<Context>, green: Out<Context>);
-    cuStreamSetAttribute(stream: Stream, attribute: Tag, value: In<AttributeValue>);
+    cuStreamGetCtx(stream: Stream, context: Out<Context>) => [Finds];
+    cuStreamGetCtx_v2(stream: Stream, context: Out<Context>, green: Out<Context>) => [Finds];
+    cuStreamSetAttribute(stream: Stream, attribute: Tag, value: In<AttributeValue>) => [Sets];
     cuStreamCopyAttributes(to: Stream, from: Stream);
     cuStreamSynchronize(stream: Stream) => [waits_for(stream)];
     cuStreamQuery(stream: Stream) => [Polls("cuStreamSynchronize"), waits_for(stream)];

@@ -18,8 +18,8 @@ calls! {
     hipMallocMipmappedArray(mipmap: Out<Mipmap>, channels: In<Channels>, extent: Extent, levels: Uint, flags: Hex32)
         => [formats(channels)];
     hipMipmappedArrayCreate(mipmap: Out<Mipmap>, shape: In<ArrayDescriptor3D>, levels: Uint) => [formats(shape)];
-    hipGetMipmappedArrayLevel(array: Out<GpuArray>, mipmap: Mipmap, level: Uint) => [formats(mipmap)];
-    hipMipmappedArrayGetLevel(array: Out<GpuArray>, mipmap: Mipmap, level: Uint) => [formats(mipmap)];
+    hipGetMipmappedArrayLevel(array: Out<GpuArray>, mipmap: Mipmap, level: Uint) => [formats(mipmap), Finds];
+    hipMipmappedArrayGetLevel(array: Out<GpuArray>, mipmap: Mipmap, level: Uint) => [formats(mipmap), Finds];
     hipFreeMipmappedArray(mipmap: Mipmap) => [destroys(mipmap)];
     hipMipmappedArrayDestroy(mipmap: Mipmap) => [destroys(mipmap)];
 

@@ -35,21 +35,23 @@ structs! {
 }
 
 calls! {
-    hipGraphCreate(graph: Out<Graph>, flags: Hex32);
+    hipGraphCreate(graph: Out<Graph>, flags: Hex32) => [EditsGraph(GraphEdit::Create)];
     hipGraphClone(clone: Out<Graph>, graph: Graph) => [reads_graph(graph)];
     hipGraphDestroy(graph: Graph) => [destroys(graph)];
     hipGraphDestroyNode(node: Node) => [destroys(node)];
-    hipGraphAddDependencies(graph: Graph, from: Array<Node>, to: Array<Node>, count: LongCount);
-    hipGraphRemoveDependencies(graph: Graph, from: Array<Node>, to: Array<Node>, count: LongCount);
+    hipGraphAddDependencies(graph: Graph, from: Array<Node>, to: Array<Node>, count: LongCount)
+        => [EditsGraph(GraphEdit::AddEdges)];
+    hipGraphRemoveDependencies(graph: Graph, from: Array<Node>, to: Array<Node>, count: LongCount)
+        => [EditsGraph(GraphEdit::RemoveEdges)];
 
     // These change nothing, but the program may use the handles that they give.
-    hipGraphGetNodes(graph: Graph, nodes: Filled<Node>, count: InOut<LongCount>);
-    hipGraphGetRootNodes(graph: Graph, nodes: Filled<Node>, count: InOut<LongCount>);
-    hipGraphGetEdges(graph: Graph, from: Filled<Node>, to: Filled<Node>, count: InOut<LongCount>);
-    hipGraphNodeGetDependencies(node: Node, nodes: Filled<Node>, count: InOut<LongCount>);
-    hipGraphNodeGetDependentNodes(node: Node, nodes: Filled<Node>, count: InOut<LongCount>);
-    hipGraphNodeFindInClone(found: Out<Node>, node: Node, clone: Graph);
-    hipGraphChildGraphNodeGetGraph(node: Node, child: Out<Graph>);
+    hipGraphGetNodes(graph: Graph, nodes: Filled<Node>, count: InOut<LongCount>) => [Finds];
+    hipGraphGetRootNodes(graph: Graph, nodes: Filled<Node>, count: InOut<LongCount>) => [Finds];
+    hipGraphGetEdges(graph: Graph, from: Filled<Node>, to: Filled<Node>, count: InOut<LongCount>) => [Finds];
+    hipGraphNodeGetDependencies(node: Node, nodes: Filled<Node>, count: InOut<LongCount>) => [Finds];
+    hipGraphNodeGetDependentNodes(node: Node, nodes: Filled<Node>, count: InOut<LongCount>) => [Finds];
+    hipGraphNodeFindInClone(found: Out<Node>, node: Node, clone: Graph) => [FindsInClone];
+    hipGraphChildGraphNodeGetGraph(node: Node, child: Out<Graph>) => [Finds, EditsGraph(GraphEdit::Unfollowed)];
     hipGraphKernelNodeGetParams(node: Node, params: Out<KernelNode>) => [hands_out_arguments(node)];
     hipGraphHostNodeGetParams(node: Node, params: Out<HostNode>) => [Query];
 
@@ -83,7 +85,7 @@ calls! {
     hipGraphAddEventRecordNode(node: Out<Node>, graph: Graph, after: Array<Node>, count: LongCount,
         event: Event);
     hipGraphAddEventWaitNode(node: Out<Node>, graph: Graph, after: Array<Node>, count: LongCount,
-        event: Event);
+        event: Event) => [DescribesWait];
     hipGraphAddMemAllocNode(node: Out<Node>, graph: Graph, after: Array<Node>, count: LongCount,
         params: InOut<AllocationNode>)
         => [InGraph, allocates_in_graph(params)];
@@ -102,57 +104,62 @@ calls! {
         ptr: Addr);
 
     hipGraphNodeSetParams(node: Node, params: In<AnyNode>)
-        => [InGraph, copies_as(params)];
+        => [InGraph, copies_as(params), EditsGraph(GraphEdit::SetNode)];
     hipGraphKernelNodeSetParams(node: Node, params: In<KernelNode>)
-        => [InGraph];
+        => [InGraph, EditsGraph(GraphEdit::SetNode)];
     hipGraphMemcpyNodeSetParams(node: Node, copy: In<RuntimeCopy3D>)
-        => [InGraph, copies_as(copy)];
+        => [InGraph, copies_as(copy), EditsGraph(GraphEdit::SetNode)];
     hipGraphMemcpyNodeSetParams1D(node: Node, dst: Addr, src: Addr, size: Size, kind: CopyKind)
-        => [InGraph, copies(dst, src, size, by(kind))];
+        => [InGraph, copies(dst, src, size, by(kind)), EditsGraph(GraphEdit::SetNode)];
     hipGraphMemcpyNodeSetParamsFromSymbol(node: Node, dst: Addr, symbol: Symbol,
         size: Size, offset: Size, kind: CopyKind)
-        => [InGraph, copies_out(dst, size, by(kind))];
+        => [InGraph, copies_out(dst, size, by(kind)), EditsGraph(GraphEdit::SetNode)];
     hipGraphMemcpyNodeSetParamsToSymbol(node: Node, symbol: Symbol, src: Addr,
         size: Size, offset: Size, kind: CopyKind)
-        => [InGraph, copies_in(src, size, by(kind))];
+        => [InGraph, copies_in(src, size, by(kind)), EditsGraph(GraphEdit::SetNode)];
     hipGraphMemsetNodeSetParams(node: Node, params: In<FillNode>)
-        => [InGraph];
-    hipGraphHostNodeSetParams(node: Node, params: In<HostNode>);
-    hipGraphEventRecordNodeSetEvent(node: Node, event: Event);
-    hipGraphEventWaitNodeSetEvent(node: Node, event: Event);
+        => [InGraph, EditsGraph(GraphEdit::SetNode)];
+    hipGraphHostNodeSetParams(node: Node, params: In<HostNode>) => [EditsGraph(GraphEdit::SetNode)];
+    hipGraphEventRecordNodeSetEvent(node: Node, event: Event) => [EditsGraph(GraphEdit::SetNode)];
+    hipGraphEventWaitNodeSetEvent(node: Node, event: Event) => [EditsGraph(GraphEdit::SetNode), DescribesWait];
     hipGraphBatchMemOpNodeSetParams(node: Node, params: In<MemoryOperations>)
-        => [InGraph, AwaitsValue];
+        => [InGraph, AwaitsValue, EditsGraph(GraphEdit::SetNode)];
     hipGraphExecNodeSetParams(executable: Executable, node: Node, params: In<AnyNode>)
-        => [InGraph, copies_as(params)];
+        => [InGraph, copies_as(params), EditsGraph(GraphEdit::SetNode)];
     hipGraphExecKernelNodeSetParams(executable: Executable, node: Node, params: In<KernelNode>)
-        => [InGraph];
+        => [InGraph, EditsGraph(GraphEdit::SetNode)];
     hipGraphExecMemcpyNodeSetParams(executable: Executable, node: Node, copy: In<RuntimeCopy3D>)
-        => [InGraph, copies_as(copy)];
+        => [InGraph, copies_as(copy), EditsGraph(GraphEdit::SetNode)];
     hipGraphExecMemcpyNodeSetParams1D(executable: Executable, node: Node, dst: Addr, src: Addr, size: Size, kind: CopyKind)
-        => [InGraph, copies(dst, src, size, by(kind))];
+        => [InGraph, copies(dst, src, size, by(kind)), EditsGraph(GraphEdit::SetNode)];
     hipGraphExecMemcpyNodeSetParamsFromSymbol(executable: Executable, node: Node, dst: Addr, symbol: Symbol,
         size: Size, offset: Size, kind: CopyKind)
-        => [InGraph, copies_out(dst, size, by(kind))];
+        => [InGraph, copies_out(dst, size, by(kind)), EditsGraph(GraphEdit::SetNode)];
     hipGraphExecMemcpyNodeSetParamsToSymbol(executable: Executable, node: Node, symbol: Symbol, src: Addr,
         size: Size, offset: Size, kind: CopyKind)
-        => [InGraph, copies_in(src, size, by(kind))];
+        => [InGraph, copies_in(src, size, by(kind)), EditsGraph(GraphEdit::SetNode)];
     hipGraphExecMemsetNodeSetParams(executable: Executable, node: Node, params: In<FillNode>)
-        => [InGraph];
-    hipGraphExecHostNodeSetParams(executable: Executable, node: Node, params: In<HostNode>);
-    hipGraphExecEventRecordNodeSetEvent(executable: Executable, node: Node, event: Event);
-    hipGraphExecEventWaitNodeSetEvent(executable: Executable, node: Node, event: Event);
+        => [InGraph, EditsGraph(GraphEdit::SetNode)];
+    hipGraphExecHostNodeSetParams(executable: Executable, node: Node, params: In<HostNode>)
+        => [EditsGraph(GraphEdit::SetNode)];
+    hipGraphExecEventRecordNodeSetEvent(executable: Executable, node: Node, event: Event)
+        => [EditsGraph(GraphEdit::SetNode)];
+    hipGraphExecEventWaitNodeSetEvent(executable: Executable, node: Node, event: Event)
+        => [EditsGraph(GraphEdit::SetNode), DescribesWait];
     hipGraphExecBatchMemOpNodeSetParams(executable: Executable, node: Node, params: In<MemoryOperations>)
-        => [InGraph, AwaitsValue];
-    hipDrvGraphMemcpyNodeSetParams(node: Node, copy: In<Copy3D>) => [InGraph, copies_as(copy)];
+        => [InGraph, AwaitsValue, EditsGraph(GraphEdit::SetNode)];
+    hipDrvGraphMemcpyNodeSetParams(node: Node, copy: In<Copy3D>)
+        => [InGraph, copies_as(copy), EditsGraph(GraphEdit::SetNode)];
     hipDrvGraphExecMemcpyNodeSetParams(executable: Executable, node: Node, copy: In<Copy3D>, context: Context)
-        => [InGraph, copies_as(copy)];
+        => [InGraph, copies_as(copy), EditsGraph(GraphEdit::SetNode)];
     hipDrvGraphExecMemsetNodeSetParams(executable: Executable, node: Node, params: In<DriverFillNode>,
         context: Context)
-        => [InGraph];
-    hipGraphExecChildGraphNodeSetParams(executable: Executable, node: Node, child: Graph) => [reads_graph(child)];
-    hipGraphKernelNodeSetAttribute(node: Node, attribute: Tag, value: In<HipAttributeValue>);
+        => [InGraph, EditsGraph(GraphEdit::SetNode)];
+    hipGraphExecChildGraphNodeSetParams(executable: Executable, node: Node, child: Graph)
+        => [reads_graph(child), EditsGraph(GraphEdit::SetNode)];
+    hipGraphKernelNodeSetAttribute(node: Node, attribute: Tag, value: In<HipAttributeValue>) => [Sets];
     hipGraphKernelNodeCopyAttributes(from: Node, to: Node);
-    hipGraphNodeSetEnabled(executable: Executable, node: Node, enabled: Uint);
+    hipGraphNodeSetEnabled(executable: Executable, node: Node, enabled: Uint) => [Sets];
 
     hipGraphInstantiate(executable: Out<Executable>, graph: Graph, failed_node: Dropped, log: Dropped,
         log_size: Dropped)
@@ -172,9 +179,10 @@ calls! {
         => [begins_capture(stream)];
     hipStreamEndCapture(stream: Stream, graph: Out<Graph>) => [ends_capture(stream)];
     hipStreamGetCaptureInfo_v2(stream: Stream, status: Out<Uint>, id: Out<Size>, graph: Out<Graph>,
-        last: Lent<Node>, count: Out<LongCount>);
-    hipStreamUpdateCaptureDependencies(stream: Stream, nodes: Array<Node>, count: LongCount, flags: Hex32);
-    hipThreadExchangeStreamCaptureMode(mode: InOut<CaptureMode>);
+        last: Lent<Node>, count: Out<LongCount>) => [Finds];
+    hipStreamUpdateCaptureDependencies(stream: Stream, nodes: Array<Node>, count: LongCount, flags: Hex32)
+        => [EditsGraph(GraphEdit::Unfollowed)];
+    hipThreadExchangeStreamCaptureMode(mode: InOut<CaptureMode>) => [AffectsGraphs];
 
     hipUserObjectCreate(object: Out<UserObject>, data: UserData, destroy: Destructor, references: Uint,
         flags: Hex32);
@@ -183,8 +191,8 @@ calls! {
     hipGraphRetainUserObject(graph: Graph, object: UserObject, references: Uint, flags: Hex32);
     hipGraphReleaseUserObject(graph: Graph, object: UserObject, references: Uint);
 
-    hipDeviceGraphMemTrim(device: Int);
-    hipDeviceSetGraphMemAttribute(device: Int, attribute: Uint, value: In<Size>);
+    hipDeviceGraphMemTrim(device: Int) => [AffectsGraphs];
+    hipDeviceSetGraphMemAttribute(device: Int, attribute: Uint, value: In<Size>) => [AffectsGraphs, Sets];
 }
 
 queries! { QUERIES -> Status:

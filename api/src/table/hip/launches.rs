@@ -69,7 +69,7 @@ calls! {
     // A launch in three steps. The first knows the stream, so it stands for the work.
     hipConfigureCall(grid: Dim3, block: Dim3, shared: Size, stream: Stream)
         => [Launches, Configures, runs_on(stream)];
-    hipSetupArgument(arg: Bytes, size: LongCount, offset: Size);
+    hipSetupArgument(arg: Bytes, size: LongCount, offset: Size) => [SetsArgument];
     hipLaunchByPtr(kernel: Kernel) => [LaunchesAsConfigured];
 }
 

@@ -40,7 +40,7 @@ calls! {
     hipDrvMemDiscardBatchAsync(ptrs: Array<Addr>, sizes: Array<Size>, count: LongCount, flags: Hex64, stream: Stream)
         => [runs_on(stream)];
     hipStreamAttachMemAsync(stream: Stream, ptr: Addr, size: Size, flags: AttachFlags) => [runs_on(stream)];
-    hipPointerSetAttribute(value: In<Uint>, attribute: Uint, ptr: Addr) => [NeedsOwnAllocation];
+    hipPointerSetAttribute(value: In<Uint>, attribute: Uint, ptr: Addr) => [NeedsOwnAllocation, Sets];
 
     hipMemset(dst: Addr, value: Hex32, size: Size) => [fills(dst, size, 1), BlocksForHost];
     hipMemsetAsync(dst: Addr, value: Hex32, size: Size, stream: Stream)

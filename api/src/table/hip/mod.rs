@@ -2,6 +2,7 @@
 
 mod arrays;
 mod copies;
+mod descriptor;
 mod devices;
 mod graphs;
 mod launches;
@@ -12,11 +13,12 @@ mod sharing;
 mod streams;
 mod textures;
 
+pub use descriptor::HIP;
 pub use graphs::KernelNode;
 
 use crate::table::Spec;
 
-pub const FAMILIES: &[&[Spec]] = &[
+const FAMILIES: &[&[Spec]] = &[
     devices::CALLS,
     devices::QUERIES,
     devices::HELPERS,
@@ -44,7 +46,7 @@ pub const FAMILIES: &[&[Spec]] = &[
 ];
 
 /// The exports that have C++ linkage.
-pub const MANGLED: [&str; 5] = [
+const MANGLED: [&str; 5] = [
     "_Z22hipCreateSurfaceObjectPP13__hip_surfacePK15hipResourceDesc",
     "_Z23hipDestroySurfaceObjectP13__hip_surface",
     "_Z24hipExtModuleLaunchKernelP18ihipModuleSymbol_tjjjjjjmP12ihipStream_tPPvS4_P11ihipEvent_tS6_j",

@@ -37,10 +37,10 @@ calls! {
         => [allocates(ptr, size, Managed), Initialises];
     hipKernelGetFunction(function: Out<Kernel>, kernel: Kernel) => [same_kernel(function, kernel)];
 
-    hipKernelSetAttribute(attribute: KernelAttribute, value: Int, kernel: Kernel, device: Int);
-    hipFuncSetAttribute(kernel: Kernel, attribute: KernelAttribute, value: Int);
-    hipFuncSetCacheConfig(kernel: Kernel, config: CacheConfig);
-    hipFuncSetSharedMemConfig(kernel: Kernel, config: Uint);
+    hipKernelSetAttribute(attribute: KernelAttribute, value: Int, kernel: Kernel, device: Int) => [Sets];
+    hipFuncSetAttribute(kernel: Kernel, attribute: KernelAttribute, value: Int) => [Sets];
+    hipFuncSetCacheConfig(kernel: Kernel, config: CacheConfig) => [Sets];
+    hipFuncSetSharedMemConfig(kernel: Kernel, config: Uint) => [Sets];
 
     hipGetSymbolSize(size: Out<Size>, symbol: Symbol) => [Query];
 }

@@ -18,13 +18,13 @@ calls! {
     hipMemPoolCreate(pool: Out<Pool>, properties: In<PoolProperties>);
     hipMemPoolDestroy(pool: Pool) => [destroys(pool)];
     hipMemPoolTrimTo(pool: Pool, keep: Size);
-    hipMemPoolSetAttribute(pool: Pool, attribute: Tag, value: In<PoolValue>);
-    hipMemPoolSetAccess(pool: Pool, access: Array<Access>, count: LongCount);
-    hipDeviceGetDefaultMemPool(pool: Out<Pool>, device: Int);
-    hipDeviceGetMemPool(pool: Out<Pool>, device: Int);
-    hipDeviceSetMemPool(device: Int, pool: Pool);
-    hipMemGetMemPool(pool: Out<Pool>, place: In<Place>, kind: Uint);
-    hipMemSetMemPool(place: In<Place>, kind: Uint, pool: Pool);
+    hipMemPoolSetAttribute(pool: Pool, attribute: Tag, value: In<PoolValue>) => [Sets];
+    hipMemPoolSetAccess(pool: Pool, access: Array<Access>, count: LongCount) => [Sets];
+    hipDeviceGetDefaultMemPool(pool: Out<Pool>, device: Int) => [Finds];
+    hipDeviceGetMemPool(pool: Out<Pool>, device: Int) => [Finds];
+    hipDeviceSetMemPool(device: Int, pool: Pool) => [Sets];
+    hipMemGetMemPool(pool: Out<Pool>, place: In<Place>, kind: Uint) => [Finds];
+    hipMemSetMemPool(place: In<Place>, kind: Uint, pool: Pool) => [Sets];
 
     hipMemAddressReserve(ptr: Out<Addr>, size: Size, alignment: Size, hint: Hex64, flags: Hex64)
         => [allocates(ptr, size, Virtual), hints(hint)];
@@ -34,7 +34,7 @@ calls! {
     hipMemRetainAllocationHandle(backing: Out<Backing>, ptr: Addr) => [NeedsOwnAllocation];
     hipMemRelease(backing: Backing);
     hipMemMap(ptr: Addr, size: Size, offset: Size, backing: Backing, flags: Hex64) => [maps(ptr, size, backing)];
-    hipMemUnmap(ptr: Addr, size: Size);
+    hipMemUnmap(ptr: Addr, size: Size) => [unmaps(ptr, size)];
     hipMemSetAccess(ptr: Addr, size: Size, access: Array<Access>, count: LongCount) => [permits(ptr, size)];
 }
 

@@ -18,7 +18,7 @@ calls! {
     hipMemExportToShareableHandle(file: Out<Descriptor>, backing: Backing, kind: Hex32, flags: Hex64);
     hipMemImportFromShareableHandle(backing: Out<Backing>, file: IndirectDescriptor, kind: Hex32);
     hipMemGetHandleForAddressRange(file: Out<Descriptor>, ptr: Addr, size: Size, kind: Uint, flags: Hex64)
-        => [NeedsOwnAllocation];
+        => [NeedsOwnAllocation, Finds];
 }
 
 queries! { QUERIES -> Status: hipGLGetDevices }

@@ -25,7 +25,7 @@ calls! {
         => [AwaitsValue, runs_on(stream)];
     hipStreamAddCallback(stream: Stream, function: StreamCallback, data: UserData, flags: Hex32) => [runs_on(stream)];
     hipLaunchHostFunc(stream: Stream, function: HostFunction, data: UserData) => [runs_on(stream)];
-    hipStreamSetAttribute(stream: Stream, attribute: Tag, value: In<HipAttributeValue>);
+    hipStreamSetAttribute(stream: Stream, attribute: Tag, value: In<HipAttributeValue>) => [Sets];
     hipStreamCopyAttributes(to: Stream, from: Stream);
 
     hipEventCreate(event: Out<Event>);

@@ -37,26 +37,26 @@ calls! {
         normalized: Int, external: Int) -> Nothing;
     __hipRegisterSurface(module: Module, surface: Token<Reference>, name: Text, device_name: Text, kind: Int,
         external: Int) -> Nothing;
-    hipModuleGetTexRef(texture: Out<Reference>, module: Module, name: Text);
+    hipModuleGetTexRef(texture: Out<Reference>, module: Module, name: Text) => [Finds];
     hipBindTexture(offset: Out<Size>, texture: TextureReference, ptr: Addr, channels: In<Channels>, size: Size);
     hipBindTexture2D(offset: Out<Size>, texture: TextureReference, ptr: Addr, channels: In<Channels>, width: Size,
         height: Size, pitch: Size);
     hipBindTextureToArray(texture: TextureReference, array: GpuArray, channels: In<Channels>);
     hipBindTextureToMipmappedArray(texture: TextureReference, mipmap: Mipmap, channels: In<Channels>);
     hipUnbindTexture(texture: TextureReference);
-    hipTexRefSetAddress(offset: Out<Size>, texture: TextureReference, ptr: Addr, size: Size);
-    hipTexRefSetAddress2D(texture: TextureReference, shape: In<ArrayDescriptor>, ptr: Addr, pitch: Size);
-    hipTexRefSetArray(texture: TextureReference, array: GpuArray, flags: Hex32);
-    hipTexRefSetMipmappedArray(texture: TextureReference, mipmap: Mipmap, flags: Hex32);
-    hipTexRefSetAddressMode(texture: TextureReference, dimension: Int, mode: Uint);
-    hipTexRefSetBorderColor(texture: TextureReference, color: In<[Float; 4]>);
-    hipTexRefSetFilterMode(texture: TextureReference, mode: Uint);
-    hipTexRefSetFlags(texture: TextureReference, flags: Hex32);
-    hipTexRefSetFormat(texture: TextureReference, format: ArrayFormat, channels: Int);
-    hipTexRefSetMaxAnisotropy(texture: TextureReference, most: Uint);
-    hipTexRefSetMipmapFilterMode(texture: TextureReference, mode: Uint);
-    hipTexRefSetMipmapLevelBias(texture: TextureReference, bias: Float);
-    hipTexRefSetMipmapLevelClamp(texture: TextureReference, least: Float, most: Float);
+    hipTexRefSetAddress(offset: Out<Size>, texture: TextureReference, ptr: Addr, size: Size) => [Sets];
+    hipTexRefSetAddress2D(texture: TextureReference, shape: In<ArrayDescriptor>, ptr: Addr, pitch: Size) => [Sets];
+    hipTexRefSetArray(texture: TextureReference, array: GpuArray, flags: Hex32) => [Sets];
+    hipTexRefSetMipmappedArray(texture: TextureReference, mipmap: Mipmap, flags: Hex32) => [Sets];
+    hipTexRefSetAddressMode(texture: TextureReference, dimension: Int, mode: Uint) => [Sets];
+    hipTexRefSetBorderColor(texture: TextureReference, color: In<[Float; 4]>) => [Sets];
+    hipTexRefSetFilterMode(texture: TextureReference, mode: Uint) => [Sets];
+    hipTexRefSetFlags(texture: TextureReference, flags: Hex32) => [Sets];
+    hipTexRefSetFormat(texture: TextureReference, format: ArrayFormat, channels: Int) => [Sets];
+    hipTexRefSetMaxAnisotropy(texture: TextureReference, most: Uint) => [Sets];
+    hipTexRefSetMipmapFilterMode(texture: TextureReference, mode: Uint) => [Sets];
+    hipTexRefSetMipmapLevelBias(texture: TextureReference, bias: Float) => [Sets];
+    hipTexRefSetMipmapLevelClamp(texture: TextureReference, least: Float, most: Float) => [Sets];
 }
 
 queries! { QUERIES -> Status:

@@ -1,0 +1,288 @@
+//! The `host*` records as typed values. This file and `table/host.rs` alone know their names and the
+//! positions of their arguments.
+
+use hrr_format::Value;
+
+use crate::call::Invocation;
+use crate::spec::HostAct;
+use crate::table::host::Author;
+
+/// A part of some host memory when tracking began.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Piece<'a> {
+    pub at: u64,
+    pub size: u64,
+    /// Bytes or a payload. [`Value::None`] stands for zeros.
+    pub bytes: &'a Value,
+}
+
+/// Bytes of tracked host memory that changed. `before` and `after` are bytes or payloads.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Change<'a> {
+    pub at: u64,
+    pub size: u64,
+    pub before: &'a Value,
+    pub after: &'a Value,
+    pub by: Author,
+}
+
+/// A stored list of [`Piece`]s, each made by [`Piece::store`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Pieces<'a>(pub &'a [Value]);
+
+/// A stored list of [`Change`]s, each made by [`Change::store`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Changes<'a>(pub &'a [Value]);
+
+fn fields<const COUNT: usize>(of: &Value) -> [&Value; COUNT] {
+    std::array::from_fn(|index| Value::nth(of.list(), index))
+}
+
+impl Piece<'_> {
+    pub fn store(at: u64, size: u64, bytes: Value) -> Value {
+        Value::List(vec![Value::Number(at), Value::Number(size), bytes])
+    }
+}
+
+impl Change<'_> {
+    pub fn store(at: u64, size: u64, before: Value, after: Value, by: Author) -> Value {
+        let [at, size, by] = [at, size, by as u64].map(Value::Number);
+        Value::List(vec![at, size, before, after, by])
+    }
+}
+
+impl<'a> Pieces<'a> {
+    pub fn iter(self) -> impl Iterator<Item = Piece<'a>> {
+        self.0.iter().map(fields).map(|[at, size, bytes]| Piece {
+            at: at.number(),
+            size: size.number(),
+            bytes,
+        })
+    }
+}
+
+impl<'a> Changes<'a> {
+    pub fn iter(self) -> impl Iterator<Item = Change<'a>> {
+        self.0.iter().map(fields).map(|[at, size, before, after, by]| Change {
+            at: at.number(),
+            size: size.number(),
+            before,
+            after,
+            by: Author::of(by.number()),
+        })
+    }
+}
+
+/// Something that the host did, or that capture noted, with no call to the runtime.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum HostRecord<'a> {
+    /// From here on, changes to this host memory are recorded. It is `pageable` if the runtime
+    /// neither allocated nor registered it.
+    Tracks {
+        at: u64,
+        size: u64,
+        is_pageable: bool,
+        contents: Pieces<'a>,
+    },
+    Stores(Changes<'a>),
+    /// A readback of tracked pages that the device changed, made while no work is in flight.
+    ReadsBack {
+        at: u64,
+        size: u64,
+    },
+    /// The host may have read results here, while work in flight kept them from being compared.
+    MayHaveRead {
+        at: u64,
+    },
+    /// A stream's callback began, so the program may know that the stream has got this far.
+    EntersCallback {
+        function: u64,
+        data: u64,
+    },
+    RanCallback {
+        function: u64,
+        data: u64,
+        changes: Changes<'a>,
+    },
+    /// The program's own allocator hands out a block of an allocation.
+    AllocatesBlock {
+        at: u64,
+        size: u64,
+    },
+    FreesBlock {
+        at: u64,
+    },
+    /// A ROCTX or NVTX range, the `nth` of its name. One with the `id` 0 is on its thread's stack.
+    EntersRange {
+        name: &'a [u8],
+        nth: u64,
+        id: u64,
+    },
+    LeavesRange {
+        id: u64,
+    },
+    Marks {
+        name: &'a [u8],
+    },
+    /// The first record of a capture that leaves out work until its window opens. The last `kept`
+    /// snapshots are whole.
+    AwaitsWindow {
+        kept: u64,
+    },
+    BeginsSnapshot,
+    EndsSnapshot,
+    ClosesWindow,
+    /// A library got a kernel through a private interface. The record's output is the kernel.
+    FindsKernel {
+        module: u64,
+        name: &'a [u8],
+    },
+    /// An attribute of such a kernel, as capture found it.
+    SetsUpKernel {
+        kernel: u64,
+        attribute: u64,
+        value: u64,
+    },
+}
+
+impl HostRecord<'_> {
+    /// The function name under which the record is stored.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Tracks { .. } => "hostShares",
+            Self::Stores(_) => "hostStores",
+            Self::ReadsBack { .. } => "hostSees",
+            Self::MayHaveRead { .. } => "hostGlimpses",
+            Self::EntersCallback { .. } => "hostEntersCallback",
+            Self::RanCallback { .. } => "hostRanCallback",
+            Self::AllocatesBlock { .. } => "hostAllocatesBlock",
+            Self::FreesBlock { .. } => "hostFreesBlock",
+            Self::EntersRange { .. } => "hostEntersRange",
+            Self::LeavesRange { .. } => "hostLeavesRange",
+            Self::Marks { .. } => "hostMarks",
+            Self::AwaitsWindow { .. } => "hostAwaitsWindow",
+            Self::BeginsSnapshot => "hostBeginsSnapshot",
+            Self::EndsSnapshot => "hostEndsSnapshot",
+            Self::ClosesWindow => "hostClosesWindow",
+            Self::FindsKernel { .. } => "hostFindsKernel",
+            Self::SetsUpKernel { .. } => "hostSetsUpKernel",
+        }
+    }
+
+    /// The arguments with which the record is stored.
+    pub fn args(&self) -> Vec<Value> {
+        let numbers = |all: &[u64]| all.iter().copied().map(Value::Number).collect::<Vec<_>>();
+        let with_list = |head: &[u64], items: &[Value]| {
+            let mut args = numbers(head);
+            args.extend([Value::List(items.into()), Value::Number(items.len() as u64)]);
+            args
+        };
+        let text = |name: &[u8]| Value::Bytes(name.into());
+        match *self {
+            Self::Tracks { at, size, is_pageable, contents } => {
+                with_list(&[at, size, is_pageable.into()], contents.0)
+            }
+            Self::Stores(changes) => with_list(&[], changes.0),
+            Self::RanCallback { function, data, changes } => {
+                with_list(&[function, data], changes.0)
+            }
+            Self::ReadsBack { at, size } | Self::AllocatesBlock { at, size } => {
+                numbers(&[at, size])
+            }
+            Self::MayHaveRead { at } | Self::FreesBlock { at } => numbers(&[at]),
+            Self::EntersCallback { function, data } => numbers(&[function, data]),
+            Self::EntersRange { name, nth, id } => {
+                vec![text(name), Value::Number(nth), Value::Number(id)]
+            }
+            Self::LeavesRange { id } => numbers(&[id]),
+            Self::Marks { name } => vec![text(name)],
+            Self::AwaitsWindow { kept } => numbers(&[kept]),
+            Self::BeginsSnapshot | Self::EndsSnapshot | Self::ClosesWindow => Vec::new(),
+            // The first argument is the place for the output. Any address but null will do.
+            Self::FindsKernel { module, name } => {
+                vec![Value::Number(1), Value::Number(module), text(name)]
+            }
+            Self::SetsUpKernel { kernel, attribute, value } => numbers(&[kernel, attribute, value]),
+        }
+    }
+}
+
+impl<'a> Invocation<'a> {
+    /// The typed form of a host record. It is `None` for a call, and for a record that is replayed
+    /// as a call, whose effects say what it does.
+    pub fn host_record(&self) -> Option<HostRecord<'a>> {
+        use HostRecord::*;
+        let act = self.function.host_act()?;
+        let [a, b, c, d] = std::array::from_fn(|index| Value::nth(self.args, index));
+        let (first, second) = (a.number(), b.number());
+        Some(match act {
+            HostAct::Shares => Tracks {
+                at: first,
+                size: second,
+                is_pageable: c.number() != 0,
+                contents: Pieces(d.list()),
+            },
+            HostAct::Stores => Stores(Changes(a.list())),
+            HostAct::Sees => ReadsBack { at: first, size: second },
+            HostAct::Glimpses => MayHaveRead { at: first },
+            HostAct::EntersCallback => EntersCallback { function: first, data: second },
+            HostAct::RunsCallback => {
+                RanCallback { function: first, data: second, changes: Changes(c.list()) }
+            }
+            HostAct::AllocatesBlock => AllocatesBlock { at: first, size: second },
+            HostAct::FreesBlock => FreesBlock { at: first },
+            HostAct::EntersRange => EntersRange { name: a.bytes(), nth: second, id: c.number() },
+            HostAct::LeavesRange => LeavesRange { id: first },
+            HostAct::Marks => Marks { name: a.bytes() },
+            HostAct::Window => {
+                let all =
+                    [AwaitsWindow { kept: first }, BeginsSnapshot, EndsSnapshot, ClosesWindow];
+                all.into_iter().find(|it| it.name() == self.function.spec.name)?
+            }
+            HostAct::ComesTo(_) => return None,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::HostRecord::*;
+    use super::*;
+    use crate::table::Function;
+
+    #[test]
+    fn each_record_fits_its_entry_and_reads_back_as_it_was_stored() {
+        let (old, new) = (Value::Bytes(vec![1, 2]), Value::Bytes(vec![3, 4]));
+        let changes = [Change::store(8, 2, old.clone(), new.clone(), Author::Both)];
+        let pieces = [Piece::store(8, 2, old.clone())];
+        let (changes, contents, name) = (Changes(&changes), Pieces(&pieces), &b"step"[..]);
+        let change = Change { at: 8, size: 2, before: &old, after: &new, by: Author::Both };
+        assert!(changes.iter().eq([change]));
+        assert!(contents.iter().eq([Piece { at: 8, size: 2, bytes: &old }]));
+        for record in [
+            Tracks { at: 8, size: 16, is_pageable: true, contents },
+            Stores(changes),
+            ReadsBack { at: 8, size: 16 },
+            MayHaveRead { at: 8 },
+            EntersCallback { function: 1, data: 2 },
+            RanCallback { function: 1, data: 2, changes },
+            AllocatesBlock { at: 8, size: 16 },
+            FreesBlock { at: 8 },
+            EntersRange { name, nth: 3, id: 4 },
+            LeavesRange { id: 4 },
+            Marks { name },
+            AwaitsWindow { kept: 2 },
+            BeginsSnapshot,
+            EndsSnapshot,
+            ClosesWindow,
+            FindsKernel { module: 5, name },
+            SetsUpKernel { kernel: 6, attribute: 8, value: 9 },
+        ] {
+            let (function, args) = (Function::named(record.name()).unwrap(), record.args());
+            assert_eq!(args.len(), function.spec.params.len(), "{record:?}");
+            let is_call = matches!(record, FindsKernel { .. } | SetsUpKernel { .. });
+            let read = Invocation { function, args: &args, outputs: &[] }.host_record();
+            assert_eq!(read, (!is_call).then_some(record));
+        }
+    }
+}

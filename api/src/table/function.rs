@@ -1,0 +1,226 @@
+//! An entry of the table, and what can be said of its calls without their values.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use hrr_format::Trace;
+
+use crate::spec::{ContextSwitch, Effect, GraphEdit, HostAct, Kind, Object, Signature};
+use crate::table::{OwnCall, Spec, host, specs};
+
+/// The three ways to load a code object. Each has its own calls for finding a kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ModuleKind {
+    /// A fat binary that the compiler's start-up code registers.
+    Registered,
+    Module,
+    Library,
+}
+
+impl ModuleKind {
+    pub fn load(self) -> OwnCall {
+        match self {
+            Self::Registered => OwnCall::RegisterFatBinary,
+            Self::Module => OwnCall::LoadModule,
+            Self::Library => OwnCall::LoadLibrary,
+        }
+    }
+
+    /// The call that finds a kernel by its name. A registered fat binary has none.
+    pub fn find_kernel(self) -> Option<OwnCall> {
+        match self {
+            Self::Registered => None,
+            Self::Module => Some(OwnCall::ModuleKernel),
+            Self::Library => Some(OwnCall::LibraryKernel),
+        }
+    }
+}
+
+/// An entry point with one of these endings takes the null stream to mean the thread's own.
+const PER_THREAD: [&str; 3] = ["_spt", "_ptds", "_ptsz"];
+
+/// An entry point that the table knows.
+#[derive(Clone, Copy, Debug)]
+pub struct Function {
+    pub spec: &'static Spec,
+    /// What the exported name has after the entry's.
+    pub suffix: &'static str,
+}
+
+impl Function {
+    pub fn named(name: &str) -> Option<Self> {
+        static BY_NAME: LazyLock<HashMap<&str, &Spec>> =
+            LazyLock::new(|| specs().chain(host::CALLS).map(|spec| (spec.name, spec)).collect());
+        let suffix = PER_THREAD.into_iter().find(|suffix| name.ends_with(suffix)).unwrap_or("");
+        Some(Self { spec: BY_NAME.get(name.strip_suffix(suffix)?)?, suffix })
+    }
+
+    /// The entry of each of a trace's functions, by the trace's numbers for them.
+    pub fn all_of(trace: &Trace) -> Vec<Option<Self>> {
+        trace.functions().iter().map(|name| Self::named(name)).collect()
+    }
+
+    pub fn is_per_thread(&self) -> bool {
+        !self.suffix.is_empty()
+    }
+
+    /// What the host did, if this stands for no call.
+    pub fn host_act(&self) -> Option<HostAct> {
+        if let [Effect::Host(act), ..] = self.spec.effects { Some(*act) } else { None }
+    }
+
+    pub fn is_checkpoint(&self) -> bool {
+        matches!(self.spec.effects, [Effect::Host(_), Effect::Checkpoint, ..])
+    }
+
+    /// Whether it only declares a block, or is a checkpoint. A run is the same without these.
+    pub fn is_annotation(&self) -> bool {
+        self.is_checkpoint()
+            || matches!(
+                self.host_act(),
+                Some(
+                    HostAct::AllocatesBlock
+                        | HostAct::FreesBlock
+                        | HostAct::EntersRange
+                        | HostAct::LeavesRange
+                        | HostAct::Marks
+                        | HostAct::Window
+                )
+            )
+    }
+
+    pub fn is_query(&self) -> bool {
+        matches!(self.spec.effects, [Effect::Query])
+    }
+
+    pub fn has(&self, test: impl Fn(Effect) -> bool) -> bool {
+        self.spec.effects.iter().copied().any(test)
+    }
+
+    fn has_param(&self, test: impl Fn(Kind) -> bool) -> bool {
+        self.spec.params.iter().any(|param| test(param.kind))
+    }
+
+    /// The name, less its suffix, of the function that a replay calls for this one. A poll that
+    /// said "done" is replayed as a wait, and some host records are replayed as a call.
+    pub fn replayed_as(&self) -> &'static str {
+        match self.spec.effects {
+            [Effect::Polls(other), ..] | [Effect::Host(HostAct::ComesTo(other)), ..] => other,
+            _ => self.spec.name,
+        }
+    }
+
+    /// Whether the call launches a kernel, a graph or a host function.
+    pub fn is_launch(&self) -> bool {
+        use Effect::*;
+        let runs_function = self.has(|it| matches!(it, RunsOn(_)))
+            && self.has_param(|it| matches!(it, Kind::Callback(Signature::Plain)));
+        runs_function
+            || self.has(|it| matches!(it, Launches | LaunchesAsConfigured | LaunchesGraph))
+                && !self.has(|it| matches!(it, Configures))
+    }
+
+    /// Whether a second call with the same arguments changes nothing that the first did not.
+    pub fn is_setter(&self) -> bool {
+        use Effect::*;
+        self.has(|it| {
+            matches!(
+                it,
+                Sets | Selects(_)
+                    | SelectsContext(ContextSwitch::Set)
+                    | EditsGraph(GraphEdit::SetNode)
+                    | Permits { .. }
+            )
+        })
+    }
+
+    /// Whether the handles that the call returns may be ones that the program already has.
+    pub fn finds_handles(&self) -> bool {
+        use Effect::*;
+        self.has(|it| {
+            matches!(
+                it,
+                Finds
+                    | Names { .. }
+                    | SameKernel(..)
+                    | HandsOutArguments(_)
+                    | SelectsContext(ContextSwitch::Pop)
+            )
+        })
+    }
+
+    pub fn context_switch(&self) -> Option<ContextSwitch> {
+        let switch =
+            |it: &Effect| if let Effect::SelectsContext(how) = it { Some(*how) } else { None };
+        self.spec.effects.iter().find_map(switch)
+    }
+
+    /// Whether all that a context or a device holds may go with the call.
+    pub fn may_end_context(&self) -> bool {
+        self.has(|it| matches!(it, Effect::Resets | Effect::EndsContext))
+    }
+
+    /// Whether the call may change the device or context that its thread's later calls go to.
+    pub fn may_change_context(&self) -> bool {
+        use Effect::*;
+        self.may_end_context()
+            || self.has(|it| {
+                matches!(it, Selects(_) | SelectsContext(_) | CreatesContext | Retains { .. })
+            })
+    }
+
+    pub fn graph_edit(&self) -> Option<GraphEdit> {
+        let edit = |it: &Effect| if let Effect::EditsGraph(edit) = it { Some(*edit) } else { None };
+        self.spec.effects.iter().find_map(edit)
+    }
+
+    /// Whether the call makes a graph, or is given a graph, a node or an instantiated graph.
+    pub fn uses_graph(&self) -> bool {
+        use Object::{Executable, Graph, Node};
+        self.has_param(|it| matches!(it, Kind::Handle(Graph | Node | Executable)))
+            || self.has(|it| matches!(it, Effect::EditsGraph(_) | Effect::EndsCapture(_)))
+    }
+
+    /// Whether the call has anything to do with graphs, or with capturing a stream into one.
+    pub fn concerns_graphs(&self) -> bool {
+        self.uses_graph()
+            || self.has_param(|it| matches!(it, Kind::Out(Kind::Handle(Object::Graph))))
+            || self.has(|it| matches!(it, Effect::BeginsCapture(_) | Effect::AffectsGraphs))
+    }
+
+    /// Whether the work that the call queues, or the node that it describes, waits for its event.
+    pub fn awaits_event(&self) -> bool {
+        self.has(|it| matches!(it, Effect::AwaitsEvent | Effect::DescribesWait))
+    }
+
+    pub fn loads_code(&self) -> bool {
+        self.has_param(|it| matches!(it, Kind::Image | Kind::WrappedImage | Kind::ImageFile))
+    }
+
+    /// For a call that loads a code object, or that gets a kernel from one: how it was loaded.
+    pub fn module_kind(&self) -> ModuleKind {
+        if self.has_param(|it| matches!(it, Kind::WrappedImage | Kind::Token(_))) {
+            ModuleKind::Registered
+        } else if self.spec.params.iter().any(|param| param.name == "library") {
+            ModuleKind::Library
+        } else {
+            ModuleKind::Module
+        }
+    }
+
+    /// If the call loads a code object from a file, the call that loads one from memory instead.
+    pub fn loading_from_memory(&self) -> Option<OwnCall> {
+        self.has_param(|it| matches!(it, Kind::ImageFile)).then(|| self.module_kind().load())
+    }
+
+    /// Whether the call fills a list with all the kernels of a module or a library.
+    pub fn lists_kernels(&self) -> bool {
+        self.has_param(|it| matches!(it, Kind::Filled(Kind::Handle(Object::Kernel))))
+    }
+
+    /// How many pointers the C declaration has after the entry's parameters. Registering a kernel
+    /// takes five that no runtime reads.
+    pub fn unlisted_params(&self) -> usize {
+        if self.has_param(|it| matches!(it, Kind::Token(Object::Kernel))) { 5 } else { 0 }
+    }
+}
