@@ -39,7 +39,7 @@ pub enum Command {
     /// Write a trace as a C++ program, or as a timeline for Perfetto. Needs no GPU.
     Export(crate::export::Export),
     /// Replay and check a trace, and write one HTML page about it.
-    Report(crate::page::Page),
+    Report(crate::commands::report::Page),
     /// Check every byte of a trace against its checksums. Needs no GPU.
     Verify(Inspect),
     /// Compress a trace for sending. Every command takes the result as it is.

@@ -5,6 +5,7 @@ mod baseline;
 mod capture;
 mod carried;
 mod check;
+mod commands;
 mod coverage;
 mod destination;
 mod diff;
@@ -28,13 +29,13 @@ mod manual;
 mod npy;
 mod output;
 mod pack;
-mod page;
 mod passes;
 mod perfetto;
 mod playing;
 mod program;
 mod progress;
 mod reduce;
+mod render;
 mod replace;
 mod replay;
 mod report;
@@ -43,6 +44,7 @@ mod self_test;
 mod set;
 mod signals;
 mod suite;
+mod terminal;
 mod timing;
 mod update;
 mod verdicts;
@@ -89,7 +91,7 @@ fn main() -> ExitCode {
         Command::Extract(args) => extract::command(&args),
         Command::Reduce(args) => reduce::command(&args),
         Command::Export(args) => export::command(&args),
-        Command::Report(args) => page::command(&args),
+        Command::Report(args) => commands::report::command(&args),
         Command::Verify(args) => verify::command(&args),
         Command::Doctor(args) if args.self_test => self_test::command(&args),
         Command::Doctor(args) => doctor::command(&args),

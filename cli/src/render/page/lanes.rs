@@ -7,7 +7,7 @@ use hrr_analysis::{Bar, Finding, Problem, Track};
 use hrr_format::Trace;
 
 use super::escape;
-use crate::output::count;
+use crate::render::count;
 
 /// A long run is drawn only so far around the calls that are to blame.
 const AROUND: usize = 4;

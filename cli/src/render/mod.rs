@@ -1,0 +1,5 @@
+//! Puts results into words.
+
+pub mod page;
+
+pub use crate::output::count;
