@@ -146,7 +146,7 @@ pub(crate) struct Note {
     pub packed: Option<Vec<(u64, u64)>>,
     /// See [`crate::unused`]. The last counts.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub checksums: Option<Vec<crate::unused::Checksum>>,
+    pub checksums: Option<Vec<crate::read::unused::Checksum>>,
     /// Locations are numbered from 0 in the order of these notes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub location: Option<crate::Location>,

@@ -6,9 +6,9 @@ use memmap2::{Advice, MmapMut};
 
 use super::lock;
 use crate::CHUNK;
-use crate::cell::{CHUNK_HEAD, ChunkHead};
-use crate::segment::CHUNKS;
-use crate::tail::Tail;
+use crate::wire::cell::{CHUNK_HEAD, ChunkHead};
+use crate::wire::segment::CHUNKS;
+use crate::write::allocator::Tail;
 
 const MOST_SLOTS: u64 = 64;
 

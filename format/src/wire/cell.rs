@@ -1,6 +1,6 @@
 //! A cell is 8 bytes that say where a chunk is now. One store moves it, so no death can lose it.
 
-use crate::value::Hash;
+use crate::model::value::Hash;
 
 pub const CELL: usize = 8;
 /// The cell that counts the stored bytes.
@@ -94,7 +94,7 @@ impl ChunkHead {
     /// `None` if the file ends first.
     pub fn at(file: &[u8], at: u64) -> Option<Self> {
         let bytes = file.get(at as usize..)?.first_chunk::<CHUNK_HEAD>()?;
-        let [len, extent] = [8, 9].map(|index| crate::segment::word(bytes, index));
+        let [len, extent] = [8, 9].map(|index| crate::wire::segment::word(bytes, index));
         Some(Self { hash: *bytes.first_chunk()?, len, extent })
     }
 }

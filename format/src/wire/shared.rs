@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{Advice, Mmap, MmapMut, MmapOptions, MmapRaw, UncheckedAdvice};
 
-use crate::cell::{CELL, Cell};
+use crate::wire::cell::{CELL, Cell};
 
 /// A part of the file that was claimed for the caller alone.
 pub fn writable(file: &File, start: u64, len: usize) -> io::Result<MmapMut> {

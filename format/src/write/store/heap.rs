@@ -11,10 +11,10 @@ use std::sync::{Arc, Mutex};
 use memmap2::MmapMut;
 
 use super::{Promise, SMALL, lock};
-use crate::cell::{CHUNK_HEAD, Cell, ChunkHead};
-use crate::segment::CHUNKS;
-use crate::tail::Tail;
-use crate::value::Hash;
+use crate::model::value::Hash;
+use crate::wire::cell::{CHUNK_HEAD, Cell, ChunkHead};
+use crate::wire::segment::CHUNKS;
+use crate::write::allocator::Tail;
 
 const STRIPES: usize = 64;
 /// Of each stripe's two tables. In all, they take 50 MB and remember 450,000 chunks at the least.

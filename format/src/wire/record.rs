@@ -192,7 +192,7 @@ pub(crate) fn encode(to: &mut Vec<u8>, record: &impl Serialize) {
 /// Takes one record from the front of `bytes`.
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &mut &[u8]) -> Result<T, String> {
     let mut decoder = rmp_serde::Deserializer::new(bytes);
-    decoder.set_max_depth(crate::limits::DEPTH);
+    decoder.set_max_depth(crate::model::limits::DEPTH);
     T::deserialize(&mut decoder).map_err(|error| error.to_string())
 }
 
@@ -304,7 +304,7 @@ mod tests {
     use std::collections::BTreeMap;
 
     use super::*;
-    use crate::notes::Note;
+    use crate::model::notes::Note;
 
     #[test]
     fn fields_and_records_from_a_later_writer_are_skipped() {

@@ -1,6 +1,6 @@
 //! A trace's calls as its users get them: checked, and with no payload that never came.
 
-use crate::{Call, Error, Trace, calls};
+use crate::{Call, Error, Trace, read::merge};
 
 /// Stands for the bytes that one call takes in the file.
 const RECORD: usize = 1 << 10;
@@ -9,7 +9,7 @@ const RECORD: usize = 1 << 10;
 /// whole, or that follows a lost call of another thread.
 pub struct Calls<'a> {
     trace: &'a Trace,
-    merged: Result<calls::Calls<'a>, Option<Error>>,
+    merged: Result<merge::Calls<'a>, Option<Error>>,
     count: u64,
     /// The runs of calls that are yet to be left out.
     omitted: &'a [(u64, u64)],
@@ -17,7 +17,7 @@ pub struct Calls<'a> {
 
 impl<'a> Calls<'a> {
     pub(crate) fn new(trace: &'a Trace) -> Self {
-        let merged = trace.check_records().map(|()| calls::Calls::new(trace)).map_err(Some);
+        let merged = trace.check_records().map(|()| merge::Calls::new(trace)).map_err(Some);
         Self { trace, merged, count: 0, omitted: trace.omitted() }
     }
 }

@@ -12,10 +12,10 @@ use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
 use crate::Promise;
-use crate::cell::Cell;
-use crate::mapping::OpenSegment;
-use crate::segment::{self, HEAD};
-use crate::store::lock;
+use crate::wire::cell::Cell;
+use crate::wire::mapping::OpenSegment;
+use crate::wire::segment::{self, HEAD};
+use crate::write::store::lock;
 
 pub(crate) struct Tail {
     path: PathBuf,
@@ -23,7 +23,7 @@ pub(crate) struct Tail {
     end: Mutex<u64>,
     /// The most that the file may grow to.
     pub limit: OnceLock<u64>,
-    /// See [`crate::cell::REACH`].
+    /// See [`crate::wire::cell::REACH`].
     pub reach: OnceLock<Promise>,
 }
 
@@ -85,7 +85,7 @@ impl Tail {
     pub fn map(&self, kind: u32, capacity: usize) -> io::Result<(u64, MmapMut)> {
         let file = self.open()?;
         let start = self.body(&file, kind, capacity)?;
-        Ok((start, crate::shared::writable(&file, start, capacity)?))
+        Ok((start, crate::wire::shared::writable(&file, start, capacity)?))
     }
 
     pub fn start(

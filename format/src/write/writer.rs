@@ -1,6 +1,6 @@
 //! Writes a trace so that it is readable at every moment.
 
-use crate::stacks::{Location, Numbering};
+use crate::model::stacks::{Location, Numbering};
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
@@ -11,14 +11,14 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use crate::mapping::OpenSegment;
-use crate::notes::Note;
-use crate::record::encode;
-use crate::seal::is_in_use;
-use crate::segment::{self, CALLS, NOTES, PREAMBLE, VERSION};
-use crate::store::Store;
-use crate::stream::Stream;
-use crate::tail::Tail;
+use crate::edit::seal::is_in_use;
+use crate::model::notes::Note;
+use crate::wire::mapping::OpenSegment;
+use crate::wire::record::encode;
+use crate::wire::segment::{self, CALLS, NOTES, PREAMBLE, VERSION};
+use crate::write::allocator::Tail;
+use crate::write::segment_writer::Stream;
+use crate::write::store::Store;
 use crate::{
     Device, ForkSnapshot, Gone, Keep, NO_THREAD, Payload, Process, Promise, Source, Taking,
     ThreadLog,
@@ -89,7 +89,7 @@ impl Writer {
 
     /// For a child that has just been forked. It is all that a child may ask of this writer.
     pub fn fork_snapshot(&self) -> io::Result<ForkSnapshot> {
-        let file = crate::mapping::read_only(&self.tail.open()?)?;
+        let file = crate::wire::mapping::read_only(&self.tail.open()?)?;
         Ok(ForkSnapshot { file, order: self.orders.load(Relaxed) })
     }
 

@@ -1,7 +1,7 @@
 //! Reads the commonest records by hand, several times as fast as serde does. Whatever else stands
 //! there, damage included, is left to serde.
 
-use crate::record::{ENTER, LEAVE, Record, decode};
+use crate::wire::record::{ENTER, LEAVE, Record, decode};
 use crate::{Outcome, Value};
 
 /// As deep as a launch's attributes go.
@@ -99,7 +99,7 @@ pub(crate) fn decode_record(bytes: &mut &[u8]) -> Result<Record, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::record::encode;
+    use crate::wire::record::encode;
 
     #[test]
     fn it_agrees_with_serde_on_every_damaged_byte() {

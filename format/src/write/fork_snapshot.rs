@@ -1,12 +1,12 @@
 //! Carries calls from a process's trace into that of its forked child.
 
-use crate::draft::carry;
+use crate::edit::builder::carry;
 use std::io;
 
 use memmap2::Mmap;
 
-use crate::calls::Calls;
-use crate::reader::Index;
+use crate::read::merge::Calls;
+use crate::read::trace::Index;
 use crate::{Moment, Promise, ThreadLog, Trace, Value, Writer};
 
 /// A trace as it was at a fork. It can be read even after the file is removed.

@@ -8,9 +8,9 @@ use std::sync::{Arc, OnceLock};
 
 use memmap2::Mmap;
 
-use crate::reader::FAILS;
-use crate::segment::{HEAD, PACKED_CALLS, word};
-use crate::{Damage, Error, Trace, shared};
+use crate::read::trace::FAILS;
+use crate::wire::segment::{HEAD, PACKED_CALLS, word};
+use crate::{Damage, Error, Trace, wire::shared};
 
 /// The trace's file or, if that is packed, a temporary one that has its records end to end.
 pub(crate) struct Records {
@@ -94,7 +94,8 @@ impl Trace {
             }
             *nth += 1;
         }
-        checked.expanded = expanded.map(|file| crate::mapping::read_only(&file)).transpose()?;
+        checked.expanded =
+            expanded.map(|file| crate::wire::mapping::read_only(&file)).transpose()?;
         Ok(checked)
     }
 }

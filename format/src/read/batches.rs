@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use crate::decoder::decode_record;
-use crate::record::Record;
+use crate::wire::decoder::decode_record;
+use crate::wire::record::Record;
 use crate::{Call, Trace};
 
 /// The calls that are entered in one segment.

@@ -3,9 +3,9 @@
 use std::io;
 use std::sync::{Arc, Mutex};
 
-use crate::mapping::OpenSegment;
-use crate::store::lock;
-use crate::{Writer, limits};
+use crate::wire::mapping::OpenSegment;
+use crate::write::store::lock;
+use crate::{Writer, model::limits};
 
 /// Segments start small, so that a short trace is small, and double up to a limit.
 const FIRST_SEGMENT: usize = 1 << 10;

@@ -6,11 +6,11 @@ use std::io;
 use std::num::NonZero;
 use std::os::unix::fs::FileExt;
 
-use crate::cell::{CELL, Cell, ChunkHead, REACH, TALLY};
-use crate::notes::Note;
-use crate::record::encode;
-use crate::segment::{self, CELLS, CHUNKS, HEAD, NOTES, PACKED_CALLS, PREAMBLE};
-use crate::unused::Checksum;
+use crate::model::notes::Note;
+use crate::read::unused::Checksum;
+use crate::wire::cell::{CELL, Cell, ChunkHead, REACH, TALLY};
+use crate::wire::record::encode;
+use crate::wire::segment::{self, CELLS, CHUNKS, HEAD, NOTES, PACKED_CALLS, PREAMBLE};
 use crate::{CHUNK, Error, Payload, Trace};
 
 const LEVEL: i32 = 3;

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{Advice, Mmap, MmapMut, MmapOptions};
 
-use crate::segment::{COMMIT, CRC_STEPS, HEAD, commit_word};
+use crate::wire::segment::{COMMIT, CRC_STEPS, HEAD, commit_word};
 
 pub fn read_only(file: &File) -> io::Result<Mmap> {
     // SAFETY: traces only grow, and committed bytes never change.

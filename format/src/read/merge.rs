@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::cell::CELL;
-use crate::decoder::decode_record;
-use crate::reader::corrupt;
-use crate::record::Record;
-use crate::{CHUNK, Call, Error, Trace, limits};
+use crate::read::trace::corrupt;
+use crate::wire::cell::CELL;
+use crate::wire::decoder::decode_record;
+use crate::wire::record::Record;
+use crate::{CHUNK, Call, Error, Trace, model::limits};
 
 struct Cursor<'a> {
     thread: u32,

@@ -5,11 +5,11 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use crate::cell::{Cell, ChunkHead, REACH};
-use crate::notes::Note;
-use crate::record::encode;
-use crate::segment::{HEAD, NOTES};
-use crate::tail::Tail;
+use crate::model::notes::Note;
+use crate::wire::cell::{Cell, ChunkHead, REACH};
+use crate::wire::record::encode;
+use crate::wire::segment::{HEAD, NOTES};
+use crate::write::allocator::Tail;
 use crate::{Census, End, Gone, Roster, Trace};
 
 /// Takes the file's lock if it is free. Some cluster file systems have no locks.

@@ -5,10 +5,10 @@ use std::borrow::Cow;
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::cell::{CELL, CHUNK_HEAD, Cell, ChunkHead, TALLY};
-use crate::reader::corrupt;
-use crate::value::Place;
-use crate::{CHUNK, Call, Error, Payload, Trace, shared};
+use crate::model::value::Place;
+use crate::read::trace::corrupt;
+use crate::wire::cell::{CELL, CHUNK_HEAD, Cell, ChunkHead, TALLY};
+use crate::{CHUNK, Call, Error, Payload, Trace, wire::shared};
 
 /// How much is read between two releases of the mapping.
 const RESIDENT: usize = 48 << 20;

@@ -1,7 +1,7 @@
 //! Writes a new trace from the calls of another.
 
 use crate::Keep;
-use crate::notes::Note;
+use crate::model::notes::Note;
 use std::collections::HashMap;
 use std::io;
 use std::path::Path;

@@ -5,8 +5,8 @@
 
 use std::ops::Range;
 
-use crate::cell::{CHUNK_HEAD, Cell};
-use crate::segment::{CELLS, HEAD, PREAMBLE};
+use crate::wire::cell::{CHUNK_HEAD, Cell};
+use crate::wire::segment::{CELLS, HEAD, PREAMBLE};
 use crate::{CHUNK, Damage, Trace};
 
 /// The start, the length and the CRC-32 of some bytes.

@@ -5,23 +5,23 @@
 //! process, and is moved to the heap in the background. If the stage is full, the caller hashes
 //! and writes the chunk itself: that is what slows a program whose disk cannot keep up.
 
-mod crew;
 mod heap;
-mod stage;
+mod pool;
+mod staging;
 
-use crate::cell::ChunkHead;
+use crate::wire::cell::ChunkHead;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::cell::{CELL, Cell};
-use crate::segment::CELLS;
-use crate::shared::Cells;
-use crate::tail::Tail;
-use crate::value::{INLINE, Place};
+use crate::model::value::{INLINE, Place};
+use crate::wire::cell::{CELL, Cell};
+use crate::wire::segment::CELLS;
+use crate::wire::shared::Cells;
+use crate::write::allocator::Tail;
 use crate::{CHUNK, Payload};
-use crew::{Crew, Rush};
 use heap::Heap;
-use stage::Stage;
+use pool::{Crew, Rush};
+use staging::Stage;
 
 /// A smaller chunk is hashed in less time than it takes to wake a thread.
 const SMALL: usize = 32 << 10;

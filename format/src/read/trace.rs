@@ -11,14 +11,16 @@ use std::sync::{Arc, OnceLock};
 
 use memmap2::Mmap;
 
-use crate::cell::{CELL, Cell, REACH};
-use crate::damage::Spoilt;
-use crate::notes::Note;
-use crate::record::decode;
-use crate::records::Records;
-use crate::segment::{self, CELLS, HEAD, Head, MAGIC, NOTES, PACKED_CALLS, PREAMBLE, VERSION};
-use crate::unused::Checksum;
-use crate::{Calls, Census, Damage, Header, limits};
+use crate::model::notes::Note;
+use crate::read::call_segments::Records;
+use crate::read::damage::Spoilt;
+use crate::read::unused::Checksum;
+use crate::wire::cell::{CELL, Cell, REACH};
+use crate::wire::record::decode;
+use crate::wire::segment::{
+    self, CELLS, HEAD, Head, MAGIC, NOTES, PACKED_CALLS, PREAMBLE, VERSION,
+};
+use crate::{Calls, Census, Damage, Header, model::limits};
 
 /// Each message follows the file's name, and ends with the next step.
 #[derive(Debug, thiserror::Error)]
@@ -222,7 +224,7 @@ impl Trace {
     }
 
     pub(crate) fn of(source: &File) -> Result<Self, Error> {
-        let file = crate::mapping::read_only(source).map_err(Error::Unreadable)?;
+        let file = crate::wire::mapping::read_only(source).map_err(Error::Unreadable)?;
         if !MAGIC.starts_with(&file[..file.len().min(MAGIC.len())]) {
             return Err(Error::Foreign);
         }

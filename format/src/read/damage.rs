@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::cell::Cell;
+use crate::wire::cell::Cell;
 use crate::{Error, Trace};
 
 /// After so many damaged chunks, the rest count as damaged too.

@@ -1,12 +1,14 @@
 //! One thread's calls, on their way into the file.
 
-use crate::record::{Call, ENTER};
+use crate::wire::record::{Call, ENTER};
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::record::{PLAIN_RETURN, bare_entry, encode, encode_enter, encode_leave, encode_return};
-use crate::stream::Stream;
-use crate::writer::now;
+use crate::wire::record::{
+    PLAIN_RETURN, bare_entry, encode, encode_enter, encode_leave, encode_return,
+};
+use crate::write::segment_writer::Stream;
+use crate::write::writer::now;
 use crate::{Outcome, Value, Writer};
 
 /// When a call takes its place among those of other threads.

@@ -1,0 +1,3 @@
+pub mod builder;
+pub mod pack;
+pub mod seal;

@@ -1,0 +1,4 @@
+pub mod limits;
+pub mod notes;
+pub mod stacks;
+pub mod value;
