@@ -1,38 +1,68 @@
-//! The trace file: its records, a writer that survives the death of its process, and a reader.
+//! The trace file: a writer that survives the death of its process, a reader that trusts nothing,
+//! and the tools that make one trace from another. `docs/format.md` specifies the bytes.
 //!
-//! A trace is a preamble and a chain of checksummed segments. Each thread appends its calls to a
-//! segment of its own through a shared file mapping, so recording takes no lock and what was
-//! written is in the file at once. The reader merges the threads by a global order number.
-//! Payloads are cut into chunks, and each chunk is stored once, with its BLAKE3 hash.
+//! # How a trace is stored
 //!
-//! This crate knows nothing of what any call means. `docs/format.md` gives the bytes.
-//! Like every library in hrr, it is internal: only the command and the file are stable.
-
-pub mod run;
-pub mod set;
+//! A trace is a preamble followed by **segments**, each with a checksummed header. A segment holds
+//! one of four things:
+//!
+//! - **Calls** of one thread. A call is two records: its entry, written before the call is made,
+//!   and its return. Each thread appends to a segment of its own through a shared file mapping, so
+//!   an append takes no lock and is in the file at once. Calls take **order numbers** from one
+//!   counter, by which the reader merges the threads.
+//! - **Notes** about the run as a whole: the process, the device, function names, how it ended.
+//! - **Chunks**. A **payload**, such as the bytes of a copy or a code object, is cut into chunks of
+//!   1 MiB. Equal chunks are stored once, with their BLAKE3 hash.
+//! - **Cells**: 8-byte words that say where a chunk is. A record refers to a payload by its cells,
+//!   so it can be written before the bytes have been hashed, or even exist.
+//!
+//! [`Writer`] and its [`ThreadLog`]s record a process. When the process has ended, [`seal`] adds
+//! its exit status. [`Trace`] reads the file, and [`TraceBuilder`] and [`pack`] derive new ones.
+//!
+//! # Invariants
+//!
+//! - The file is valid at every moment. A record or a chunk becomes visible through one atomic
+//!   store, after its bytes are in the file.
+//! - The writer runs inside another program. It keeps no file descriptor open, its threads take no
+//!   signals, and a full disk gives an error rather than a signal.
+//! - A trace that is truncated or damaged still opens, and gives the calls before the damage.
+//! - No input makes the reader panic, and fixed limits bound its time and memory.
+//! - In a sealed trace, a change to any byte can be detected.
+//!
+//! This crate must not know what any call means: a function is a name, and its arguments are
+//! [`Value`]s. Like every library in hrr, it is internal: only the command and the file are stable.
+//!
+//! # Layers
+//!
+//! Each layer imports only those below it.
+//!
+//! | layer | job |
+//! |---|---|
+//! | `edit` | seals a finished trace, packs one, or builds one from the calls of another |
+//! | `run` | what `hrr capture` and the processes that it records tell each other |
+//! | `write` | appends to a live trace; uses `read` only to copy from another trace |
+//! | `read` | opens, checks and iterates a trace |
+//! | `wire` | the bytes on disk |
+//! | `model` | plain types and errors |
+//! | `set` | the file names of the traces of one run |
 
 mod edit;
 mod model;
 mod read;
+pub mod run;
+pub mod set;
 mod wire;
 mod write;
 
-pub use edit::builder::TraceBuilder;
-pub use edit::pack::{Omissions, PackError, pack};
-pub use edit::seal::{enrol, is_being_written, keep_census, name_lines, seal, seal_unseen};
-pub use model::notes::{
-    Census, Device, End, Exit, Gone, Header, Origin, Platform, Process, Roster,
+pub use edit::{
+    Omissions, PackError, TraceBuilder, enrol, is_being_written, keep_census, name_lines, pack,
+    seal, seal_unseen,
 };
-pub use model::stacks::{Line, Location, Stacks};
-pub use model::value::{CHUNK, Payload, Value, sample};
-pub use read::batches::Batch;
-pub use read::calls::Calls;
-pub use read::damage::Damage;
-pub use read::trace::{Error, Trace};
+pub use model::{
+    CHUNK, Call, Census, Damage, Data, Device, End, Error, Exit, Flow, Gone, Header, Line,
+    Location, NO_THREAD, Origin, Outcome, Payload, Platform, Process, Roster, Stacks, VERSION,
+    Value, sample,
+};
+pub use read::{Batch, Calls, Trace};
 pub use wire::encoder::Encoder;
-pub use wire::record::{Call, Data, Flow, NO_THREAD, Outcome};
-pub use wire::segment::VERSION;
-pub use write::fork_snapshot::ForkSnapshot;
-pub use write::store::{Keep, Promise, Source, Taking};
-pub use write::thread_log::{Clock, Moment, ThreadLog};
-pub use write::writer::Writer;
+pub use write::{Clock, ForkSnapshot, Keep, Moment, Promise, Source, Taking, ThreadLog, Writer};

@@ -1,45 +1,52 @@
-//! What `hrr capture` and the processes of its run tell each other.
+//! What `hrr capture` and the processes that it records tell each other.
+//!
+//! Settings reach the processes through environment variables. The processes report back by
+//! appending [`Event`]s to a log in the run's temporary folder.
 
 use std::fmt;
 
-use crate::Exit;
+use crate::model::Exit;
 
-/// The trace, or the name of the set.
+/// The path of the trace, or of the set of traces.
 pub const OUTPUT_VARIABLE: &str = "HRR_CAPTURE_OUTPUT";
-/// See [`crate::Origin::run`].
+/// The run's identifier: see [`Origin::run`](crate::model::Origin::run).
 pub const RUN_VARIABLE: &str = "HRR_CAPTURE_RUN";
-/// Follows the run in that variable if readbacks are to be kept as hashes.
+/// Appended to the value of [`RUN_VARIABLE`] if readbacks are to be stored as hashes only.
 pub const DIGESTS_ONLY: &str = " digests-only";
-/// In bytes, if there is a limit.
+/// The size limit of a trace in bytes, if there is one.
 pub const MAX_SIZE_VARIABLE: &str = "HRR_CAPTURE_MAX_SIZE";
-/// Has a word for each thing that is recorded only on request.
+/// Lists what is recorded only on request: [`BACKTRACES`], [`CHECKPOINTS`] and [`ALL_CODE`].
 pub const EXTRAS_VARIABLE: &str = "HRR_CAPTURE_EXTRAS";
 pub const BACKTRACES: &str = "backtraces";
 pub const CHECKPOINTS: &str = "checkpoints";
 pub const ALL_CODE: &str = "all-code";
-/// Has a [`Window`], if only a part of the run is to be recorded.
+/// Holds a [`Window`], if only a part of the run is to be recorded.
 pub const WINDOW_VARIABLE: &str = "HRR_CAPTURE_WINDOW";
-/// AMD's name for a folder of traces. It counts where the library is preloaded with no `hrr capture`.
+/// AMD's variable for a folder of traces. It applies when the library is preloaded without
+/// `hrr capture`.
 pub const AMD_OUTPUT_VARIABLE: &str = "HIP_HRR_CAPTURE_OUTPUT";
-/// A folder that exists until `hrr capture` ends.
+/// The run's temporary folder, which exists until `hrr capture` ends.
 pub const FOLDER_VARIABLE: &str = "HRR_CAPTURE_FOLDER";
 
-/// A file in that folder, with an [`Event`] on each line.
+/// The process log: a file in the run's folder, with an [`Event`] on each line.
 pub const LEDGER: &str = "ledger";
-/// Another, which is there if the output is an empty file. The process that removes it fills that.
+/// A file in the run's folder that exists if the output path is an empty file. The process that
+/// manages to remove it writes its trace to that path.
 pub const TICKET: &str = "ticket";
 
-/// Another, which grows by a byte for each signal that is to open or close the window.
+/// A file in the run's folder that grows by a byte for each signal that opens or closes the window.
 pub const SIGNALS: &str = "signals";
 
 /// The part of a run that is recorded. Numbers count from 1, and both ends are included.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Window {
+    /// From one kernel or graph launch to another.
     Launches(u64, u64),
+    /// Opened and closed by signals.
     Signalled,
-    /// By a name, which may end in `*`.
+    /// From one occurrence of a named marker range to another. The name may end in `*`.
     Ranges(u64, u64, String),
-    /// So many of the last ranges.
+    /// This many of the last occurrences of a named marker range.
     Last(u64, String),
 }
 
@@ -70,18 +77,20 @@ impl Window {
     }
 }
 
-/// A process's place in a job of more than one.
+/// A process's rank in a job of several processes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rank {
     pub number: u32,
-    /// 0 if the launcher does not say.
+    /// The number of ranks in the job, or 0 if the launcher does not say.
     pub size: u32,
 }
 
 impl Rank {
+    /// Reads the rank from the environment variables of the common job launchers.
     pub fn of_this_process() -> Option<Self> {
-        // The rank, the size, and a variable that shows the launcher. One that may run inside
-        // another comes first. Slurm gives a batch script a rank too, but no step.
+        // Each row has the variables for the rank and the size, and one that identifies the
+        // launcher. A launcher that may run inside another comes first. Slurm is identified by a
+        // variable of the job step, because it gives a batch script a rank too.
         const LAUNCHERS: [[&str; 3]; 5] = [
             ["RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID"],
             ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_SIZE"],
@@ -100,19 +109,21 @@ impl Rank {
     }
 }
 
+/// A line of the process log.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
-    /// A program starts. `born` is when its process did, which `exec` does not change.
+    /// A program has started. `born` is its process's start time, which `exec` does not change.
     Started { pid: u32, born: u64 },
-    /// That program is a rank of a job.
+    /// The program of the preceding `Started` event is a rank of a job.
     Ranked(Rank),
-    /// It begins the trace with this [`crate::Origin::start_ns`].
+    /// A process has begun the trace with this
+    /// [`Origin::start_ns`](crate::model::Origin::start_ns).
     Began { pid: u32, born: u64, start_ns: u64 },
-    /// Its parent has learnt how it ended.
+    /// A process's parent has collected its exit status.
     Reaped { pid: u32, exit: Exit },
-    /// See [`crate::End::missed`].
+    /// GPU work that no trace holds: see [`End::missed`](crate::model::End::missed).
     Missed(String),
-    /// On the software GPU, it loads code for these targets, which have spaces between them.
+    /// A process on the software GPU loads code for these targets, which are separated by spaces.
     Targets(String),
 }
 

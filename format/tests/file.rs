@@ -50,7 +50,8 @@ fn packed(plain: NamedTempFile) -> NamedTempFile {
     file
 }
 
-/// Reads everything, checks that it is a prefix of the sample, and says how long and whether whole.
+/// Reads a whole trace and checks that it is a prefix of [`sample`]. Returns the number of calls,
+/// and whether the trace counts as complete and intact.
 fn read_sample(path: &Path) -> Result<(u64, bool), Error> {
     let trace = Trace::open(path)?;
     trace.examine()?;
@@ -108,7 +109,7 @@ fn any_flipped_bit_shows_and_leaves_the_calls_before_it() {
             }
             file.as_file().write_all_at(&[byte], at).unwrap();
         }
-        // Each call from the 32nd on has a chunk of its own.
+        // The payloads of calls 1 to 31 are inline. Each later call has a chunk of its own.
         assert!((31..=60).all(|count| counts.contains(&count)), "{counts:?}");
     }
 }
@@ -134,6 +135,32 @@ fn a_live_trace_holds_the_call_in_flight() {
     assert!(trace.is_cut_short());
     assert_eq!(end(file.path()).unwrap_err().kind(), ErrorKind::WouldBlock);
     assert_eq!(begin(file.path()).err().unwrap().kind(), ErrorKind::AlreadyExists);
+}
+
+#[test]
+fn bare_calls_are_declined_at_the_end_of_a_segment_and_none_is_lost() {
+    const CALLS: usize = 5000;
+    let file = NamedTempFile::new().unwrap();
+    let writer = begin(file.path()).unwrap();
+    let (mut log, function) = (writer.thread(), writer.function("query").unwrap());
+    let mut declined = 0;
+    for _ in 0..CALLS {
+        if !log.try_enter_bare(function) {
+            declined += 1;
+            log.enter(function, &[]).unwrap();
+        }
+        if !log.try_leave_bare() {
+            log.leave(&Outcome::default(), Moment::Entry).unwrap();
+        }
+    }
+    assert!((1..10).contains(&declined), "{declined}");
+    // A reader checks the order numbers for gaps only in a truncated trace.
+    drop(log);
+    drop(writer);
+    end(file.path()).unwrap();
+    file.as_file().set_len(file.as_file().metadata().unwrap().len() - 8).unwrap();
+    let trace = Trace::open(file.path()).unwrap();
+    assert_eq!(trace.calls().filter(|call| call.as_ref().unwrap().succeeded()).count(), CALLS);
 }
 
 #[test]

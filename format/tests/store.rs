@@ -1,4 +1,4 @@
-//! Payloads outlive their process, are stored once, and cannot be damaged unseen.
+//! Payloads outlive their process and are stored once, and damage to them is detected.
 
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::FileExt;
@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use hrr_format::*;
 use tempfile::NamedTempFile;
 
-/// More than it takes for a trace to have a stage.
+/// Enough stored bytes for a trace to get staging slots.
 const WARM: usize = 64 * CHUNK;
 const BATCH: usize = 5 * CHUNK + 40_000;
 
@@ -55,11 +55,11 @@ fn end(path: &Path) {
     }
 }
 
-/// The test runs itself as the victim, which says when each copy has returned.
+/// The test runs itself as the child to be killed, which prints a line when each copy has returned.
 #[test]
 fn a_killed_writer_loses_no_returned_payload() {
-    const VICTIM: &str = "VICTIM_TRACE";
-    if let Some(path) = std::env::var_os(VICTIM) {
+    const CHILD: &str = "CHILD_TRACE";
+    if let Some(path) = std::env::var_os(CHILD) {
         let writer = begin(path.as_ref());
         writer.store(&bytes(u64::MAX, WARM)).unwrap();
         let mut log = writer.thread();
@@ -72,17 +72,17 @@ fn a_killed_writer_loses_no_returned_payload() {
     let mut staged = 0;
     for returned in 4..12 {
         let file = NamedTempFile::new().unwrap();
-        let mut victim = Command::new(std::env::current_exe().unwrap())
+        let mut child = Command::new(std::env::current_exe().unwrap())
             .args(["--nocapture", "a_killed_writer"])
-            .env(VICTIM, file.path())
+            .env(CHILD, file.path())
             .stdout(Stdio::null())
             .stderr(Stdio::piped())
             .spawn()
             .unwrap();
-        let mut lines = BufReader::new(victim.stderr.take().unwrap()).lines();
+        let mut lines = BufReader::new(child.stderr.take().unwrap()).lines();
         (0..returned).for_each(|_| assert_eq!(lines.next().unwrap().unwrap(), "returned"));
-        victim.kill().unwrap();
-        victim.wait().unwrap();
+        child.kill().unwrap();
+        child.wait().unwrap();
         let returned = returned + lines.count();
         for is_sealed in [false, true] {
             is_sealed.then(|| end(file.path()));
@@ -96,7 +96,8 @@ fn a_killed_writer_loses_no_returned_payload() {
             assert!(payloads.len() >= returned);
             for (seed, payload) in (0..).zip(&payloads) {
                 assert!(trace.read(payload).unwrap() == bytes(seed, BATCH));
-                // Only a chunk that is staged is copied.
+                // Only a staged chunk is copied when it is read. The others are borrowed from the
+                // file.
                 let copied = |chunk: &Result<_, _>| matches!(chunk, Ok(std::borrow::Cow::Owned(_)));
                 let copies = trace.chunks(payload).filter(copied).count();
                 assert!(!is_sealed || copies == 0);
@@ -104,7 +105,7 @@ fn a_killed_writer_loses_no_returned_payload() {
             }
         }
     }
-    println!("{staged} chunks were read from the stage");
+    println!("{staged} chunks were read from the staging area");
 }
 
 #[test]

@@ -1,4 +1,5 @@
-//! Writes a trace again, compressed. Records stay as they are, and cells keep their numbers.
+//! Writes a compressed copy of a trace. The records are not re-encoded, and cells keep their
+//! numbers.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
@@ -6,26 +7,25 @@ use std::io;
 use std::num::NonZero;
 use std::os::unix::fs::FileExt;
 
-use crate::model::notes::Note;
-use crate::read::unused::Checksum;
-use crate::wire::cell::{CELL, Cell, ChunkHead, REACH, TALLY};
+use crate::model::{Checksum, Error, Note, Payload};
+use crate::read::Trace;
+use crate::wire::cell::{CELL, Cell, ChunkHeader, MIN_FILE_SIZE, STORED_BYTES};
 use crate::wire::record::encode;
-use crate::wire::segment::{self, CELLS, CHUNKS, HEAD, NOTES, PACKED_CALLS, PREAMBLE};
-use crate::{CHUNK, Error, Payload, Trace};
+use crate::wire::segment::{self, CELLS, CHUNKS, HEADER, NOTES, PACKED_CALLS, PREAMBLE};
 
-const LEVEL: i32 = 3;
-/// How much is compressed at a time, on all cores.
+const ZSTD_LEVEL: i32 = 3;
+/// A batch of chunks, which is compressed on all cores, ends at this many bytes or cells.
 const BATCH_BYTES: usize = 64 << 20;
 const BATCH_CELLS: usize = 4096;
-/// How many chunks are known again when another cell leads to them.
-const REMEMBERED: usize = 3 << 20;
+/// How many copied chunks are remembered, so that cells that share a chunk go on sharing it.
+const MAX_MOVED: usize = 3 << 20;
 
 /// What a packed trace leaves out.
 #[derive(Default)]
 pub struct Omissions {
-    /// Their numbers, in rising order. The other calls are numbered anew.
+    /// The numbers of the omitted calls, in rising order. The other calls are renumbered.
     pub calls: Vec<u64>,
-    /// Of those calls.
+    /// The payloads of the omitted calls.
     pub payloads: Vec<Payload>,
 }
 
@@ -37,6 +37,7 @@ pub enum PackError {
     Output(#[from] io::Error),
 }
 
+/// Maps `work` over `items` in parallel, and keeps their order.
 fn on_all_cores<T: Sync, U: Send>(items: &[T], work: impl Fn(&T) -> U + Sync) -> Vec<U> {
     let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
     std::thread::scope(|scope| {
@@ -51,51 +52,56 @@ fn on_all_cores<T: Sync, U: Send>(items: &[T], work: impl Fn(&T) -> U + Sync) ->
 struct Packer<'a> {
     trace: &'a Trace,
     file: &'a File,
+    /// The size of the packed file so far.
     end: u64,
-    /// The number of the first cell of each row, and where the row is.
-    rows: Vec<(u64, u64)>,
-    /// What the cells with a word have become.
+    /// For each segment of cells, the number of its first cell and the offset of its body.
+    cell_segments: Vec<(u64, u64)>,
+    /// The new cell of each copied chunk, by the word of its old cell.
     moved: HashMap<u64, Cell>,
+    /// The total uncompressed size of the copied chunks.
     stored: u64,
-    /// A frame has bits that change nothing, so no hash covers them.
+    /// The checksums of the segments of chunks. A Zstandard frame has bits that do not affect its
+    /// output, which a chunk's hash therefore does not cover.
     checksums: Vec<Checksum>,
 }
 
 impl Packer<'_> {
-    /// Adds a segment whose body is yet to be written, and returns where that starts.
-    fn claim(&mut self, kind: u32, thread: u32, room: usize, commit: u64) -> io::Result<u64> {
-        let capacity = room.next_multiple_of(8);
-        let head = segment::with_checksum([kind, thread, capacity as u32]);
-        self.file.write_all_at(&[&head[..], &commit.to_le_bytes()].concat(), self.end)?;
-        self.end += (HEAD + capacity) as u64;
+    /// Adds a segment whose body is yet to be written, and returns the body's offset.
+    fn allocate(&mut self, kind: u32, thread: u32, len: usize, commit: u64) -> io::Result<u64> {
+        let capacity = len.next_multiple_of(8);
+        let header = segment::with_checksum([kind, thread, capacity as u32]);
+        self.file.write_all_at(&[&header[..], &commit.to_le_bytes()].concat(), self.end)?;
+        self.end += (HEADER + capacity) as u64;
         Ok(self.end - capacity as u64)
     }
 
     fn add(&mut self, kind: u32, thread: u32, body: &[u8]) -> io::Result<()> {
         let commit = segment::commit_word(body.len(), crc32fast::hash(body));
-        let start = self.claim(kind, thread, body.len(), commit)?;
+        let start = self.allocate(kind, thread, body.len(), commit)?;
         self.file.write_all_at(body, start)
     }
 
-    fn set(&self, number: u64, cell: Cell) -> io::Result<()> {
-        let (first, row) = self.rows[self.rows.partition_point(|(first, _)| *first <= number) - 1];
-        self.file.write_all_at(&cell.word().to_le_bytes(), row + (number - first) * CELL as u64)
+    fn set_cell(&self, number: u64, cell: Cell) -> io::Result<()> {
+        let (first, body) = self.cell_segments
+            [self.cell_segments.partition_point(|(first, _)| *first <= number) - 1];
+        self.file.write_all_at(&cell.word().to_le_bytes(), body + (number - first) * CELL as u64)
     }
 
-    /// They come first, so that a cut anywhere in the file shows.
-    fn rows(&mut self) -> io::Result<()> {
-        let rows = self.trace.index.cells.iter().map(|(first, row)| (*first, row.len()));
-        let mut rows: Vec<_> = rows.collect();
-        rows.resize(rows.len().max(1), (0, 0));
-        rows[0].1 = rows[0].1.max(2 * CELL);
-        for (first, len) in rows {
-            let start = self.claim(CELLS, 0, len, 0)?;
-            self.rows.push((first, start));
+    /// The cells come first, so that [`MIN_FILE_SIZE`] survives to reveal truncation anywhere
+    /// later.
+    fn add_cell_segments(&mut self) -> io::Result<()> {
+        let cell_segments = self.trace.index.cells.iter().map(|(first, body)| (*first, body.len()));
+        let mut cell_segments: Vec<_> = cell_segments.collect();
+        cell_segments.resize(cell_segments.len().max(1), (0, 0));
+        cell_segments[0].1 = cell_segments[0].1.max(2 * CELL);
+        for (first, len) in cell_segments {
+            let start = self.allocate(CELLS, 0, len, 0)?;
+            self.cell_segments.push((first, start));
         }
         Ok(())
     }
 
-    fn notes(&mut self, omitted: &[u64]) -> io::Result<()> {
+    fn copy_notes(&mut self, omitted: &[u64]) -> io::Result<()> {
         let trace = self.trace;
         for notes in &trace.index.notes {
             self.add(NOTES, 0, &trace.map[notes.clone()])?;
@@ -111,106 +117,106 @@ impl Packer<'_> {
         self.add(NOTES, 0, &record)
     }
 
-    fn records(&mut self) -> io::Result<()> {
+    fn compress_calls(&mut self) -> io::Result<()> {
         let trace = self.trace;
-        for batch in trace.index.records().collect::<Vec<_>>().chunks(128) {
-            let frames = on_all_cores(batch, |(at, head)| {
-                trace.count_read(head.len);
-                zstd::bulk::compress(&trace.map[at + HEAD..][..head.len], LEVEL)
+        for batch in trace.index.call_segments().collect::<Vec<_>>().chunks(128) {
+            let frames = on_all_cores(batch, |(at, header)| {
+                trace.count_read(header.len);
+                zstd::bulk::compress(&trace.map[header.committed(*at)], ZSTD_LEVEL)
             });
-            for ((_, head), frame) in batch.iter().zip(frames) {
-                let body = [&(head.len as u32).to_le_bytes()[..], &frame?].concat();
-                self.add(PACKED_CALLS, head.thread, &body)?;
+            for ((_, header), frame) in batch.iter().zip(frames) {
+                let body = [&(header.len as u32).to_le_bytes()[..], &frame?].concat();
+                self.add(PACKED_CALLS, header.thread, &body)?;
             }
         }
         Ok(())
     }
 
-    /// `cells` has their numbers and words. Each leads to a chunk.
-    fn chunks(&mut self, cells: &[(u64, u64)]) -> Result<(), PackError> {
+    /// Copies the chunks of these cells, which are given by number and word, and sets the new
+    /// cells.
+    fn compress_batch(&mut self, cells: &[(u64, u64)]) -> Result<(), PackError> {
         let (trace, mut seen) = (self.trace, HashSet::new());
-        if self.moved.len() > REMEMBERED {
+        if self.moved.len() > MAX_MOVED {
             self.moved.clear();
         }
         let is_new = |(_, word): &&(u64, u64)| !self.moved.contains_key(word) && seen.insert(*word);
         let new: Vec<_> = cells.iter().filter(is_new).collect();
-        let chunks = on_all_cores(&new, |&&(number, word)| squeeze(trace, number, word));
+        let chunks = on_all_cores(&new, |&&(number, word)| compress_chunk(trace, number, word));
         let chunks: Vec<_> = chunks.into_iter().collect::<Result<_, _>>()?;
-        let (start, mut body) = (self.end + HEAD as u64, Vec::new());
-        for ((_, word), (cell, head, bytes)) in new.into_iter().zip(chunks) {
+        let (start, mut body) = (self.end + HEADER as u64, Vec::new());
+        for ((_, word), (cell, header, bytes)) in new.into_iter().zip(chunks) {
             self.moved.insert(*word, cell(start + body.len() as u64));
-            self.stored += if bytes.is_empty() { 0 } else { head.len.into() };
-            body.extend_from_slice(&head.bytes());
+            self.stored += if bytes.is_empty() { 0 } else { header.len.into() };
+            body.extend_from_slice(&header.bytes());
             body.extend_from_slice(&bytes);
         }
         if !body.is_empty() {
-            self.claim(CHUNKS, 0, body.len(), 0)?;
+            self.allocate(CHUNKS, 0, body.len(), 0)?;
             self.file.write_all_at(&body, start)?;
             self.checksums.push((start as usize, body.len(), crc32fast::hash(&body)));
         }
-        Ok(cells.iter().try_for_each(|(number, word)| self.set(*number, self.moved[word]))?)
+        Ok(cells.iter().try_for_each(|(number, word)| self.set_cell(*number, self.moved[word]))?)
     }
 
-    fn cells(&mut self, omitted: &[Payload]) -> Result<(), PackError> {
-        let cells_of = |payload: &Payload| {
-            payload.first_cell().map_or(0..0, |at| at..at + payload.len.div_ceil(CHUNK as u64))
-        };
-        let omitted: HashSet<_> = omitted.iter().flat_map(cells_of).collect();
+    fn compress_payloads(&mut self, omitted: &[Payload]) -> Result<(), PackError> {
+        let omitted: HashSet<_> = omitted.iter().flat_map(Payload::cells).collect();
         let (trace, mut batch, mut bytes) = (self.trace, Vec::new(), 0);
         for (number, _, word) in trace.all_cells() {
             match Cell::parse(word) {
-                _ if omitted.contains(&number) => self.set(number, Cell::Dropped)?,
-                Some(cell @ (Cell::Promised | Cell::Dropped | Cell::Tally(_))) => {
-                    self.set(number, cell)?
+                _ if omitted.contains(&number) => self.set_cell(number, Cell::Dropped)?,
+                Some(cell @ (Cell::Promised | Cell::Dropped | Cell::Counter(_))) => {
+                    self.set_cell(number, cell)?
                 }
-                Some(cell) if trace.is_cut_short() && !trace.reaches(cell) => {}
+                Some(cell) if trace.is_cut_short() && !trace.is_in_file(cell) => {}
                 cell => {
                     if let Some(Cell::Stored(at) | Cell::Staged(at)) = cell {
-                        bytes += trace.head(at)?.len as usize;
+                        bytes += trace.chunk_header(at)?.len as usize;
                     }
                     batch.push((number, word));
                 }
             }
             if bytes >= BATCH_BYTES || batch.len() == BATCH_CELLS {
-                self.chunks(&std::mem::take(&mut batch))?;
+                self.compress_batch(&std::mem::take(&mut batch))?;
                 bytes = 0;
             }
         }
-        self.chunks(&batch)
+        self.compress_batch(&batch)
     }
 }
 
-/// A chunk in its smallest form, and the kind of cell that leads to that.
-type Squeezed = (fn(u64) -> Cell, ChunkHead, Vec<u8>);
+/// A chunk in its smallest form: the kind of cell that leads to it, its header and its bytes.
+type Compressed = (fn(u64) -> Cell, ChunkHeader, Vec<u8>);
 
-fn squeeze(trace: &Trace, number: u64, word: u64) -> Result<Squeezed, PackError> {
+fn compress_chunk(trace: &Trace, number: u64, word: u64) -> Result<Compressed, PackError> {
     if let Some(Cell::Digest(at)) = Cell::parse(word) {
         return Ok((Cell::Digest, trace.digest(at)?, Vec::new()));
     }
     let bytes = trace.chunk(number)?;
-    let (head, frame) = (ChunkHead::of(&bytes), zstd::bulk::compress(&bytes, LEVEL)?);
+    let (header, frame) = (ChunkHeader::of(&bytes), zstd::bulk::compress(&bytes, ZSTD_LEVEL)?);
     Ok(match frame.len() < bytes.len() {
-        true => (Cell::Packed, ChunkHead { extent: frame.len() as u32, ..head }, frame),
-        false => (Cell::Stored, head, bytes.into()),
+        true => (Cell::Packed, ChunkHeader { extent: frame.len() as u32, ..header }, frame),
+        false => (Cell::Stored, header, bytes.into()),
     })
 }
 
-/// `file` is empty. `trace` is neither packed nor being written.
+/// Writes a compressed copy of `trace` into `file`, which must be empty. `trace` must be neither
+/// packed nor still being written.
 pub fn pack(trace: &Trace, omissions: &Omissions, file: &File) -> Result<(), PackError> {
-    trace.check_records()?;
+    trace.check_call_segments()?;
     trace.damage().into_iter().try_for_each(|damage| Err(Error::Corrupt(damage)))?;
     file.write_all_at(&segment::preamble(trace.version), 0)?;
-    let (rows, moved, checksums) = Default::default();
+    let (cell_segments, moved, checksums) = Default::default();
     let mut packer =
-        Packer { trace, file, end: PREAMBLE as u64, rows, moved, stored: 0, checksums };
-    packer.rows()?;
-    packer.notes(&omissions.calls)?;
-    packer.records()?;
-    packer.cells(&omissions.payloads)?;
+        Packer { trace, file, end: PREAMBLE as u64, cell_segments, moved, stored: 0, checksums };
+    packer.add_cell_segments()?;
+    packer.copy_notes(&omissions.calls)?;
+    packer.compress_calls()?;
+    packer.compress_payloads(&omissions.payloads)?;
     let checksums = Some(std::mem::take(&mut packer.checksums));
     packer.note(&Note { checksums, ..Note::default() })?;
-    packer.set(TALLY, Cell::Tally(packer.stored))?;
-    // What was cut stays cut, whatever is added later.
-    packer.set(REACH, Cell::Tally(if trace.index.truncated { u64::MAX } else { packer.end }))?;
+    packer.set_cell(STORED_BYTES, Cell::Counter(packer.stored))?;
+    // The copy of a truncated trace must count as truncated, whatever is appended to it later.
+    let min_size = if trace.index.truncated { u64::MAX } else { packer.end };
+    packer.set_cell(MIN_FILE_SIZE, Cell::Counter(min_size))?;
     Ok(file.set_len(packer.end)?)
 }

@@ -1,85 +1,86 @@
-//! What is added to a trace once its process is gone.
+//! Adds notes to a trace after its process has ended.
+//!
+//! Each function that adds a note fails with `WouldBlock` if the trace is still being written.
 
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use crate::model::notes::Note;
-use crate::wire::cell::{Cell, ChunkHead, REACH};
+use crate::model::{Census, End, Gone, Line, Note, Roster};
+use crate::read::Trace;
+use crate::wire::cell::{Cell, ChunkHeader, MIN_FILE_SIZE};
 use crate::wire::record::encode;
-use crate::wire::segment::{HEAD, NOTES};
-use crate::write::allocator::Tail;
-use crate::{Census, End, Gone, Roster, Trace};
+use crate::wire::segment::{HEADER, NOTES};
+use crate::write::{Allocator, is_locked};
 
-/// Takes the file's lock if it is free. Some cluster file systems have no locks.
-pub(crate) fn is_in_use(file: &File) -> bool {
-    matches!(file.try_lock(), Err(TryLockError::WouldBlock))
-}
-
+/// Whether a live process holds the trace's lock.
 pub fn is_being_written(path: &Path) -> bool {
-    File::options().write(true).open(path).is_ok_and(|file| is_in_use(&file))
+    File::options().write(true).open(path).is_ok_and(|file| is_locked(&file))
 }
 
-/// Ends a trace. Fails with `WouldBlock` if its process is still writing it.
+/// Ends a trace: records how its process ended, and makes every byte of the file checkable. Fails
+/// with `WouldBlock` if the process is still writing the trace.
 pub fn seal(path: &Path, end: End) -> io::Result<()> {
-    add(path, Note { end: Some(end), ..Note::default() })
+    add_note(path, Note { end: Some(end), ..Note::default() })
 }
 
-/// As [`seal`], without an exit status.
+/// Like [`seal`], for a process whose exit status is not known.
 pub fn seal_unseen(path: &Path, gone: Gone) -> io::Result<()> {
-    add(path, Note { gone: Some(gone), ..Note::default() })
+    add_note(path, Note { gone: Some(gone), ..Note::default() })
 }
 
-/// Fails as [`seal`] does.
+/// Stores the totals over a trace's calls.
 pub fn keep_census(path: &Path, census: Census) -> io::Result<()> {
-    add(path, Note { census: Some(census), ..Note::default() })
+    add_note(path, Note { census: Some(census), ..Note::default() })
 }
 
-/// Gives source lines to locations, by their numbers. Fails as [`seal`] does.
-pub fn name_lines(path: &Path, lines: Vec<(u32, Vec<crate::Line>)>) -> io::Result<()> {
-    add(path, Note { lines: Some(lines), ..Note::default() })
+/// Stores the source lines of the locations with these numbers.
+pub fn name_lines(path: &Path, lines: Vec<(u32, Vec<Line>)>) -> io::Result<()> {
+    add_note(path, Note { lines: Some(lines), ..Note::default() })
 }
 
-/// Names the other traces of the run. Fails as [`seal`] does.
+/// Records which set the trace belongs to.
 pub fn enrol(path: &Path, roster: Roster) -> io::Result<()> {
-    add(path, Note { roster: Some(roster), ..Note::default() })
+    add_note(path, Note { roster: Some(roster), ..Note::default() })
 }
 
-/// Hashes, where they lie, the chunks that a process left staged, so that damage to them shows.
+/// Hashes in place the chunks that the process left in the staging area, so that damage to them can
+/// be detected.
 fn hash_staged(trace: &Trace, file: &File) -> io::Result<()> {
     for (number, place, word) in trace.all_cells() {
         if let Some(Cell::Staged(at)) = Cell::parse(word)
             && let Ok(bytes) = trace.chunk(number)
         {
-            file.write_all_at(&ChunkHead::of(&bytes).bytes(), at)?;
+            file.write_all_at(&ChunkHeader::of(&bytes).bytes(), at)?;
             file.write_all_at(&Cell::Stored(at).word().to_le_bytes(), place as u64)?;
         }
     }
     Ok(())
 }
 
-fn add(path: &Path, note: Note) -> io::Result<()> {
+fn add_note(path: &Path, note: Note) -> io::Result<()> {
     let file = File::options().read(true).write(true).open(path)?;
-    if is_in_use(&file) {
+    if is_locked(&file) {
         return Err(io::ErrorKind::WouldBlock.into());
     }
-    let trace = Trace::of(&file).map_err(io::Error::other)?;
+    let trace = Trace::from_file(&file).map_err(io::Error::other)?;
     if let Some(why) = trace.why_cut_short().filter(|_| trace.index.truncated) {
         return Err(io::Error::other(why));
     }
     let mut record = Vec::new();
     if note.end.is_some() || note.gone.is_some() {
         hash_staged(&trace, &file)?;
-        encode(&mut record, &Note { checksums: Some(trace.leftovers()), ..Note::default() });
+        encode(&mut record, &Note { checksums: Some(trace.unused_checksums()), ..Note::default() });
     }
     encode(&mut record, &note);
-    let (start, reach) = (trace.index.end(), trace.place_of(REACH));
+    let (start, size_cell) = (trace.index.end(), trace.index.cell_offset(MIN_FILE_SIZE));
     drop(trace);
     // A process that died while adding a segment left zeros, which the new segment replaces.
     file.set_len(start as u64)?;
-    let mut segment = Tail::new(path.into(), &file, start)?.start(&file, NOTES, 0, record.len())?;
+    let allocator = Allocator::new(path.into(), &file, start)?;
+    let mut segment = allocator.add_for_records(&file, NOTES, 0, record.len())?;
     segment.append(&record);
-    let end = Cell::Tally((start + HEAD + segment.capacity()) as u64);
-    reach.map_or(Ok(()), |at| file.write_all_at(&end.word().to_le_bytes(), at as u64))
+    let end = Cell::Counter((start + HEADER + segment.capacity()) as u64);
+    size_cell.map_or(Ok(()), |at| file.write_all_at(&end.word().to_le_bytes(), at as u64))
 }

@@ -1,4 +1,17 @@
+//! The plain types that a trace holds, and the errors of reading one. Nothing here touches a file.
+
+mod call;
+mod error;
 pub mod limits;
-pub mod notes;
-pub mod stacks;
-pub mod value;
+mod notes;
+mod stacks;
+mod value;
+
+pub use call::{Call, Data, Flow, NO_THREAD, Outcome};
+pub(crate) use error::corrupt;
+pub use error::{Damage, Error, VERSION};
+pub use notes::{Census, Device, End, Exit, Gone, Header, Origin, Platform, Process, Roster};
+pub(crate) use notes::{Checksum, Note};
+pub use stacks::{Line, Location, Stacks};
+pub use value::{CHUNK, Payload, Value, sample};
+pub(crate) use value::{Hash, INLINE, Place};

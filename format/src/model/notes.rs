@@ -1,9 +1,13 @@
-//! Records about the run as a whole. They are maps with named fields; unknown ones are skipped.
+//! Notes: records about the run as a whole. They are stored as maps keyed by the field names here,
+//! so a field cannot be renamed. A reader skips keys that it does not know.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::stacks::{Line, Location};
+
+/// The GPU's vendor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Platform {
@@ -11,7 +15,7 @@ pub enum Platform {
     Nvidia,
 }
 
-/// Known at the first call.
+/// The recorded process, as it was at its first call.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Process {
     pub platform: Platform,
@@ -19,7 +23,7 @@ pub struct Process {
     pub pid: u32,
     /// Seconds since 1970. Calls count their times from this moment.
     pub started: u64,
-    /// Where the runtime was loaded from. For people to read: a replay never opens it.
+    /// Where the runtime was loaded from. This is only for people to read: a replay never opens it.
     pub runtime_path: String,
     /// The few environment variables that change what a GPU runtime does.
     pub settings: BTreeMap<String, String>,
@@ -28,26 +32,28 @@ pub struct Process {
     pub origin: Option<Origin>,
 }
 
-/// What relates a process to others.
+/// What relates a process to the others of its run.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Origin {
-    /// The same for all traces of one run.
+    /// Identifies the run. All traces of one run have the same value.
     pub run: String,
+    /// The process's rank in a distributed job.
     pub rank: Option<u32>,
-    /// Names the monotonic clock: one boot of one host.
+    /// Identifies the monotonic clock, and so one boot of one host.
     pub clock: String,
-    /// What that clock showed when the trace began. The writer sets it.
+    /// The monotonic clock's value when the trace began. The writer sets it.
     pub start_ns: u64,
 }
 
-/// Known once the program has started the runtime, which capture never does for it.
+/// The recorded GPU. It is known once the program has initialised the runtime, which capture never
+/// does on the program's behalf.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Device {
     pub runtime_version: String,
     pub name: String,
     pub architecture: String,
-    /// The host can store straight into its memory: it has a large BAR, or is an APU.
+    /// The host can store directly into device memory: the GPU has a large BAR, or is an APU.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub host_reaches_memory: bool,
 }
@@ -59,23 +65,25 @@ pub enum Exit {
     Signal(i32),
 }
 
-/// Added when the process is gone.
+/// How the process ended. This note is added after it has exited.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct End {
     pub exit: Exit,
     /// GPU work of the run that is not in this trace, in words.
     pub missed: Vec<String>,
-    /// `hrr capture` killed it after this many seconds.
+    /// `hrr capture` killed the process after this many seconds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timeout: Option<u64>,
 }
 
-/// Stands for [`End`] if the process's exit status is not known, or is another program's.
+/// Replaces [`End`] if the process's exit status is unknown, or belongs to a program that it
+/// started with `exec`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Gone {
-    /// The process went on as another program.
+    /// The process replaced itself with another program.
     pub exec: bool,
+    /// See [`End::missed`].
     pub missed: Vec<String>,
 }
 
@@ -83,12 +91,13 @@ pub struct Gone {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Roster {
-    /// This trace's.
+    /// The label of this trace.
     pub label: String,
     pub members: Vec<String>,
 }
 
-/// What the calls add up to, taken when the process was gone. This crate only keeps it.
+/// Totals over the calls, computed after the process exited so that they can be shown without
+/// reading every call. This crate only stores them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Census {
@@ -97,7 +106,7 @@ pub struct Census {
     pub never_returned: Vec<u64>,
 }
 
-/// All that the notes say.
+/// What a trace's notes say about the run.
 #[derive(Clone, Debug)]
 pub struct Header {
     pub process: Process,
@@ -108,15 +117,18 @@ pub struct Header {
     pub gone: Option<Gone>,
     /// Set if the run has other traces.
     pub roster: Option<Roster>,
-    /// Readbacks were kept as hashes.
+    /// Readbacks were stored as hashes only.
     pub digests_only: bool,
-    /// It was recorded with the code objects that no call used.
+    /// Code objects were stored even if no call used them.
     pub all_code: bool,
-    /// Zeros stand in for its payloads and code.
+    /// Zeros replace all payloads and code objects.
     pub no_data: bool,
 }
 
-/// Has one field set.
+/// The offset, length and CRC-32 of a range of the file.
+pub(crate) type Checksum = (usize, usize, u32);
+
+/// A note as it is stored. Exactly one field is set.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Note {
@@ -141,22 +153,24 @@ pub(crate) struct Note {
     pub no_data: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub census: Option<Census>,
-    /// The calls that a packed trace leaves out: the number of each run's first, and its length.
+    /// The calls that a packed trace omits, as runs of consecutive calls: (first number, count).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub packed: Option<Vec<(u64, u64)>>,
-    /// See [`crate::unused`]. The last counts.
+    /// Covers the bytes that no other checksum or hash covers. A later note replaces an earlier
+    /// one.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub checksums: Option<Vec<crate::read::unused::Checksum>>,
+    pub checksums: Option<Vec<Checksum>>,
     /// Locations are numbered from 0 in the order of these notes.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub location: Option<crate::Location>,
-    /// The numbers of its locations. Stacks are numbered from 1.
+    pub location: Option<Location>,
+    /// A stack, as the numbers of its locations. Stacks are numbered from 1 in the order of these
+    /// notes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stack: Option<Vec<u32>>,
-    /// The source lines of native locations, looked up when the process was gone.
+    /// The source lines of native locations, looked up after the process exited.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub lines: Option<Vec<(u32, Vec<crate::Line>)>>,
-    /// A later one replaces an earlier one.
+    pub lines: Option<Vec<(u32, Vec<Line>)>>,
+    /// A later note replaces an earlier one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub roster: Option<Roster>,
 }

@@ -1,4 +1,5 @@
-//! Host stacks. Each location and each stack is stored once, and a call names its stack by number.
+//! Host stacks. Each location and each stack is stored once, and a call refers to its stack by
+//! number.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +12,7 @@ pub struct Line {
     pub line: u32,
 }
 
+/// One frame of a host stack.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Location {
@@ -18,53 +20,32 @@ pub struct Location {
     pub module: String,
     /// An address inside the calling instruction, as the module was linked.
     pub offset: u64,
-    /// The innermost first, where functions were inlined.
+    /// Several if functions were inlined, with the innermost first.
     pub lines: Vec<Line>,
 }
 
+/// All the stacks of a trace.
 #[derive(Default)]
 pub struct Stacks {
     pub locations: Vec<Location>,
+    /// For each stack, the numbers of its locations.
     pub(crate) stacks: Vec<Vec<u32>>,
 }
 
 impl Stacks {
-    /// For a [`crate::Call::stack`]: the Python frames and then the native ones, each innermost first.
+    /// The frames of a [`Call::stack`](super::Call::stack): the Python frames and then the native
+    /// ones, each innermost first.
     pub fn get(&self, stack: u32) -> impl Iterator<Item = &Location> + Clone {
         let numbers = self.stacks.get((stack as usize).wrapping_sub(1)).into_iter().flatten();
         numbers.filter_map(|number| self.locations.get(*number as usize))
     }
 
+    /// Replaces the source lines of the locations with these numbers.
     pub(crate) fn resolve(&mut self, resolved: Vec<(u32, Vec<Line>)>) {
         for (number, lines) in resolved {
             if let Some(location) = self.locations.get_mut(number as usize) {
                 location.lines = lines;
             }
         }
-    }
-}
-
-/// Gives out numbers, and tells of each new thing before its number is used.
-pub(crate) struct Numbering<T>(std::collections::HashMap<T, u32>);
-
-impl<T> Default for Numbering<T> {
-    fn default() -> Self {
-        Self(Default::default())
-    }
-}
-
-impl<T: Clone + Eq + std::hash::Hash> Numbering<T> {
-    pub fn of(
-        &mut self,
-        thing: &T,
-        tell: impl FnOnce() -> std::io::Result<()>,
-    ) -> std::io::Result<u32> {
-        if let Some(number) = self.0.get(thing) {
-            return Ok(*number);
-        }
-        tell()?;
-        let number = self.0.len() as u32;
-        self.0.insert(thing.clone(), number);
-        Ok(number)
     }
 }

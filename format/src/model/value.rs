@@ -1,30 +1,26 @@
 //! Arguments and payloads.
 
-use std::fmt;
-
-use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Serialize, Serializer};
-use serde_bytes::Bytes;
-
-/// Payloads are stored in pieces of this many bytes.
+/// Payloads are stored in chunks of this many bytes.
 pub const CHUNK: usize = 1 << 20;
 
+/// A BLAKE3 hash.
 pub(crate) type Hash = [u8; 32];
 
-/// A payload of at most this many bytes is in its record.
+/// A payload of at most this many bytes can be stored inside its record.
 pub(crate) const INLINE: usize = 31;
 
-/// Bytes of any length. Only the trace that it came from can read it.
+/// A reference to bytes of any length. Only the trace that it came from can read them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Payload {
     pub(crate) len: u64,
     pub(crate) place: Place,
 }
 
+/// Where a payload's bytes are.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Place {
     Inline([u8; INLINE]),
-    /// The number of the first chunk's cell. The others follow it.
+    /// The number of the first chunk's cell. The cells of the other chunks follow it.
     Cells(u64),
 }
 
@@ -33,23 +29,39 @@ impl Payload {
         self.len
     }
 
-    pub(crate) fn first_cell(&self) -> Option<u64> {
-        if let Place::Cells(first) = self.place { Some(first) } else { None }
+    pub(crate) fn chunk_count(&self) -> u64 {
+        self.len.div_ceil(CHUNK as u64)
+    }
+
+    /// The length of chunk `nth`, which is 0 past the last chunk.
+    pub(crate) fn chunk_len(&self, nth: u64) -> usize {
+        self.len.saturating_sub(nth.saturating_mul(CHUNK as u64)).min(CHUNK as u64) as usize
+    }
+
+    /// The number of the cell of chunk `nth`. `None` if the payload is inline.
+    pub(crate) fn cell(&self, nth: u64) -> Option<u64> {
+        if let Place::Cells(first) = self.place { Some(first.saturating_add(nth)) } else { None }
+    }
+
+    /// The numbers of the payload's cells. Empty if the payload is inline.
+    pub(crate) fn cells(&self) -> impl Iterator<Item = u64> {
+        (0..self.chunk_count()).map_while(|nth| self.cell(nth))
     }
 }
 
-/// A cheap print of `len` bytes: the CRC of up to 64 pieces of 8 bytes, evenly spread. `read` is
-/// given their offsets in rising order, and no piece crosses a chunk.
+/// A cheap fingerprint of `len` bytes: the CRC-32 of up to 64 evenly spread pieces of 8 bytes.
+/// `read` gets their offsets in rising order, and no piece crosses a chunk boundary. Returns `None`
+/// if `read` fails.
 pub fn sample(len: u64, mut read: impl FnMut(u64, &mut [u8]) -> bool) -> Option<u32> {
-    let mut print = crc32fast::Hasher::new();
+    let mut checksum = crc32fast::Hasher::new();
     for offset in (0..len).step_by(len.div_ceil(64).max(1).next_multiple_of(8) as usize) {
         let piece = &mut [0; 8][..(len - offset).min(8) as usize];
-        read(offset, piece).then(|| print.update(piece))?;
+        read(offset, piece).then(|| checksum.update(piece))?;
     }
-    Some(print.finalize())
+    Some(checksum.finalize())
 }
 
-/// An argument. The API table says what it means.
+/// An argument or an output of a call. The API table says what it means.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Value {
     /// A null pointer, or something that was not recorded.
@@ -63,22 +75,22 @@ pub enum Value {
 }
 
 impl Value {
-    /// Zero if it is not a number.
+    /// Returns 0 if the value is not a number.
     pub fn number(&self) -> u64 {
         if let Self::Number(number) = self { *number } else { 0 }
     }
 
-    /// Empty if it is not bytes.
+    /// Returns an empty slice if the value is not bytes.
     pub fn bytes(&self) -> &[u8] {
         if let Self::Bytes(bytes) = self { bytes } else { &[] }
     }
 
-    /// Empty if it is not a list.
+    /// Returns an empty slice if the value is not a list.
     pub fn list(&self) -> &[Value] {
         if let Self::List(values) = self { values } else { &[] }
     }
 
-    /// `None` past the end.
+    /// Returns `values[index]`, or [`Value::None`] past the end.
     pub fn nth(values: &[Value], index: usize) -> &Value {
         values.get(index).unwrap_or(&Self::None)
     }
@@ -88,86 +100,5 @@ impl Value {
             Self::Payload(payload) => visit(payload),
             other => other.list().iter().for_each(|value| value.visit_payloads(visit)),
         }
-    }
-}
-
-impl Serialize for Payload {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        match &self.place {
-            Place::Cells(first) => to.collect_map([(self.len, first)]),
-            Place::Inline(bytes) => {
-                to.collect_map([(self.len, Bytes::new(&bytes[..self.len as usize]))])
-            }
-        }
-    }
-}
-
-impl<'de> Deserialize<'de> for Payload {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        match Value::deserialize(from)? {
-            Value::Payload(payload) => Ok(payload),
-            _ => Err(de::Error::custom("expected a payload")),
-        }
-    }
-}
-
-impl Serialize for Value {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        match self {
-            Self::None => to.serialize_unit(),
-            Self::Number(number) => to.serialize_i64(number.cast_signed()),
-            Self::Bytes(bytes) => to.serialize_bytes(bytes),
-            Self::List(values) => values.serialize(to),
-            Self::Payload(payload) => payload.serialize(to),
-        }
-    }
-}
-
-impl<'de> Deserialize<'de> for Value {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_any(ValueVisitor)
-    }
-}
-
-struct ValueVisitor;
-
-impl<'de> Visitor<'de> for ValueVisitor {
-    type Value = Value;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("an argument")
-    }
-
-    fn visit_unit<E>(self) -> Result<Value, E> {
-        Ok(Value::None)
-    }
-
-    fn visit_u64<E>(self, number: u64) -> Result<Value, E> {
-        Ok(Value::Number(number))
-    }
-
-    fn visit_i64<E>(self, number: i64) -> Result<Value, E> {
-        Ok(Value::Number(number.cast_unsigned()))
-    }
-
-    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Value, E> {
-        Ok(Value::Bytes(bytes.to_vec()))
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
-        let values = std::iter::from_fn(|| items.next_element().transpose());
-        values.collect::<Result<_, _>>().map(Value::List)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
-        let (len, place): (u64, Value) = map.next_entry()?.unwrap_or_default();
-        let place = match place {
-            Value::Number(first) => Place::Cells(first),
-            Value::Bytes(bytes) if bytes.len() <= INLINE && bytes.len() as u64 == len => {
-                Place::Inline(std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0)))
-            }
-            _ => return Err(de::Error::custom("a payload's length and bytes disagree")),
-        };
-        Ok(Value::Payload(Payload { len, place }))
     }
 }

@@ -1,24 +1,29 @@
-//! A trace's calls as its users get them: checked, and with no payload that never came.
+//! The public iterator over a trace's calls. It adds three things to [`Merge`]: it checks the
+//! segments first, skips the calls that packing omitted, and drops host data that never arrived.
 
-use crate::{Call, Error, Trace, read::merge};
+use super::merge::Merge;
+use super::trace::Trace;
+use crate::model::{Call, Error};
 
-/// Stands for the bytes that one call takes in the file.
-const RECORD: usize = 1 << 10;
+/// An estimate of the bytes that one call takes in the file, for [`Trace::count_read`].
+const CALL_BYTES: usize = 1 << 10;
 
-/// Ends after an error. In a trace that was cut short, it ends before the first call that is not
-/// whole, or that follows a lost call of another thread.
+/// Iterates over a trace's calls, and ends after the first error. In a trace that was cut short, it
+/// ends before the first call that is incomplete, or that follows a lost call of another thread.
 pub struct Calls<'a> {
     trace: &'a Trace,
-    merged: Result<merge::Calls<'a>, Option<Error>>,
+    /// The error is that of checking the segments, until it has been returned once.
+    merged: Result<Merge<'a>, Option<Error>>,
     count: u64,
-    /// The runs of calls that are yet to be left out.
+    /// The runs of omitted calls that have not been passed yet.
     omitted: &'a [(u64, u64)],
 }
 
-impl<'a> Calls<'a> {
-    pub(crate) fn new(trace: &'a Trace) -> Self {
-        let merged = trace.check_records().map(|()| merge::Calls::new(trace)).map_err(Some);
-        Self { trace, merged, count: 0, omitted: trace.omitted() }
+impl Trace {
+    /// All threads' calls, in the order in which a replay issues them.
+    pub fn calls(&self) -> Calls<'_> {
+        let merged = self.check_call_segments().map(|()| Merge::new(self)).map_err(Some);
+        Calls { trace: self, merged, count: 0, omitted: self.omitted() }
     }
 }
 
@@ -33,7 +38,7 @@ impl Iterator for Calls<'_> {
         let next = merged.find(|next| {
             let Ok(Call { number, .. }) = next else { return true };
             if number.is_multiple_of(64) {
-                self.trace.count_read(64 * RECORD);
+                self.trace.count_read(64 * CALL_BYTES);
             }
             let is_past = |(first, len): &&(u64, u64)| first.saturating_add(*len) <= *number;
             self.omitted = &self.omitted[self.omitted.iter().take_while(is_past).count()..];
@@ -41,7 +46,7 @@ impl Iterator for Calls<'_> {
         })?;
         self.count += 1;
         Some(next.map(|mut call| {
-            self.trace.forget_promises(&mut call);
+            self.trace.drop_promised_data(&mut call);
             Call { number: self.count, ..call }
         }))
     }

@@ -1,235 +1,68 @@
-//! Opens a trace: checks its framing and its notes, and indexes its segments.
+//! An open trace: its mapping, its header, and whether it is complete.
 
-use std::collections::BTreeMap;
+use std::collections::HashSet;
 use std::fs::File;
 use std::io;
-use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use memmap2::Mmap;
 
-use crate::model::notes::Note;
-use crate::read::call_segments::Records;
-use crate::read::damage::Spoilt;
-use crate::read::unused::Checksum;
-use crate::wire::cell::{CELL, Cell, REACH};
-use crate::wire::record::decode;
-use crate::wire::segment::{
-    self, CELLS, HEAD, Head, MAGIC, NOTES, PACKED_CALLS, PREAMBLE, VERSION,
-};
-use crate::{Calls, Census, Damage, Header, model::limits};
+use super::call_segments::CallSegments;
+use super::index::Index;
+use crate::model::{Census, Damage, Error, Header, Stacks, VERSION, corrupt};
+use crate::wire::cell::{Cell, MIN_FILE_SIZE};
+use crate::wire::mapping;
+use crate::wire::segment::{self, MAGIC, PREAMBLE, u32_at};
 
-/// Each message follows the file's name, and ends with the next step.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("no such file; make a trace with `hrr capture ./app`")]
-    Missing,
-    #[error("cannot be read: {0}; check the path and its permissions")]
-    Unreadable(io::Error),
-    #[error("is not a regular file; give the file that `hrr capture` wrote")]
-    NotAFile,
-    #[error("is empty; capture the program again")]
-    Empty,
-    #[error("is not an hrr trace; give the file that `hrr capture` wrote")]
-    Foreign,
-    #[error("has format version {0}, and this hrr reads up to {VERSION}; upgrade hrr")]
-    TooNew(u32),
-    #[error("ends before its header does; copy or capture it again")]
-    Headless,
-    #[error("does not hold bytes that are needed; capture again, without --digests-only")]
-    NotKept,
-    #[error("is packed, and its calls cannot be expanded: {0}; set TMPDIR to a folder with room")]
-    NoRoom(String),
-    #[error("{0}; copy or capture it again")]
-    Corrupt(Damage),
-    #[error("goes past a limit at byte {at}: {limit}; if hrr wrote it, capture a smaller run")]
-    PastLimit { at: usize, limit: &'static str },
+/// How many bytes are read before the mapped pages are dropped from resident memory again.
+const MAX_RESIDENT: usize = 48 << 20;
+
+/// The chunks that fail their checks.
+pub(super) struct BadChunks {
+    pub damage: Vec<Damage>,
+    /// The words of the cells that lead to them.
+    pub words: HashSet<u64>,
+    /// The number of the cell at which checking gave up. Cells from there on count as bad.
+    pub unchecked: u64,
 }
 
-pub(crate) fn corrupt(at: usize, what: impl Into<String>) -> Error {
-    Error::Corrupt(Damage::new(at, what))
-}
-
-pub(crate) const FAILS: &str = "a segment fails its checksum";
-
-/// What stands where a segment could start.
-enum Next {
-    Segment(Head),
-    /// Nothing, or the zeros of a segment that was never begun.
-    End,
-    Cut,
-    Damaged,
-}
-
-/// To read a head from `source` is quicker than to fault its page in, and leaves nothing resident.
-fn next_at(file: &[u8], source: Option<&File>, at: usize) -> Next {
-    let Some(rest) = file.get(at..) else { return Next::Cut };
-    let mut copy = [0; HEAD];
-    let is_read = source.is_some_and(|source| source.read_exact_at(&mut copy, at as u64).is_ok());
-    match rest.first_chunk().map(|head| Head::parse(if is_read { &copy } else { head })) {
-        Some(Some(head)) if HEAD + head.len <= rest.len() => Next::Segment(head),
-        _ if rest.iter().all(|byte| *byte == 0) => Next::End,
-        Some(None) => Next::Damaged,
-        _ => Next::Cut,
-    }
-}
-
-#[derive(Default)]
-pub(crate) struct Index {
-    pub functions: Vec<String>,
-    stacks: crate::Stacks,
-    pub threads: BTreeMap<u32, Vec<Range<usize>>>,
-    /// Those of calls are checked when calls are first asked for.
-    pub segments: Vec<(usize, Head)>,
-    /// The segments of cells, each with the number of its first.
-    pub cells: Vec<(u64, Range<usize>)>,
-    pub notes: Vec<Range<usize>>,
-    pub checksums: Option<Vec<Checksum>>,
-    /// Nothing after it is indexed.
-    pub damage: Option<Damage>,
-    census: Option<Census>,
-    packed: Option<Vec<(u64, u64)>>,
-    /// The length of the packed records so far.
-    expanded: usize,
-    /// The file stops inside a segment, or at damage.
-    pub truncated: bool,
-    /// The notes that a trace has one of.
-    single: Note,
-}
-
-impl Index {
-    pub fn build(file: &[u8], source: Option<&File>) -> Result<Self, Error> {
-        let mut index = Self::default();
-        let mut at = PREAMBLE;
-        loop {
-            let added = match next_at(file, source, at) {
-                Next::Segment(head) => index.add(file, at, head).map(|()| head),
-                Next::End => return Ok(index),
-                Next::Cut => return Ok(Self { truncated: true, ..index }),
-                Next::Damaged => Err(corrupt(at, "a segment's head fails its checksum")),
-            };
-            match added {
-                Ok(head) => {
-                    index.segments.push((at, head));
-                    at += HEAD + head.capacity;
-                }
-                Err(Error::Corrupt(damage)) => {
-                    return Ok(Self { truncated: true, damage: Some(damage), ..index });
-                }
-                Err(error) => return Err(error),
-            }
-        }
-    }
-
-    /// The segments of calls.
-    pub fn records(&self) -> impl Iterator<Item = &(usize, Head)> {
-        self.segments.iter().filter(|(_, head)| head.holds_calls())
-    }
-
-    /// Where the last whole segment ends.
-    pub fn end(&self) -> usize {
-        self.segments.last().map_or(PREAMBLE, |(at, head)| at + HEAD + head.capacity)
-    }
-
-    fn add(&mut self, file: &[u8], at: usize, head: Head) -> Result<(), Error> {
-        let body = at + HEAD..at + HEAD + head.len;
-        let within_segment =
-            |len| limits::check(len <= limits::RECORDS, at, "a segment has over 16 MiB of records");
-        within_segment(head.len)?;
-        if head.holds_calls() {
-            let mut records = body;
-            if head.kind == PACKED_CALLS {
-                let len = segment::word(&file[records.clone()], 0) as usize;
-                if len > limits::RECORDS && crc32fast::hash(&file[records]) != head.checksum {
-                    return Err(corrupt(at, FAILS));
-                }
-                within_segment(len)?;
-                records = self.expanded..self.expanded + len;
-                self.expanded += len;
-                let room = limits::RECORDS + file.len() * limits::EXPANSION;
-                limits::check(self.expanded <= room, at, "its calls expand over 8,192-fold")?;
-            }
-            self.threads.entry(head.thread).or_default().push(records);
-            return Ok(());
-        }
-        let mut bytes = &file[body.clone()];
-        if crc32fast::hash(bytes) != head.checksum {
-            return Err(corrupt(at, FAILS));
-        } else if head.kind == CELLS {
-            let next = |(first, row): &(u64, Range<usize>)| first + (row.len() / CELL) as u64;
-            let row = body.start..(body.start + head.capacity).min(file.len());
-            self.cells.push((self.cells.last().map_or(0, next), row));
-        } else if head.kind == NOTES {
-            self.notes.push(body.clone());
-            while !bytes.is_empty() {
-                let place = body.end - bytes.len();
-                self.take(decode(&mut bytes).map_err(|what| corrupt(place, what))?);
-                limits::check(
-                    self.functions.len() <= limits::FUNCTIONS,
-                    place,
-                    "it names over 65,536 functions",
-                )?;
-            }
-        }
-        Ok(())
-    }
-
-    fn take(&mut self, note: Note) {
-        self.functions.extend(note.function);
-        self.stacks.locations.extend(note.location);
-        self.stacks.stacks.extend(note.stack);
-        self.stacks.resolve(note.lines.unwrap_or_default());
-        self.checksums = note.checksums.or(self.checksums.take());
-        // Counts from before the packing include what it left out.
-        self.census = note.census.or(self.census.take().filter(|_| note.packed.is_none()));
-        self.packed = note.packed.or(self.packed.take());
-        let single = &mut self.single;
-        single.process = single.process.take().or(note.process);
-        single.device = single.device.take().or(note.device);
-        single.stopped = single.stopped.take().or(note.stopped);
-        single.digests_only = single.digests_only.or(note.digests_only);
-        single.all_code = single.all_code.or(note.all_code);
-        single.no_data = single.no_data.or(note.no_data);
-        single.end = single.end.take().or(note.end);
-        single.gone = note.gone.or(single.gone.take());
-        single.roster = note.roster.or(single.roster.take());
-    }
-}
-
+/// A trace file that is open for reading. Its writer may still be running.
 pub struct Trace {
     pub header: Header,
     pub version: u32,
-    pub(crate) map: Arc<Mmap>,
-    pub(crate) file: Records,
-    /// About how much of the file was read since it was last released.
-    pub(crate) resident: AtomicUsize,
+    pub(crate) map: Mmap,
     pub(crate) index: Index,
-    pub(crate) spoilt: OnceLock<Spoilt>,
+    /// Roughly how many bytes were read since the mapped pages were last dropped.
+    resident: AtomicUsize,
+    /// Set when calls are first asked for.
+    call_segments: OnceLock<io::Result<CallSegments>>,
+    /// Set by [`Self::examine`].
+    pub(super) bad_chunks: OnceLock<BadChunks>,
 }
 
 impl Trace {
-    /// A trace that was cut short or is damaged opens, and gives the calls that it holds whole.
+    /// Opens a trace. One that is truncated or damaged opens too, and gives the calls that it holds
+    /// in full.
     pub fn open(path: &Path) -> Result<Self, Error> {
-        // Looked at before it is opened, since opening a pipe would wait for a writer.
+        // The file's type is checked first, because opening a pipe would wait for a writer.
         let file = match path.metadata() {
             Ok(about) if !about.is_file() => return Err(Error::NotAFile),
             Ok(about) if about.len() == 0 => return Err(Error::Empty),
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(Error::Missing),
             _ => File::open(path).map_err(Error::Unreadable)?,
         };
-        Self::of(&file)
+        Self::from_file(&file)
     }
 
-    pub(crate) fn of(source: &File) -> Result<Self, Error> {
-        let file = crate::wire::mapping::read_only(source).map_err(Error::Unreadable)?;
+    pub(crate) fn from_file(source: &File) -> Result<Self, Error> {
+        let file = mapping::read_only(source).map_err(Error::Unreadable)?;
         if !MAGIC.starts_with(&file[..file.len().min(MAGIC.len())]) {
             return Err(Error::Foreign);
         }
         let preamble = file.first_chunk::<PREAMBLE>().ok_or(Error::Headless)?;
-        let version = segment::word(preamble, 2);
+        let version = u32_at(preamble, 2);
         if *preamble != segment::preamble(version) {
             return Err(corrupt(0, "the preamble fails its checksum"));
         } else if version > VERSION {
@@ -239,57 +72,99 @@ impl Trace {
         Self::indexed(file, index)
     }
 
-    pub(crate) fn indexed(file: Mmap, mut index: Index) -> Result<Self, Error> {
-        let Note {
-            process,
-            device,
-            stopped,
-            end,
-            gone,
-            roster,
-            digests_only,
-            all_code,
-            no_data,
-            ..
-        } = std::mem::take(&mut index.single);
-        let process =
-            process.ok_or_else(|| index.damage.clone().map_or(Error::Headless, Error::Corrupt))?;
-        let roster = roster.filter(|roster| roster.members.len() > 1);
-        let [digests_only, all_code, no_data] =
-            [digests_only, all_code, no_data].map(|it| it.unwrap_or(false));
-        let header =
-            Header { process, device, stopped, end, gone, roster, digests_only, all_code, no_data };
-        let (version, map) = (segment::word(&file, 2), Arc::new(file));
-        let (file, resident) = (Records::new(map.clone()), AtomicUsize::new(0));
-        let mut trace =
-            Self { header, version, file, map, resident, index, spoilt: OnceLock::new() };
-        trace.index.truncated |=
-            matches!(trace.cell(REACH), Some(Cell::Tally(reach)) if reach > trace.file_size());
+    /// Opens the mapping of a trace that a live process is appending to. A segment's header can
+    /// look damaged if it is read while it changes, so indexing is retried.
+    pub(crate) fn from_live_mapping(map: Mmap) -> io::Result<Self> {
+        let try_index = |_| Index::build(&map, None).ok().filter(|index| index.damage.is_none());
+        let index = (0..100).find_map(try_index);
+        let index = index.ok_or_else(|| io::Error::other("the parent's trace cannot be read"))?;
+        Self::indexed(map, index).map_err(io::Error::other)
+    }
+
+    fn indexed(map: Mmap, mut index: Index) -> Result<Self, Error> {
+        let (header, version) = (index.take_header()?, u32_at(&map, 2));
+        let (resident, call_segments, bad_chunks) = Default::default();
+        let mut trace = Self { header, version, map, index, resident, call_segments, bad_chunks };
+        trace.index.truncated |= matches!(trace.cell(MIN_FILE_SIZE), Some(Cell::Counter(size)) if size > trace.file_size());
         Ok(trace)
+    }
+
+    /// Returns `None` if the cell is missing, unused or damaged.
+    pub(super) fn cell(&self, number: u64) -> Option<Cell> {
+        Cell::parse(mapping::load_cell(&self.map, self.index.cell_offset(number)?))
+    }
+
+    /// Accounts for bytes read through the mappings, and drops their pages at intervals, so that
+    /// resident memory does not grow with the trace.
+    pub(crate) fn count_read(&self, bytes: usize) {
+        if self.resident.fetch_add(bytes, Relaxed) > MAX_RESIDENT {
+            self.resident.store(0, Relaxed);
+            self.expanded().into_iter().chain([&self.map]).for_each(mapping::release);
+        }
+    }
+
+    /// Checks the segments of calls, the first time that it is called.
+    pub(crate) fn check_call_segments(&self) -> Result<(), Error> {
+        let check = || CallSegments::check(&self.map, &self.index, |len| self.count_read(len));
+        let checked = self.call_segments.get_or_init(check);
+        checked.as_ref().map(drop).map_err(|error| Error::NoRoom(error.to_string()))
+    }
+
+    /// Returns `None` until [`Self::check_call_segments`] has succeeded.
+    pub(super) fn call_segments(&self) -> Option<&CallSegments> {
+        self.call_segments.get()?.as_ref().ok()
+    }
+
+    fn expanded(&self) -> Option<&Mmap> {
+        self.call_segments()?.expanded.as_ref()
+    }
+
+    /// The bytes that the ranges in [`Index::threads`] refer to.
+    pub(super) fn record_bytes(&self) -> &[u8] {
+        self.expanded().unwrap_or(&self.map)
+    }
+
+    fn damaged_call_segments(&self) -> &[Damage] {
+        self.call_segments().map_or(&[], |checked| &checked.damage)
+    }
+
+    fn all_damage(&self) -> impl Iterator<Item = &Damage> {
+        let chunks = self.bad_chunks.get().into_iter().flat_map(|bad| &bad.damage);
+        self.index.damage.iter().chain(self.damaged_call_segments()).chain(chunks)
+    }
+
+    /// The damage that has been found so far, in file order.
+    pub fn damage(&self) -> Vec<Damage> {
+        let mut all: Vec<_> = self.all_damage().cloned().collect();
+        all.sort_by_key(|damage| damage.at);
+        all
+    }
+
+    pub fn is_damaged(&self) -> bool {
+        self.all_damage().next().is_some()
     }
 
     pub fn is_packed(&self) -> bool {
         self.index.packed.is_some()
     }
 
-    pub(crate) fn omitted(&self) -> &[(u64, u64)] {
+    /// The runs of calls that `hrr pack` omitted: (first number, count).
+    pub(super) fn omitted(&self) -> &[(u64, u64)] {
         self.index.packed.as_deref().unwrap_or(&[])
     }
 
+    /// The names of the called functions, by number.
     pub fn functions(&self) -> &[String] {
         &self.index.functions
     }
 
-    pub fn stacks(&self) -> &crate::Stacks {
+    pub fn stacks(&self) -> &Stacks {
         &self.index.stacks
     }
 
-    /// All threads' calls, in the order in which a replay issues them.
-    pub fn calls(&self) -> Calls<'_> {
-        Calls::new(self)
-    }
-
-    /// `None` if there is none, or it may not be true of this file or for this version's table.
+    /// The stored totals over the calls. Returns `None` if there are none or they may be out of
+    /// date: the trace is cut short, or another version of hrr, with another API table, counted
+    /// them.
     pub fn census(&self) -> Option<&Census> {
         let is_ours = self.header.process.hrr_version == env!("CARGO_PKG_VERSION");
         self.index.census.as_ref().filter(|_| is_ours && !self.is_cut_short())
@@ -300,14 +175,15 @@ impl Trace {
         self.has_no_end() || self.is_damaged()
     }
 
-    pub(crate) fn has_no_end(&self) -> bool {
+    /// Whether the trace was never sealed, stopped recording early, or is truncated.
+    pub(super) fn has_no_end(&self) -> bool {
         let Header { end, gone, stopped, .. } = &self.header;
         end.is_none() && gone.is_none() || stopped.is_some() || self.index.truncated
     }
 
-    /// Whether whole runs of some thread's records may be gone.
-    pub(crate) fn has_lost_records(&self) -> bool {
-        self.index.truncated || !self.file.damage().is_empty()
+    /// Whether whole segments of some thread's calls may be missing.
+    pub(super) fn has_lost_records(&self) -> bool {
+        self.index.truncated || !self.damaged_call_segments().is_empty()
     }
 
     /// Why calls are, or may be, missing from the end.

@@ -1,19 +1,18 @@
-//! The bytes that no checksum or hash covers: the ends of segments, and what a process left behind.
+//! The unused bytes of a trace, which no checksum or hash covers: the ends of segments, and stale
+//! data such as the last contents of the staging slots.
 //!
-//! No reader needs them. But they are zeros, or else a sealed trace lists their checksums, so that
-//! a change to any byte of the file shows.
+//! No reader needs these bytes. But they are either zeros or listed with a checksum when the trace
+//! is sealed, so that a change to any byte of the file can be detected.
 
 use std::ops::Range;
 
-use crate::wire::cell::{CHUNK_HEAD, Cell};
-use crate::wire::segment::{CELLS, HEAD, PREAMBLE};
-use crate::{CHUNK, Damage, Trace};
-
-/// The start, the length and the CRC-32 of some bytes.
-pub(crate) type Checksum = (usize, usize, u32);
+use super::trace::Trace;
+use crate::model::{CHUNK, Checksum, Damage};
+use crate::wire::cell::{CHUNK_HEADER, Cell};
+use crate::wire::segment::{CELLS, HEADER, PREAMBLE};
 
 impl Trace {
-    /// The runs that lie outside all that is checked in other ways, and outside `listed`.
+    /// The ranges of the file that no header, record, cell or chunk covers, nor any of `listed`.
     fn unused(&self, listed: &[Checksum]) -> Vec<Range<usize>> {
         let mut places: Vec<_> =
             (self.all_cells().filter_map(|(.., word)| match Cell::parse(word)? {
@@ -26,50 +25,51 @@ impl Trace {
         places.sort_unstable();
         places.dedup();
         let chunks = places.into_iter().filter_map(|(at, is_digest)| {
-            let extent = if is_digest { 0 } else { self.head(at).ok()?.extent as usize };
-            Some(at as usize..at as usize + CHUNK_HEAD + extent)
+            let extent = if is_digest { 0 } else { self.chunk_header(at).ok()?.extent as usize };
+            Some(at as usize..at as usize + CHUNK_HEADER + extent)
         });
-        let segments = self.index.segments.iter().map(|(at, head)| {
-            *at..at + HEAD + if head.kind == CELLS { head.capacity } else { head.len }
+        let segments = self.index.segments.iter().map(|(at, header)| {
+            *at..at + HEADER + if header.kind == CELLS { header.capacity } else { header.len }
         });
         let listed = listed.iter().map(|(start, len, _)| *start..start + len);
         let mut used: Vec<_> = chunks.chain(segments).chain(listed).collect();
         used.push(self.map.len()..self.map.len());
-        used.sort_unstable_by_key(|run| run.start);
+        used.sort_unstable_by_key(|range| range.start);
         let mut end = PREAMBLE;
-        let gaps = used.into_iter().map(|run| {
-            let gap = end..run.start.min(self.map.len());
-            end = end.max(run.end);
+        let gaps = used.into_iter().map(|range| {
+            let gap = end..range.start.min(self.map.len());
+            end = end.max(range.end);
             gap
         });
         gaps.filter(|gap| !gap.is_empty()).collect()
     }
 
-    fn pieces_of(&self, run: &Range<usize>) -> impl Iterator<Item = &[u8]> {
-        self.map[run.clone()].chunks(CHUNK).inspect(|piece| self.count_read(piece.len()))
+    fn pieces_of(&self, range: &Range<usize>) -> impl Iterator<Item = &[u8]> {
+        self.map[range.clone()].chunks(CHUNK).inspect(|piece| self.count_read(piece.len()))
     }
 
-    /// Where the first byte is that is not zero.
-    fn first_mark(&self, run: &Range<usize>) -> Option<usize> {
-        let is_marked = |piece: &[u8]| piece.iter().fold(0, |all, byte| all | byte) != 0;
-        let start = run.start + self.pieces_of(run).position(is_marked)? * CHUNK;
+    /// The file offset of the first byte in a range that is not zero.
+    fn first_nonzero(&self, range: &Range<usize>) -> Option<usize> {
+        let has_nonzero = |piece: &[u8]| piece.iter().fold(0, |all, byte| all | byte) != 0;
+        let start = range.start + self.pieces_of(range).position(has_nonzero)? * CHUNK;
         Some(start + self.map[start..].iter().position(|byte| *byte != 0)?)
     }
 
-    fn checksum(&self, run: &Range<usize>) -> Checksum {
+    fn checksum(&self, range: &Range<usize>) -> Checksum {
         let mut checksum = crc32fast::Hasher::new();
-        self.pieces_of(run).for_each(|piece| checksum.update(piece));
-        (run.start, run.len(), checksum.finalize())
+        self.pieces_of(range).for_each(|piece| checksum.update(piece));
+        (range.start, range.len(), checksum.finalize())
     }
 
-    /// What a seal lists.
-    pub(crate) fn leftovers(&self) -> Vec<Checksum> {
-        let marked = self.unused(&[]).into_iter().filter(|run| self.first_mark(run).is_some());
-        marked.map(|run| self.checksum(&run)).collect()
+    /// The checksums of the unused ranges that are not all zeros, which sealing stores.
+    pub(crate) fn unused_checksums(&self) -> Vec<Checksum> {
+        let nonzero =
+            self.unused(&[]).into_iter().filter(|range| self.first_nonzero(range).is_some());
+        nonzero.map(|range| self.checksum(&range)).collect()
     }
 
-    /// The first damage in these bytes. It fails if the trace was never sealed, so that they cannot
-    /// be checked. It is for a trace with no other damage, and no cut.
+    /// Returns the first damage in the unused bytes. Fails if the trace was never sealed, since
+    /// they cannot be checked then. The trace must be complete, and have no other damage.
     pub fn check_unused(&self) -> Result<Option<Damage>, &'static str> {
         let listed = self
             .index
@@ -78,13 +78,13 @@ impl Trace {
             .ok_or("hrr did not seal it, so some bytes have no checksum")?;
         let mut end = 0;
         for entry @ &(start, len, _) in listed {
-            let run = start..start.saturating_add(len);
-            if start < end || run.end > self.map.len() || self.checksum(&run) != *entry {
+            let range = start..start.saturating_add(len);
+            if start < end || range.end > self.map.len() || self.checksum(&range) != *entry {
                 return Ok(Some(Damage::new(start, format!("{len} bytes fail their checksum"))));
             }
-            end = run.end;
+            end = range.end;
         }
-        let mark = self.unused(listed).iter().find_map(|run| self.first_mark(run));
-        Ok(mark.map(|at| Damage::new(at, "an unused byte is not zero")))
+        let nonzero = self.unused(listed).iter().find_map(|range| self.first_nonzero(range));
+        Ok(nonzero.map(|at| Damage::new(at, "an unused byte is not zero")))
     }
 }

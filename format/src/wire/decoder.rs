@@ -1,12 +1,13 @@
-//! Reads the commonest records by hand, several times as fast as serde does. Whatever else stands
-//! there, damage included, is left to serde.
+//! Decodes the commonest records by hand, which is several times as fast as serde. All other
+//! records, including damaged ones, fall back to serde.
 
-use crate::wire::record::{ENTER, LEAVE, Record, decode};
-use crate::{Outcome, Value};
+use super::record::{ENTER, LEAVE, Record, decode};
+use crate::model::{Outcome, Value};
 
-/// As deep as a launch's attributes go.
+/// How deep lists may nest here, which is enough for a launch's attributes.
 const DEPTH: usize = 8;
 
+/// The unread bytes. Each method returns `None` for input that must be left to serde.
 struct Decoder<'a>(&'a [u8]);
 
 impl Decoder<'_> {
@@ -47,7 +48,7 @@ impl Decoder<'_> {
             values.push(match self.take()? {
                 [0xC0] => Value::None,
                 [marker @ (0xC4 | 0xC5)] => {
-                    let len = self.number_after(marker + 8)?; // as wide as that number
+                    let len = self.number_after(marker + 8)?; // the marker of an equally wide integer
                     Value::Bytes(self.0.split_off(..len as usize)?.to_vec())
                 }
                 [marker @ (0x90..=0x9F | 0xDC)] => Value::List(self.list_after(marker, depth + 1)?),
@@ -89,7 +90,7 @@ impl Decoder<'_> {
 
 /// Takes one record from the front of `bytes`.
 #[inline]
-pub(crate) fn decode_record(bytes: &mut &[u8]) -> Result<Record, String> {
+pub(crate) fn decode_record(bytes: &mut &[u8]) -> Result<Record, rmp_serde::decode::Error> {
     let mut decoder = Decoder(bytes);
     let Some(record) = decoder.record() else { return decode(bytes) };
     *bytes = decoder.0;
@@ -115,7 +116,7 @@ mod tests {
             damaged[at] = byte;
             let (mut ours, mut theirs) = (Decoder(&damaged), &damaged[..]);
             if let Some(record) = ours.record() {
-                assert_eq!(Ok(record), decode(&mut theirs), "{byte:#x} at {at}");
+                assert_eq!(Some(record), decode(&mut theirs).ok(), "{byte:#x} at {at}");
                 assert_eq!(ours.0, theirs);
             }
         }

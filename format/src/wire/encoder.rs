@@ -1,9 +1,11 @@
-//! Writes arguments in their stored form, for a caller that cannot afford to build [`crate::Value`]s.
+//! Encodes arguments directly, for a caller that cannot afford to build
+//! [`Value`](crate::model::Value)s.
 
+/// Appends MessagePack to a buffer. The bytes equal those that serde writes for a `Value`.
 pub struct Encoder<'a>(pub &'a mut Vec<u8>);
 
 impl Encoder<'_> {
-    /// A MessagePack marker, and the last `WIDTH` bytes of a number.
+    /// Appends a MessagePack marker, and the low `WIDTH` bytes of a number.
     #[inline]
     fn put<const WIDTH: usize>(&mut self, marker: u8, number: u64) {
         let mut bytes = [marker; 9];
@@ -31,7 +33,7 @@ impl Encoder<'_> {
         }
     }
 
-    /// Its items must follow.
+    /// Begins a list. The caller must then encode `len` items.
     #[inline]
     pub fn list(&mut self, len: usize) {
         match len {
@@ -41,7 +43,7 @@ impl Encoder<'_> {
         }
     }
 
-    /// Returns the room for the bytes.
+    /// Appends a byte string of zeros, and returns it for the caller to fill.
     #[inline]
     pub fn bytes(&mut self, len: usize) -> &mut [u8] {
         match len {

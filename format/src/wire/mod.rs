@@ -1,7 +1,9 @@
+//! The bytes on disk, as `docs/format.md` specifies them, and the mappings that reach them.
+
 pub mod cell;
 pub mod decoder;
 pub mod encoder;
 pub mod mapping;
 pub mod record;
 pub mod segment;
-pub mod shared;
+mod value;

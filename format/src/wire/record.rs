@@ -1,109 +1,50 @@
-//! Calls. Each is two records, so that a call which never returns is in the trace all the same.
-//! They are arrays, for size. Trailing defaults are left out, and unknown elements are skipped.
+//! The records of calls.
+//!
+//! Each call is two records, its entry and its return, so that a call that never returns is still
+//! in the trace. Records are MessagePack arrays, which are smaller than maps. A writer may omit
+//! trailing defaults, and a reader skips elements that it does not know.
+//!
+//! The commonest records are *bare*: a single integer in place of the array. A negative integer is
+//! an entry that has no arguments and takes the next order number. Any other integer is a return
+//! with status 0 and nothing else.
 
 use std::fmt;
 
 use serde::de::{self, DeserializeOwned, Deserializer, IgnoredAny, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{Encoder, Payload, Value};
+use super::encoder::Encoder;
+use crate::model::{Data, Outcome, Value, limits};
 
 pub(crate) const ENTER: u8 = 0;
 pub(crate) const LEAVE: u8 = 1;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Flow {
-    /// Host bytes that the call read.
-    Upload,
-    /// Host bytes that the call wrote.
-    Readback,
-}
-
-/// Host memory that a call read or wrote, with the rows of a 2D or 3D copy end to end.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Data {
-    pub flow: Flow,
-    /// `None` if the stream had not reached the call when the trace ended.
-    pub payload: Option<Payload>,
-    /// Of an upload that reads its bytes later: their [`crate::sample`] when the call returned.
-    pub sample: Option<u32>,
-}
-
-/// What is known when a call returns.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Outcome {
-    pub status: i32,
-    /// What the call stored through its output parameters, in their order.
-    pub outputs: Vec<Value>,
-    pub data: Vec<Data>,
-    /// Why this call could not be recorded whole.
-    pub gap: Option<String>,
-}
-
-/// The thread of records that stand for no call of the program, such as its stores to pinned memory.
-pub const NO_THREAD: u32 = 0;
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Call {
-    /// Its place in the trace, from 1.
-    pub number: u64,
-    /// Threads are numbered from 1, as they make their first call.
-    pub thread: u32,
-    /// An index into [`crate::Trace::functions`].
-    pub function: usize,
-    pub start_ns: u64,
-    pub duration_ns: u64,
-    pub args: Vec<Value>,
-    /// See [`crate::Stacks::get`]. 0 if none was kept.
-    pub stack: u32,
-    /// `None` if the call never returned.
-    pub outcome: Option<Outcome>,
-}
-
-impl Data {
-    pub fn new(flow: Flow, payload: Option<Payload>) -> Self {
-        Self { flow, payload, sample: None }
-    }
-}
-
-impl Call {
-    pub fn succeeded(&self) -> bool {
-        self.outcome.as_ref().is_some_and(|outcome| outcome.status == 0)
-    }
-
-    pub fn outputs(&self) -> &[Value] {
-        self.outcome.as_ref().map_or(&[], |outcome| &outcome.outputs)
-    }
-
-    pub fn data(&self) -> &[Data] {
-        self.outcome.as_ref().map_or(&[], |outcome| &outcome.data)
-    }
-
-    pub(crate) fn payloads(&self) -> Vec<&Payload> {
-        let mut all: Vec<_> = self.data().iter().filter_map(|data| data.payload.as_ref()).collect();
-        for value in self.args.iter().chain(self.outputs()) {
-            value.visit_payloads(&mut |payload| all.push(payload));
-        }
-        all
-    }
-}
-
-/// Orders and times count from the thread's previous record.
+/// A decoded record. `time` and `order` are differences from the thread's previous record.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Record {
-    Enter { time: u64, order: u64, function: usize, args: Vec<Value>, stack: u32 },
-    Leave { time: u64, order: u64, outcome: Outcome },
+    Enter {
+        time: u64,
+        order: u64,
+        function: usize,
+        args: Vec<Value>,
+        stack: u32,
+    },
+    Leave {
+        time: u64,
+        order: u64,
+        outcome: Outcome,
+    },
+    /// A kind of record from a later version of the format.
     Unknown,
 }
 
-/// The commonest records are bare integers. A call with no arguments that takes the next order is
-/// a negative one, with its time above its function.
+/// In a bare entry, this many low bits are the function's number, and the bits above are the time.
 const FUNCTION_BITS: u32 = 10;
-/// A plain return is one that is not negative: its time, in units of this many nanoseconds.
+/// The unit of the time in a bare return, in nanoseconds.
 const TICK: u64 = 64;
 
 impl Record {
+    /// Decodes a bare record.
     pub(crate) fn bare(number: i64) -> Self {
         let Ok(packed) = u64::try_from(!number) else {
             return Self::Leave {
@@ -123,10 +64,12 @@ impl Record {
     }
 }
 
-pub(crate) const PLAIN_RETURN: [u8; 1] = [0];
+/// A bare return that took no time.
+pub(crate) const BARE_RETURN: [u8; 1] = [0];
 
-/// What [`encode_enter`] writes for no time, the next order and no arguments, and its length. That
-/// is 0 if the function has no such form.
+/// Returns the bytes and the length of what [`encode_enter`] writes for an entry with no time, no
+/// arguments and the next order number. The length is 0 if the function's number is too large for a
+/// bare entry.
 #[inline]
 pub(crate) fn bare_entry(function: usize) -> ([u8; 3], usize) {
     let [high, low] = (!(function as u16)).to_be_bytes();
@@ -137,7 +80,7 @@ pub(crate) fn bare_entry(function: usize) -> ([u8; 3], usize) {
     }
 }
 
-/// `args` is an encoded array.
+/// Encodes an entry. `args` is an encoded array.
 #[inline]
 pub(crate) fn encode_enter(to: &mut Vec<u8>, time: u64, order: u64, function: usize, args: &[u8]) {
     const EMPTY_ARRAY: [u8; 1] = [0x90];
@@ -154,8 +97,8 @@ pub(crate) fn encode_enter(to: &mut Vec<u8>, time: u64, order: u64, function: us
     to.0.extend_from_slice(args);
 }
 
-/// For a call that carries no data. `outputs` is an encoded array, or nothing. Returns the time as
-/// it is stored.
+/// Encodes the return of a call that moved no host data. `outputs` is an encoded array, or empty.
+/// Returns the time as stored, which a bare return rounds down.
 #[inline]
 pub(crate) fn encode_return(
     to: &mut Vec<u8>,
@@ -175,7 +118,7 @@ pub(crate) fn encode_return(
     time
 }
 
-/// Returns the time as it is stored.
+/// Encodes any return. Returns the time as stored, which a bare return rounds down.
 pub(crate) fn encode_leave(to: &mut Vec<u8>, time: u64, order: u64, outcome: &Outcome) -> u64 {
     let Outcome { status, outputs, data, gap } = outcome;
     if gap.is_none() && data.is_empty() && outputs.is_empty() {
@@ -190,24 +133,26 @@ pub(crate) fn encode(to: &mut Vec<u8>, record: &impl Serialize) {
 }
 
 /// Takes one record from the front of `bytes`.
-pub(crate) fn decode<T: DeserializeOwned>(bytes: &mut &[u8]) -> Result<T, String> {
+pub(crate) fn decode<T: DeserializeOwned>(
+    bytes: &mut &[u8],
+) -> Result<T, rmp_serde::decode::Error> {
     let mut decoder = rmp_serde::Deserializer::new(bytes);
-    decoder.set_max_depth(crate::model::limits::DEPTH);
-    T::deserialize(&mut decoder).map_err(|error| error.to_string())
+    decoder.set_max_depth(limits::DEPTH);
+    T::deserialize(&mut decoder)
 }
 
 fn required<'de, T: Deserialize<'de>, A: SeqAccess<'de>>(items: &mut A) -> Result<T, A::Error> {
     items.next_element()?.ok_or_else(|| de::Error::custom("a record is too short"))
 }
 
-/// A type that is read from the front of an array.
+/// A type that is decoded from the leading elements of an array. Further elements are skipped.
 trait FromItems: Sized {
     fn from_items<'de, A: SeqAccess<'de>>(items: &mut A) -> Result<Self, A::Error>;
 }
 
-struct Front<T>(std::marker::PhantomData<T>);
+struct ArrayVisitor<T>(std::marker::PhantomData<T>);
 
-impl<'de, T: FromItems> Visitor<'de> for Front<T> {
+impl<'de, T: FromItems> Visitor<'de> for ArrayVisitor<T> {
     type Value = T;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -258,13 +203,13 @@ impl FromItems for Data {
 
 impl<'de> Deserialize<'de> for Record {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_any(AnyRecord)
+        from.deserialize_any(RecordVisitor)
     }
 }
 
-struct AnyRecord;
+struct RecordVisitor;
 
-impl<'de> Visitor<'de> for AnyRecord {
+impl<'de> Visitor<'de> for RecordVisitor {
     type Value = Record;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -280,13 +225,13 @@ impl<'de> Visitor<'de> for AnyRecord {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Record, A::Error> {
-        Front(std::marker::PhantomData).visit_seq(items)
+        ArrayVisitor(std::marker::PhantomData).visit_seq(items)
     }
 }
 
 impl<'de> Deserialize<'de> for Data {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_seq(Front(std::marker::PhantomData))
+        from.deserialize_seq(ArrayVisitor(std::marker::PhantomData))
     }
 }
 
@@ -304,7 +249,7 @@ mod tests {
     use std::collections::BTreeMap;
 
     use super::*;
-    use crate::model::notes::Note;
+    use crate::model::{Flow, Note};
 
     #[test]
     fn fields_and_records_from_a_later_writer_are_skipped() {
@@ -377,7 +322,7 @@ mod tests {
             let (mut whole, (record, len)) = (Vec::new(), bare_entry(function));
             encode_enter(&mut whole, 0, 1, function, &[0x90]);
             encode_return(&mut whole, 0, 0, 0, &[]);
-            assert_eq!(whole, [&record[..len], &PLAIN_RETURN].concat());
+            assert_eq!(whole, [&record[..len], &BARE_RETURN].concat());
         }
         assert_eq!(bare_entry(1 << FUNCTION_BITS).1, 0);
     }

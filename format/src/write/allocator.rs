@@ -1,39 +1,54 @@
-//! The growing end of the file. No descriptor is held, as the program may close them all.
+//! Allocates segments at the end of the file.
+//!
+//! The file is opened anew for each operation, because the program may close any descriptor.
 
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::{DirEntryExt, FileExt, MetadataExt};
 use std::path::PathBuf;
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use memmap2::MmapMut;
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
-use crate::Promise;
+use super::sys::lock;
 use crate::wire::cell::Cell;
-use crate::wire::mapping::OpenSegment;
-use crate::wire::segment::{self, HEAD};
-use crate::write::store::lock;
+use crate::wire::mapping::{self, MappedCells, OpenSegment};
+use crate::wire::segment::{self, HEADER};
 
-pub(crate) struct Tail {
+/// A cell that holds a count.
+pub struct Counter {
+    pub segment: Arc<MappedCells>,
+    pub index: usize,
+}
+
+impl Counter {
+    pub fn set(&self, count: u64) {
+        self.segment.set(self.index, Cell::Counter(count));
+    }
+}
+
+pub(crate) struct Allocator {
     path: PathBuf,
     inode: u64,
     end: Mutex<u64>,
-    /// The most that the file may grow to.
+    /// The size that the file must not exceed.
     pub limit: OnceLock<u64>,
-    /// See [`crate::wire::cell::REACH`].
-    pub reach: OnceLock<Promise>,
+    /// The cell [`MIN_FILE_SIZE`](crate::wire::cell::MIN_FILE_SIZE), once it exists.
+    pub min_file_size: OnceLock<Counter>,
 }
 
-impl Tail {
+impl Allocator {
     pub fn new(path: PathBuf, file: &File, end: usize) -> io::Result<Self> {
         let (inode, end) = (file.metadata()?.ino(), Mutex::new(end as u64));
-        Ok(Self { path, inode, end, limit: OnceLock::new(), reach: OnceLock::new() })
+        Ok(Self { path, inode, end, limit: OnceLock::new(), min_file_size: OnceLock::new() })
     }
 
-    /// `hrr capture` renames the file when it ends, which a process of its run may outlive.
+    /// Opens the file, and returns its current path too. `hrr capture` renames the file when it
+    /// ends, and a recorded process may outlive it, so the folder is searched for the inode if need
+    /// be.
     pub fn find(&self) -> io::Result<(File, PathBuf)> {
         let open = |path: PathBuf| {
             let file = File::options().read(true).write(true).open(&path)?;
@@ -52,50 +67,53 @@ impl Tail {
         self.find().map(|(file, _)| file)
     }
 
-    /// Adds an empty segment, and returns where it starts. `capacity` is a multiple of 8.
-    fn claim(&self, file: &File, kind: u32, thread: u32, capacity: usize) -> io::Result<u64> {
+    /// Adds an empty segment, and returns its offset. `capacity` must be a multiple of 8.
+    fn add(&self, file: &File, kind: u32, thread: u32, capacity: usize) -> io::Result<u64> {
         let too_large = || io::Error::from(io::ErrorKind::FileTooLarge);
-        let head = [kind, thread, capacity.try_into().map_err(|_| too_large())?];
-        let len = (HEAD + capacity) as u64;
+        let header = [kind, thread, capacity.try_into().map_err(|_| too_large())?];
+        let len = (HEADER + capacity) as u64;
         let mut end = lock(&self.end);
         let start = *end;
         if self.limit.get().is_some_and(|limit| start + len > *limit) {
             return Err(io::Error::other("the trace reached --max-size"));
         }
-        // Past this limit the kernel would kill the program.
+        // Growing a file past this limit would kill the program with `SIGXFSZ`.
         if getrlimit(Resource::Fsize).current.is_some_and(|limit| start + len > limit) {
             return Err(too_large());
         }
-        // A store to a mapped page that the disk has no room for would kill it too.
+        // Reserve the disk space: a store to a mapped page that the disk has no room for would kill
+        // the program with `SIGBUS`.
         match fallocate(file, FallocateFlags::empty(), start, len) {
             Err(Errno::OPNOTSUPP) => file.write_all_at(&vec![0; len as usize], start)?,
             other => other?,
         }
-        file.write_all_at(&segment::with_checksum(head), start)?;
+        file.write_all_at(&segment::with_checksum(header), start)?;
         *end += len;
-        self.reach.get().inspect(|reach| reach.set(0, Cell::Tally(*end)));
+        self.min_file_size.get().inspect(|cell| cell.set(*end));
         Ok(start)
     }
 
-    /// Adds a segment that has no valid part, and returns where its body starts.
-    pub fn body(&self, file: &File, kind: u32, capacity: usize) -> io::Result<u64> {
-        Ok(self.claim(file, kind, 0, capacity)? + HEAD as u64)
+    /// Adds a segment of cells or chunks, and returns the offset of its body.
+    pub fn add_raw(&self, file: &File, kind: u32, capacity: usize) -> io::Result<u64> {
+        Ok(self.add(file, kind, 0, capacity)? + HEADER as u64)
     }
 
-    pub fn map(&self, kind: u32, capacity: usize) -> io::Result<(u64, MmapMut)> {
+    /// Like [`Self::add_raw`], and also maps the body.
+    pub fn add_mapped(&self, kind: u32, capacity: usize) -> io::Result<(u64, MmapMut)> {
         let file = self.open()?;
-        let start = self.body(&file, kind, capacity)?;
-        Ok((start, crate::wire::shared::writable(&file, start, capacity)?))
+        let start = self.add_raw(&file, kind, capacity)?;
+        Ok((start, mapping::writable(&file, start, capacity)?))
     }
 
-    pub fn start(
+    /// Adds a segment of calls or notes, and maps it for appending.
+    pub fn add_for_records(
         &self,
         file: &File,
         kind: u32,
         thread: u32,
-        room: usize,
+        min_capacity: usize,
     ) -> io::Result<OpenSegment> {
-        let capacity = room.next_multiple_of(8);
-        OpenSegment::map(file, self.claim(file, kind, thread, capacity)?, capacity)
+        let capacity = min_capacity.next_multiple_of(8);
+        OpenSegment::map(file, self.add(file, kind, thread, capacity)?, capacity)
     }
 }

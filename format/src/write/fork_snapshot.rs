@@ -1,26 +1,40 @@
-//! Carries calls from a process's trace into that of its forked child.
+//! Copies calls from a process's trace into the trace of its forked child.
 
-use crate::edit::builder::carry;
 use std::io;
+use std::sync::atomic::Ordering::Relaxed;
 
 use memmap2::Mmap;
 
-use crate::read::merge::Calls;
-use crate::read::trace::Index;
-use crate::{Moment, Promise, ThreadLog, Trace, Value, Writer};
+use super::store::Promise;
+use super::thread_log::{Moment, ThreadLog};
+use super::writer::Writer;
+use crate::model::Value;
+use crate::read::{Merge, Trace};
+use crate::wire::mapping;
 
-/// A trace as it was at a fork. It can be read even after the file is removed.
+/// The parent's trace as it was at a fork. It stays readable even if the file is removed.
 pub struct ForkSnapshot {
-    pub(crate) file: Mmap,
+    file: Mmap,
     /// The first order number that was given out after the fork.
-    pub(crate) order: u64,
+    order: u64,
+}
+
+impl Writer {
+    /// Takes a snapshot of the parent's trace, in a child that has just been forked. This is the
+    /// only method that a child may call on its parent's writer.
+    pub fn fork_snapshot(&self) -> io::Result<ForkSnapshot> {
+        let file = mapping::read_only(&self.allocator.open()?)?;
+        Ok(ForkSnapshot { file, order: self.timeline.next_order.load(Relaxed) })
+    }
 }
 
 impl ForkSnapshot {
-    /// Copies the calls to the functions that `wanted` accepts, which must have no host data.
-    /// `writer` is new, and gets the parent's device and its numbers for functions.
-    /// Returns the arguments that the parent had only promised, each with its call's outputs.
-    /// `was_promised` knows those by their outputs, since the parent may have stored them by now.
+    /// Copies the calls of the functions that `wanted` accepts, which must move no host data.
+    /// `writer` must be new. It gets the parent's device, and the parent's numbers for functions.
+    ///
+    /// An argument that was only promised at the fork becomes a promise in the child too. Those
+    /// promises are returned, each with the outputs of its call. The parent may have stored such an
+    /// argument since, so `was_promised` identifies these calls by their outputs.
     pub fn pass_on(
         self,
         writer: &Writer,
@@ -28,16 +42,11 @@ impl ForkSnapshot {
         wanted: impl Fn(&str) -> bool,
         was_promised: impl Fn(&[Value]) -> bool,
     ) -> io::Result<Vec<(Vec<Value>, Promise)>> {
-        // The parent writes on, and a segment's head may be read while it changes.
-        let index = (0..100).find_map(|_| {
-            Index::build(&self.file, None).ok().filter(|index| index.damage.is_none())
-        });
-        let index = index.ok_or_else(|| io::Error::other("the parent's trace cannot be read"))?;
-        let parent = Trace::indexed(self.file, index).map_err(io::Error::other)?;
+        let parent = Trace::from_live_mapping(self.file)?;
         parent.header.device.iter().try_for_each(|device| writer.describe(device.clone()))?;
         parent.functions().iter().try_for_each(|name| writer.function(name).map(drop))?;
         let mut promised = Vec::new();
-        for call in Calls::new(&parent).before(self.order) {
+        for call in Merge::new(&parent).before(self.order) {
             let mut call = call.map_err(io::Error::other)?;
             let is_wanted = parent.functions().get(call.function).is_some_and(|name| wanted(name));
             let Some(outcome) = call.outcome.as_mut().filter(|_| is_wanted) else { continue };
@@ -50,10 +59,10 @@ impl ForkSnapshot {
                         *payload = promise.payload();
                         promised.push((outcome.outputs.clone(), promise));
                     }
-                    _ => carry(value, &parent, writer)?,
+                    _ => writer.import_value(value, &parent)?,
                 }
             }
-            outcome.outputs.iter_mut().try_for_each(|value| carry(value, &parent, writer))?;
+            outcome.outputs.iter_mut().try_for_each(|value| writer.import_value(value, &parent))?;
             log.enter(call.function, &call.args)?;
             log.leave(outcome, Moment::Entry)?;
         }

@@ -1,17 +1,20 @@
-//! A run of segments of one kind.
+//! Appends the records of one thread, or the notes, and starts a new segment when one is full.
 
 use std::io;
 use std::sync::{Arc, Mutex};
 
+use super::allocator::Allocator;
+use super::pool::WorkerPool;
+use super::sys::lock;
+use crate::model::limits;
 use crate::wire::mapping::OpenSegment;
-use crate::write::store::lock;
-use crate::{Writer, model::limits};
 
 /// Segments start small, so that a short trace is small, and double up to a limit.
 const FIRST_SEGMENT: usize = 1 << 10;
 const LARGEST_SEGMENT: usize = 256 << 10;
 
-/// Faulting in a segment's pages costs more than filling them, so another thread does it ahead.
+/// The next segment. Faulting in a segment's pages costs more than filling them, so the worker pool
+/// prepares one ahead of time.
 #[derive(Default)]
 enum Spare {
     #[default]
@@ -20,17 +23,28 @@ enum Spare {
     Ready(OpenSegment),
 }
 
-pub(crate) struct Stream {
+pub struct SegmentWriter {
+    allocator: Arc<Allocator>,
+    pool: Arc<WorkerPool>,
     kind: u32,
     thread: u32,
     segment: Option<OpenSegment>,
     spare: Arc<Mutex<Spare>>,
+    /// The buffer in which each record is encoded.
     record: Vec<u8>,
 }
 
-impl Stream {
-    pub fn new(kind: u32, thread: u32) -> Self {
-        Self { kind, thread, segment: None, spare: Arc::default(), record: Vec::new() }
+impl SegmentWriter {
+    pub fn new(allocator: &Arc<Allocator>, pool: &Arc<WorkerPool>, kind: u32, thread: u32) -> Self {
+        Self {
+            allocator: allocator.clone(),
+            pool: pool.clone(),
+            kind,
+            thread,
+            segment: None,
+            spare: Arc::default(),
+            record: Vec::new(),
+        }
     }
 
     #[inline]
@@ -38,35 +52,37 @@ impl Stream {
         self.segment.as_ref().is_some_and(|segment| len <= segment.room())
     }
 
-    /// For a few bytes. False if they would take a new segment.
+    /// Appends a record of a few bytes. Returns false if that would need a new segment.
     #[inline(always)]
     pub fn append_if_room(&mut self, record: &[u8]) -> bool {
         self.segment.as_mut().is_some_and(|segment| segment.append_short(record))
     }
 
+    /// Appends the record that `encode` writes.
     #[inline]
-    pub fn append(&mut self, writer: &Writer, encode: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
+    pub fn append(&mut self, encode: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
         self.record.clear();
         encode(&mut self.record);
         match self.segment.as_mut().is_some_and(|segment| segment.append(&self.record)) {
             true => Ok(()),
-            false => self.append_to_next(writer),
+            false => self.append_to_next(),
         }
     }
 
     #[cold]
-    fn append_to_next(&mut self, writer: &Writer) -> io::Result<()> {
+    fn append_to_next(&mut self) -> io::Result<()> {
         if self.record.len() > limits::RECORDS {
             return Err(io::Error::other("a call's record is over 16 MiB"));
         }
-        let (kind, thread, tail) = (self.kind, self.thread, writer.tail.clone());
+        let (kind, thread, allocator) = (self.kind, self.thread, self.allocator.clone());
         let doubled = self.segment.as_ref().map_or(0, |full| full.capacity() * 2);
-        let room = doubled.clamp(FIRST_SEGMENT, LARGEST_SEGMENT).max(self.record.len());
-        // Segments are read in the order of their claims, so the lock is held across each.
+        let capacity = doubled.clamp(FIRST_SEGMENT, LARGEST_SEGMENT).max(self.record.len());
+        // A thread's segments are read in file order, so they must be used in the order in which
+        // they are allocated. The lock is held across each allocation to ensure that.
         let mut spare = lock(&self.spare);
         let mut next = match std::mem::take(&mut *spare) {
             Spare::Ready(segment) if self.record.len() <= segment.capacity() => segment,
-            _ => tail.start(&tail.open()?, kind, thread, room)?,
+            _ => allocator.add_for_records(&allocator.open()?, kind, thread, capacity)?,
         };
         next.append(&self.record);
         let full = self.segment.replace(next);
@@ -74,15 +90,16 @@ impl Stream {
             *spare = Spare::Wanted;
             drop(spare);
             let spare = Arc::downgrade(&self.spare);
-            writer.store.later(move || {
+            self.pool.spawn(move || {
                 drop(full);
                 let Some(spare) = spare.upgrade() else { return };
-                // The owner meets any error itself.
+                // An error is ignored here: the recording thread meets it again when it needs the
+                // segment.
                 let mut spare = lock(&spare);
                 if let Spare::Wanted = *spare {
-                    let started = tail
-                        .open()
-                        .and_then(|file| tail.start(&file, kind, thread, LARGEST_SEGMENT));
+                    let started = allocator.open().and_then(|file| {
+                        allocator.add_for_records(&file, kind, thread, LARGEST_SEGMENT)
+                    });
                     *spare = started.map_or(Spare::None, Spare::Ready);
                 }
             });

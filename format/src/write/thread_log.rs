@@ -1,58 +1,69 @@
-//! One thread's calls, on their way into the file.
+//! Records one thread's calls. This is the hot path of capture.
 
-use crate::wire::record::{Call, ENTER};
 use std::io;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::segment_writer::SegmentWriter;
+use super::sys::now;
+use crate::model::{Call, Outcome, Value};
 use crate::wire::record::{
-    PLAIN_RETURN, bare_entry, encode, encode_enter, encode_leave, encode_return,
+    BARE_RETURN, ENTER, bare_entry, encode, encode_enter, encode_leave, encode_return,
 };
-use crate::write::segment_writer::Stream;
-use crate::write::writer::now;
-use crate::{Outcome, Value, Writer};
 
-/// When a call takes its place among those of other threads.
+/// What the logs of all threads share, so that their calls can be merged.
+pub struct Timeline {
+    /// The monotonic clock's value when the trace began.
+    pub start_ns: u64,
+    /// The next order number.
+    pub next_order: AtomicU64,
+}
+
+/// The moment by which a call is ordered among the calls of other threads.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Moment {
     Entry,
     Return,
 }
 
-/// Reading the clock takes longer than most queries do.
+/// Whether a record gets a timestamp. Reading the clock takes longer than most queries do.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Clock {
     Read,
-    /// The record gets the time of the thread's last one.
+    /// The record gets the time of the thread's previous record.
     Skipped,
 }
 
-/// One thread's calls.
+/// Records one thread's calls. Each call is one of the `enter` methods, before the call is made,
+/// and then one of the `leave` methods.
 pub struct ThreadLog<'a> {
-    writer: &'a Writer,
-    stream: Stream,
+    timeline: &'a Timeline,
+    segments: SegmentWriter,
+    /// The absolute time and order number of the thread's last record.
     time: u64,
     order: u64,
-    /// Room to encode in.
+    /// The buffer in which arguments are encoded.
     args: Vec<u8>,
 }
 
 impl<'a> ThreadLog<'a> {
-    pub(crate) fn new(writer: &'a Writer, stream: Stream) -> Self {
-        Self { writer, stream, time: 0, order: 0, args: Vec::new() }
+    pub(super) fn new(timeline: &'a Timeline, segments: SegmentWriter) -> Self {
+        Self { timeline, segments, time: 0, order: 0, args: Vec::new() }
     }
 
-    /// Since the thread's last record.
+    /// The nanoseconds since the thread's last record.
     #[inline]
     fn elapsed(&self, clock: Clock) -> u64 {
-        if clock == Clock::Read { now() - self.writer.start_ns - self.time } else { 0 }
+        if clock == Clock::Read { now() - self.timeline.start_ns - self.time } else { 0 }
     }
 
+    /// Takes the next order number, and returns its difference from the thread's previous one.
     #[inline]
     fn advance_order(&mut self) -> u64 {
-        let now = self.writer.orders.fetch_add(1, Relaxed);
-        now - std::mem::replace(&mut self.order, now)
+        let order = self.timeline.next_order.fetch_add(1, Relaxed);
+        order - std::mem::replace(&mut self.order, order)
     }
 
+    /// Records a call's entry. `function` comes from `Writer::function`.
     pub fn enter(&mut self, function: usize, args: &[Value]) -> io::Result<()> {
         let mut encoded = std::mem::take(&mut self.args);
         encoded.clear();
@@ -62,7 +73,7 @@ impl<'a> ThreadLog<'a> {
         entered
     }
 
-    /// The same, with a number from [`Writer::stack`].
+    /// Records a call's entry with its host stack, whose number comes from `Writer::stack`.
     pub fn enter_from(&mut self, function: usize, args: &[Value], stack: u32) -> io::Result<()> {
         match stack {
             0 => self.enter(function, args),
@@ -79,45 +90,47 @@ impl<'a> ThreadLog<'a> {
     ) -> io::Result<()> {
         let order = self.advance_order();
         self.time = self.time.saturating_add(time);
-        self.stream
-            .append(self.writer, |to| encode(to, &(ENTER, time, order, function, args, stack)))
+        self.segments.append(|to| encode(to, &(ENTER, time, order, function, args, stack)))
     }
 
-    /// A whole call, with its own duration. A log that takes these takes nothing else.
+    /// Records a whole call from another trace, with the given start and its original duration. A
+    /// log must not mix this with the methods that read the clock.
     pub(crate) fn copy(&mut self, function: usize, call: &Call, start_ns: u64) -> io::Result<()> {
         self.enter_after(start_ns.saturating_sub(self.time), function, &call.args, call.stack)?;
         let Some(outcome) = &call.outcome else { return Ok(()) };
-        self.stream.append(self.writer, |to| {
+        self.segments.append(|to| {
             self.time = self.time.saturating_add(encode_leave(to, call.duration_ns, 0, outcome))
         })
     }
 
-    /// The same, with a list that an [`crate::Encoder`] wrote.
+    /// Records a call's entry. `args` is a list that an [`Encoder`](crate::wire::encoder::Encoder)
+    /// wrote.
     #[inline]
     pub fn enter_encoded(&mut self, function: usize, args: &[u8], clock: Clock) -> io::Result<()> {
         let (time, order) = (self.elapsed(clock), self.advance_order());
         self.time += time;
-        self.stream.append(self.writer, |to| encode_enter(to, time, order, function, args))
+        self.segments.append(|to| encode_enter(to, time, order, function, args))
     }
 
-    /// The entry of a call with no arguments and no time, if that takes no more than a few stores.
-    /// It cannot fail or panic.
+    /// Records the entry of a call with no arguments and no timestamp, if that takes only a few
+    /// stores. Otherwise records nothing and returns false. Never panics.
     #[inline]
     pub fn try_enter_bare(&mut self, function: usize) -> bool {
         let (record, len) = bare_entry(function);
-        let (next, orders) = (self.order + 1, &self.writer.orders);
+        let (next, next_order) = (self.order + 1, &self.timeline.next_order);
         let is_entered = len > 0
-            && self.stream.has_room(len)
-            && orders.compare_exchange(next, next + 1, Relaxed, Relaxed).is_ok()
-            && self.stream.append_if_room(&record[..len]);
+            && self.segments.has_room(len)
+            && next_order.compare_exchange(next, next + 1, Relaxed, Relaxed).is_ok()
+            && self.segments.append_if_room(&record[..len]);
         self.order += u64::from(is_entered);
         is_entered
     }
 
-    /// Likewise, its return with status 0.
+    /// Records a return with status 0 and no timestamp, if it fits in the current segment.
+    /// Otherwise records nothing and returns false. Never panics.
     #[inline]
     pub fn try_leave_bare(&mut self) -> bool {
-        self.stream.append_if_room(&PLAIN_RETURN)
+        self.segments.append_if_room(&BARE_RETURN)
     }
 
     fn leave_by(
@@ -128,14 +141,16 @@ impl<'a> ThreadLog<'a> {
     ) -> io::Result<()> {
         let time = self.elapsed(clock);
         let order = if moment == Moment::Return { self.advance_order() } else { 0 };
-        self.stream.append(self.writer, |to| self.time += encode(to, time, order))
+        self.segments.append(|to| self.time += encode(to, time, order))
     }
 
+    /// Records a call's return.
     pub fn leave(&mut self, outcome: &Outcome, moment: Moment) -> io::Result<()> {
         self.leave_by(moment, Clock::Read, |to, time, order| encode_leave(to, time, order, outcome))
     }
 
-    /// The same for a call with no data. `outputs` is an encoded list, or nothing.
+    /// Records the return of a call that moved no host data. `outputs` is an encoded list, or
+    /// empty.
     #[inline]
     pub fn leave_encoded(
         &mut self,

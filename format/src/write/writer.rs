@@ -1,8 +1,8 @@
-//! Writes a trace so that it is readable at every moment.
+//! The writer that all threads of a recorded process share.
 
-use crate::model::stacks::{Location, Numbering};
 use std::collections::HashMap;
 use std::fs::File;
+use std::hash::Hash;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -11,124 +11,131 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use crate::edit::seal::is_in_use;
-use crate::model::notes::Note;
+use super::allocator::Allocator;
+use super::pool::WorkerPool;
+use super::segment_writer::SegmentWriter;
+use super::store::{Keep, PayloadStore, Promise, Source, Taking};
+use super::sys::{is_locked, now};
+use super::thread_log::{ThreadLog, Timeline};
+use crate::model::{Device, Gone, Location, NO_THREAD, Note, Payload, Process, VERSION};
 use crate::wire::mapping::OpenSegment;
 use crate::wire::record::encode;
-use crate::wire::segment::{self, CALLS, NOTES, PREAMBLE, VERSION};
-use crate::write::allocator::Tail;
-use crate::write::segment_writer::Stream;
-use crate::write::store::Store;
-use crate::{
-    Device, ForkSnapshot, Gone, Keep, NO_THREAD, Payload, Process, Promise, Source, Taking,
-    ThreadLog,
-};
+use crate::wire::segment::{self, CALLS, NOTES, PREAMBLE};
 
-/// Set aside at the start, so that even a full disk has room to say why recording stopped.
+/// The size of a segment that is set aside at the start, so that even a full disk has room for the
+/// note that says why recording stopped.
 const RESERVE: usize = 256;
 
-#[allow(unsafe_code)]
-pub(crate) fn now() -> u64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the call only writes `time`. It is libc's because rustix calls `dlsym` on first use,
-    // which deadlocks if a library's constructor holds the loader's lock and waits for this thread.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
+/// The numbers that have been given to things, from 0 in the order of their notes.
+type Numbering<T> = Mutex<HashMap<T, u32>>;
 
-/// Shared by all threads of the recorded process.
+/// Writes one trace. All threads of the recorded process share it.
 pub struct Writer {
-    pub(crate) tail: Arc<Tail>,
-    /// Its mapping also holds the file's lock, which shows [`crate::seal`] that the process is alive.
+    pub(super) allocator: Arc<Allocator>,
+    /// The segment for [`Self::stop`]. Its mapping also keeps the file locked, which tells other
+    /// processes that the trace is still being written.
     reserve: Mutex<OpenSegment>,
-    notes: Mutex<Stream>,
-    functions: Mutex<HashMap<String, usize>>,
-    locations: Mutex<Numbering<Location>>,
-    stacks: Mutex<Numbering<Vec<u32>>>,
-    pub(crate) store: Store,
-    pub(crate) start_ns: u64,
-    pub(crate) orders: AtomicU64,
+    notes: Mutex<SegmentWriter>,
+    functions: Numbering<String>,
+    locations: Numbering<Location>,
+    stacks: Numbering<Vec<u32>>,
+    pub(super) store: PayloadStore,
+    pool: Arc<WorkerPool>,
+    pub(super) timeline: Timeline,
+    /// The next thread's number.
     threads: AtomicU32,
 }
 
 impl Writer {
-    /// Takes over an empty file. Fails with `AlreadyExists` if another process was first.
+    /// Begins a trace in an existing empty file. Fails with `AlreadyExists` if another process has
+    /// begun one there.
     pub fn begin(path: &Path, mut process: Process) -> io::Result<Self> {
         let file = File::options().read(true).write(true).open(path)?;
-        if is_in_use(&file) || file.metadata()?.len() != 0 {
+        if is_locked(&file) || file.metadata()?.len() != 0 {
             return Err(io::ErrorKind::AlreadyExists.into());
         }
-        let tail = Arc::new(Tail::new(std::path::absolute(path)?, &file, PREAMBLE)?);
-        let reserve = Mutex::new(tail.start(&file, NOTES, 0, RESERVE)?);
+        let allocator = Arc::new(Allocator::new(std::path::absolute(path)?, &file, PREAMBLE)?);
+        let reserve = Mutex::new(allocator.add_for_records(&file, NOTES, 0, RESERVE)?);
         file.write_all_at(&segment::preamble(VERSION), 0)?;
+        let pool = Arc::default();
         let writer = Self {
-            store: Store::new(tail.clone())?,
-            tail,
+            store: PayloadStore::new(&allocator, &pool)?,
+            notes: Mutex::new(SegmentWriter::new(&allocator, &pool, NOTES, 0)),
+            allocator,
+            pool,
             reserve,
-            notes: Mutex::new(Stream::new(NOTES, 0)),
             functions: Mutex::default(),
             locations: Mutex::default(),
             stacks: Mutex::default(),
-            start_ns: now(),
-            orders: AtomicU64::new(1),
+            timeline: Timeline { start_ns: now(), next_order: AtomicU64::new(1) },
             threads: AtomicU32::new(1),
         };
-        process.origin.iter_mut().for_each(|origin| origin.start_ns = writer.start_ns);
+        process.origin.iter_mut().for_each(|origin| origin.start_ns = writer.start_ns());
         writer.note(&Note { process: Some(process), ..Note::default() })?;
         Ok(writer)
     }
 
     pub(crate) fn note(&self, note: &Note) -> io::Result<()> {
-        self.notes.lock().append(self, |to| encode(to, note))
+        self.notes.lock().append(|to| encode(to, note))
     }
 
-    /// See [`crate::Origin::start_ns`].
+    /// The monotonic clock's value when the trace began.
     pub fn start_ns(&self) -> u64 {
-        self.start_ns
+        self.timeline.start_ns
     }
 
-    /// For a child that has just been forked. It is all that a child may ask of this writer.
-    pub fn fork_snapshot(&self) -> io::Result<ForkSnapshot> {
-        let file = crate::wire::mapping::read_only(&self.tail.open()?)?;
-        Ok(ForkSnapshot { file, order: self.orders.load(Relaxed) })
-    }
-
-    /// For a process that is about to end, with nobody there to see how.
+    /// Marks the trace as ended, for a process that is about to exit when no other process will
+    /// record its exit status.
     pub fn end_unseen(&self) -> io::Result<()> {
         self.note(&Note { gone: Some(Gone::default()), ..Note::default() })
     }
 
+    /// Deletes the trace file.
     pub fn remove(&self) -> io::Result<()> {
-        std::fs::remove_file(self.tail.find()?.1)
+        std::fs::remove_file(self.allocator.find()?.1)
     }
 
+    /// Records the device.
     pub fn describe(&self, device: Device) -> io::Result<()> {
         self.note(&Note { device: Some(device), ..Note::default() })
     }
 
-    /// The number by which calls name a function.
-    pub fn function(&self, name: &str) -> io::Result<usize> {
-        let mut functions = self.functions.lock();
-        let next = functions.len();
-        if !functions.contains_key(name) {
-            self.note(&Note { function: Some(name.into()), ..Note::default() })?;
+    /// Returns a thing's number. If the thing is new, its `note` is written first, so that no
+    /// record can use the number before the trace defines it.
+    fn number<T: ToOwned<Owned: Eq + Hash> + Eq + Hash + ?Sized>(
+        &self,
+        numbering: &Numbering<T::Owned>,
+        thing: &T,
+        note: impl FnOnce(Option<T::Owned>) -> Note,
+    ) -> io::Result<u32> {
+        let mut numbers = numbering.lock();
+        if let Some(number) = numbers.get(thing) {
+            return Ok(*number);
         }
-        Ok(*functions.entry(name.into()).or_insert(next))
+        self.note(&note(Some(thing.to_owned())))?;
+        let number = numbers.len() as u32;
+        numbers.insert(thing.to_owned(), number);
+        Ok(number)
     }
 
-    /// The number by which stacks name a location.
+    /// The number by which calls refer to a function.
+    pub fn function(&self, name: &str) -> io::Result<usize> {
+        let note = |function| Note { function, ..Note::default() };
+        Ok(self.number(&self.functions, name, note)? as usize)
+    }
+
+    /// The number by which stacks refer to a location.
     pub fn location(&self, location: &Location) -> io::Result<u32> {
-        let tell = || self.note(&Note { location: Some(location.clone()), ..Note::default() });
-        self.locations.lock().of(location, tell)
+        self.number(&self.locations, location, |location| Note { location, ..Note::default() })
     }
 
-    /// The number by which calls name a stack.
+    /// The number by which calls refer to a stack of locations. An empty stack is 0.
     pub fn stack(&self, locations: &Vec<u32>) -> io::Result<u32> {
-        let tell = || self.note(&Note { stack: Some(locations.clone()), ..Note::default() });
-        Ok(if locations.is_empty() { 0 } else { self.stacks.lock().of(locations, tell)? + 1 })
+        let note = |stack| Note { stack, ..Note::default() };
+        Ok(if locations.is_empty() { 0 } else { self.number(&self.stacks, locations, note)? + 1 })
     }
 
-    /// Says why recording stops here. Needs no room on the disk.
+    /// Records why recording stops here. This works on a full disk too.
     pub fn stop(&self, reason: &str) {
         let reason = reason.chars().take(RESERVE / 4 - 4).collect();
         let mut record = Vec::new();
@@ -136,85 +143,87 @@ impl Writer {
         self.reserve.lock().append(&record);
     }
 
-    /// The file will not grow past this, even when it is sealed.
+    /// Limits the file's size, including the notes that sealing will add.
     pub fn limit_to(&self, bytes: u64) {
         let for_seal = (8 << 10) + bytes / 1024;
-        self.tail.limit.get_or_init(|| bytes.saturating_sub(for_seal));
+        self.allocator.limit.get_or_init(|| bytes.saturating_sub(for_seal));
     }
 
-    /// Says that readbacks will be kept as [`Keep::Digests`].
+    /// Records that readbacks will be kept as [`Keep::Digests`].
     pub fn note_digests_only(&self) -> io::Result<()> {
         self.note(&Note { digests_only: Some(true), ..Note::default() })
     }
 
-    /// Says that each code object is stored when it is loaded, whether or not it is used.
+    /// Records that each code object is stored when it is loaded, whether or not it is used.
     pub fn note_all_code(&self) -> io::Result<()> {
         self.note(&Note { all_code: Some(true), ..Note::default() })
     }
 
+    /// Stores bytes as [`Keep::Settled`].
     pub fn store(&self, bytes: &[u8]) -> io::Result<Payload> {
-        let payload = self.take(bytes.len() as u64, Keep::Settled, &|offset, into| {
+        self.store_as(bytes, Keep::Settled)
+    }
+
+    pub(crate) fn store_as(&self, bytes: &[u8], keep: Keep) -> io::Result<Payload> {
+        self.store.put_filled(bytes.len() as u64, keep, |offset, into| {
             into.copy_from_slice(&bytes[offset as usize..][..into.len()]);
-            true
-        })?;
-        payload.ok_or_else(|| io::Error::other("a payload could not be copied"))
+        })
     }
 
-    /// Stores `len` bytes that `read` gives a chunk at a time, in order, told their offset.
+    /// Stores the `len` bytes that `read` supplies, on several threads if that is faster. Returns
     /// `None` if `read` fails.
-    pub fn store_from(
-        &self,
-        len: u64,
-        read: impl FnMut(u64, &mut [u8]) -> bool,
-    ) -> io::Result<Option<Payload>> {
-        self.store.take_in_order(len, read)
-    }
-
-    /// As [`Self::store_from`], on several threads if that is quicker.
     pub fn take(&self, len: u64, keep: Keep, read: Source) -> io::Result<Option<Payload>> {
-        self.store.take(len, keep, read)
+        self.store.put(len, keep, read)
     }
 
-    /// As [`Self::take`], but other threads begin on it while the caller does something else.
+    /// Like [`Self::take`] with [`Keep::Staged`], but returns at once, while other threads copy the
+    /// bytes.
     pub fn begin_taking(
         &'static self,
         len: u64,
         read: impl Fn(u64, &mut [u8]) -> bool + Send + Sync + 'static,
     ) -> io::Result<Taking> {
-        self.store.begin_taking(len, read)
+        self.store.begin_put(len, read)
     }
 
-    /// Names bytes that may come later. Until then a call's `data` has no payload, and an argument
-    /// has one that [`crate::Trace::is_promised`].
+    /// Reserves a payload whose bytes may be supplied later, by [`Self::fulfil`]. Until then, a
+    /// reader sees no payload in a call's `data`, and in an argument one for which
+    /// `Trace::is_promised`.
     pub fn promise(&self, len: u64) -> io::Result<Promise> {
         self.store.promise(len)
     }
 
-    /// False if `read` fails.
+    /// Stores the bytes of a promised payload. Returns false if `read` fails.
     pub fn fulfil(&self, promise: &Promise, keep: Keep, read: Source) -> io::Result<bool> {
         self.store.fulfil(promise, keep, read)
     }
 
-    /// Lets [`Self::expire`] drop what is stored from now on, unless it is [`Keep::Settled`].
-    pub fn begin_era(&self, era: u64) {
-        self.store.heap.begin_era(era);
+    /// Tags the large [`Keep::Staged`] chunks that are stored from here on with an epoch, so that
+    /// [`Self::expire`] can drop them. Chunks that are first stored in epoch 0 never expire.
+    pub fn begin_era(&self, epoch: u64) {
+        self.store.heap.begin_epoch(epoch);
     }
 
-    /// Gives back the disk under chunks that no payload has had since before an era. Those payloads must never be read.
-    pub fn expire(&self, era: u64) -> io::Result<()> {
-        self.store.heap.expire(era)
+    /// Frees the disk space of the chunks that were last stored before `epoch`. The payloads that
+    /// use those chunks must never be read.
+    pub fn expire(&self, epoch: u64) -> io::Result<()> {
+        self.store.heap.expire(epoch)
     }
 
+    /// Returns the log of a new thread.
     pub fn thread(&self) -> ThreadLog<'_> {
         self.log(self.threads.fetch_add(1, Relaxed))
     }
 
-    /// The log of [`NO_THREAD`]. A trace has at most one.
+    /// Returns the log of [`NO_THREAD`]. This must be called at most once for a trace.
     pub fn threadless(&self) -> ThreadLog<'_> {
         self.log(NO_THREAD)
     }
 
     fn log(&self, thread: u32) -> ThreadLog<'_> {
-        ThreadLog::new(self, Stream::new(CALLS, thread))
+        ThreadLog::new(
+            &self.timeline,
+            SegmentWriter::new(&self.allocator, &self.pool, CALLS, thread),
+        )
     }
 }

@@ -1,7 +1,5 @@
-//! Where chunks stay: each is written once, and found again by its hash.
+//! The final place of chunks. Each is written once, and found again by its hash.
 
-use super::Keep;
-use rustix::fs::{FallocateFlags, fallocate};
 use std::collections::HashMap;
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -9,153 +7,187 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use memmap2::MmapMut;
+use rustix::fs::{FallocateFlags, fallocate};
 
-use super::{Promise, SMALL, lock};
-use crate::model::value::Hash;
-use crate::wire::cell::{CHUNK_HEAD, Cell, ChunkHead};
+use crate::model::Hash;
+use crate::wire::cell::{CHUNK_HEADER, Cell, ChunkHeader};
 use crate::wire::segment::CHUNKS;
-use crate::write::allocator::Tail;
+use crate::write::allocator::{Allocator, Counter};
+use crate::write::sys::lock;
 
-const STRIPES: usize = 64;
-/// Of each stripe's two tables. In all, they take 50 MB and remember 450,000 chunks at the least.
-const REMEMBERED: usize = 7168;
+/// The size from which a chunk counts as large. A smaller chunk is hashed in less time than it
+/// takes to wake a thread.
+pub const LARGE: usize = 32 << 10;
+/// The table of known chunks is split into this many parts, each with its own lock.
+const SHARDS: usize = 64;
+/// The capacity of each of a shard's two tables. All tables together take 50 MB, and remember at
+/// least the last 450,000 chunks.
+const TABLE_ENTRIES: usize = 7168;
 
-/// The chunks that were seen last.
+/// How a payload's bytes are stored.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Keep {
+    /// The bytes are hashed and in their final place on return, and never expire. A payload that a
+    /// forked child may copy needs this.
+    Settled,
+    /// The bytes may wait in the staging area, to be hashed in the background.
+    Staged,
+    /// Only the hash of each chunk is stored.
+    Digests,
+}
+
+/// The offsets of recently stored chunks, by their hash and whether they are digests. When `young`
+/// is full, it replaces `old`.
 #[derive(Default)]
-struct Stripe {
+struct Shard {
     young: HashMap<(Hash, bool), u64>,
     old: HashMap<(Hash, bool), u64>,
-    /// The large chunks that may expire, by their places, each with the last era that had it.
-    mortal: HashMap<u64, (ChunkHead, u64)>,
+    /// The large chunks that may expire, by offset, each with the last epoch in which it was
+    /// stored.
+    expiring: HashMap<u64, (ChunkHeader, u64)>,
 }
 
 /// The unused end of a segment.
 #[derive(Default)]
-struct Room {
+struct FreeSpace {
     start: u64,
     len: usize,
 }
 
-impl Room {
+impl FreeSpace {
     fn take(&mut self, len: usize) -> u64 {
         (self.start, self.len) = (self.start + len as u64, self.len - len);
         self.start - len as u64
     }
 }
 
-pub struct Heap {
-    tail: Arc<Tail>,
-    stripes: [Mutex<Stripe>; STRIPES],
-    /// Small chunks go through a mapping, which takes no system call.
-    shelf: Mutex<Option<(MmapMut, Room)>>,
-    floor: Mutex<Room>,
+pub struct ChunkHeap {
+    allocator: Arc<Allocator>,
+    shards: [Mutex<Shard>; SHARDS],
+    /// Where small chunks go. They are written through a mapping, which takes no system call.
+    small: Mutex<Option<(MmapMut, FreeSpace)>>,
+    /// Where large chunks go. They are written with `pwrite`.
+    large: Mutex<FreeSpace>,
+    /// The total size of the stored chunks.
     stored: AtomicU64,
-    /// 0 if nothing is to expire.
-    era: AtomicU64,
-    tally: Mutex<Promise>,
+    /// The current epoch, or 0 if new chunks are never to expire.
+    epoch: AtomicU64,
+    /// The copy of `stored` in the file.
+    stored_cell: Mutex<Counter>,
 }
 
-impl Heap {
-    pub fn new(tail: Arc<Tail>, tally: Promise) -> Self {
-        tally.set(0, Cell::Tally(0));
-        let (shelf, floor, stored, era) = Default::default();
-        let stripes = std::array::from_fn(|_| Mutex::default());
-        Self { tail, stripes, shelf, floor, stored, era, tally: Mutex::new(tally) }
+impl ChunkHeap {
+    pub fn new(allocator: Arc<Allocator>, stored_cell: Counter) -> Self {
+        stored_cell.set(0);
+        let (small, large, stored, epoch) = Default::default();
+        let shards = std::array::from_fn(|_| Mutex::default());
+        Self {
+            allocator,
+            shards,
+            small,
+            large,
+            stored,
+            epoch,
+            stored_cell: Mutex::new(stored_cell),
+        }
     }
 
     pub fn stored(&self) -> u64 {
         self.stored.load(Relaxed)
     }
 
-    pub fn begin_era(&self, era: u64) {
-        self.era.store(era, Relaxed);
+    pub fn begin_epoch(&self, epoch: u64) {
+        self.epoch.store(epoch, Relaxed);
     }
 
+    /// Frees the disk space of the chunks that were last stored before the epoch `first_kept`.
     pub fn expire(&self, first_kept: u64) -> io::Result<()> {
-        let file = self.tail.open()?;
-        for stripe in &self.stripes {
-            let Stripe { young, old, mortal } = &mut *lock(stripe);
-            for (at, (head, _)) in mortal.extract_if(|_, (_, era)| *era < first_kept) {
-                young.remove(&(head.hash, false));
-                old.remove(&(head.hash, false));
-                // On a file system that has no holes, the file just stays large.
+        let file = self.allocator.open()?;
+        for shard in &self.shards {
+            let Shard { young, old, expiring } = &mut *lock(shard);
+            for (at, (header, _)) in expiring.extract_if(|_, (_, epoch)| *epoch < first_kept) {
+                young.remove(&(header.hash, false));
+                old.remove(&(header.hash, false));
+                // On a file system that cannot punch holes, the file just stays large.
                 let _ = fallocate(
                     &file,
                     FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
-                    at + CHUNK_HEAD as u64,
-                    head.len.into(),
+                    at + CHUNK_HEADER as u64,
+                    header.len.into(),
                 );
             }
         }
         Ok(())
     }
 
+    /// Stores a chunk unless an equal one is known, and returns the cell that leads to it.
     pub fn put(&self, chunk: &[u8], keep: Keep) -> io::Result<Cell> {
-        let (head, as_digest, era) =
-            (ChunkHead::of(chunk), keep == Keep::Digests, self.era.load(Relaxed));
-        let key = (head.hash, as_digest);
-        // Held while the chunk is written, so that an equal one neither repeats nor overtakes it.
-        let mut stripe = lock(&self.stripes[usize::from(head.hash[0]) % STRIPES]);
-        let known = stripe.young.get(&key).or(stripe.old.get(&key)).copied();
+        let (header, as_digest, epoch) =
+            (ChunkHeader::of(chunk), keep == Keep::Digests, self.epoch.load(Relaxed));
+        let key = (header.hash, as_digest);
+        // The lock is held while the chunk is written, so that an equal chunk is neither written a
+        // second time nor given a cell before the bytes are there.
+        let mut shard = lock(&self.shards[usize::from(header.hash[0]) % SHARDS]);
+        let known = shard.young.get(&key).or(shard.old.get(&key)).copied();
         let at = match known {
             Some(at) => at,
-            None if as_digest => self.shelve(&head.as_digest(), &[])?,
+            None if as_digest => self.write_small(&header.as_digest(), &[])?,
             None => {
-                let write = if chunk.len() < SMALL { Self::shelve } else { Self::write };
-                let at = write(self, &head, chunk)?;
-                let (tally, len) = (lock(&self.tally), chunk.len() as u64);
-                tally.set(0, Cell::Tally(self.stored.fetch_add(len, Relaxed) + len));
+                let write = if chunk.len() < LARGE { Self::write_small } else { Self::write_large };
+                let at = write(self, &header, chunk)?;
+                let (stored_cell, len) = (lock(&self.stored_cell), chunk.len() as u64);
+                stored_cell.set(self.stored.fetch_add(len, Relaxed) + len);
                 at
             }
         };
         if keep == Keep::Settled {
-            stripe.mortal.remove(&at);
+            shard.expiring.remove(&at);
         } else if keep == Keep::Staged
-            && era > 0
-            && chunk.len() >= SMALL
-            && (known.is_none() || stripe.mortal.contains_key(&at))
+            && epoch > 0
+            && chunk.len() >= LARGE
+            && (known.is_none() || shard.expiring.contains_key(&at))
         {
-            stripe.mortal.insert(at, (head, era));
+            shard.expiring.insert(at, (header, epoch));
         }
-        if stripe.young.len() == REMEMBERED {
-            let Stripe { young, old, .. } = &mut *stripe;
+        if shard.young.len() == TABLE_ENTRIES {
+            let Shard { young, old, .. } = &mut *shard;
             std::mem::swap(young, old);
             young.clear();
         }
-        stripe.young.insert(key, at);
+        shard.young.insert(key, at);
         Ok(if as_digest { Cell::Digest(at) } else { Cell::Stored(at) })
     }
 
-    pub fn shelve(&self, head: &ChunkHead, bytes: &[u8]) -> io::Result<u64> {
-        let (mut shelf, len) = (lock(&self.shelf), CHUNK_HEAD + bytes.len());
-        let (map, room) = match &mut *shelf {
-            Some(shelf) if shelf.1.len >= len => shelf,
+    pub fn write_small(&self, header: &ChunkHeader, bytes: &[u8]) -> io::Result<u64> {
+        let (mut small, len) = (lock(&self.small), CHUNK_HEADER + bytes.len());
+        let (map, free) = match &mut *small {
+            Some(small) if small.1.len >= len => small,
             full => {
                 let doubled = full.as_ref().map_or(0, |(map, _)| map.len() * 2);
                 let len = doubled.clamp(1 << 10, 1 << 20).max(len).next_multiple_of(8);
-                let (start, map) = self.tail.map(CHUNKS, len)?;
-                full.insert((map, Room { start, len }))
+                let (start, map) = self.allocator.add_mapped(CHUNKS, len)?;
+                full.insert((map, FreeSpace { start, len }))
             }
         };
-        let used = map.len() - room.len;
-        map[used..][..CHUNK_HEAD].copy_from_slice(&head.bytes());
-        map[used + CHUNK_HEAD..][..bytes.len()].copy_from_slice(bytes);
-        Ok(room.take(len))
+        let used = map.len() - free.len;
+        map[used..][..CHUNK_HEADER].copy_from_slice(&header.bytes());
+        map[used + CHUNK_HEADER..][..bytes.len()].copy_from_slice(bytes);
+        Ok(free.take(len))
     }
 
-    fn write(&self, head: &ChunkHead, bytes: &[u8]) -> io::Result<u64> {
-        let (file, len) = (self.tail.open()?, CHUNK_HEAD + bytes.len());
-        let mut floor = lock(&self.floor);
-        if floor.len < len {
-            // Segments grow with the file, so that a reader has few heads to visit.
+    fn write_large(&self, header: &ChunkHeader, bytes: &[u8]) -> io::Result<u64> {
+        let (file, len) = (self.allocator.open()?, CHUNK_HEADER + bytes.len());
+        let mut large = lock(&self.large);
+        if large.len < len {
+            // Segments grow with the file, so that a reader has few headers to visit.
             let ahead = Some(self.stored() as usize / 64).filter(|ahead| *ahead >= 32 << 20);
             let len = ahead.map_or(len, |ahead| ahead.min(1 << 30)).next_multiple_of(8);
-            *floor = Room { start: self.tail.body(&file, CHUNKS, len)?, len };
+            *large = FreeSpace { start: self.allocator.add_raw(&file, CHUNKS, len)?, len };
         }
-        let at = floor.take(len);
-        drop(floor);
-        file.write_all_at(&head.bytes(), at)?;
-        file.write_all_at(bytes, at + CHUNK_HEAD as u64)?;
+        let at = large.take(len);
+        drop(large);
+        file.write_all_at(&header.bytes(), at)?;
+        file.write_all_at(bytes, at + CHUNK_HEADER as u64)?;
         Ok(at)
     }
 }

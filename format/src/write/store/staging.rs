@@ -1,47 +1,51 @@
-//! Places in the file, mapped and faulted in, where a chunk waits to be hashed.
+//! The staging area: slots in the file, mapped and faulted in, where chunks wait to be hashed.
 
 use std::sync::{Arc, Mutex};
 
 use memmap2::{Advice, MmapMut};
 
-use super::lock;
-use crate::CHUNK;
-use crate::wire::cell::{CHUNK_HEAD, ChunkHead};
+use crate::model::CHUNK;
+use crate::wire::cell::{CHUNK_HEADER, ChunkHeader};
 use crate::wire::segment::CHUNKS;
-use crate::write::allocator::Tail;
+use crate::write::allocator::Allocator;
+use crate::write::sys::lock;
 
-const MOST_SLOTS: u64 = 64;
+const MAX_SLOTS: u64 = 64;
 
+/// Space for one chunk and its header.
 pub struct Slot {
+    /// The slot's offset in the file.
     pub at: u64,
     map: MmapMut,
 }
 
 impl Slot {
+    /// Writes the header of an unhashed chunk, and returns the space for its bytes.
     pub fn prepare(&mut self, len: usize) -> &mut [u8] {
-        self.map[..CHUNK_HEAD].copy_from_slice(&ChunkHead::unhashed(len).bytes());
-        &mut self.map[CHUNK_HEAD..][..len]
+        self.map[..CHUNK_HEADER].copy_from_slice(&ChunkHeader::unhashed(len).bytes());
+        &mut self.map[CHUNK_HEADER..][..len]
     }
 
     pub fn bytes(&self, len: usize) -> &[u8] {
-        &self.map[CHUNK_HEAD..][..len]
+        &self.map[CHUNK_HEADER..][..len]
     }
 }
 
 #[derive(Default)]
 struct Slots {
     free: Vec<Slot>,
-    granted: u64,
+    /// How many slots exist, or are being added.
+    reserved: u64,
 }
 
-pub struct Stage {
-    tail: Arc<Tail>,
+pub struct StagingArea {
+    allocator: Arc<Allocator>,
     slots: Mutex<Slots>,
 }
 
-impl Stage {
-    pub fn new(tail: Arc<Tail>) -> Self {
-        Self { tail, slots: Mutex::default() }
+impl StagingArea {
+    pub fn new(allocator: Arc<Allocator>) -> Self {
+        Self { allocator, slots: Mutex::default() }
     }
 
     pub fn take(&self) -> Option<Slot> {
@@ -49,23 +53,23 @@ impl Stage {
     }
 
     pub fn give_back(&self, slot: Slot) {
-        // The kernel protects a page again whenever it has written it out.
+        // The kernel write-protects a page again whenever it has written it to disk.
         let _ = slot.map.advise(Advice::PopulateWrite);
         lock(&self.slots).free.push(slot);
     }
 
-    /// Whether the caller may [`Self::grow`] once. Slots stay in the file, so a trace gets them in
-    /// proportion to its `stored` bytes, and a small one gets none.
-    pub fn grant(&self, stored: u64) -> bool {
-        let allowed = ((stored / CHUNK as u64).saturating_sub(32) / 4).min(MOST_SLOTS);
+    /// Whether the caller may call [`Self::add_slot`] once. Slots stay in the file for good, so a
+    /// trace gets them in proportion to its `stored` bytes, and a small trace gets none.
+    pub fn reserve_slot(&self, stored: u64) -> bool {
+        let allowed = ((stored / CHUNK as u64).saturating_sub(32) / 4).min(MAX_SLOTS);
         let mut slots = lock(&self.slots);
-        let granted = slots.granted < allowed;
-        slots.granted += u64::from(granted);
-        granted
+        let reserved = slots.reserved < allowed;
+        slots.reserved += u64::from(reserved);
+        reserved
     }
 
-    pub fn grow(&self) {
-        if let Ok((at, mut map)) = self.tail.map(CHUNKS, CHUNK_HEAD + CHUNK) {
+    pub fn add_slot(&self) {
+        if let Ok((at, mut map)) = self.allocator.add_mapped(CHUNKS, CHUNK_HEADER + CHUNK) {
             let _ = map.advise(Advice::PopulateWrite).inspect_err(|_| map.fill(0));
             lock(&self.slots).free.push(Slot { at, map });
         }
