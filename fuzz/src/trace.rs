@@ -1,4 +1,4 @@
-//! A trace, as every command that needs no GPU reads it.
+//! Reads a trace in all the ways that the commands which need no GPU do.
 
 use std::fs::File;
 use std::io::Write;
@@ -9,25 +9,27 @@ use hrr_api::Audit;
 use hrr_format::{Error, Omissions, Trace};
 use rustix::fs::{MemfdFlags, memfd_create};
 
-fn word(bytes: &[u8], at: usize) -> usize {
+fn u32_at(bytes: &[u8], at: usize) -> usize {
     u32::from_le_bytes(*bytes[at..].first_chunk().expect("the caller has checked")) as usize
 }
 
+/// Writes the checksum of the range `of` at offset `at`, unless the range is out of bounds.
 fn put_checksum(bytes: &mut [u8], of: std::ops::Range<usize>, at: usize) {
     if let Some(checksum) = bytes.get(of).map(crc32fast::hash) {
         bytes[at..][..4].copy_from_slice(&checksum.to_le_bytes());
     }
 }
 
-/// Puts right the checksums of the segments and the cells, which would stop nearly every change.
+/// Recomputes the checksums of the segments and the cells. Otherwise they would reject nearly every
+/// mutation before it reached the code behind them.
 fn repair(bytes: &mut [u8]) {
     const CELLS: usize = 3;
     let mut at = 16;
     while at + 24 <= bytes.len() {
-        let (body, capacity) = (at + 24, word(bytes, at + 8));
+        let (body, capacity) = (at + 24, u32_at(bytes, at + 8));
         put_checksum(bytes, at..at + 12, at + 12);
-        put_checksum(bytes, body..body + word(bytes, at + 16), at + 20);
-        if word(bytes, at) == CELLS {
+        put_checksum(bytes, body..body + u32_at(bytes, at + 16), at + 20);
+        if u32_at(bytes, at) == CELLS {
             let cells = bytes[body..].as_chunks_mut::<8>().0.iter_mut().take(capacity / 8);
             for cell in cells.filter(|cell| **cell != [0; 8]) {
                 let checksum = crc32fast::hash(&cell[..6]).to_le_bytes();
@@ -50,15 +52,15 @@ fn read(file: &File) -> Result<Trace, Error> {
     if !trace.is_cut_short() {
         let _ = trace.check_unused();
     }
-    let (mut narrator, mut audit, mut last) = (CallFormatter::new(&trace), Audit::new(&trace), 0);
+    let (mut formatter, mut audit, mut last) = (CallFormatter::new(&trace), Audit::new(&trace), 0);
     for call in trace.calls() {
         let call = call?;
-        let _ = (audit.check(&call), narrator.tell(&call).to_string(), narrator.source(&call, 1));
+        let _ = (audit.check(&call), formatter.tell(&call).to_string(), formatter.source(&call, 1));
         last = call.number;
     }
     let _ = (Summary::of(&trace), Summary::census(&trace));
     MemoryState::at(&trace, last)
-        .map(|scene| (scene.suspects(), scene.locate(0x7f00_0000_0000, Some((last / 2, 8)))))?;
+        .map(|memory| (memory.suspects(), memory.locate(0x7f00_0000_0000, Some((last / 2, 8)))))?;
     hrr_analysis::check(&trace, Default::default(), true)?;
     hrr_analysis::diff([&trace; 2])?;
     hrr_analysis::timeline(&trace, drop)?;
@@ -70,12 +72,14 @@ fn read(file: &File) -> Result<Trace, Error> {
     Ok(trace)
 }
 
-/// Says whether all its calls could be read.
+/// Reads the bytes as a trace, after repairing its checksums. Returns whether all its calls could
+/// be read.
 pub fn trace(bytes: &[u8]) -> bool {
     let mut bytes = bytes.to_vec();
     repair(&mut bytes);
     let Ok(trace) = read(&in_memory(&bytes)) else { return false };
-    // Packing starts threads, which takes longer than all the rest.
+    // Only one input in 16 is packed, because packing starts threads and takes longer than the
+    // rest.
     if !trace.is_packed() && crc32fast::hash(&bytes).is_multiple_of(16) {
         let _ = hrr_format::pack(&trace, &Omissions::default(), &in_memory(&[]));
     }

@@ -1,4 +1,4 @@
-//! Any bytes as a trace.
+//! Traces that are damaged, truncated, oversized or mutated at random.
 
 use std::os::unix::fs::FileExt;
 
@@ -59,7 +59,8 @@ fn the_calls_before_damage_stay_usable() {
     lab.hrr(&["pack", "-o", "small.hrr", TRACE]).exits(2).says_only(&[&said]);
 }
 
-/// The places where chunks waited to be hashed keep their last bytes, which nothing reads.
+/// The staging slots, where chunks wait to be hashed, keep their last contents. No reader uses
+/// those bytes, but `verify` must still detect a change to them.
 #[test]
 fn what_a_large_run_leaves_behind_is_checked_too() {
     let lab = Lab::with(Target::MAIN, "special/batches", &[]);
@@ -77,6 +78,7 @@ fn what_a_large_run_leaves_behind_is_checked_too() {
     assert!(is_found_unused);
 }
 
+/// A segment with valid checksums.
 fn segment(kind: u32, thread: u32, body: &[u8]) -> Vec<u8> {
     let capacity = body.len().next_multiple_of(8);
     let mut bytes = [kind, thread, capacity as u32].map(u32::to_le_bytes).concat();
@@ -116,7 +118,7 @@ fn claims_past_the_limits_are_refused() {
     }
 }
 
-/// It also leaves the first inputs for `./do fuzz`.
+/// This test also writes the seed inputs for `./do fuzz`.
 #[test]
 fn mutated_traces_cause_no_panic() {
     let (seeds, mut random) = (root().join("target/fuzz/trace"), fastrand::Rng::with_seed(1));
@@ -127,12 +129,12 @@ fn mutated_traces_cause_no_panic() {
         lab.edit_payloads(|_, _, bytes| bytes.truncate(48));
         lab.hrr(&["pack", "-o", "packed.hrr", TRACE]).exits(0);
         for name in [TRACE, "packed.hrr"] {
-            let sound = std::fs::read(lab.path(name)).unwrap();
-            std::fs::write(seeds.join(format!("{nth}-{name}")), &sound).unwrap();
-            assert!(hrr_fuzz::trace(&sound));
-            let used: Vec<_> = (0..sound.len()).filter(|at| sound[*at] != 0).collect();
+            let intact = std::fs::read(lab.path(name)).unwrap();
+            std::fs::write(seeds.join(format!("{nth}-{name}")), &intact).unwrap();
+            assert!(hrr_fuzz::trace(&intact));
+            let used: Vec<_> = (0..intact.len()).filter(|at| intact[*at] != 0).collect();
             let mut mutated = || {
-                let mut bytes = sound.clone();
+                let mut bytes = intact.clone();
                 (0..random.usize(1..4))
                     .for_each(|_| bytes[used[random.usize(..used.len())]] = random.u8(..));
                 bytes

@@ -1,8 +1,8 @@
-//! A trace of each format version must open whole, and replay, in every later hrr.
+//! A stored trace of each format version must open without loss, and replay, in every later hrr.
 
 use crate::harness::{Lab, TRACE, Target, root};
 
-/// A folder with the first format's trace: `fixtures/vector_add.hip` on ROCm 5.2.3.
+/// A folder with the golden trace of format 1, which is `fixtures/vector_add.hip` on ROCm 5.2.3.
 pub fn golden() -> Lab {
     let lab = Lab::new(Target::System);
     std::fs::copy(root().join("tests/golden/format-1.hrr"), lab.path(TRACE)).unwrap();
@@ -23,7 +23,8 @@ fn format_1() {
     assert_eq!(lab.replay(&[], 0)["counts"]["bytes_read_back"], 4000);
 }
 
-/// `fixtures/code_objects/two_units.hip` on ROCm 7.2.4, which left one of its code objects unused.
+/// The trace is `fixtures/code_objects/two_units.hip` on ROCm 7.2.4. The program leaves one of its
+/// code objects unused.
 #[test]
 fn format_2() {
     let lab = Lab::new(Target::System);
@@ -34,6 +35,7 @@ fn format_2() {
     lab.verifies(1);
 }
 
+/// A trace recorded before a call was added to the API table lacks that call's arguments.
 #[test]
 fn a_call_from_before_its_entry_is_left_out() {
     let lab = golden();

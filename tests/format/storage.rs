@@ -1,4 +1,4 @@
-//! What a trace keeps of a run's bytes, and what it costs to ask.
+//! Which of a run's bytes a trace keeps, the totals that it stores, and packing.
 
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
@@ -14,7 +14,7 @@ on!([main, nvidia]: a_killed_run_keeps_every_batch, packed_traces_replay);
 const BATCHES: u64 = 16;
 const BATCH: u64 = 4_800_000;
 
-/// `hrr capture` dies too, so nothing is done to the trace afterwards.
+/// `hrr capture` is killed too, so the trace is never sealed.
 fn a_killed_run_keeps_every_batch(target: Target) {
     let lab = Lab::new(target);
     lab.install("special/batches");
@@ -33,7 +33,8 @@ fn the_kept_counts_are_those_of_the_calls() {
         let trace = Trace::open(&lab.path(TRACE)).unwrap();
         assert_eq!(trace.census(), Some(&Summary::census(&trace).unwrap()));
         let kept = lab.info();
-        // With no end, the counts are not believed.
+        // Truncation removes the trace's end, and then `info` must ignore the stored counts and
+        // count the calls again.
         let file = std::fs::File::options().write(true).open(lab.path(TRACE)).unwrap();
         file.set_len(trace.file_size() - 1).unwrap();
         assert_eq!(Trace::open(&lab.path(TRACE)).unwrap().census(), None);
@@ -71,7 +72,7 @@ fn digests_only_keeps_no_readback() {
     assert_eq!(kept, [(Flow::Upload, true), (Flow::Readback, false)]);
 }
 
-/// Returns what hrr said.
+/// Packs the lab's trace over itself, and returns what hrr printed on stderr.
 fn pack_in_place(lab: &Lab) -> String {
     lab.hrr(&["pack", TRACE, "-o", TRACE, "--force"]).exits(0).stderr
 }

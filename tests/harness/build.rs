@@ -1,4 +1,4 @@
-//! Builds fixtures with the real compilers, and keeps them under the hash of their sources.
+//! Builds fixtures with the real compilers, and caches them by the hash of their sources.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -7,11 +7,12 @@ use std::process::Command;
 
 pub const WITH_ROCM_7: &str = "setup/with-rocm7";
 
+/// The runtime that a test runs on. Every AMD target uses the software GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {
-    /// ROCm 7 from Debian, with its own compiler. Like every AMD target, over the software GPU.
+    /// ROCm 7 from Debian, with its own compiler. The other AMD targets use the system's compiler.
     Rocm7,
-    /// ROCm 6.4, which lies beside it. From here on, the system's compiler builds the fixtures.
+    /// ROCm 6.4, which is unpacked in the same folder as ROCm 7.
     LateRocm6,
     /// ROCm 6.3.3.
     Rocm6,
@@ -22,7 +23,7 @@ pub enum Target {
     Nvidia,
 }
 
-/// Cargo starts tests in `cli/`, and `./do nvidia` in the checkout.
+/// The root of the checkout. Cargo starts tests in `cli/`, and `./do nvidia` in the root itself.
 pub fn root() -> PathBuf {
     let here = std::env::current_dir().unwrap();
     here.ancestors().find(|folder| folder.join("fixtures").is_dir()).unwrap().into()
@@ -40,7 +41,8 @@ fn hash_with_includes(file: &Path, hash: &mut blake3::Hasher) {
     }
 }
 
-/// Runs a compiler, unless it has already made this from the same sources.
+/// Runs a compiler and returns the path of its output. The output is reused if the same command has
+/// already been run on the same sources.
 pub fn make(source: &Path, command: &mut Command) -> PathBuf {
     let built = root().join("target/fixtures");
     let mut hash = blake3::Hasher::new();
@@ -62,10 +64,10 @@ pub fn make(source: &Path, command: &mut Command) -> PathBuf {
 }
 
 impl Target {
-    /// Where the tests run that no version of the runtime matters to.
+    /// The target for tests that do not depend on the runtime's version.
     pub const MAIN: Self = if cfg!(feature = "without-rocm7") { Self::Rocm6 } else { Self::Rocm7 };
 
-    /// Whether its programs run in the folder that `setup/unpack-rocm7` makes.
+    /// Whether the target's programs run in the folder that `setup/unpack-rocm7` makes.
     fn is_unpacked(self) -> bool {
         matches!(self, Self::Rocm7 | Self::LateRocm6)
     }
@@ -81,7 +83,8 @@ impl Target {
         command
     }
 
-    /// What `--runtime` must name, where the target's commands run.
+    /// The value for `--runtime`, as a path that the target's commands see. `None` if hrr finds the
+    /// runtime by itself.
     pub fn runtime(self) -> Option<PathBuf> {
         let unpacked = |major| format!("/usr/lib/x86_64-linux-gnu/libamdhip64.so.{major}").into();
         match self {
@@ -95,7 +98,8 @@ impl Target {
         if self == Self::Nvidia { "--gpu=real" } else { "--gpu=soft" }
     }
 
-    /// The lowest level of optimisation at which its compiler is right. Clang 17 is not at `-O0`.
+    /// The lowest optimisation level at which the target's compiler makes correct code. Clang 17
+    /// does not at `-O0`.
     pub fn unoptimised(self) -> &'static str {
         let version = self.command("hipcc").args(["--offload-arch=gfx90a", "--version"]).output();
         let is_17 = String::from_utf8_lossy(&version.unwrap().stdout).contains("clang version 17.");
@@ -110,6 +114,7 @@ impl Target {
         }
     }
 
+    /// The folder of a ROCm version that is installed under `target/rocm`.
     pub fn prefix(self) -> Option<PathBuf> {
         let version = match self {
             Self::Rocm6 => "6.3.3",
@@ -121,12 +126,14 @@ impl Target {
         Some(prefix)
     }
 
+    /// Compiles a fixture. Words after its name are flags for the compiler, and `step` is the flag
+    /// that chooses the kind of output.
     pub fn compile(self, fixture: &str, step: &str) -> PathBuf {
         let mut words = fixture.split(' ');
         let source = root().join("fixtures").join(words.next().unwrap()).with_extension("hip");
         let architecture =
             if fixture.contains("--offload-arch") { "-w" } else { "--offload-arch=gfx90a" };
-        // Without contraction, the host and the device round alike.
+        // With fused multiply-adds turned off, the host and the device round alike.
         let (compiler, flags) = match self {
             Self::Nvidia => ("nvcc", ["-arch=native", "--fmad=false", "-x=cu"]),
             _ => ("hipcc", [architecture, "-ffp-contract=off", "-Wall"]),
@@ -142,6 +149,7 @@ impl Target {
         )
     }
 
+    /// Builds a fixture as an executable.
     pub fn program(self, fixture: &str) -> PathBuf {
         if self == Self::Nvidia {
             return self.compile(fixture, "-lcuda");
@@ -149,7 +157,8 @@ impl Target {
         self.link(&self.compile(fixture, "-c"), &[])
     }
 
-    /// AMD only. One object serves every ROCm version before 7.
+    /// Links an object against an AMD target's runtime. The same object serves every ROCm version
+    /// before 7.
     pub fn link(self, object: &Path, flags: &[&str]) -> PathBuf {
         let mut link = self.command("g++");
         link.arg(object).args(["-pthread", "-ldl", "-Wl,--allow-shlib-undefined"]).args(flags);
@@ -165,6 +174,7 @@ impl Target {
         make(object, &mut link)
     }
 
+    /// Builds a fixture as a code object that a program can load.
     pub fn module(self, fixture: &str) -> PathBuf {
         self.compile(fixture, if self == Self::Nvidia { "-fatbin" } else { "--genco" })
     }

@@ -1,10 +1,10 @@
-//! Makes a valid trace that differs from a recorded one.
+//! Rewrites a recorded trace with changes, as a trace that is still valid.
 
 use hrr_format::{Call, Flow, Header, Moment, Payload, Trace, Value, Writer, seal};
 
 use super::{Lab, TRACE};
 
-fn among<'a>(
+fn find_payloads<'a>(
     values: &'a mut [Value],
     flow: Option<Flow>,
     found: &mut Vec<(Option<Flow>, &'a mut Payload)>,
@@ -12,16 +12,17 @@ fn among<'a>(
     for value in values {
         match value {
             Value::Payload(payload) => found.push((flow, payload)),
-            // Only the host's stores lie in lists.
-            Value::List(items) => among(items, Some(Flow::Upload), found),
+            // The only payloads inside lists are the host's stores, which count as uploads.
+            Value::List(items) => find_payloads(items, Some(Flow::Upload), found),
             _ => {}
         }
     }
 }
 
+/// Each payload of a call, with its flow. A code object has no flow.
 fn payloads(call: &mut Call) -> impl Iterator<Item = (Option<Flow>, &mut Payload)> {
     let mut found = Vec::new();
-    among(&mut call.args, None, &mut found);
+    find_payloads(&mut call.args, None, &mut found);
     let data = call.outcome.iter_mut().flat_map(|outcome| &mut outcome.data);
     found.into_iter().chain(data.filter_map(|data| Some((Some(data.flow), data.payload.as_mut()?))))
 }
@@ -37,12 +38,13 @@ impl Lab {
         trace.read(&trace.calls().map(Result::unwrap).find_map(code).unwrap()).unwrap()
     }
 
-    /// `bytes` gets each payload with its call's number, and its flow unless it is a code object.
+    /// Edits the trace's payloads. `bytes` gets each one with its call's number, and with its flow
+    /// unless it is a code object.
     pub fn edit_payloads(&self, bytes: impl FnMut(u64, Option<Flow>, &mut Vec<u8>)) {
         self.rewrite(|_| (), |_, _| (), bytes);
     }
 
-    /// `call` gets each call with its function's name.
+    /// Edits the trace's calls. `call` gets each one with its function's name.
     pub fn edit_calls(&self, call: impl FnMut(&mut String, &mut Call)) {
         self.rewrite(|_| (), call, |_, _, _| ());
     }
@@ -51,7 +53,7 @@ impl Lab {
         self.rewrite(header, |_, _| (), |_, _, _| ());
     }
 
-    /// Puts all calls on one thread.
+    /// Writes the edited trace over the original. All its calls end up on one thread.
     fn rewrite(
         &self,
         edit_header: impl FnOnce(&mut Header),

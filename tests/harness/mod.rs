@@ -1,4 +1,5 @@
-//! Runs `hrr` in a folder of its own, on fixtures that are built on demand.
+//! The harness of the end-to-end tests. A [`Lab`] runs `hrr` in a temporary folder, on fixtures
+//! that are built on demand.
 
 pub mod build;
 mod edit;
@@ -16,7 +17,8 @@ pub use memo::Memo;
 use serde_json::Value;
 use tempfile::TempDir;
 
-/// One test for each target, in a module named after the function that they share.
+/// `on!([rocm7, nvidia]: f, g)` makes a test of each function for each target, named like
+/// `f::rocm7`. The functions take a [`Target`].
 macro_rules! on {
     ($targets:tt: $($test:ident),* $(,)?) => {$(
         mod $test {
@@ -55,23 +57,25 @@ pub fn binary() -> PathBuf {
     std::env::var_os("HRR_TEST_BINARY").map_or(env!("CARGO_BIN_EXE_hrr").into(), PathBuf::from)
 }
 
-/// How often to repeat what depends on chance.
+/// How many times to repeat a test that depends on chance. `HRR_TEST_ROUNDS` overrides it.
 pub fn rounds(by_default: usize) -> usize {
     std::env::var("HRR_TEST_ROUNDS").map_or(by_default, |rounds| rounds.parse().unwrap())
 }
 
-/// The one that `./do test` sets up, or else that of a machine with the frameworks.
+/// A Python that has NumPy: the one that `./do test` sets up, or else the system's, as on a machine
+/// that has the ML frameworks installed.
 pub fn python_with_numpy() -> PathBuf {
     Some(root().join("target/python/bin/python"))
         .filter(|own| own.exists())
         .unwrap_or("python3".into())
 }
 
+/// The result of a command that has finished.
 pub struct Output {
     pub status: ExitStatus,
     pub stdout: String,
     pub stderr: String,
-    /// The first argument.
+    /// The command's first argument, which selects the schema for its JSON.
     verb: String,
 }
 
@@ -80,7 +84,7 @@ impl Output {
         let output = command.output().unwrap();
         let [stdout, stderr] =
             [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
-        // Shown only if the test fails.
+        // The test runner shows this only if the test fails.
         println!("$ {command:?}\n{stdout:.4000}{stderr:.4000}{}\n", output.status);
         let is_wrapped = Path::new(command.get_program()).ends_with(build::WITH_ROCM_7);
         let verb = command.get_args().nth(is_wrapped.into()).unwrap_or_default();
@@ -94,13 +98,14 @@ impl Output {
         self
     }
 
+    /// Parses stdout, and validates it against `docs/schema.json`.
     pub fn json(&self) -> Value {
         let result = serde_json::from_str(&self.stdout).unwrap();
         schema::validate(&self.verb, &result);
         result
     }
 
-    /// Nothing is printed but one line of hrr's, with all these words.
+    /// Asserts that the only output is one line from hrr on stderr, which contains all these words.
     #[track_caller]
     pub fn says_only(&self, words: &[&str]) {
         assert_eq!((self.stdout.as_str(), self.stderr.lines().count()), ("", 1));
@@ -110,8 +115,8 @@ impl Output {
     }
 }
 
-/// Ends all tests, naming this one, unless the result is dropped in time. A hang would otherwise
-/// stall CI and say nothing.
+/// Starts a watchdog. Unless the returned value is dropped in time, the watchdog names the current
+/// test and ends the whole run. A hang would otherwise stall CI with no message.
 fn watch(folder: PathBuf) -> Sender<()> {
     const LIMIT: Duration = Duration::from_secs(15 * 60);
     let ((alive, dropped), test) = (channel(), std::thread::current());
@@ -125,11 +130,13 @@ fn watch(folder: PathBuf) -> Sender<()> {
     alive
 }
 
-/// A folder to work in. It is kept if the test fails.
+/// A temporary folder in which a test runs commands on one target. The folder is kept if the test
+/// fails.
 pub struct Lab {
     pub target: Target,
     folder: TempDir,
     environment: Vec<(&'static str, String)>,
+    /// See [`Self::pose_as_a_real_gpu`].
     is_posing: bool,
     _watchdog: Sender<()>,
 }
@@ -142,14 +149,15 @@ impl Drop for Lab {
 
 impl Lab {
     pub fn new(target: Target) -> Self {
-        // No space in the name: ROCm 6 cannot find the kernels of a program that has one in its path.
+        // The name has no space, because ROCm 6 cannot find the kernels of a program whose path has
+        // one.
         let folder = tempfile::Builder::new().prefix("hrr-test-").tempdir().unwrap();
         let _watchdog = watch(folder.path().into());
         Self { target, folder, environment: Vec::new(), is_posing: false, _watchdog }
     }
 
-    /// A folder with the trace of a fixture. It is recorded once in a run of the tests, unless it
-    /// is large or a set. [`Lab::capture`] always records.
+    /// A lab that has the trace of a fixture. The trace is recorded once in a run of the tests and
+    /// then copied, unless it is large or a set. [`Lab::capture`] always records.
     pub fn with(target: Target, fixture: &str, args: &[&str]) -> Self {
         static TRACES: Memo<Option<Vec<u8>>> = Memo::new();
         let lab = Self::new(target);
@@ -166,6 +174,7 @@ impl Lab {
         lab
     }
 
+    /// Sets an environment variable for all later commands.
     pub fn set(&mut self, variable: &'static str, value: impl Into<String>) {
         self.environment.push((variable, value.into()));
     }
@@ -174,17 +183,17 @@ impl Lab {
         self.folder.path().join(name)
     }
 
-    /// A command that runs here, on the target's runtime.
+    /// A command that runs in the lab's folder, on the target's runtime.
     pub fn program(&self, program: impl AsRef<Path>) -> Command {
-        self.here(self.target.command(program.as_ref()))
+        self.in_folder(self.target.command(program.as_ref()))
     }
 
-    /// A command that runs here, with the system's libraries whatever the target is.
+    /// A command that runs in the lab's folder, with the system's libraries whatever the target is.
     pub fn tool(&self, program: impl AsRef<Path>) -> Command {
-        self.here(Command::new(program.as_ref()))
+        self.in_folder(Command::new(program.as_ref()))
     }
 
-    fn here(&self, mut command: Command) -> Command {
+    fn in_folder(&self, mut command: Command) -> Command {
         command.current_dir(&self.folder).env("TMPDIR", self.folder.path()).env_remove("RUST_LOG");
         if self.target == Target::EarlyRocm6 {
             command.env("GLIBC_TUNABLES", "glibc.rtld.execstack=2"); // for glibc 2.41 and later
@@ -193,24 +202,27 @@ impl Lab {
         command
     }
 
+    /// An `hrr` command that has not been started.
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = self.program(binary());
         command.args(args);
         command
     }
 
+    /// Runs `hrr` and waits for it.
     pub fn hrr(&self, args: &[&str]) -> Output {
         Output::of(&mut self.command(args))
     }
 
-    /// The software GPU, as `hrr` unpacks it.
+    /// The path of the software GPU's library, as `hrr` unpacks it.
     pub fn software_gpu(&self) -> String {
         let shown =
             self.hrr(&["capture", "--gpu=soft", "-o", "none.hrr", "printenv", "LD_PRELOAD"]);
         shown.stdout.trim_end().rsplit(':').next().unwrap().into()
     }
 
-    /// Passes the software GPU off as a real one, so that `--gpu=real` takes hrr's paths for those.
+    /// Installs the software GPU as if it were the real HSA runtime, so that `--gpu=real` exercises
+    /// hrr's code for real AMD GPUs.
     pub fn pose_as_a_real_gpu(&mut self) {
         std::fs::create_dir(self.path("hsa")).unwrap();
         let library = self.path("hsa/libhsa-runtime64.so.1");
@@ -223,9 +235,11 @@ impl Lab {
         if self.is_posing { "--gpu=real" } else { self.target.gpu() }
     }
 
-    /// Puts a fixture here as `./app`. Words after its name are flags for the compiler.
+    /// Builds a fixture and copies it into the lab as `./app`. Words after its name are flags for
+    /// the compiler.
     pub fn install(&self, fixture: &str) {
-        // Not in this process: another test's fork would hold the file open, and `exec` would refuse it.
+        // `cp` makes the copy. If this process did, a child that another test forks could inherit
+        // the open file, and `exec` refuses a file that is open for writing.
         assert!(
             self.tool("cp")
                 .arg(self.target.program(fixture))
@@ -239,11 +253,13 @@ impl Lab {
         }
     }
 
-    /// Records a fixture that must pass its own checks, and then deletes it.
+    /// Records a fixture, which must pass its own checks. Then deletes the program, so that a
+    /// replay cannot depend on it.
     pub fn capture(&self, fixture: &str, args: &[&str]) {
         self.capture_with(&[], fixture, args);
     }
 
+    /// Like [`Self::capture`], with more flags for `hrr capture`.
     pub fn capture_with(&self, flags: &[&str], fixture: &str, args: &[&str]) {
         self.install(fixture);
         let capture = ["capture", "--force", self.gpu()];
@@ -257,7 +273,7 @@ impl Lab {
         let _ = std::fs::remove_file(self.path("scale.module"));
     }
 
-    /// Runs a command on the target's own device and runtime.
+    /// Runs `hrr` with the flags that choose the target's device and runtime.
     pub fn on_device(&self, args: &[&str]) -> Output {
         let runtime = self.target.runtime().map(|path| format!("--runtime={}", path.display()));
         Output::of(self.command(args).arg(self.gpu()).args(runtime))
@@ -267,7 +283,7 @@ impl Lab {
         self.on_device(&[&["replay", TRACE], flags].concat())
     }
 
-    /// The kind of each finding, with a question mark if it is not certain.
+    /// The kind of each finding in a JSON report, followed by `?` if the finding is not certain.
     pub fn findings(report: &Value) -> Vec<String> {
         let name = |it: &Value| {
             format!(
@@ -279,17 +295,19 @@ impl Lab {
         report["findings"].as_array().unwrap().iter().map(name).collect()
     }
 
+    /// Runs `hrr check` on the trace, asserts its exit code, and returns its JSON.
     #[track_caller]
     pub fn check(&self, flags: &[&str], exit: i32) -> Value {
         self.hrr(&[&["check", "--json", TRACE], flags].concat()).exits(exit).json()
     }
 
-    /// The same, with what the kernels touch on the software GPU.
+    /// Like [`Self::check`], but also runs the kernels on the software GPU to see what they access.
     #[track_caller]
     pub fn observe(&self, exit: i32) -> Value {
         self.on_device(&["check", "--json", TRACE]).exits(exit).json()
     }
 
+    /// Replays the trace, asserts the exit code, and returns the JSON report.
     #[track_caller]
     pub fn replay(&self, flags: &[&str], exit: i32) -> Value {
         self.replay_text(&[flags, &["--json"]].concat()).exits(exit).json()
@@ -299,6 +317,7 @@ impl Lab {
         self.hrr(&["info", "--json", TRACE]).exits(0).json()
     }
 
+    /// The trace's calls, as `hrr dump --json` lists them.
     pub fn calls(&self) -> Vec<Value> {
         serde_json::from_value(self.hrr(&["dump", "--json", TRACE]).exits(0).json()["calls"].take())
             .unwrap()

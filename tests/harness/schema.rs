@@ -1,4 +1,4 @@
-//! Holds every JSON result that any test gets against `docs/schema.json`.
+//! Validates every JSON result that any test gets against `docs/schema.json`.
 
 use std::sync::LazyLock;
 
@@ -19,16 +19,17 @@ const COMMANDS: [&str; 11] = [
     "self_test",
 ];
 
-/// Users must allow for new fields. Here, one that the schema lacks is an error.
-fn close(schema: &mut Value) {
+/// The published schema allows unknown fields, because later versions may add some. In the tests, a
+/// field that the schema lacks is an error.
+fn forbid_unknown_fields(schema: &mut Value) {
     match schema {
         Value::Object(fields) => {
-            fields.values_mut().for_each(close);
+            fields.values_mut().for_each(forbid_unknown_fields);
             if fields.contains_key("properties") {
                 fields.insert("additionalProperties".into(), false.into());
             }
         }
-        Value::Array(items) => items.iter_mut().for_each(close),
+        Value::Array(items) => items.iter_mut().for_each(forbid_unknown_fields),
         _ => {}
     }
 }
@@ -38,7 +39,7 @@ pub fn validate(command: &str, result: &Value) {
         let mut schema =
             serde_json::from_slice(&std::fs::read(super::root().join("docs/schema.json")).unwrap())
                 .unwrap();
-        close(&mut schema);
+        forbid_unknown_fields(&mut schema);
         let (mut compiler, mut schemas) = (Compiler::new(), Schemas::new());
         compiler.add_resource("file:///schema.json", schema).unwrap();
         let indices = COMMANDS.map(|name| {
