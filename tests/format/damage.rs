@@ -1,33 +1,81 @@
 //! Traces that are damaged, truncated, oversized or mutated at random.
 
+use std::collections::HashSet;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 
+use hrr_api::Audit;
+use hrr_format::{Error, Trace};
 use serde_json::json;
 
 use crate::capture::entry_points::place_of;
 use crate::format::golden::golden;
 use crate::harness::{Lab, TRACE, Target, root, rounds};
 
-/// With as many rounds as the trace has bytes, this tries them all.
+/// Checks a trace through the libraries. Returns the exit code that `hrr verify` should have, and
+/// some text that it should print.
+fn check_in_process(path: &Path) -> (i32, String) {
+    let check = || {
+        let trace = Trace::open(path)?;
+        trace.examine()?;
+        let (mut audit, mut damage) = (Audit::new(&trace), trace.damage());
+        for call in trace.calls() {
+            match call.map(|call| audit.check(&call)) {
+                Ok(Ok(())) => {}
+                Ok(Err(malformed)) => return Ok((1, malformed.to_string())),
+                Err(Error::Corrupt(more)) => damage.push(more),
+                Err(other) => return Err(other),
+            }
+        }
+        Ok(match (damage.into_iter().next(), trace.why_cut_short()) {
+            (Some(damage), _) => (1, format!("at byte {}: {}", damage.at, damage.what)),
+            (None, Some(why)) => (3, why),
+            (None, None) => match trace.check_unused() {
+                Ok(Some(damage)) => (1, format!("at byte {}: {}", damage.at, damage.what)),
+                Ok(None) => (0, "INTACT".into()),
+                Err(why) => (3, why.into()),
+            },
+        })
+    };
+    check().unwrap_or_else(|error: Error| (2, error.to_string()))
+}
+
+/// Every damaged trace is checked in this process. `hrr verify` itself runs on the first trace
+/// that gives each message, and must agree. With as many rounds as the trace has bytes, the test
+/// tries them all.
 #[test]
 fn no_cut_or_flip_passes_verify() {
+    /// The preamble and the first segment's header, whose errors random places would rarely reach.
+    const ALWAYS: usize = 40;
     let mut random = fastrand::Rng::with_seed(1);
     for is_packed in [false, true] {
         let lab = golden();
         is_packed.then(|| lab.hrr(&["pack", "--force", "-o", TRACE, TRACE]).exits(0));
-        lab.hrr(&["verify", TRACE]).exits(0);
+        let mut seen = HashSet::new();
+        let mut verify = |change: &str| {
+            let (code, text) = check_in_process(&lab.path(TRACE));
+            let without_numbers = text.replace(|c: char| c.is_ascii_digit(), "");
+            if seen.insert((change.to_owned(), code, without_numbers)) {
+                let output = lab.hrr(&["verify", TRACE]).exits(code);
+                let printed = if code == 2 { output.stderr } else { output.stdout };
+                assert!(printed.contains(&text), "the output lacks {text:?}");
+            }
+            code
+        };
+        assert_eq!(verify("none"), 0);
         let bytes = std::fs::read(lab.path(TRACE)).unwrap();
         let mut places: Vec<_> = (0..bytes.len()).collect();
-        random.shuffle(&mut places);
+        random.shuffle(&mut places[ALWAYS..]);
         let file = std::fs::File::options().write(true).open(lab.path(TRACE)).unwrap();
-        let verify = || lab.command(&["verify", TRACE]).output().unwrap().status.code();
-        for at in places.into_iter().take(rounds(300)) {
+        for at in places.into_iter().take(ALWAYS + rounds(1000)) {
             file.write_all_at(&[bytes[at] ^ random.u8(1..)], at as u64).unwrap();
-            assert!(matches!(verify(), Some(1..=3)), "byte {at} flipped");
+            assert!(matches!(verify("flip"), 1..=3), "byte {at} flipped");
             file.set_len(at as u64).unwrap();
-            assert!(matches!(verify(), Some(2 | 3)), "cut at {at}");
+            assert!(matches!(verify("cut"), 2 | 3), "cut at {at}");
             file.write_all_at(&bytes[at..], at as u64).unwrap();
         }
+        let codes: HashSet<_> = seen.into_iter().map(|(_, code, _)| code).collect();
+        assert_eq!(codes, [0, 1, 2, 3].into(), "the command must have given each exit code");
     }
 }
 

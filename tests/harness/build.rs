@@ -16,7 +16,7 @@ pub enum Target {
     LateRocm6,
     /// ROCm 6.3.3.
     Rocm6,
-    /// ROCm 6.0.2, which has the bug of case A.
+    /// ROCm 6.0.2, which wrongly rejects the copy in `fixtures/managed_copy_2d.hip`.
     EarlyRocm6,
     /// The distribution's HIP runtime, which is ROCm 5.
     System,
