@@ -58,18 +58,18 @@ impl<T> Ranges<T> {
         (address < range.end).then_some(range)
     }
 
-    /// For pointers, which may stand just past their array.
+    /// The range that a pointer belongs to. A pointer may stand just past the end of its array.
     pub fn at_or_ending_at(&self, address: u64) -> Option<&Range<T>> {
         let (_, range) = self.0.range(..=address).next_back()?;
         (address <= range.end).then_some(range)
     }
 
-    /// Those that overlap a range, highest first.
+    /// The ranges that overlap `start..end`, highest first.
     pub fn overlapping(&self, start: u64, end: u64) -> impl Iterator<Item = &Range<T>> {
         self.0.range(..end).rev().map(|(_, range)| range).take_while(move |range| range.end > start)
     }
 
-    /// Lowest first.
+    /// All ranges, lowest first.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Range<T>> {
         self.0.values()
     }
@@ -79,7 +79,7 @@ impl<T> Ranges<T> {
     }
 }
 
-/// The same bytes, lowest first, in runs that do not touch.
+/// Sorts ranges, and joins those that overlap or touch.
 pub fn merged(mut runs: Vec<std::ops::Range<u64>>) -> Vec<std::ops::Range<u64>> {
     runs.sort_unstable_by_key(|run| run.start);
     runs.dedup_by(|next, last| {

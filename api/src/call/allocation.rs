@@ -16,7 +16,7 @@ pub struct Allocation {
 }
 
 impl<'a> Invocation<'a> {
-    /// The memory that a successful call brought into being.
+    /// The memory that a successful call allocated.
     pub fn allocation(&self) -> Option<Allocation> {
         let allocation = self.find(|effect| match effect {
             Effect::Allocates { at, len, rows, memory } => {
@@ -48,7 +48,7 @@ impl<'a> Invocation<'a> {
             .then_some(allocation)
     }
 
-    /// Whether it asks for device memory that is fine-grained, uncached or contiguous.
+    /// Whether the call asks for device memory that is fine-grained, uncached or contiguous.
     pub fn asks_for_special_memory(&self) -> bool {
         self.has(|effect| matches!(effect, Effect::OfGrain(at) if self.number(at) != 0))
     }
@@ -70,7 +70,8 @@ impl<'a> Invocation<'a> {
         })
     }
 
-    /// The bytes of an element of the array that it makes. `of_mipmap` knows each mipmap's.
+    /// The element size, in bytes, of the array that the call makes. `of_mipmap` gives the element
+    /// size of a mipmap.
     pub fn element_size(&self, of_mipmap: impl Fn(u64) -> Option<u64>) -> Option<u64> {
         let like =
             self.find(|effect| if let Effect::Formats(at) = effect { Some(at) } else { None })?;
@@ -98,6 +99,7 @@ impl<'a> Invocation<'a> {
         like.find("channels").value.number().checked_mul(channel)
     }
 
+    /// The address that the call frees.
     pub fn freed(&self) -> Option<u64> {
         self.find(
             |effect| if let Effect::Frees(at) = effect { Some(self.number(at)) } else { None },

@@ -6,13 +6,13 @@ use crate::call::Invocation;
 use crate::spec::{Kind, Object};
 
 impl<'a> Invocation<'a> {
-    /// The module that a successful call made of a code object, and that code object.
+    /// The module that a successful call loaded, and the code object that it loaded it from.
     pub fn loaded(&self) -> Option<(u64, &'a Payload)> {
         let module = Value::nth(self.outputs, 0).number();
         Some((module, self.image().filter(|_| module != 0)?))
     }
 
-    /// The kernel or variable that it registers, with the host address that stands for it.
+    /// The kernel or variable that the call registers, with the host address that stands for it.
     pub fn registered(&self) -> Option<(Object, u64)> {
         self.function.spec.params.iter().zip(self.args).find_map(|(param, value)| {
             match param.kind {
@@ -24,7 +24,8 @@ impl<'a> Invocation<'a> {
         })
     }
 
-    /// The module that it names without using it: to register something of it, or to unload it.
+    /// The module that the call names without needing its code: to register a kernel or variable of
+    /// it, or to unload it.
     pub fn module_not_used(&self) -> Option<u64> {
         let unloads = matches!(self.destroyed(), Some((Object::Module, _)));
         (unloads || self.registered().is_some()).then(|| self.number(0))

@@ -13,7 +13,7 @@ use crate::table::{Api, Function, Returns};
 pub const NULL_STREAM: u64 = 0;
 const LEGACY_STREAM: u64 = 1;
 pub const PER_THREAD_STREAM: u64 = 2;
-/// The kinds of place after this one are on the host.
+/// `hipMemLocationTypeDevice`. Location types with higher numbers are on the host.
 const ON_DEVICE: u64 = 1;
 const MODULE: Kind = Kind::Handle(Object::Module);
 
@@ -21,7 +21,8 @@ const MODULE: Kind = Kind::Handle(Object::Module);
 pub struct Invocation<'a> {
     pub function: Function,
     pub args: &'a [Value],
-    /// One for each output parameter, then the handle returned. Empty unless the call succeeded.
+    /// One value for each output parameter, then the returned handle. Empty unless the call
+    /// succeeded.
     pub outputs: &'a [Value],
 }
 
@@ -101,14 +102,14 @@ impl<'a> Invocation<'a> {
         made
     }
 
-    /// The ticket that a successful call made for other processes.
+    /// The IPC handle that a successful call made for other processes.
     pub fn exported(&self) -> Option<&'a [u8]> {
         let mut tickets =
             self.stored().filter(|(kind, _)| matches!(kind, Kind::Out(Kind::Ticket(_))));
         tickets.next().map(|(_, ticket)| ticket.bytes())
     }
 
-    /// The ticket that the call was given.
+    /// The IPC handle that the call was given.
     pub fn imported(&self) -> Option<&'a [u8]> {
         let mut ticket = None;
         self.inputs(|part| {
@@ -119,7 +120,7 @@ impl<'a> Invocation<'a> {
         ticket
     }
 
-    /// The code object that it loads.
+    /// The code object that the call loads.
     pub fn image(&self) -> Option<&'a Payload> {
         self.function.spec.params.iter().zip(self.args).find_map(|(param, value)| {
             match (param.kind, value) {
@@ -141,7 +142,7 @@ impl<'a> Invocation<'a> {
             .map(|at| self.input(at))
     }
 
-    /// The handles of one family that the caller passed, apart from the constant ones.
+    /// The handles of one type that the caller passed, apart from null and the default streams.
     pub fn handles(&self, object: Object) -> Vec<u64> {
         let mut found = Vec::new();
         self.inputs(|part| {
@@ -152,13 +153,14 @@ impl<'a> Invocation<'a> {
         found
     }
 
-    /// Whether it runs a kernel, unless its stream is being captured.
+    /// Whether the call runs a kernel, unless its stream is being captured.
     pub fn launches(&self) -> bool {
         self.has(|effect| matches!(effect, Effect::Launches | Effect::LaunchesAsConfigured))
             && !self.has(|effect| matches!(effect, Effect::Configures))
     }
 
-    /// A kernel's arguments. Those that came in one buffer are one.
+    /// A kernel's arguments. If they were passed in one packed buffer, that buffer is the only
+    /// item.
     pub fn kernel_args(&self) -> Vec<&'a Value> {
         let mut args = Vec::new();
         self.inputs(|part| match part.kind {
@@ -169,7 +171,8 @@ impl<'a> Invocation<'a> {
         args
     }
 
-    /// Whether its copy or fill is complete when it returns. `memory_at` knows the allocations.
+    /// Whether the call's copy or fill is complete when the call returns. `memory_at` gives the
+    /// kind of allocation at an address.
     pub fn completes(&self, memory_at: impl Fn(u64) -> Option<Memory>) -> bool {
         let Some(copy) = self.transfer().filter(|_| !self.function.is_checkpoint()) else {
             return false;
@@ -179,7 +182,8 @@ impl<'a> Invocation<'a> {
         to == Location::Pageable || blocks && (to != Location::Device || from != Location::Device)
     }
 
-    /// Each aligned word of a kernel's arguments, with the argument's index and its offset in that.
+    /// Each aligned 8-byte word of a kernel's arguments, as the argument's index, the offset within
+    /// the argument, and the word.
     pub fn kernel_words(&self) -> Vec<(usize, usize, u64)> {
         let args = self.kernel_args();
         let words = args.into_iter().enumerate().flat_map(|(index, arg)| {
@@ -189,6 +193,7 @@ impl<'a> Invocation<'a> {
         words.collect()
     }
 
+    /// The handle that the call destroys.
     pub fn destroyed(&self) -> Option<(Object, u64)> {
         self.find(|effect| {
             let Effect::Destroys(at) = effect else { return None };
@@ -205,7 +210,8 @@ impl<'a> Invocation<'a> {
         })
     }
 
-    /// Resolves the names of the default streams.
+    /// The stream that a handle means in this call. The null stream is the thread's own in a
+    /// per-thread entry point, and the legacy stream is the null stream.
     pub fn stream(&self, handle: u64) -> u64 {
         match handle {
             NULL_STREAM if self.function.is_per_thread() => PER_THREAD_STREAM,
@@ -214,14 +220,15 @@ impl<'a> Invocation<'a> {
         }
     }
 
-    /// Whether it queues work that touches memory, unless its stream is being captured.
+    /// Whether the call queues work that touches memory, unless its stream is being captured.
     pub fn is_work(&self) -> bool {
         use Effect::*;
         self.has(|effect| matches!(effect, Copies(_) | Fills(_) | Launches | LaunchesGraph))
             && !self.is_in_graph()
     }
 
-    /// Whether it queues work whose reach no argument bounds, unless its stream is being captured.
+    /// Whether the call queues work that may touch any memory, and not only what its arguments
+    /// name. A captured call queues nothing, which the caller must check.
     pub fn is_open_ended(&self) -> bool {
         use Effect::*;
         let runs = |effect| {
@@ -233,7 +240,7 @@ impl<'a> Invocation<'a> {
         self.has(runs) && !self.is_in_graph() || self.calls_back()
     }
 
-    /// Whether it has a stream run a function of the program.
+    /// Whether the call queues a host callback on a stream.
     pub fn calls_back(&self) -> bool {
         self.function.spec.params.iter().any(|param| matches!(param.kind, Kind::Callback(_)))
             && self.is_capturable()
@@ -243,20 +250,21 @@ impl<'a> Invocation<'a> {
         self.has(|effect| matches!(effect, Effect::InGraph))
     }
 
-    /// Whether it goes into a graph if its stream is being captured.
+    /// Whether the call becomes part of a graph if its stream is being captured.
     pub fn is_capturable(&self) -> bool {
         self.has(|effect| matches!(effect, Effect::RunsOn(_))) && !self.waits()
     }
 
-    /// Those of its streams that could be capturing. The null stream cannot, and to ask about it
-    /// while another stream captures is an error.
+    /// The call's streams that could be capturing. The null stream cannot be, and it is an error to
+    /// ask about it while another stream captures.
     pub fn capturable_streams(&self) -> Vec<u64> {
         let mut streams = if self.is_capturable() { self.streams() } else { Vec::new() };
         streams.retain(|stream| *stream != NULL_STREAM);
         streams
     }
 
-    /// The streams that its work goes on. Only a launch on several devices has more than one.
+    /// The streams that the call's work goes on. Only a launch on several devices has more than
+    /// one. For the last step of a configured launch, ask [`crate::PendingLaunch`] instead.
     pub fn streams(&self) -> Vec<u64> {
         let mut streams = Vec::new();
         match self.find(|effect| if let Effect::RunsOn(at) = effect { Some(at) } else { None }) {
@@ -281,7 +289,7 @@ impl<'a> Invocation<'a> {
         }
     }
 
-    /// The stream that it does nothing but wait for.
+    /// The stream that the call synchronizes with, if that is all that it does.
     pub fn awaited_stream(&self) -> Option<u64> {
         let [Effect::WaitsForStream(at)] = self.function.spec.effects else { return None };
         Some(self.stream(self.number(*at)))
@@ -291,7 +299,8 @@ impl<'a> Invocation<'a> {
         self.has(|effect| matches!(effect, Effect::AwaitsValue))
     }
 
-    /// Whether it ends some object or memory, for which runtimes may wait for the device.
+    /// Whether the call frees memory or destroys an object, for which runtimes may wait for the
+    /// device.
     pub fn ends_something(&self) -> bool {
         self.has(|effect| matches!(effect, Effect::Frees(_) | Effect::Destroys(_) | Effect::Resets))
             && !self.is_capturable()
@@ -302,7 +311,7 @@ impl<'a> Invocation<'a> {
         self.function.may_end_context()
     }
 
-    /// Whether it returns only when some of the GPU's work is done.
+    /// Whether the call returns only when some of the GPU's work is done.
     pub fn waits(&self) -> bool {
         use Effect::*;
         self.has(|effect| {
@@ -313,16 +322,19 @@ impl<'a> Invocation<'a> {
         })
     }
 
-    /// A call that makes something, or waits, must follow what other threads did meanwhile: its
-    /// address may be one that they freed. Any other must precede them: they may reuse its own.
+    /// Whether the call takes its place among other threads' calls on entry or on return. A call
+    /// that makes something, or waits, must come after what other threads did meanwhile, since it
+    /// may return an address that they freed. Any other call must come before them, since they may
+    /// reuse an address that it frees.
     pub fn moment(&self) -> Moment {
         let makes = !self.outputs.is_empty() && !self.function.is_query();
         if self.waits() || makes { Moment::Return } else { Moment::Entry }
     }
 }
 
-/// Whether its answer is only of the machine or of timing: a query, a poll that did not say "done",
-/// or a call from outside the driver's life.
+/// Whether a call's result depends only on the machine or on timing, so that it is neither replayed
+/// nor compared: a query, a poll that did not say "done", or a call made before the runtime started
+/// or after it shut down.
 pub fn is_incidental(platform: Platform, function: Option<Function>, call: &Call) -> bool {
     let status = call.outcome.as_ref().map(|outcome| outcome.status);
     let polls =
@@ -336,7 +348,7 @@ pub fn is_incidental(platform: Platform, function: Option<Function>, call: &Call
 pub fn why_not_replayable<'a>(invocation: Option<Invocation>, call: &'a Call) -> Option<&'a str> {
     let Some(invocation) = invocation else { return Some("hrr cannot replay this function") };
     let gap = call.outcome.as_ref().and_then(|outcome| outcome.gap.as_deref());
-    // Its function had no entry yet when the trace was made.
+    // A trace recorded before the call was added to the table lacks its arguments.
     let by_name_only = call.args.is_empty() && !invocation.function.spec.params.is_empty();
     let gap = gap.or(by_name_only.then_some("an older hrr recorded it without its arguments"));
     let refused = invocation

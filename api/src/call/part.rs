@@ -22,7 +22,7 @@ impl<'a> Part<'a> {
         Self { name, kind, value }
     }
 
-    /// Visits this, and then all that it is made of or that the call reads through it.
+    /// Visits this value, then its fields and items, and the values that the call reads through it.
     pub fn walk(self, visit: &mut impl FnMut(Self)) {
         visit(self);
         let items = self.value.list();
@@ -42,7 +42,7 @@ impl<'a> Part<'a> {
         }
     }
 
-    /// What a union holds.
+    /// The variant that a union holds.
     pub fn variant(self) -> Option<Self> {
         let [tag, value] = self.value.list() else { return None };
         self.kind.variant(tag.number()).map(|field| Self::named(field, value))
@@ -57,7 +57,7 @@ impl<'a> Part<'a> {
             .map(|(field, value)| Self::named(*field, value))
     }
 
-    /// A field of this struct, or nothing.
+    /// A field of this struct, or an empty part if it has none of that name.
     pub fn field(self, name: &str) -> Self {
         self.get(name).unwrap_or(NOTHING)
     }
@@ -66,7 +66,7 @@ impl<'a> Part<'a> {
         self.field(name).value.number()
     }
 
-    /// The first field of this name at any depth, or nothing.
+    /// The first field of this name at any depth, or an empty part if there is none.
     pub fn find(self, name: &str) -> Self {
         let mut found = None;
         self.walk(&mut |part| found = found.or((part.name == name).then_some(part)));

@@ -8,13 +8,15 @@ use crate::spec::effect::{Area, Direction, Shape};
 use crate::spec::layout::{ARRAY, DEVICE, HOST};
 use crate::spec::{Effect, Memory};
 
+/// The source or the destination of a [`Transfer`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Side {
     /// The address as it was passed, or 0 for a symbol, an array or a fill's source.
     pub base: u64,
-    /// The array that a struct names. The struct's other array, if any, may hold anything.
+    /// The array that this side is, or 0. A copy's struct has an array field for each side, and the
+    /// one that is not in use may hold anything.
     pub array: u64,
-    /// The box's corner: bytes, rows and slices.
+    /// Where the box starts, in bytes, rows and slices.
     corner: [u64; 3],
     pitch: u64,
     rows_in_slice: u64,
@@ -25,7 +27,7 @@ pub struct Side {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Location {
     Device,
-    /// Memory that the runtime knows and the host can touch. A copy may reach it late.
+    /// Pinned or managed memory. An asynchronous copy may touch it after the call has returned.
     Shared(Memory),
     /// Ordinary host memory. The runtime is done with it when the call returns.
     Pageable,
@@ -36,7 +38,8 @@ impl Side {
         Self { array, ..Self::default() }
     }
 
-    /// `known` is the kind of allocation that the base lies in, which outranks what the call says.
+    /// Where this side lies. `known` is the kind of allocation at its base, which counts for more
+    /// than the direction that the call gives.
     pub fn locate(&self, known: Option<Memory>) -> Location {
         match known {
             Some(memory) if memory.is_host_visible() => Location::Shared(memory),
@@ -50,22 +53,23 @@ impl Side {
 pub struct Transfer {
     pub to: Side,
     pub from: Side,
-    /// Bytes, rows and slices.
+    /// The size of the box, in bytes, rows and slices.
     extent: [u64; 3],
 }
 
 impl Transfer {
-    /// Bytes, rows and slices.
+    /// The size of the box, in bytes, rows and slices.
     pub fn extent(&self) -> [u64; 3] {
         self.extent
     }
 
-    /// The bytes moved.
+    /// The number of bytes that are moved.
     pub fn size(&self) -> u64 {
         self.extent.into_iter().fold(1, u64::saturating_mul)
     }
 
-    /// How far from a side's base byte `index` of the box is. Saturates.
+    /// The offset from a side's base of byte `index` of the box. It saturates instead of
+    /// overflowing.
     pub fn offset(&self, side: &Side, index: u64) -> u64 {
         let [width, height, _] = self.extent.map(|len| len.max(1));
         let [x, y, z] = side.corner;
@@ -83,7 +87,8 @@ impl Transfer {
         self.size().checked_sub(1).map_or(0, |last| self.offset(side, last).saturating_add(1))
     }
 
-    /// The addresses that one side touches, lowest first. `None` if they are in over `most` pieces.
+    /// The addresses that one side touches, lowest first. `None` if they are in more than `most`
+    /// separate rows.
     pub fn rows(&self, side: Side, most: u64) -> Option<Vec<std::ops::Range<u64>>> {
         let at = |offset: u64| side.base.saturating_add(offset);
         let (first, reach) = (self.offset(&side, 0), self.reach(&side));
@@ -137,7 +142,7 @@ impl Part<'_> {
         ["width", "height", "depth"].map(|name| self.number(name))
     }
 
-    /// One side of `hip_Memcpy2D`, `HIP_MEMCPY3D` or CUDA's like.
+    /// One side of `hip_Memcpy2D`, `HIP_MEMCPY3D` or their CUDA counterparts.
     fn driver_side(self) -> Side {
         match self.number("kind") {
             ARRAY => Side::array(self.number("array")),
@@ -168,7 +173,7 @@ impl Part<'_> {
         }
     }
 
-    /// `None` unless it is a struct that describes a copy.
+    /// The copy that this struct describes, if it describes one.
     fn transfer(self) -> Option<Transfer> {
         let (to, from) = (self.get("dst")?, self.get("src")?);
         let Some(extent) = self.get("extent") else {
@@ -188,13 +193,13 @@ impl Part<'_> {
 }
 
 impl Invocation<'_> {
-    /// The one copy or fill that it runs by itself, outside any batch or graph.
+    /// The call's copy or fill, unless the call is a batch or only describes a graph node.
     pub fn transfer(&self) -> Option<Transfer> {
         let is_indirect = self.has(|effect| matches!(effect, Effect::InGraph | Effect::Batched));
         if is_indirect { None } else { self.transfers().pop() }
     }
 
-    /// Every copy or fill that it runs or describes.
+    /// Every copy or fill that the call runs or describes.
     pub fn transfers(&self) -> Vec<Transfer> {
         let found = self.find(|effect| match effect {
             Effect::Copies(shape) => Some(self.copied(shape)),
@@ -204,7 +209,7 @@ impl Invocation<'_> {
         found.unwrap_or_default()
     }
 
-    /// What a graph's fill node covers.
+    /// The memory that a graph's memset node covers.
     pub fn described_fill(&self) -> Option<Transfer> {
         let mut found = None;
         self.inputs(|part| {
@@ -222,7 +227,7 @@ impl Invocation<'_> {
         found
     }
 
-    /// The bytes of a stream's write of one value.
+    /// The bytes that a call such as `hipStreamWriteValue32` stores.
     pub fn stored_value(&self) -> Option<Vec<u8>> {
         self.find(|effect| {
             let Effect::Fills(Area::Value { value, element, .. }) = effect else { return None };

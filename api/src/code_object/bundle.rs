@@ -11,12 +11,12 @@ const PAGE: u64 = 4096;
 pub struct Entry {
     offset: u64,
     size: u64,
-    /// Such as `hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-`.
+    /// The entry's target, such as `hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-`.
     target: String,
 }
 
 impl Entry {
-    /// `None` for the host's entry, and for code that is not for a chip.
+    /// The entry's architecture. `None` for the host's entry, and for code that is not for a chip.
     pub(super) fn member(&self) -> Option<Member> {
         let name = &self.target[self.target.find("gfx")?..];
         let target = name.split(|c: char| !c.is_ascii_alphanumeric() && c != '-').next()?.into();
@@ -24,7 +24,7 @@ impl Entry {
     }
 }
 
-/// `None` if this is not a bundle.
+/// The bundle's entries, or `None` if this is not a bundle.
 pub fn entries(source: &(impl Source + ?Sized)) -> Option<Vec<Entry>> {
     let count = source.starts_with(MAGIC).then(|| source.number(24, 8))??;
     let mut at = 32;

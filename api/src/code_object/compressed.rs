@@ -15,13 +15,13 @@ const ZSTD: u64 = 1;
 
 struct Header {
     method: u64,
-    /// With the header. Version 1 does not say.
+    /// The compressed size, header included. Version 1 does not store it.
     size: Option<u64>,
     unpacked: u64,
     len: u64,
 }
 
-/// `None` if this is not a compressed bundle.
+/// The version of the compressed format, or `None` if this is not a compressed bundle.
 pub fn version(source: &(impl Source + ?Sized)) -> Option<u64> {
     source.starts_with(MAGIC).then(|| source.number(4, 2))?
 }

@@ -14,8 +14,9 @@ use super::{
     read_exactly,
 };
 
-/// Stands in place of [`super::HIP_WRAPPER`]. The pointer leads to a [`Reference`], and the word at
-/// 16 tells which of the binary's bundles is meant.
+/// The magic number that a wrapper has in place of [`super::HIP_WRAPPER`] if its code is in an
+/// archive. The wrapper's pointer leads to a [`Reference`], and the word at offset 16 tells which
+/// of the binary's bundles is meant.
 pub const WRAPPER: u32 = u32::from_le_bytes(*b"HIPK");
 
 /// In a search path, this stands for an architecture's name.
@@ -29,14 +30,14 @@ const MOST_FRAMES: u64 = 1 << 20;
 pub struct Reference {
     #[serde(rename = "kernel_name")]
     binary: String,
-    /// Of archives, from the binary's folder.
+    /// The paths of archives, relative to the binary's folder.
     #[serde(rename = "kpack_search_paths")]
     pub paths: Vec<String>,
 }
 
 #[derive(Deserialize)]
 struct Contents {
-    /// By binary and bundle, and then by architecture.
+    /// The code objects, by binary and bundle, and then by architecture.
     toc: HashMap<String, BTreeMap<String, Item>>,
     compression_scheme: Option<String>,
     #[serde(default)]
@@ -65,7 +66,8 @@ pub struct Archive {
     is_compressed: bool,
 }
 
-/// A count, and then each frame after its size, all of 32 bits.
+/// Finds the zstd frames. They are stored as a 32-bit count, and then each frame after its 32-bit
+/// size.
 fn frames(source: &(impl Source + ?Sized), start: u64) -> Option<Vec<Blob>> {
     let count = source.number(start, 4).filter(|count| *count <= MOST_FRAMES)?;
     let mut at = start + 4;
@@ -129,7 +131,7 @@ impl<S: Source + ?Sized> Found<'_, S> {
         bundle::built_size(self.0.iter().map(|place| (place.target, place.size)))
     }
 
-    /// An ordinary bundle of them. `None` if one is damaged.
+    /// Builds an ordinary bundle of these code objects. `None` if one is damaged.
     pub fn bundle(&self) -> Option<Vec<u8>> {
         let read = |it: &Place<S>| Some((it.target.into(), it.archive.object(it.source, it.item)?));
         Some(bundle::build(&self.0.iter().map(read).collect::<Option<Vec<_>>>()?))

@@ -28,7 +28,8 @@ const CUDA_FAT_BINARY: &[u8] = b"\x50\xed\x55\xba";
 /// The most that one code object may unpack to.
 const MOST_UNPACKED: u64 = 2 << 30;
 
-/// And the most that so many bytes may. Code shrinks by less than 100 to 1, apart from its zeros.
+/// The most that this many compressed bytes may unpack to. Code shrinks by less than 100 to 1,
+/// apart from its zeros.
 fn most_unpacked(packed: u64) -> u64 {
     packed.saturating_mul(1024).saturating_add(256 << 20).min(MOST_UNPACKED)
 }
@@ -74,7 +75,8 @@ impl<S: Source + ?Sized> Read for Stream<'_, S> {
     }
 }
 
-/// Exactly `len` bytes. Memory is taken as they come, and not on the word of a header.
+/// Reads exactly `len` bytes. The buffer grows as they arrive, so a header that lies about the
+/// length takes no memory.
 fn read_exactly(from: impl Read, len: u64) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
     let read = (len <= MOST_UNPACKED).then(|| from.take(len).read_to_end(&mut bytes))?;
@@ -121,7 +123,8 @@ pub fn size(source: &(impl Source + ?Sized)) -> Option<u64> {
     }
 }
 
-/// Reads ahead where it can, and byte by byte where the source ends.
+/// The length of a terminated text. This reads in blocks, and byte by byte near the end of the
+/// source.
 pub fn text_size(source: &(impl Source + ?Sized)) -> Option<u64> {
     let (mut block, mut at) = ([0; 256], 0);
     while source.read(at, &mut block) {
@@ -138,7 +141,7 @@ pub fn text_size(source: &(impl Source + ?Sized)) -> Option<u64> {
 
 /// The code for one target, at its place in the uncompressed bundle.
 struct Member {
-    /// Without its features. It is empty if it is not known.
+    /// The target without its features. It is empty if it is not known.
     target: String,
     offset: u64,
     size: u64,

@@ -1,4 +1,4 @@
-//! What a call does, and the typed words that the table says it with.
+//! What a call does, and the typed constructors with which the table says so.
 
 use std::marker::PhantomData;
 
@@ -8,22 +8,23 @@ use crate::spec::kind::{
 };
 use crate::spec::names::{CopyKind, Grain, StreamFlags};
 
+/// The kinds of allocation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Memory {
     Device,
     /// A `__device__` variable: its module owns it, and gives it its first bytes.
     Variable,
     Pinned,
-    /// The program's own memory, pinned after the fact.
+    /// Memory that the program allocated itself, and then pinned with `hipHostRegister`.
     Registered,
     Managed,
     /// From a stream-ordered pool.
     Pooled,
     /// Allocated anew by each launch of a graph, always at the same address.
     OfGraph,
-    /// Addresses that the program maps memory to itself.
+    /// Reserved addresses, to which the program maps memory itself.
     Virtual,
-    /// Another process's.
+    /// Memory of another process, opened through IPC.
     Imported,
 }
 
@@ -36,7 +37,7 @@ impl Memory {
 /// How a linear copy tells which of its sides are device memory.
 #[derive(Clone, Copy, Debug)]
 pub enum Direction {
-    /// By the `hipMemcpyKind` in this parameter.
+    /// The parameter with this index is a `hipMemcpyKind`.
     Given(usize),
     Inferred,
     ToDevice,
@@ -44,7 +45,7 @@ pub enum Direction {
     OnDevice,
 }
 
-/// Numbers are the indices of parameters.
+/// How a call describes its copy. Numbers are the indices of parameters.
 #[derive(Clone, Copy, Debug)]
 pub enum Shape {
     /// A side with no address is a symbol or an array.
@@ -57,7 +58,7 @@ pub enum Shape {
         height: usize,
         kind: usize,
     },
-    /// Each struct with a `src` and a `dst` in this parameter describes one.
+    /// Each struct in this parameter that has a `src` and a `dst` describes one copy.
     Described(usize),
     /// Lists of addresses and of lengths.
     Listed { to: usize, from: usize, len: usize },
@@ -90,7 +91,8 @@ pub enum Area {
     },
 }
 
-/// What the host does to the GPU's work with no call. See `table/host.rs`.
+/// The kinds of host record: things that the host did with no call to the runtime.
+/// [`crate::HostRecord`] has their values and meanings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HostAct {
     Shares,
@@ -106,9 +108,10 @@ pub enum HostAct {
     EntersRange,
     LeavesRange,
     Marks,
-    /// What capture notes of a window. `hrr capture` cuts the trace by these, and leaves them out.
+    /// A note on a capture window. `hrr capture` cuts the trace by these notes, and then drops
+    /// them.
     Window,
-    /// It comes to the same as this call.
+    /// Replay issues the call of this name, which takes the same arguments.
     ComesTo(&'static str),
 }
 
@@ -138,13 +141,14 @@ pub enum GraphEdit {
 pub enum Effect {
     /// Changes nothing on the GPU or in what later calls do, so it is not replayed.
     Query,
-    /// For this reason.
+    /// No replay can issue the call, for this reason.
     NotReplayable(&'static str),
-    /// It is no call, but something that the host did, and is replayed in this way.
+    /// The entry is a host record, and not a call to the runtime.
     Host(HostAct),
-    /// Asks whether work is done. "No" is skipped, and "yes" is replayed as this waiting call.
+    /// Asks whether work is done. Replay skips a poll that said "not ready", and issues the waiting
+    /// call of this name for one that said "done".
     Polls(&'static str),
-    /// Brings `len` bytes into being, or `len` for each row.
+    /// Allocates `len` bytes, or `len` bytes for each row.
     Allocates {
         at: usize,
         len: usize,
@@ -157,15 +161,15 @@ pub enum Effect {
     },
     /// The parameter may describe a node that allocates: see `AllocationNode` in the table.
     AllocatesInGraph(usize),
-    /// The memory that it allocates has contents from the start.
+    /// The memory that the call allocates has contents from the start, so replay must not fill it.
     Initialises,
     /// This `hipExtMallocWithFlags` flag may ask for memory that the host reaches.
     OfGrain(usize),
-    /// The program would like its addresses to start here.
+    /// The address at which the program would like its reservation to start.
     Hints(usize),
     /// Gives the address of another process's memory. Capture adds its size to the outputs.
     Imports(usize),
-    /// Makes memory that is yet to be mapped.
+    /// Makes physical memory that a later call maps.
     CreatesBacking,
     Maps {
         at: usize,
@@ -177,10 +181,12 @@ pub enum Effect {
         at: usize,
         len: usize,
     },
-    /// It works only on memory from the allocator that the program used.
+    /// Works only on memory from the allocator that the program used, so replay cannot substitute
+    /// mapped memory.
     NeedsOwnAllocation,
     EnablesPeer,
-    /// The array or mipmap that it makes has the elements that this parameter describes, or has.
+    /// This parameter gives the element format of the array or mipmap that the call makes. It is a
+    /// descriptor or another mipmap.
     Formats(usize),
     /// Gives the address of a registered variable.
     Locates {
@@ -217,7 +223,8 @@ pub enum Effect {
     },
     /// The first handle stands for the same kernel as the second.
     SameKernel(usize, usize),
-    /// Its work goes on the streams in this parameter. Without this, it goes on the null stream.
+    /// The call's work goes on the streams in this parameter. Without this effect, work goes on the
+    /// null stream.
     RunsOn(usize),
     Copies(Shape),
     /// Writes memory with values that its arguments give.
@@ -227,17 +234,19 @@ pub enum Effect {
     Configures,
     /// Launches on the stream that the thread last configured.
     LaunchesAsConfigured,
-    /// Later work waits for its event. Any other call that queues something records its events.
+    /// Later work waits for the call's event. Any other call that queues work records the events
+    /// that it is given.
     AwaitsEvent,
     /// Makes this device the thread's current one.
     Selects(usize),
-    /// Capture made it, to hash what the thread's last launch may have written.
+    /// A copy that capture made, to hash what the thread's last launch may have written.
     Checkpoint,
-    /// Its stream waits until memory holds some value.
+    /// The call's stream waits until memory holds some value.
     AwaitsValue,
-    /// Its copies run without a callback behind each, so their host memory is watched instead.
+    /// The call's copies run as a batch. Capture cannot put a callback behind each, so it tracks
+    /// their host memory instead.
     Batched,
-    /// It only describes work, which a graph will run.
+    /// The call only describes work, which a graph will run.
     InGraph,
     LaunchesGraph,
     /// Reads the nodes of this graph as they stand.
@@ -246,7 +255,8 @@ pub enum Effect {
     HandsOutArguments(usize),
     BeginsCapture(usize),
     EndsCapture(usize),
-    /// If it touches host memory, it is complete when it returns. On the device it may not be.
+    /// The call is complete when it returns if it touches host memory. If it touches only device
+    /// memory, it may not be.
     BlocksForHost,
     WaitsForStream(usize),
     WaitsForEvent,
@@ -310,7 +320,7 @@ impl<T> Gives<T> for Out<T> {}
 impl<T> Gives<T> for Token<T> {}
 impl Gives<Size> for LongCount {}
 
-/// A stream, or structs that name theirs.
+/// A parameter that names streams: a stream, or structs that each have one.
 pub trait Streams {}
 impl Streams for Stream {}
 
@@ -449,12 +459,12 @@ pub const fn copies(
     Effect::Copies(Shape::Linear { to: Some(to.0), from: Some(from.0), len: len.0, direction })
 }
 
-/// To a symbol or an array.
+/// A copy to a symbol or an array.
 pub const fn copies_in(from: Arg<Addr>, len: Arg<Size>, direction: Direction) -> Effect {
     Effect::Copies(Shape::Linear { to: None, from: Some(from.0), len: len.0, direction })
 }
 
-/// From a symbol or an array.
+/// A copy from a symbol or an array.
 pub const fn copies_out(to: Arg<Addr>, len: Arg<Size>, direction: Direction) -> Effect {
     Effect::Copies(Shape::Linear { to: Some(to.0), from: None, len: len.0, direction })
 }

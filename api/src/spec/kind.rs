@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use crate::spec::Abi;
 
-/// The families of handles. Each is a name space of its own.
+/// The types of handle. Each has its own name space, so two types may use the same number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Object {
     Context,
@@ -22,7 +22,7 @@ pub enum Object {
     Executable,
     UserObject,
     Pool,
-    /// The memory behind a range of virtual addresses.
+    /// The physical memory behind a range of virtual addresses.
     Backing,
     /// A file descriptor, which is 4 bytes wide.
     Descriptor,
@@ -32,12 +32,13 @@ pub enum Object {
     Surface,
     /// A texture or surface of the deprecated kind, which a kernel names in its source.
     Reference,
-    /// What a kernel sets to steer a conditional node.
+    /// The handle that a kernel sets to steer a conditional graph node.
     Condition,
-    /// A description of a share of a device.
+    /// A description of part of a device's resources, for a green context.
     Partition,
 }
 
+/// How to read and print a number.
 #[derive(Clone, Copy, Debug)]
 pub enum Style {
     Unsigned,
@@ -47,13 +48,14 @@ pub enum Style {
     Float,
     Enum(&'static [(u64, &'static str)]),
     Flags(&'static [(u64, &'static str)]),
-    /// The length of each array or run of bytes since the previous count, and of those after the last.
+    /// The length of each array or run of bytes between the previous count and this one. The last
+    /// count also serves those that come after it.
     Count,
     /// A flag whose lowest bit means the opposite up to ROCm 5. It is stored as in later versions.
     InvertedInRocm5,
     /// Selects the variant of the [`Kind::Union`] beside it.
     Tag,
-    /// Recorded, but replayed as zero: it points into the program, or counts what does.
+    /// Recorded, but replayed as zero, because it points into the program or counts items that do.
     Dropped,
 }
 
@@ -61,47 +63,48 @@ pub enum Style {
 pub struct Field {
     pub name: &'static str,
     pub kind: Kind,
-    /// Its offset in the one abi that orders its struct otherwise.
+    /// The one ABI that orders this struct differently, if any, and the field's offset there.
     pub moved: Option<(Abi, usize)>,
 }
 
-/// One meaning of a union, for these values of its tag.
+/// A member of a union, and the values of the tag that select it.
 #[derive(Clone, Copy, Debug)]
 pub struct Variant {
     pub tags: &'static [u64],
     pub field: Field,
 }
 
-/// What a function of the program is called with, before its user data.
+/// The arguments that a host callback gets before its user data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signature {
     Plain,
     StreamAndStatus,
-    /// Like `Plain`, but it runs on no stream.
+    /// No arguments, and the callback does not run on a stream.
     Destructor,
 }
 
+/// The type of a parameter or a field, which says how to record, rebuild and print it.
 #[derive(Clone, Copy, Debug)]
 pub enum Kind {
-    /// Its width in bytes, and how to read it.
+    /// A number, with its width in bytes.
     Number(usize, Style),
     /// A size that ROCm 6 widened from 4 bytes to 8.
     WidenedSize,
-    /// Numbered differently by each abi, and stored by its meaning.
+    /// A `hipMemoryType`. Each ABI numbers these differently, so a trace stores the meaning.
     MemoryType,
-    /// Of device or host memory.
+    /// An address of device or host memory.
     Address,
     Handle(Object),
-    /// An array, stored as a list of its handle and the bytes of one element.
+    /// An array handle, stored as a list of the handle and the size of one element.
     MeasuredArray,
     /// A pointer to a `textureReference`, whose fields the program sets with plain stores. It is
     /// stored as a list of its address and its bytes.
     TextureReference,
-    /// A descriptor that ROCm 6 takes by pointer, and the others by value.
+    /// A file descriptor that ROCm 6 takes by pointer, and other runtimes by value.
     IndirectDescriptor,
-    /// This many bytes in place, by which another process finds an object.
+    /// An IPC handle of this many bytes, by which another process finds an object.
     Ticket(usize),
-    /// This many bytes in place, which only the call that made them can make again.
+    /// An opaque struct of this many bytes. Replay gets it by repeating the call that made it.
     Opaque(usize),
     /// A function of the program, which the runtime calls with the [`Kind::UserData`] beside it.
     Callback(Signature),
@@ -120,14 +123,16 @@ pub enum Kind {
     Filled(&'static Kind),
     /// The call stores a pointer to as many values of its own as the count beside it says.
     Lent(&'static Kind),
-    /// The same, as a field of a struct that the call changes.
+    /// A field of an in-out struct, in which the call stores a pointer to values of its own. The
+    /// count beside it says how many.
     Produced(&'static Kind),
     Struct(&'static [Field]),
-    /// Its size, and its variants. It is stored as a list of its tag and the variant's value.
+    /// A union, with its size and variants. It is stored as a list of its tag and the variant's
+    /// value.
     Union(usize, &'static [Variant]),
-    /// This many values in place.
+    /// A fixed-size array of this many values.
     Repeated(&'static Kind, usize),
-    /// This many bytes in place that must be zero.
+    /// This many reserved bytes, which must be zero.
     Reserved(usize),
     /// A pointer to as many values as the count beside it says.
     Array(&'static Kind),
@@ -243,7 +248,8 @@ macro_rules! fields {
 }
 pub(crate) use fields;
 
-/// C unions: `Name[size] { tag | tag => variant: Type, … }`. A tag that is not listed leaves a gap.
+/// C unions: `Name[size] { tag | tag => variant: Type, … }`. A call with a tag that is not listed
+/// is recorded as not replayable.
 macro_rules! unions {
     ($($name:ident[$size:literal] { $($($tag:literal)|+ => $field:ident: $type:ty),* $(,)? })*) => {
         $crate::spec::kind::params! {$(

@@ -11,10 +11,10 @@ use crate::spec::{Field, Kind, Object, Style, count_of, release_of};
 pub enum Abi {
     /// ROCm 5.2 and older.
     EarlyRocm5,
-    /// As of 5.7. The releases between the two have not been seen.
+    /// ROCm 5.7. The releases between 5.2 and 5.7 have not been tried.
     Rocm5,
     Rocm6,
-    /// And newer.
+    /// ROCm 7 and newer.
     Rocm7,
     Cuda,
 }
@@ -87,7 +87,7 @@ impl Abi {
         matches!(self, Self::EarlyRocm5 | Self::Rocm5)
     }
 
-    /// Its numbers for [`MEMORY_TYPES`].
+    /// The ABI's numbers for [`MEMORY_TYPES`].
     fn memory_types(self) -> &'static [u64] {
         match self {
             Self::EarlyRocm5 | Self::Rocm5 => &[0, 1, 2, 3, 4],
@@ -110,7 +110,7 @@ impl Abi {
         if self == Self::Cuda { 0 } else { 3 }
     }
 
-    /// Size and alignment.
+    /// The size and the alignment of a value.
     pub fn measure(self, kind: Kind) -> (usize, usize) {
         match kind {
             Kind::Number(width, _) => (width, width),
@@ -128,7 +128,7 @@ impl Abi {
         }
     }
 
-    /// The bytes of each field.
+    /// The range of bytes that each field takes in its struct.
     pub fn in_struct(self, fields: &[Field]) -> impl Iterator<Item = Range<usize>> {
         fields.iter().scan(0usize, move |end, field| {
             let (size, align) = self.measure(field.kind);
@@ -139,7 +139,7 @@ impl Abi {
         })
     }
 
-    /// The bytes of each parameter in a [`Frame`].
+    /// The range of bytes that each parameter takes in a [`Frame`].
     pub fn in_frame(self, params: &[Field]) -> impl Iterator<Item = Range<usize>> {
         let first = (0, REGISTERS, REGISTERS + STACK_WORDS);
         params.iter().scan(first, move |(register, stack, float), param| {
@@ -220,7 +220,8 @@ impl Abi {
             (0, _) | (_, 0) => Value::List(Vec::new()),
             _ => self.decode_all(kind, &read(address, count as usize * size(kind))),
         };
-        // Only a stream's capture lends a list, and its place is left alone if none is active.
+        // Only `hipStreamGetCaptureInfo` and its like lend a list. They do not store the pointer
+        // unless a capture is active.
         let is_capturing = || {
             let status = params.iter().position(|param| param.name == "status");
             status.is_some_and(|at| words[at] != 0 && word(&read(words[at], 4)) == 1)
@@ -273,7 +274,7 @@ impl Abi {
         }
     }
 
-    /// The abi's number for a stored memory type.
+    /// The ABI's number for a stored memory type.
     pub fn memory_type(self, stored: u64) -> u64 {
         let known = self.memory_types().get((stored as usize).wrapping_sub(1));
         known.copied().unwrap_or(stored % UNKNOWN_TYPE)
@@ -290,7 +291,7 @@ pub const TEXTURE_REFERENCE: usize = 88;
 pub const BOUND_TEXTURE: Range<usize> = 72..80;
 
 pub const REGISTERS: usize = 6;
-/// Enough for every call of either platform.
+/// The words of stack arguments that are forwarded, which is enough for every call in the table.
 pub const STACK_WORDS: usize = 16;
 
 pub const FLOAT_REGISTERS: usize = 8;

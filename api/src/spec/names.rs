@@ -6,7 +6,8 @@ use crate::spec::{Kind, Style};
 /// What a query of unfinished work returns, on both platforms.
 pub const NOT_READY: i32 = 600;
 
-/// Whether a status tells of a kernel that faulted. Every later call gets it too.
+/// Whether a status reports a kernel's fault. Such a status is sticky: every later call returns it
+/// too.
 pub fn is_fault(status: i32) -> bool {
     matches!(status, 700 | 702 | 710 | 714..=719)
 }
@@ -66,8 +67,8 @@ pub fn release_of(version: &str) -> Option<(u32, u32)> {
     numbers.next()?.zip(numbers.next()?)
 }
 
-/// The architecture in a `hipDeviceProp_t`. Its layout changes, but only one field after the name
-/// holds such text.
+/// The architecture in a `hipDeviceProp_t`. The struct's layout changes between releases, but only
+/// one field after the device's name holds text that begins with `gfx`.
 pub fn architecture_in(properties: &[u64]) -> String {
     let bytes: Vec<_> = properties.iter().flat_map(|word| word.to_le_bytes()).skip(256).collect();
     let start = bytes.windows(3).position(|start| start == b"gfx").unwrap_or(bytes.len());

@@ -1,4 +1,5 @@
-//! Holds the lengths that a call states against what it carries. A runtime would trust them.
+//! Checks the lengths that a recorded call states against the data that it carries. A runtime would
+//! trust those lengths, so a damaged trace could make it read past replay's buffers.
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
@@ -11,13 +12,14 @@ use crate::code_object::{self, Stored, chip_of};
 use crate::spec::{Effect, Field, HostAct, Kind, Object, count_of};
 use crate::table::{Api, Function};
 
-/// Of a code object, or of data among the arguments. A replay holds these whole.
+/// The size limit for a code object, or for data among the arguments. A replay holds these in
+/// memory whole.
 const LARGEST_ARGUMENT: u64 = 2 << 30;
 
 /// An AMD code object, and the sizes of its kernels' arguments.
 type Module = (Payload, OnceCell<HashMap<String, Vec<usize>>>);
 
-/// Must be given all calls, in order.
+/// Checks calls one at a time. It must be given all of a trace's calls, in order.
 pub struct Audit<'a> {
     trace: &'a Trace,
     functions: Vec<Option<Function>>,
@@ -112,7 +114,8 @@ impl<'a> Audit<'a> {
         }
     }
 
-    /// True if the kernel's sizes are not known, as on NVIDIA, where only the driver has them.
+    /// Whether the arguments have the sizes that the kernel declares. Also true if those are not
+    /// known, as on NVIDIA, where only the driver has them.
     fn fits(&self, kernel: u64, args: &[Value]) -> bool {
         let sizes = self.kernels.get(&kernel).and_then(|(module, name)| {
             let chip = self.trace.header.device.as_ref().map_or("", |it| chip_of(&it.architecture));

@@ -1,9 +1,11 @@
-//! Whether any stream is being captured into a graph. While none is, no call need be asked about.
+//! Whether any stream is being captured into a graph. While none is, hrr need not ask the runtime
+//! whether a call is captured.
 
 use crate::call::Invocation;
 use crate::spec::Effect;
 
-/// An end with one of these statuses leaves the capture going: it came from the wrong stream or thread.
+/// If `hipStreamEndCapture` returns one of these statuses, the capture goes on: the call came from
+/// the wrong stream or thread.
 const NOT_ENDED: [i32; 2] = [903, 908];
 
 #[derive(Default)]

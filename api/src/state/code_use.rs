@@ -17,8 +17,8 @@ use crate::table::Function;
 pub struct UnstoredCode(HashSet<u64>);
 
 impl UnstoredCode {
-    /// Whether a call only loads, registers or unloads such code, so that a replay passes over it.
-    /// It must be given all calls, in order.
+    /// Whether a call only loads, registers or unloads code that is not in the trace, so that a
+    /// replay skips it. This must be given all calls, in order.
     pub fn covers(&mut self, trace: &Trace, call: Invocation) -> bool {
         match call.loaded() {
             Some((module, image)) if trace.is_promised(image) => {
@@ -37,12 +37,12 @@ impl UnstoredCode {
 /// A code object that a run loaded.
 pub struct LoadedCode {
     pub image: Payload,
-    /// Those that load it, register what is in it, and unload it.
+    /// The numbers of the calls that load it, register what is in it, and unload it.
     pub calls: Vec<u64>,
     pub is_used: bool,
 }
 
-/// Reads all of a trace's calls.
+/// Every code object that a trace loads. This reads all of the trace's calls.
 pub fn loaded_code(trace: &Trace) -> Result<Vec<LoadedCode>, Error> {
     let (functions, mut code) = (Function::all_of(trace), Vec::<LoadedCode>::new());
     // Several code objects may register one kernel. A handle stays here when it is destroyed.

@@ -5,21 +5,23 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+/// One run of a kernel.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Dispatch {
-    /// As it is in the code object.
+    /// The kernel's symbol in the code object.
     pub kernel: String,
-    /// They tell the nodes of a graph apart.
+    /// The kernel's arguments, which tell the nodes of a graph apart.
     pub arguments: Vec<u8>,
-    /// Only what it had not written itself before.
+    /// What the kernel read, apart from bytes that it had written itself before.
     pub reads: Vec<Range<u64>>,
     pub writes: Vec<Range<u64>>,
     pub atomics: Vec<Range<u64>>,
-    /// The address that ended it.
+    /// The address at which the kernel faulted.
     pub fault: Option<u64>,
-    /// The instructions that it ran whose results on hardware may be other bits.
+    /// The instructions that the kernel ran whose results may differ in their last bits on
+    /// hardware.
     pub inexact: Vec<String>,
 }
 
-/// By the call that launched them.
+/// Dispatches, by the number of the call that launched them.
 pub type Observed = HashMap<u64, Vec<Dispatch>>;

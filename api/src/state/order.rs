@@ -1,8 +1,9 @@
 //! The order that a program has asked for: which piece of work must end before which.
 //!
-//! Each stream is a lane, on which work runs in turn. A piece of work has a clock, which holds the
-//! last piece of each lane that it waits for. What the host has waited for precedes all later work,
-//! so clocks leave it out, and stay short however many streams there have been.
+//! This is a vector clock. Each stream, and each branch of a graph, is a queue whose work runs in
+//! turn. A piece of work has a clock, which holds the last piece on each queue that it waits for.
+//! Work that the host has waited for precedes all later work, so clocks leave it out, and stay
+//! short however many streams there have been.
 //!
 //! The rules are those of the API, not of one runtime. A trace does not show the program's locks,
 //! so the host's threads are taken to be ordered as their calls were.
@@ -16,16 +17,17 @@ use crate::spec::{Effect, Memory, Object};
 use crate::state::{Allocations, PendingLaunch};
 use crate::table::{Api, Behaviour};
 
+/// A stream, or a branch of a graph that runs on one.
 pub type QueueId = usize;
 
-/// One piece of work.
+/// One piece of work: its queue, and its number among all work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Epoch {
     pub lane: QueueId,
     pub tick: u64,
 }
 
-/// In rising order of lanes.
+/// The last piece of work on each queue that something waits for, sorted by queue.
 #[derive(Clone, Debug, Default)]
 pub struct Clock(Vec<Epoch>);
 
@@ -55,14 +57,15 @@ struct Track {
     is_non_blocking: bool,
     is_listed: bool,
     device: u64,
-    /// The lanes on which its graphs' branches run.
+    /// The queues on which the branches of this stream's graphs run.
     branches: Vec<QueueId>,
 }
 
 #[derive(Default)]
 pub struct Order {
     tracks: Vec<Track>,
-    /// By handle, and for the default streams also by device and thread.
+    /// Each stream's queue, by its handle. The default streams are also told apart by device and by
+    /// thread.
     lanes: HashMap<(u64, u64, u32), QueueId>,
     /// Every stream that may have unfinished work.
     busy: Vec<QueueId>,
@@ -75,7 +78,8 @@ pub struct Order {
     /// The unfinished waits for a value in memory.
     gates: Vec<Epoch>,
     ticks: u64,
-    /// A trace may not say which device a context is of, so from the first all count as one.
+    /// Whether the program has used a context. A trace may not say which device a context is on, so
+    /// from then on all devices count as one.
     has_contexts: bool,
     waits_to_destroy: bool,
 }
@@ -86,17 +90,19 @@ impl Order {
         Self { has_contexts, waits_to_destroy: destroying_a_stream_waits, ..Self::default() }
     }
 
-    /// Whether the host has waited for it.
+    /// Whether the host has waited for this work.
     pub fn is_finished(&self, epoch: Epoch) -> bool {
         self.tracks.get(epoch.lane).is_none_or(|track| epoch.tick <= track.finished)
     }
 
+    /// Whether the work at `epoch` must end before work that has this clock.
     pub fn is_before(&self, epoch: Epoch, clock: &Clock) -> bool {
         let known = clock.0.binary_search_by_key(&epoch.lane, |it| it.lane);
         self.is_finished(epoch) || known.is_ok_and(|at| epoch.tick <= clock.0[at].tick)
     }
 
-    /// Whether a stream waits for a value. Anything may release it, so the order is not known.
+    /// Whether some stream waits for a value in memory. Anything may store that value, so the order
+    /// is not known.
     pub fn is_gated(&self) -> bool {
         !self.gates.is_empty()
     }
@@ -113,11 +119,12 @@ impl Order {
         self.tracks[lane].is_non_blocking
     }
 
-    /// That of the lane's last piece of work, which is in it.
+    /// The clock of the queue's last piece of work. It includes that piece.
     pub fn clock(&self, lane: QueueId) -> &Clock {
         &self.tracks[lane].clock
     }
 
+    /// The clock of the work that an event was last recorded after.
     pub fn event(&mut self, event: u64) -> &mut Clock {
         self.events.entry(event).or_default()
     }
@@ -130,6 +137,7 @@ impl Order {
         self.has_contexts || self.tracks[lane].device == device
     }
 
+    /// The queue of a stream, as this thread names it.
     pub fn lane(&mut self, thread: u32, stream: u64) -> QueueId {
         let device = self.device_of(thread);
         let key = match stream {
@@ -143,7 +151,7 @@ impl Order {
         })
     }
 
-    /// A lane for part of a graph that is launched on this stream.
+    /// The queue for one branch of a graph that is launched on this stream.
     pub fn branch(&mut self, stream: QueueId, nth: usize) -> QueueId {
         while self.tracks[stream].branches.len() <= nth {
             let new = self.tracks.len();
@@ -153,7 +161,7 @@ impl Order {
         self.tracks[stream].branches[nth]
     }
 
-    /// A new piece of work that waits for `clock`, and is added to it.
+    /// Makes a new piece of work that waits for `clock`, and adds it to `clock`.
     pub fn run(&mut self, lane: QueueId, clock: &mut Clock) -> Epoch {
         self.ticks += 1;
         let epoch = Epoch { lane, tick: self.ticks };
@@ -162,7 +170,8 @@ impl Order {
         epoch
     }
 
-    /// A new piece of work on a stream, which also waits for `after`.
+    /// Adds a piece of work to a stream. It waits for the stream's earlier work, for `after`, and
+    /// for what the rules of the null stream require.
     pub fn queue(&mut self, lane: QueueId, after: &Clock) -> Epoch {
         let mut clock = std::mem::take(&mut self.tracks[lane].clock);
         clock.join(after);
@@ -180,7 +189,8 @@ impl Order {
         epoch
     }
 
-    /// The streams of a call that uses any. It must see each call of a launch in steps.
+    /// The streams that a call queues work on or waits for. This must be given every call that
+    /// configures a launch.
     pub fn streams_of(&mut self, thread: u32, call: Invocation) -> Vec<u64> {
         let awaited = call.find(|effect| match effect {
             Effect::WaitsForStream(at) => Some(call.stream(call.number(at))),
@@ -197,7 +207,7 @@ impl Order {
         }
     }
 
-    /// For a successful call that did not go into a graph: what it puts on its streams.
+    /// Queues the work of a successful call that was not captured into a graph.
     pub fn enter(&mut self, thread: u32, call: Invocation, streams: &[u64]) -> Option<Epoch> {
         let (events, mut after) = (call.handles(Object::Event), Clock::default());
         let awaits = call.has(|effect| matches!(effect, Effect::AwaitsEvent));
@@ -220,8 +230,8 @@ impl Order {
         Some(epoch)
     }
 
-    /// For any successful call: what its return tells the host. `completes` is as in
-    /// [`Invocation::completes`].
+    /// Takes in what the return of a successful call tells the host about finished work.
+    /// `completes` is the result of [`Invocation::completes`].
     pub fn leave(
         &mut self,
         thread: u32,
@@ -283,7 +293,7 @@ impl Order {
         clock
     }
 
-    /// The host has found out that this work is done.
+    /// Notes that the host knows all the work in this clock to be done.
     pub fn learn(&mut self, clock: &Clock) {
         for &Epoch { lane, tick } in &clock.0 {
             self.tracks[lane].finished = self.tracks[lane].finished.max(tick);

@@ -36,14 +36,14 @@ impl ModuleKind {
     }
 }
 
-/// An entry point with one of these endings takes the null stream to mean the thread's own.
+/// An entry point with one of these suffixes takes the null stream to mean the thread's own stream.
 const PER_THREAD: [&str; 3] = ["_spt", "_ptds", "_ptsz"];
 
 /// An entry point that the table knows.
 #[derive(Clone, Copy, Debug)]
 pub struct Function {
     pub spec: &'static Spec,
-    /// What the exported name has after the entry's.
+    /// The per-thread suffix of the exported name, or nothing.
     pub suffix: &'static str,
 }
 
@@ -55,7 +55,7 @@ impl Function {
         Some(Self { spec: BY_NAME.get(name.strip_suffix(suffix)?)?, suffix })
     }
 
-    /// The entry of each of a trace's functions, by the trace's numbers for them.
+    /// The table's entry for each of a trace's functions, indexed by the trace's function numbers.
     pub fn all_of(trace: &Trace) -> Vec<Option<Self>> {
         trace.functions().iter().map(|name| Self::named(name)).collect()
     }
@@ -64,7 +64,7 @@ impl Function {
         !self.suffix.is_empty()
     }
 
-    /// What the host did, if this stands for no call.
+    /// The kind of host record, if this entry is one.
     pub fn host_act(&self) -> Option<HostAct> {
         if let [Effect::Host(act), ..] = self.spec.effects { Some(*act) } else { None }
     }
@@ -73,7 +73,8 @@ impl Function {
         matches!(self.spec.effects, [Effect::Host(_), Effect::Checkpoint, ..])
     }
 
-    /// Whether it only declares a block, or is a checkpoint. A run is the same without these.
+    /// Whether the entry only annotates the run: a block, a marker, a checkpoint or a note on a
+    /// window. The run is the same without these.
     pub fn is_annotation(&self) -> bool {
         self.is_checkpoint()
             || matches!(

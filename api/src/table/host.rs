@@ -1,4 +1,5 @@
-//! What the host does to the GPU's work with no call. Capture writes these records itself.
+//! Host records: things that the host did with no call to the runtime. Capture writes them itself,
+//! and [`crate::HostRecord`] says what each means. Traces store these names, so they cannot change.
 
 use crate::spec::Kind;
 use crate::table::words::*;
@@ -7,7 +8,7 @@ use crate::table::{cuda, hip};
 /// Who changed some bytes, as far as capture could tell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Author {
-    /// No work was under way that could have.
+    /// The host: no GPU work that could have changed them was in flight.
     Host,
     /// The host wrote to their page, and the device may have too.
     Both,
@@ -26,31 +27,25 @@ params! {
 }
 
 structs! {
-    // No bytes stand for zeros.
+    // A piece with no bytes is all zeros.
     Piece { at: Addr, size: LongCount, bytes: Data }
     Change { at: Addr, size: LongCount, before: Data, after: Data, by: By }
 }
 
 calls! {
-    // From here on the memory is watched. It is `lent` if the runtime did not allocate or register it.
     hostShares(at: Addr, size: Size, lent: Uint, contents: Array<Piece>, count: Count) => [Host(HostAct::Shares)];
     hostStores(changes: Array<Change>, count: Count) => [Host(HostAct::Stores)];
-    // A readback of pages that changed, now that no work is under way.
     hostSees(src: Addr, size: Size) => [Host(HostAct::Sees)];
-    // The host may have read results here, while other work kept them from being compared.
     hostGlimpses(src: Addr) => [Host(HostAct::Glimpses)];
-    // The program may learn from it that its stream has got this far.
     hostEntersCallback(function: Hex64, data: Hex64) => [Host(HostAct::EntersCallback)];
     hostRanCallback(function: Hex64, data: Hex64, changes: Array<Change>, count: Count)
         => [Host(HostAct::RunsCallback)];
     // See `include/hrr.h`.
     hostAllocatesBlock(at: Addr, size: Size) => [Host(HostAct::AllocatesBlock)];
     hostFreesBlock(at: Addr) => [Host(HostAct::FreesBlock)];
-    // It is the `nth` of its name. A range with the `id` 0 is on its thread's stack.
     hostEntersRange(name: Text, nth: Size, id: Size) => [Host(HostAct::EntersRange)];
     hostLeavesRange(id: Size) => [Host(HostAct::LeavesRange)];
     hostMarks(name: Text) => [Host(HostAct::Marks)];
-    // The first record of a trace that lacks work. `kept` is how many of the last snapshots are whole.
     hostAwaitsWindow(kept: Size) => [Host(HostAct::Window)];
     hostBeginsSnapshot() => [Host(HostAct::Window)];
     hostEndsSnapshot() => [Host(HostAct::Window)];
@@ -63,7 +58,8 @@ calls! {
         => [Host(HostAct::ComesTo("hipGraphKernelNodeSetParams")), EditsGraph(GraphEdit::SetNode)];
     hostEditsCudaNode(node: Node, params: In<cuda::KernelNode>)
         => [Host(HostAct::ComesTo("cuGraphKernelNodeSetParams_v2")), EditsGraph(GraphEdit::SetNode)];
-    // One of CUDA's libraries got the kernel, and set its shared memory, by a private way.
+    // One of CUDA's libraries got the kernel, and set its shared memory, through a private
+    // interface.
     hostFindsKernel(kernel: Out<Kernel>, module: Module, name: Text)
         => [Host(HostAct::ComesTo("cuModuleGetFunction")), names_kernel(kernel, module, name)];
     hostSetsUpKernel(kernel: Kernel, attribute: KernelAttribute, value: Int)

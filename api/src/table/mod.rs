@@ -1,4 +1,5 @@
-//! The table: one entry for each call, in files by platform and family.
+//! The table: one entry for each call, in a folder for each API and a file for each family of
+//! calls.
 //!
 //! Adding an ordinary call is one entry in a `calls!` block. A name with no entry still passes
 //! through capture, and is recorded as not replayable.
@@ -76,7 +77,7 @@ macro_rules! refused {
     };
 }
 
-/// The words that entries are written in.
+/// Everything that a file of entries imports.
 mod words {
     pub(super) use super::common::*;
     pub(super) use super::{calls, queries, refused};
@@ -99,12 +100,14 @@ pub fn exports() -> BTreeSet<&'static str> {
     lines.flat_map(str::split_whitespace).chain(specs().map(|spec| spec.name)).collect()
 }
 
-/// The compiler makes these calls for every program with a kernel, whether or not it uses the GPU.
+/// Whether a call registers or unregisters compiled-in code. The compiler makes these calls for
+/// every program with a kernel, whether or not the program uses the GPU.
 pub fn is_registration(name: &str) -> bool {
     name.starts_with("__hipRegister") || is_unregistration(name)
 }
 
-/// The compiler makes this call from a destructor, so a forked child makes it too.
+/// Whether a call unregisters compiled-in code. It comes from a destructor, so a forked child makes
+/// it too.
 pub fn is_unregistration(name: &str) -> bool {
     name.starts_with("__hipUnregister")
 }

@@ -85,7 +85,8 @@ calls! {
         => [Batched, copies_as(batch), runs_on(stream)];
     cuMemcpy3DBatchAsync_v2(count: LongCount, batch: Array<BatchCopy3D>, flags: Hex64, stream: Stream)
         => [Batched, copies_as(batch), runs_on(stream)];
-    // Batches of one: they too may reach ordinary memory after they return.
+    // Each of these is a batch of one copy: like a batch, it may touch pageable memory after it
+    // returns.
     cuMemcpyWithAttributesAsync(dst: Addr, src: Addr, size: Size, attributes: In<CopyAttributes>, stream: Stream)
         => [Batched, copies(dst, src, size, Inferred), runs_on(stream)];
     cuMemcpy3DWithAttributesAsync(copy: In<BatchCopy3D>, flags: Hex64, stream: Stream)

@@ -38,7 +38,7 @@ calls! {
     cuMemUnmap(ptr: Addr, size: Size) => [unmaps(ptr, size)];
     cuMemSetAccess(ptr: Addr, size: Size, access: Array<Access>, count: LongCount) => [permits(ptr, size)];
 
-    // A group is mapped like memory, but has none of its own to fill.
+    // A multicast group is mapped like memory, but has no memory of its own for replay to fill.
     cuMulticastCreate(group: Out<Backing>, properties: In<MulticastProperties>);
     cuMulticastAddDevice(group: Backing, device: Int);
     cuMulticastUnbind(group: Backing, device: Int, offset: Size, size: Size);

@@ -5,7 +5,8 @@ use crate::table::words::*;
 const ENDPOINTS: &str =
     "it uses an endpoint on a fabric, by a number that only the recorded processes can use";
 
-// Only a file descriptor is replayed. A fabric's handle is larger, and so leaves a gap.
+// Only a handle that is a file descriptor is replayed. A fabric handle is larger, and is recorded
+// as not replayable.
 unions! {
     SharedFile[8] { 1 => file: Descriptor }
     ExportFlags[8] { 1 => of_file: Hex64 }

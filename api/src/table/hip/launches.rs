@@ -66,7 +66,8 @@ calls! {
     hipModuleLaunchCooperativeKernelMultiDevice(launches: Array<ModuleLaunch>, count: Count, flags: Hex32)
         => [Launches, runs_on(launches)];
 
-    // A launch in three steps. The first knows the stream, so it stands for the work.
+    // A launch in three steps. Only the first names the stream, so it is the one that counts as
+    // work.
     hipConfigureCall(grid: Dim3, block: Dim3, shared: Size, stream: Stream)
         => [Launches, Configures, runs_on(stream)];
     hipSetupArgument(arg: Bytes, size: LongCount, offset: Size) => [SetsArgument];
