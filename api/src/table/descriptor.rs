@@ -160,6 +160,12 @@ impl Api {
         })
     }
 
+    /// A call's name without the prefix of its API: `Memcpy` for `hipMemcpy` and for `cuMemcpy`.
+    pub fn without_prefix(name: &str) -> &str {
+        let mut prefixes = Self::ALL.into_iter().flat_map(|api| api.symbol_prefixes);
+        prefixes.find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name)
+    }
+
     /// The API that the library at this path implements, going by its file name.
     pub fn of_library(path: &[u8]) -> Option<&'static Self> {
         let name = path.rsplit(|byte| *byte == b'/').next()?;
