@@ -1,7 +1,7 @@
 //! Which calls a part of a trace cannot do without.
 //!
-//! Work, waits and failed calls can be chosen freely. All others are set-up: they make or change
-//! something, and are kept if a kept call needs that.
+//! Work, waits and failed calls are *optional*: any of them can be dropped. All other calls are
+//! set-up. They make or change a resource, and are kept if a kept call needs that resource.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Range;
@@ -11,30 +11,33 @@ use hrr_format::{Call, Error, Flow, Trace, Value};
 
 use crate::model::{AccessKind, Model};
 
+/// Something that calls make, change and need.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Resource {
     Handle(Object, u64),
-    /// By the call that made it.
+    /// An allocation, by the call that made it.
     Allocation(u64),
-    /// What has been set for a kernel, by its first handle. It lasts when the handle is asked for again.
+    /// A kernel's attributes, by its first handle. They last when the handle is fetched again.
     Attributes(u64),
-    /// All graphs count as one thing.
+    /// All graphs count as one resource.
     Graphs,
     /// The runtime's settings.
     Process,
-    /// Its current device or context.
+    /// A thread's current device or context.
     Thread(u32),
-    /// A launch that the thread sets up in steps.
+    /// The launch that a thread is setting up in steps.
     PendingLaunch(u32),
 }
 
 #[derive(Default)]
 struct Entry {
+    /// The calls that last made or changed the resources that this call uses.
     needs: Vec<u64>,
     is_optional: bool,
     reads_back: bool,
-    /// The memory that it may touch, and the allocations that it may read and write.
+    /// The memory that the call may touch.
     areas: Vec<Range<u64>>,
+    /// The allocations that the call may read and write, by the calls that made them.
     reads: Vec<u64>,
     writes: Vec<u64>,
 }
@@ -42,23 +45,25 @@ struct Entry {
 /// A `__device__` variable that the program has registered or asked for.
 pub struct Variable {
     pub made_by: u64,
-    /// Its symbol if it has one, or else its address.
+    /// The variable's symbol if it has one, or else its address.
     pub start: u64,
     pub len: u64,
     pub is_symbol: bool,
 }
 
+/// The dependencies between a trace's calls.
 #[derive(Default)]
 pub struct Slice {
     entries: BTreeMap<u64, Entry>,
-    /// The last call that made or changed each.
+    /// The last call that made or changed each resource.
     last: HashMap<Resource, u64>,
-    /// The function and arguments of the last change, to know a repeat of it.
+    /// The function and arguments of each resource's last change, to recognise a repeat of it.
     changes: HashMap<Resource, (usize, Vec<Value>)>,
-    /// What each thread's state was before it pushed a context.
+    /// For each context that a thread has pushed, the call that had set the thread's state before.
     pushed: HashMap<u32, Vec<Option<u64>>>,
+    /// The call that freed each allocation, by the call that made it.
     frees: HashMap<u64, u64>,
-    /// The first handle of each kernel that has been given another.
+    /// For each further handle of a kernel, its first handle.
     originals: HashMap<u64, u64>,
     variables: Vec<Variable>,
     /// The last call that made or changed each live allocation, at `mark`.
@@ -67,12 +72,13 @@ pub struct Slice {
 }
 
 impl Slice {
-    /// Of the calls in `..=last`. Before `mark` only the set-up counts, and allocations are remembered as they stand there.
+    /// Finds the dependencies of the calls up to `last`. Before the call `mark` only set-up counts,
+    /// and the allocations are remembered as they stand at that call.
     pub fn of(trace: &Trace, mark: u64, last: u64) -> Result<Self, Error> {
         Self::with_data_from(trace, 0, mark, last)
     }
 
-    /// The same, without a look at what the calls before `first` copied.
+    /// Like [`Self::of`], but does not read the payloads of the calls before `first`.
     pub(crate) fn with_data_from(
         trace: &Trace,
         first: u64,
@@ -124,7 +130,7 @@ impl Slice {
         Ok(slice)
     }
 
-    /// The things that a call is given.
+    /// The resources that a call is given.
     fn used(model: &Model, call: &Call, invocation: Invocation) -> Vec<Resource> {
         let mut addresses: Vec<_> =
             invocation.kernel_words().into_iter().map(|(.., word)| word).collect();
@@ -275,10 +281,11 @@ impl Slice {
             entry.reads.extend(allocations());
             entry.writes.extend(allocations().filter(|_| !entry.reads_back));
         }
-        // What a kernel finds through a pointer in memory, it may read and write.
+        // Work may read any allocation that it is given or that its data points to.
         entry.reads.extend(allocations().filter(|_| entry.is_optional));
         self.note_changes(call, name, changed.unwrap_or_default());
-        // A context that is handed out again was made before.
+        // A call that returns a known context did not make it, unless the call is one that creates
+        // contexts.
         made.retain(|it| {
             !matches!(it, Resource::Handle(Object::Context, _))
                 || !self.last.contains_key(it)
@@ -309,11 +316,12 @@ impl Slice {
         }
     }
 
-    /// Those that can be replayed.
+    /// The calls in a range that can be replayed.
     pub fn calls_in(&self, range: std::ops::RangeInclusive<u64>) -> Vec<u64> {
         self.entries.range(range).map(|(number, _)| *number).collect()
     }
 
+    /// The optional calls.
     pub fn free_calls(&self) -> Vec<u64> {
         self.entries
             .iter()
@@ -322,12 +330,13 @@ impl Slice {
             .collect()
     }
 
-    /// Whether it is a wait or an event, which touches no memory.
+    /// Whether a call touches no memory, as is so for a wait or an event.
     pub fn only_orders(&self, call: u64) -> bool {
         self.entries.get(&call).is_some_and(|entry| entry.reads.is_empty())
     }
 
-    /// These and all that they need. An allocation's free is kept if it comes before the last of them.
+    /// These calls and all that they need. An allocation's free is kept if it comes before the last
+    /// of them.
     pub fn close(&self, calls: impl IntoIterator<Item = u64>) -> BTreeSet<u64> {
         let (mut open, mut kept): (Vec<_>, _) = (calls.into_iter().collect(), BTreeSet::new());
         let last = open.iter().max().copied().unwrap_or(0);
@@ -341,7 +350,8 @@ impl Slice {
         kept
     }
 
-    /// The work that may have written what `call` reads, and so on back, up to so many writers of each allocation.
+    /// `call`, the work that may have written what it reads, and so on backwards. At most `writers`
+    /// writers of each allocation are followed.
     pub fn sources(&self, call: u64, writers: u64) -> BTreeSet<u64> {
         let (mut wanted, mut found) = (HashMap::new(), BTreeSet::new());
         for (&number, entry) in
@@ -382,17 +392,17 @@ impl Slice {
         by_allocation.into_iter().flat_map(apart).collect()
     }
 
-    /// The call that is needed for the memory at an address to be as it was at the mark.
+    /// The last call that made or changed the allocation at an address, as of the mark.
     pub fn maker(&self, address: u64) -> Option<u64> {
         self.allocations.at(address).map(|range| range.value)
     }
 
-    /// Those for all allocations.
+    /// [`Self::maker`] for every allocation that was live at the mark.
     pub fn makers(&self) -> impl Iterator<Item = u64> {
         self.allocations.iter().map(|range| range.value)
     }
 
-    /// Those of the modules among these calls.
+    /// The variables of the modules that the calls in `kept` load.
     pub fn variables<'a>(&'a self, kept: &'a BTreeSet<u64>) -> impl Iterator<Item = &'a Variable> {
         let module = |it: &Variable| self.entries.get(&it.made_by)?.needs.last();
         self.variables

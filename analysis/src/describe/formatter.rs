@@ -14,6 +14,7 @@ use serde_json::{Map, Value as Json, json};
 use super::{Markers, function_name, shortened, site};
 use crate::model::{Names, Place};
 
+/// One call in the user's terms: buffers and streams by number, and kernels by name.
 #[derive(Serialize)]
 pub struct FormattedCall {
     pub call: u64,
@@ -21,17 +22,17 @@ pub struct FormattedCall {
     pub start_ns: u64,
     pub duration_ns: u64,
     pub function: String,
-    /// `None` if they were not recorded.
+    /// The arguments by name, or `None` if they were not recorded.
     pub args: Option<Map<String, Json>>,
     /// `None` if the call never returned.
     pub status: Option<i32>,
     /// The status by name, or the handle that the call returned.
     pub result: Option<String>,
     pub notes: Vec<String>,
-    /// The user's own line, if the trace has backtraces.
+    /// The line of the user's code that made the call, if the trace has backtraces.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub site: Option<String>,
-    /// The ranges of ROCTX or NVTX that it lies in.
+    /// The ROCTX or NVTX ranges that the call lies in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub range: Option<String>,
     #[serde(skip)]
@@ -41,7 +42,7 @@ pub struct FormattedCall {
     pub is_launch: bool,
 }
 
-/// Must be given all calls, in order.
+/// Puts calls into words. It must be given all calls in order, since names depend on earlier calls.
 pub struct CallFormatter<'a> {
     trace: &'a Trace,
     functions: Vec<Option<Function>>,
@@ -59,6 +60,7 @@ impl<'a> CallFormatter<'a> {
         self.functions[call.function].map(|function| Invocation::of(function, call))
     }
 
+    /// Runs `work` at the point where both the call's arguments and its outputs have names.
     fn around<T>(&mut self, call: &Call, work: impl FnOnce(&Self) -> T) -> T {
         let succeeded = self.invocation(call).filter(|_| call.succeeded());
         succeeded.inspect(|invocation| self.names.note_created(call.number, *invocation));
@@ -68,16 +70,17 @@ impl<'a> CallFormatter<'a> {
         result
     }
 
-    /// Passes over a call.
+    /// Takes in a call without formatting it.
     pub fn skip(&mut self, call: &Call) {
         self.around(call, |_| ());
     }
 
+    /// Takes in a call and formats it.
     pub fn tell(&mut self, call: &Call) -> FormattedCall {
         self.around(call, |formatter| formatter.describe(call))
     }
 
-    /// The calls with these numbers.
+    /// Formats the calls with these numbers, reading the trace up to the last of them.
     pub fn tell_only(
         trace: &Trace,
         numbers: impl IntoIterator<Item = u64>,
@@ -111,7 +114,7 @@ impl<'a> CallFormatter<'a> {
         })
     }
 
-    /// Where byte `index` of a copy came from, or else where it went.
+    /// The place that byte `index` of a copy came from or, if that is in no allocation, went to.
     pub fn source(&self, call: &Call, index: u64) -> Option<Place> {
         let invocation = self.invocation(call)?;
         if invocation.function.host_act() == Some(hrr_api::HostAct::Sees) {
@@ -296,7 +299,7 @@ fn plain(value: &Json) -> String {
 }
 
 impl FormattedCall {
-    /// The same, cut to a length that suits a report.
+    /// [`Self::text`], cut to a length that suits a report.
     pub fn brief(&self) -> String {
         shortened(&self.text(), 240)
     }

@@ -7,7 +7,7 @@ use hrr_format::Call;
 
 use super::shortened;
 
-/// Of ranges that never end, only the latest are remembered.
+/// A program may never end its ranges, so only this many of the latest are remembered.
 const MAX_OPEN: usize = 1024;
 const SHOWN: usize = 4;
 
@@ -21,12 +21,12 @@ pub struct MarkerRange {
 
 #[derive(Default)]
 pub struct Markers {
-    /// By the calls that began them.
+    /// The open ranges, by the calls that began them.
     pub open: BTreeMap<u64, MarkerRange>,
 }
 
 impl Markers {
-    /// Returns the range or the mark that has just ended.
+    /// Applies a record. Returns the range that it ended or pushed out, or the mark that it made.
     pub fn follow(&mut self, call: &Call, record: Invocation) -> Option<MarkerRange> {
         let act = record.function.host_act()?;
         let range = |nth: u64, id| {
@@ -57,7 +57,8 @@ impl Markers {
         }
     }
 
-    /// The outermost first. A thread that has none, as in a framework's backward pass, works for the others'.
+    /// The ranges that a thread is in, outermost first. A thread with no range of its own, as in a
+    /// framework's backward pass, is taken to work within those of the other threads.
     pub fn around(&self, thread: u32) -> Option<String> {
         let has_own = self.open.values().any(|it| it.id == 0 && it.thread == thread);
         let all: Vec<_> = self

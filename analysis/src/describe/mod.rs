@@ -24,6 +24,7 @@ pub fn function_name(name: &str) -> String {
     demangle(name.as_bytes()).split('(').next().unwrap_or_default().into()
 }
 
+/// Cuts a text to `most` characters, and marks the cut with an ellipsis.
 pub fn shortened(text: &str, most: usize) -> String {
     text.char_indices().nth(most).map_or(text.into(), |(end, _)| format!("{}…", &text[..end]))
 }

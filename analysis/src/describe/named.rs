@@ -5,11 +5,12 @@ use serde::Serialize;
 
 use super::{CallFormatter, FormattedCall};
 
-/// A call, in words.
+/// A call's number with its text and its place in the program.
 #[derive(Clone, Default, Serialize)]
 pub struct Named {
     pub call: u64,
-    /// If it launches a graph, the call that described the node. The rest is then of that call.
+    /// If the call launches a graph, the call that described the node in question. The function,
+    /// text, site and stack are then those of the describing call.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<u64>,
     pub function: String,
@@ -21,11 +22,12 @@ pub struct Named {
 }
 
 impl Named {
+    /// Holds only the number, until [`Self::tell`] fills in the rest.
     pub fn call(call: u64) -> Self {
         Self { call, ..Self::default() }
     }
 
-    /// `work` is the call that described it.
+    /// Refers to work that `call` ran and the call numbered `work` described.
     pub(crate) fn work(call: u64, work: u64) -> Self {
         Self { call, node: (work != call).then_some(work), ..Self::default() }
     }
@@ -42,7 +44,7 @@ impl Named {
         }
     }
 
-    /// Fills in the words.
+    /// Fills in the text of each of these, in one pass over the trace.
     pub fn tell<'a>(
         trace: &Trace,
         all: impl IntoIterator<Item = &'a mut Self>,
@@ -66,7 +68,7 @@ impl Named {
         Ok(())
     }
 
-    /// As in "call 7".
+    /// The call as a sentence refers to it, such as "call 7".
     pub fn title(&self) -> String {
         let node = self.node.map_or(String::new(), |node| format!(" (its node from call {node})"));
         format!("call {}{node}", self.call)

@@ -45,7 +45,8 @@ pub fn site(trace: &Trace, stack: u32) -> Option<String> {
         Some(line) => u8::from(LIBRARY_PATHS.iter().any(|part| line.file.contains(part))),
         None => 4,
     };
-    // An interpreter's own source is no better than a library's Python.
+    // A Python stack is answered with a Python frame: the interpreter's own source is no better
+    // than a library's Python.
     let is_python = all.first().is_some_and(|(location, _)| location.module.is_empty());
     let wanted = all.iter().enumerate().filter(|(_, (it, _))| !is_python || it.module.is_empty());
     let wanted = wanted.filter(|(_, (it, _))| {

@@ -1,7 +1,8 @@
-//! Graphs, as they are built from nodes or captured from streams, changed, and made into instances.
+//! Graphs, as they are built from nodes or captured from streams, edited and instantiated.
 //!
-//! A captured node's handle comes from a list in no stated order. A graph that is changed through
-//! one is opaque, as is one with a conditional node or a wait for a value.
+//! A graph whose structure cannot be known is *opaque*, and its launches are not analysed. That is
+//! so if it has a conditional node or a wait for a value, or if it was edited through the handle of
+//! a captured node: such handles come from a list in no stated order.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -10,15 +11,16 @@ use hrr_api::{Effect, Invocation, Kind, Object, QueueId};
 
 use super::work::Work;
 
-/// With those of the graphs inside it, and how deep those may lie.
+/// A graph is opaque if its child graphs have more nodes than this in all, or nest more deeply.
 const MAX_NODES: usize = 1 << 17;
 const MAX_DEPTH: usize = 32;
 
+/// What a node does when its graph runs.
 #[derive(Clone)]
 pub enum Action {
     Nothing,
     Works(Rc<Work>),
-    /// The function and its user data.
+    /// Runs a host callback: the function and its user data.
     CallsBack(u64, u64),
     Records(u64),
     Awaits(u64),
@@ -29,6 +31,7 @@ pub enum Action {
 #[derive(Clone)]
 pub struct Node {
     pub action: Action,
+    /// The indices of the nodes that this one waits for.
     pub after: Vec<usize>,
     pub is_enabled: bool,
 }
@@ -37,7 +40,7 @@ pub struct Node {
 pub struct Graph {
     pub nodes: Vec<Node>,
     is_opaque: bool,
-    /// The nodes of the graphs inside it, and how deep they lie.
+    /// How many nodes its child graphs have in all, and how deeply they nest.
     nested: (usize, usize),
 }
 
@@ -66,7 +69,7 @@ impl Graph {
         self.nodes.len() - 1
     }
 
-    /// Each node after those that it waits for. `None` if the graph is opaque.
+    /// The nodes in topological order, or `None` if the graph is opaque.
     pub fn sorted(&self) -> Option<Vec<usize>> {
         let mut followers = vec![Vec::new(); self.nodes.len()];
         for (index, node) in self.nodes.iter().enumerate() {
@@ -91,14 +94,17 @@ impl Graph {
 /// A graph that is being captured, and the nodes that the next one will follow.
 type Frontier = (usize, Vec<usize>);
 
+/// All graphs of a run, and the stream captures that are in progress.
 #[derive(Default)]
 pub struct Graphs {
-    /// Graphs and instances alike.
+    /// Graphs and executable graphs. An executable graph shares its source until either is edited.
     all: Vec<Rc<Graph>>,
     handles: HashMap<(Object, u64), usize>,
-    /// Each node's graph, and its index if that is known.
+    /// By a node's handle: its graph, and its index there if that is known.
     nodes: HashMap<u64, (usize, Option<usize>)>,
+    /// The streams that are being captured.
     streams: HashMap<QueueId, Frontier>,
+    /// The events that were recorded within a capture.
     events: HashMap<u64, Frontier>,
 }
 
@@ -116,7 +122,7 @@ impl Graphs {
         self.handles.get(&(object, *call.handles(object).first()?)).copied()
     }
 
-    /// An opaque one if the handle is not known.
+    /// The graph behind a handle, or an opaque graph if the handle is not known.
     pub fn get(&self, object: Object, handle: u64) -> Rc<Graph> {
         let opaque = || Graph { is_opaque: true, ..Graph::default() }.into();
         self.handles.get(&(object, handle)).map_or_else(opaque, |at| self.all[*at].clone())
@@ -145,7 +151,7 @@ impl Graphs {
         self.is_capturing() && (self.streams.contains_key(&queue) || joins())
     }
 
-    /// For a call that [`Self::captures`].
+    /// Adds a call for which [`Self::captures`] holds to its stream's graph.
     pub fn capture(&mut self, queue: QueueId, call: Invocation, work: Work) {
         let action = self.action(call, work);
         if let Action::Awaits(event) = action
@@ -199,13 +205,14 @@ impl Graphs {
         }
     }
 
-    /// Whether [`Self::follow`] has anything to do with a function that has these parameters.
+    /// Whether a call may make or change a graph, and so must be given to [`Self::follow`].
     pub fn is_graph_call(call: Invocation) -> bool {
         let name = call.function.spec.name;
         name.contains("Graph") || name.contains("Capture") || name.ends_with("Node")
     }
 
-    /// For a successful call that queues nothing. `lane` is that of the stream that it names.
+    /// Applies a successful call that queues no work. `queue` is the stream that the call names, if
+    /// any.
     pub fn follow(&mut self, call: Invocation, queue: Option<QueueId>, work: Work) {
         let (name, made) = (call.function.spec.name, call.handles_made());
         let made =
@@ -261,14 +268,14 @@ impl Graphs {
         }
     }
 
-    /// Also for an end that failed.
+    /// Ends the capture that a stream is part of. A call that fails to end a capture also ends it.
     pub fn end_capture(&mut self, queue: Option<QueueId>) {
         let ended = queue.and_then(|queue| self.streams.get(&queue)).map(|it| it.0);
         self.streams.retain(|_, it| Some(it.0) != ended);
         self.events.retain(|_, it| Some(it.0) != ended);
     }
 
-    /// Returns the node that the call added.
+    /// Applies an edit to a graph. Returns the index of the node that the call added, if any.
     fn change(&mut self, graph: usize, call: Invocation, work: Work) -> Option<usize> {
         let name = call.function.spec.name;
         if call.named("after").is_some() {

@@ -17,13 +17,13 @@ pub enum Parameter {
 
 #[derive(Default)]
 pub struct Kernel {
-    /// As it is in the code object. Empty if the trace does not say.
+    /// The symbol in the code object. Empty if the trace does not give it.
     pub name: Vec<u8>,
     parameters: OnceCell<Vec<Parameter>>,
     title: OnceCell<String>,
 }
 
-/// Cuts a signature into its name and the types in its last brackets.
+/// Splits a signature into the function's name and its parameter types.
 fn split(signature: &str) -> (&str, Vec<&str>) {
     let (mut depth, mut end, mut types) = (0, signature.len().saturating_sub(1), Vec::new());
     for (at, byte) in signature.bytes().enumerate().rev().filter(|_| signature.ends_with(')')) {
@@ -58,19 +58,20 @@ impl Kernel {
         Self { name: name.into(), ..Self::default() }
     }
 
-    /// `count` is how many arguments the launch has.
+    /// The type of a parameter. It is unknown unless the signature has `count` parameters, the
+    /// number of arguments that the launch passed.
     pub fn parameter(&self, index: usize, count: usize) -> Parameter {
         let all = self.parameters.get_or_init(|| parameters(&demangle(&self.name)));
         if all.len() == count { all[index] } else { Parameter::Unknown }
     }
 
-    /// Without its parameters, and the `void` that a template's name starts with.
+    /// The demangled name, without its parameters or the `void` that a template's name starts with.
     pub fn title(&self) -> &str {
         self.title.get_or_init(|| split(&demangle(&self.name)).0.trim_start_matches("void ").into())
     }
 
-    /// Whether the user may mean it by this: its symbol, its signature, or its name with or without
-    /// namespaces and template arguments.
+    /// Whether the user may mean this kernel by `name`: its symbol, its signature, or its name with
+    /// or without namespaces and template arguments.
     pub fn answers_to(&self, name: &str) -> bool {
         let title = self.title();
         let bare = title.split('<').next().unwrap_or_default();

@@ -1,4 +1,4 @@
-//! Says where a bad address lies, and how a kernel came by it.
+//! Says where a bad address lies, and how a pointer to it reached a kernel.
 
 use std::collections::HashSet;
 
@@ -6,17 +6,18 @@ use serde::Serialize;
 
 use super::memory::{Buffer, MemoryState, Pointer};
 
-/// How far a kernel is taken to go from a pointer.
+/// How far past a pointer a kernel is assumed to be able to go.
 const REACH: u64 = 1 << 30;
 const PAGE: u64 = 4096;
 /// How many pointers are followed from one launch.
 const MAX_FOLLOWED: usize = 512;
 const MAX_SUSPECTS: usize = 4;
 
+/// The kind of memory that an address lies in.
 #[derive(Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Lies {
-    /// The offset may be negative, or past the end.
+    /// In or near an allocation: the offset may be negative, or past the end.
     Allocation {
         #[serde(flatten)]
         buffer: Buffer,
@@ -26,6 +27,7 @@ pub enum Lies {
     Nowhere,
 }
 
+/// An address that a kernel touched, or may have touched, and what is known of it.
 #[derive(Serialize)]
 pub struct Whereabouts {
     pub address: u64,
@@ -35,7 +37,8 @@ pub struct Whereabouts {
 }
 
 impl MemoryState {
-    /// `near` is the call that made the replay's nearest allocation, and the offset from its start.
+    /// Explains an address at which the launch faulted. `near` is the call that made the nearest
+    /// allocation in the replay, and the address's offset from the start of that allocation.
     pub fn locate(&self, address: u64, near: Option<(u64, i64)>) -> Whereabouts {
         self.locate_from(&self.arguments, address, near)
     }
@@ -49,7 +52,7 @@ impl MemoryState {
         let near = near.and_then(|(made_by, offset)| Some((self.buffer(made_by)?, offset)));
         let all =
             arguments.iter().chain(self.stored_pointers.values()).chain(&self.unplaced_pointers);
-        // AMD's driver gives only the page.
+        // AMD's driver reports only the page of a fault.
         let leads_there = |Pointer { value, .. }: &&Pointer| {
             (value / PAGE * PAGE..value.saturating_add(REACH)).contains(&address)
         };
@@ -83,8 +86,8 @@ impl MemoryState {
         }
     }
 
-    /// For when the address is not known: the pointers to host or freed memory that the launch can
-    /// reach from its arguments. They are guesses, as padding may hold such a word.
+    /// The pointers to host or freed memory that the launch can reach from its arguments, for a
+    /// fault whose address is not known. They are guesses, since padding may hold such a word.
     pub fn suspects(&self) -> Vec<Whereabouts> {
         self.suspects_from(&self.arguments)
     }
@@ -112,7 +115,8 @@ impl MemoryState {
                         open.extend(nearest_first.take(room).map(|(_, pointer)| pointer));
                         continue;
                     }
-                    // With a small lower half, it is rather an `int` and stale padding.
+                    // A word with a small lower half is more likely an `int` followed by stale
+                    // padding.
                     None if self.is_host(address)
                         && address >= 1 << 32
                         && address as u32 >= 1 << 20 =>

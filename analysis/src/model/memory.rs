@@ -1,5 +1,5 @@
-//! The memory of a run as it stands at one call: its allocations, the blocks that an allocator has
-//! cut from them, and the pointers that were put into them.
+//! The memory of a run at one call: its allocations, the blocks that an allocator has cut from
+//! them, and the pointers that were stored in them.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::names::{BufferName, Names, Place};
 
 const MAX_POINTERS: usize = 1 << 20;
-/// A variable whose address the program never asked for is given one from here on.
+/// A variable whose address the program never asked for gets a made-up address from here up.
 const UNLOCATED: u64 = 1 << 60;
 
 /// An allocation, or a block of one.
@@ -20,29 +20,31 @@ const UNLOCATED: u64 = 1 << 60;
 pub struct Buffer {
     pub allocation: BufferName,
     pub size: u64,
+    /// The numbers of the calls that allocated and freed the buffer.
     pub made_by: u64,
     pub freed_by: Option<u64>,
     #[serde(skip)]
     pub start: u64,
     #[serde(skip)]
     pub memory: Memory,
-    /// A pointer to it is in memory, where any kernel may find it.
+    /// Whether a pointer to the buffer was stored in memory, where any kernel may find it.
     #[serde(skip)]
     pub has_escaped: bool,
-    /// It was given to a call whose effect on it is not known, such as an export.
+    /// Whether the buffer was given to a call whose effect on it is not known, such as an export.
     #[serde(skip)]
     pub has_unknown_use: bool,
-    /// It goes with its module, and is not for the program to free.
+    /// Whether the buffer is freed with its module, and not by the program.
     #[serde(skip)]
     pub is_module_owned: bool,
 }
 
+/// How a pointer got to the device.
 #[derive(Clone, Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Carrier {
-    /// Counted from 1.
+    /// In a kernel's argument. `index` counts from 1.
     Argument { index: usize, offset: usize },
-    /// `offset` is among the bytes that the call carried.
+    /// In the bytes that a call uploaded or the host stored. `offset` is within those bytes.
     Upload { call: u64, offset: u64, into: Option<Place> },
 }
 
@@ -53,32 +55,37 @@ pub struct Pointer {
     pub carrier: Carrier,
 }
 
+/// The allocations, blocks and stored pointers of a run at one call.
 #[derive(Default)]
 pub struct MemoryState {
-    /// By the call that made each.
+    /// Every allocation so far, by the number of the call that made it.
     pub(crate) buffers: HashMap<u64, Buffer>,
+    /// The key into `buffers` for each address. A freed allocation stays until its addresses are
+    /// reused.
     pub(crate) made_by: Ranges<u64>,
-    /// Freed ones stay until their bytes are handed out again.
+    /// The blocks that allocators declared. A freed block stays until its bytes are handed out
+    /// again.
     blocks: Ranges<Buffer>,
     block_count: u64,
-    /// The device's addresses for host memory, where they are others.
+    /// The host's address for each range that the device reaches by a different address.
     aliases: Ranges<u64>,
     /// Handles that kernels are given, and that look like pointers.
     objects: HashSet<u64>,
     /// The address of each registered variable.
     variables: HashMap<u64, u64>,
-    /// By the call that registered each.
+    /// The symbol of each registered variable, by the call that registered it.
     symbols: HashMap<u64, u64>,
-    /// Words that look like pointers, by where they were put.
+    /// Stored words that look like pointers, by the address at which each was stored.
     pub(crate) stored_pointers: BTreeMap<u64, Pointer>,
-    /// Those in variables and arrays, whose addresses a trace may lack.
+    /// Such words that were stored in variables and arrays, whose addresses a trace may lack.
     pub(crate) unplaced_pointers: Vec<Pointer>,
     /// The allocations to which the last call's data points.
     pub(crate) pointed_to: HashSet<u64>,
+    /// The words in the arguments of the launch that [`Self::at`] was given.
     pub(crate) arguments: Vec<Pointer>,
-    /// The program is not position-independent.
+    /// Whether the program is not position-independent, so that its heap lies below 4 GiB.
     has_low_heap: bool,
-    /// No allocation starts lower.
+    /// The lowest address of any allocation.
     lowest: Option<u64>,
 }
 
@@ -89,11 +96,12 @@ impl Buffer {
 }
 
 impl MemoryState {
-    /// As this launch found it.
+    /// The state of memory as the launch with this number found it.
     pub fn at(trace: &Trace, launch: u64) -> Result<Self, Error> {
         Self::until(trace, launch, launch)
     }
 
+    /// The state of memory once the call with this number had returned.
     pub fn after(trace: &Trace, call: u64) -> Result<Self, Error> {
         Self::until(trace, call, 0)
     }
@@ -128,8 +136,8 @@ impl MemoryState {
         self.buffers.get(&made_by).cloned()
     }
 
-    /// An allocation, a block or a variable, by its name in `hrr dump` or by an allocation's number.
-    /// With it comes its symbol, if that is all that it is known by.
+    /// Finds an allocation, a block or a variable by its name in `hrr dump`, or an allocation by
+    /// its number. A variable that has no known address comes with its symbol.
     pub fn named(&self, name: &str) -> Option<(&Buffer, Option<u64>)> {
         let suffix = format!(" {}", name.trim_start());
         let is_number = name.parse::<u64>().is_ok();
@@ -152,7 +160,7 @@ impl MemoryState {
             .filter(|it| it.freed_by.is_none())
     }
 
-    /// It may have been freed.
+    /// The allocation at an address, live or freed.
     pub(crate) fn buffer_at(&self, address: u64) -> Option<&Buffer> {
         self.made_by.at(address).map(|range| &self.buffers[&range.value])
     }
@@ -161,12 +169,13 @@ impl MemoryState {
         self.blocks.at(address).map(|range| &range.value)
     }
 
-    /// The block, or else the allocation.
+    /// The block at an address, or else the allocation.
     pub(crate) fn object_at(&self, address: u64) -> Option<&Buffer> {
         self.block_at(address).or_else(|| self.buffer_at(address))
     }
 
-    /// The allocation that an address is nearest to, and the offset from its start.
+    /// The call that made the allocation nearest to an address, and the offset from that
+    /// allocation's start.
     pub(crate) fn nearest(&self, address: u64) -> Option<(u64, i64)> {
         let distance =
             |start: u64, end: u64| start.saturating_sub(address).max(address.saturating_sub(end));
@@ -179,7 +188,7 @@ impl MemoryState {
         self.buffer_at(self.resolve(address)).filter(|it| it.freed_by.is_none()).map(|it| it.memory)
     }
 
-    /// The address by which its allocation is known.
+    /// Translates a device's alias for host memory into the address of its allocation.
     pub(crate) fn resolve(&self, address: u64) -> u64 {
         self.aliases
             .at(address)
@@ -190,7 +199,8 @@ impl MemoryState {
         self.variables.get(&symbol).copied()
     }
 
-    /// It is in no allocation, and where Linux puts a program's image and heap, or its mappings and stacks.
+    /// Whether an address looks like pageable host memory: it is in no allocation, and lies where
+    /// Linux puts a program's image and heap, or its mappings and stacks.
     pub(crate) fn is_host(&self, address: u64) -> bool {
         let is_low = self.has_low_heap && (4 << 20..1 << 32).contains(&address);
         (is_low || matches!(address >> 40, 0x55..=0x65 | 0x70..=0x7f))
@@ -232,7 +242,7 @@ impl MemoryState {
         }
     }
 
-    /// For a successful call, which `narrator` has been given.
+    /// Applies a successful call. `names` must have been given the call already.
     pub(crate) fn follow(
         &mut self,
         trace: &Trace,
@@ -247,7 +257,7 @@ impl MemoryState {
             if let [Effect::Locates { symbol, .. }] = invocation.function.spec.effects {
                 self.variables.insert(invocation.number(*symbol), new.address);
             }
-            // A variable may be asked for again.
+            // A variable whose address is asked for a second time is not a new buffer.
             if let Some(place) = names.place(new.address).filter(|place| place.made_by == number) {
                 self.add(place.allocation, number, (new.address, new.len), new.memory);
                 self.change(new.address, |it| {
@@ -265,7 +275,8 @@ impl MemoryState {
                 Memory::Variable,
             );
         } else if let Some(at) = invocation.freed() {
-            // Each launch of its graph allocates it again.
+            // A graph's allocation never counts as freed, since each launch of the graph allocates
+            // it again.
             self.change(at, |it| it.freed_by = (it.memory != Memory::OfGraph).then_some(number));
         } else if let Some(copy) = invocation.transfer() {
             let is_low =
@@ -289,7 +300,8 @@ impl MemoryState {
         Ok(())
     }
 
-    /// The same for a call that went into a graph, and has so far only been given an address.
+    /// Applies a call that was captured into a graph. Only an allocation has an effect before the
+    /// graph runs: it is given its address.
     pub(crate) fn follow_captured(
         &mut self,
         trace: &Trace,
@@ -371,6 +383,7 @@ impl MemoryState {
         });
     }
 
+    /// Forgets the pointers that were stored in a range.
     fn overwrite(&mut self, start: u64, len: u64) {
         let gone: Vec<_> = self
             .stored_pointers
@@ -380,7 +393,8 @@ impl MemoryState {
         gone.iter().for_each(|at| _ = self.stored_pointers.remove(at));
     }
 
-    /// `place` gives the address of a byte.
+    /// Notes the words of stored bytes that look like pointers. `place` gives the address of a byte
+    /// from its index.
     fn scan_for_pointers(
         &mut self,
         trace: &Trace,

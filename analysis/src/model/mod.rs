@@ -1,4 +1,7 @@
-//! A run as pieces of work: what each touches, and what it waits for.
+//! A model of a run: the work that its calls queue, what that work touches, and what it waits for.
+//!
+//! [`Model`] is given the calls in order. It keeps the state of memory, graphs and ordering, and
+//! hands each [`Execution`] of some work to a visitor. Calls and objects are referred to by number.
 
 mod graphs;
 mod kernel;
@@ -24,17 +27,18 @@ pub use names::{BufferName, HandleName, Names, Place, StreamName, demangle};
 pub use shadow::Shadow;
 pub use work::{AccessKind, Work, WorkKind};
 
-/// One run of some work.
+/// One execution of some work. A graph's node is executed once for each launch of the graph.
 pub struct Execution<'a> {
-    /// The call that queued it. For a graph's node that is the graph's launch.
+    /// The call that queued the work. For a graph's node, that is the graph's launch.
     pub call: u64,
     pub work: &'a Work,
     pub stream: QueueId,
     pub epoch: Epoch,
+    /// The work that this execution waits for, and the execution itself.
     pub clock: &'a Clock,
 }
 
-/// Must be given all calls, in order.
+/// The state of a run after the calls that it has been given. It must be given all calls, in order.
 pub struct Model<'a> {
     pub trace: &'a Trace,
     functions: Vec<Option<Function>>,
@@ -43,31 +47,32 @@ pub struct Model<'a> {
     pub order: Order,
     graphs: Graphs,
     pub kernels: HashMap<u64, Rc<Kernel>>,
-    /// See [`work::starts`].
+    /// See [`work::kernel_pointers`].
     kernel_pointers: BTreeSet<u64>,
     observed: Observed,
-    /// The runs to come of each function and user data.
+    /// The host callbacks that are queued and have not started, by function and user data.
     callbacks: HashMap<(u64, u64), VecDeque<(QueueId, Clock)>>,
-    /// What follows each stream's last callback. Until that is finished, the callback may be running.
+    /// For each stream, a point just after its last callback. Until the host has waited for that
+    /// point, the callback may be running.
     after_callbacks: HashMap<QueueId, Epoch>,
     stream_names: HashMap<QueueId, StreamName>,
-    /// The last call went into a graph.
+    /// Whether the last call was captured into a graph rather than run.
     pub was_captured: bool,
 }
 
 type Visit<'a> = dyn FnMut(&Model, &Execution) + 'a;
 
-/// A graph's launch under way.
+/// The state of one launch of a graph, shared with its child graphs.
 struct GraphLaunch<'a, 'b> {
     call: u64,
     stream: QueueId,
-    /// How many lanes it has taken.
+    /// How many queues its parallel branches have taken.
     branches: usize,
     visit: &'a mut Visit<'b>,
 }
 
 impl<'a> Model<'a> {
-    /// Reads all the calls once.
+    /// Reads the whole trace once, to find the pointers that kernels are given.
     pub fn new(trace: &'a Trace, observed: Observed) -> Result<Self, Error> {
         Ok(Self {
             trace,
@@ -86,7 +91,7 @@ impl<'a> Model<'a> {
         })
     }
 
-    /// `None` for a query, and for a function that the table lacks.
+    /// A call with its table entry. `None` for a query, and for a function that the table lacks.
     pub fn invocation<'c>(&self, call: &'c Call) -> Option<Invocation<'c>> {
         self.functions[call.function].filter(|it| !it.is_query()).map(|it| Invocation::of(it, call))
     }
@@ -107,11 +112,13 @@ impl<'a> Model<'a> {
         self.stream_names.get(&queue).unwrap_or(&StreamName::Unknown)
     }
 
+    /// Whether a host callback may be running.
     pub fn may_be_calling_back(&self) -> bool {
         self.after_callbacks.values().any(|epoch| !self.order.is_finished(*epoch))
     }
 
-    /// `visit` gets each piece of work that the call queues, before the call has waited for anything.
+    /// Applies one call. `visit` gets each execution that the call queues, before any wait by the
+    /// call takes effect.
     pub fn follow(&mut self, call: &Call, visit: &mut Visit) -> Result<(), Error> {
         self.was_captured = false;
         let Some(invocation) = self.invocation(call) else { return Ok(()) };
@@ -155,10 +162,13 @@ impl<'a> Model<'a> {
         Ok(())
     }
 
+    /// The queue of the call's `stream` parameter.
     fn stream_argument(&mut self, thread: u32, call: Invocation) -> Option<QueueId> {
         Some(self.order.lane(thread, call.stream(call.named("stream")?.handle()?.1)))
     }
 
+    /// The queue of a stream. Its name is kept, since a report may need it after the stream is
+    /// destroyed.
     fn name_stream(&mut self, thread: u32, stream: u64) -> QueueId {
         let queue = self.order.lane(thread, stream);
         self.stream_names.entry(queue).or_insert_with(|| match stream {
@@ -220,7 +230,8 @@ impl<'a> Model<'a> {
         }
     }
 
-    /// Returns what waits for all its nodes, or `None` if it is opaque.
+    /// Executes a graph's nodes. Returns a clock that follows all of them, or `None` if the graph
+    /// is opaque.
     fn run_graph(
         &mut self,
         graph: &Graph,
@@ -228,7 +239,7 @@ impl<'a> Model<'a> {
         launch: &mut GraphLaunch,
     ) -> Option<Clock> {
         let (call, stream, sorted) = (launch.call, launch.stream, graph.sorted()?);
-        // Each node's clock, and its lane until a follower has taken that.
+        // Each node's clock, and its queue until a successor has taken that over.
         let mut done = vec![(Clock::default(), None); sorted.len()];
         let mut end = start.clone();
         for index in sorted {
@@ -266,7 +277,9 @@ impl<'a> Model<'a> {
         Some(end)
     }
 
-    /// The record does not say on which stream, so it is taken for the oldest run on each.
+    /// A callback has started, so the host knows that the work before it is done. The record does
+    /// not say on which stream it runs, so the oldest queued run on each stream is taken to have
+    /// started.
     fn enter_callback(&mut self, callback: (u64, u64)) {
         let Some(runs) = self.callbacks.get_mut(&callback) else { return };
         let mut queues = BTreeSet::new();

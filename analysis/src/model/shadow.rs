@@ -1,4 +1,4 @@
-//! What is known of each byte: whether it was ever written, and the unfinished work that touches it.
+//! Shadow memory: a value for each byte of the address space, stored as ranges.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -24,7 +24,7 @@ impl<T: Clone + Default + PartialEq> Shadow<T> {
         clipped.filter(|(part, _)| !part.is_empty())
     }
 
-    /// The other parts.
+    /// The parts of a range that have the default value, lowest first.
     pub fn gaps(&self, range: Range<u64>) -> Vec<Range<u64>> {
         let (mut at, end) = (range.start, range.end..range.end);
         let parts = self.within(range).map(|(part, _)| part).chain([end]);
@@ -45,7 +45,8 @@ impl<T: Clone + Default + PartialEq> Shadow<T> {
 
     /// Changes each part of a range, lowest first.
     pub fn update(&mut self, range: Range<u64>, mut change: impl FnMut(Range<u64>, &mut T)) {
-        // A loop touches the same bytes again and again.
+        // Fast path for a range that is exactly one entry, as in a loop that touches the same
+        // bytes.
         if let Some((_, value)) = self.0.get_mut(&range.start).filter(|(end, _)| *end == range.end)
         {
             change(range.clone(), value);

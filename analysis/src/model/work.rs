@@ -1,5 +1,5 @@
-//! What one piece of work touches. That of a copy or a fill is exact, and a kernel's is a guess
-//! unless it was observed.
+//! The memory that one piece of work touches. For a copy or a fill that is exact. For a kernel it
+//! is guessed from the arguments, unless a replay observed the kernel.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -12,7 +12,7 @@ use super::Model;
 use super::kernel::{Kernel, Parameter};
 use super::memory::{Carrier, Pointer};
 
-/// A copy with more rows is taken whole, as a guess.
+/// A copy with more rows counts as one uncertain access, from its first byte to its last.
 const MAX_ROWS: u64 = 1 << 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +34,7 @@ pub enum WorkKind {
     Copy,
     Kernel,
     Checkpoint,
-    /// The start or the end of memory from a stream-ordered pool.
+    /// An allocation or a free in stream order.
     Lifetime,
     /// A graph that could not be followed.
     Opaque,
@@ -48,33 +48,39 @@ pub struct Launch {
     pub kernel: Rc<Kernel>,
     /// The words of its arguments that may be pointers, each with its argument's type and size.
     pub pointers: Vec<(Pointer, Parameter, usize)>,
-    /// Kept only for a graph's node.
+    /// The bytes of each argument. They are kept only for a graph's node, to match it with its
+    /// dispatch.
     pub arguments: Vec<Vec<u8>>,
+    /// Whether a replay saw what the kernel touched.
     pub is_observed: bool,
+    /// The address at which the kernel faulted in that replay.
     pub fault: Option<u64>,
 }
 
+/// A copy, a fill, a kernel launch or anything else that is queued on a stream or held in a graph's
+/// node.
 #[derive(Clone, Default)]
 pub struct Work {
-    /// The call that described it.
+    /// The call that described the work. For a graph's node, that is not the call that runs it.
     pub call: u64,
     /// The same for each turn of a loop: its function, kernel and stack.
     pub key: (usize, u64, u32),
     pub kind: WorkKind,
-    /// Reads come first.
+    /// The reads come before the writes.
     pub accesses: Vec<Access>,
-    /// From each address that a copy was given to the end of its box, and whether the call says
-    /// that it is device memory.
+    /// For each address that a copy, a fill or a failed free was given: the range from there to the
+    /// last byte that it covers, and whether the call says that it is device memory.
     pub operands: Vec<(Range<u64>, bool)>,
-    /// The whole blocks or allocations that a kernel's arguments lead to, and whether it may write there.
+    /// The whole blocks or allocations that a kernel's arguments point into, and whether it may
+    /// write to each.
     pub reach: Vec<(Range<u64>, bool)>,
     pub launch: Option<Launch>,
-    /// Its call looks synchronous.
+    /// Whether the call has a synchronous form, although on device memory it may return at once.
     pub looks_synchronous: bool,
 }
 
-/// Every address that some kernel is given. A kernel is guessed to stop short of the next one, as
-/// programs and frameworks cut arrays from one allocation.
+/// Every address in an allocation that some kernel is given. Programs and frameworks cut several
+/// arrays from one allocation, so a kernel is guessed to stop short of the next such address.
 pub fn kernel_pointers(trace: &Trace) -> Result<BTreeSet<u64>, Error> {
     let (functions, mut allocations, mut kernel_pointers) =
         (Function::all_of(trace), Ranges::new(), BTreeSet::new());
@@ -103,7 +109,8 @@ impl Work {
         }));
     }
 
-    /// Whether a dispatch can be this launch: it has the name, and the arguments in their order.
+    /// Whether an observed dispatch can be this launch: it has the kernel's name, and holds the
+    /// arguments in their order.
     pub fn matches(&self, seen: &Dispatch) -> bool {
         let Some(launch) = &self.launch else { return false };
         let mut rest = &seen.arguments[..];
@@ -118,7 +125,7 @@ impl Work {
 }
 
 impl Model<'_> {
-    /// `is_kept` if it goes into a graph.
+    /// The work that a call queues or, if `is_graph_node`, adds to a graph.
     pub fn describe(&self, call: &Call, invocation: Invocation, is_graph_node: bool) -> Work {
         let kernel = invocation.handles(Object::Kernel).first().copied();
         let mut work = Work {
@@ -211,7 +218,8 @@ impl Model<'_> {
         work.launch = Some(Launch { kernel, pointers, arguments, is_observed: false, fault: None });
     }
 
-    /// Puts what was seen in the place of the guess, if the call has a dispatch left that fits.
+    /// Replaces a kernel's guessed accesses with the observed ones, if the call has a matching
+    /// dispatch that has not been used yet.
     pub(super) fn observe(&mut self, call: u64, work: Rc<Work>) -> Rc<Work> {
         let Some(left) = self.observed.get_mut(&call) else { return work };
         let Some(at) = left.iter().position(|seen| work.matches(seen)) else { return work };

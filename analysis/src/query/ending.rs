@@ -5,16 +5,16 @@ use hrr_format::{Error, Trace};
 
 use crate::describe::{CallFormatter, FormattedCall};
 
-/// A program may have any number of threads.
+/// A program may have any number of threads, so only this many unfinished calls are listed.
 const MAX_IN_FLIGHT: usize = 1024;
 
 #[derive(Default)]
 pub struct Ending {
     /// The calls that never returned.
     pub in_flight: Vec<FormattedCall>,
-    /// The first call that told of a kernel's fault.
+    /// The first call that reported a kernel's fault.
     pub fault: Option<FormattedCall>,
-    /// The last before that call, or else of all.
+    /// The last launch before that call or, with no fault, the last of the run.
     pub last_launch: Option<FormattedCall>,
 }
 

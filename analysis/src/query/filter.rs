@@ -1,4 +1,4 @@
-//! Picks calls by what the user knows them by.
+//! Selects calls by number, function, stream or kernel.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::RangeInclusive;
@@ -9,15 +9,15 @@ use hrr_format::{Call, Error, Trace};
 use crate::describe::{CallFormatter, FormattedCall};
 use crate::model::{HandleName, Kernel};
 
-/// A call must fit each part that is set.
+/// A call must match every field that is set.
 #[derive(Default)]
 pub struct Filter {
     pub calls: Option<RangeInclusive<u64>>,
-    /// A part of its name, in any case.
+    /// A part of the function's name, in upper or lower case.
     pub function: Option<String>,
-    /// Its number, `null` or `per-thread`.
+    /// The stream's number, `null` or `per-thread`.
     pub stream: Option<String>,
-    /// The same as for `function`.
+    /// A part of the kernel's name, in upper or lower case.
     pub kernel: Option<String>,
 }
 
@@ -40,7 +40,7 @@ fn is_stream(stream: &HandleName, wanted: &str) -> bool {
 }
 
 impl Filter {
-    /// Gives `visit` the calls that fit.
+    /// Gives `visit` the calls that match.
     pub fn tell<E: From<Error>>(
         &self,
         trace: &Trace,

@@ -1,6 +1,7 @@
-//! Follows data from the instructions that hardware only approximates to the readbacks that they feed.
+//! Follows data from the instructions that hardware only approximates to the readbacks that it
+//! reaches.
 //!
-//! A kernel counts as one step: all that it writes is fed by all that it reads and runs.
+//! A kernel counts as one step: all that it writes is tainted by all that it reads and runs.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -9,7 +10,8 @@ use hrr_format::{Error, Trace};
 
 use crate::model::{AccessKind, Model, Shadow, WorkKind};
 
-/// `readbacks` has the index of a byte for each call. Those that are fed get the launch and its instructions.
+/// Finds the readbacks that are tainted, each with the launch that tainted it and that launch's
+/// inexact instructions. `readbacks` has the index of the byte to look at for each call.
 pub fn inexact_sources(
     trace: &Trace,
     observed: Observed,

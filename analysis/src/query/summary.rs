@@ -18,21 +18,21 @@ pub struct Counts {
     pub launches: u64,
     pub copies: u64,
     pub allocations: u64,
-    /// Polls that said "not ready" are not among them.
+    /// A poll that returned "not ready" does not count as failed.
     pub failed_calls: u64,
-    /// Those that told of a kernel's fault.
+    /// The failed calls that reported a kernel's fault.
     #[serde(skip)]
     faults: u64,
     pub readbacks: u64,
     pub bytes_uploaded: u64,
     pub bytes_read_back: u64,
     pub code_objects: u64,
-    /// Those that no call used, and that the trace does not hold.
+    /// The code objects that no call used, and that the trace does not hold.
     pub code_objects_not_stored: u64,
-    /// Payloads and code objects, each counted once.
+    /// The size of all payloads and code objects, each counted once.
     pub bytes_stored: u64,
     pub file_bytes: u64,
-    /// From the first call to the end of the last.
+    /// The time from the first call to the end of the last.
     pub duration_ns: u64,
 }
 
@@ -41,19 +41,20 @@ pub struct Summary {
     pub format_version: u32,
     pub process: Process,
     pub device: Option<Device>,
-    /// `None` if the trace ends before the run did.
+    /// How the process ended, or `None` if the trace ends before the run did.
     pub exit: Option<Exit>,
     pub counts: Counts,
-    /// Calls, by function.
+    /// How many calls of each function cannot be replayed.
     pub not_replayable: BTreeMap<String, u64>,
     /// The numbers of the calls that never returned.
     pub never_returned: Vec<u64>,
-    /// The first of them, in full.
+    /// The first of the calls that never returned, in full.
     pub in_flight: Vec<FormattedCall>,
-    /// See [`Ending`]. These are set only if the run ended in a call, a fault or a timeout.
+    /// This and `last_launch` are as in [`Ending`]. They are set only if the run ended in a call, a
+    /// fault or a timeout.
     pub fault: Option<FormattedCall>,
     pub last_launch: Option<FormattedCall>,
-    /// `hrr capture` killed it after this many seconds.
+    /// The number of seconds after which `hrr capture` killed the program, if it did.
     pub timeout: Option<u64>,
     pub missing: Vec<String>,
     #[serde(skip_serializing_if = "Not::not")]
@@ -108,7 +109,7 @@ impl Summary {
         })
     }
 
-    /// The counts for a trace to keep, taken on all cores.
+    /// Counts a trace's calls on all cores, so that the counts can be stored in the trace.
     pub fn census(trace: &Trace) -> Result<Census, Error> {
         count_in_batches(trace).map_or_else(|| count_in_order(trace), Ok)
     }
@@ -150,7 +151,7 @@ struct Counter<'a> {
     functions: Vec<Option<Function>>,
     counts: Counts,
     threads: BTreeSet<u32>,
-    /// Each thread's time. Those of several counters add up.
+    /// Each thread's elapsed time. The times in several counters add up.
     ends: BTreeMap<u32, u64>,
     not_replayable: BTreeMap<usize, u64>,
     never_returned: Vec<u64>,

@@ -1,4 +1,4 @@
-//! A run laid out in lanes: one for each host thread, and one for each stream.
+//! A run laid out in tracks: one for each host thread, and one for each stream.
 //!
 //! A trace has the host's times and not the device's. A stream's work is drawn from the earliest
 //! moment that its order allows, and for as long as its call took.
@@ -16,7 +16,7 @@ pub enum Track {
     /// A thread's markers.
     Markers(u32),
     Thread(u32),
-    /// A stream, and which of its graphs' branches.
+    /// A stream, and the queue within it: the stream itself, or a branch of a graph that it runs.
     Stream(QueueId, QueueId),
 }
 
@@ -32,13 +32,14 @@ pub struct Bar {
     pub duration_ns: u64,
 }
 
-/// Queries are left out, and a range comes when it has ended. Returns the names of the tracks.
+/// Gives `visit` each bar, and returns the names of the tracks. Queries are left out, and a marker
+/// range is visited when it ends.
 pub fn timeline(
     trace: &Trace,
     mut visit: impl FnMut(Bar),
 ) -> Result<HashMap<Track, String>, Error> {
     let (mut model, mut names) = (Model::new(trace, Observed::new())?, HashMap::new());
-    // When each lane's pieces end, by tick, back to the last that the host has waited for.
+    // When each queue's executions end, by tick, back to the last that the host has waited for.
     let mut ends = HashMap::<QueueId, std::collections::BTreeMap<u64, u64>>::new();
     let labels: Vec<_> =
         trace.functions().iter().map(|name| shortened(&function_name(name), 80)).collect();

@@ -9,27 +9,29 @@ use hrr_format::{Error, Trace};
 use crate::describe::Markers;
 use crate::slice::Slice;
 
+/// Whether a trace is of a window, and has yet to be cut down to that window.
 pub fn is_uncut(trace: &Trace) -> bool {
     trace.functions().iter().any(|name| name == "hostAwaitsWindow")
 }
 
-/// Whether it is a window that has not opened.
+/// Whether a trace is of a window that never opened.
 pub fn is_unopened(trace: &Trace) -> bool {
     is_uncut(trace) && !trace.functions().iter().any(|name| name == "hostEndsSnapshot")
 }
 
+/// The calls to keep.
 pub struct Cut {
     /// The earlier calls that the window needs.
     set_up: BTreeSet<u64>,
     window: RangeInclusive<u64>,
     /// The snapshots after the first, which a replay has no use for.
     later: Vec<RangeInclusive<u64>>,
-    /// The run went on after it.
+    /// Whether the window closed before the run ended.
     pub is_closed: bool,
 }
 
 impl Cut {
-    /// `None` if the window never opened.
+    /// Returns `None` if the window never opened.
     pub fn of(trace: &Trace) -> Result<Option<Self>, Error> {
         let (functions, mut markers, mut blocks) =
             (Function::all_of(trace), Markers::default(), HashMap::new());

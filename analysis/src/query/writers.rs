@@ -13,11 +13,11 @@ use crate::model::{AccessKind, Model, WorkKind};
 pub struct Writer {
     #[serde(flatten)]
     pub by: Named,
-    /// False if it is a kernel, whose writes are a guess.
+    /// False if the writer is a kernel, whose writes are a guess.
     pub certain: bool,
 }
 
-/// The address that each of these bytes of a readback came from.
+/// For each readback, the address that the byte with the given index came from.
 pub(crate) fn sources(
     trace: &Trace,
     readbacks: &BTreeMap<u64, u64>,
@@ -40,7 +40,8 @@ pub(crate) fn sources(
     Ok(addresses)
 }
 
-/// `readbacks` has the index of a byte for each call. A byte that nothing wrote has no entry.
+/// Finds the last writer of one byte of each readback. `readbacks` has that byte's index for each
+/// call. A byte that nothing wrote has no entry in the result.
 pub fn last_writers(
     trace: &Trace,
     readbacks: &BTreeMap<u64, u64>,
@@ -85,7 +86,7 @@ pub fn last_writers(
     Ok(found)
 }
 
-/// The launch that each checkpoint among these calls is of.
+/// For each checkpoint among these calls, the launch whose output it holds.
 pub fn checked_launches(
     trace: &Trace,
     calls: impl IntoIterator<Item = u64>,

@@ -9,7 +9,7 @@ use super::races::Race;
 use crate::describe::Named;
 use crate::model::{Buffer, Execution, Work};
 
-/// Beyond these, findings are only counted.
+/// Findings beyond this many are only counted.
 const MAX_FINDINGS: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -25,6 +25,7 @@ pub enum Problem {
     Leak,
 }
 
+/// The bytes that a finding is about.
 #[derive(Clone, Serialize)]
 pub struct Bytes {
     #[serde(flatten)]
@@ -36,16 +37,16 @@ pub struct Bytes {
 #[derive(Clone, Serialize)]
 pub struct Finding {
     pub kind: Problem,
-    /// False if it rests on a guess, or may well be meant.
+    /// False if the finding rests on a guess, or the program may well mean to do this.
     pub certain: bool,
     pub at: Named,
-    /// The earlier call that it conflicts with, or that explains it.
+    /// The earlier call that conflicts with `at`, or that explains the finding.
     pub other: Option<Named>,
     pub bytes: Option<Bytes>,
     pub what: String,
     pub why: Option<String>,
     pub fix: Option<String>,
-    /// How often the like of it came up. The rest is of the first time.
+    /// How many times such a finding came up. The other fields describe the first time.
     pub count: u64,
     /// Whether the finding is uncertain because what some work touches had to be guessed.
     #[serde(skip)]
@@ -107,30 +108,32 @@ pub struct Leaks {
 
 #[derive(Default, Serialize)]
 pub struct Checked {
-    /// The certain ones first.
+    /// The certain findings come first.
     pub findings: Vec<Finding>,
-    /// Certain and other findings beyond those.
+    /// How many certain and how many uncertain findings there were beyond those listed.
     pub unlisted: [u64; 2],
     pub leaks: Leaks,
     pub calls: u64,
     pub streams: u64,
     pub launches_observed: u64,
     pub launches_guessed: u64,
-    /// Their arguments hold what look like pointers to host or freed memory, but likely as padding.
+    /// Launches whose arguments hold what look like pointers to host or freed memory, but are more
+    /// likely stale padding.
     pub launches_with_stray_words: u64,
-    /// How many calls could not be checked whole, by reason.
+    /// How many calls could not be checked fully, by reason.
     pub unchecked: BTreeMap<String, u64>,
     pub missing: Vec<String>,
     /// The checkpoints that other streams' work may have overtaken.
     #[serde(skip)]
     pub raced_checkpoints: std::collections::HashSet<u64>,
-    /// The place of each, and the last pair of calls that was counted for it.
+    /// For each key, the index of its finding and the last pair of calls that was counted for it.
     #[serde(skip)]
     listed: HashMap<FindingKey, (usize, [u64; 2])>,
 }
 
 impl Checked {
-    /// `calls` tells a further instance from another part of the same one.
+    /// Lists a finding, or counts it with an earlier one that has the same key. If `calls` is also
+    /// the same as last time, it is another part of that instance and is not counted again.
     pub(crate) fn add(
         &mut self,
         key: FindingKey,

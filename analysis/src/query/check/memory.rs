@@ -13,17 +13,19 @@ use crate::model::{
     Work, WorkKind,
 };
 
-/// A shorter run of unwritten bytes beside written ones is taken for padding.
+/// A run of fewer unwritten bytes than this, beside written ones, is taken for padding.
 const PADDING: u64 = 16;
-/// Further into an upload, a word that looks like a host pointer is more likely chance.
+/// Further than this into an upload, a word that looks like a host pointer is more likely chance.
 const STRUCT: u64 = 4096;
+/// In a larger kernel argument, a word that looks like a bad pointer may well be stale padding.
 const SMALL_STRUCT: usize = 64;
 
 #[derive(Default)]
 pub struct UnwrittenReads {
     written: Shadow<bool>,
-    /// The last launch that may have followed pointers unseen, and the last call that may have done anything.
+    /// The last launch that was not observed, and so may have written through any stored pointer.
     last_guess: u64,
+    /// The last call whose effect on memory is not known.
     pub last_unknown: u64,
 }
 
@@ -40,7 +42,7 @@ fn after_free(buffer: &Buffer, certain: bool, at: Named, what: &str) -> Finding 
     }
 }
 
-/// For the addresses that a copy, a fill or a free was given. Says whether it found anything.
+/// Checks the addresses that a copy, a fill or a free was given. Returns whether it found anything.
 pub fn check_operands(
     model: &Model,
     call: u64,
@@ -136,6 +138,7 @@ fn report_bad_pointer(
     });
 }
 
+/// Checks what a kernel was seen to touch or, failing that, the pointers that it was given.
 pub fn check_pointers(model: &Model, execution: &Execution, checked: &mut Checked) {
     let (Some(launch), memory) = (&execution.work.launch, &model.memory) else { return };
     if let Some(address) = launch.fault {
@@ -176,7 +179,8 @@ pub fn check_pointers(model: &Model, execution: &Execution, checked: &mut Checke
                 pointer: Some(pointer.clone()),
             })
         });
-    // Libraries pass structs with stale pointers in their padding. A run that ended well has not followed those.
+    // Libraries pass structs with stale pointers in their padding. If the program succeeded, its
+    // kernels did not follow those pointers.
     let exited_cleanly =
         model.trace.header.end.as_ref().is_some_and(|end| end.exit == Exit::Code(0));
     let (mut pointers, mut is_skipped) = (Vec::new(), false);
@@ -201,7 +205,8 @@ pub fn check_pointers(model: &Model, execution: &Execution, checked: &mut Checke
     }
 }
 
-/// The device has no fault for memory that a pool or an allocator holds, or for the rest of a page.
+/// Checks an observed access. The device does not fault on freed memory that a pool or an allocator
+/// still holds, nor on the rest of an allocation's last page.
 fn check_observed(model: &Model, execution: &Execution, range: &Range<u64>, checked: &mut Checked) {
     let block =
         model.memory.block_at(range.start).filter(|_| execution.call == execution.work.call);
@@ -235,6 +240,7 @@ fn check_observed(model: &Model, execution: &Execution, range: &Range<u64>, chec
 }
 
 impl UnwrittenReads {
+    /// Marks newly allocated memory as unwritten.
     pub fn forget(&mut self, range: Range<u64>) {
         self.written.set(range, false);
     }
@@ -282,7 +288,8 @@ impl UnwrittenReads {
         else {
             return;
         };
-        // A copy may well take along an end that is not used.
+        // A copy may well include an unused end of its buffer, so a gap in only a part of it is not
+        // certain.
         let certain = is_certain
             && (is_untouched
                 || execution.work.kind == WorkKind::Kernel

@@ -15,8 +15,8 @@ use finding::FindingKey;
 pub use finding::{Bytes, Checked, Finding, Problem};
 pub use races::Race;
 
-/// Programs ask for these in order to find out: out of memory, a name that a module lacks, peer
-/// access or a registration that is there already, and a graph that cannot be updated in place.
+/// Statuses that programs provoke on purpose: out of memory, a name that a module lacks, peer
+/// access or a registration that exists already, and a graph that cannot be updated in place.
 const PROBES: [i32; 5] = [2, 500, 704, 712, 910];
 
 #[derive(Default)]
@@ -30,7 +30,8 @@ struct Checker {
     last_context_end: u64,
 }
 
-/// `with_leaks` makes a finding of each leak.
+/// Checks a trace. `observed` has what kernels were seen to touch in a replay, if there was one.
+/// Leaks are always counted, and `with_leaks` also makes a finding of each.
 pub fn check(trace: &Trace, observed: Observed, with_leaks: bool) -> Result<Checked, Error> {
     let (mut model, mut checker) = (Model::new(trace, observed)?, Checker::default());
     for call in trace.calls() {
@@ -50,7 +51,8 @@ pub fn check(trace: &Trace, observed: Observed, with_leaks: bool) -> Result<Chec
     }
     let mut checked = checker.checked;
     (checked.streams, checked.missing) = (checker.streams.len() as u64, trace.missing());
-    // A block is the user's own, and beside blocks a whole allocation is likely a library's.
+    // Findings in blocks come first. A block is the user's own, and in a program that declares
+    // blocks a whole allocation is likely a library's.
     let is_in_block = |it: &Finding| {
         it.bytes.as_ref().is_some_and(|it| matches!(it.buffer.allocation, BufferName::Block(..)))
     };
@@ -62,6 +64,7 @@ pub fn check(trace: &Trace, observed: Observed, with_leaks: bool) -> Result<Chec
 }
 
 impl Checker {
+    /// Checks a call before the model is given it.
     fn before(&mut self, model: &Model, call: &Call, invocation: Option<Invocation>) {
         let act = invocation.and_then(|it| it.function.host_act());
         self.checked.calls += u64::from(act.is_none());
@@ -85,7 +88,7 @@ impl Checker {
         }
         let range = |at: u64, len| at..at.saturating_add(len);
         match act {
-            // Work on the block's last owner may still be under way, and that is a race.
+            // Pending accesses are kept: unfinished work for the block's previous owner is a race.
             Some(HostAct::AllocatesBlock) => {
                 self.unwritten.forget(range(invocation.number(0), invocation.number(1)))
             }
@@ -131,11 +134,11 @@ impl Checker {
         self.unwritten.follow(model, execution, checked);
     }
 
-    /// For a call that failed, or never returned.
+    /// Reports a call that failed or never returned.
     fn failure(&mut self, model: &Model, call: &Call, invocation: Invocation) {
         let platform = model.trace.header.process.platform;
         let status = call.outcome.as_ref().map(|outcome| outcome.status);
-        // Every call after a fault tells of it again.
+        // After a kernel's fault, every later call returns that fault again.
         if self.has_faulted && status.is_some_and(is_fault) {
             return;
         }

@@ -11,11 +11,12 @@ use super::finding::{Checked, Finding, FindingKey, Problem, WorkKey};
 use crate::describe::{Named, stream_phrase};
 use crate::model::{AccessKind, Execution, Model, Shadow, StreamName, WorkKind};
 
-/// The access of a piece of work that may be unfinished.
+/// An access by work that the host may not have waited for yet.
 #[derive(Clone, Copy, PartialEq)]
 struct PendingAccess {
     epoch: Epoch,
     stream: QueueId,
+    /// The call that ran the work, and the call that described it.
     call: u64,
     work: u64,
     key: WorkKey,
@@ -47,7 +48,8 @@ impl Race {
 #[derive(Default)]
 pub struct Races {
     pending: Shadow<Vec<PendingAccess>>,
-    /// The last upload from each range of pinned memory, with the sample of its bytes.
+    /// The last upload from each range of pinned memory: its epoch, its call and the sample of its
+    /// bytes.
     uploads: HashMap<(u64, u64), (Epoch, u64, u32)>,
 }
 
@@ -56,7 +58,8 @@ impl PendingAccess {
         self.access_kind != other.access_kind || self.access_kind == AccessKind::Write
     }
 
-    /// Whether all that conflicts with `older` does with this too, and as surely.
+    /// Whether this access can stand in for `older`: whatever conflicts with that one conflicts
+    /// with this one too, and with the same certainty.
     fn covers(&self, older: &Self) -> bool {
         (self.access_kind == AccessKind::Write || self.access_kind == older.access_kind)
             && (self.is_certain || !older.is_certain)
@@ -138,11 +141,12 @@ fn race(
 }
 
 impl Races {
-    /// New memory has no past.
+    /// Drops the accesses to a range that has been allocated anew.
     pub fn forget(&mut self, range: Range<u64>) {
         self.pending.set(range, Vec::new());
     }
 
+    /// Reports the pending accesses that conflict with an execution and are not ordered before it.
     pub fn follow(&mut self, model: &Model, execution: &Execution, checked: &mut Checked) {
         let (&Execution { call, work, stream, epoch, clock }, order) = (execution, &model.order);
         for access in &work.accesses {
@@ -183,7 +187,8 @@ impl Races {
                     continue;
                 }
                 let size = model.memory.object_at(range.start).map_or(0, |it| it.size);
-                // After one missing wait, every kernel that is given the memory is a suspect.
+                // After one missing wait, every later kernel that is given the memory is a suspect.
+                // Such guesses count as one finding.
                 let certain = old.is_certain && new.is_certain;
                 let key = FindingKey(
                     Problem::Race,
@@ -212,8 +217,9 @@ impl Races {
             .collect()
     }
 
-    /// Before [`Self::follow`], for a copy. The trace has its bytes as the stream found them, and a
-    /// sample of them from the call.
+    /// Checks whether the host changed the source of an upload too early. Call it before
+    /// [`Self::follow`]. The trace has the bytes as the stream found them, and a sample of them
+    /// from when the call returned.
     pub fn follow_upload(
         &mut self,
         model: &Model,
@@ -256,7 +262,8 @@ impl Races {
         }
     }
 
-    /// For stores that capture saw the host make.
+    /// Checks stores that capture saw the host make against the unfinished copies that read those
+    /// bytes.
     pub fn follow_host_stores(
         &self,
         model: &Model,

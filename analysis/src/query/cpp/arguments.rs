@@ -13,7 +13,7 @@ fn is_dim3(kind: Kind) -> bool {
     matches!(kind, Kind::Struct([Field { name: "x", kind: Kind::Number(4, _), .. }, _, _]))
 }
 
-/// Every byte but a letter, a digit and a few marks is escaped.
+/// A C++ string literal. Every byte but a letter, a digit and a few marks is escaped.
 pub fn literal(bytes: &[u8], between_lines: &str) -> String {
     let mut text = String::from('"');
     for (at, &byte) in bytes.iter().enumerate() {
@@ -54,7 +54,8 @@ impl Export<'_> {
         })
     }
 
-    /// A `char *` to these bytes. `has_pointers` if words that lie in allocations are to be moved with them.
+    /// An expression for a `char *` to these bytes. With `has_pointers`, each word that points into
+    /// an allocation is replaced by the exported program's own pointer.
     pub(super) fn bytes(&mut self, bytes: &[u8], has_pointers: bool) -> Result<String, Refusal> {
         let words = bytes
             .as_chunks()
@@ -73,7 +74,7 @@ impl Export<'_> {
             (..=32, _) => format!("Block({}, {})", bytes.len(), literal(bytes, "")),
             _ => format!("Block({}, {})", bytes.len(), self.constant(bytes)?),
         };
-        // A chain of many would be too deep for the compiler.
+        // A long chain of `.put` calls would nest too deeply for the compiler.
         if pointers.len() > 8 {
             let name = self.variable("pointers");
             self.statement(format!("{name} = {block}.bytes;"));

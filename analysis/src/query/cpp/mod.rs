@@ -14,13 +14,14 @@ use hrr_format::{Call, Error, Flow, Platform, Trace, Value};
 use crate::describe::CallFormatter;
 use crate::model::Model;
 
-/// A compiler takes minutes, and gigabytes, for more.
+/// A compiler takes minutes, and gigabytes of memory, for more data than this.
 const MAX_BYTES: u64 = 256 << 20;
 const CALLS_IN_FUNCTION: u64 = 100;
 
+/// Why a trace could not be written as C++.
 pub enum Refusal {
     Because(&'static str),
-    /// With the number of the call.
+    /// The number of the call that cannot be written, and the reason.
     At(u64, &'static str),
     Trace(Error),
     Output(io::Error),
@@ -48,7 +49,7 @@ struct PendingComparison {
 struct Export<'a> {
     trace: &'a Trace,
     abi: Abi,
-    /// Constants go here as they come, and the rest at the end.
+    /// Constants are written here as they come, and the rest of the program at the end.
     out: &'a mut dyn Write,
     constants: HashMap<blake3::Hash, String>,
     bytes: u64,
@@ -58,18 +59,20 @@ struct Export<'a> {
     body: String,
     handles: HashMap<(Object, u64), String>,
     allocations: Ranges<String>,
-    /// Ordinary host memory of the call in hand.
+    /// The variables that stand for the current call's pageable host memory, by recorded address.
     host_buffers: Vec<(u64, String)>,
     pending: Vec<PendingComparison>,
 }
 
-/// Nothing in it can end the comment, or join the next line to it.
+/// Makes a text safe for a `//` comment: nothing in it can end the comment, or join the next line
+/// to it.
 fn comment(text: &str) -> String {
     text.chars()
         .map(|it| if it == ' ' || it.is_ascii_graphic() && !"\\?".contains(it) { it } else { '_' })
         .collect()
 }
 
+/// The initialiser of a `Box` (see `prelude.h`) for one side of a copy.
 fn box_of(copy: &Transfer, side: &Side) -> String {
     let [width, rows, slices] = copy.extent();
     let [first, row, slice] =
@@ -221,7 +224,7 @@ impl Export<'_> {
         Ok(self.constants[&hash].clone())
     }
 
-    /// Returns its name.
+    /// Adds a function's prototype, and returns its name.
     fn declare(&mut self, function: Function) -> String {
         let name = format!("{}{}", function.spec.name, function.suffix);
         let params = function
@@ -230,14 +233,14 @@ impl Export<'_> {
             .iter()
             .map(|it| format!("{} /* {} */", self.type_of(it.kind), it.name));
         let mut params: Vec<_> = params.collect();
-        // The table leaves out those that no runtime reads.
+        // The table leaves out the parameters that no runtime reads.
         params.extend((name == "__hipRegisterFunction").then(|| "...".into()));
         let returns = if function.spec.returns == Returns::Module { "char *" } else { "int " };
         self.prototypes.insert(name.clone(), format!("{returns}{name}({});", params.join(", ")));
         name
     }
 
-    /// A call that the program did not make.
+    /// Writes a call that the recorded program did not make.
     fn helper_call(&mut self, names: [&str; 2], args: &str) {
         let name = self.declare(
             Function::named(names[usize::from(self.abi == Abi::Cuda)]).expect("it is in the table"),
@@ -300,7 +303,8 @@ impl Export<'_> {
                 kind @ (Kind::Out(Kind::Struct(_)) | Kind::Address) if new.is_some() && at == 0 => {
                     let (new, name) = (new.expect("it was asked"), self.variable("buffer"));
                     self.allocations.insert(new.address, new.len, name.clone());
-                    // Either the call stores a struct that starts with the address, or it pins memory of ours.
+                    // Either the call stores a struct that starts with the address, or it pins
+                    // memory that the exported program provides.
                     self.statement(format!(
                         "{name} = Block({}).bytes;",
                         if kind.is_output() { 32 } else { new.len }
@@ -342,7 +346,7 @@ impl Export<'_> {
         Ok(())
     }
 
-    /// Gives an upload its bytes, and has a readback compared.
+    /// Writes the statements that fill an upload's source, and queues the comparison of a readback.
     fn host_sides(
         &mut self,
         model: &Model,

@@ -10,16 +10,18 @@ use super::Aspect;
 
 pub struct Fingerprint {
     pub call: u64,
-    /// By [`Aspect`].
+    /// One hash for each [`Aspect`].
     pub hashes: [u64; Aspect::ALL.len()],
-    /// Of its data as it is, in which a number may have been taken for a pointer.
+    /// The hash of the call's data without pointers replaced, since a number can be mistaken for a
+    /// pointer.
     pub raw_data: Option<u64>,
-    /// The size of the code object that it loads, and whether the trace holds that.
+    /// The size of the code object that the call loads, and whether the trace holds its bytes.
     pub code: Option<(u64, bool)>,
 }
 
 impl Fingerprint {
-    /// Whether hashes that differ say nothing, since the two could not be made alike.
+    /// Whether a difference between two hashes means nothing: the raw data is equal, or only one
+    /// trace holds the bytes of a code object.
     pub fn is_incomparable(&self, other: &Self, aspect: Aspect) -> bool {
         match (aspect, self.code, other.code) {
             (Aspect::Upload | Aspect::Readback, ..) => {
@@ -31,7 +33,8 @@ impl Fingerprint {
     }
 }
 
-/// The thread that made something, and how many of its kind that thread had made.
+/// Identifies an object across runs: the thread that made it, and how many of its kind that thread
+/// had made before.
 type Origin = (u32, u64);
 
 pub struct Fingerprinter<'a> {
@@ -41,7 +44,7 @@ pub struct Fingerprinter<'a> {
     allocations: Ranges<Origin>,
     counts: HashMap<(u32, Option<Object>), u64>,
     with_checkpoints: bool,
-    /// That of the call in hand.
+    /// The thread of the current call.
     thread: u32,
     /// The upper halves of the host addresses that calls were given.
     host: HashSet<u64>,
@@ -75,11 +78,13 @@ impl<'a> Fingerprinter<'a> {
         )
     }
 
-    /// Workers get their numbers by chance, so a thread's own things do not name it.
+    /// A hash that stands for an object. Worker threads are numbered by chance, so the thread is
+    /// left out for the current thread's own objects.
     fn name(&self, (thread, nth): Origin) -> u64 {
         hash_of((if thread == self.thread { 0 } else { thread }, nth))
     }
 
+    /// Replaces a word that looks like a pointer with a value that is the same in every run.
     fn pointer(&self, word: u64) -> u64 {
         if !(1 << 32..1 << 48).contains(&word) {
             return word;
@@ -104,7 +109,8 @@ impl<'a> Fingerprinter<'a> {
         Ok(bytes)
     }
 
-    /// Where it holds no pointer, that is the hash which a trace without the bytes has too.
+    /// The hash of [`Self::chunk`]. For a chunk with no pointer, it equals the hash that a trace
+    /// without the bytes has stored.
     pub fn chunk_hash(&self, payload: &Payload, nth: u64) -> Result<[u8; 32], Error> {
         match self.trace.has_bytes(payload) {
             true => Ok(blake3::hash(&self.chunk(payload, nth)?).into()),
@@ -181,7 +187,7 @@ impl<'a> Fingerprinter<'a> {
             (Kind::Number(..) | Kind::WidenedSize | Kind::MemoryType, _) => {
                 number.hash(&mut hashers[shape])
             }
-            // Any host address is like any other.
+            // All host addresses count as equal.
             (Kind::Address, _) => {
                 let known = self.allocations.at_or_ending_at(number).map(|_| self.pointer(number));
                 (number == 0, known).hash(&mut hashers[shape])
@@ -210,7 +216,8 @@ impl<'a> Fingerprinter<'a> {
         Ok(())
     }
 
-    /// Must be given all calls, in order. `None` for one that depends on timing.
+    /// Must be given all calls, in order. Returns `None` for a call that is not compared, such as
+    /// one that depends on timing.
     pub fn fingerprint(&mut self, call: &Call) -> Result<Option<Fingerprint>, Error> {
         let function = self.functions[call.function];
         let is_skipped = |it: Function| {

@@ -13,14 +13,16 @@ use similar::{Algorithm, DiffOp};
 use crate::describe::Named;
 use fingerprint::{Fingerprint, Fingerprinter};
 
-/// After this, the rest of the runs is aligned roughly. The first difference is found all the same.
+/// After this long, the rest of the runs is aligned only roughly. The first difference is still
+/// exact.
 const ALIGNMENT_TIME_LIMIT: Duration = Duration::from_secs(20);
 const SHOWN_BYTES: usize = 16;
 
+/// A way in which two calls can differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Aspect {
-    /// Its function or its arguments, or that only one run has it.
+    /// The function or the arguments differ, or only one run has the call.
     Call,
     Status,
     Code,
@@ -39,17 +41,19 @@ impl Aspect {
     }
 }
 
+/// The first difference of one kind.
 #[derive(Serialize)]
 pub struct Unlike {
     pub kind: Aspect,
-    /// In each run. `None` where a run lacks it.
+    /// The call in each run, or `None` where a run lacks it.
     pub calls: [Option<Named>; 2],
-    /// For a checkpoint, the launch that it is of.
+    /// If the calls are checkpoints, the launches whose output they hold.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub launches: Option<[Named; 2]>,
-    /// Of the first byte that differs, or with only hashes the first chunk.
+    /// The offset of the first byte that differs. If a trace has only hashes, that of the first
+    /// chunk.
     pub offset: Option<u64>,
-    /// From there on, in hexadecimal.
+    /// The bytes of each run from that offset on, in hexadecimal.
     pub bytes: Option<[String; 2]>,
     pub statuses: [Option<i32>; 2],
     /// How many calls differ in this way.
@@ -58,11 +62,12 @@ pub struct Unlike {
 
 #[derive(Default, Serialize)]
 pub struct Diff {
-    /// The earliest first.
+    /// The earliest difference comes first, but one in a struct argument comes last.
     pub differences: Vec<Unlike>,
     pub calls_aligned: u64,
 }
 
+/// The fingerprints of each thread's calls.
 fn threads(
     trace: &Trace,
     with_checkpoints: bool,
@@ -82,7 +87,8 @@ fn threads(
     Ok(threads.into_values().filter(|fingerprints| !fingerprints.is_empty()).collect())
 }
 
-/// Threads that are alike go together, then those that make the same calls, then the rest in order.
+/// Pairs the threads of two runs: first those that are equal, then those that make the same calls,
+/// then the rest in order.
 fn pair(mut a: Vec<Vec<Fingerprint>>, mut b: Vec<Vec<Fingerprint>>) -> Vec<[Vec<Fingerprint>; 2]> {
     let mut pairs = Vec::new();
     for aspects in [Aspect::StructArgument as usize, 1, 0] {
@@ -166,7 +172,8 @@ pub fn diff(traces: [&Trace; 2]) -> Result<Diff, Error> {
     Ok(diff)
 }
 
-/// The printer as it stands at a call, the call, and the launch that it checks.
+/// Reads up to a call. Returns the fingerprinter's state there, the call, and the launch that the
+/// call checks if it is a checkpoint.
 fn seek(trace: &Trace, number: u64) -> Result<(Fingerprinter<'_>, Call, Option<u64>), Error> {
     let (mut fingerprinter, mut last) = (Fingerprinter::new(trace, false), Call::default());
     for call in trace.calls().take(number as usize) {
@@ -176,6 +183,7 @@ fn seek(trace: &Trace, number: u64) -> Result<(Fingerprinter<'_>, Call, Option<u
     Ok((fingerprinter, last, super::writers::checked_launches(trace, [number])?.remove(&number)))
 }
 
+/// Fills in the details of a difference whose calls are known.
 fn explain(traces: [&Trace; 2], mut difference: Unlike) -> Result<Unlike, Error> {
     if let [Some(x), Some(y)] = &difference.calls {
         let sides = [seek(traces[0], x.call)?, seek(traces[1], y.call)?];
