@@ -1,9 +1,36 @@
 //! Questions answered from a trace alone, with no GPU and no runtime.
 //!
-//! [`CallFormatter`] puts calls into the user's terms: buffers and streams by number, kernels by name.
-//! [`Summary`] counts what a trace holds, [`Ending`] says where its run stood at the end, and
-//! [`MemoryState`] where a bad address lies. Their text may come from the trace, so whoever prints it
-//! must escape it for where it goes.
+//! Most answers come from one pass over the calls. Each call goes to a model of the run, which
+//! keeps its allocations, its graphs and the order of its streams. The model turns a call into the
+//! *work* that it queues: which bytes that work reads and writes, and which earlier work it waits
+//! for. A query looks at the work as it passes. [`check`] finds races and misuse of memory,
+//! [`last_writers`] finds the call that produced a byte, and [`timeline`] lays the work out in
+//! tracks. [`Slice`] finds the calls that a part of a trace needs, and [`CallFormatter`] puts calls
+//! into words. [`diff`] and [`Summary`] need only the calls, and not the model.
+//!
+//! | layer | job |
+//! |---|---|
+//! | `query` | answers one question in each module |
+//! | `slice` | finds the calls that a part of a trace needs |
+//! | `describe` | puts calls and their places in the program into words |
+//! | `model` | follows the run's memory, graphs and work, by number |
+//!
+//! # Invariants
+//!
+//! - Calls, buffers and handles are identified by their numbers in order of creation. Addresses
+//!   and raw handles are reused within a run, and differ between runs.
+//! - What a copy or a fill touches is exact. What a kernel touches is guessed from its arguments
+//!   and its signature, unless the caller passes in what a replay observed. A result that rests
+//!   on a guess is marked as not certain, and work that cannot be checked is counted as unchecked.
+//! - Decisions are made on typed values. Text is only output, and no code parses it back.
+//! - A trace is untrusted input. Any bytes must give an answer or an error, and never a panic.
+//!   Text in a result may come from the trace, so whoever prints it must escape it.
+//!
+//! # What this crate must not know
+//!
+//! It never loads a runtime, starts a process or prints. What a call does comes from its entry in
+//! the table of `hrr_api`, never from its name or its platform, so a call that is added to the
+//! table needs no change here.
 
 mod describe;
 mod model;

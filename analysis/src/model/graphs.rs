@@ -41,7 +41,8 @@ pub struct Graph {
     pub nodes: Vec<Node>,
     is_opaque: bool,
     /// How many nodes its child graphs have in all, and how deeply they nest.
-    nested: (usize, usize),
+    nested_nodes: usize,
+    nested_depth: usize,
 }
 
 impl Graph {
@@ -49,14 +50,16 @@ impl Graph {
         match &action {
             Action::Unknown => self.is_opaque = true,
             Action::Runs(child) => {
-                self.nested.0 =
-                    self.nested.0.saturating_add(child.nested.0).saturating_add(child.nodes.len());
-                self.nested.1 = self.nested.1.max(child.nested.1 + 1);
+                self.nested_nodes = self
+                    .nested_nodes
+                    .saturating_add(child.nested_nodes)
+                    .saturating_add(child.nodes.len());
+                self.nested_depth = self.nested_depth.max(child.nested_depth + 1);
                 self.is_opaque |= child.sorted().is_none();
             }
             _ => {}
         }
-        self.is_opaque |= self.nested.0 > MAX_NODES || self.nested.1 > MAX_DEPTH;
+        self.is_opaque |= self.nested_nodes > MAX_NODES || self.nested_depth > MAX_DEPTH;
         match self.nodes.get_mut(index) {
             Some(node) if !self.is_opaque => node.action = action,
             _ => self.is_opaque = true,

@@ -5,7 +5,7 @@
 
 mod graphs;
 mod kernel;
-mod locate;
+
 mod memory;
 mod names;
 mod shadow;
@@ -21,11 +21,11 @@ use hrr_format::{Call, Error, Trace};
 
 use graphs::{Action, Graph, Graphs};
 pub use kernel::{Kernel, Parameter};
-pub use locate::{Lies, Whereabouts};
-pub use memory::{Buffer, Carrier, MemoryState, Pointer};
+
+pub use memory::{Buffer, Carrier, Lies, MemoryState, Pointer, Whereabouts};
 pub use names::{BufferName, HandleName, Names, Place, StreamName, demangle};
 pub use shadow::Shadow;
-pub use work::{AccessKind, Work, WorkKind};
+pub use work::{AccessKind, Work, WorkKey, WorkKind};
 
 /// One execution of some work. A graph's node is executed once for each launch of the graph.
 pub struct Execution<'a> {
@@ -138,10 +138,11 @@ impl<'a> Model<'a> {
             self.graphs.capture(queue, invocation, self.describe(call, invocation, true));
             return self.memory.follow_captured(self.trace, &self.names, call, invocation);
         }
-        let allocates = invocation.freed().is_none();
-        allocates
-            .then(|| self.memory.follow(self.trace, &self.names, call, invocation))
-            .transpose()?;
+        // A stream-ordered allocation or free is work on its buffer, which must be live when visited.
+        let frees = invocation.freed().is_some();
+        if !frees {
+            self.memory.follow(self.trace, &self.names, call, invocation)?;
+        }
         let entered = self.order.enter(thread, invocation, &streams);
         match entered {
             Some(epoch) => self.run(call, invocation, epoch, visit),
@@ -154,9 +155,9 @@ impl<'a> Model<'a> {
             }
             None => {}
         }
-        (!allocates)
-            .then(|| self.memory.follow(self.trace, &self.names, call, invocation))
-            .transpose()?;
+        if frees {
+            self.memory.follow(self.trace, &self.names, call, invocation)?;
+        }
         let completes = invocation.completes(|address| self.memory.memory_at(address));
         self.order.leave(thread, invocation, entered, completes);
         Ok(())

@@ -57,14 +57,21 @@ pub struct Launch {
     pub fault: Option<u64>,
 }
 
+/// What a piece of work has in common with its repeats in a loop.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct WorkKey {
+    pub function: usize,
+    pub kernel: u64,
+    pub stack: u32,
+}
+
 /// A copy, a fill, a kernel launch or anything else that is queued on a stream or held in a graph's
 /// node.
 #[derive(Clone, Default)]
 pub struct Work {
     /// The call that described the work. For a graph's node, that is not the call that runs it.
     pub call: u64,
-    /// The same for each turn of a loop: its function, kernel and stack.
-    pub key: (usize, u64, u32),
+    pub key: WorkKey,
     pub kind: WorkKind,
     /// The reads come before the writes.
     pub accesses: Vec<Access>,
@@ -130,7 +137,11 @@ impl Model<'_> {
         let kernel = invocation.handles(Object::Kernel).first().copied();
         let mut work = Work {
             call: call.number,
-            key: (call.function, kernel.unwrap_or(0), call.stack),
+            key: WorkKey {
+                function: call.function,
+                kernel: kernel.unwrap_or(0),
+                stack: call.stack,
+            },
             looks_synchronous: invocation.has(|effect| matches!(effect, Effect::BlocksForHost)),
             ..Work::default()
         };

@@ -99,7 +99,7 @@ pub fn timeline(
             });
         }
         model.follow(&call, &mut |model, execution| {
-            let (work, Epoch { lane, tick }) = (execution.work, execution.epoch);
+            let (work, Epoch { lane: queue, tick }) = (execution.work, execution.epoch);
             if !is_shown
                 || work.kind == WorkKind::Ordering && invocation.is_some_and(|it| it.waits())
             {
@@ -111,18 +111,18 @@ pub fn timeline(
                 .iter()
                 .filter_map(|it| ends.get(&it.lane)?.range(..=it.tick).next_back());
             let start_ns = before.map(|(_, end)| *end).fold(call.start_ns, u64::max);
-            let own = ends.entry(lane).or_default();
+            let own = ends.entry(queue).or_default();
             while own
                 .first_key_value()
-                .is_some_and(|(&tick, _)| model.order.is_finished(Epoch { lane, tick }))
+                .is_some_and(|(&tick, _)| model.order.is_finished(Epoch { lane: queue, tick }))
             {
                 own.pop_first();
             }
             own.insert(tick, start_ns.saturating_add(duration_ns));
-            let track = Track::Stream(execution.stream, lane);
+            let track = Track::Stream(execution.stream, queue);
             names.entry(track).or_insert_with(|| {
                 let name = model.stream_name(execution.stream);
-                if lane == execution.stream {
+                if queue == execution.stream {
                     name.to_string()
                 } else {
                     format!("{name}, in a graph")
@@ -139,7 +139,7 @@ pub fn timeline(
                 _ => "order",
             };
             let (label, node) = (
-                title.unwrap_or_else(|| labels[work.key.0].clone()),
+                title.unwrap_or_else(|| labels[work.key.function].clone()),
                 (work.call != number).then_some(work.call),
             );
             visit(Bar { call: number, node, track, label, kind, start_ns, duration_ns });

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::races::Race;
 use crate::describe::Named;
-use crate::model::{Buffer, Execution, Work};
+use crate::model::{Buffer, Execution, WorkKey};
 
 /// Findings beyond this many are only counted.
 const MAX_FINDINGS: usize = 10_000;
@@ -87,16 +87,20 @@ impl Finding {
     }
 }
 
-/// See [`Work::subject`].
-pub(crate) type WorkKey = (usize, u64, u32);
-
-/// What findings must share to be listed as one: the work on both sides, and the size of the memory.
+/// What findings must share to be listed as one.
 #[derive(PartialEq, Eq, Hash)]
-pub(crate) struct FindingKey(pub Problem, pub bool, pub [WorkKey; 2], pub u64);
+pub(crate) struct FindingKey {
+    pub kind: Problem,
+    pub certain: bool,
+    /// The work on both sides.
+    pub work: [WorkKey; 2],
+    /// The size of the buffer. For a failed call it is the status, and for a leak the allocating call.
+    pub detail: u64,
+}
 
 impl FindingKey {
-    pub fn of(kind: Problem, certain: bool, work: &Work, buffer: Option<&Buffer>) -> Self {
-        Self(kind, certain, [work.key; 2], buffer.map_or(0, |it| it.size))
+    pub fn of(kind: Problem, certain: bool, work: WorkKey, buffer: Option<&Buffer>) -> Self {
+        Self { kind, certain, work: [work; 2], detail: buffer.map_or(0, |it| it.size) }
     }
 }
 
@@ -141,12 +145,12 @@ impl Checked {
         finding: impl FnOnce() -> Finding,
     ) {
         // Guesses must not crowd out what is certain.
-        let room = if key.1 { MAX_FINDINGS } else { MAX_FINDINGS / 2 };
+        let room = if key.certain { MAX_FINDINGS } else { MAX_FINDINGS / 2 };
         match self.listed.get_mut(&key) {
             Some((at, last)) => {
                 self.findings[*at].count += u64::from(std::mem::replace(last, calls) != calls)
             }
-            None if self.findings.len() >= room => self.unlisted[usize::from(!key.1)] += 1,
+            None if self.findings.len() >= room => self.unlisted[usize::from(!key.certain)] += 1,
             None => {
                 self.listed.insert(key, (self.findings.len(), calls));
                 self.findings.push(finding());

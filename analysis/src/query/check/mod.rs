@@ -1,8 +1,9 @@
 //! `hrr check`: what is wrong with a run, whether or not it showed.
 
+mod bounds;
 mod finding;
-mod memory;
 mod races;
+mod unwritten;
 
 use std::collections::HashSet;
 
@@ -23,7 +24,7 @@ const PROBES: [i32; 5] = [2, 500, 704, 712, 910];
 struct Checker {
     checked: Checked,
     races: races::Races,
-    unwritten: memory::UnwrittenReads,
+    unwritten: unwritten::UnwrittenReads,
     streams: HashSet<usize>,
     has_faulted: bool,
     /// The last call that may have ended a context, and with it the memory.
@@ -113,8 +114,8 @@ impl Checker {
                 &mut checked.launches_guessed
             }) += 1;
         }
-        memory::check_operands(model, execution.call, execution.work, true, checked);
-        memory::check_pointers(model, execution, checked);
+        bounds::check_operands(model, execution.call, execution.work, true, checked);
+        bounds::check_pointers(model, execution, checked);
         if execution.work.kind == WorkKind::Opaque {
             self.unwritten.last_unknown = execution.call;
             checked.count_unchecked("its graph has a conditional node or a wait for a value, or a captured node was changed");
@@ -145,13 +146,15 @@ impl Checker {
         self.has_faulted |= status.is_some_and(is_fault);
         let work = model.describe(call, invocation, false);
         let is_explained =
-            memory::check_operands(model, call.number, &work, false, &mut self.checked);
+            bounds::check_operands(model, call.number, &work, false, &mut self.checked);
         if is_explained || status.is_none() && model.trace.is_cut_short() {
             return;
         }
         let certain = status.is_some_and(|status| !PROBES.contains(&status));
-        let key =
-            FindingKey(Problem::FailedCall, certain, [work.key; 2], status.unwrap_or(0) as u64);
+        let key = FindingKey {
+            detail: status.unwrap_or(0) as u64,
+            ..FindingKey::of(Problem::FailedCall, certain, work.key, None)
+        };
         self.checked.add(key, [call.number, 0], || {
             let what = status.map_or("it never returned".into(), |it| {
                 format!("it returned {}", status_name(platform, it))
@@ -170,19 +173,13 @@ impl Checker {
             self.checked.leaks.allocations += 1;
             self.checked.leaks.bytes = self.checked.leaks.bytes.saturating_add(buffer.size);
             if is_listed {
-                self.checked.add(
-                    FindingKey(Problem::Leak, true, Default::default(), buffer.made_by),
-                    [0; 2],
-                    || {
-                        Finding::new(
-                            Problem::Leak,
-                            true,
-                            Named::call(buffer.made_by),
-                            "they are never freed".into(),
-                        )
+                let (kind, made_by) = (Problem::Leak, buffer.made_by);
+                let key =
+                    FindingKey { kind, certain: true, work: Default::default(), detail: made_by };
+                self.checked.add(key, [0; 2], || {
+                    Finding::new(kind, true, Named::call(made_by), "they are never freed".into())
                         .within(Some(buffer), buffer.range())
-                    },
-                );
+                });
             }
         }
     }

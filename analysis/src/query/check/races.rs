@@ -7,9 +7,9 @@ use std::ops::Range;
 use hrr_api::{Epoch, Invocation, Location, QueueId};
 use hrr_format::{Call, Flow, Platform};
 
-use super::finding::{Checked, Finding, FindingKey, Problem, WorkKey};
+use super::finding::{Checked, Finding, FindingKey, Problem};
 use crate::describe::{Named, stream_phrase};
-use crate::model::{AccessKind, Execution, Model, Shadow, StreamName, WorkKind};
+use crate::model::{AccessKind, Execution, Model, Shadow, StreamName, WorkKey, WorkKind};
 
 /// An access by work that the host may not have waited for yet.
 #[derive(Clone, Copy, PartialEq)]
@@ -117,7 +117,7 @@ fn race(
         );
     }
     let (api, is_python) =
-        (prefix(model), model.trace.stacks().get(second.key.2).any(|it| it.module.is_empty()));
+        (prefix(model), model.trace.stacks().get(second.key.stack).any(|it| it.module.is_empty()));
     let fix = match first.call == second.call {
         true => "add an edge between the nodes, or an event between the streams that were captured"
             .into(),
@@ -186,16 +186,12 @@ impl Races {
                     checked.raced_checkpoints.insert(checkpoint.call);
                     continue;
                 }
-                let size = model.memory.object_at(range.start).map_or(0, |it| it.size);
+                let detail = model.memory.object_at(range.start).map_or(0, |it| it.size);
                 // After one missing wait, every later kernel that is given the memory is a suspect.
                 // Such guesses count as one finding.
                 let certain = old.is_certain && new.is_certain;
-                let key = FindingKey(
-                    Problem::Race,
-                    certain,
-                    [old.key, if certain { new.key } else { old.key }],
-                    size,
-                );
+                let sides = [old.key, if certain { new.key } else { old.key }];
+                let key = FindingKey { kind: Problem::Race, certain, work: sides, detail };
                 checked.add(key, [call, work.call], || race(model, &old, &new, range));
             }
         }
@@ -288,16 +284,25 @@ impl Races {
 fn report_reuse(
     model: &Model,
     (call, copy): (u64, u64),
-    key: WorkKey,
+    work: WorkKey,
     range: Range<u64>,
     what: String,
     checked: &mut Checked,
 ) {
     let buffer = model.memory.object_at(range.start);
-    checked.add(FindingKey(Problem::PinnedReuse, true, [key; 2], buffer.map_or(0, |it| it.size)), [copy, 0], || Finding {
-        other: (copy != call).then(|| Named::call(copy)),
-        why: Some("a copy from pinned memory reads it when its stream gets there, not at the call".into()),
-        fix: Some(format!("after call {copy}, wait with {0}StreamSynchronize or {0}EventSynchronize before the next store", prefix(model))),
-        ..Finding::new(Problem::PinnedReuse, true, Named::call(call), what).within(buffer, range)
+    checked.add(FindingKey::of(Problem::PinnedReuse, true, work, buffer), [copy, 0], || {
+        let why = "a copy from pinned memory reads it when its stream gets there, not at the call";
+        let api = prefix(model);
+        let fix = format!(
+            "after call {copy}, wait with {api}StreamSynchronize or {api}EventSynchronize before \
+             the next store"
+        );
+        Finding {
+            other: (copy != call).then(|| Named::call(copy)),
+            why: Some(why.into()),
+            fix: Some(fix),
+            ..Finding::new(Problem::PinnedReuse, true, Named::call(call), what)
+                .within(buffer, range)
+        }
     });
 }

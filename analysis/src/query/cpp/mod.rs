@@ -19,24 +19,17 @@ const MAX_BYTES: u64 = 256 << 20;
 const CALLS_IN_FUNCTION: u64 = 100;
 
 /// Why a trace could not be written as C++.
+#[derive(Debug, thiserror::Error)]
 pub enum Refusal {
+    #[error("{0}")]
     Because(&'static str),
     /// The number of the call that cannot be written, and the reason.
+    #[error("call {0} cannot be written as C++: {1}")]
     At(u64, &'static str),
-    Trace(Error),
-    Output(io::Error),
-}
-
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
-        Self::Trace(error)
-    }
-}
-
-impl From<io::Error> for Refusal {
-    fn from(error: io::Error) -> Self {
-        Self::Output(error)
-    }
+    #[error(transparent)]
+    Trace(#[from] Error),
+    #[error(transparent)]
+    Output(#[from] io::Error),
 }
 
 /// A comparison that must wait until the host has waited for its copy.

@@ -1,33 +1,21 @@
-//! Work that goes outside its memory, or reads what nothing wrote.
+//! Work that goes outside its memory: past the end, into freed memory, or to pageable host memory.
 
-use hrr_format::Exit;
 use std::ops::Range;
 
 use hrr_api::Memory;
 use hrr_api::code_object::has_xnack;
+use hrr_format::Exit;
 
 use super::finding::{Checked, Finding, FindingKey, Problem};
 use crate::describe::Named;
 use crate::model::{
-    AccessKind, Buffer, Carrier, Execution, Lies, Model, Parameter, Pointer, Shadow, Whereabouts,
-    Work, WorkKind,
+    Buffer, Carrier, Execution, Lies, Model, Parameter, Pointer, Whereabouts, Work, WorkKind,
 };
 
-/// A run of fewer unwritten bytes than this, beside written ones, is taken for padding.
-const PADDING: u64 = 16;
 /// Further than this into an upload, a word that looks like a host pointer is more likely chance.
-const STRUCT: u64 = 4096;
+const MAX_POINTER_OFFSET: u64 = 4096;
 /// In a larger kernel argument, a word that looks like a bad pointer may well be stale padding.
 const SMALL_STRUCT: usize = 64;
-
-#[derive(Default)]
-pub struct UnwrittenReads {
-    written: Shadow<bool>,
-    /// The last launch that was not observed, and so may have written through any stored pointer.
-    last_guess: u64,
-    /// The last call whose effect on memory is not known.
-    pub last_unknown: u64,
-}
 
 fn after_free(buffer: &Buffer, certain: bool, at: Named, what: &str) -> Finding {
     let freed = buffer.freed_by.unwrap_or(0);
@@ -74,20 +62,24 @@ pub fn check_operands(
                 None => continue,
             };
             is_found = true;
-            checked.add(FindingKey::of(kind, true, work, Some(buffer)), [call, work.call], || {
-                match kind {
-                    Problem::UseAfterFree => {
-                        after_free(buffer, true, at(), "this call is given that memory")
+            checked.add(
+                FindingKey::of(kind, true, work.key, Some(buffer)),
+                [call, work.call],
+                || {
+                    match kind {
+                        Problem::UseAfterFree => {
+                            after_free(buffer, true, at(), "this call is given that memory")
+                        }
+                        _ => Finding::new(
+                            kind,
+                            true,
+                            at(),
+                            format!("they go {} B past the end", range.end - buffer.range().end),
+                        ),
                     }
-                    _ => Finding::new(
-                        kind,
-                        true,
-                        at(),
-                        format!("they go {} B past the end", range.end - buffer.range().end),
-                    ),
-                }
-                .within(Some(buffer), range.clone())
-            });
+                    .within(Some(buffer), range.clone())
+                },
+            );
             break;
         }
     }
@@ -115,21 +107,35 @@ fn report_bad_pointer(
         Lies::Allocation { buffer, .. } => (Problem::OutOfBounds, Some(buffer)),
         Lies::Nowhere => (Problem::OutOfBounds, None),
     };
-    checked.add(FindingKey::of(kind, is_seen, execution.work, buffer), [execution.call, execution.work.call], || {
+    let key = FindingKey::of(kind, is_seen, execution.work.key, buffer);
+    checked.add(key, [execution.call, execution.work.call], || {
         let verb = if is_seen { "touches" } else { "is given" };
         let mut finding = match (kind, buffer) {
-            (Problem::UseAfterFree, Some(buffer)) => after_free(buffer, is_seen, Named::work(execution.call, execution.work.call), &format!("the kernel {verb} that memory")),
-            (Problem::HostPointer, _) => Finding {
-                fix: Some("copy that memory to the device too, or make it pinned or managed".into()),
-                ..Finding::of(kind, is_seen, execution, format!("the kernel {verb} {address:#x}, host memory that was never given to the device"))
-            },
-            _ => Finding::of(kind, is_seen, execution, format!("the kernel touches {address:#x}, which is in no allocation")),
+            (Problem::UseAfterFree, Some(buffer)) => {
+                let at = Named::work(execution.call, execution.work.call);
+                after_free(buffer, is_seen, at, &format!("the kernel {verb} that memory"))
+            }
+            (Problem::HostPointer, _) => {
+                let what = format!(
+                    "the kernel {verb} {address:#x}, host memory that was never given to the device"
+                );
+                let fix = "copy that memory to the device too, or make it pinned or managed";
+                Finding { fix: Some(fix.into()), ..Finding::of(kind, is_seen, execution, what) }
+            }
+            _ => {
+                let what = format!("the kernel touches {address:#x}, which is in no allocation");
+                Finding::of(kind, is_seen, execution, what)
+            }
         };
         finding.why = pointer.map(|Pointer { carrier, .. }| match carrier {
-            Carrier::Argument { index, offset } => format!("the pointer is at offset {offset} of argument {index}"),
+            Carrier::Argument { index, offset } => {
+                format!("the pointer is at offset {offset} of argument {index}")
+            }
             Carrier::Upload { call, offset, into } => {
                 finding.other.get_or_insert(Named::call(call));
-                let into = into.map_or(String::new(), |it| format!(", to offset {} of {}", it.offset, it.allocation));
+                let into = into.map_or(String::new(), |it| {
+                    format!(", to offset {} of {}", it.offset, it.allocation)
+                });
                 format!("call {call} carried the pointer at offset {offset} of its bytes{into}")
             }
         });
@@ -160,7 +166,7 @@ pub fn check_pointers(model: &Model, execution: &Execution, checked: &mut Checke
     }
     let is_likely = |found: &Whereabouts| match found.pointer.as_ref().map(|it| &it.carrier) {
         Some(Carrier::Upload { offset, .. }) => {
-            *offset < STRUCT && matches!(found.lies, Lies::Host)
+            *offset < MAX_POINTER_OFFSET && matches!(found.lies, Lies::Host)
         }
         _ => true,
     };
@@ -235,84 +241,6 @@ fn check_observed(model: &Model, execution: &Execution, range: &Range<u64>, chec
             Whereabouts { address, lies, pointer: None },
             true,
             checked,
-        );
-    }
-}
-
-impl UnwrittenReads {
-    /// Marks newly allocated memory as unwritten.
-    pub fn forget(&mut self, range: Range<u64>) {
-        self.written.set(range, false);
-    }
-
-    pub fn follow(&mut self, model: &Model, execution: &Execution, checked: &mut Checked) {
-        let work = execution.work;
-        let is_guess = work.launch.as_ref().is_some_and(|launch| !launch.is_observed);
-        if is_guess {
-            self.last_guess = execution.call;
-            let writable = work.reach.iter().filter(|(_, may_write)| *may_write);
-            writable.for_each(|(range, _)| self.written.set(range.clone(), true));
-        }
-        for access in
-            work.accesses.iter().filter(|_| matches!(work.kind, WorkKind::Copy | WorkKind::Kernel))
-        {
-            if access.kind != AccessKind::Write {
-                self.check_read(model, execution, (&access.range, access.is_certain), checked);
-            }
-            if access.kind != AccessKind::Read {
-                self.written.set(access.range.clone(), true);
-            }
-        }
-    }
-
-    fn check_read(
-        &self,
-        model: &Model,
-        execution: &Execution,
-        (range, is_certain): (&Range<u64>, bool),
-        checked: &mut Checked,
-    ) {
-        let is_known = |it: &&Buffer| {
-            matches!(it.memory, Memory::Device | Memory::Pooled)
-                && !it.has_unknown_use
-                && self.last_unknown < it.made_by
-                && (!it.has_escaped || self.last_guess < it.made_by)
-        };
-        let Some(whole) = model.memory.buffer_at(range.start).filter(is_known) else { return };
-        let object = model.memory.object_at(range.start).unwrap_or(whole);
-        let is_untouched = self.written.within(object.range()).next().is_none();
-        let mut gaps =
-            self.written.gaps(range.start..range.end.min(object.range().end)).into_iter();
-        let Some(gap) =
-            gaps.find(|gap| is_untouched || is_certain && gap.end - gap.start >= PADDING)
-        else {
-            return;
-        };
-        // A copy may well include an unused end of its buffer, so a gap in only a part of it is not
-        // certain.
-        let certain = is_certain
-            && (is_untouched
-                || execution.work.kind == WorkKind::Kernel
-                || gap == *range && execution.work.accesses.len() <= 2);
-        checked.add(
-            FindingKey::of(Problem::NeverWritten, certain, execution.work, Some(object)),
-            [execution.call, execution.work.call],
-            || {
-                let verb = if is_certain { "reads" } else { "may read" };
-                let what = format!(
-                    "this call {verb} them, and nothing has written them since call {}",
-                    object.made_by
-                );
-                Finding {
-                    other: Some(Named::call(object.made_by)),
-                    is_guess: !is_certain,
-                    why: Some(
-                        "new memory is often zero, but reused memory keeps its old bytes".into(),
-                    ),
-                    ..Finding::of(Problem::NeverWritten, certain, execution, what)
-                        .within(Some(object), gap)
-                }
-            },
         );
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde::Serialize;
 
-use super::memory::{Buffer, MemoryState, Pointer};
+use super::{Buffer, MemoryState, Pointer};
 
 /// How far past a pointer a kernel is assumed to be able to go.
 const REACH: u64 = 1 << 30;
@@ -101,7 +101,8 @@ impl MemoryState {
         {
             next += 1;
             let lies =
-                match self.made_by.at(address).map(|range| (range, &self.buffers[&range.value])) {
+                match self.by_address.at(address).map(|range| (range, &self.buffers[&range.value]))
+                {
                     Some((range, buffer)) if buffer.freed_by.is_some() => Lies::Allocation {
                         buffer: buffer.clone(),
                         offset: (address - range.start) as i64,
