@@ -6,7 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 
-use hrr_api::{Effect, HostAct, Invocation, Kind, Memory, Object, Observed, merged};
+use hrr_api::{
+    ContextSwitch, Effect, Function, HostAct, Invocation, Kind, Memory, Object, Observed, merged,
+};
 use hrr_format::{Call, Error, Flow, Trace, Value};
 
 use crate::model::{AccessKind, Model};
@@ -168,7 +170,7 @@ impl Slice {
     }
 
     fn add(&mut self, model: &Model, call: &Call, invocation: Invocation, mut entry: Entry) {
-        let (number, thread, name) = (call.number, call.thread, invocation.function.spec.name);
+        let (number, thread, function) = (call.number, call.thread, invocation.function);
         let mut used = Self::used(model, call, invocation);
         let original = |kernel| self.originals.get(&kernel).copied().unwrap_or(kernel);
         let attributes = used.iter().find_map(|it| {
@@ -180,18 +182,15 @@ impl Slice {
         });
         used.extend(attributes);
         if let ([Effect::SameKernel(alias, kernel)], true) =
-            (invocation.function.spec.effects, call.succeeded())
+            (function.spec.effects, call.succeeded())
         {
             let first = original(invocation.number(*kernel));
             self.originals.insert(invocation.number(*alias), first);
         }
         let has = |test: fn(Effect) -> bool| invocation.has(test);
-        let is_step =
-            name == "hipSetupArgument" || has(|it| matches!(it, Effect::LaunchesAsConfigured));
-        let is_graph_call = model.was_captured
-            || used.contains(&Resource::Graphs)
-            || name.contains("Capture")
-            || name.contains("Graph");
+        let is_step = has(|it| matches!(it, Effect::SetsArgument | Effect::LaunchesAsConfigured));
+        let is_graph_call =
+            model.was_captured || used.contains(&Resource::Graphs) || function.concerns_graphs();
         let mut needed = [Resource::Process, Resource::Thread(thread)].to_vec();
         needed.extend(
             is_step
@@ -231,10 +230,8 @@ impl Slice {
                 });
             }
         }
-        let act = invocation
-            .function
-            .host_act()
-            .filter(|act| !matches!(act, HostAct::Shares | HostAct::ComesTo(_)));
+        let act =
+            function.host_act().filter(|act| !matches!(act, HostAct::Shares | HostAct::ComesTo(_)));
         let is_queued = invocation.is_work()
             || invocation.launches()
             || has(|it| matches!(it, Effect::RunsOn(_) | Effect::AwaitsEvent));
@@ -243,6 +240,7 @@ impl Slice {
                 if let Resource::Allocation(made_by) = it { Some(*made_by) } else { None }
             })
         };
+        let creates_context = has(|it| matches!(it, Effect::CreatesContext));
         let changed = match () {
             _ if !call.succeeded() => None,
             _ if model.was_captured
@@ -250,7 +248,7 @@ impl Slice {
             {
                 Some(vec![Resource::Graphs])
             }
-            _ if name == "hipSetupArgument" || has(|it| matches!(it, Effect::Configures)) => {
+            _ if has(|it| matches!(it, Effect::SetsArgument | Effect::Configures)) => {
                 Some(vec![Resource::PendingLaunch(thread)])
             }
             _ if invocation.freed().is_some() => {
@@ -258,15 +256,11 @@ impl Slice {
                 Some(Vec::new())
             }
             _ if made.is_empty() && (is_queued || invocation.waits() || act.is_some()) => None,
-            _ if name.contains("Ctx") && name.contains("Current") && !name.contains("Get")
-                || has(|it| matches!(it, Effect::Selects(_))) =>
-            {
+            _ if has(|it| matches!(it, Effect::Selects(_) | Effect::SelectsContext(_))) => {
                 Some(vec![Resource::Thread(thread)])
             }
-            _ if name.contains("CtxCreate") => {
-                Some(vec![Resource::Process, Resource::Thread(thread)])
-            }
-            _ if name.contains("PrimaryCtx") || invocation.may_end_context() => {
+            _ if creates_context => Some(vec![Resource::Process, Resource::Thread(thread)]),
+            _ if has(|it| matches!(it, Effect::Retains { .. })) || function.may_end_context() => {
                 Some(vec![Resource::Process])
             }
             _ if !made.is_empty() || invocation.destroyed().is_some() => Some(Vec::new()),
@@ -283,13 +277,13 @@ impl Slice {
         }
         // Work may read any allocation that it is given or that its data points to.
         entry.reads.extend(allocations().filter(|_| entry.is_optional));
-        self.note_changes(call, name, changed.unwrap_or_default());
+        self.note_changes(call, function, changed.unwrap_or_default());
         // A call that returns a known context did not make it, unless the call is one that creates
         // contexts.
         made.retain(|it| {
             !matches!(it, Resource::Handle(Object::Context, _))
                 || !self.last.contains_key(it)
-                || name.contains("Create")
+                || creates_context
         });
         for resource in made {
             self.changes.remove(&resource);
@@ -298,16 +292,19 @@ impl Slice {
         self.entries.insert(number, entry);
     }
 
-    fn note_changes(&mut self, call: &Call, name: &str, changed: Vec<Resource>) {
+    fn note_changes(&mut self, call: &Call, function: Function, changed: Vec<Resource>) {
+        let switch = function.context_switch();
+        let is_idempotent =
+            function.is_setter() || function.has(|it| matches!(it, Effect::SetsArgument));
         for resource in changed {
             let (change, pushed) =
                 ((call.function, call.args.clone()), self.pushed.entry(call.thread).or_default());
-            let is_repeat = self.changes.insert(resource, change.clone()) == Some(change)
-                && name.contains("Set");
-            if name.contains("PushCurrent") {
+            let is_repeat =
+                self.changes.insert(resource, change.clone()) == Some(change) && is_idempotent;
+            if switch == Some(ContextSwitch::Push) {
                 pushed.push(self.last.get(&resource).copied());
             }
-            match pushed.pop_if(|_| name.contains("PopCurrent")) {
+            match pushed.pop_if(|_| switch == Some(ContextSwitch::Pop)) {
                 Some(Some(before)) => _ = self.last.insert(resource, before),
                 Some(None) => _ = self.last.remove(&resource),
                 None if is_repeat => {}

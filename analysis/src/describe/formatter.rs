@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 
 use hrr_api::layout::{MEMORY_TYPES, word};
 use hrr_api::{
-    Effect, Field, Function, Invocation, Kind, Object, Part, Returns, Side, Style, status_name,
+    Api, Field, Function, HostRecord, Invocation, Kind, Object, Part, Returns, Side, Style,
 };
 use hrr_format::{Call, Error, Flow, Trace, Value};
 use serde::Serialize;
@@ -37,7 +37,7 @@ pub struct FormattedCall {
     pub range: Option<String>,
     #[serde(skip)]
     pub stack: u32,
-    /// Whether the function launches a kernel or a graph.
+    /// Whether the function launches a kernel, a graph or a host function.
     #[serde(skip)]
     pub is_launch: bool,
 }
@@ -117,8 +117,8 @@ impl<'a> CallFormatter<'a> {
     /// The place that byte `index` of a copy came from or, if that is in no allocation, went to.
     pub fn source(&self, call: &Call, index: u64) -> Option<Place> {
         let invocation = self.invocation(call)?;
-        if invocation.function.host_act() == Some(hrr_api::HostAct::Sees) {
-            return self.names.place(invocation.number(0).checked_add(index)?);
+        if let Some(HostRecord::ReadsBack { at, .. }) = invocation.host_record() {
+            return self.names.place(at.checked_add(index)?);
         }
         let transfer = invocation.transfer()?;
         let place =
@@ -136,7 +136,7 @@ impl<'a> CallFormatter<'a> {
                 Some((Returns::Module, call)) => {
                     call.handles_made().pop().map(|(kind, made)| self.handle(kind, made))
                 }
-                _ => status.map(|status| status_name(self.trace.header.process.platform, status)),
+                _ => status.map(|status| Api::of_trace(self.trace).status_name(status)),
             };
         let mut notes: Vec<_> = (call.data().iter())
             .map(|data| {
@@ -170,9 +170,7 @@ impl<'a> CallFormatter<'a> {
             site: site::site(self.trace, call.stack),
             range: self.markers.around(call.thread),
             stack: call.stack,
-            is_launch: invocation.is_some_and(|it| {
-                it.launches() || it.has(|effect| matches!(effect, Effect::LaunchesGraph))
-            }),
+            is_launch: invocation.is_some_and(|it| it.function.is_launch()),
         }
     }
 

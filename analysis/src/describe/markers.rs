@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hrr_api::{HostAct, Invocation};
+use hrr_api::{HostRecord, Invocation};
 use hrr_format::Call;
 
 use super::shortened;
@@ -28,9 +28,8 @@ pub struct Markers {
 impl Markers {
     /// Applies a record. Returns the range that it ended or pushed out, or the mark that it made.
     pub fn follow(&mut self, call: &Call, record: Invocation) -> Option<MarkerRange> {
-        let act = record.function.host_act()?;
-        let range = |nth: u64, id| {
-            let name = shortened(&String::from_utf8_lossy(record.value(0).bytes()), 80);
+        let range = |name, nth: u64, id| {
+            let name = shortened(&String::from_utf8_lossy(name), 80);
             let title = if nth > 1 { format!("{name} #{nth}") } else { name };
             MarkerRange {
                 call: call.number,
@@ -40,17 +39,16 @@ impl Markers {
                 id,
             }
         };
-        match act {
-            HostAct::Marks => Some(range(1, 0)),
-            HostAct::EntersRange => {
-                self.open.insert(call.number, range(record.number(1), record.number(2)));
+        match record.host_record()? {
+            HostRecord::Marks { name } => Some(range(name, 1, 0)),
+            HostRecord::EntersRange { name, nth, id } => {
+                self.open.insert(call.number, range(name, nth, id));
                 (self.open.len() > MAX_OPEN).then(|| self.open.pop_first())?.map(|(_, it)| it)
             }
-            HostAct::LeavesRange => {
-                let is_it = |it: &&MarkerRange| {
-                    it.id == record.number(0) && (it.id != 0 || it.thread == call.thread)
-                };
-                let begun = self.open.values().rfind(is_it)?.call;
+            HostRecord::LeavesRange { id } => {
+                let is_ended =
+                    |it: &&MarkerRange| it.id == id && (it.id != 0 || it.thread == call.thread);
+                let begun = self.open.values().rfind(is_ended)?.call;
                 self.open.remove(&begun)
             }
             _ => None,

@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use hrr_api::{Effect, Invocation, Kind, Object, QueueId};
+use hrr_api::{Effect, GraphEdit, Invocation, Kind, Object, QueueId};
 
 use super::work::Work;
 
@@ -160,8 +160,8 @@ impl Graphs {
         if let Action::Awaits(event) = action
             && let Some((graph, last)) = self.events.get(&event).cloned()
         {
-            let (own, frontier) = self.streams.entry(queue).or_insert((graph, Vec::new()));
-            frontier.extend(last.into_iter().filter(|_| *own == graph));
+            let (captured, frontier) = self.streams.entry(queue).or_insert((graph, Vec::new()));
+            frontier.extend(last.into_iter().filter(|_| *captured == graph));
             frontier.sort_unstable();
             return frontier.dedup();
         }
@@ -178,22 +178,21 @@ impl Graphs {
 
     /// What a captured call, or the node that a call describes, will do.
     fn action(&self, call: Invocation, work: Work) -> Action {
-        let name = call.function.spec.name;
         let (mut action, mut callback) = (None, 0);
         call.inputs(|part| match (part.kind, part.name, part.value.number()) {
             (Kind::Callback(_), _, function) => callback = function,
             (Kind::UserData, _, data) => action = Some(Action::CallsBack(callback, data)),
             (_, "conditional" | "operations", _) => action = Some(Action::Unknown),
-            (Kind::Handle(Object::Graph), own, child)
-                if own == "child"
+            (Kind::Handle(Object::Graph), parameter, child)
+                if parameter == "child"
                     || child != 0
-                        && own == "graph"
+                        && parameter == "graph"
                         && call.named("graph").is_none_or(|it| it.value.number() != child) =>
             {
                 action = Some(Action::Runs(self.get(Object::Graph, child)))
             }
-            (Kind::Handle(Object::Event), own, event @ 1..) if work.launch.is_none() => {
-                let awaits = own == "wait" || name.contains("Wait");
+            (Kind::Handle(Object::Event), parameter, event @ 1..) if work.launch.is_none() => {
+                let awaits = parameter == "wait" || call.function.awaits_event();
                 action = Some(if awaits { Action::Awaits(event) } else { Action::Records(event) })
             }
             _ => {}
@@ -208,16 +207,11 @@ impl Graphs {
         }
     }
 
-    /// Whether a call may make or change a graph, and so must be given to [`Self::follow`].
-    pub fn is_graph_call(call: Invocation) -> bool {
-        let name = call.function.spec.name;
-        name.contains("Graph") || name.contains("Capture") || name.ends_with("Node")
-    }
-
-    /// Applies a successful call that queues no work. `queue` is the stream that the call names, if
+    /// Applies a successful call that concerns graphs and queues no work.
+    /// `queue` is the stream that the call names, if
     /// any.
     pub fn follow(&mut self, call: Invocation, queue: Option<QueueId>, work: Work) {
-        let (name, made) = (call.function.spec.name, call.handles_made());
+        let (edit, made) = (call.function.graph_edit(), call.handles_made());
         let made =
             |object| made.iter().filter(move |it| it.0 == object && it.1 != 0).map(|it| it.1);
         let node = call.named("node").and_then(|it| self.nodes.get(&it.handle()?.1)).copied();
@@ -244,21 +238,21 @@ impl Graphs {
                 None => return target.into_iter().for_each(|at| self.all[at] = copy.clone()),
             }
             self.create(copy);
-        } else if let Some(new) = made(Object::Graph).next().filter(|_| name.contains("Create")) {
+        } else if let Some(new) =
+            made(Object::Graph).next().filter(|_| edit == Some(GraphEdit::Create))
+        {
             let graph = self.create(Rc::default());
             self.handles.insert((Object::Graph, new), graph);
         } else if let Some(target) = target {
-            // A graph inside a node may be changed through the handle that is given out for it.
-            self.edit(target).is_opaque |=
-                name.contains("ChildGraphNodeGetGraph") || name.contains("CaptureDependencies");
+            self.edit(target).is_opaque |= edit == Some(GraphEdit::Unfollowed);
             self.handles.extend(
                 made(Object::Graph)
                     .filter(|_| capture.is_some())
                     .map(|it| ((Object::Graph, it), target)),
             );
-            let index = self
-                .change(target, call, work)
-                .or(node.and_then(|it| it.1).filter(|_| name.contains("FindInClone")));
+            let index = self.change(target, call, work).or(node
+                .and_then(|it| it.1)
+                .filter(|_| call.has(|it| matches!(it, Effect::FindsInClone))));
             for handle in made(Object::Node) {
                 if index.is_some() || self.nodes.get(&handle).is_none_or(|known| known.0 != target)
                 {
@@ -280,16 +274,16 @@ impl Graphs {
 
     /// Applies an edit to a graph. Returns the index of the node that the call added, if any.
     fn change(&mut self, graph: usize, call: Invocation, work: Work) -> Option<usize> {
-        let name = call.function.spec.name;
+        let edit = call.function.graph_edit();
         if call.named("after").is_some() {
             let (action, after) = (self.action(call, work), self.indices(graph, call, "after"));
             return Some(self.edit(graph).add(action, after));
-        } else if name.contains("AddDependencies") || name.contains("RemoveDependencies") {
+        } else if let Some(GraphEdit::AddEdges | GraphEdit::RemoveEdges) = edit {
             let [from, to] = ["from", "to"].map(|name| self.indices(graph, call, name));
             for (from, to) in from.into_iter().zip(to) {
                 let after = &mut self.edit(graph).nodes.get_mut(to)?.after;
                 after.retain(|it| *it != from);
-                after.extend(name.contains("Add").then_some(from));
+                after.extend((edit == Some(GraphEdit::AddEdges)).then_some(from));
             }
         } else if let Some(enabled) = call.named("enabled") {
             let index = self.indices(graph, call, "node").pop()?;
@@ -302,10 +296,7 @@ impl Graphs {
                 Node { action: Action::Nothing, after: Vec::new(), is_enabled: true };
         } else if call.destroyed().is_some() {
             self.all[graph] = Rc::default();
-        } else if name.contains("SetParams")
-            || name.contains("SetEvent")
-            || name.starts_with("hostEdits")
-        {
+        } else if edit == Some(GraphEdit::SetNode) {
             let (action, index) =
                 (self.action(call, work), self.indices(graph, call, "node").pop()?);
             self.edit(graph).set(index, action);

@@ -15,14 +15,14 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::rc::Rc;
 
 use hrr_api::{
-    Clock, Effect, Epoch, Function, HostAct, Invocation, Object, Observed, Order, QueueId,
+    Api, Clock, Effect, Epoch, Function, HostRecord, Invocation, Object, Observed, Order, QueueId,
 };
 use hrr_format::{Call, Error, Trace};
 
 use graphs::{Action, Graph, Graphs};
 pub use kernel::{Kernel, Parameter};
 
-pub use memory::{Buffer, Carrier, Lies, MemoryState, Pointer, Whereabouts};
+pub use memory::{Buffer, Carrier, Lies, MemoryState, Pointer, Whereabouts, host_stores};
 pub use names::{BufferName, HandleName, Names, Place, StreamName, demangle};
 pub use shadow::Shadow;
 pub use work::{AccessKind, Work, WorkKey, WorkKind};
@@ -41,6 +41,7 @@ pub struct Execution<'a> {
 /// The state of a run after the calls that it has been given. It must be given all calls, in order.
 pub struct Model<'a> {
     pub trace: &'a Trace,
+    pub api: &'static Api,
     functions: Vec<Option<Function>>,
     names: Names,
     pub memory: MemoryState,
@@ -76,6 +77,7 @@ impl<'a> Model<'a> {
     pub fn new(trace: &'a Trace, observed: Observed) -> Result<Self, Error> {
         Ok(Self {
             trace,
+            api: Api::of_trace(trace),
             functions: Function::all_of(trace),
             names: Names::default(),
             memory: MemoryState::default(),
@@ -144,16 +146,16 @@ impl<'a> Model<'a> {
             self.memory.follow(self.trace, &self.names, call, invocation)?;
         }
         let entered = self.order.enter(thread, invocation, &streams);
-        match entered {
-            Some(epoch) => self.run(call, invocation, epoch, visit),
-            None if invocation.function.host_act() == Some(HostAct::EntersCallback) => {
-                self.enter_callback((invocation.number(0), invocation.number(1)))
+        match (entered, invocation.host_record()) {
+            (Some(epoch), _) => self.run(call, invocation, epoch, visit),
+            (None, Some(HostRecord::EntersCallback { function, data })) => {
+                self.enter_callback((function, data))
             }
-            None if Graphs::is_graph_call(invocation) => {
+            _ if invocation.function.concerns_graphs() => {
                 let queue = self.stream_argument(thread, invocation);
                 self.graphs.follow(invocation, queue, self.describe(call, invocation, true))
             }
-            None => {}
+            _ => {}
         }
         if frees {
             self.memory.follow(self.trace, &self.names, call, invocation)?;

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
-use hrr_api::{Effect, Invocation, Memory, Object, Ranges};
+use hrr_api::{Effect, Invocation, Memory, Object, Ranges, Variables};
 use serde::{Serialize, Serializer};
 
 /// Identifies an allocation, a variable or a block.
@@ -75,7 +75,7 @@ pub struct Names {
     buffer_count: u64,
     handles: HashMap<(Object, u64), HandleName>,
     handle_counts: HashMap<Object, u64>,
-    variables: HashMap<u64, u64>,
+    pub variables: Variables,
 }
 
 /// A C++ symbol as it is written in source. Any other name is returned as it is.
@@ -157,15 +157,15 @@ impl Names {
     /// Numbers the objects that a successful call made.
     pub fn note_created(&mut self, number: u64, call: Invocation) {
         let symbol_name = |name| HandleName::Symbol(demangle(name).into());
-        if let Some((symbol, name, len)) = call.declared() {
+        if let Some((symbol, name, _)) = call.declared() {
             self.handles.insert((Object::Symbol, symbol), symbol_name(name));
-            self.variables.insert(symbol, len);
         }
+        self.variables.follow(call);
         for (object, handle) in
             call.handles_made().into_iter().filter(|(object, handle)| !object.is_constant(*handle))
         {
             // A getter may return the same handle many times, and so may any call that returns a context.
-            let is_getter = call.function.spec.name.contains("Get");
+            let is_getter = call.function.finds_handles();
             let may_exist = is_getter && object != Object::Module || object == Object::Context;
             if !may_exist || !self.handles.contains_key(&(object, handle)) {
                 let count = self.handle_counts.entry(object).or_default();
@@ -187,8 +187,8 @@ impl Names {
             };
             self.handles.insert((Object::Kernel, call.number(kernel)), name);
         }
-        let size_of = |symbol| self.variables.get(&symbol).copied();
-        let Some(new) = call.allocation().or_else(|| call.located(size_of)) else { return };
+
+        let Some(new) = self.variables.allocation_of(call) else { return };
         // A program may ask for the address of a variable more than once.
         let is_known = |known: &hrr_api::Range<NumberedBuffer>| known.value.is_live;
         if new.memory != Memory::Variable || !self.buffers.at(new.address).is_some_and(is_known) {

@@ -3,20 +3,25 @@
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::ops::RangeInclusive;
 
-use hrr_api::{Function, HostAct, Invocation};
+use hrr_api::{Function, HostRecord, Invocation};
 use hrr_format::{Error, Trace};
 
 use crate::describe::Markers;
 use crate::slice::Slice;
 
+/// Whether a trace has a record of the same kind as this one.
+fn has_record(trace: &Trace, record: HostRecord) -> bool {
+    trace.functions().iter().any(|name| name == record.name())
+}
+
 /// Whether a trace is of a window, and has yet to be cut down to that window.
 pub fn is_uncut(trace: &Trace) -> bool {
-    trace.functions().iter().any(|name| name == "hostAwaitsWindow")
+    has_record(trace, HostRecord::AwaitsWindow { kept: 0 })
 }
 
 /// Whether a trace is of a window that never opened.
 pub fn is_unopened(trace: &Trace) -> bool {
-    is_uncut(trace) && !trace.functions().iter().any(|name| name == "hostEndsSnapshot")
+    is_uncut(trace) && !has_record(trace, HostRecord::EndsSnapshot)
 }
 
 /// The calls to keep.
@@ -45,18 +50,18 @@ impl Cut {
                 continue;
             };
             markers.follow(&call, record);
-            match (record.function.host_act(), record.function.spec.name) {
-                (Some(HostAct::AllocatesBlock), _) => _ = blocks.insert(record.number(0), last),
-                (Some(HostAct::FreesBlock), _) => _ = blocks.remove(&record.number(0)),
-                (_, "hostAwaitsWindow") => kept = record.number(0).max(1),
-                (_, "hostBeginsSnapshot") => {
+            match record.host_record() {
+                Some(HostRecord::AllocatesBlock { at, .. }) => _ = blocks.insert(at, last),
+                Some(HostRecord::FreesBlock { at }) => _ = blocks.remove(&at),
+                Some(HostRecord::AwaitsWindow { kept: count }) => kept = count.max(1),
+                Some(HostRecord::BeginsSnapshot) => {
                     begun =
                         Some((last, markers.open.keys().chain(blocks.values()).copied().collect()))
                 }
-                (_, "hostEndsSnapshot") => {
+                Some(HostRecord::EndsSnapshot) => {
                     snapshots.extend(begun.take().map(|(first, notes)| (first..=last, notes)))
                 }
-                (_, "hostClosesWindow") => {
+                Some(HostRecord::ClosesWindow) => {
                     is_closed = true;
                     break;
                 }

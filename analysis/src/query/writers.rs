@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use hrr_api::{Function, HostAct, Invocation, Observed};
+use hrr_api::{Function, HostRecord, Invocation, Observed};
 use hrr_format::{Error, Trace};
 use serde::Serialize;
 
@@ -31,9 +31,10 @@ pub(crate) fn sources(
             continue;
         };
         let invocation = Invocation::of(function, &call);
-        let address = match invocation.transfer() {
-            Some(copy) => copy.from.base.checked_add(copy.offset(&copy.from, *index)),
-            None => invocation.number(0).checked_add(*index),
+        let address = match (invocation.transfer(), invocation.host_record()) {
+            (Some(copy), _) => copy.from.base.checked_add(copy.offset(&copy.from, *index)),
+            (_, Some(HostRecord::ReadsBack { at, .. })) => at.checked_add(*index),
+            _ => None,
         };
         addresses.extend(address.map(|address| (call.number, address)));
     }
@@ -55,8 +56,8 @@ pub fn last_writers(
         let call = call?;
         let writer = addresses.get(&call.number).and_then(|address| watched[address].clone());
         found.extend(writer.map(|writer| (call.number, writer)));
-        let new = model.invocation(&call).and_then(|it| match it.function.host_act() {
-            Some(HostAct::AllocatesBlock) => Some((it.number(0), it.number(1))),
+        let new = model.invocation(&call).and_then(|it| match it.host_record() {
+            Some(HostRecord::AllocatesBlock { at, size }) => Some((at, size)),
             _ => it.allocation().map(|new| (new.address, new.len)),
         });
         new.inspect(|(at, len)| {

@@ -1,6 +1,6 @@
 //! How each call changes the state of memory.
 
-use hrr_api::{Effect, HostAct, Invocation, Kind, Location, Memory, Object, Side};
+use hrr_api::{Effect, HostRecord, Invocation, Kind, Location, Memory, Object, Piece, Side};
 use hrr_format::{CHUNK, Call, Error, Flow, Trace, Value};
 
 use super::{Buffer, Carrier, MemoryState, Pointer};
@@ -9,6 +9,17 @@ use crate::model::names::{BufferName, Names};
 const MAX_POINTERS: usize = 1 << 20;
 /// A variable whose address the program never asked for gets a made-up address from here up.
 const UNLOCATED: u64 = 1 << 60;
+
+/// The bytes that a record says the host put into memory.
+pub fn host_stores(record: HostRecord) -> Vec<Piece> {
+    match record {
+        HostRecord::Tracks { contents, .. } => contents.iter().collect(),
+        HostRecord::Stores(changes) | HostRecord::RanCallback { changes, .. } => {
+            changes.iter().map(|it| Piece { at: it.at, size: it.size, bytes: it.after }).collect()
+        }
+        _ => Vec::new(),
+    }
+}
 
 impl MemoryState {
     fn add(
@@ -55,10 +66,10 @@ impl MemoryState {
     ) -> Result<(), Error> {
         let number = call.number;
         self.pointed_to.clear();
-        let size_of = |symbol| Some(self.buffer_at(self.variable(symbol)?)?.size);
-        if let Some(new) = invocation.allocation().or_else(|| invocation.located(size_of)) {
+
+        if let Some(new) = names.variables.allocation_of(invocation) {
             if let [Effect::Locates { symbol, .. }] = invocation.function.spec.effects {
-                self.variables.insert(invocation.number(*symbol), new.address);
+                self.variable_addresses.insert(invocation.number(*symbol), new.address);
             }
             // A variable whose address is asked for a second time is not a new buffer.
             if let Some(place) = names.place(new.address).filter(|place| place.made_by == number) {
@@ -69,7 +80,7 @@ impl MemoryState {
             }
         } else if let Some((symbol, _, len)) = invocation.declared() {
             let start = UNLOCATED + ((number % (1 << 24)) << 36);
-            self.variables.insert(symbol, start);
+            self.variable_addresses.insert(symbol, start);
             self.symbols.insert(number, symbol);
             self.add(
                 BufferName::Variable(names.handle(Object::Symbol, symbol)),
@@ -95,9 +106,11 @@ impl MemoryState {
             for payload in uploads.filter_map(|data| data.payload.clone()) {
                 self.scan_for_pointers(trace, names, number, &Value::Payload(payload), place)?;
             }
-        } else if let Some(act) = invocation.function.host_act() {
-            self.follow_host(trace, names, number, (act, invocation))?;
-        } else if !invocation.has(|effect| matches!(effect, Effect::Launches | Effect::Copies(_))) {
+        } else if let Some(record) = invocation.host_record() {
+            self.follow_host(trace, names, number, record)?;
+        } else if invocation.function.host_act().is_none()
+            && !invocation.has(|effect| matches!(effect, Effect::Launches | Effect::Copies(_)))
+        {
             self.follow_other(number, invocation);
         }
         Ok(())
@@ -123,10 +136,10 @@ impl MemoryState {
         trace: &Trace,
         names: &Names,
         number: u64,
-        (act, record): (HostAct, Invocation),
+        record: HostRecord,
     ) -> Result<(), Error> {
-        if act == HostAct::AllocatesBlock {
-            let (start, size) = (record.number(0), record.number(1).max(1));
+        if let HostRecord::AllocatesBlock { at: start, size } = record {
+            let size = size.max(1);
             if let Some(whole) = self.buffer_at(start).cloned() {
                 self.block_count += 1;
                 let allocation = BufferName::Block(self.block_count, whole.allocation.into());
@@ -136,18 +149,10 @@ impl MemoryState {
                     Buffer { allocation, size, made_by: number, start, ..whole },
                 );
             }
-        } else if act == HostAct::FreesBlock {
-            self.blocks
-                .at_mut(record.number(0))
-                .into_iter()
-                .for_each(|it| it.value.freed_by = Some(number));
+        } else if let HostRecord::FreesBlock { at } = record {
+            self.blocks.at_mut(at).into_iter().for_each(|it| it.value.freed_by = Some(number));
         }
-        let mut stores = Vec::new();
-        record.inputs(|part| {
-            let bytes = part.get("after").or(part.get("bytes"));
-            stores.extend(bytes.map(|it| (part.number("at"), part.number("size"), it.value)))
-        });
-        for (at, size, bytes) in stores {
+        for Piece { at, size, bytes } in host_stores(record) {
             self.overwrite(at, size);
             self.scan_for_pointers(trace, names, number, bytes, |index| at.checked_add(index))?;
         }

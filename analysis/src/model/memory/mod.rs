@@ -11,6 +11,7 @@ use hrr_format::{Error, Trace};
 use serde::Serialize;
 
 use super::names::{BufferName, Names, Place};
+pub use follow::host_stores;
 pub use locate::{Lies, Whereabouts};
 
 /// An allocation, or a block of one.
@@ -70,7 +71,7 @@ pub struct MemoryState {
     /// Handles that kernels are given, and that look like pointers.
     objects: HashSet<u64>,
     /// The address of each registered variable.
-    variables: HashMap<u64, u64>,
+    variable_addresses: HashMap<u64, u64>,
     /// The symbol of each registered variable, by the call that registered it.
     symbols: HashMap<u64, u64>,
     /// Stored words that look like pointers, by the address at which each was stored.
@@ -194,7 +195,7 @@ impl MemoryState {
     }
 
     pub(crate) fn variable(&self, symbol: u64) -> Option<u64> {
-        self.variables.get(&symbol).copied()
+        self.variable_addresses.get(&symbol).copied()
     }
 
     /// Whether an address looks like pageable host memory: it is in no allocation, and lies where

@@ -7,7 +7,7 @@ mod unwritten;
 
 use std::collections::HashSet;
 
-use hrr_api::{Author, HostAct, Invocation, Memory, Observed, is_fault, status_name};
+use hrr_api::{Author, HostRecord, Invocation, Memory, Observed, is_fault};
 use hrr_format::{Call, Error, Exit, Trace};
 
 use crate::describe::Named;
@@ -67,8 +67,8 @@ pub fn check(trace: &Trace, observed: Observed, with_leaks: bool) -> Result<Chec
 impl Checker {
     /// Checks a call before the model is given it.
     fn before(&mut self, model: &Model, call: &Call, invocation: Option<Invocation>) {
-        let act = invocation.and_then(|it| it.function.host_act());
-        self.checked.calls += u64::from(act.is_none());
+        let is_call = invocation.is_none_or(|it| it.function.host_act().is_none());
+        self.checked.calls += u64::from(is_call);
         if model.is_incidental(call) {
             return;
         }
@@ -80,7 +80,7 @@ impl Checker {
         if !call.succeeded() {
             return self.failure(model, call, invocation);
         }
-        if invocation.may_end_context() {
+        if invocation.function.may_end_context() {
             self.last_context_end = call.number;
         }
         if let Some(new) = invocation.allocation().filter(|new| new.memory != Memory::Variable) {
@@ -88,18 +88,15 @@ impl Checker {
             self.unwritten.forget(new.address..new.address + new.len);
         }
         let range = |at: u64, len| at..at.saturating_add(len);
-        match act {
+        match invocation.host_record() {
             // Pending accesses are kept: unfinished work for the block's previous owner is a race.
-            Some(HostAct::AllocatesBlock) => {
-                self.unwritten.forget(range(invocation.number(0), invocation.number(1)))
-            }
-            Some(HostAct::Stores) if !model.order.is_gated() => invocation.inputs(|change| {
-                if change.get("by").is_some_and(|by| Author::of(by.value.number()) == Author::Host)
-                {
-                    let range = range(change.number("at"), change.number("size"));
+            Some(HostRecord::AllocatesBlock { at, size }) => self.unwritten.forget(range(at, size)),
+            Some(HostRecord::Stores(changes)) if !model.order.is_gated() => {
+                for change in changes.iter().filter(|it| it.by == Author::Host) {
+                    let range = range(change.at, change.size);
                     self.races.follow_host_stores(model, call.number, range, &mut self.checked);
                 }
-            }),
+            }
             _ => {}
         }
     }
@@ -137,7 +134,6 @@ impl Checker {
 
     /// Reports a call that failed or never returned.
     fn failure(&mut self, model: &Model, call: &Call, invocation: Invocation) {
-        let platform = model.trace.header.process.platform;
         let status = call.outcome.as_ref().map(|outcome| outcome.status);
         // After a kernel's fault, every later call returns that fault again.
         if self.has_faulted && status.is_some_and(is_fault) {
@@ -157,7 +153,7 @@ impl Checker {
         };
         self.checked.add(key, [call.number, 0], || {
             let what = status.map_or("it never returned".into(), |it| {
-                format!("it returned {}", status_name(platform, it))
+                format!("it returned {}", model.api.status_name(it))
             });
             Finding::new(Problem::FailedCall, certain, Named::call(call.number), what)
         });

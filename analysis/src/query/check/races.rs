@@ -4,8 +4,8 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use hrr_api::{Epoch, Invocation, Location, QueueId};
-use hrr_format::{Call, Flow, Platform};
+use hrr_api::{Abi, Epoch, Invocation, Location, QueueId};
+use hrr_format::{Call, Flow};
 
 use super::finding::{Checked, Finding, FindingKey, Problem};
 use crate::describe::{Named, stream_phrase};
@@ -82,10 +82,6 @@ impl PendingAccess {
     }
 }
 
-fn prefix(model: &Model) -> &'static str {
-    if model.trace.header.process.platform == Platform::Amd { "hip" } else { "cuda" }
-}
-
 fn race(
     model: &Model,
     first: &PendingAccess,
@@ -104,20 +100,18 @@ fn race(
         _ => "they are on two streams, with no event or wait between them",
     });
     if first.looks_synchronous {
-        let is_rocm5 = model
-            .trace
-            .header
-            .device
-            .as_ref()
-            .is_some_and(|it| it.runtime_version.starts_with("5."));
-        let version = if is_rocm5 { ", from ROCm 6 on" } else { "" };
+        let device = model.trace.header.device.as_ref();
+        let abi = device.map(|it| model.api.abi_of_version(&it.runtime_version));
+        let version = if abi.is_some_and(Abi::is_before_rocm_6) { ", from ROCm 6 on" } else { "" };
         why += &format!(
             "; {} looks synchronous, but on device memory it returns at once{version}",
             first.named().title()
         );
     }
-    let (api, is_python) =
-        (prefix(model), model.trace.stacks().get(second.key.stack).any(|it| it.module.is_empty()));
+    let (api, is_python) = (
+        model.api.words.source_prefix,
+        model.trace.stacks().get(second.key.stack).any(|it| it.module.is_empty()),
+    );
     let fix = match first.call == second.call {
         true => "add an edge between the nodes, or an event between the streams that were captured"
             .into(),
@@ -292,7 +286,7 @@ fn report_reuse(
     let buffer = model.memory.object_at(range.start);
     checked.add(FindingKey::of(Problem::PinnedReuse, true, work, buffer), [copy, 0], || {
         let why = "a copy from pinned memory reads it when its stream gets there, not at the call";
-        let api = prefix(model);
+        let api = model.api.words.source_prefix;
         let fix = format!(
             "after call {copy}, wait with {api}StreamSynchronize or {api}EventSynchronize before \
              the next store"

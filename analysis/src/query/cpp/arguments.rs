@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use hrr_api::code_object::HIP_WRAPPER;
 use hrr_api::layout::word;
-use hrr_api::{Field, Kind, Object, Part, Style};
+use hrr_api::{Field, Kind, Object, OwnCall, Part, Style};
 use hrr_format::Value;
 
 use super::{Export, Refusal};
@@ -136,10 +136,7 @@ impl Export<'_> {
             // CUDA's runtime uses the primary context before any call has returned it.
             None if object == Object::Context => {
                 let name = self.bind(object, handle);
-                self.helper_call(
-                    ["hipDevicePrimaryCtxRetain", "cuDevicePrimaryCtxRetain"],
-                    &format!("&{name}, 0"),
-                );
+                self.helper_call(OwnCall::RetainPrimaryContext, &format!("&{name}, 0"));
                 Ok(name)
             }
             None => Err(Refusal::Because(

@@ -6,13 +6,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
 
 use hrr_api::{
-    Abi, Effect, Epoch, Function, HostAct, Invocation, Kind, Location, Memory, Object, Observed,
-    Ranges, Returns, Side, Transfer,
+    Abi, Api, Epoch, Function, HostRecord, Invocation, Kind, Location, Memory, Object, Observed,
+    OwnCall, Piece, Ranges, Returns, Side, Transfer,
 };
-use hrr_format::{Call, Error, Flow, Platform, Trace, Value};
+use hrr_format::{Call, Error, Flow, Trace, Value};
 
 use crate::describe::CallFormatter;
-use crate::model::Model;
+use crate::model::{Model, host_stores};
 
 /// A compiler takes minutes, and gigabytes of memory, for more data than this.
 const MAX_BYTES: u64 = 256 << 20;
@@ -41,6 +41,7 @@ struct PendingComparison {
 
 struct Export<'a> {
     trace: &'a Trace,
+    api: &'static Api,
     abi: Abi,
     /// Constants are written here as they come, and the rest of the program at the end.
     out: &'a mut dyn Write,
@@ -79,14 +80,8 @@ fn box_of(copy: &Transfer, side: &Side) -> String {
 
 pub fn write_cpp(trace: &Trace, out: &mut dyn Write) -> Result<(), Refusal> {
     let version = trace.header.device.as_ref().map_or("", |device| &device.runtime_version);
-    let (abi, library, runtime) =
-        match (trace.header.process.platform, hrr_api::release_of(version)) {
-            (Platform::Nvidia, _) => (Abi::Cuda, "-l:libcuda.so.1", "CUDA"),
-            (_, Some((..=4, _) | (5, ..=2))) => (Abi::EarlyRocm5, "-lamdhip64", "HIP"),
-            (_, Some((5, _))) => (Abi::Rocm5, "-lamdhip64", "HIP"),
-            (_, Some((7.., _))) => (Abi::Rocm7, "-lamdhip64", "HIP"),
-            _ => (Abi::Rocm6, "-lamdhip64", "HIP"),
-        };
+    let api = Api::of_trace(trace);
+    let (abi, library, runtime) = (api.abi_of_version(version), api.words.link_flag, api.words.api);
     writeln!(
         out,
         "// The GPU calls of `{}`, as hrr recorded them.",
@@ -115,6 +110,7 @@ pub fn write_cpp(trace: &Trace, out: &mut dyn Write) -> Result<(), Refusal> {
     ) = Default::default();
     let mut export = Export {
         trace,
+        api,
         abi,
         out,
         constants,
@@ -227,17 +223,19 @@ impl Export<'_> {
             .map(|it| format!("{} /* {} */", self.type_of(it.kind), it.name));
         let mut params: Vec<_> = params.collect();
         // The table leaves out the parameters that no runtime reads.
-        params.extend((name == "__hipRegisterFunction").then(|| "...".into()));
+        params.extend((function.unlisted_params() > 0).then(|| "...".into()));
         let returns = if function.spec.returns == Returns::Module { "char *" } else { "int " };
         self.prototypes.insert(name.clone(), format!("{returns}{name}({});", params.join(", ")));
         name
     }
 
+    fn declare_helper(&mut self, call: OwnCall) -> String {
+        self.declare(self.api.own_function(call).expect("every API has the export's helper calls"))
+    }
+
     /// Writes a call that the recorded program did not make.
-    fn helper_call(&mut self, names: [&str; 2], args: &str) {
-        let name = self.declare(
-            Function::named(names[usize::from(self.abi == Abi::Cuda)]).expect("it is in the table"),
-        );
+    fn helper_call(&mut self, call: OwnCall, args: &str) {
+        let name = self.declare_helper(call);
         self.statement(format!("check(0, 0, {name}({args}));"));
     }
 
@@ -249,17 +247,12 @@ impl Export<'_> {
         epoch: Epoch,
     ) -> Result<(), Refusal> {
         let function = invocation.function;
-        let stem = match function.spec.effects {
-            [Effect::Polls(other), ..] | [Effect::Host(HostAct::ComesTo(other)), ..] => other,
-            [Effect::Host(act), ..] => return self.act(*act, call, invocation),
-            _ if invocation.image().is_some() && function.spec.name.ends_with("ModuleLoad") => {
-                &format!("{}Data", function.spec.name)[..]
-            }
-            _ if function.spec.name.ends_with("FromFile") => {
-                &function.spec.name.replace("FromFile", "Data")[..]
-            }
-            _ => function.spec.name,
-        };
+        if let Some(record) = invocation.host_record() {
+            return self.host_record(call, record);
+        }
+        // The exported program holds its code objects itself, and loads none from a file.
+        let from_memory = function.loading_from_memory().and_then(|it| self.api.own_name(it));
+        let stem = from_memory.unwrap_or(function.replayed_as());
         let name = self
             .declare(Function::named(&format!("{stem}{}", function.suffix)).unwrap_or(function));
         self.host_buffers.clear();
@@ -314,10 +307,9 @@ impl Export<'_> {
             (args.join(", "), call.outcome.as_ref().map_or(0, |outcome| outcome.status));
         let statement = match function.spec.returns {
             Returns::Status => format!("check({}, {status}, {name}({args}));", call.number),
-            Returns::Nothing if name == "__hipRegisterFunction" => {
-                format!("{name}({args}{});", ", nullptr".repeat(5))
+            Returns::Nothing => {
+                format!("{name}({args}{});", ", nullptr".repeat(function.unlisted_params()))
             }
-            Returns::Nothing => format!("{name}({args});"),
             Returns::Module => format!(
                 "{} = {name}({args});",
                 self.bind(Object::Module, Value::nth(call.outputs(), 0).number())
@@ -331,10 +323,10 @@ impl Export<'_> {
                 && invocation.named("name").is_none()
         }) {
             self.helper_call(
-                ["hipMemsetD8", "cuMemsetD8_v2"],
+                OwnCall::Fill,
                 &format!("{}, 0, {}", self.pointer(new.address).unwrap_or_default(), new.len),
             );
-            self.helper_call(["hipStreamSynchronize", "cuStreamSynchronize"], "nullptr");
+            self.helper_call(OwnCall::SynchronizeStream, "nullptr");
         }
         Ok(())
     }
@@ -394,23 +386,17 @@ impl Export<'_> {
         Ok(())
     }
 
-    fn act(&mut self, act: HostAct, call: &Call, record: Invocation) -> Result<(), Refusal> {
+    /// Writes the stores that the host made, and compares the memory that it read.
+    fn host_record(&mut self, call: &Call, record: HostRecord) -> Result<(), Refusal> {
         let unknown =
             || Refusal::Because("it is about host memory that only a replay can stand in for");
-        let mut stores = Vec::new();
-        record.inputs(|part| {
-            stores.extend(
-                part.get("after")
-                    .or(part.get("bytes"))
-                    .map(|it| (part.number("at"), part.number("size"), it.value)),
-            )
-        });
-        if act == HostAct::RunsCallback && !stores.is_empty() {
+        let stores = host_stores(record);
+        if matches!(record, HostRecord::RanCallback { .. }) && !stores.is_empty() {
             return Err(Refusal::Because("a callback of the program stores to memory"));
         }
-        for (at, size, value) in stores {
+        for Piece { at, size, bytes } in stores {
             let to = self.pointer(at).ok_or_else(unknown)?;
-            let statement = match self.read(value)? {
+            let statement = match self.read(bytes)? {
                 bytes if bytes.is_empty() => format!("std::memset({to}, 0, {size});"),
                 bytes => {
                     format!("std::memcpy({to}, {}, {});", self.bytes(&bytes, true)?, bytes.len())
@@ -418,16 +404,16 @@ impl Export<'_> {
             };
             self.statement(statement);
         }
-        if let Some(payload) = call
-            .data()
-            .iter()
-            .find_map(|it| it.payload.clone())
-            .filter(|it| self.trace.has_bytes(it) && it.size() > 0)
+        if let HostRecord::ReadsBack { at, .. } = record
+            && let Some(payload) = call
+                .data()
+                .iter()
+                .find_map(|it| it.payload.clone())
+                .filter(|it| self.trace.has_bytes(it) && it.size() > 0)
         {
-            let (from, size) =
-                (self.pointer(record.number(0)).ok_or_else(unknown)?, payload.size());
+            let (from, size) = (self.pointer(at).ok_or_else(unknown)?, payload.size());
             let bytes = self.bytes(&self.read(&Value::Payload(payload))?, true)?;
-            self.helper_call(["hipDeviceSynchronize", "cuCtxSynchronize"], "");
+            self.helper_call(OwnCall::SynchronizeDevice, "");
             self.statement(format!(
                 "expect({}, {from}, {{0, {size}, 1, 1, 0, 0}}, {bytes});",
                 call.number
@@ -442,14 +428,7 @@ impl Export<'_> {
         (0..calls.div_ceil(CALLS_IN_FUNCTION))
             .for_each(|part| self.statement(format!("part{part}();")));
         // The program may have ended its context, so only a fault counts here.
-        let wait = self.declare(
-            Function::named(if self.abi == Abi::Cuda {
-                "cuCtxSynchronize"
-            } else {
-                "hipDeviceSynchronize"
-            })
-            .expect("it is in the table"),
-        );
+        let wait = self.declare_helper(OwnCall::SynchronizeDevice);
         self.statement(format!("const int last = {wait}();"));
         self.statement("check(0, 0, last >= 700 && last != 709 ? last : 0);".into());
         std::mem::take(&mut self.pending).into_iter().for_each(|it| self.statement(it.statement));

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use hrr_api::{Effect, Function, HostAct, Invocation, Kind, Object, Part, Ranges, Style};
+use hrr_api::{Allocations, Effect, Function, HostAct, Invocation, Kind, Object, Part, Style};
 use hrr_format::{CHUNK, Call, Error, Payload, Trace, Value};
 
 use super::Aspect;
@@ -41,7 +41,7 @@ pub struct Fingerprinter<'a> {
     trace: &'a Trace,
     functions: Vec<Option<Function>>,
     handles: HashMap<(Object, u64), Origin>,
-    allocations: Ranges<Origin>,
+    allocations: Allocations<Origin>,
     counts: HashMap<(u32, Option<Object>), u64>,
     with_checkpoints: bool,
     /// The thread of the current call.
@@ -90,7 +90,7 @@ impl<'a> Fingerprinter<'a> {
             return word;
         }
         match self.allocations.at_or_ending_at(word) {
-            Some(range) => self.name(range.value).wrapping_add(word - range.start),
+            Some(range) => self.name(*range.value).wrapping_add(word - range.start),
             None if self.host.contains(&(word >> 32)) => 1,
             None => word,
         }
@@ -140,10 +140,9 @@ impl<'a> Fingerprinter<'a> {
             .into_iter()
             .filter(|it| it >> 40 >= 0x55 && self.allocations.at(*it).is_none());
         self.host.extend(on_host.map(|it| it >> 32).collect::<Vec<_>>());
-        let is_listed =
-            call.function.spec.name.contains("Get") || call.function.spec.name.contains("Current");
+
         for handle in made {
-            if !is_listed || !self.handles.contains_key(&handle) {
+            if !call.function.finds_handles() || !self.handles.contains_key(&handle) {
                 let origin = self.next(Some(handle.0));
                 self.handles.insert(handle, origin);
             }
@@ -164,7 +163,7 @@ impl<'a> Fingerprinter<'a> {
         }
         if let Some(new) = call.allocation().or_else(|| call.located(|_| Some(1))) {
             let origin = self.next(None);
-            self.allocations.insert(new.address, new.len, origin);
+            self.allocations.insert(new, origin);
         }
     }
 
@@ -255,7 +254,7 @@ impl<'a> Fingerprinter<'a> {
         invocation
             .filter(|_| call.succeeded())
             .and_then(|it| it.freed())
-            .map(|at| self.allocations.remove(at));
+            .map(|at| self.allocations.free(at));
         Ok(Some(Fingerprint {
             call: call.number,
             code: (invocation.and_then(|it| it.image()))
