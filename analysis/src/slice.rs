@@ -169,6 +169,24 @@ impl Slice {
         used
     }
 
+    /// The handles that a call returns, and the host addresses that it registers as handles.
+    fn handles_made(invocation: Invocation) -> Vec<Resource> {
+        let mut made: Vec<_> = invocation
+            .handles_made()
+            .into_iter()
+            .map(|(object, it)| Resource::Handle(object, it))
+            .collect();
+        invocation.inputs(|part| {
+            made.extend(if let Kind::Token(object) = part.kind {
+                Some(Resource::Handle(object, part.value.number()))
+            } else {
+                None
+            })
+        });
+        made
+    }
+
+    /// Records what a call needs, and makes it the last to have changed what it changes.
     fn add(&mut self, model: &Model, call: &Call, invocation: Invocation, mut entry: Entry) {
         let (number, thread, function) = (call.number, call.thread, invocation.function);
         let mut used = Self::used(model, call, invocation);
@@ -206,18 +224,7 @@ impl Slice {
             .collect();
         entry.reads_back = call.data().iter().any(|data| data.flow == Flow::Readback);
 
-        let mut made: Vec<_> = invocation
-            .handles_made()
-            .into_iter()
-            .map(|(object, it)| Resource::Handle(object, it))
-            .collect();
-        invocation.inputs(|part| {
-            made.extend(if let Kind::Token(object) = part.kind {
-                Some(Resource::Handle(object, part.value.number()))
-            } else {
-                None
-            })
-        });
+        let mut made = Self::handles_made(invocation);
         if let Some(buffer) = model.memory.buffers.get(&number) {
             made.push(Resource::Allocation(number));
             let symbol = invocation.declared().map(|(symbol, ..)| symbol);
@@ -230,8 +237,9 @@ impl Slice {
                 });
             }
         }
-        let act =
-            function.host_act().filter(|act| !matches!(act, HostAct::Shares | HostAct::ComesTo(_)));
+        let host_act = function
+            .host_act()
+            .filter(|host_act| !matches!(host_act, HostAct::Shares | HostAct::ComesTo(_)));
         let is_queued = invocation.is_work()
             || invocation.launches()
             || has(|it| matches!(it, Effect::RunsOn(_) | Effect::AwaitsEvent));
@@ -241,6 +249,7 @@ impl Slice {
             })
         };
         let creates_context = has(|it| matches!(it, Effect::CreatesContext));
+        // What the call changes, besides what it makes. `None` means that the call is optional.
         let changed = match () {
             _ if !call.succeeded() => None,
             _ if model.was_captured
@@ -255,7 +264,7 @@ impl Slice {
                 self.frees.extend(allocations().map(|made_by| (made_by, number)));
                 Some(Vec::new())
             }
-            _ if made.is_empty() && (is_queued || invocation.waits() || act.is_some()) => None,
+            _ if made.is_empty() && (is_queued || invocation.waits() || host_act.is_some()) => None,
             _ if has(|it| matches!(it, Effect::Selects(_) | Effect::SelectsContext(_))) => {
                 Some(vec![Resource::Thread(thread)])
             }
@@ -271,7 +280,7 @@ impl Slice {
             _ => Some(used.iter().copied().filter(|it| self.last.contains_key(it)).collect()),
         };
         entry.is_optional = changed.is_none();
-        if act.is_some() {
+        if host_act.is_some() {
             entry.reads.extend(allocations());
             entry.writes.extend(allocations().filter(|_| !entry.reads_back));
         }
@@ -292,6 +301,8 @@ impl Slice {
         self.entries.insert(number, entry);
     }
 
+    /// Makes a call the last to have changed these resources. A setter that repeats the last change
+    /// does not count, and popping a context undoes its push.
     fn note_changes(&mut self, call: &Call, function: Function, changed: Vec<Resource>) {
         let switch = function.context_switch();
         let is_idempotent =
@@ -381,12 +392,12 @@ impl Slice {
                 .or_default()
                 .push(area.clone());
         }
-        let apart = |(start, mut areas): (Option<u64>, Vec<Range<u64>>)| {
+        let merge_within_allocation = |(start, mut areas): (Option<u64>, Vec<Range<u64>>)| {
             areas.sort_by_key(|area| (area.start, area.end));
             areas.dedup();
             if start.is_some() { merged(areas) } else { areas }
         };
-        by_allocation.into_iter().flat_map(apart).collect()
+        by_allocation.into_iter().flat_map(merge_within_allocation).collect()
     }
 
     /// The last call that made or changed the allocation at an address, as of the mark.

@@ -11,19 +11,20 @@ on!([main, nvidia]: case_d, case_c, mistakes_of_the_host, blocks_are_followed, f
 on!([main]: kernels_are_observed);
 on!([main]: it_agrees_with_the_orders_that_happen);
 
-/// For the fixtures of the other tests. A few of those make mistakes on purpose.
+/// Asserts that `hrr check` finds nothing in a fixture of the other tests, except the mistakes that
+/// a few of them make on purpose.
 #[track_caller]
 pub fn finds_only_what_is_there(report: &Value, fixture: &str) {
     let meant: &[&str] = match fixture {
         "null_stream_race" => &["race"],
         "failed_calls" => &["failed_call", "failed_call?", "out_of_bounds"],
         "managed_copy_2d" => &["failed_call"], // on a runtime with the bug of case A
-        // Its kernels add to one counter atomically, which their arguments do not show.
+        // This fixture's kernels add to one counter atomically, which their arguments do not show.
         "many_threads" => &["race?"],
         "padding" | "fresh_zero" => &["never_written", "never_written?"],
         _ => &[],
     };
-    // The families also try what a runtime refuses.
+    // The fixtures for families of calls also make calls that a runtime refuses.
     let is_family = !crate::replay::round_trips::FIXTURES.contains(&fixture);
     let mut found = Lab::findings(report)
         .into_iter()
@@ -216,7 +217,7 @@ fn python_frames_are_kept() {
     }
 }
 
-/// See `fixtures/bugs/stream_programs.hip`.
+/// A random program, in the notation of `fixtures/bugs/stream_programs.hip`.
 fn program(random: &mut fastrand::Rng) -> String {
     let mut steps = String::new();
     for _ in 0..5 {
@@ -230,8 +231,8 @@ fn program(random: &mut fastrand::Rng) -> String {
     steps
 }
 
-/// A pair of fills that the check passes never changes places. One that it reports does, when the
-/// program itself holds the first back, and when `--stress` does.
+/// Two fills that the check calls ordered never run out of order. Two that it reports as a race do,
+/// both when the program itself delays the first and when `--stress` does.
 fn it_agrees_with_the_orders_that_happen(target: Target) {
     for seed in 0..rounds(1) {
         let mut random = fastrand::Rng::with_seed(seed as u64);

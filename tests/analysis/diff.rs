@@ -67,7 +67,7 @@ fn the_first_difference_is_found(target: Target) {
     assert_eq!(found[1]["launches"][1]["call"], lab.last_call_with("Kernel(kernel: increase"));
 }
 
-/// Two such integers look like a pointer to the host's heap.
+/// Two adjacent integers of the result look like a pointer to the host's heap.
 #[test]
 fn a_number_is_not_hidden_for_looking_like_a_pointer() {
     let lab = Lab::with(Target::MAIN, "bugs/steps", &[]);

@@ -13,7 +13,8 @@ fn train(flags: &[&str], args: &[&str]) -> Lab {
     lab
 }
 
-/// Those on tensors. cuDNN clears a buffer of its own on another stream, and never waits for that.
+/// The races on tensors. Others are left out, since cuDNN clears a buffer of its own on another
+/// stream and never waits for that.
 fn races(report: &Value) -> Vec<&Value> {
     report["findings"]
         .as_array()

@@ -40,8 +40,9 @@ pub struct Node {
 pub struct Graph {
     pub nodes: Vec<Node>,
     is_opaque: bool,
-    /// How many nodes its child graphs have in all, and how deeply they nest.
+    /// How many nodes its child graphs have in all.
     nested_nodes: usize,
+    /// How deeply its child graphs nest.
     nested_depth: usize,
 }
 
@@ -145,7 +146,8 @@ impl Graphs {
         !self.streams.is_empty()
     }
 
-    /// Whether a call on this stream goes into a graph. A wait for a captured event joins the capture.
+    /// Whether a call on this stream goes into a graph. A wait for a captured event joins the
+    /// capture.
     pub fn captures(&self, queue: QueueId, call: Invocation) -> bool {
         let joins = || {
             call.has(|effect| matches!(effect, Effect::AwaitsEvent))
@@ -207,9 +209,8 @@ impl Graphs {
         }
     }
 
-    /// Applies a successful call that concerns graphs and queues no work.
-    /// `queue` is the stream that the call names, if
-    /// any.
+    /// Applies a successful call that concerns graphs and queues no work. `queue` is the stream
+    /// that the call names, if any.
     pub fn follow(&mut self, call: Invocation, queue: Option<QueueId>, work: Work) {
         let (edit, made) = (call.function.graph_edit(), call.handles_made());
         let made =
@@ -232,6 +233,7 @@ impl Graphs {
         } else if call.has(|it| matches!(it, Effect::ReadsGraph(_)))
             && call.named("child").is_none()
         {
+            // A clone or an instantiation makes a new graph, and an update replaces `target`.
             let copy = self.get(Object::Graph, call.number(1));
             match call.handles_made().first() {
                 Some(new) => _ = self.handles.insert(*new, self.all.len()),
@@ -265,7 +267,7 @@ impl Graphs {
         }
     }
 
-    /// Ends the capture that a stream is part of. A call that fails to end a capture also ends it.
+    /// Ends the capture that a stream is part of.
     pub fn end_capture(&mut self, queue: Option<QueueId>) {
         let ended = queue.and_then(|queue| self.streams.get(&queue)).map(|it| it.0);
         self.streams.retain(|_, it| Some(it.0) != ended);
@@ -275,6 +277,7 @@ impl Graphs {
     /// Applies an edit to a graph. Returns the index of the node that the call added, if any.
     fn change(&mut self, graph: usize, call: Invocation, work: Work) -> Option<usize> {
         let edit = call.function.graph_edit();
+        // Only a call that adds a node is given the nodes to come after.
         if call.named("after").is_some() {
             let (action, after) = (self.action(call, work), self.indices(graph, call, "after"));
             return Some(self.edit(graph).add(action, after));

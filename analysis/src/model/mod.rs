@@ -5,7 +5,6 @@
 
 mod graphs;
 mod kernel;
-
 mod memory;
 mod names;
 mod shadow;
@@ -21,7 +20,6 @@ use hrr_format::{Call, Error, Trace};
 
 use graphs::{Action, Graph, Graphs};
 pub use kernel::{Kernel, Parameter};
-
 pub use memory::{Buffer, Carrier, Lies, MemoryState, Pointer, Whereabouts, host_stores};
 pub use names::{BufferName, HandleName, Names, Place, StreamName, demangle};
 pub use shadow::Shadow;
@@ -47,7 +45,7 @@ pub struct Model<'a> {
     pub memory: MemoryState,
     pub order: Order,
     graphs: Graphs,
-    pub kernels: HashMap<u64, Rc<Kernel>>,
+    kernels: HashMap<u64, Rc<Kernel>>,
     /// See [`work::kernel_pointers`].
     kernel_pointers: BTreeSet<u64>,
     observed: Observed,
@@ -137,10 +135,11 @@ impl<'a> Model<'a> {
         let queue = streams.first().map(|stream| self.name_stream(thread, *stream));
         if let Some(queue) = queue.filter(|queue| self.graphs.captures(*queue, invocation)) {
             self.was_captured = true;
-            self.graphs.capture(queue, invocation, self.describe(call, invocation, true));
+            self.graphs.capture(queue, invocation, self.work_of(call, invocation, true));
             return self.memory.follow_captured(self.trace, &self.names, call, invocation);
         }
-        // A stream-ordered allocation or free is work on its buffer, which must be live when visited.
+        // A stream-ordered allocation or free is work on its buffer, which must be live when that
+        // work is visited.
         let frees = invocation.freed().is_some();
         if !frees {
             self.memory.follow(self.trace, &self.names, call, invocation)?;
@@ -153,7 +152,7 @@ impl<'a> Model<'a> {
             }
             _ if invocation.function.concerns_graphs() => {
                 let queue = self.stream_argument(thread, invocation);
-                self.graphs.follow(invocation, queue, self.describe(call, invocation, true))
+                self.graphs.follow(invocation, queue, self.work_of(call, invocation, true))
             }
             _ => {}
         }
@@ -197,7 +196,7 @@ impl<'a> Model<'a> {
 
     fn run(&mut self, call: &Call, invocation: Invocation, epoch: Epoch, visit: &mut Visit) {
         let (number, stream) = (call.number, epoch.lane);
-        let mut work = self.describe(call, invocation, false);
+        let mut work = self.work_of(call, invocation, false);
         if invocation.has(|effect| matches!(effect, Effect::LaunchesGraph)) {
             let graph = self.graphs.get(Object::Executable, invocation.number(0));
             let (mut launch, start) = (

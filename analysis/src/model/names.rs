@@ -164,7 +164,8 @@ impl Names {
         for (object, handle) in
             call.handles_made().into_iter().filter(|(object, handle)| !object.is_constant(*handle))
         {
-            // A getter may return the same handle many times, and so may any call that returns a context.
+            // A getter may return the same handle many times, and so may any call that returns a
+            // context.
             let is_getter = call.function.finds_handles();
             let may_exist = is_getter && object != Object::Module || object == Object::Context;
             if !may_exist || !self.handles.contains_key(&(object, handle)) {

@@ -43,10 +43,11 @@ pub enum WorkKind {
     Ordering,
 }
 
+/// The part of a piece of work that only a kernel's launch has.
 #[derive(Clone)]
 pub struct Launch {
     pub kernel: Rc<Kernel>,
-    /// The words of its arguments that may be pointers, each with its argument's type and size.
+    /// The words of the arguments that may be pointers, each with its argument's type and size.
     pub pointers: Vec<(Pointer, Parameter, usize)>,
     /// The bytes of each argument. They are kept only for a graph's node, to match it with its
     /// dispatch.
@@ -82,7 +83,7 @@ pub struct Work {
     /// write to each.
     pub reach: Vec<(Range<u64>, bool)>,
     pub launch: Option<Launch>,
-    /// Whether the call has a synchronous form, although on device memory it may return at once.
+    /// Whether the call looks synchronous. On device memory it may still return at once.
     pub looks_synchronous: bool,
 }
 
@@ -133,7 +134,7 @@ impl Work {
 
 impl Model<'_> {
     /// The work that a call queues or, if `is_graph_node`, adds to a graph.
-    pub fn describe(&self, call: &Call, invocation: Invocation, is_graph_node: bool) -> Work {
+    pub fn work_of(&self, call: &Call, invocation: Invocation, is_graph_node: bool) -> Work {
         let kernel = invocation.handles(Object::Kernel).first().copied();
         let mut work = Work {
             call: call.number,

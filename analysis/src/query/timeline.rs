@@ -26,7 +26,8 @@ pub struct Bar {
     pub node: Option<u64>,
     pub track: Track,
     pub label: String,
-    /// `kernel`, `copy`, `order` for an event or a callback, `wait`, `call`, or `range` for a marker.
+    /// On a stream: `kernel`, `copy`, or `order` for an event or a callback. On a thread: `wait` or
+    /// `call`. For a marker: `range`.
     pub kind: &'static str,
     pub start_ns: u64,
     pub duration_ns: u64,
@@ -111,14 +112,14 @@ pub fn timeline(
                 .iter()
                 .filter_map(|it| ends.get(&it.lane)?.range(..=it.tick).next_back());
             let start_ns = before.map(|(_, end)| *end).fold(call.start_ns, u64::max);
-            let own = ends.entry(queue).or_default();
-            while own
+            let queue_ends = ends.entry(queue).or_default();
+            while queue_ends
                 .first_key_value()
                 .is_some_and(|(&tick, _)| model.order.is_finished(Epoch { lane: queue, tick }))
             {
-                own.pop_first();
+                queue_ends.pop_first();
             }
-            own.insert(tick, start_ns.saturating_add(duration_ns));
+            queue_ends.insert(tick, start_ns.saturating_add(duration_ns));
             let track = Track::Stream(execution.stream, queue);
             names.entry(track).or_insert_with(|| {
                 let name = model.stream_name(execution.stream);

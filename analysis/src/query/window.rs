@@ -58,9 +58,8 @@ impl Cut {
                     begun =
                         Some((last, markers.open.keys().chain(blocks.values()).copied().collect()))
                 }
-                Some(HostRecord::EndsSnapshot) => {
-                    snapshots.extend(begun.take().map(|(first, notes)| (first..=last, notes)))
-                }
+                Some(HostRecord::EndsSnapshot) => snapshots
+                    .extend(begun.take().map(|(first, annotations)| (first..=last, annotations))),
                 Some(HostRecord::ClosesWindow) => {
                     is_closed = true;
                     break;
@@ -71,7 +70,7 @@ impl Cut {
                 snapshots.pop_front();
             }
         }
-        let Some((first, notes)) = snapshots.pop_front() else { return Ok(None) };
+        let Some((first, annotations)) = snapshots.pop_front() else { return Ok(None) };
         let later = snapshots
             .into_iter()
             .map(|(calls, _)| calls)
@@ -84,7 +83,7 @@ impl Cut {
         );
         let mut set_up =
             slice.close(slice.calls_in(window.clone()).into_iter().chain(slice.makers()));
-        set_up.extend(notes);
+        set_up.extend(annotations);
         set_up.split_off(first.start());
         Ok(Some(Self { set_up, window, later, is_closed }))
     }

@@ -49,19 +49,19 @@ pub fn last_writers(
 ) -> Result<HashMap<u64, Writer>, Error> {
     let Some(&last) = readbacks.keys().last() else { return Ok(HashMap::new()) };
     let addresses = sources(trace, readbacks)?;
-    let mut watched: BTreeMap<u64, Option<Writer>> =
+    let mut writers: BTreeMap<u64, Option<Writer>> =
         addresses.values().map(|address| (*address, None)).collect();
     let (mut model, mut found) = (Model::new(trace, Observed::new())?, HashMap::new());
     for call in trace.calls().take(last as usize) {
         let call = call?;
-        let writer = addresses.get(&call.number).and_then(|address| watched[address].clone());
+        let writer = addresses.get(&call.number).and_then(|address| writers[address].clone());
         found.extend(writer.map(|writer| (call.number, writer)));
         let new = model.invocation(&call).and_then(|it| match it.host_record() {
             Some(HostRecord::AllocatesBlock { at, size }) => Some((at, size)),
             _ => it.allocation().map(|new| (new.address, new.len)),
         });
         new.inspect(|(at, len)| {
-            watched.range_mut(*at..at.saturating_add(*len)).for_each(|(_, it)| *it = None)
+            writers.range_mut(*at..at.saturating_add(*len)).for_each(|(_, it)| *it = None)
         });
         model.follow(&call, &mut |_, execution| {
             let writer = |certain| {
@@ -69,7 +69,7 @@ pub fn last_writers(
             };
             // A kernel that is only given another part of the allocation is the last resort.
             for (range, _) in execution.work.reach.iter().filter(|(_, may_write)| *may_write) {
-                watched
+                writers
                     .range_mut(range.clone())
                     .filter(|(_, it)| it.is_none())
                     .for_each(|(_, it)| *it = writer(false));
@@ -77,7 +77,7 @@ pub fn last_writers(
             for access in execution.work.accesses.iter().filter(|it| {
                 it.kind != AccessKind::Read && execution.work.kind != WorkKind::Lifetime
             }) {
-                watched
+                writers
                     .range_mut(access.range.clone())
                     .for_each(|(_, it)| *it = writer(access.is_certain));
             }

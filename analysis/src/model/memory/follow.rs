@@ -66,7 +66,6 @@ impl MemoryState {
     ) -> Result<(), Error> {
         let number = call.number;
         self.pointed_to.clear();
-
         if let Some(new) = names.variables.allocation_of(invocation) {
             if let [Effect::Locates { symbol, .. }] = invocation.function.spec.effects {
                 self.variable_addresses.insert(invocation.number(*symbol), new.address);
@@ -175,7 +174,7 @@ impl MemoryState {
             _ => {}
         }
         let made = call.handles_made().into_iter();
-        self.objects.extend(
+        self.pointer_like_handles.extend(
             made.filter(|it| matches!(it.0, Object::Texture | Object::Surface | Object::Condition))
                 .map(|it| it.1),
         );

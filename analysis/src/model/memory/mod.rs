@@ -19,7 +19,7 @@ pub use locate::{Lies, Whereabouts};
 pub struct Buffer {
     pub allocation: BufferName,
     pub size: u64,
-    /// The numbers of the calls that allocated and freed the buffer.
+    /// The call that allocated the buffer.
     pub made_by: u64,
     pub freed_by: Option<u64>,
     #[serde(skip)]
@@ -69,7 +69,7 @@ pub struct MemoryState {
     /// The host's address for each range that the device reaches by a different address.
     aliases: Ranges<u64>,
     /// Handles that kernels are given, and that look like pointers.
-    objects: HashSet<u64>,
+    pointer_like_handles: HashSet<u64>,
     /// The address of each registered variable.
     variable_addresses: HashMap<u64, u64>,
     /// The symbol of each registered variable, by the call that registered it.
@@ -110,7 +110,6 @@ impl MemoryState {
         let functions = Function::all_of(trace);
         for call in trace.calls().take(last as usize) {
             let call = call?;
-
             let Some(invocation) = functions[call.function].map(|it| Invocation::of(it, &call))
             else {
                 continue;
@@ -144,7 +143,10 @@ impl MemoryState {
             let shown = it.allocation.to_string();
             shown.ends_with(&suffix) || shown == name && !is_number
         };
-        let is_block = |it: &&Buffer| matches!(it.allocation, BufferName::Block(number, _) if name == format!("block {number}"));
+        let is_block = |it: &&Buffer| match it.allocation {
+            BufferName::Block(number, _) => name == format!("block {number}"),
+            _ => false,
+        };
         let blocks = || self.blocks.iter().map(|it| &it.value).find(is_block);
         let found =
             self.buffers.values().filter(fits).max_by_key(|it| it.made_by).or_else(blocks)?;
@@ -204,6 +206,6 @@ impl MemoryState {
         let is_low = self.has_low_heap && (4 << 20..1 << 32).contains(&address);
         (is_low || matches!(address >> 40, 0x55..=0x65 | 0x70..=0x7f))
             && self.by_address.at_or_ending_at(self.resolve(address)).is_none()
-            && !self.objects.contains(&address)
+            && !self.pointer_like_handles.contains(&address)
     }
 }

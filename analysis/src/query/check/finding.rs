@@ -12,6 +12,7 @@ use crate::model::{Buffer, Execution, WorkKey};
 /// Findings beyond this many are only counted.
 const MAX_FINDINGS: usize = 10_000;
 
+/// The kinds of finding, in the order in which they are listed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Problem {
@@ -43,6 +44,7 @@ pub struct Finding {
     /// The earlier call that conflicts with `at`, or that explains the finding.
     pub other: Option<Named>,
     pub bytes: Option<Bytes>,
+    /// What happened, in a sentence that calls the `bytes` "they" or "them".
     pub what: String,
     pub why: Option<String>,
     pub fix: Option<String>,
@@ -94,7 +96,8 @@ pub(crate) struct FindingKey {
     pub certain: bool,
     /// The work on both sides.
     pub work: [WorkKey; 2],
-    /// The size of the buffer. For a failed call it is the status, and for a leak the allocating call.
+    /// The size of the buffer. For a failed call it is the status, and for a leak the call that
+    /// allocated.
     pub detail: u64,
 }
 
@@ -110,6 +113,7 @@ pub struct Leaks {
     pub bytes: u64,
 }
 
+/// The result of [`super::check`].
 #[derive(Default, Serialize)]
 pub struct Checked {
     /// The certain findings come first.

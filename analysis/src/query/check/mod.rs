@@ -7,7 +7,7 @@ mod unwritten;
 
 use std::collections::HashSet;
 
-use hrr_api::{Author, HostRecord, Invocation, Memory, Observed, is_fault};
+use hrr_api::{Author, HostRecord, Invocation, Memory, Observed, is_fault, is_probe};
 use hrr_format::{Call, Error, Exit, Trace};
 
 use crate::describe::Named;
@@ -15,10 +15,6 @@ use crate::model::{Buffer, BufferName, Execution, Model, WorkKind};
 use finding::FindingKey;
 pub use finding::{Bytes, Checked, Finding, Problem};
 pub use races::Race;
-
-/// Statuses that programs provoke on purpose: out of memory, a name that a module lacks, peer
-/// access or a registration that exists already, and a graph that cannot be updated in place.
-const PROBES: [i32; 5] = [2, 500, 704, 712, 910];
 
 #[derive(Default)]
 struct Checker {
@@ -140,13 +136,13 @@ impl Checker {
             return;
         }
         self.has_faulted |= status.is_some_and(is_fault);
-        let work = model.describe(call, invocation, false);
+        let work = model.work_of(call, invocation, false);
         let is_explained =
             bounds::check_operands(model, call.number, &work, false, &mut self.checked);
         if is_explained || status.is_none() && model.trace.is_cut_short() {
             return;
         }
-        let certain = status.is_some_and(|status| !PROBES.contains(&status));
+        let certain = status.is_some_and(|status| !is_probe(status));
         let key = FindingKey {
             detail: status.unwrap_or(0) as u64,
             ..FindingKey::of(Problem::FailedCall, certain, work.key, None)

@@ -1,4 +1,5 @@
-//! `hrr export --format cpp`: a program that makes a trace's calls, with no need of hrr or of any header.
+//! `hrr export --format cpp`: writes a program that makes a trace's calls, and needs neither hrr
+//! nor a GPU header.
 
 mod arguments;
 
@@ -39,6 +40,7 @@ struct PendingComparison {
     statement: String,
 }
 
+/// The program that is being written.
 struct Export<'a> {
     trace: &'a Trace,
     api: &'static Api,
@@ -49,9 +51,11 @@ struct Export<'a> {
     bytes: u64,
     prototypes: BTreeMap<String, String>,
     variables: Vec<String>,
+    /// How many variables there are with each prefix.
     counts: HashMap<String, u64>,
     body: String,
     handles: HashMap<(Object, u64), String>,
+    /// The variable that points to each range of recorded addresses.
     allocations: Ranges<String>,
     /// The variables that stand for the current call's pageable host memory, by recorded address.
     host_buffers: Vec<(u64, String)>,
@@ -97,33 +101,7 @@ pub fn write_cpp(trace: &Trace, out: &mut dyn Write) -> Result<(), Refusal> {
         "// It prints each call that fails or reads back other bytes than were recorded, and then exits with 1."
     )?;
     writeln!(out, "{}", include_str!("prelude.h"))?;
-    let (
-        constants,
-        prototypes,
-        variables,
-        counts,
-        body,
-        handles,
-        allocations,
-        host_buffers,
-        pending,
-    ) = Default::default();
-    let mut export = Export {
-        trace,
-        api,
-        abi,
-        out,
-        constants,
-        bytes: 0,
-        prototypes,
-        variables,
-        counts,
-        body,
-        handles,
-        allocations,
-        host_buffers,
-        pending,
-    };
+    let mut export = Export::new(trace, abi, out);
     let (mut model, mut formatter, mut written) =
         (Model::new(trace, Observed::new())?, CallFormatter::new(trace), 0);
     let mut unstored = hrr_api::UnstoredCode::default();
@@ -162,7 +140,26 @@ pub fn write_cpp(trace: &Trace, out: &mut dyn Write) -> Result<(), Refusal> {
     Ok(export.finish(written)?)
 }
 
-impl Export<'_> {
+impl<'a> Export<'a> {
+    fn new(trace: &'a Trace, abi: Abi, out: &'a mut dyn Write) -> Self {
+        Self {
+            trace,
+            api: Api::of_trace(trace),
+            abi,
+            out,
+            constants: HashMap::new(),
+            bytes: 0,
+            prototypes: BTreeMap::new(),
+            variables: Vec::new(),
+            counts: HashMap::new(),
+            body: String::new(),
+            handles: HashMap::new(),
+            allocations: Ranges::new(),
+            host_buffers: Vec::new(),
+            pending: Vec::new(),
+        }
+    }
+
     fn statement(&mut self, text: String) {
         self.body += &format!("  {text}\n");
     }

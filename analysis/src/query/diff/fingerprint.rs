@@ -27,7 +27,7 @@ impl Fingerprint {
             (Aspect::Upload | Aspect::Readback, ..) => {
                 self.raw_data.is_some() && self.raw_data == other.raw_data
             }
-            (Aspect::Code, Some(own), Some(theirs)) => own.0 == theirs.0 && own.1 != theirs.1,
+            (Aspect::Code, Some(ours), Some(theirs)) => ours.0 == theirs.0 && ours.1 != theirs.1,
             _ => false,
         }
     }
@@ -123,7 +123,7 @@ impl<'a> Fingerprinter<'a> {
             .try_for_each(|nth| self.chunk_hash(payload, nth).map(|hash| hash.hash(into)))
     }
 
-    fn learn(&mut self, call: Invocation) {
+    fn note_created(&mut self, call: Invocation) {
         let mut made = call.handles_made();
         call.inputs(|part| {
             made.extend(if let Kind::Token(object) = part.kind {
@@ -240,7 +240,9 @@ impl<'a> Fingerprinter<'a> {
             .map(|outcome| outcome.status)
             .hash(&mut hashers[Aspect::Status as usize]);
         let invocation = function.map(|function| Invocation::of(function, call));
-        invocation.inspect(|it| self.learn(*it)).inspect(|it| it.inputs(|part| parts.push(part)));
+        invocation
+            .inspect(|it| self.note_created(*it))
+            .inspect(|it| it.inputs(|part| parts.push(part)));
         parts.into_iter().try_for_each(|part| self.hash_part(part, &mut hashers))?;
         let mut raw_data = DefaultHasher::new();
         for data in call.data() {

@@ -98,15 +98,15 @@ fn pair(mut a: Vec<Vec<Fingerprint>>, mut b: Vec<Vec<Fingerprint>>) -> Vec<[Vec<
                     .map(|it| &it.hashes[..aspects])
                     .eq(y.iter().map(|it| &it.hashes[..aspects]))
         };
-        a.retain_mut(|own| {
-            let found = b.iter().position(|other| is_match(own, other));
-            found.map(|at| pairs.push([std::mem::take(own), b.remove(at)])).is_none()
+        a.retain_mut(|ours| {
+            let found = b.iter().position(|other| is_match(ours, other));
+            found.map(|at| pairs.push([std::mem::take(ours), b.remove(at)])).is_none()
         });
     }
     pairs.extend(
         a.into_iter()
-            .map(|own| [own, Vec::new()])
-            .chain(b.into_iter().map(|own| [Vec::new(), own])),
+            .map(|ours| [ours, Vec::new()])
+            .chain(b.into_iter().map(|ours| [Vec::new(), ours])),
     );
     pairs
 }
@@ -142,13 +142,13 @@ pub fn diff(traces: [&Trace; 2]) -> Result<Diff, Error> {
                 continue;
             };
             diff.calls_aligned += len as u64;
-            for (own, other) in a[old].iter().zip(&b[new]) {
+            for (ours, other) in a[old].iter().zip(&b[new]) {
                 let difference = Aspect::ALL
                     .into_iter()
-                    .filter(|it| own.hashes[*it as usize] != other.hashes[*it as usize]);
-                let difference = difference.filter(|it| !own.is_incomparable(other, *it));
+                    .filter(|it| ours.hashes[*it as usize] != other.hashes[*it as usize]);
+                let difference = difference.filter(|it| !ours.is_incomparable(other, *it));
                 difference.for_each(|aspect| {
-                    note(aspect, own.call, [Some(own.call), Some(other.call)], 1)
+                    note(aspect, ours.call, [Some(ours.call), Some(other.call)], 1)
                 });
             }
         }
@@ -205,8 +205,8 @@ fn explain(traces: [&Trace; 2], mut difference: Unlike) -> Result<Unlike, Error>
             }
             difference.offset = Some(nth * CHUNK as u64);
             if traces[0].has_bytes(x) && traces[1].has_bytes(y) {
-                let (own, other) = (sides[0].0.chunk(x, nth)?, sides[1].0.chunk(y, nth)?);
-                let at = own.iter().zip(&other).take_while(|(a, b)| a == b).count();
+                let (ours, other) = (sides[0].0.chunk(x, nth)?, sides[1].0.chunk(y, nth)?);
+                let at = ours.iter().zip(&other).take_while(|(a, b)| a == b).count();
                 let chunks = [traces[0].nth_chunk(x, nth)?, traces[1].nth_chunk(y, nth)?];
                 let shown = |chunk: &[u8]| {
                     chunk
