@@ -10,45 +10,9 @@
 //!
 //! This crate knows nothing of traces, and uses no other part of hrr.
 
-mod architecture;
-mod devices;
-mod dispatch;
-mod fault;
-mod grid;
+mod base;
+mod device;
+mod execute;
 mod hsa;
 mod image;
-mod isa;
-mod loader;
 mod memory;
-mod observer;
-mod parallel;
-mod queue;
-mod schedule;
-mod settings;
-mod signal;
-mod source;
-mod thread_exit;
-
-/// Nanoseconds on the one clock that the device, its timestamps and the host share.
-#[allow(unsafe_code)]
-fn now() -> u64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the call only writes `time`. It is libc's because rustix calls `dlsym` on first use,
-    // which deadlocks if a library's constructor holds the loader's lock and waits for this thread.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
-
-/// Starts a device thread. It takes none of the program's signals, as hardware would not.
-#[allow(unsafe_code)]
-fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
-    // SAFETY: both sets are plain data that lives across the calls; the mask is put back.
-    unsafe {
-        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-        let spawned = std::thread::Builder::new().name(name.into()).spawn(work);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
-        spawned.map(drop)
-    }
-}

@@ -4,11 +4,11 @@ use std::ffi::c_void;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use super::{Answer, INVALID_AGENT, INVALID_ARGUMENT, SUCCESS, Status, Visitor, status, visit};
-use crate::architecture::OWN;
-use crate::devices;
-use crate::dispatch::SHARED_CAPACITY;
+use crate::base::architecture::OWN;
+use crate::base::devices;
+use crate::base::settings::LARGE_BAR;
+use crate::device::SHARED_CAPACITY;
 use crate::memory::{self, CAPACITY, PAGE};
-use crate::settings::LARGE_BAR;
 
 const TICKS_PER_SECOND: u64 = 1_000_000_000;
 const MOST_SCRATCH: u64 = 8 << 30;
@@ -32,7 +32,7 @@ impl Agent {
     }
 
     pub fn device(self) -> Option<usize> {
-        (self.0 as usize).checked_sub(2).filter(|device| *device < *crate::settings::DEVICES)
+        (self.0 as usize).checked_sub(2).filter(|device| *device < *crate::base::settings::DEVICES)
     }
 }
 
@@ -60,12 +60,12 @@ impl Pool {
 #[unsafe(no_mangle)]
 extern "C" fn hsa_system_get_info(attribute: u32, answer: Answer) -> Status {
     match attribute {
-        0 | 1 => answer.give(1u16),          // version
-        2 => answer.give(crate::now()),      // timestamp
-        3 => answer.give(TICKS_PER_SECOND),  // timestamp frequency
-        4 => answer.give(u64::MAX),          // longest wait
-        0x201..=0x204 => answer.give(false), // shared virtual memory, MWAITX, dma-buf
-        0x205 => answer.give(true),          // virtual memory
+        0 | 1 => answer.give(1u16),                // version
+        2 => answer.give(crate::base::sys::now()), // timestamp
+        3 => answer.give(TICKS_PER_SECOND),        // timestamp frequency
+        4 => answer.give(u64::MAX),                // longest wait
+        0x201..=0x204 => answer.give(false),       // shared virtual memory, MWAITX, dma-buf
+        0x205 => answer.give(true),                // virtual memory
         0x206 => answer.give(OWN.has_xnack),
         _ => INVALID_ARGUMENT,
     }
@@ -73,7 +73,8 @@ extern "C" fn hsa_system_get_info(attribute: u32, answer: Answer) -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn hsa_iterate_agents(visitor: Visitor, data: *mut c_void) -> Status {
-    let agents = std::iter::once(Agent::CPU).chain((0..*crate::settings::DEVICES).map(Agent::of));
+    let agents =
+        std::iter::once(Agent::CPU).chain((0..*crate::base::settings::DEVICES).map(Agent::of));
     visit(&agents.map(|agent| agent.0).collect::<Vec<_>>(), visitor, data)
 }
 

@@ -1,8 +1,8 @@
 //! The copy engine.
 
 use super::{Answer, List, SUCCESS, Status};
-use crate::memory::{gate, view};
-use crate::signal::{Engine, Signal};
+use crate::device::signal::{Engine, Signal};
+use crate::memory::{pause, view};
 
 static COPIES: Engine = Engine::new("softgpu-copy");
 
@@ -13,7 +13,7 @@ fn copy(to: u64, from: u64, len: u64) {
 
 #[unsafe(no_mangle)]
 extern "C" fn hsa_memory_copy(to: u64, from: u64, len: u64) -> Status {
-    gate::pass(|| copy(to, from, len));
+    pause::pass(|| copy(to, from, len));
     SUCCESS
 }
 
@@ -32,8 +32,8 @@ impl Dependencies {
         COPIES.submit(
             move || signals.iter().all(|signal| signal.load() == 0),
             || {
-                let started = crate::now();
-                gate::pass(copy);
+                let started = crate::base::sys::now();
+                pause::pass(copy);
                 done.complete(started);
             },
         );

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char, c_void};
 
 use super::{Answer, INVALID_ARGUMENT, SUCCESS, Status};
-use crate::loader::{Executable, Symbol};
+use crate::device::loader::{Executable, Symbol};
 
 const INVALID_CODE_OBJECT: Status = 0x1010;
 const FROZEN_EXECUTABLE: Status = 0x1012;

@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use super::{SUCCESS, Status};
-use crate::signal::{Engine, Signal, holds};
+use crate::device::signal::{Engine, Signal, holds};
 
 /// Not the copy engine: a handler may run the program's callback, which can take any time.
 static HANDLERS: Engine = Engine::new("softgpu-event");

@@ -1,7 +1,7 @@
 //! The image extension. The handle of an image or a sampler is the address of its descriptor.
 
 use super::{Answer, INVALID_ARGUMENT, Status, status};
-use crate::architecture::OWN;
+use crate::base::architecture::OWN;
 use crate::image::{ALIGNMENT, Edge, Format, Image, Number, Sampler, Shape};
 use crate::memory::{self, Owner, Port};
 

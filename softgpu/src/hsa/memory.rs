@@ -13,16 +13,16 @@ extern "C" fn hrr_softgpu_prepare_replay() {
     memory::use_replay_arena();
 }
 
-/// For a capture: see [`crate::architecture::offer`].
+/// For a capture: see [`crate::base::architecture::offer`].
 #[unsafe(no_mangle)]
 extern "C" fn hrr_softgpu_offer(names: List<u8>, len: usize) {
-    crate::architecture::offer(&String::from_utf8_lossy(&names.first(len)));
+    crate::base::architecture::offer(&String::from_utf8_lossy(&names.first(len)));
 }
 
-/// For a replay: see [`crate::observer::Listener`].
+/// For a replay: see [`crate::base::observer::Listener`].
 #[unsafe(no_mangle)]
-extern "C" fn hrr_softgpu_observe(listener: crate::observer::Listener) {
-    crate::observer::LISTENER.get_or_init(|| listener);
+extern "C" fn hrr_softgpu_observe(listener: crate::base::observer::Listener) {
+    crate::base::observer::LISTENER.get_or_init(|| listener);
 }
 
 /// For a replay: see [`memory::wish`].

@@ -9,16 +9,14 @@ mod copy;
 mod executable;
 mod handlers;
 mod image;
-mod lacking;
 mod memory;
 mod queue;
 mod signal;
 mod system;
+mod unimplemented;
 mod virtual_memory;
 
 use std::ffi::{CStr, c_void};
-
-pub use system::handle_memory_fault;
 
 type Status = u32;
 const SUCCESS: Status = 0;

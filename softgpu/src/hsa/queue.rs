@@ -3,8 +3,9 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::agent::Agent;
+use super::system::handle_memory_fault;
 use super::{Answer, INVALID_ARGUMENT, SUCCESS, Status, status};
-use crate::queue::{ErrorCallback, Queue};
+use crate::device::queue::{ErrorCallback, FaultHandlers, Queue};
 
 #[unsafe(no_mangle)]
 extern "C" fn hsa_queue_create(
@@ -19,7 +20,8 @@ extern "C" fn hsa_queue_create(
 ) -> Status {
     match agent.device() {
         Some(device) if size.is_power_of_two() => {
-            answer.created(Queue::create(device, size, on_error, data))
+            let handlers = FaultHandlers { on_error, data, on_memory_fault: handle_memory_fault };
+            answer.created(Queue::create(device, size, handlers))
         }
         _ => INVALID_ARGUMENT,
     }

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::handlers::finish_if_exiting;
 use super::{Answer, Status, status};
-use crate::signal::{Signal, holds, wait_for};
+use crate::device::signal::{Signal, holds, wait_for};
 
 #[unsafe(no_mangle)]
 extern "C" fn hsa_signal_create(value: i64, _: u32, _consumers: usize, answer: Answer) -> Status {
@@ -72,10 +72,10 @@ extern "C" fn hsa_signal_wait_scacquire(
     against: i64,
     timeout: u64,
 ) -> i64 {
-    let deadline = crate::now().saturating_add(timeout);
+    let deadline = crate::base::sys::now().saturating_add(timeout);
     let value = wait_for(|| {
         let value = signal.load();
-        (holds(condition, value, against) || crate::now() >= deadline).then_some(value)
+        (holds(condition, value, against) || crate::base::sys::now() >= deadline).then_some(value)
     });
     finish_if_exiting();
     value

@@ -3,7 +3,7 @@
 mod format;
 mod sampler;
 
-use crate::fault::Fault;
+use crate::base::fault::Fault;
 use crate::memory::Port;
 pub use format::{Format, Number, Texel};
 pub use sampler::{Edge, Sampler};

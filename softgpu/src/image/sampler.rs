@@ -1,7 +1,7 @@
 //! Samplers: from float coordinates to a filtered texel.
 
 use super::{Image, Texel, field};
-use crate::fault::Fault;
+use crate::base::fault::Fault;
 use crate::memory::Port;
 
 /// Hardware places a sample to this fraction of a texel.

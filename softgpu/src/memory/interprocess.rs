@@ -8,7 +8,7 @@ use std::os::unix::fs::OpenOptionsExt;
 
 use parking_lot::Mutex;
 
-use super::{Owner, Region, SPACE, gate, pages, region_at, whole_pages};
+use super::{Owner, Region, SPACE, pages, pause, region_at, whole_pages};
 
 /// `hsa_amd_ipc_memory_t`.
 #[repr(C, packed)]
@@ -32,7 +32,7 @@ pub fn export(start: u64) -> Option<Handle> {
     let known = || EXPORTS.lock().get(&start).map(|(handle, _)| *handle);
     let move_into_file = || {
         let region = region_at(start).filter(|r| r.start == start && r.owner == Owner::Device)?;
-        let stamp = crate::now();
+        let stamp = crate::base::sys::now();
         let file = pages::file(&name(stamp), region.len)?;
         pages::move_into(&file, start, region.len).then_some(())?;
         let (process, descriptor) = (std::process::id(), file.as_raw_fd());
@@ -40,7 +40,7 @@ pub fn export(start: u64) -> Option<Handle> {
         EXPORTS.lock().insert(start, (handle, file));
         Some(handle)
     };
-    known().or_else(|| gate::closed(|| known().or_else(move_into_file)))
+    known().or_else(|| pause::closed(|| known().or_else(move_into_file)))
 }
 
 /// The file behind an allocation on a device.

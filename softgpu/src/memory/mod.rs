@@ -7,11 +7,11 @@
 //! program and its kernels name the first mapping, and devices touch only the second.
 
 mod addresses;
-pub mod draft;
-pub mod gate;
 pub mod interprocess;
 mod pages;
+pub mod pause;
 mod port;
+pub mod store_buffer;
 pub mod virtual_memory;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -19,9 +19,9 @@ use std::sync::LazyLock;
 
 use parking_lot::RwLock;
 
-use crate::architecture::OWN;
-use crate::devices::{self, Set};
-use crate::settings::FILL;
+use crate::base::architecture::OWN;
+use crate::base::devices::{self, Set};
+use crate::base::settings::FILL;
 use addresses::{Addresses, Class};
 
 pub use addresses::wish;

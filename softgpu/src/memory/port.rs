@@ -1,14 +1,14 @@
 //! Checked loads, stores and atomics on device addresses.
 #![allow(unsafe_code)]
 
-use super::draft::Draft;
-use crate::observer::{Touch, note};
-use crate::settings::CHECKS;
+use super::store_buffer::Draft;
+use crate::base::observer::{Touch, note};
+use crate::base::settings::CHECKS;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
-use super::{LOCKED, gate, reachable_at};
-use crate::devices::include_this_thread;
-use crate::fault::Fault;
+use super::{LOCKED, pause, reachable_at};
+use crate::base::devices::include_this_thread;
+use crate::base::fault::Fault;
 
 #[derive(Clone, Copy, Default)]
 struct Window {
@@ -41,7 +41,7 @@ impl Port {
 
     #[inline]
     fn locate(&mut self, address: u64, len: u64, writes: bool) -> Result<*mut u8, Fault> {
-        gate::give_way();
+        pause::give_way();
         let end = address.saturating_add(len);
         let serves = |w: &&Window| address >= w.start && end <= w.end && (w.writable || !writes);
         let shift = match self.recent.iter().find(serves) {

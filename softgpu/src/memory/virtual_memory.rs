@@ -86,7 +86,7 @@ fn physical(handle: u64) -> Option<Arc<Physical>> {
 pub fn create(device: usize, len: u64) -> Option<u64> {
     let len = whole_pages(len)?;
     let file = pages::file("hrr-softgpu", len)?;
-    if let Some(byte) = *crate::settings::FILL {
+    if let Some(byte) = *crate::base::settings::FILL {
         use std::io::{Read, copy, repeat};
         copy(&mut repeat(byte).take(len), &mut &file).ok()?;
     }

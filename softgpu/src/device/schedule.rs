@@ -1,0 +1,165 @@
+//! Gives waves their turns, and holds them at the barriers of a work-group and of a grid.
+//!
+//! Work-groups run one after another, so a run is repeatable. One that keeps polling may be waiting
+//! for a later one, so the next then joins it and they take turns, as do all of a cooperative launch.
+
+use std::ops::Range;
+
+use super::grid::{Grid, Place};
+use super::report::{Report, Site};
+use crate::base::fault::Fault;
+use crate::base::settings::CHECKS;
+use crate::execute::{Group, Stop, Wave};
+
+/// More work-groups than the runtime lets a cooperative launch have.
+const MOST_RESIDENT: usize = 1024;
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Ready,
+    AtBarrier,
+    /// With the round that the wave waits in.
+    AtGridBarrier(u32),
+    Ended,
+}
+
+/// A work-group on the device.
+pub struct Resident {
+    waves: Vec<Wave>,
+    states: Vec<State>,
+    place: Place,
+    pub group: Group,
+    /// In its last turn, a wave polled and came to no end.
+    is_waiting: bool,
+}
+
+impl Resident {
+    pub fn new(grid: &Grid) -> Self {
+        let (waves, states, place, is_waiting) = Default::default();
+        Self { waves, states, place, group: Group::new(grid.shared_size), is_waiting }
+    }
+
+    pub fn admit(&mut self, grid: &Grid, nth: u64) {
+        self.place = grid.start(nth, &mut self.waves);
+        self.group.start();
+        self.states.clear();
+        self.states.resize(self.waves.len(), State::Ready);
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.states.iter().all(|state| *state == State::Ended)
+    }
+
+    fn report(&self, fault: Fault, wave: &Wave) -> Report {
+        let item = wave.items.start + wave.culprit.or(wave.active().next()).unwrap_or(0);
+        let site = Site { pc: wave.current, group: self.place.id, size: self.place.size, item };
+        Report { site: Some(site.into()), ..fault.into() }
+    }
+
+    /// When the barrier opens, every work-item must be at the same one.
+    fn check_barrier(&self) -> Result<(), Report> {
+        let all = || self.waves.iter().zip(&self.states);
+        let Some((waiting, _)) = all().find(|(_, state)| **state == State::AtBarrier) else {
+            return Ok(());
+        };
+        let absent = all().find_map(|(wave, state)| {
+            let present =
+                if *state == State::AtBarrier && wave.pc == waiting.pc { wave.exec() } else { 0 };
+            (present != wave.all_lanes())
+                .then(|| wave.items.start + present.trailing_ones() as usize)
+        });
+        absent.map_or(Ok(()), |item| Err(self.report(Fault::PartialBarrier(item as u16), waiting)))
+    }
+
+    /// Gives a turn to each wave that can run, and says whether any could. The group's barrier
+    /// opens when every wave that has not ended is there.
+    pub fn turn(&mut self, grid: &Grid, barrier: &mut GridBarrier) -> Result<bool, Report> {
+        let open = self.states.iter().all(|state| matches!(state, State::AtBarrier | State::Ended));
+        if open {
+            CHECKS.barriers.then(|| self.check_barrier()).transpose()?;
+            self.group.pass_barrier();
+        }
+        let mut ran = false;
+        self.is_waiting = false;
+        for at in 0..self.waves.len() {
+            let ready = match self.states[at] {
+                State::Ready => true,
+                State::AtBarrier => open,
+                State::AtGridBarrier(round) => round != barrier.round,
+                State::Ended => false,
+            };
+            if ready {
+                ran = true;
+                let state = self.waves[at]
+                    .run(grid.code, &mut self.group)
+                    .and_then(|stop| barrier.after(stop));
+                self.states[at] = state.map_err(|fault| self.report(fault, &self.waves[at]))?;
+                self.is_waiting |= self.states[at] == State::Ready && self.waves[at].has_polled;
+            }
+        }
+        Ok(ran)
+    }
+}
+
+/// One counter of the hardware's global wave sync.
+#[derive(Clone, Copy, Default)]
+pub struct GridBarrier {
+    /// How many waves are still to come, less one. `None` until a kernel sets it.
+    left: Option<u32>,
+    /// How often it has opened.
+    round: u32,
+}
+
+impl GridBarrier {
+    pub fn is_armed(&self) -> bool {
+        self.left.is_some()
+    }
+
+    fn after(&mut self, stop: Stop) -> Result<State, Fault> {
+        Ok(match stop {
+            Stop::Yield => State::Ready,
+            Stop::Barrier => State::AtBarrier,
+            Stop::GridBarrier(count) => self.arrive(count)?,
+            Stop::ArmGrid(count) => {
+                self.left = Some(count);
+                State::Ready
+            }
+            Stop::End => State::Ended,
+        })
+    }
+
+    /// The last wave to arrive opens the barrier, and sets the counter for the next round.
+    fn arrive(&mut self, count: u32) -> Result<State, Fault> {
+        let (left, round) = (self.left.ok_or(Fault::NotCooperative)?, self.round);
+        self.left = Some(left.checked_sub(1).unwrap_or(count));
+        self.round = round.wrapping_add(u32::from(left == 0));
+        Ok(State::AtGridBarrier(round))
+    }
+}
+
+/// Runs these work-groups, by their places in the grid's order, until all have ended.
+pub fn run(grid: &Grid, mut groups: Range<u64>, barrier: &mut GridBarrier) -> Result<(), Report> {
+    let (mut residents, mut spare) = (Vec::new(), Vec::new());
+    let mut room = if barrier.is_armed() { MOST_RESIDENT } else { 1 };
+    loop {
+        for nth in groups.by_ref().take(room - residents.len()) {
+            let mut resident = spare.pop().unwrap_or_else(|| Box::new(Resident::new(grid)));
+            resident.admit(grid, nth);
+            residents.push(resident);
+        }
+        if residents.is_empty() {
+            return Ok(());
+        }
+        let mut ran = false;
+        for resident in &mut residents {
+            ran |= resident.turn(grid, barrier)?;
+        }
+        if !ran {
+            return Err(Fault::Deadlock.into());
+        }
+        if residents.iter().all(|it| it.is_waiting) {
+            room = MOST_RESIDENT.min(room + 1);
+        }
+        spare.extend(residents.extract_if(.., |it| it.has_ended()));
+    }
+}

@@ -1,0 +1,289 @@
+//! One lane's load, store or atomic, in any of the three address spaces.
+
+use half::{bf16, f16};
+
+use super::races::Visit;
+use super::{Group, Wave};
+use crate::base::architecture;
+use crate::base::fault::Fault;
+use crate::base::observer::Touch;
+
+/// The most stack that one lane may use, as on hardware.
+pub const STACK_LIMIT: u64 = 128 << 10;
+
+#[derive(Clone, Copy)]
+pub enum Place {
+    Global(u64),
+    /// Only so many of its bytes lie within a buffer. The rest read as zero, and take no writes.
+    Clipped(u64, usize),
+    Shared(u32),
+    /// An offset into the lane's own stack.
+    Private(u64),
+}
+
+/// Where a value of less than a word goes in its register.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Part {
+    Whole,
+    Low,
+    High,
+}
+
+#[derive(Clone, Copy)]
+pub enum Atomic {
+    Swap,
+    /// Stores the first operand if memory equals the second.
+    CompareSwap,
+    Add,
+    Subtract,
+    SubtractFrom,
+    /// Clears the bits of the first operand, and sets those of the second.
+    MaskOr,
+    SignedMin,
+    Min,
+    SignedMax,
+    Max,
+    And,
+    Or,
+    Xor,
+    Increment,
+    Decrement,
+    FloatAdd,
+    FloatMin,
+    FloatMax,
+    /// On two halves, or on two of the 16-bit floats that have the range of a single.
+    HalvesAdd,
+    BrainsAdd,
+}
+
+/// Lengths are in bytes.
+#[derive(Clone, Copy)]
+pub enum Access {
+    Load { len: usize, signed: bool, part: Part },
+    Store { len: usize, part: Part },
+    Atomic { len: usize, op: Atomic, returns: bool },
+}
+
+/// The registers of an access.
+#[derive(Clone, Copy)]
+pub struct Operands {
+    pub dst: u16,
+    pub data: u16,
+    pub expected: u16,
+}
+
+impl Atomic {
+    fn apply(self, len: usize, old: u64, data: u64, expected: u64) -> u64 {
+        let signed = |value: u64| if len == 8 { value as i64 } else { i64::from(value as i32) };
+        let float = |op: fn(f64, f64) -> f64| {
+            let narrow = |bits: u64| f64::from(f32::from_bits(bits as u32));
+            match len {
+                8 => op(f64::from_bits(old), f64::from_bits(data)).to_bits(),
+                _ => (op(narrow(old), narrow(data)) as f32).to_bits().into(),
+            }
+        };
+        let pairwise = |op: fn(u16, u16) -> u16| {
+            [0, 16]
+                .into_iter()
+                .map(|at| u64::from(op((old >> at) as u16, (data >> at) as u16)) << at)
+                .sum()
+        };
+        match self {
+            Self::Swap => data,
+            Self::CompareSwap if old == expected => data,
+            Self::CompareSwap => old,
+            Self::Add => old.wrapping_add(data),
+            Self::Subtract => old.wrapping_sub(data),
+            Self::SubtractFrom => data.wrapping_sub(old),
+            Self::MaskOr => old & !data | expected,
+            Self::HalvesAdd => pairwise(|a, b| (f16::from_bits(a) + f16::from_bits(b)).to_bits()),
+            Self::BrainsAdd => pairwise(|a, b| (bf16::from_bits(a) + bf16::from_bits(b)).to_bits()),
+            Self::SignedMin => signed(old).min(signed(data)) as u64,
+            Self::Min => old.min(data),
+            Self::SignedMax => signed(old).max(signed(data)) as u64,
+            Self::Max => old.max(data),
+            Self::And => old & data,
+            Self::Or => old | data,
+            Self::Xor => old ^ data,
+            Self::Increment if old >= data => 0,
+            Self::Increment => old + 1,
+            Self::Decrement if old == 0 || old > data => data,
+            Self::Decrement => old - 1,
+            Self::FloatAdd => float(|a, b| a + b),
+            Self::FloatMin => float(f64::min),
+            Self::FloatMax => float(f64::max),
+        }
+    }
+}
+
+/// One lane of a wave, at work on memory.
+struct Cursor<'a> {
+    wave: &'a mut Wave,
+    group: &'a mut Group,
+    lane: usize,
+}
+
+impl Cursor<'_> {
+    /// The word around an offset into the lane's stack.
+    fn stack_word(&mut self, offset: u64) -> Result<&mut u32, Fault> {
+        if offset >= STACK_LIMIT {
+            return Err(Fault::Scratch(offset));
+        }
+        Ok(&mut self.wave.stack_row(offset as usize / 4)[self.lane])
+    }
+
+    /// Past the end of shared memory, hardware reads zeros and drops writes.
+    fn shared(
+        &mut self,
+        offset: u32,
+        len: usize,
+        touch: Touch,
+        new: &[u8],
+    ) -> Result<Option<&mut [u8]>, Fault> {
+        let size = self.group.shared.len() as u32;
+        let Some(bytes) = self.group.shared.get_mut(offset as usize..offset as usize + len) else {
+            return if self.group.checks_bounds {
+                Err(Fault::Shared { offset, size })
+            } else {
+                Ok(None)
+            };
+        };
+        if let Some(history) = &mut self.group.history {
+            let visit =
+                Visit { item: self.wave.items.start + self.lane, pc: self.wave.current, touch };
+            history.visit(offset, len, visit, bytes == new)?;
+        }
+        Ok(Some(bytes))
+    }
+
+    #[inline]
+    fn read(&mut self, place: Place, into: &mut [u8]) -> Result<(), Fault> {
+        match place {
+            Place::Global(address) => self.group.port.read(address, into)?,
+            Place::Clipped(address, len) => self.group.port.read(address, &mut into[..len])?,
+            Place::Shared(offset) => {
+                if let Some(bytes) = self.shared(offset, into.len(), Touch::Read, &[])? {
+                    into.copy_from_slice(bytes);
+                }
+            }
+            Place::Private(offset) => {
+                for (byte, at) in into.iter_mut().zip(offset..) {
+                    *byte = (*self.stack_word(at)? >> (at % 4 * 8)) as u8;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn write(&mut self, place: Place, bytes: &[u8]) -> Result<(), Fault> {
+        match place {
+            Place::Global(address) => self.group.port.write(address, bytes)?,
+            Place::Clipped(address, len) => self.group.port.write(address, &bytes[..len])?,
+            Place::Shared(offset) => {
+                if let Some(to) = self.shared(offset, bytes.len(), Touch::Write, bytes)? {
+                    to.copy_from_slice(bytes);
+                }
+            }
+            Place::Private(offset) => {
+                for (byte, at) in bytes.iter().zip(offset..) {
+                    let (word, shift) = (self.stack_word(at)?, at % 4 * 8);
+                    *word = *word & !(0xff << shift) | u32::from(*byte) << shift;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the old value.
+    fn update(
+        &mut self,
+        place: Place,
+        len: usize,
+        change: impl Fn(u64) -> u64,
+    ) -> Result<u64, Fault> {
+        let mut old = [0; 8];
+        match place {
+            Place::Global(address) => return self.group.port.update(address, len, change),
+            Place::Clipped(..) => {}
+            Place::Shared(offset) => {
+                if let Some(bytes) = self.shared(offset, len, Touch::Atomic, &[])? {
+                    old[..len].copy_from_slice(bytes);
+                    bytes.copy_from_slice(&change(u64::from_le_bytes(old)).to_le_bytes()[..len]);
+                }
+            }
+            Place::Private(_) => {
+                self.read(place, &mut old[..len])?;
+                self.write(place, &change(u64::from_le_bytes(old)).to_le_bytes()[..len])?;
+            }
+        }
+        Ok(u64::from_le_bytes(old))
+    }
+
+    /// Up to four registers, from `first`.
+    fn gather(&self, first: u16, len: usize) -> u128 {
+        let registers = (first..first + len.div_ceil(4) as u16).rev();
+        registers.fold(0, |value, code| value << 32 | u128::from(self.wave.row(code)[self.lane]))
+    }
+
+    fn scatter(&mut self, first: u16, len: usize, value: u128) {
+        for word in 0..len.div_ceil(4) {
+            self.wave.row_mut(first + word as u16)[self.lane] = (value >> (word * 32)) as u32;
+        }
+    }
+
+    #[inline]
+    fn perform(&mut self, access: Access, place: Place, with: Operands) -> Result<(), Fault> {
+        match access {
+            Access::Load { len, signed, part } => {
+                let mut bytes = [0; 16];
+                self.read(place, &mut bytes[..len])?;
+                let mut value = u128::from_le_bytes(bytes);
+                if signed {
+                    value = ((value << (128 - len * 8)) as i128 >> (128 - len * 8)) as u128;
+                }
+                let kept = if part == Part::Whole || architecture::OWN.has_ecc {
+                    0
+                } else {
+                    self.gather(with.dst, 4)
+                };
+                let value = match part {
+                    Part::Whole => value,
+                    Part::Low => value & 0xffff | kept & !0xffff,
+                    Part::High => value << 16 | kept & 0xffff,
+                };
+                self.scatter(with.dst, len, value);
+            }
+            Access::Store { len, part } => {
+                let value = self.gather(with.data, len) >> if part == Part::High { 16 } else { 0 };
+                self.write(place, &value.to_le_bytes()[..len])?;
+            }
+            Access::Atomic { len, op, returns } => {
+                let [data, expected] =
+                    [with.data, with.expected].map(|r| self.gather(r, len) as u64);
+                let old = self.update(place, len, |old| op.apply(len, old, data, expected))?;
+                if returns {
+                    self.scatter(with.dst, len, old.into());
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// One lane after another. This serves for any access; `rows` has the quick ways.
+#[inline(never)]
+pub fn by_lanes(
+    wave: &mut Wave,
+    group: &mut Group,
+    access: Access,
+    with: Operands,
+    place: &dyn Fn(usize) -> Place,
+) -> Result<(), Fault> {
+    for lane in wave.active() {
+        Cursor { wave, group, lane }
+            .perform(access, place(lane), with)
+            .inspect_err(|_| wave.culprit = Some(lane))?;
+    }
+    Ok(())
+}

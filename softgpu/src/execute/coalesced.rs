@@ -1,0 +1,173 @@
+//! Loads and stores of whole words for all lanes at once. Anything else goes on to `access`.
+
+use super::access::{Access, Operands, Part, Place, STACK_LIMIT, by_lanes};
+use super::simd::{by_lane, spread, widest};
+use super::wave::blend;
+use super::{Group, LANES, Row, Wave};
+use crate::base::fault::Fault;
+
+/// How many words it moves, and whether it stores them.
+fn whole_words(access: Access) -> Option<(usize, bool)> {
+    match access {
+        Access::Load { len: len @ 4.., part: Part::Whole, .. } => Some((len / 4, false)),
+        Access::Store { len: len @ 4.., part: Part::Whole } => Some((len / 4, true)),
+        _ => None,
+    }
+}
+
+/// The commonest access: every lane moves a word, from `start` on. If this says no, the other ways find the fault.
+#[inline]
+pub fn one_row(
+    wave: &mut Wave,
+    group: &mut Group,
+    access: Access,
+    with: Operands,
+    start: u64,
+) -> bool {
+    match whole_words(access).filter(|_| wave.exec() == u64::MAX) {
+        Some((1, true)) => {
+            group.port.write(start, bytemuck::cast_slice(wave.row(with.data))).is_ok()
+        }
+        Some((1, false)) => {
+            group.port.read(start, bytemuck::cast_slice_mut(wave.row_mut(with.dst))).is_ok()
+        }
+        _ => false,
+    }
+}
+
+pub fn global(
+    wave: &mut Wave,
+    group: &mut Group,
+    access: Access,
+    with: Operands,
+    addresses: &[u64; LANES],
+) -> Result<(), Fault> {
+    match whole_words(access) {
+        Some((1, stores)) => in_runs::<1>(wave, group, stores, with, addresses),
+        Some((2, stores)) => in_runs::<2>(wave, group, stores, with, addresses),
+        Some((3, stores)) => in_runs::<3>(wave, group, stores, with, addresses),
+        Some((_, stores)) => in_runs::<4>(wave, group, stores, with, addresses),
+        None => by_lanes(wave, group, access, with, &|lane| Place::Global(addresses[lane])),
+    }
+}
+
+/// Neighbouring lanes with neighbouring addresses make one access.
+fn in_runs<const WORDS: usize>(
+    wave: &mut Wave,
+    group: &mut Group,
+    stores: bool,
+    with: Operands,
+    addresses: &[u64; LANES],
+) -> Result<(), Fault> {
+    widest(
+        #[inline(always)]
+        || {
+            let (exec, len, mut bytes) = (wave.exec(), WORDS as u64 * 4, [[[0; 4]; WORDS]; LANES]);
+            for word in (0..WORDS).filter(|_| stores) {
+                let row = wave.row(with.data + word as u16);
+                (0..LANES).for_each(|lane| bytes[lane][word] = row[lane].to_le_bytes());
+            }
+            let strays = |first: usize, lane: usize| {
+                addresses[lane] ^ addresses[first].wrapping_add((lane - first) as u64 * len)
+            };
+            let is_one_run =
+                exec == u64::MAX && (0..LANES).fold(0, |all, lane| all | strays(0, lane)) == 0;
+            let mut left = exec;
+            while left != 0 {
+                let first = left.trailing_zeros() as usize;
+                let end = (first + 1..LANES)
+                    .take(if is_one_run { 0 } else { LANES })
+                    .find(|lane| exec >> lane & 1 == 0 || strays(first, *lane) != 0)
+                    .unwrap_or(LANES);
+                let run = bytes[first..end].as_flattened_mut().as_flattened_mut();
+                let done = if stores {
+                    group.port.write(addresses[first], run)
+                } else {
+                    group.port.read(addresses[first], run)
+                };
+                if let Err(Fault::Memory(at)) = done {
+                    wave.culprit = Some(first + (at.wrapping_sub(addresses[first]) / len) as usize);
+                }
+                done?;
+                left &= u64::MAX.checked_shl(end as u32).unwrap_or(0);
+            }
+            for word in (0..WORDS).filter(|_| !stores) {
+                wave.merge(
+                    with.dst + word as u16,
+                    &by_lane(|lane| u32::from_le_bytes(bytes[lane][word])),
+                    exec,
+                );
+            }
+            Ok(())
+        },
+    )
+}
+
+pub fn shared(
+    wave: &mut Wave,
+    group: &mut Group,
+    access: Access,
+    with: Operands,
+    bases: &Row,
+    offset: u32,
+) -> Result<(), Fault> {
+    widest(
+        #[inline(always)]
+        || {
+            let (exec, enabled) = (wave.exec(), spread(wave.exec()));
+            let offsets = by_lane(|lane| bases[lane].wrapping_add(offset) & enabled[lane]);
+            let highest = offsets.iter().fold(0, |most, at| most.max(*at)) as usize;
+            let is_aligned = offsets.iter().fold(0, |all, at| all | at) % 4 == 0;
+            let is_simple = |(words, _): &(usize, bool)| {
+                is_aligned && highest + words * 4 <= group.shared.len() && group.history.is_none()
+            };
+            let Some((words, stores)) = whole_words(access).filter(is_simple) else {
+                return by_lanes(wave, group, access, with, &|lane| Place::Shared(offsets[lane]));
+            };
+            for word in 0..words {
+                let memory = &mut group.shared.as_chunks_mut::<4>().0[word..];
+                if stores {
+                    let row = wave.row(with.data + word as u16);
+                    wave.active().for_each(|lane| {
+                        memory[offsets[lane] as usize / 4] = row[lane].to_le_bytes()
+                    });
+                } else {
+                    wave.merge(
+                        with.dst + word as u16,
+                        &by_lane(|lane| u32::from_le_bytes(memory[offsets[lane] as usize / 4])),
+                        exec,
+                    );
+                }
+            }
+            Ok(())
+        },
+    )
+}
+
+/// Most often all lanes mean the same variable.
+pub fn private(
+    wave: &mut Wave,
+    group: &mut Group,
+    access: Access,
+    with: Operands,
+    offsets: &Row,
+) -> Result<(), Fault> {
+    let (exec, first) = (wave.exec(), offsets[wave.exec().trailing_zeros() as usize % LANES]);
+    let enabled = spread(exec);
+    let is_uniform =
+        (0..LANES).fold(0, |all, lane| all | (offsets[lane] ^ first) & enabled[lane]) == 0;
+    let is_simple = is_uniform && first.is_multiple_of(4) && u64::from(first) + 16 <= STACK_LIMIT;
+    let Some((words, stores)) = whole_words(access).filter(|_| is_simple) else {
+        return by_lanes(wave, group, access, with, &|lane| Place::Private(offsets[lane].into()));
+    };
+    for (word, index) in (0..words as u16).zip(first as usize / 4..) {
+        if stores {
+            let values = *wave.row(with.data + word);
+            blend(wave.stack_row(index), &values, exec);
+        } else {
+            let values = *wave.stack_row(index);
+            wave.merge(with.dst + word, &values, exec);
+        }
+    }
+    Ok(())
+}

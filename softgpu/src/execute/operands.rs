@@ -1,0 +1,425 @@
+//! Reads and writes vector operands for all lanes at once, with their modifiers.
+
+use super::simd::{by_lane, has_bit, mask_of, spread};
+
+use super::decode::{Dpp, Extension, Sdwa};
+use super::wave::{LITERAL, Row, VECTOR};
+use super::{Inst, LANES, Wave};
+
+/// A type that a lane holds in one or two registers.
+pub trait Lane: Copy + Default {
+    fn read(wave: &Wave, inst: &Inst, source: usize) -> [Self; LANES];
+    fn write(values: [Self; LANES], wave: &mut Wave, inst: &Inst);
+
+    /// The same as those two, for an instruction with no modifier. These need not copy whole registers.
+    #[inline(always)]
+    fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(usize) -> Self {
+        let values = Self::read(wave, inst, source);
+        move |lane| values[lane]
+    }
+
+    #[inline(always)]
+    fn write_plain(values: [Self; LANES], wave: &mut Wave, inst: &Inst) {
+        Self::write(values, wave, inst);
+    }
+}
+
+#[inline(always)]
+fn view_wide(wave: &Wave, inst: &Inst, source: usize, float: bool) -> impl Fn(usize) -> u64 {
+    let (code, next, scalar) = match inst.src[source] {
+        code @ VECTOR.. => (code, code + 1, 0),
+        LITERAL if float => (0, 0, u64::from(inst.literal()) << 32),
+        code => (0, 0, wave.pair(code, inst.literal())),
+    };
+    let (low, high) = (wave.row(code), wave.row(next));
+    move |lane| u64::from(high[lane]) << 32 | u64::from(low[lane]) | scalar
+}
+
+/// Applies the absolute-value and negation modifiers, which only touch the sign bit.
+fn signed(inst: &Inst, source: usize, mut row: Row) -> Row {
+    if (inst.abs | inst.neg) >> source & 1 == 1 {
+        let bit = |set: u8| u32::from(set >> source & 1) << 31;
+        row = row.map(|value| value & !bit(inst.abs) ^ bit(inst.neg));
+    }
+    row
+}
+
+/// An operand as it stands, before any modifier.
+#[inline(always)]
+pub fn plain(wave: &Wave, inst: &Inst, source: usize) -> Row {
+    match inst.src[source] {
+        code @ VECTOR.. => *wave.row(code),
+        code => [wave.scalar(code, inst.literal()); LANES],
+    }
+}
+
+/// The low and high words of a 64-bit operand. A literal is the high word of a float.
+#[inline(always)]
+pub fn plain_pair(wave: &Wave, inst: &Inst, source: usize, float: bool) -> (Row, Row) {
+    match inst.src[source] {
+        code @ VECTOR.. => (*wave.row(code), *wave.row(code + 1)),
+        LITERAL if float => ([0; LANES], [inst.literal(); LANES]),
+        code => {
+            let value = wave.pair(code, inst.literal());
+            ([value as u32; LANES], [(value >> 32) as u32; LANES])
+        }
+    }
+}
+
+impl Sdwa {
+    /// The first bit and the width of a part.
+    fn span(part: u8) -> (u32, u32) {
+        match u32::from(part) {
+            byte @ 0..4 => (byte * 8, 8),
+            half @ 4..6 => ((half - 4) * 16, 16),
+            _ => (0, 32),
+        }
+    }
+
+    fn select(&self, source: usize, value: u32) -> u32 {
+        let (first, width) = Self::span(self.src_part[source]);
+        let top = value << (32 - first - width);
+        if self.sign_extend[source] {
+            (top as i32 >> (32 - width)) as u32
+        } else {
+            top >> (32 - width)
+        }
+    }
+
+    fn place(&self, value: u32, old: u32) -> u32 {
+        let (first, width) = Self::span(self.dst_part);
+        let (top, field) = (value << (32 - width), u32::MAX >> (32 - width) << first);
+        match self.dst_rest {
+            0 => value << first & field,
+            1 => ((top as i32 >> (32 - width)) as u32) << first,
+            _ => value << first & field | old & !field,
+        }
+    }
+}
+
+impl Dpp {
+    /// The lane that `lane` reads from, if there is one and it is enabled.
+    fn partner(&self, lane: usize, exec: u64) -> Option<usize> {
+        let (row, place) = (lane & !15, lane & 15);
+        let by = usize::from(self.control & 15);
+        let from = match self.control {
+            0x000..=0x0ff => lane & !3 | usize::from(self.control) >> (lane % 4 * 2) & 3,
+            0x101..=0x10f => (place + by < 16).then_some(lane + by)?,
+            0x111..=0x11f => row + place.checked_sub(by)?,
+            0x121..=0x12f => row + (place + 16 - by) % 16,
+            0x130 => (lane + 1 < LANES).then_some(lane + 1)?,
+            0x134 => (lane + 1) % LANES,
+            0x138 => lane.checked_sub(1)?,
+            0x13c => (lane + LANES - 1) % LANES,
+            0x140 => lane ^ 15,
+            0x141 => lane ^ 7,
+            0x142 => row.checked_sub(1)?,
+            0x143 => (lane >= 32).then_some(31)?,
+            0x150..=0x15f => row + by,
+            _ => return None,
+        };
+        (exec >> from & 1 == 1).then_some(from)
+    }
+
+    fn gather(&self, row: &Row, exec: u64) -> Row {
+        by_lane(|lane| self.partner(lane, exec).map_or(0, |from| row[from]))
+    }
+}
+
+/// The lanes that an instruction writes.
+#[inline(always)]
+pub fn written(wave: &Wave, inst: &Inst) -> u64 {
+    if let Extension::Dpp(dpp) = inst.extension { fed_lanes(dpp, wave.exec()) } else { wave.exec() }
+}
+
+fn fed_lanes(dpp: Dpp, exec: u64) -> u64 {
+    let fed = (0..LANES).filter(|lane| dpp.zero_if_absent || dpp.partner(*lane, exec).is_some());
+    exec & dpp.lanes & fed.fold(0, |mask, lane| mask | 1 << lane)
+}
+
+/// An operand after SDWA or DPP, with its sign as it was.
+#[inline]
+pub fn selected(wave: &Wave, inst: &Inst, source: usize, row: Row) -> Row {
+    match inst.extension {
+        Extension::Sdwa(sdwa) if source < 2 => row.map(|value| sdwa.select(source, value)),
+        Extension::Dpp(dpp) if source == 0 => dpp.gather(&row, wave.exec()),
+        _ => row,
+    }
+}
+
+impl Lane for u32 {
+    #[inline(always)]
+    fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(usize) -> Self {
+        let code = inst.src[source];
+        let (row, scalar) =
+            (wave.row(code), if code < VECTOR { wave.scalar(code, inst.literal()) } else { 0 });
+        move |lane| row[lane] | scalar
+    }
+
+    #[inline(always)]
+    fn write_plain(values: [Self; LANES], wave: &mut Wave, inst: &Inst) {
+        wave.merge(inst.dst, &values, wave.exec());
+    }
+
+    #[inline(never)]
+    fn read(wave: &Wave, inst: &Inst, source: usize) -> Row {
+        signed(inst, source, selected(wave, inst, source, plain(wave, inst, source)))
+    }
+
+    #[inline(never)]
+    fn write(mut values: Row, wave: &mut Wave, inst: &Inst) {
+        if let Extension::Sdwa(sdwa) = inst.extension {
+            let old = wave.row(inst.dst);
+            values = by_lane(|lane| sdwa.place(values[lane], old[lane]));
+        }
+        wave.merge(inst.dst, &values, written(wave, inst));
+    }
+}
+
+#[inline(never)]
+fn read_wide(wave: &Wave, inst: &Inst, source: usize, float: bool) -> [u64; LANES] {
+    let (mut low, mut high) = plain_pair(wave, inst, source, float);
+    if !inst.is_plain {
+        (low, high) = (
+            selected(wave, inst, source, low),
+            signed(inst, source, selected(wave, inst, source, high)),
+        );
+    }
+    by_lane(|lane| u64::from(high[lane]) << 32 | u64::from(low[lane]))
+}
+
+impl Lane for u64 {
+    #[inline(always)]
+    fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(usize) -> Self {
+        view_wide(wave, inst, source, false)
+    }
+
+    #[inline(always)]
+    fn write_plain(values: [Self; LANES], wave: &mut Wave, inst: &Inst) {
+        wave.merge(inst.dst, &by_lane(|lane| values[lane] as u32), wave.exec());
+        wave.merge(inst.dst + 1, &by_lane(|lane| (values[lane] >> 32) as u32), wave.exec());
+    }
+
+    #[inline(always)]
+    fn read(wave: &Wave, inst: &Inst, source: usize) -> [u64; LANES] {
+        read_wide(wave, inst, source, false)
+    }
+
+    #[inline(always)]
+    fn write(values: [u64; LANES], wave: &mut Wave, inst: &Inst) {
+        let mask = written(wave, inst);
+        wave.merge(inst.dst, &by_lane(|lane| values[lane] as u32), mask);
+        wave.merge(inst.dst + 1, &by_lane(|lane| (values[lane] >> 32) as u32), mask);
+    }
+}
+
+macro_rules! signed_lanes {
+    ($($type:ty: $bits:ty,)*) => {$(
+        impl Lane for $type {
+            #[inline(always)]
+            fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(usize) -> Self {
+                let bits = <$bits>::view(wave, inst, source);
+                move |lane| bits(lane).cast_signed()
+            }
+
+            #[inline(always)]
+            fn write_plain(values: [Self; LANES], wave: &mut Wave, inst: &Inst) {
+                <$bits>::write_plain(by_lane(|lane| values[lane].cast_unsigned()), wave, inst);
+            }
+
+            #[inline(always)]
+            fn read(wave: &Wave, inst: &Inst, source: usize) -> [Self; LANES] {
+                let bits = <$bits>::read(wave, inst, source);
+                by_lane(|lane| bits[lane].cast_signed())
+            }
+
+            #[inline(always)]
+            fn write(values: [Self; LANES], wave: &mut Wave, inst: &Inst) {
+                <$bits>::write(by_lane(|lane| values[lane].cast_unsigned()), wave, inst);
+            }
+        }
+    )*};
+}
+
+signed_lanes! { i16: u16, i32: u32, i64: u64, }
+
+/// The output modifiers: a factor, and a clamp to [0, 1].
+pub fn scaled(value: f64, inst: &Inst) -> f64 {
+    match value * [1.0, 2.0, 4.0, 0.5][usize::from(inst.omod)] {
+        value if !inst.clamp => value,
+        value if value > 0.0 => value.min(1.0),
+        _ => 0.0,
+    }
+}
+
+#[inline(always)]
+pub fn flushed(value: f32) -> f32 {
+    if value.abs() < f32::MIN_POSITIVE { 0f32.copysign(value) } else { value }
+}
+
+impl Lane for f32 {
+    #[inline(always)]
+    fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(usize) -> Self {
+        let bits = u32::view(wave, inst, source);
+        move |lane| f32::from_bits(bits(lane))
+    }
+
+    #[inline(always)]
+    fn write_plain(values: [Self; LANES], wave: &mut Wave, inst: &Inst) {
+        u32::write_plain(by_lane(|lane| values[lane].to_bits()), wave, inst);
+    }
+
+    #[inline(always)]
+    fn read(wave: &Wave, inst: &Inst, source: usize) -> [f32; LANES] {
+        let bits = u32::read(wave, inst, source);
+        match wave.flushes() {
+            true => by_lane(|lane| flushed(f32::from_bits(bits[lane]))),
+            false => by_lane(|lane| f32::from_bits(bits[lane])),
+        }
+    }
+
+    #[inline(always)]
+    fn write(mut values: [f32; LANES], wave: &mut Wave, inst: &Inst) {
+        #[inline(never)]
+        fn finish(values: &mut [f32; LANES], flushes: bool, inst: &Inst) {
+            if inst.omod != 0 || inst.clamp {
+                *values = values.map(|value| scaled(value.into(), inst) as f32);
+            }
+            if flushes {
+                *values = values.map(flushed);
+            }
+        }
+        if !inst.is_plain || wave.flushes() {
+            finish(&mut values, wave.flushes(), inst);
+        }
+        u32::write(by_lane(|lane| values[lane].to_bits()), wave, inst);
+    }
+}
+
+impl Lane for f64 {
+    #[inline(always)]
+    fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(usize) -> Self {
+        let bits = view_wide(wave, inst, source, true);
+        move |lane| f64::from_bits(bits(lane))
+    }
+
+    #[inline(always)]
+    fn write_plain(values: [Self; LANES], wave: &mut Wave, inst: &Inst) {
+        u64::write_plain(by_lane(|lane| values[lane].to_bits()), wave, inst);
+    }
+
+    #[inline(always)]
+    fn read(wave: &Wave, inst: &Inst, source: usize) -> [f64; LANES] {
+        let bits = read_wide(wave, inst, source, true);
+        by_lane(|lane| f64::from_bits(bits[lane]))
+    }
+
+    #[inline(always)]
+    fn write(mut values: [f64; LANES], wave: &mut Wave, inst: &Inst) {
+        if inst.omod != 0 || inst.clamp {
+            values = values.map(|value| scaled(value, inst));
+        }
+        u64::write(by_lane(|lane| values[lane].to_bits()), wave, inst);
+    }
+}
+
+/// One bit a lane, in a pair of scalar registers.
+impl Lane for bool {
+    #[inline(always)]
+    fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(usize) -> Self {
+        let mask = wave.pair(inst.src[source], 0);
+        move |lane| has_bit(mask, lane)
+    }
+
+    #[inline(always)]
+    fn read(wave: &Wave, inst: &Inst, source: usize) -> [bool; LANES] {
+        let ones = spread(wave.pair(inst.src[source], 0));
+        by_lane(|lane| ones[lane] != 0)
+    }
+
+    #[inline(always)]
+    fn write(values: [bool; LANES], wave: &mut Wave, inst: &Inst) {
+        wave.set_pair(inst.mask_dst, mask_of(|lane| values[lane]) & written(wave, inst));
+    }
+}
+
+/// What a lane's operation gives: a value, or a value and a carry.
+pub trait Outcome: Sized {
+    type Value: Lane;
+
+    fn gather(result: impl Fn(usize) -> Self) -> ([Self::Value; LANES], Option<u64>);
+}
+
+impl<T: Lane> Outcome for T {
+    type Value = T;
+
+    #[inline(always)]
+    fn gather(result: impl Fn(usize) -> T) -> ([T; LANES], Option<u64>) {
+        (by_lane(result), None)
+    }
+}
+
+impl<T: Lane> Outcome for (T, bool) {
+    type Value = T;
+
+    #[inline(always)]
+    fn gather(result: impl Fn(usize) -> Self) -> ([T; LANES], Option<u64>) {
+        (by_lane(|lane| result(lane).0), Some(mask_of(|lane| result(lane).1)))
+    }
+}
+
+#[inline(always)]
+pub fn store<T: Lane>(
+    (values, carries): ([T; LANES], Option<u64>),
+    is_plain: bool,
+    wave: &mut Wave,
+    inst: &Inst,
+) {
+    if is_plain {
+        T::write_plain(values, wave, inst)
+    } else {
+        T::write(values, wave, inst)
+    }
+    if let Some(carries) = carries {
+        wave.set_pair(inst.mask_dst, carries & written(wave, inst));
+    }
+}
+
+/// A behaviour from what one lane does: `each!(|a: f32, b: f32| a + b)`. The longer form,
+/// `each!(inst, lane, |…| …)`, also names the instruction and the lane.
+macro_rules! each {
+    (|$($name:ident: $type:ty),*| $result:expr) => {
+        each!(_inst, _lane, |$($name: $type),*| $result)
+    };
+    ($inst:ident, $lane:ident, |$($name:ident: $type:ty),*| $result:expr) => {
+        |wave, $inst, _| {
+            use $crate::execute::operands::{Lane, Outcome, store};
+            use $crate::execute::simd::widest;
+            if $inst.is_plain && !wave.flushes() {
+                widest(#[inline(always)] || {
+                    let mut sources = 0..;
+                    let results = {
+                        $(let $name = <$type as Lane>::view(wave, $inst, sources.next().unwrap_or(0));)*
+                        Outcome::gather(#[inline(always)] |$lane: usize| {
+                            $(let $name = $name($lane);)*
+                            $result
+                        })
+                    };
+                    store(results, true, wave, $inst);
+                });
+            } else {
+                widest(#[inline(always)] || {
+                    let mut sources = 0..;
+                    $(let $name = <$type as Lane>::read(wave, $inst, sources.next().unwrap_or(0));)*
+                    let results = Outcome::gather(#[inline(always)] |$lane: usize| {
+                        $(let $name = $name[$lane];)*
+                        $result
+                    });
+                    store(results, false, wave, $inst);
+                });
+            }
+            $crate::execute::NEXT
+        }
+    };
+}
+pub(super) use each;

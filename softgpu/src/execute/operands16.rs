@@ -1,0 +1,132 @@
+//! Operands of 16 bits, alone and packed in pairs.
+
+use half::f16;
+
+use super::decode::Inst;
+use super::operands::{Lane, plain, scaled, selected};
+use super::simd::by_lane;
+use super::wave::INLINE_FLOATS;
+use super::{LANES, Wave};
+
+/// A half-precision value. Double precision holds any sum, product or fused result of them closely
+/// enough that rounding it gives the right one.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+pub struct Half(pub f64);
+
+/// To nearest. The step through single precision rounds to odd, which keeps a tie from appearing.
+pub fn to_half(value: f64) -> f16 {
+    let near = value as f32;
+    let is_exact = f64::from(near) == value || !near.is_finite();
+    let inner = near.to_bits() - u32::from(!is_exact && f64::from(near).abs() > value.abs());
+    f16::from_f32(f32::from_bits(inner | u32::from(!is_exact)))
+}
+
+pub trait Narrow: Copy {
+    fn bits(self, inst: &Inst) -> u16;
+}
+
+impl Narrow for u16 {
+    fn bits(self, _: &Inst) -> u16 {
+        self
+    }
+}
+
+impl Narrow for i16 {
+    fn bits(self, _: &Inst) -> u16 {
+        self.cast_unsigned()
+    }
+}
+
+impl Narrow for Half {
+    fn bits(self, inst: &Inst) -> u16 {
+        to_half(scaled(self.0, inst)).to_bits()
+    }
+}
+
+impl Lane for u16 {
+    #[inline(never)]
+    fn read(wave: &Wave, inst: &Inst, source: usize) -> [u16; LANES] {
+        let shift = (inst.op_sel >> source & 1) * 16;
+        selected(wave, inst, source, plain(wave, inst, source)).map(|value| (value >> shift) as u16)
+    }
+
+    /// Opcodes older than GFX9 clear the upper half. The newer ones keep the half they do not write.
+    #[inline(never)]
+    fn write(values: [u16; LANES], wave: &mut Wave, inst: &Inst) {
+        let shift = (inst.op_sel >> 3 & 1) * 16;
+        let kept = if inst.op >= 0x1f4 { !(0xffff << shift) } else { 0 };
+        let old = wave.row(inst.dst);
+        u32::write(by_lane(|lane| old[lane] & kept | u32::from(values[lane]) << shift), wave, inst);
+    }
+}
+
+impl Lane for f16 {
+    #[inline(never)]
+    fn read(wave: &Wave, inst: &Inst, source: usize) -> [f16; LANES] {
+        let row = match inst.src[source] {
+            code @ 240..=248 => {
+                [to_half(INLINE_FLOATS[usize::from(code - 240)]).to_bits().into(); LANES]
+            }
+            _ => plain(wave, inst, source),
+        };
+        let bit = |set: u8| u16::from(set >> source & 1);
+        let signed = |value: u32| {
+            (value >> (bit(inst.op_sel) * 16)) as u16 & !(bit(inst.abs) << 15) ^ bit(inst.neg) << 15
+        };
+        selected(wave, inst, source, row).map(|value| f16::from_bits(signed(value)))
+    }
+
+    fn write(values: [f16; LANES], wave: &mut Wave, inst: &Inst) {
+        u16::write(values.map(f16::to_bits), wave, inst);
+    }
+}
+
+impl Lane for Half {
+    #[inline(never)]
+    fn read(wave: &Wave, inst: &Inst, source: usize) -> [Half; LANES] {
+        f16::read(wave, inst, source).map(|value| Half(value.to_f64()))
+    }
+
+    #[inline(never)]
+    fn write(values: [Half; LANES], wave: &mut Wave, inst: &Inst) {
+        u16::write(values.map(|value| value.bits(inst)), wave, inst);
+    }
+}
+
+impl Inst {
+    /// For a packed instruction, which half of each source feeds the low result, and the high one.
+    pub fn selectors(&self) -> [u8; 2] {
+        if self.op < 0x380 {
+            [0, 7]
+        } else {
+            [self.op_sel, (self.bits(59, 2) | self.bits(14, 1) << 2) as u8]
+        }
+    }
+
+    /// A packed instruction as two plain ones. The bits that mean "absolute value" elsewhere negate the high half.
+    pub fn halves(&self) -> [Self; 2] {
+        let ([low, high], abs) = (self.selectors(), if self.op < 0x380 { self.abs } else { 0 });
+        let neg = if self.op < 0x380 { self.neg } else { self.abs };
+        [Self { op_sel: low, abs, ..*self }, Self { op_sel: high, abs, neg, ..*self }]
+    }
+}
+
+/// Like `each!`, for two 16-bit operations in one register.
+macro_rules! both {
+    (|$($name:ident: $type:ty),*| $result:expr) => {
+        |wave, inst, _| {
+            use $crate::execute::{operands::Lane, operands16::Narrow, simd::by_lane};
+            let [low, high] = inst.halves().map(|half| {
+                let mut sources = 0..;
+                $(let $name = <$type as Lane>::read(wave, &half, sources.next().unwrap_or(0));)*
+                by_lane(|lane| {
+                    $(let $name = $name[lane];)*
+                    u32::from($result.bits(inst))
+                })
+            });
+            u32::write(by_lane(|lane| high[lane] << 16 | low[lane]), wave, inst);
+            $crate::execute::NEXT
+        }
+    };
+}
+pub(super) use both;

@@ -1,0 +1,90 @@
+//! Stores that are held back, so that work-groups can run before their turn.
+
+use std::ops::Range;
+
+use crate::base::fault::Fault;
+
+/// A few ranges that cover all those added, and perhaps more.
+#[derive(Clone, Default)]
+pub struct Hull(Vec<Range<u64>>);
+
+impl Hull {
+    const MOST: usize = 16;
+    const NEAR: u64 = 2048;
+
+    #[inline]
+    fn add(&mut self, new: Range<u64>) {
+        let gap = |old: &Range<u64>| {
+            old.start.saturating_sub(new.end).max(new.start.saturating_sub(old.end))
+        };
+        let is_full = self.0.len() == Self::MOST;
+        let near = self.0.iter().position(|old| gap(old) <= Self::NEAR);
+        match near
+            .or_else(|| (0..self.0.len()).filter(|_| is_full).min_by_key(|at| gap(&self.0[*at])))
+        {
+            Some(at) => self.0[at] = self.0[at].start.min(new.start)..self.0[at].end.max(new.end),
+            None => self.0.push(new),
+        }
+    }
+
+    #[inline]
+    fn touches(&self, other: &Range<u64>) -> bool {
+        self.0.iter().any(|own| own.start < other.end && other.start < own.end)
+    }
+
+    pub fn meets(&self, other: &Self) -> bool {
+        other.0.iter().any(|range| self.touches(range))
+    }
+}
+
+#[derive(Default)]
+pub struct Draft {
+    pub read: Hull,
+    pub written: Hull,
+    /// In order. Their bytes follow each other in `bytes`.
+    stores: Vec<Range<u64>>,
+    bytes: Vec<u8>,
+}
+
+impl Draft {
+    const MOST_BYTES: usize = 16 << 20;
+
+    pub fn clear(&mut self) {
+        self.read.0.clear();
+        self.written.0.clear();
+        self.stores.clear();
+        self.bytes.clear();
+    }
+
+    /// Memory does not have what the draft wrote, so that cannot be read.
+    #[inline]
+    pub fn load(&mut self, range: Range<u64>) -> Result<(), Fault> {
+        if self.written.touches(&range) {
+            return Err(Fault::OutOfTurn);
+        }
+        self.read.add(range);
+        Ok(())
+    }
+
+    #[inline]
+    pub fn store(&mut self, address: u64, bytes: &[u8]) -> Result<(), Fault> {
+        let range = address..address + bytes.len() as u64;
+        self.written.add(range.clone());
+        self.bytes.extend_from_slice(bytes);
+        match self.stores.last_mut().filter(|last| last.end == address) {
+            Some(last) => last.end = range.end,
+            None => self.stores.push(range),
+        }
+        if self.bytes.len() + self.stores.len() * 16 > Self::MOST_BYTES {
+            Err(Fault::OutOfTurn)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn stores(&self) -> impl Iterator<Item = (u64, &[u8])> {
+        self.stores.iter().scan(&self.bytes[..], |rest, range| {
+            Some((range.start, rest.split_off(..(range.end - range.start) as usize)?))
+        })
+    }
+}
