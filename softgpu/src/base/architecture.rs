@@ -103,7 +103,7 @@ pub fn offer(names: &str) {
     }
 }
 
-pub static OWN: LazyLock<Architecture> = LazyLock::new(|| {
+pub static TARGET: LazyLock<Architecture> = LazyLock::new(|| {
     settings::read(
         "HRR_SOFTGPU_ARCH",
         "gfx900, gfx906, gfx908, gfx90a or gfx942",

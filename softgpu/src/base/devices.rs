@@ -3,25 +3,25 @@
 use std::cell::Cell;
 
 /// One bit for each device.
-pub type Set = u16;
+pub type DeviceSet = u16;
 
-pub const MOST: usize = Set::BITS as usize;
-pub const ALL: Set = Set::MAX;
+pub const MAX: usize = DeviceSet::BITS as usize;
+pub const ALL: DeviceSet = DeviceSet::MAX;
 
 thread_local! {
-    static SERVED: Cell<Option<usize>> = const { Cell::new(None) };
+    static CURRENT: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
 /// From now on, this thread reaches only the memory that `device` may.
-pub fn serve(device: usize) {
-    SERVED.set(Some(device));
+pub fn set_current(device: usize) {
+    CURRENT.set(Some(device));
 }
 
-pub fn served() -> usize {
-    SERVED.get().unwrap_or(0)
+pub fn current() -> usize {
+    CURRENT.get().unwrap_or(0)
 }
 
 /// A thread that serves no device, as when it loads code, is in every set.
-pub fn include_this_thread(set: Set) -> bool {
-    SERVED.get().is_none_or(|device| set >> device & 1 == 1)
+pub fn includes_current(set: DeviceSet) -> bool {
+    CURRENT.get().is_none_or(|device| set >> device & 1 == 1)
 }

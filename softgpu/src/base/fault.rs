@@ -1,6 +1,6 @@
 //! Why a kernel stopped.
 
-use super::observer::Touch;
+use super::observer::AccessKind;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -17,12 +17,12 @@ pub enum Fault {
         offset: u32,
         item: u16,
         pc: u64,
-        touch: Touch,
+        kind: AccessKind,
     },
     /// With a work-item that is not there.
     PartialBarrier(u16),
     /// Work that ran ahead of its turn came to what depends on the order. It is done again, so this is never shown.
-    OutOfTurn,
+    SpeculationFailed,
     /// The interpreter lacks the instruction.
     Unimplemented,
     Trap,

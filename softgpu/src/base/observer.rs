@@ -13,7 +13,7 @@ pub type Listener = extern "C" fn(u32, u64, u64);
 pub static LISTENER: OnceLock<Listener> = OnceLock::new();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Touch {
+pub enum AccessKind {
     Read,
     Write,
     Atomic,
@@ -30,14 +30,14 @@ static INEXACT: RefCell<BTreeMap<&'static str, i64>> = const { RefCell::new(BTre
 }
 
 #[inline]
-pub fn note(touch: Touch, address: u64, len: u64) {
+pub fn record(kind: AccessKind, address: u64, len: u64) {
     if LISTENER.get().is_some() {
-        mark(touch, address, address + len);
+        mark(kind, address, address + len);
     }
 }
 
 /// A division corrects its estimate of the reciprocal, so that one does not count.
-pub fn note_inexact(name: &'static str) {
+pub fn record_inexact(name: &'static str) {
     if LISTENER.get().is_some() {
         let (name, count) = match name {
             "v_div_fixup_f64" => ("v_rcp_f64", -1),
@@ -49,27 +49,27 @@ pub fn note_inexact(name: &'static str) {
 }
 
 #[cold]
-fn mark(touch: Touch, mut start: u64, end: u64) {
+fn mark(kind: AccessKind, mut start: u64, end: u64) {
     TOUCHED.with_borrow_mut(|touched| {
         while start < end {
             let (bits, len) =
                 (touched.entry(start / LINE).or_default(), (LINE - start % LINE).min(end - start));
-            bits[touch as usize] |=
-                u64::MAX >> (LINE - len) << (start % LINE) & !bits[Touch::Write as usize];
+            bits[kind as usize] |=
+                u64::MAX >> (LINE - len) << (start % LINE) & !bits[AccessKind::Write as usize];
             start += len;
         }
     });
 }
 
 /// When a dispatch has ended.
-pub fn tell(listener: Listener, kernel: &str, arguments: &[u8], fault: Option<u64>) {
+pub fn report_dispatch(listener: Listener, kernel: &str, arguments: &[u8], fault: Option<u64>) {
     let touched = TOUCHED.take();
     listener(0, kernel.as_ptr() as u64, kernel.len() as u64);
     listener(1, arguments.as_ptr() as u64, arguments.len() as u64);
-    for touch in 0..3 {
+    for kind in 0..3 {
         let mut run = 0..0;
         for (line, mut bits) in
-            touched.iter().map(|(line, bits)| (line * LINE, bits[touch as usize]))
+            touched.iter().map(|(line, bits)| (line * LINE, bits[kind as usize]))
         {
             while bits != 0 {
                 let first = bits.trailing_zeros();
@@ -77,13 +77,13 @@ pub fn tell(listener: Listener, kernel: &str, arguments: &[u8], fault: Option<u6
                 bits &= u64::MAX.checked_shl(first + len).unwrap_or(0);
                 let start = line + u64::from(first);
                 if start != run.end {
-                    listener(2 + touch, run.start, run.end);
+                    listener(2 + kind, run.start, run.end);
                     run.start = start;
                 }
                 run.end = start + u64::from(len);
             }
         }
-        listener(2 + touch, run.start, run.end);
+        listener(2 + kind, run.start, run.end);
     }
     fault.inspect(|address| listener(5, *address, 0));
     for (name, _) in INEXACT.take().into_iter().filter(|(_, count)| *count > 0) {

@@ -14,9 +14,8 @@ pub fn read<T>(name: &str, advice: &str, parse: impl FnOnce(&str) -> Option<T>) 
 }
 
 pub static DEVICES: LazyLock<usize> = LazyLock::new(|| {
-    let parse = |text: &str| text.parse().ok().filter(|count| (1..=devices::MOST).contains(count));
-    read("HRR_SOFTGPU_DEVICES", &format!("a number from 1 to {}", devices::MOST), parse)
-        .unwrap_or(1)
+    let parse = |text: &str| text.parse().ok().filter(|count| (1..=devices::MAX).contains(count));
+    read("HRR_SOFTGPU_DEVICES", &format!("a number from 1 to {}", devices::MAX), parse).unwrap_or(1)
 });
 
 /// The byte that all new device memory holds.

@@ -4,7 +4,7 @@ use std::array::from_fn;
 
 use crate::base::architecture;
 use crate::base::settings::SEED;
-use crate::execute::{Code, LANES, Row, Start, Wave};
+use crate::execute::{Code, InitialState, LANES, Vgpr, Wave};
 
 pub struct Grid<'a> {
     pub code: &'a Code,
@@ -14,17 +14,17 @@ pub struct Grid<'a> {
     extent: [u32; 3],
     full: [u32; 3],
     count: [u32; 3],
-    entry: Entry,
+    entry: KernelEntry,
     /// The nth group to run is that with the index `nth * step + first`.
     step: u64,
     first: u64,
     /// Those of a full group's waves.
-    ids: Vec<[Row; 3]>,
+    ids: Vec<[Vgpr; 3]>,
 }
 
 /// What a wave's first instruction expects.
-pub struct Entry {
-    pub start: Start,
+pub struct KernelEntry {
+    pub start: InitialState,
     pub user_registers: Vec<u32>,
     /// `COMPUTE_PGM_RSRC2`, which says what follows the user registers.
     pub resources: u32,
@@ -32,7 +32,7 @@ pub struct Entry {
 
 /// A work-group. Those at the far edges may be smaller.
 #[derive(Clone, Copy, Default)]
-pub struct Place {
+pub struct GroupPosition {
     pub id: [u32; 3],
     pub size: [u32; 3],
 }
@@ -42,8 +42,8 @@ fn are_coprime(a: u64, b: u64) -> bool {
 }
 
 /// For each wave, the registers with its work-items' ids.
-fn item_ids([width, height, depth]: [u32; 3]) -> Vec<[Row; 3]> {
-    let family = architecture::OWN.family;
+fn item_ids([width, height, depth]: [u32; 3]) -> Vec<[Vgpr; 3]> {
+    let family = architecture::TARGET.family;
     let ids = |item: u32| [item % width, item / width % height, item / width / height];
     let registers = |[x, y, z]: [u32; 3]| {
         if family.packs_ids() { [x | y << 10 | z << 20, 0, 0] } else { [x, y, z] }
@@ -58,7 +58,7 @@ fn item_ids([width, height, depth]: [u32; 3]) -> Vec<[Row; 3]> {
 impl<'a> Grid<'a> {
     pub fn new(
         code: &'a Code,
-        entry: Entry,
+        entry: KernelEntry,
         extent: [u32; 3],
         full: [u32; 3],
         shared_size: u32,
@@ -85,7 +85,7 @@ impl<'a> Grid<'a> {
     }
 
     /// Starts the waves of the nth group to run, and puts them in the order of their turns.
-    pub fn start(&self, nth: u64, waves: &mut Vec<Wave>) -> Place {
+    pub fn start(&self, nth: u64, waves: &mut Vec<Wave>) -> GroupPosition {
         let index = match *SEED {
             0 => nth,
             _ => {
@@ -102,7 +102,7 @@ impl<'a> Grid<'a> {
         .map(|it| it as u32);
         let size = from_fn(|d| self.full[d].min(self.extent[d] - id[d] * self.full[d]));
         let at_edge = (size != self.full).then(|| item_ids(size));
-        let (ids, family) = (at_edge.as_ref().unwrap_or(&self.ids), architecture::OWN.family);
+        let (ids, family) = (at_edge.as_ref().unwrap_or(&self.ids), architecture::TARGET.family);
 
         let enabled = |bit: usize| self.entry.resources >> bit & 1 == 1;
         let (mut scalars, mut len) = ([0; 36], self.entry.user_registers.len());
@@ -121,6 +121,6 @@ impl<'a> Grid<'a> {
         if *SEED != 0 {
             fastrand::Rng::with_seed(SEED.wrapping_add(index << 32)).shuffle(waves);
         }
-        Place { id, size }
+        GroupPosition { id, size }
     }
 }

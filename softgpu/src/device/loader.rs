@@ -10,7 +10,7 @@ use object::{RelocationFlags, RelocationTarget};
 use parking_lot::Mutex;
 
 use crate::execute::Code;
-use crate::memory::{self, Owner, Port};
+use crate::memory::{self, MemoryPort, Owner};
 
 const ABS32_LO: u32 = 1;
 const ABS32_HI: u32 = 2;
@@ -30,26 +30,26 @@ impl Symbol {
 }
 
 /// One loaded code object.
-pub struct Image {
+pub struct CodeObject {
     pub code: Code,
     pub symbols: Vec<Symbol>,
     /// The whole file, if it has debug information.
     pub debug: Vec<u8>,
 }
 
-static IMAGES: Mutex<BTreeMap<u64, Arc<Image>>> = Mutex::new(BTreeMap::new());
+static LOADED: Mutex<BTreeMap<u64, Arc<CodeObject>>> = Mutex::new(BTreeMap::new());
 
-pub fn image_at(address: u64) -> Option<Arc<Image>> {
-    let images = IMAGES.lock();
-    let (_, image) = images.range(..=address).next_back()?;
-    image.code.contains(address).then(|| image.clone())
+pub fn code_object_at(address: u64) -> Option<Arc<CodeObject>> {
+    let code_objects = LOADED.lock();
+    let (_, code_object) = code_objects.range(..=address).next_back()?;
+    code_object.code.contains(address).then(|| code_object.clone())
 }
 
 /// Code objects, and the variables that the runtime defines for them.
 #[derive(Default)]
 pub struct Executable {
     pub external: HashMap<String, u64>,
-    pub images: Vec<Arc<Image>>,
+    pub code_objects: Vec<Arc<CodeObject>>,
     /// It takes no more code objects.
     pub is_frozen: bool,
 }
@@ -65,7 +65,7 @@ impl Executable {
         let base = memory::allocate(contents.len() as u64, Owner::Device)?;
         let placed = self
             .relocate(&file, base, &mut contents)
-            .and_then(|()| Port::default().write(base, &contents).ok());
+            .and_then(|()| MemoryPort::default().write(base, &contents).ok());
         if placed.is_none() {
             memory::free(base);
             return None;
@@ -81,9 +81,9 @@ impl Executable {
         symbols.sort_by(|a, b| a.name.cmp(&b.name));
         symbols.dedup_by(|a, b| a.name == b.name);
         let debug = file.section_by_name(".debug_line").map_or(Vec::new(), |_| bytes.into());
-        let image = Arc::new(Image { code: Code::new(base, contents), symbols, debug });
-        IMAGES.lock().insert(base, image.clone());
-        self.images.push(image);
+        let code_object = Arc::new(CodeObject { code: Code::new(base, contents), symbols, debug });
+        LOADED.lock().insert(base, code_object.clone());
+        self.code_objects.push(code_object);
         Some(())
     }
 
@@ -114,15 +114,15 @@ impl Executable {
     }
 
     pub fn symbols(&self) -> impl Iterator<Item = &Symbol> {
-        self.images.iter().flat_map(|image| &image.symbols)
+        self.code_objects.iter().flat_map(|code_object| &code_object.symbols)
     }
 }
 
 impl Drop for Executable {
     fn drop(&mut self) {
-        for image in &self.images {
-            IMAGES.lock().remove(&image.code.base());
-            memory::free(image.code.base());
+        for code_object in &self.code_objects {
+            LOADED.lock().remove(&code_object.code.base());
+            memory::free(code_object.code.base());
         }
     }
 }
@@ -134,8 +134,8 @@ fn lay_out(file: &ElfFile64<LE>, bytes: &[u8]) -> Option<Vec<u8>> {
     let mut contents = vec![0; (len <= 4 << 30).then_some(len as usize)?];
     for segment in segments() {
         let data = segment.data(LE, bytes).ok()?;
-        let place = contents.get_mut(segment.p_vaddr(LE) as usize..)?;
-        place.get_mut(..data.len())?.copy_from_slice(data);
+        let target = contents.get_mut(segment.p_vaddr(LE) as usize..)?;
+        target.get_mut(..data.len())?.copy_from_slice(data);
     }
     Some(contents)
 }

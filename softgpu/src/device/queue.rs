@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64};
 
 use super::dispatch::{self, Dispatch};
-use super::report::Report;
-use super::signal::{self, Signal, holds, wait_until};
+use super::report::FaultReport;
+use super::signal::{self, Signal, condition_holds, wait_until};
 use crate::base::fault::Fault;
 use crate::execute::{PRIVATE_APERTURE, SHARED_APERTURE};
 use crate::memory::{self, Owner, pause};
@@ -86,7 +86,8 @@ impl Queue {
         for index in 0..size.into() {
             queue.header(index).store(INVALID, SeqCst);
         }
-        crate::base::sys::spawn("softgpu-queue", move || queue.serve(device, &handlers)).ok()?;
+        crate::base::sys::spawn("softgpu-queue", move || queue.process_packets(device, &handlers))
+            .ok()?;
         Some(queue)
     }
 
@@ -104,8 +105,8 @@ impl Queue {
         unsafe { AtomicU16::from_ptr(self.slot(index) as *mut u16) }
     }
 
-    fn serve(&self, device: usize, handlers: &FaultHandlers) {
-        crate::base::devices::serve(device);
+    fn process_packets(&self, device: usize, handlers: &FaultHandlers) {
+        crate::base::devices::set_current(device);
         for index in 0.. {
             let header = self.header(index);
             let published = || header.load(SeqCst) & 0xff != INVALID;
@@ -130,7 +131,7 @@ impl Queue {
         self.doorbell.destroy();
     }
 
-    fn execute(&self, header: u16, index: u64) -> Result<(), Report> {
+    fn execute(&self, header: u16, index: u64) -> Result<(), FaultReport> {
         let packet = self.slot(index);
         let done = |signal: &Signal| signal.load() == 0;
         // SAFETY: the runtime has published the packet, and each arm reads its own type's fields.
@@ -138,12 +139,14 @@ impl Queue {
             match header & 0xff {
                 0 if field::<u8>(packet, 2) == 2 => {
                     let BarrierValue { signal, value, mask, condition } = field(packet, 8);
-                    wait_until(|| signal.is_none_or(|s| holds(condition, s.load() & mask, value)));
+                    wait_until(|| {
+                        signal.is_none_or(|s| condition_holds(condition, s.load() & mask, value))
+                    });
                 }
                 2 => {
                     let queue = std::ptr::from_ref(self) as u64;
                     let dispatch = field::<Dispatch>(packet, 0);
-                    pause::pass(|| dispatch::run(&dispatch, packet, queue, index))?;
+                    pause::pausable(|| dispatch::run(&dispatch, packet, queue, index))?;
                 }
                 3 => {
                     for signal in field::<[Handle; 5]>(packet, 8).into_iter().flatten() {
@@ -162,7 +165,7 @@ impl Queue {
 
     /// Stops the queue as hardware does. A trap goes to the queue's callback and a bad address to the
     /// system's handlers, and the runtime decides there whether to abort. Anything else aborts.
-    fn fail(&self, report: &Report, device: usize, handlers: &FaultHandlers) {
+    fn fail(&self, report: &FaultReport, device: usize, handlers: &FaultHandlers) {
         const EXCEPTION: u32 = 0x1016;
         // Put together first, so that it is written in one piece.
         let message = format!("hrr: software GPU: {report}\n");

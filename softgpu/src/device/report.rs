@@ -1,6 +1,6 @@
 //! Why a kernel stopped, in words.
 
-use super::loader::Image;
+use super::loader::CodeObject;
 use super::source;
 use crate::base::architecture;
 use crate::base::fault::Fault;
@@ -12,7 +12,7 @@ use std::sync::Arc;
 use libloading::os::unix::{Library, RTLD_LAZY};
 
 /// Where a wave was.
-pub struct Site {
+pub struct WavePosition {
     pub pc: u64,
     /// The work-group's id and size, and the work-item's index in it.
     pub group: [u32; 3],
@@ -21,52 +21,52 @@ pub struct Site {
 }
 
 /// A fault, and as much of its place as is known.
-pub struct Report {
+pub struct FaultReport {
     pub fault: Fault,
-    pub kernel: Option<(String, Arc<Image>)>,
-    pub site: Option<Box<Site>>,
+    pub kernel: Option<(String, Arc<CodeObject>)>,
+    pub position: Option<Box<WavePosition>>,
 }
 
-impl From<Fault> for Report {
+impl From<Fault> for FaultReport {
     fn from(fault: Fault) -> Self {
-        Self { fault, kernel: None, site: None }
+        Self { fault, kernel: None, position: None }
     }
 }
 
-impl Site {
+impl WavePosition {
     fn item(&self, index: usize) -> String {
         let (index, [width, height, _]) = (index as u32, self.size);
         format!("work-item {:?}", (index % width, index / width % height, index / width / height))
     }
 }
 
-fn instruction(image: &Image, pc: u64) -> String {
-    if !image.code.contains(pc) {
+fn instruction(code_object: &CodeObject, pc: u64) -> String {
+    if !code_object.code.contains(pc) {
         return "a jump out of the code".into();
     }
-    let (words, offset) = (image.code.words(pc), pc - image.code.base());
+    let (words, offset) = (code_object.code.words(pc), pc - code_object.code.base());
     let text = disassemble(words).unwrap_or_else(|| format!("{:08x} {:08x}", words[0], words[1]));
     let line =
-        source::line(&image.debug, offset).map_or(String::new(), |line| format!(" ({line})"));
+        source::line(&code_object.debug, offset).map_or(String::new(), |line| format!(" ({line})"));
     format!("`{}` at code offset {offset:#x}{line}", text.trim())
 }
 
-fn surroundings(address: u64) -> Option<String> {
+fn nearest_allocation(address: u64) -> Option<String> {
     let (region, is_live) = memory::nearest(address)?;
-    let (start, size) = (region.start, region.asked);
+    let (start, size) = (region.start, region.requested_len);
     if address.abs_diff(start) > size + (1 << 30) {
         return Some("; no allocation is within 1 GiB of it".into());
     }
-    let place = match address.checked_sub(start) {
+    let position = match address.checked_sub(start) {
         None => format!("{} bytes before an", start - address),
         Some(offset) if !is_live => format!("{offset} bytes into a freed"),
         Some(offset) if offset < size => format!("{offset} bytes into a closed or read-only"),
         Some(offset) => format!("{} bytes past the end of an", offset - size),
     };
-    Some(format!("; that is {place} allocation of {size} bytes at {start:#x}"))
+    Some(format!("; that is {position} allocation of {size} bytes at {start:#x}"))
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for FaultReport {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self.fault {
             Fault::Memory(at) => write!(f, "memory access fault at {at:#x}"),
@@ -79,30 +79,36 @@ impl fmt::Display for Report {
             Fault::PartialBarrier(_) => {
                 write!(f, "a barrier that only part of the work-group reaches")
             }
-            Fault::Unimplemented | Fault::OutOfTurn => write!(f, "instruction not implemented"),
+            Fault::Unimplemented | Fault::SpeculationFailed => {
+                write!(f, "instruction not implemented")
+            }
             Fault::Trap => write!(f, "trap"),
             Fault::Image => write!(f, "not a valid texture or surface object"),
             Fault::NotCooperative => write!(f, "grid barrier outside a cooperative launch"),
             Fault::Deadlock => write!(f, "a work-group never reaches the grid barrier"),
             Fault::Launch(why) => write!(f, "cannot launch: {why}"),
         }?;
-        let Some((kernel, image)) = &self.kernel else { return Ok(()) };
-        if let Some(site) = &self.site {
-            let (item, group) = (site.item(site.item), <(_, _, _)>::from(site.group));
-            write!(f, ": {}, {item} of work-group {group:?}", instruction(image, site.pc))?;
+        let Some((kernel, code_object)) = &self.kernel else { return Ok(()) };
+        if let Some(position) = &self.position {
+            let (item, group) = (position.item(position.item), <(_, _, _)>::from(position.group));
+            write!(
+                f,
+                ": {}, {item} of work-group {group:?}",
+                instruction(code_object, position.pc)
+            )?;
             match self.fault {
-                Fault::Memory(at) => write!(f, "{}", surroundings(at).unwrap_or_default())?,
-                Fault::Race { item, pc, touch, .. } => {
+                Fault::Memory(at) => write!(f, "{}", nearest_allocation(at).unwrap_or_default())?,
+                Fault::Race { item, pc, kind, .. } => {
                     let (item, did) =
-                        (site.item(item.into()), ["read", "wrote", "updated"][touch as usize]);
+                        (position.item(item.into()), ["read", "wrote", "updated"][kind as usize]);
                     write!(
                         f,
                         "; with no barrier between, {item} {did} it by {}",
-                        instruction(image, pc)
+                        instruction(code_object, pc)
                     )?;
                 }
                 Fault::PartialBarrier(item) => {
-                    write!(f, "; {} is not there", site.item(item.into()))?
+                    write!(f, "; {} is not there", position.item(item.into()))?
                 }
                 _ => {}
             }
@@ -149,7 +155,7 @@ fn disassemble(words: [u32; 2]) -> Option<String> {
         let create = comgr.get::<Create>(c"amd_comgr_create_disassembly_info").ok()?;
         let run = comgr.get::<Run>(c"amd_comgr_disassemble_instruction").ok()?;
         let mut info = 0;
-        let isa = format!("amdgcn-amd-amdhsa--{}\0", architecture::OWN.family.name());
+        let isa = format!("amdgcn-amd-amdhsa--{}\0", architecture::TARGET.family.name());
         if create(
             isa.as_ptr().cast(),
             read as Callback,

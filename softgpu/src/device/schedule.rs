@@ -5,14 +5,14 @@
 
 use std::ops::Range;
 
-use super::grid::{Grid, Place};
-use super::report::{Report, Site};
+use super::grid::{Grid, GroupPosition};
+use super::report::{FaultReport, WavePosition};
 use crate::base::fault::Fault;
 use crate::base::settings::CHECKS;
-use crate::execute::{Group, Stop, Wave};
+use crate::execute::{Stop, Wave, WorkGroup};
 
 /// More work-groups than the runtime lets a cooperative launch have.
-const MOST_RESIDENT: usize = 1024;
+const MAX_RESIDENT: usize = 1024;
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
@@ -24,23 +24,23 @@ enum State {
 }
 
 /// A work-group on the device.
-pub struct Resident {
+pub struct ResidentGroup {
     waves: Vec<Wave>,
     states: Vec<State>,
-    place: Place,
-    pub group: Group,
+    position: GroupPosition,
+    pub group: WorkGroup,
     /// In its last turn, a wave polled and came to no end.
     is_waiting: bool,
 }
 
-impl Resident {
+impl ResidentGroup {
     pub fn new(grid: &Grid) -> Self {
-        let (waves, states, place, is_waiting) = Default::default();
-        Self { waves, states, place, group: Group::new(grid.shared_size), is_waiting }
+        let (waves, states, position, is_waiting) = Default::default();
+        Self { waves, states, position, group: WorkGroup::new(grid.shared_size), is_waiting }
     }
 
     pub fn admit(&mut self, grid: &Grid, nth: u64) {
-        self.place = grid.start(nth, &mut self.waves);
+        self.position = grid.start(nth, &mut self.waves);
         self.group.start();
         self.states.clear();
         self.states.resize(self.waves.len(), State::Ready);
@@ -50,14 +50,19 @@ impl Resident {
         self.states.iter().all(|state| *state == State::Ended)
     }
 
-    fn report(&self, fault: Fault, wave: &Wave) -> Report {
-        let item = wave.items.start + wave.culprit.or(wave.active().next()).unwrap_or(0);
-        let site = Site { pc: wave.current, group: self.place.id, size: self.place.size, item };
-        Report { site: Some(site.into()), ..fault.into() }
+    fn report(&self, fault: Fault, wave: &Wave) -> FaultReport {
+        let item = wave.items.start + wave.faulting_lane.or(wave.active().next()).unwrap_or(0);
+        let position = WavePosition {
+            pc: wave.current,
+            group: self.position.id,
+            size: self.position.size,
+            item,
+        };
+        FaultReport { position: Some(position.into()), ..fault.into() }
     }
 
     /// When the barrier opens, every work-item must be at the same one.
-    fn check_barrier(&self) -> Result<(), Report> {
+    fn check_barrier(&self) -> Result<(), FaultReport> {
         let all = || self.waves.iter().zip(&self.states);
         let Some((waiting, _)) = all().find(|(_, state)| **state == State::AtBarrier) else {
             return Ok(());
@@ -73,7 +78,11 @@ impl Resident {
 
     /// Gives a turn to each wave that can run, and says whether any could. The group's barrier
     /// opens when every wave that has not ended is there.
-    pub fn turn(&mut self, grid: &Grid, barrier: &mut GridBarrier) -> Result<bool, Report> {
+    pub fn run_round(
+        &mut self,
+        grid: &Grid,
+        barrier: &mut GridBarrier,
+    ) -> Result<bool, FaultReport> {
         let open = self.states.iter().all(|state| matches!(state, State::AtBarrier | State::Ended));
         if open {
             CHECKS.barriers.then(|| self.check_barrier()).transpose()?;
@@ -111,7 +120,7 @@ pub struct GridBarrier {
 }
 
 impl GridBarrier {
-    pub fn is_armed(&self) -> bool {
+    pub fn is_initialised(&self) -> bool {
         self.left.is_some()
     }
 
@@ -120,7 +129,7 @@ impl GridBarrier {
             Stop::Yield => State::Ready,
             Stop::Barrier => State::AtBarrier,
             Stop::GridBarrier(count) => self.arrive(count)?,
-            Stop::ArmGrid(count) => {
+            Stop::InitGridBarrier(count) => {
                 self.left = Some(count);
                 State::Ready
             }
@@ -138,12 +147,16 @@ impl GridBarrier {
 }
 
 /// Runs these work-groups, by their places in the grid's order, until all have ended.
-pub fn run(grid: &Grid, mut groups: Range<u64>, barrier: &mut GridBarrier) -> Result<(), Report> {
+pub fn run(
+    grid: &Grid,
+    mut groups: Range<u64>,
+    barrier: &mut GridBarrier,
+) -> Result<(), FaultReport> {
     let (mut residents, mut spare) = (Vec::new(), Vec::new());
-    let mut room = if barrier.is_armed() { MOST_RESIDENT } else { 1 };
+    let mut room = if barrier.is_initialised() { MAX_RESIDENT } else { 1 };
     loop {
         for nth in groups.by_ref().take(room - residents.len()) {
-            let mut resident = spare.pop().unwrap_or_else(|| Box::new(Resident::new(grid)));
+            let mut resident = spare.pop().unwrap_or_else(|| Box::new(ResidentGroup::new(grid)));
             resident.admit(grid, nth);
             residents.push(resident);
         }
@@ -152,13 +165,13 @@ pub fn run(grid: &Grid, mut groups: Range<u64>, barrier: &mut GridBarrier) -> Re
         }
         let mut ran = false;
         for resident in &mut residents {
-            ran |= resident.turn(grid, barrier)?;
+            ran |= resident.run_round(grid, barrier)?;
         }
         if !ran {
             return Err(Fault::Deadlock.into());
         }
         if residents.iter().all(|it| it.is_waiting) {
-            room = MOST_RESIDENT.min(room + 1);
+            room = MAX_RESIDENT.min(room + 1);
         }
         spare.extend(residents.extract_if(.., |it| it.has_ended()));
     }

@@ -75,7 +75,7 @@ impl Signal {
 }
 
 /// Evaluates an `hsa_signal_condition_t`.
-pub fn holds(condition: u32, value: i64, against: i64) -> bool {
+pub fn condition_holds(condition: u32, value: i64, against: i64) -> bool {
     match condition {
         0 => value == against,
         1 => value != against,
@@ -107,14 +107,14 @@ pub fn wait_until(mut ready: impl FnMut() -> bool) {
 type Job = (Box<dyn Fn() -> bool + Send>, Box<dyn FnOnce() + Send>);
 
 /// A thread that runs each job once its condition holds. A waiting job holds up no other.
-pub struct Engine {
+pub struct JobThread {
     name: &'static str,
     jobs: Mutex<Vec<Job>>,
     started: Once,
     is_working: AtomicBool,
 }
 
-impl Engine {
+impl JobThread {
     pub const fn new(name: &'static str) -> Self {
         let is_working = AtomicBool::new(false);
         Self { name, jobs: Mutex::new(Vec::new()), started: Once::new(), is_working }

@@ -2,17 +2,17 @@
 
 use half::{bf16, f16};
 
-use super::races::Visit;
-use super::{Group, Wave};
+use super::races::SharedAccess;
+use super::{Wave, WorkGroup};
 use crate::base::architecture;
 use crate::base::fault::Fault;
-use crate::base::observer::Touch;
+use crate::base::observer::AccessKind;
 
 /// The most stack that one lane may use, as on hardware.
 pub const STACK_LIMIT: u64 = 128 << 10;
 
 #[derive(Clone, Copy)]
-pub enum Place {
+pub enum Location {
     Global(u64),
     /// Only so many of its bytes lie within a buffer. The rest read as zero, and take no writes.
     Clipped(u64, usize),
@@ -52,8 +52,8 @@ pub enum Atomic {
     FloatMin,
     FloatMax,
     /// On two halves, or on two of the 16-bit floats that have the range of a single.
-    HalvesAdd,
-    BrainsAdd,
+    PackedF16Add,
+    PackedBf16Add,
 }
 
 /// Lengths are in bytes.
@@ -66,7 +66,7 @@ pub enum Access {
 
 /// The registers of an access.
 #[derive(Clone, Copy)]
-pub struct Operands {
+pub struct Registers {
     pub dst: u16,
     pub data: u16,
     pub expected: u16,
@@ -96,8 +96,12 @@ impl Atomic {
             Self::Subtract => old.wrapping_sub(data),
             Self::SubtractFrom => data.wrapping_sub(old),
             Self::MaskOr => old & !data | expected,
-            Self::HalvesAdd => pairwise(|a, b| (f16::from_bits(a) + f16::from_bits(b)).to_bits()),
-            Self::BrainsAdd => pairwise(|a, b| (bf16::from_bits(a) + bf16::from_bits(b)).to_bits()),
+            Self::PackedF16Add => {
+                pairwise(|a, b| (f16::from_bits(a) + f16::from_bits(b)).to_bits())
+            }
+            Self::PackedBf16Add => {
+                pairwise(|a, b| (bf16::from_bits(a) + bf16::from_bits(b)).to_bits())
+            }
             Self::SignedMin => signed(old).min(signed(data)) as u64,
             Self::Min => old.min(data),
             Self::SignedMax => signed(old).max(signed(data)) as u64,
@@ -117,19 +121,19 @@ impl Atomic {
 }
 
 /// One lane of a wave, at work on memory.
-struct Cursor<'a> {
+struct LaneAccess<'a> {
     wave: &'a mut Wave,
-    group: &'a mut Group,
+    group: &'a mut WorkGroup,
     lane: usize,
 }
 
-impl Cursor<'_> {
+impl LaneAccess<'_> {
     /// The word around an offset into the lane's stack.
     fn stack_word(&mut self, offset: u64) -> Result<&mut u32, Fault> {
         if offset >= STACK_LIMIT {
             return Err(Fault::Scratch(offset));
         }
-        Ok(&mut self.wave.stack_row(offset as usize / 4)[self.lane])
+        Ok(&mut self.wave.scratch_mut(offset as usize / 4)[self.lane])
     }
 
     /// Past the end of shared memory, hardware reads zeros and drops writes.
@@ -137,7 +141,7 @@ impl Cursor<'_> {
         &mut self,
         offset: u32,
         len: usize,
-        touch: Touch,
+        kind: AccessKind,
         new: &[u8],
     ) -> Result<Option<&mut [u8]>, Fault> {
         let size = self.group.shared.len() as u32;
@@ -148,25 +152,28 @@ impl Cursor<'_> {
                 Ok(None)
             };
         };
-        if let Some(history) = &mut self.group.history {
-            let visit =
-                Visit { item: self.wave.items.start + self.lane, pc: self.wave.current, touch };
-            history.visit(offset, len, visit, bytes == new)?;
+        if let Some(races) = &mut self.group.races {
+            let visit = SharedAccess {
+                item: self.wave.items.start + self.lane,
+                pc: self.wave.current,
+                kind,
+            };
+            races.check(offset, len, visit, bytes == new)?;
         }
         Ok(Some(bytes))
     }
 
     #[inline]
-    fn read(&mut self, place: Place, into: &mut [u8]) -> Result<(), Fault> {
-        match place {
-            Place::Global(address) => self.group.port.read(address, into)?,
-            Place::Clipped(address, len) => self.group.port.read(address, &mut into[..len])?,
-            Place::Shared(offset) => {
-                if let Some(bytes) = self.shared(offset, into.len(), Touch::Read, &[])? {
+    fn read(&mut self, location: Location, into: &mut [u8]) -> Result<(), Fault> {
+        match location {
+            Location::Global(address) => self.group.port.read(address, into)?,
+            Location::Clipped(address, len) => self.group.port.read(address, &mut into[..len])?,
+            Location::Shared(offset) => {
+                if let Some(bytes) = self.shared(offset, into.len(), AccessKind::Read, &[])? {
                     into.copy_from_slice(bytes);
                 }
             }
-            Place::Private(offset) => {
+            Location::Private(offset) => {
                 for (byte, at) in into.iter_mut().zip(offset..) {
                     *byte = (*self.stack_word(at)? >> (at % 4 * 8)) as u8;
                 }
@@ -176,16 +183,16 @@ impl Cursor<'_> {
     }
 
     #[inline]
-    fn write(&mut self, place: Place, bytes: &[u8]) -> Result<(), Fault> {
-        match place {
-            Place::Global(address) => self.group.port.write(address, bytes)?,
-            Place::Clipped(address, len) => self.group.port.write(address, &bytes[..len])?,
-            Place::Shared(offset) => {
-                if let Some(to) = self.shared(offset, bytes.len(), Touch::Write, bytes)? {
+    fn write(&mut self, location: Location, bytes: &[u8]) -> Result<(), Fault> {
+        match location {
+            Location::Global(address) => self.group.port.write(address, bytes)?,
+            Location::Clipped(address, len) => self.group.port.write(address, &bytes[..len])?,
+            Location::Shared(offset) => {
+                if let Some(to) = self.shared(offset, bytes.len(), AccessKind::Write, bytes)? {
                     to.copy_from_slice(bytes);
                 }
             }
-            Place::Private(offset) => {
+            Location::Private(offset) => {
                 for (byte, at) in bytes.iter().zip(offset..) {
                     let (word, shift) = (self.stack_word(at)?, at % 4 * 8);
                     *word = *word & !(0xff << shift) | u32::from(*byte) << shift;
@@ -198,23 +205,23 @@ impl Cursor<'_> {
     /// Returns the old value.
     fn update(
         &mut self,
-        place: Place,
+        location: Location,
         len: usize,
         change: impl Fn(u64) -> u64,
     ) -> Result<u64, Fault> {
         let mut old = [0; 8];
-        match place {
-            Place::Global(address) => return self.group.port.update(address, len, change),
-            Place::Clipped(..) => {}
-            Place::Shared(offset) => {
-                if let Some(bytes) = self.shared(offset, len, Touch::Atomic, &[])? {
+        match location {
+            Location::Global(address) => return self.group.port.update(address, len, change),
+            Location::Clipped(..) => {}
+            Location::Shared(offset) => {
+                if let Some(bytes) = self.shared(offset, len, AccessKind::Atomic, &[])? {
                     old[..len].copy_from_slice(bytes);
                     bytes.copy_from_slice(&change(u64::from_le_bytes(old)).to_le_bytes()[..len]);
                 }
             }
-            Place::Private(_) => {
-                self.read(place, &mut old[..len])?;
-                self.write(place, &change(u64::from_le_bytes(old)).to_le_bytes()[..len])?;
+            Location::Private(_) => {
+                self.read(location, &mut old[..len])?;
+                self.write(location, &change(u64::from_le_bytes(old)).to_le_bytes()[..len])?;
             }
         }
         Ok(u64::from_le_bytes(old))
@@ -223,47 +230,53 @@ impl Cursor<'_> {
     /// Up to four registers, from `first`.
     fn gather(&self, first: u16, len: usize) -> u128 {
         let registers = (first..first + len.div_ceil(4) as u16).rev();
-        registers.fold(0, |value, code| value << 32 | u128::from(self.wave.row(code)[self.lane]))
+        registers.fold(0, |value, code| value << 32 | u128::from(self.wave.vgpr(code)[self.lane]))
     }
 
     fn scatter(&mut self, first: u16, len: usize, value: u128) {
         for word in 0..len.div_ceil(4) {
-            self.wave.row_mut(first + word as u16)[self.lane] = (value >> (word * 32)) as u32;
+            self.wave.vgpr_mut(first + word as u16)[self.lane] = (value >> (word * 32)) as u32;
         }
     }
 
     #[inline]
-    fn perform(&mut self, access: Access, place: Place, with: Operands) -> Result<(), Fault> {
+    fn perform(
+        &mut self,
+        access: Access,
+        location: Location,
+        registers: Registers,
+    ) -> Result<(), Fault> {
         match access {
             Access::Load { len, signed, part } => {
                 let mut bytes = [0; 16];
-                self.read(place, &mut bytes[..len])?;
+                self.read(location, &mut bytes[..len])?;
                 let mut value = u128::from_le_bytes(bytes);
                 if signed {
                     value = ((value << (128 - len * 8)) as i128 >> (128 - len * 8)) as u128;
                 }
-                let kept = if part == Part::Whole || architecture::OWN.has_ecc {
+                let kept = if part == Part::Whole || architecture::TARGET.has_ecc {
                     0
                 } else {
-                    self.gather(with.dst, 4)
+                    self.gather(registers.dst, 4)
                 };
                 let value = match part {
                     Part::Whole => value,
                     Part::Low => value & 0xffff | kept & !0xffff,
                     Part::High => value << 16 | kept & 0xffff,
                 };
-                self.scatter(with.dst, len, value);
+                self.scatter(registers.dst, len, value);
             }
             Access::Store { len, part } => {
-                let value = self.gather(with.data, len) >> if part == Part::High { 16 } else { 0 };
-                self.write(place, &value.to_le_bytes()[..len])?;
+                let value =
+                    self.gather(registers.data, len) >> if part == Part::High { 16 } else { 0 };
+                self.write(location, &value.to_le_bytes()[..len])?;
             }
             Access::Atomic { len, op, returns } => {
                 let [data, expected] =
-                    [with.data, with.expected].map(|r| self.gather(r, len) as u64);
-                let old = self.update(place, len, |old| op.apply(len, old, data, expected))?;
+                    [registers.data, registers.expected].map(|r| self.gather(r, len) as u64);
+                let old = self.update(location, len, |old| op.apply(len, old, data, expected))?;
                 if returns {
-                    self.scatter(with.dst, len, old.into());
+                    self.scatter(registers.dst, len, old.into());
                 }
             }
         }
@@ -273,17 +286,17 @@ impl Cursor<'_> {
 
 /// One lane after another. This serves for any access; `rows` has the quick ways.
 #[inline(never)]
-pub fn by_lanes(
+pub fn per_lane(
     wave: &mut Wave,
-    group: &mut Group,
+    group: &mut WorkGroup,
     access: Access,
-    with: Operands,
-    place: &dyn Fn(usize) -> Place,
+    registers: Registers,
+    location: &dyn Fn(usize) -> Location,
 ) -> Result<(), Fault> {
     for lane in wave.active() {
-        Cursor { wave, group, lane }
-            .perform(access, place(lane), with)
-            .inspect_err(|_| wave.culprit = Some(lane))?;
+        LaneAccess { wave, group, lane }
+            .perform(access, location(lane), registers)
+            .inspect_err(|_| wave.faulting_lane = Some(lane))?;
     }
     Ok(())
 }

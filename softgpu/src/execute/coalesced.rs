@@ -1,9 +1,9 @@
 //! Loads and stores of whole words for all lanes at once. Anything else goes on to `access`.
 
-use super::access::{Access, Operands, Part, Place, STACK_LIMIT, by_lanes};
-use super::simd::{by_lane, spread, widest};
+use super::access::{Access, Location, Part, Registers, STACK_LIMIT, per_lane};
+use super::simd::{expand_mask, map_lanes, with_simd};
 use super::wave::blend;
-use super::{Group, LANES, Row, Wave};
+use super::{LANES, Vgpr, Wave, WorkGroup};
 use crate::base::fault::Fault;
 
 /// How many words it moves, and whether it stores them.
@@ -17,19 +17,19 @@ fn whole_words(access: Access) -> Option<(usize, bool)> {
 
 /// The commonest access: every lane moves a word, from `start` on. If this says no, the other ways find the fault.
 #[inline]
-pub fn one_row(
+pub fn contiguous(
     wave: &mut Wave,
-    group: &mut Group,
+    group: &mut WorkGroup,
     access: Access,
-    with: Operands,
+    registers: Registers,
     start: u64,
 ) -> bool {
     match whole_words(access).filter(|_| wave.exec() == u64::MAX) {
         Some((1, true)) => {
-            group.port.write(start, bytemuck::cast_slice(wave.row(with.data))).is_ok()
+            group.port.write(start, bytemuck::cast_slice(wave.vgpr(registers.data))).is_ok()
         }
         Some((1, false)) => {
-            group.port.read(start, bytemuck::cast_slice_mut(wave.row_mut(with.dst))).is_ok()
+            group.port.read(start, bytemuck::cast_slice_mut(wave.vgpr_mut(registers.dst))).is_ok()
         }
         _ => false,
     }
@@ -37,47 +37,47 @@ pub fn one_row(
 
 pub fn global(
     wave: &mut Wave,
-    group: &mut Group,
+    group: &mut WorkGroup,
     access: Access,
-    with: Operands,
+    registers: Registers,
     addresses: &[u64; LANES],
 ) -> Result<(), Fault> {
     match whole_words(access) {
-        Some((1, stores)) => in_runs::<1>(wave, group, stores, with, addresses),
-        Some((2, stores)) => in_runs::<2>(wave, group, stores, with, addresses),
-        Some((3, stores)) => in_runs::<3>(wave, group, stores, with, addresses),
-        Some((_, stores)) => in_runs::<4>(wave, group, stores, with, addresses),
-        None => by_lanes(wave, group, access, with, &|lane| Place::Global(addresses[lane])),
+        Some((1, stores)) => in_runs::<1>(wave, group, stores, registers, addresses),
+        Some((2, stores)) => in_runs::<2>(wave, group, stores, registers, addresses),
+        Some((3, stores)) => in_runs::<3>(wave, group, stores, registers, addresses),
+        Some((_, stores)) => in_runs::<4>(wave, group, stores, registers, addresses),
+        None => per_lane(wave, group, access, registers, &|lane| Location::Global(addresses[lane])),
     }
 }
 
 /// Neighbouring lanes with neighbouring addresses make one access.
 fn in_runs<const WORDS: usize>(
     wave: &mut Wave,
-    group: &mut Group,
+    group: &mut WorkGroup,
     stores: bool,
-    with: Operands,
+    registers: Registers,
     addresses: &[u64; LANES],
 ) -> Result<(), Fault> {
-    widest(
+    with_simd(
         #[inline(always)]
         || {
             let (exec, len, mut bytes) = (wave.exec(), WORDS as u64 * 4, [[[0; 4]; WORDS]; LANES]);
             for word in (0..WORDS).filter(|_| stores) {
-                let row = wave.row(with.data + word as u16);
+                let row = wave.vgpr(registers.data + word as u16);
                 (0..LANES).for_each(|lane| bytes[lane][word] = row[lane].to_le_bytes());
             }
-            let strays = |first: usize, lane: usize| {
+            let deviation = |first: usize, lane: usize| {
                 addresses[lane] ^ addresses[first].wrapping_add((lane - first) as u64 * len)
             };
             let is_one_run =
-                exec == u64::MAX && (0..LANES).fold(0, |all, lane| all | strays(0, lane)) == 0;
+                exec == u64::MAX && (0..LANES).fold(0, |all, lane| all | deviation(0, lane)) == 0;
             let mut left = exec;
             while left != 0 {
                 let first = left.trailing_zeros() as usize;
                 let end = (first + 1..LANES)
                     .take(if is_one_run { 0 } else { LANES })
-                    .find(|lane| exec >> lane & 1 == 0 || strays(first, *lane) != 0)
+                    .find(|lane| exec >> lane & 1 == 0 || deviation(first, *lane) != 0)
                     .unwrap_or(LANES);
                 let run = bytes[first..end].as_flattened_mut().as_flattened_mut();
                 let done = if stores {
@@ -86,15 +86,16 @@ fn in_runs<const WORDS: usize>(
                     group.port.read(addresses[first], run)
                 };
                 if let Err(Fault::Memory(at)) = done {
-                    wave.culprit = Some(first + (at.wrapping_sub(addresses[first]) / len) as usize);
+                    wave.faulting_lane =
+                        Some(first + (at.wrapping_sub(addresses[first]) / len) as usize);
                 }
                 done?;
                 left &= u64::MAX.checked_shl(end as u32).unwrap_or(0);
             }
             for word in (0..WORDS).filter(|_| !stores) {
                 wave.merge(
-                    with.dst + word as u16,
-                    &by_lane(|lane| u32::from_le_bytes(bytes[lane][word])),
+                    registers.dst + word as u16,
+                    &map_lanes(|lane| u32::from_le_bytes(bytes[lane][word])),
                     exec,
                 );
             }
@@ -105,36 +106,38 @@ fn in_runs<const WORDS: usize>(
 
 pub fn shared(
     wave: &mut Wave,
-    group: &mut Group,
+    group: &mut WorkGroup,
     access: Access,
-    with: Operands,
-    bases: &Row,
+    registers: Registers,
+    bases: &Vgpr,
     offset: u32,
 ) -> Result<(), Fault> {
-    widest(
+    with_simd(
         #[inline(always)]
         || {
-            let (exec, enabled) = (wave.exec(), spread(wave.exec()));
-            let offsets = by_lane(|lane| bases[lane].wrapping_add(offset) & enabled[lane]);
+            let (exec, enabled) = (wave.exec(), expand_mask(wave.exec()));
+            let offsets = map_lanes(|lane| bases[lane].wrapping_add(offset) & enabled[lane]);
             let highest = offsets.iter().fold(0, |most, at| most.max(*at)) as usize;
             let is_aligned = offsets.iter().fold(0, |all, at| all | at) % 4 == 0;
             let is_simple = |(words, _): &(usize, bool)| {
-                is_aligned && highest + words * 4 <= group.shared.len() && group.history.is_none()
+                is_aligned && highest + words * 4 <= group.shared.len() && group.races.is_none()
             };
             let Some((words, stores)) = whole_words(access).filter(is_simple) else {
-                return by_lanes(wave, group, access, with, &|lane| Place::Shared(offsets[lane]));
+                return per_lane(wave, group, access, registers, &|lane| {
+                    Location::Shared(offsets[lane])
+                });
             };
             for word in 0..words {
                 let memory = &mut group.shared.as_chunks_mut::<4>().0[word..];
                 if stores {
-                    let row = wave.row(with.data + word as u16);
+                    let row = wave.vgpr(registers.data + word as u16);
                     wave.active().for_each(|lane| {
                         memory[offsets[lane] as usize / 4] = row[lane].to_le_bytes()
                     });
                 } else {
                     wave.merge(
-                        with.dst + word as u16,
-                        &by_lane(|lane| u32::from_le_bytes(memory[offsets[lane] as usize / 4])),
+                        registers.dst + word as u16,
+                        &map_lanes(|lane| u32::from_le_bytes(memory[offsets[lane] as usize / 4])),
                         exec,
                     );
                 }
@@ -147,26 +150,28 @@ pub fn shared(
 /// Most often all lanes mean the same variable.
 pub fn private(
     wave: &mut Wave,
-    group: &mut Group,
+    group: &mut WorkGroup,
     access: Access,
-    with: Operands,
-    offsets: &Row,
+    registers: Registers,
+    offsets: &Vgpr,
 ) -> Result<(), Fault> {
     let (exec, first) = (wave.exec(), offsets[wave.exec().trailing_zeros() as usize % LANES]);
-    let enabled = spread(exec);
+    let enabled = expand_mask(exec);
     let is_uniform =
         (0..LANES).fold(0, |all, lane| all | (offsets[lane] ^ first) & enabled[lane]) == 0;
     let is_simple = is_uniform && first.is_multiple_of(4) && u64::from(first) + 16 <= STACK_LIMIT;
     let Some((words, stores)) = whole_words(access).filter(|_| is_simple) else {
-        return by_lanes(wave, group, access, with, &|lane| Place::Private(offsets[lane].into()));
+        return per_lane(wave, group, access, registers, &|lane| {
+            Location::Private(offsets[lane].into())
+        });
     };
     for (word, index) in (0..words as u16).zip(first as usize / 4..) {
         if stores {
-            let values = *wave.row(with.data + word);
-            blend(wave.stack_row(index), &values, exec);
+            let values = *wave.vgpr(registers.data + word);
+            blend(wave.scratch_mut(index), &values, exec);
         } else {
-            let values = *wave.stack_row(index);
-            wave.merge(with.dst + word, &values, exec);
+            let values = *wave.scratch_mut(index);
+            wave.merge(registers.dst + word, &values, exec);
         }
     }
     Ok(())

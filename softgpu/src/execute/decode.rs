@@ -2,7 +2,7 @@
 
 use super::opcodes::Opcodes;
 use super::wave::{ACCUMULATOR, LITERAL, VCC, VECTOR};
-use super::{Behaviour, global, image, lds, scalar, vector};
+use super::{Handler, global, image, lds, scalar, vector};
 use crate::base::architecture::Family;
 use crate::base::fault::Fault;
 
@@ -35,7 +35,7 @@ pub enum Extension {
 /// Operands are codes as the hardware has them: see `wave`. Bit sets have one bit for each source.
 #[derive(Clone, Copy)]
 pub struct Inst {
-    pub behaviour: Behaviour,
+    pub behaviour: Handler,
     /// Empty if the architecture has no such instruction.
     pub name: &'static str,
     pub family: Family,
@@ -150,7 +150,7 @@ pub fn decode(words: [u32; 2], opcodes: &Opcodes) -> Inst {
 }
 
 /// The behaviour is `None` for what the interpreter lacks.
-pub fn parse(words: [u32; 2], opcodes: &Opcodes) -> (Inst, Option<Behaviour>) {
+pub fn parse(words: [u32; 2], opcodes: &Opcodes) -> (Inst, Option<Handler>) {
     let mut inst = Inst {
         behaviour: |_, _, _| Err(Fault::Unimplemented),
         name: "",
@@ -172,7 +172,7 @@ pub fn parse(words: [u32; 2], opcodes: &Opcodes) -> (Inst, Option<Behaviour>) {
         is_inexact: false,
         is_rare: false,
     };
-    type Finish = fn(&mut Inst) -> Option<Behaviour>;
+    type Finish = fn(&mut Inst) -> Option<Handler>;
     let (format, op, finish): (_, _, Finish) = match (words[0] >> 26, inst.code(23, 7)) {
         (0x00..0x20, _) => match inst.code(25, 6) {
             0x3f => {
@@ -238,7 +238,7 @@ fn scalar_operands(inst: &mut Inst, sources: usize) -> &Inst {
 }
 
 /// VOP1, VOP2 and VOPC, with their SDWA and DPP forms.
-fn short_vector(inst: &mut Inst) -> Option<Behaviour> {
+fn short_vector(inst: &mut Inst) -> Option<Handler> {
     inst.dst = VECTOR + inst.code(17, 8);
     inst.src = [inst.code(0, 9), VECTOR + inst.code(9, 8), VCC];
     match inst.src[0] {
@@ -290,7 +290,7 @@ fn dpp(inst: &mut Inst) {
 }
 
 /// VOP3 and VOP3P.
-fn long_vector(inst: &mut Inst) -> Option<Behaviour> {
+fn long_vector(inst: &mut Inst) -> Option<Handler> {
     inst.dst = VECTOR + inst.code(0, 8);
     inst.src = [inst.code(32, 9), inst.code(41, 9), inst.code(50, 9)];
     inst.neg = inst.bits(61, 3) as u8;
@@ -318,7 +318,7 @@ fn long_vector(inst: &mut Inst) -> Option<Behaviour> {
     vector_behaviour(inst)
 }
 
-fn vector_behaviour(inst: &mut Inst) -> Option<Behaviour> {
+fn vector_behaviour(inst: &mut Inst) -> Option<Handler> {
     match inst.name {
         name if name.contains("mac_") || name.starts_with("v_dot") && name.contains("c_") => {
             inst.src[2] = inst.dst

@@ -1,9 +1,9 @@
 //! Flat, global, scratch and buffer instructions. They share their opcodes.
 
-use super::access::{Access, Atomic, Operands, Part, Place, by_lanes};
+use super::access::{Access, Atomic, Location, Part, Registers, per_lane};
 use super::coalesced;
-use super::simd::{by_lane, widest};
-use super::{Behaviour, Group, Inst, LANES, NEXT, PRIVATE_APERTURE, SHARED_APERTURE, Step, Wave};
+use super::simd::{map_lanes, with_simd};
+use super::{Handler, Inst, LANES, NEXT, PRIVATE_APERTURE, SHARED_APERTURE, Step, Wave, WorkGroup};
 use crate::base::architecture::Family;
 use crate::base::fault::Fault;
 
@@ -42,8 +42,8 @@ fn access(op: u16, returns: bool) -> Option<Access> {
         },
         0x40..=0x4c => atomic(4, INTEGER[n - 0x40]),
         0x4d => atomic(4, FloatAdd),
-        0x4e => atomic(4, HalvesAdd),
-        0x52 => atomic(4, BrainsAdd),
+        0x4e => atomic(4, PackedF16Add),
+        0x52 => atomic(4, PackedBf16Add),
         0x4f => atomic(8, FloatAdd),
         0x50 => atomic(8, FloatMin),
         0x51 => atomic(8, FloatMax),
@@ -53,10 +53,10 @@ fn access(op: u16, returns: bool) -> Option<Access> {
 }
 
 #[inline]
-fn work(inst: &Inst, returns: bool) -> Result<(Access, Operands), Fault> {
+fn work(inst: &Inst, returns: bool) -> Result<(Access, Registers), Fault> {
     let words = if inst.op >= 0x60 { 2 } else { 1 };
-    let with = Operands { dst: inst.dst, data: inst.src[1], expected: inst.src[1] + words };
-    Ok((access(inst.op, returns).ok_or(Fault::Unimplemented)?, with))
+    let registers = Registers { dst: inst.dst, data: inst.src[1], expected: inst.src[1] + words };
+    Ok((access(inst.op, returns).ok_or(Fault::Unimplemented)?, registers))
 }
 
 fn signed_offset(inst: &Inst) -> i32 {
@@ -68,58 +68,58 @@ fn scalar_base(inst: &Inst) -> Option<u16> {
     Some(inst.bits(48, 7) as u16).filter(|code| *code != 0x7f)
 }
 
-pub fn flat(inst: &Inst) -> Option<Behaviour> {
+pub fn flat(inst: &Inst) -> Option<Handler> {
     let goes_to_shared_memory = inst.bit(13) && inst.family != Family::Gfx942;
     access(inst.op, false).filter(|_| !goes_to_shared_memory)?;
-    [anywhere as Behaviour, scratch, global].get(inst.bits(14, 2) as usize).copied()
+    [generic as Handler, scratch, global].get(inst.bits(14, 2) as usize).copied()
 }
 
 fn addresses(wave: &Wave, inst: &Inst, base: Option<u64>, offset: i64) -> [u64; LANES] {
-    widest(
+    with_simd(
         #[inline(always)]
         || {
             let (low, start) =
-                (wave.row(inst.src[0]), base.unwrap_or(0).wrapping_add_signed(offset));
-            let high = if base.is_some() { &[0; LANES] } else { wave.row(inst.src[0] + 1) };
-            by_lane(|lane| start.wrapping_add(u64::from(high[lane]) << 32 | u64::from(low[lane])))
+                (wave.vgpr(inst.src[0]), base.unwrap_or(0).wrapping_add_signed(offset));
+            let high = if base.is_some() { &[0; LANES] } else { wave.vgpr(inst.src[0] + 1) };
+            map_lanes(|lane| start.wrapping_add(u64::from(high[lane]) << 32 | u64::from(low[lane])))
         },
     )
 }
 
-fn anywhere(wave: &mut Wave, inst: &Inst, group: &mut Group) -> Step {
-    let ((access, with), all) =
+fn generic(wave: &mut Wave, inst: &Inst, group: &mut WorkGroup) -> Step {
+    let ((access, registers), all) =
         (work(inst, inst.bit(16))?, addresses(wave, inst, None, inst.bits(0, 12).into()));
-    let place = |lane: usize| match (all[lane] >> 32) as u32 {
-        SHARED_APERTURE => Place::Shared(all[lane] as u32),
-        PRIVATE_APERTURE => Place::Private(all[lane] & 0xffff_ffff),
-        _ => Place::Global(all[lane]),
+    let location = |lane: usize| match (all[lane] >> 32) as u32 {
+        SHARED_APERTURE => Location::Shared(all[lane] as u32),
+        PRIVATE_APERTURE => Location::Private(all[lane] & 0xffff_ffff),
+        _ => Location::Global(all[lane]),
     };
-    if wave.active().all(|lane| matches!(place(lane), Place::Global(_))) {
-        coalesced::global(wave, group, access, with, &all)?;
-    } else if wave.active().all(|lane| matches!(place(lane), Place::Private(_))) {
-        coalesced::private(wave, group, access, with, &by_lane(|lane| all[lane] as u32))?;
+    if wave.active().all(|lane| matches!(location(lane), Location::Global(_))) {
+        coalesced::global(wave, group, access, registers, &all)?;
+    } else if wave.active().all(|lane| matches!(location(lane), Location::Private(_))) {
+        coalesced::private(wave, group, access, registers, &map_lanes(|lane| all[lane] as u32))?;
     } else {
-        by_lanes(wave, group, access, with, &place)?;
+        per_lane(wave, group, access, registers, &location)?;
     }
     NEXT
 }
 
-fn scratch(wave: &mut Wave, inst: &Inst, group: &mut Group) -> Step {
-    let ((access, with), base) = (work(inst, inst.bit(16))?, scalar_base(inst));
+fn scratch(wave: &mut Wave, inst: &Inst, group: &mut WorkGroup) -> Step {
+    let ((access, registers), base) = (work(inst, inst.bit(16))?, scalar_base(inst));
     let start =
         base.map_or(0, |code| wave.scalar(code, 0)).wrapping_add_signed(signed_offset(inst));
     // Only gfx942 can add both kinds of register, or neither.
     let has_own = if inst.family == Family::Gfx942 { inst.bit(13) } else { base.is_none() };
-    let own = if has_own { wave.row(inst.src[0]) } else { &[0; LANES] };
-    let offsets = by_lane(|lane| start.wrapping_add(own[lane]));
-    coalesced::private(wave, group, access, with, &offsets).and(NEXT)
+    let own = if has_own { wave.vgpr(inst.src[0]) } else { &[0; LANES] };
+    let offsets = map_lanes(|lane| start.wrapping_add(own[lane]));
+    coalesced::private(wave, group, access, registers, &offsets).and(NEXT)
 }
 
 /// The first lane's address, if each other lane's is a word further.
-fn row_address(wave: &Wave, inst: &Inst, base: Option<u64>) -> Option<u64> {
+fn contiguous_address(wave: &Wave, inst: &Inst, base: Option<u64>) -> Option<u64> {
     let (low, high) =
-        (wave.row(inst.src[0]), wave.row(if base.is_some() { 0 } else { inst.src[0] + 1 }));
-    let strays = widest(
+        (wave.vgpr(inst.src[0]), wave.vgpr(if base.is_some() { 0 } else { inst.src[0] + 1 }));
+    let deviation = with_simd(
         #[inline(always)]
         || {
             (0..LANES).fold(0, |all, lane| {
@@ -128,23 +128,23 @@ fn row_address(wave: &Wave, inst: &Inst, base: Option<u64>) -> Option<u64> {
         },
     );
     let start = base.unwrap_or(0).wrapping_add_signed(signed_offset(inst).into());
-    (strays == 0 && low[0] < low[LANES - 1])
+    (deviation == 0 && low[0] < low[LANES - 1])
         .then(|| start.wrapping_add(u64::from(high[0]) << 32 | u64::from(low[0])))
 }
 
-fn global(wave: &mut Wave, inst: &Inst, group: &mut Group) -> Step {
-    let ((access, with), base) =
+fn global(wave: &mut Wave, inst: &Inst, group: &mut WorkGroup) -> Step {
+    let ((access, registers), base) =
         (work(inst, inst.bit(16))?, scalar_base(inst).map(|code| wave.pair(code, 0)));
-    if let Some(start) = row_address(wave, inst, base)
-        && coalesced::one_row(wave, group, access, with, start)
+    if let Some(start) = contiguous_address(wave, inst, base)
+        && coalesced::contiguous(wave, group, access, registers, start)
     {
         return NEXT;
     }
     let all = addresses(wave, inst, base, signed_offset(inst).into());
-    coalesced::global(wave, group, access, with, &all).and(NEXT)
+    coalesced::global(wave, group, access, registers, &all).and(NEXT)
 }
 
-pub fn buffer(inst: &Inst) -> Option<Behaviour> {
+pub fn buffer(inst: &Inst) -> Option<Handler> {
     Some(match inst.op {
         0x00..=0x07 if !inst.bit(16) => super::image::formatted,
         0x28 | 0x29 | 0x3e | 0x3f => |_, _, _| NEXT, // cache control
@@ -153,12 +153,13 @@ pub fn buffer(inst: &Inst) -> Option<Behaviour> {
     })
 }
 
-fn in_buffer(wave: &mut Wave, inst: &Inst, group: &mut Group) -> Step {
-    let (access, with) = work(inst, inst.bit(14))?;
+fn in_buffer(wave: &mut Wave, inst: &Inst, group: &mut WorkGroup) -> Step {
+    let (access, registers) = work(inst, inst.bit(14))?;
     let [descriptor, rest] = [0, 2].map(|word| wave.pair(inst.bits(48, 5) as u16 * 4 + word, 0));
     let (scalar, has_index) = (wave.scalar(inst.bits(56, 8) as u16, 0), inst.bit(13));
-    let own = if inst.bit(12) { wave.row(inst.src[0] + u16::from(has_index)) } else { &[0; LANES] };
-    let offsets = by_lane(|lane| own[lane].wrapping_add(inst.bits(0, 12)));
+    let own =
+        if inst.bit(12) { wave.vgpr(inst.src[0] + u16::from(has_index)) } else { &[0; LANES] };
+    let offsets = map_lanes(|lane| own[lane].wrapping_add(inst.bits(0, 12)));
     // Only the stack's descriptor interleaves the lanes. Its scalar parts count bytes of the whole wave.
     if descriptor >> 63 == 1 && !has_index {
         let base = scalar.wrapping_add(descriptor as u32) / inst.family.lanes() as u32;
@@ -166,8 +167,8 @@ fn in_buffer(wave: &mut Wave, inst: &Inst, group: &mut Group) -> Step {
             wave,
             group,
             access,
-            with,
-            &by_lane(|lane| base.wrapping_add(offsets[lane])),
+            registers,
+            &map_lanes(|lane| base.wrapping_add(offsets[lane])),
         )
         .and(NEXT);
     } else if descriptor >> 63 == 1 || rest >> 55 & 1 == 1 {
@@ -178,10 +179,10 @@ fn in_buffer(wave: &mut Wave, inst: &Inst, group: &mut Group) -> Step {
         descriptor >> 48 & 0x3fff,
         rest & 0xffff_ffff,
     );
-    let indices = if has_index { *wave.row(inst.src[0]) } else { [0; LANES] };
+    let indices = if has_index { *wave.vgpr(inst.src[0]) } else { [0; LANES] };
     let (Access::Load { len, .. } | Access::Store { len, .. } | Access::Atomic { len, .. }) =
         access;
-    let place = |lane: usize| {
+    let location = |lane: usize| {
         let (index, offset) = (u64::from(indices[lane]), u64::from(offsets[lane]));
         // Records are bytes, unless they have a stride and an index. The scalar offset counts
         // towards a range of bytes, which hand-written GEMM kernels rely on at a matrix's edge.
@@ -196,7 +197,11 @@ fn in_buffer(wave: &mut Wave, inst: &Inst, group: &mut Group) -> Step {
             false => records.saturating_sub(offset + u64::from(scalar)) as usize,
         };
         let address = base + index * stride + offset;
-        if room >= len { Place::Global(address) } else { Place::Clipped(address, room / 4 * 4) }
+        if room >= len {
+            Location::Global(address)
+        } else {
+            Location::Clipped(address, room / 4 * 4)
+        }
     };
-    by_lanes(wave, group, access, with, &place).and(NEXT)
+    per_lane(wave, group, access, registers, &location).and(NEXT)
 }

@@ -2,12 +2,12 @@
 
 use std::array::from_fn;
 
-use super::{Behaviour, Group, Inst, NEXT, Step, Wave};
+use super::{Handler, Inst, NEXT, Step, Wave, WorkGroup};
 use crate::base::fault::Fault;
 use crate::image::{Image, Sampler, Texel};
 
 /// MIMG. An image has one level, so the ways to choose a level come to the same.
-pub fn behaviour(inst: &Inst) -> Option<Behaviour> {
+pub fn behaviour(inst: &Inst) -> Option<Handler> {
     if inst.bit(15) || inst.bit(63) {
         return None; // 16-bit coordinates or data
     }
@@ -19,9 +19,10 @@ pub fn behaviour(inst: &Inst) -> Option<Behaviour> {
 }
 
 /// `buffer_load_format_*` and `buffer_store_format_*`, by index alone.
-pub fn formatted(wave: &mut Wave, inst: &Inst, group: &mut Group) -> Step {
+pub fn formatted(wave: &mut Wave, inst: &Inst, group: &mut WorkGroup) -> Step {
     // Unoptimised code gives an offset too, which is zero.
-    let has_offset = inst.bit(12) && wave.active().any(|lane| wave.row(inst.src[0] + 1)[lane] != 0);
+    let has_offset =
+        inst.bit(12) && wave.active().any(|lane| wave.vgpr(inst.src[0] + 1)[lane] != 0);
     let is_by_index = inst.bit(13) && inst.bits(0, 12) == 0 && !has_offset;
     if !is_by_index || wave.scalar(inst.bits(56, 8) as u16, 0) != 0 {
         return Err(Fault::Unimplemented);
@@ -29,17 +30,17 @@ pub fn formatted(wave: &mut Wave, inst: &Inst, group: &mut Group) -> Step {
     let image = Image::from_buffer_descriptor(descriptor(wave, inst, 48)).ok_or(Fault::Image)?;
     let mask = (2 << (inst.op % 4)) - 1;
     for lane in wave.active() {
-        let at = [wave.row(inst.src[0])[lane], 0, 0];
+        let at = [wave.vgpr(inst.src[0])[lane], 0, 0];
         if inst.op < 4 {
-            deliver(wave, inst, mask, lane, image.load(&mut group.port, at)?);
+            write_texel(wave, inst, mask, lane, image.load(&mut group.port, at)?);
         } else {
-            image.store(&mut group.port, at, collect(wave, inst, mask, lane))?;
+            image.store(&mut group.port, at, read_texel(wave, inst, mask, lane))?;
         }
     }
     NEXT
 }
 
-fn load_or_store(wave: &mut Wave, inst: &Inst, group: &mut Group) -> Step {
+fn load_or_store(wave: &mut Wave, inst: &Inst, group: &mut WorkGroup) -> Step {
     let image = Image::from_descriptor(descriptor(wave, inst, 48)).ok_or(Fault::Image)?;
     let mask = inst.bits(8, 4);
     for lane in wave.active() {
@@ -47,21 +48,27 @@ fn load_or_store(wave: &mut Wave, inst: &Inst, group: &mut Group) -> Step {
         // An image has one level, so any other is outside it.
         let at = if inst.op & 1 == 1 && level != 0 { [u32::MAX; 3] } else { at };
         if inst.op < 8 {
-            deliver(wave, inst, mask, lane, image.load(&mut group.port, at)?);
+            write_texel(wave, inst, mask, lane, image.load(&mut group.port, at)?);
         } else {
-            image.store(&mut group.port, at, collect(wave, inst, mask, lane))?;
+            image.store(&mut group.port, at, read_texel(wave, inst, mask, lane))?;
         }
     }
     NEXT
 }
 
-fn sample(wave: &mut Wave, inst: &Inst, group: &mut Group) -> Step {
+fn sample(wave: &mut Wave, inst: &Inst, group: &mut WorkGroup) -> Step {
     let image = Image::from_descriptor(descriptor(wave, inst, 48)).ok_or(Fault::Image)?;
     let mut sampler = Sampler::from_descriptor(descriptor(wave, inst, 53)).ok_or(Fault::Image)?;
     sampler.normalised &= !inst.bit(12);
     for lane in wave.active() {
         let at = coordinates(wave, inst, &image, lane).0.map(f32::from_bits);
-        deliver(wave, inst, inst.bits(8, 4), lane, sampler.sample(&image, &mut group.port, at)?);
+        write_texel(
+            wave,
+            inst,
+            inst.bits(8, 4),
+            lane,
+            sampler.sample(&image, &mut group.port, at)?,
+        );
     }
     NEXT
 }
@@ -74,7 +81,7 @@ fn descriptor<const N: usize>(wave: &Wave, inst: &Inst, first: u32) -> [u32; N] 
 /// The place, with any layer last, and the register after it. The descriptor says how many
 /// coordinates there are: the runtime's kernels pass three for every image.
 fn coordinates(wave: &Wave, inst: &Inst, image: &Image, lane: usize) -> ([u32; 3], u32) {
-    let register = |index: usize| wave.row(inst.src[0] + index as u16)[lane];
+    let register = |index: usize| wave.vgpr(inst.src[0] + index as u16)[lane];
     let dimensions = image.shape.dimensions();
     let mut at = from_fn(|d| if d < dimensions { register(d) } else { 0 });
     let has_layer = image.shape.is_layered() && inst.bit(14);
@@ -89,16 +96,16 @@ fn registers(inst: &Inst, mask: u32) -> impl Iterator<Item = (usize, u16)> {
     (0..4).filter(move |channel| mask >> channel & 1 == 1).zip(inst.dst..)
 }
 
-fn deliver(wave: &mut Wave, inst: &Inst, mask: u32, lane: usize, texel: Texel) {
+fn write_texel(wave: &mut Wave, inst: &Inst, mask: u32, lane: usize, texel: Texel) {
     for (channel, register) in registers(inst, mask) {
-        wave.row_mut(register)[lane] = texel[channel];
+        wave.vgpr_mut(register)[lane] = texel[channel];
     }
 }
 
-fn collect(wave: &Wave, inst: &Inst, mask: u32, lane: usize) -> Texel {
+fn read_texel(wave: &Wave, inst: &Inst, mask: u32, lane: usize) -> Texel {
     let mut texel = [0; 4];
     for (channel, register) in registers(inst, mask) {
-        texel[channel] = wave.row(register)[lane];
+        texel[channel] = wave.vgpr(register)[lane];
     }
     texel
 }

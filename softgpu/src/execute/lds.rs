@@ -2,19 +2,19 @@
 
 use std::array::from_fn;
 
-use super::access::{Access, Atomic, Operands, Part};
+use super::access::{Access, Atomic, Part, Registers};
 use super::coalesced;
-use super::{Behaviour, Group, Inst, LANES, NEXT, Step, Stop, Wave};
+use super::{Handler, Inst, LANES, NEXT, Step, Stop, Wave, WorkGroup};
 use crate::base::fault::Fault;
 
-pub fn behaviour(inst: &Inst) -> Option<Behaviour> {
+pub fn behaviour(inst: &Inst) -> Option<Handler> {
     Some(match inst.name {
         "ds_nop" => |_, _, _| NEXT,
         // HIP uses only the first of the hardware's counters.
-        "ds_gws_init" => |wave, inst, _| Ok(Some(Stop::ArmGrid(count(wave, inst)))),
+        "ds_gws_init" => |wave, inst, _| Ok(Some(Stop::InitGridBarrier(count(wave, inst)))),
         "ds_gws_barrier" => |wave, inst, _| Ok(Some(Stop::GridBarrier(count(wave, inst)))),
         _ if inst.bit(16) => return None, // memory shared by the whole device
-        name if name.starts_with("ds_read2") || name.starts_with("ds_write2") => twice,
+        name if name.starts_with("ds_read2") || name.starts_with("ds_write2") => access_two,
         "ds_swizzle_b32" if inst.bits(14, 2) == 3 => return None, // rotations and butterflies
         "ds_swizzle_b32" => {
             |wave, inst, _| pull(wave, inst, inst.src[0], |_, lane| swizzle(inst, lane))
@@ -23,12 +23,12 @@ pub fn behaviour(inst: &Inst) -> Option<Behaviour> {
         "ds_bpermute_b32" => {
             |wave, inst, _| pull(wave, inst, inst.src[1], |wave, lane| addressed(wave, inst, lane))
         }
-        _ => access(inst.op).map(|_| once)?,
+        _ => access(inst.op).map(|_| access_one)?,
     })
 }
 
 fn count(wave: &Wave, inst: &Inst) -> u32 {
-    wave.row(inst.src[0])[wave.active().next().unwrap_or(0)]
+    wave.vgpr(inst.src[0])[wave.active().next().unwrap_or(0)]
 }
 
 fn access(op: u16) -> Option<Access> {
@@ -53,8 +53,8 @@ fn access(op: u16) -> Option<Access> {
         0x76 => load(8, false, Part::Whole),
         0xfe => load(12, false, Part::Whole),
         0xff => load(16, false, Part::Whole),
-        0x17 | 0xb7 => Access::Atomic { len: 4, op: HalvesAdd, returns: op > 0x80 },
-        0x18 | 0xb8 => Access::Atomic { len: 4, op: BrainsAdd, returns: op > 0x80 },
+        0x17 | 0xb7 => Access::Atomic { len: 4, op: PackedF16Add, returns: op > 0x80 },
+        0x18 | 0xb8 => Access::Atomic { len: 4, op: PackedBf16Add, returns: op > 0x80 },
         // One bit of an atomic's opcode says "returns", and another "64 bits".
         0x00..0x80 => Access::Atomic {
             len: if op & 0x40 == 0 { 4 } else { 8 },
@@ -85,37 +85,37 @@ fn access(op: u16) -> Option<Access> {
     })
 }
 
-fn once(wave: &mut Wave, inst: &Inst, group: &mut Group) -> Step {
+fn access_one(wave: &mut Wave, inst: &Inst, group: &mut WorkGroup) -> Step {
     let access = access(inst.op).ok_or(Fault::Unimplemented)?;
     let [address, mut data, mut expected] = inst.src;
     if let Access::Atomic { op: Atomic::CompareSwap, .. } = access {
         (data, expected) = (expected, data);
     }
-    let with = Operands { dst: inst.dst, data, expected };
-    let bases = *wave.row(address);
-    coalesced::shared(wave, group, access, with, &bases, inst.bits(0, 16)).and(NEXT)
+    let registers = Registers { dst: inst.dst, data, expected };
+    let bases = *wave.vgpr(address);
+    coalesced::shared(wave, group, access, registers, &bases, inst.bits(0, 16)).and(NEXT)
 }
 
 /// `ds_read2` and `ds_write2`: two accesses, each with an offset in elements or in 64 of them.
-fn twice(wave: &mut Wave, inst: &Inst, group: &mut Group) -> Step {
+fn access_two(wave: &mut Wave, inst: &Inst, group: &mut WorkGroup) -> Step {
     let len = if inst.op & 0x40 == 0 { 4 } else { 8 };
     let stride = len as u32 * if matches!(inst.op & 0x3f, 0x0f | 0x38) { 64 } else { 1 };
     let access = match inst.op & 0x20 {
         0 => Access::Store { len, part: Part::Whole },
         _ => Access::Load { len, signed: false, part: Part::Whole },
     };
-    let addresses = *wave.row(inst.src[0]);
+    let addresses = *wave.vgpr(inst.src[0]);
     for half in 0..2 {
         let dst = inst.dst + (half * len / 4) as u16;
-        let with = Operands { dst, data: inst.src[1 + half], expected: 0 };
+        let registers = Registers { dst, data: inst.src[1 + half], expected: 0 };
         let offset = inst.bits(half as u32 * 8, 8) * stride;
-        coalesced::shared(wave, group, access, with, &addresses, offset)?;
+        coalesced::shared(wave, group, access, registers, &addresses, offset)?;
     }
     NEXT
 }
 
 fn addressed(wave: &Wave, inst: &Inst, lane: usize) -> usize {
-    wave.row(inst.src[0])[lane].wrapping_add(inst.bits(0, 16)) as usize / 4 % LANES
+    wave.vgpr(inst.src[0])[lane].wrapping_add(inst.bits(0, 16)) as usize / 4 % LANES
 }
 
 fn swizzle(inst: &Inst, lane: usize) -> usize {
@@ -131,16 +131,16 @@ fn swizzle(inst: &Inst, lane: usize) -> usize {
 fn pull(wave: &mut Wave, inst: &Inst, source: u16, from: impl Fn(&Wave, usize) -> usize) -> Step {
     let exec = wave.exec();
     let values = from_fn(|lane| from(wave, lane))
-        .map(|from| if exec >> from & 1 == 1 { wave.row(source)[from] } else { 0 });
+        .map(|from| if exec >> from & 1 == 1 { wave.vgpr(source)[from] } else { 0 });
     wave.merge(inst.dst, &values, exec);
     NEXT
 }
 
 /// `ds_permute_b32`: each lane gives its value to another.
-fn push(wave: &mut Wave, inst: &Inst, _: &mut Group) -> Step {
+fn push(wave: &mut Wave, inst: &Inst, _: &mut WorkGroup) -> Step {
     let mut values = [0; LANES];
     for lane in wave.active() {
-        values[addressed(wave, inst, lane)] = wave.row(inst.src[1])[lane];
+        values[addressed(wave, inst, lane)] = wave.vgpr(inst.src[1])[lane];
     }
     wave.merge(inst.dst, &values, wave.exec());
     NEXT

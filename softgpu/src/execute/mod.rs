@@ -25,12 +25,12 @@ use std::sync::{LazyLock, OnceLock};
 
 use decode::Inst;
 use opcodes::Opcodes;
-pub use wave::{Row, Start, Wave};
+pub use wave::{InitialState, Vgpr, Wave};
 
 use crate::base::fault::Fault;
 use crate::base::settings::CHECKS;
 use crate::base::{architecture, observer};
-use crate::memory::Port;
+use crate::memory::MemoryPort;
 
 /// The most that a wave has.
 pub const LANES: usize = 64;
@@ -40,10 +40,10 @@ pub const SHARED_APERTURE: u32 = 0x1_0000;
 pub const PRIVATE_APERTURE: u32 = 0x2_0000;
 
 /// Instructions that a wave runs before the others in its group get a turn.
-const TURN: u32 = 4096;
+const TIME_SLICE: u32 = 4096;
 const WORDS_PER_PAGE: usize = 256;
 
-static OPCODES: LazyLock<Opcodes> = LazyLock::new(|| Opcodes::of(architecture::OWN.family));
+static OPCODES: LazyLock<Opcodes> = LazyLock::new(|| Opcodes::of(architecture::TARGET.family));
 
 /// Why a wave gave up its turn.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,36 +51,36 @@ pub enum Stop {
     Yield,
     Barrier,
     /// Sets the counter of the grid's barrier: the waves that it waits for, less one.
-    ArmGrid(u32),
+    InitGridBarrier(u32),
     /// Arrives at that barrier, with the counter for its next round.
     GridBarrier(u32),
     End,
 }
 
 type Step = Result<Option<Stop>, Fault>;
-type Behaviour = fn(&mut Wave, &Inst, &mut Group) -> Step;
+type Handler = fn(&mut Wave, &Inst, &mut WorkGroup) -> Step;
 const NEXT: Step = Ok(None);
 
 /// What the waves of a work-group share.
-pub struct Group {
+pub struct WorkGroup {
     shared: Vec<u8>,
-    history: Option<races::History>,
+    races: Option<races::RaceDetector>,
     checks_bounds: bool,
-    pub port: Port,
+    pub port: MemoryPort,
     /// How many instructions have run, of all the groups that this has served.
     pub steps: u64,
 }
 
-impl Group {
+impl WorkGroup {
     pub fn new(shared_size: u32) -> Self {
         // Hardware hands out shared memory in blocks of 512 bytes.
         let len = shared_size.next_multiple_of(if CHECKS.bounds { 1 } else { 512 }) as usize;
-        let history = CHECKS.races.then(|| races::History::new(len));
+        let races = CHECKS.races.then(|| races::RaceDetector::new(len));
         Self {
             shared: vec![0; len],
-            history,
+            races,
             checks_bounds: CHECKS.bounds,
-            port: Port::for_kernel(),
+            port: MemoryPort::for_kernel(),
             steps: 0,
         }
     }
@@ -92,7 +92,7 @@ impl Group {
     }
 
     pub fn pass_barrier(&mut self) {
-        self.history.iter_mut().for_each(races::History::forget);
+        self.races.iter_mut().for_each(races::RaceDetector::clear);
     }
 }
 
@@ -139,10 +139,10 @@ impl Code {
 
 impl Wave {
     /// After a fault, `current` is the instruction's address.
-    pub fn run(&mut self, code: &Code, group: &mut Group) -> Result<Stop, Fault> {
+    pub fn run(&mut self, code: &Code, group: &mut WorkGroup) -> Result<Stop, Fault> {
         self.has_polled = false;
         let (mut start, mut page): (u64, &[Inst]) = (0, &[]);
-        for step in 0..TURN {
+        for step in 0..TIME_SLICE {
             self.current = self.pc;
             if self.pc.wrapping_sub(start) / 4 >= page.len() as u64 {
                 (start, page) = code.page(self.pc).ok_or(Fault::Memory(self.pc))?;
@@ -159,18 +159,18 @@ impl Wave {
                 return Ok(stop);
             }
         }
-        group.steps += u64::from(TURN);
+        group.steps += u64::from(TIME_SLICE);
         Ok(Stop::Yield)
     }
 
     #[inline(never)]
-    fn run_rare(&mut self, inst: &Inst, group: &mut Group) -> Step {
+    fn run_rare(&mut self, inst: &Inst, group: &mut WorkGroup) -> Step {
         if inst.polls {
-            group.port.require_present()?;
+            group.port.require_in_order()?;
             self.has_polled = true;
         }
         if inst.is_inexact {
-            observer::note_inexact(inst.name);
+            observer::record_inexact(inst.name);
         }
         match self.is_indexing {
             true => (inst.behaviour)(self, &inst.indexed(self.scalar(wave::M0, 0)), group),

@@ -1,13 +1,13 @@
 //! Reads and writes vector operands for all lanes at once, with their modifiers.
 
-use super::simd::{by_lane, has_bit, mask_of, spread};
+use super::simd::{expand_mask, has_bit, map_lanes, mask_of};
 
 use super::decode::{Dpp, Extension, Sdwa};
-use super::wave::{LITERAL, Row, VECTOR};
+use super::wave::{LITERAL, VECTOR, Vgpr};
 use super::{Inst, LANES, Wave};
 
 /// A type that a lane holds in one or two registers.
-pub trait Lane: Copy + Default {
+pub trait Operand: Copy + Default {
     fn read(wave: &Wave, inst: &Inst, source: usize) -> [Self; LANES];
     fn write(values: [Self; LANES], wave: &mut Wave, inst: &Inst);
 
@@ -31,12 +31,12 @@ fn view_wide(wave: &Wave, inst: &Inst, source: usize, float: bool) -> impl Fn(us
         LITERAL if float => (0, 0, u64::from(inst.literal()) << 32),
         code => (0, 0, wave.pair(code, inst.literal())),
     };
-    let (low, high) = (wave.row(code), wave.row(next));
+    let (low, high) = (wave.vgpr(code), wave.vgpr(next));
     move |lane| u64::from(high[lane]) << 32 | u64::from(low[lane]) | scalar
 }
 
 /// Applies the absolute-value and negation modifiers, which only touch the sign bit.
-fn signed(inst: &Inst, source: usize, mut row: Row) -> Row {
+fn signed(inst: &Inst, source: usize, mut row: Vgpr) -> Vgpr {
     if (inst.abs | inst.neg) >> source & 1 == 1 {
         let bit = |set: u8| u32::from(set >> source & 1) << 31;
         row = row.map(|value| value & !bit(inst.abs) ^ bit(inst.neg));
@@ -46,18 +46,18 @@ fn signed(inst: &Inst, source: usize, mut row: Row) -> Row {
 
 /// An operand as it stands, before any modifier.
 #[inline(always)]
-pub fn plain(wave: &Wave, inst: &Inst, source: usize) -> Row {
+pub fn raw_operand(wave: &Wave, inst: &Inst, source: usize) -> Vgpr {
     match inst.src[source] {
-        code @ VECTOR.. => *wave.row(code),
+        code @ VECTOR.. => *wave.vgpr(code),
         code => [wave.scalar(code, inst.literal()); LANES],
     }
 }
 
 /// The low and high words of a 64-bit operand. A literal is the high word of a float.
 #[inline(always)]
-pub fn plain_pair(wave: &Wave, inst: &Inst, source: usize, float: bool) -> (Row, Row) {
+pub fn raw_pair(wave: &Wave, inst: &Inst, source: usize, float: bool) -> (Vgpr, Vgpr) {
     match inst.src[source] {
-        code @ VECTOR.. => (*wave.row(code), *wave.row(code + 1)),
+        code @ VECTOR.. => (*wave.vgpr(code), *wave.vgpr(code + 1)),
         LITERAL if float => ([0; LANES], [inst.literal(); LANES]),
         code => {
             let value = wave.pair(code, inst.literal());
@@ -99,7 +99,7 @@ impl Sdwa {
 
 impl Dpp {
     /// The lane that `lane` reads from, if there is one and it is enabled.
-    fn partner(&self, lane: usize, exec: u64) -> Option<usize> {
+    fn source_lane(&self, lane: usize, exec: u64) -> Option<usize> {
         let (row, place) = (lane & !15, lane & 15);
         let by = usize::from(self.control & 15);
         let from = match self.control {
@@ -121,25 +121,30 @@ impl Dpp {
         (exec >> from & 1 == 1).then_some(from)
     }
 
-    fn gather(&self, row: &Row, exec: u64) -> Row {
-        by_lane(|lane| self.partner(lane, exec).map_or(0, |from| row[from]))
+    fn gather(&self, row: &Vgpr, exec: u64) -> Vgpr {
+        map_lanes(|lane| self.source_lane(lane, exec).map_or(0, |from| row[from]))
     }
 }
 
 /// The lanes that an instruction writes.
 #[inline(always)]
-pub fn written(wave: &Wave, inst: &Inst) -> u64 {
-    if let Extension::Dpp(dpp) = inst.extension { fed_lanes(dpp, wave.exec()) } else { wave.exec() }
+pub fn written_lanes(wave: &Wave, inst: &Inst) -> u64 {
+    if let Extension::Dpp(dpp) = inst.extension {
+        dpp_enabled_lanes(dpp, wave.exec())
+    } else {
+        wave.exec()
+    }
 }
 
-fn fed_lanes(dpp: Dpp, exec: u64) -> u64 {
-    let fed = (0..LANES).filter(|lane| dpp.zero_if_absent || dpp.partner(*lane, exec).is_some());
+fn dpp_enabled_lanes(dpp: Dpp, exec: u64) -> u64 {
+    let fed =
+        (0..LANES).filter(|lane| dpp.zero_if_absent || dpp.source_lane(*lane, exec).is_some());
     exec & dpp.lanes & fed.fold(0, |mask, lane| mask | 1 << lane)
 }
 
 /// An operand after SDWA or DPP, with its sign as it was.
 #[inline]
-pub fn selected(wave: &Wave, inst: &Inst, source: usize, row: Row) -> Row {
+pub fn selected(wave: &Wave, inst: &Inst, source: usize, row: Vgpr) -> Vgpr {
     match inst.extension {
         Extension::Sdwa(sdwa) if source < 2 => row.map(|value| sdwa.select(source, value)),
         Extension::Dpp(dpp) if source == 0 => dpp.gather(&row, wave.exec()),
@@ -147,12 +152,12 @@ pub fn selected(wave: &Wave, inst: &Inst, source: usize, row: Row) -> Row {
     }
 }
 
-impl Lane for u32 {
+impl Operand for u32 {
     #[inline(always)]
     fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(usize) -> Self {
         let code = inst.src[source];
         let (row, scalar) =
-            (wave.row(code), if code < VECTOR { wave.scalar(code, inst.literal()) } else { 0 });
+            (wave.vgpr(code), if code < VECTOR { wave.scalar(code, inst.literal()) } else { 0 });
         move |lane| row[lane] | scalar
     }
 
@@ -162,33 +167,33 @@ impl Lane for u32 {
     }
 
     #[inline(never)]
-    fn read(wave: &Wave, inst: &Inst, source: usize) -> Row {
-        signed(inst, source, selected(wave, inst, source, plain(wave, inst, source)))
+    fn read(wave: &Wave, inst: &Inst, source: usize) -> Vgpr {
+        signed(inst, source, selected(wave, inst, source, raw_operand(wave, inst, source)))
     }
 
     #[inline(never)]
-    fn write(mut values: Row, wave: &mut Wave, inst: &Inst) {
+    fn write(mut values: Vgpr, wave: &mut Wave, inst: &Inst) {
         if let Extension::Sdwa(sdwa) = inst.extension {
-            let old = wave.row(inst.dst);
-            values = by_lane(|lane| sdwa.place(values[lane], old[lane]));
+            let old = wave.vgpr(inst.dst);
+            values = map_lanes(|lane| sdwa.place(values[lane], old[lane]));
         }
-        wave.merge(inst.dst, &values, written(wave, inst));
+        wave.merge(inst.dst, &values, written_lanes(wave, inst));
     }
 }
 
 #[inline(never)]
 fn read_wide(wave: &Wave, inst: &Inst, source: usize, float: bool) -> [u64; LANES] {
-    let (mut low, mut high) = plain_pair(wave, inst, source, float);
+    let (mut low, mut high) = raw_pair(wave, inst, source, float);
     if !inst.is_plain {
         (low, high) = (
             selected(wave, inst, source, low),
             signed(inst, source, selected(wave, inst, source, high)),
         );
     }
-    by_lane(|lane| u64::from(high[lane]) << 32 | u64::from(low[lane]))
+    map_lanes(|lane| u64::from(high[lane]) << 32 | u64::from(low[lane]))
 }
 
-impl Lane for u64 {
+impl Operand for u64 {
     #[inline(always)]
     fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(usize) -> Self {
         view_wide(wave, inst, source, false)
@@ -196,8 +201,8 @@ impl Lane for u64 {
 
     #[inline(always)]
     fn write_plain(values: [Self; LANES], wave: &mut Wave, inst: &Inst) {
-        wave.merge(inst.dst, &by_lane(|lane| values[lane] as u32), wave.exec());
-        wave.merge(inst.dst + 1, &by_lane(|lane| (values[lane] >> 32) as u32), wave.exec());
+        wave.merge(inst.dst, &map_lanes(|lane| values[lane] as u32), wave.exec());
+        wave.merge(inst.dst + 1, &map_lanes(|lane| (values[lane] >> 32) as u32), wave.exec());
     }
 
     #[inline(always)]
@@ -207,15 +212,15 @@ impl Lane for u64 {
 
     #[inline(always)]
     fn write(values: [u64; LANES], wave: &mut Wave, inst: &Inst) {
-        let mask = written(wave, inst);
-        wave.merge(inst.dst, &by_lane(|lane| values[lane] as u32), mask);
-        wave.merge(inst.dst + 1, &by_lane(|lane| (values[lane] >> 32) as u32), mask);
+        let mask = written_lanes(wave, inst);
+        wave.merge(inst.dst, &map_lanes(|lane| values[lane] as u32), mask);
+        wave.merge(inst.dst + 1, &map_lanes(|lane| (values[lane] >> 32) as u32), mask);
     }
 }
 
 macro_rules! signed_lanes {
     ($($type:ty: $bits:ty,)*) => {$(
-        impl Lane for $type {
+        impl Operand for $type {
             #[inline(always)]
             fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(usize) -> Self {
                 let bits = <$bits>::view(wave, inst, source);
@@ -224,18 +229,18 @@ macro_rules! signed_lanes {
 
             #[inline(always)]
             fn write_plain(values: [Self; LANES], wave: &mut Wave, inst: &Inst) {
-                <$bits>::write_plain(by_lane(|lane| values[lane].cast_unsigned()), wave, inst);
+                <$bits>::write_plain(map_lanes(|lane| values[lane].cast_unsigned()), wave, inst);
             }
 
             #[inline(always)]
             fn read(wave: &Wave, inst: &Inst, source: usize) -> [Self; LANES] {
                 let bits = <$bits>::read(wave, inst, source);
-                by_lane(|lane| bits[lane].cast_signed())
+                map_lanes(|lane| bits[lane].cast_signed())
             }
 
             #[inline(always)]
             fn write(values: [Self; LANES], wave: &mut Wave, inst: &Inst) {
-                <$bits>::write(by_lane(|lane| values[lane].cast_unsigned()), wave, inst);
+                <$bits>::write(map_lanes(|lane| values[lane].cast_unsigned()), wave, inst);
             }
         }
     )*};
@@ -257,7 +262,7 @@ pub fn flushed(value: f32) -> f32 {
     if value.abs() < f32::MIN_POSITIVE { 0f32.copysign(value) } else { value }
 }
 
-impl Lane for f32 {
+impl Operand for f32 {
     #[inline(always)]
     fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(usize) -> Self {
         let bits = u32::view(wave, inst, source);
@@ -266,37 +271,37 @@ impl Lane for f32 {
 
     #[inline(always)]
     fn write_plain(values: [Self; LANES], wave: &mut Wave, inst: &Inst) {
-        u32::write_plain(by_lane(|lane| values[lane].to_bits()), wave, inst);
+        u32::write_plain(map_lanes(|lane| values[lane].to_bits()), wave, inst);
     }
 
     #[inline(always)]
     fn read(wave: &Wave, inst: &Inst, source: usize) -> [f32; LANES] {
         let bits = u32::read(wave, inst, source);
-        match wave.flushes() {
-            true => by_lane(|lane| flushed(f32::from_bits(bits[lane]))),
-            false => by_lane(|lane| f32::from_bits(bits[lane])),
+        match wave.flushes_denormals() {
+            true => map_lanes(|lane| flushed(f32::from_bits(bits[lane]))),
+            false => map_lanes(|lane| f32::from_bits(bits[lane])),
         }
     }
 
     #[inline(always)]
     fn write(mut values: [f32; LANES], wave: &mut Wave, inst: &Inst) {
         #[inline(never)]
-        fn finish(values: &mut [f32; LANES], flushes: bool, inst: &Inst) {
+        fn finish(values: &mut [f32; LANES], flushes_denormals: bool, inst: &Inst) {
             if inst.omod != 0 || inst.clamp {
                 *values = values.map(|value| scaled(value.into(), inst) as f32);
             }
-            if flushes {
+            if flushes_denormals {
                 *values = values.map(flushed);
             }
         }
-        if !inst.is_plain || wave.flushes() {
-            finish(&mut values, wave.flushes(), inst);
+        if !inst.is_plain || wave.flushes_denormals() {
+            finish(&mut values, wave.flushes_denormals(), inst);
         }
-        u32::write(by_lane(|lane| values[lane].to_bits()), wave, inst);
+        u32::write(map_lanes(|lane| values[lane].to_bits()), wave, inst);
     }
 }
 
-impl Lane for f64 {
+impl Operand for f64 {
     #[inline(always)]
     fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(usize) -> Self {
         let bits = view_wide(wave, inst, source, true);
@@ -305,13 +310,13 @@ impl Lane for f64 {
 
     #[inline(always)]
     fn write_plain(values: [Self; LANES], wave: &mut Wave, inst: &Inst) {
-        u64::write_plain(by_lane(|lane| values[lane].to_bits()), wave, inst);
+        u64::write_plain(map_lanes(|lane| values[lane].to_bits()), wave, inst);
     }
 
     #[inline(always)]
     fn read(wave: &Wave, inst: &Inst, source: usize) -> [f64; LANES] {
         let bits = read_wide(wave, inst, source, true);
-        by_lane(|lane| f64::from_bits(bits[lane]))
+        map_lanes(|lane| f64::from_bits(bits[lane]))
     }
 
     #[inline(always)]
@@ -319,12 +324,12 @@ impl Lane for f64 {
         if inst.omod != 0 || inst.clamp {
             values = values.map(|value| scaled(value, inst));
         }
-        u64::write(by_lane(|lane| values[lane].to_bits()), wave, inst);
+        u64::write(map_lanes(|lane| values[lane].to_bits()), wave, inst);
     }
 }
 
 /// One bit a lane, in a pair of scalar registers.
-impl Lane for bool {
+impl Operand for bool {
     #[inline(always)]
     fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(usize) -> Self {
         let mask = wave.pair(inst.src[source], 0);
@@ -333,43 +338,43 @@ impl Lane for bool {
 
     #[inline(always)]
     fn read(wave: &Wave, inst: &Inst, source: usize) -> [bool; LANES] {
-        let ones = spread(wave.pair(inst.src[source], 0));
-        by_lane(|lane| ones[lane] != 0)
+        let ones = expand_mask(wave.pair(inst.src[source], 0));
+        map_lanes(|lane| ones[lane] != 0)
     }
 
     #[inline(always)]
     fn write(values: [bool; LANES], wave: &mut Wave, inst: &Inst) {
-        wave.set_pair(inst.mask_dst, mask_of(|lane| values[lane]) & written(wave, inst));
+        wave.set_pair(inst.mask_dst, mask_of(|lane| values[lane]) & written_lanes(wave, inst));
     }
 }
 
 /// What a lane's operation gives: a value, or a value and a carry.
-pub trait Outcome: Sized {
-    type Value: Lane;
+pub trait LaneResult: Sized {
+    type Value: Operand;
 
     fn gather(result: impl Fn(usize) -> Self) -> ([Self::Value; LANES], Option<u64>);
 }
 
-impl<T: Lane> Outcome for T {
+impl<T: Operand> LaneResult for T {
     type Value = T;
 
     #[inline(always)]
     fn gather(result: impl Fn(usize) -> T) -> ([T; LANES], Option<u64>) {
-        (by_lane(result), None)
+        (map_lanes(result), None)
     }
 }
 
-impl<T: Lane> Outcome for (T, bool) {
+impl<T: Operand> LaneResult for (T, bool) {
     type Value = T;
 
     #[inline(always)]
     fn gather(result: impl Fn(usize) -> Self) -> ([T; LANES], Option<u64>) {
-        (by_lane(|lane| result(lane).0), Some(mask_of(|lane| result(lane).1)))
+        (map_lanes(|lane| result(lane).0), Some(mask_of(|lane| result(lane).1)))
     }
 }
 
 #[inline(always)]
-pub fn store<T: Lane>(
+pub fn store<T: Operand>(
     (values, carries): ([T; LANES], Option<u64>),
     is_plain: bool,
     wave: &mut Wave,
@@ -381,26 +386,26 @@ pub fn store<T: Lane>(
         T::write(values, wave, inst)
     }
     if let Some(carries) = carries {
-        wave.set_pair(inst.mask_dst, carries & written(wave, inst));
+        wave.set_pair(inst.mask_dst, carries & written_lanes(wave, inst));
     }
 }
 
-/// A behaviour from what one lane does: `each!(|a: f32, b: f32| a + b)`. The longer form,
-/// `each!(inst, lane, |…| …)`, also names the instruction and the lane.
-macro_rules! each {
+/// A behaviour from what one lane does: `vector_op!(|a: f32, b: f32| a + b)`. The longer form,
+/// `vector_op!(inst, lane, |…| …)`, also names the instruction and the lane.
+macro_rules! vector_op {
     (|$($name:ident: $type:ty),*| $result:expr) => {
-        each!(_inst, _lane, |$($name: $type),*| $result)
+        vector_op!(_inst, _lane, |$($name: $type),*| $result)
     };
     ($inst:ident, $lane:ident, |$($name:ident: $type:ty),*| $result:expr) => {
         |wave, $inst, _| {
-            use $crate::execute::operands::{Lane, Outcome, store};
-            use $crate::execute::simd::widest;
-            if $inst.is_plain && !wave.flushes() {
-                widest(#[inline(always)] || {
+            use $crate::execute::operands::{Operand, LaneResult, store};
+            use $crate::execute::simd::with_simd;
+            if $inst.is_plain && !wave.flushes_denormals() {
+                with_simd(#[inline(always)] || {
                     let mut sources = 0..;
                     let results = {
-                        $(let $name = <$type as Lane>::view(wave, $inst, sources.next().unwrap_or(0));)*
-                        Outcome::gather(#[inline(always)] |$lane: usize| {
+                        $(let $name = <$type as Operand>::view(wave, $inst, sources.next().unwrap_or(0));)*
+                        LaneResult::gather(#[inline(always)] |$lane: usize| {
                             $(let $name = $name($lane);)*
                             $result
                         })
@@ -408,10 +413,10 @@ macro_rules! each {
                     store(results, true, wave, $inst);
                 });
             } else {
-                widest(#[inline(always)] || {
+                with_simd(#[inline(always)] || {
                     let mut sources = 0..;
-                    $(let $name = <$type as Lane>::read(wave, $inst, sources.next().unwrap_or(0));)*
-                    let results = Outcome::gather(#[inline(always)] |$lane: usize| {
+                    $(let $name = <$type as Operand>::read(wave, $inst, sources.next().unwrap_or(0));)*
+                    let results = LaneResult::gather(#[inline(always)] |$lane: usize| {
                         $(let $name = $name[$lane];)*
                         $result
                     });
@@ -422,4 +427,4 @@ macro_rules! each {
         }
     };
 }
-pub(super) use each;
+pub(super) use vector_op;

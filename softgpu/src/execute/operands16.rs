@@ -3,8 +3,8 @@
 use half::f16;
 
 use super::decode::Inst;
-use super::operands::{Lane, plain, scaled, selected};
-use super::simd::by_lane;
+use super::operands::{Operand, raw_operand, scaled, selected};
+use super::simd::map_lanes;
 use super::wave::INLINE_FLOATS;
 use super::{LANES, Wave};
 
@@ -21,33 +21,34 @@ pub fn to_half(value: f64) -> f16 {
     f16::from_f32(f32::from_bits(inner | u32::from(!is_exact)))
 }
 
-pub trait Narrow: Copy {
+pub trait Packable: Copy {
     fn bits(self, inst: &Inst) -> u16;
 }
 
-impl Narrow for u16 {
+impl Packable for u16 {
     fn bits(self, _: &Inst) -> u16 {
         self
     }
 }
 
-impl Narrow for i16 {
+impl Packable for i16 {
     fn bits(self, _: &Inst) -> u16 {
         self.cast_unsigned()
     }
 }
 
-impl Narrow for Half {
+impl Packable for Half {
     fn bits(self, inst: &Inst) -> u16 {
         to_half(scaled(self.0, inst)).to_bits()
     }
 }
 
-impl Lane for u16 {
+impl Operand for u16 {
     #[inline(never)]
     fn read(wave: &Wave, inst: &Inst, source: usize) -> [u16; LANES] {
         let shift = (inst.op_sel >> source & 1) * 16;
-        selected(wave, inst, source, plain(wave, inst, source)).map(|value| (value >> shift) as u16)
+        selected(wave, inst, source, raw_operand(wave, inst, source))
+            .map(|value| (value >> shift) as u16)
     }
 
     /// Opcodes older than GFX9 clear the upper half. The newer ones keep the half they do not write.
@@ -55,19 +56,23 @@ impl Lane for u16 {
     fn write(values: [u16; LANES], wave: &mut Wave, inst: &Inst) {
         let shift = (inst.op_sel >> 3 & 1) * 16;
         let kept = if inst.op >= 0x1f4 { !(0xffff << shift) } else { 0 };
-        let old = wave.row(inst.dst);
-        u32::write(by_lane(|lane| old[lane] & kept | u32::from(values[lane]) << shift), wave, inst);
+        let old = wave.vgpr(inst.dst);
+        u32::write(
+            map_lanes(|lane| old[lane] & kept | u32::from(values[lane]) << shift),
+            wave,
+            inst,
+        );
     }
 }
 
-impl Lane for f16 {
+impl Operand for f16 {
     #[inline(never)]
     fn read(wave: &Wave, inst: &Inst, source: usize) -> [f16; LANES] {
         let row = match inst.src[source] {
             code @ 240..=248 => {
                 [to_half(INLINE_FLOATS[usize::from(code - 240)]).to_bits().into(); LANES]
             }
-            _ => plain(wave, inst, source),
+            _ => raw_operand(wave, inst, source),
         };
         let bit = |set: u8| u16::from(set >> source & 1);
         let signed = |value: u32| {
@@ -81,7 +86,7 @@ impl Lane for f16 {
     }
 }
 
-impl Lane for Half {
+impl Operand for Half {
     #[inline(never)]
     fn read(wave: &Wave, inst: &Inst, source: usize) -> [Half; LANES] {
         f16::read(wave, inst, source).map(|value| Half(value.to_f64()))
@@ -111,22 +116,22 @@ impl Inst {
     }
 }
 
-/// Like `each!`, for two 16-bit operations in one register.
-macro_rules! both {
+/// Like `vector_op!`, for two 16-bit operations in one register.
+macro_rules! packed_op {
     (|$($name:ident: $type:ty),*| $result:expr) => {
         |wave, inst, _| {
-            use $crate::execute::{operands::Lane, operands16::Narrow, simd::by_lane};
+            use $crate::execute::{operands::Operand, operands16::Packable, simd::map_lanes};
             let [low, high] = inst.halves().map(|half| {
                 let mut sources = 0..;
-                $(let $name = <$type as Lane>::read(wave, &half, sources.next().unwrap_or(0));)*
-                by_lane(|lane| {
+                $(let $name = <$type as Operand>::read(wave, &half, sources.next().unwrap_or(0));)*
+                map_lanes(|lane| {
                     $(let $name = $name[lane];)*
                     u32::from($result.bits(inst))
                 })
             });
-            u32::write(by_lane(|lane| high[lane] << 16 | low[lane]), wave, inst);
+            u32::write(map_lanes(|lane| high[lane] << 16 | low[lane]), wave, inst);
             $crate::execute::NEXT
         }
     };
 }
-pub(super) use both;
+pub(super) use packed_op;

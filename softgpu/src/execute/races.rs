@@ -4,60 +4,61 @@
 
 use crate::base::architecture;
 use crate::base::fault::Fault;
-use crate::base::observer::Touch;
+use crate::base::observer::AccessKind;
 
 #[derive(Clone, Copy)]
-pub struct Visit {
+pub struct SharedAccess {
     pub item: usize,
     pub pc: u64,
-    pub touch: Touch,
+    pub kind: AccessKind,
 }
 
 /// For each byte and each kind of touch, a visit of up to two waves. One of them is not the next visitor's.
-pub struct History {
-    visits: Vec<[[Option<Visit>; 2]; 3]>,
-    visited: Vec<usize>,
+pub struct RaceDetector {
+    accesses: Vec<[[Option<SharedAccess>; 2]; 3]>,
+    touched: Vec<usize>,
 }
 
-impl History {
+impl RaceDetector {
     pub fn new(len: usize) -> Self {
-        Self { visits: vec![Default::default(); len], visited: Vec::new() }
+        Self { accesses: vec![Default::default(); len], touched: Vec::new() }
     }
 
-    pub fn forget(&mut self) {
-        self.visited.drain(..).for_each(|at| self.visits[at] = Default::default());
+    pub fn clear(&mut self) {
+        self.touched.drain(..).for_each(|at| self.accesses[at] = Default::default());
     }
 
     /// Waves that all store the same value, as to a flag, give the same result in any order.
-    pub fn visit(
+    pub fn check(
         &mut self,
         offset: u32,
         len: usize,
-        visit: Visit,
+        access: SharedAccess,
         changes_nothing: bool,
     ) -> Result<(), Fault> {
-        let lanes = architecture::OWN.family.lanes();
-        let is_other = |earlier: &Visit| earlier.item / lanes != visit.item / lanes;
-        let clashes = |earlier: &&Visit| {
+        let lanes = architecture::TARGET.family.lanes();
+        let is_other = |earlier: &SharedAccess| earlier.item / lanes != access.item / lanes;
+        let conflicts = |earlier: &&SharedAccess| {
             is_other(earlier)
-                && (earlier.touch != visit.touch || visit.touch == Touch::Write && !changes_nothing)
+                && (earlier.kind != access.kind
+                    || access.kind == AccessKind::Write && !changes_nothing)
         };
         for at in offset as usize..offset as usize + len {
-            let seen = &mut self.visits[at];
-            if let Some(earlier) = seen.as_flattened().iter().flatten().find(clashes) {
+            let seen = &mut self.accesses[at];
+            if let Some(earlier) = seen.as_flattened().iter().flatten().find(conflicts) {
                 return Err(Fault::Race {
                     offset: at as u32,
                     item: earlier.item as u16,
                     pc: earlier.pc,
-                    touch: earlier.touch,
+                    kind: earlier.kind,
                 });
             }
-            match &mut seen[visit.touch as usize] {
+            match &mut seen[access.kind as usize] {
                 [first @ None, _] => {
-                    *first = Some(visit);
-                    self.visited.push(at);
+                    *first = Some(access);
+                    self.touched.push(at);
                 }
-                [Some(first), second] if is_other(first) => *second = Some(visit),
+                [Some(first), second] if is_other(first) => *second = Some(access),
                 _ => {}
             }
         }

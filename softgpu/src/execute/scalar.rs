@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::wave::{EXEC, M0, VCC};
-use super::{Behaviour, Inst, NEXT, PRIVATE_APERTURE, SHARED_APERTURE, Step, Stop, Wave};
+use super::{Handler, Inst, NEXT, PRIVATE_APERTURE, SHARED_APERTURE, Step, Stop, Wave};
 use crate::base::fault::Fault;
 
 /// A type that lives in one or two scalar registers.
@@ -31,35 +31,35 @@ fn source<T: Scalar>(wave: &Wave, inst: &Inst, index: usize) -> T {
 }
 
 /// Leaves the condition code alone.
-fn keep<T: Scalar>(result: T, wave: &mut Wave, inst: &Inst) {
+fn keep_scc<T: Scalar>(result: T, wave: &mut Wave, inst: &Inst) {
     result.set(wave, inst.dst);
 }
 
 /// The condition code says whether the result is not zero.
-fn test<T: Scalar>(result: T, wave: &mut Wave, inst: &Inst) {
-    flag((result, result != T::default()), wave, inst);
+fn scc_nonzero<T: Scalar>(result: T, wave: &mut Wave, inst: &Inst) {
+    with_scc((result, result != T::default()), wave, inst);
 }
 
 /// The operation gives the condition code itself.
-fn flag<T: Scalar>((result, scc): (T, bool), wave: &mut Wave, inst: &Inst) {
+fn with_scc<T: Scalar>((result, scc): (T, bool), wave: &mut Wave, inst: &Inst) {
     result.set(wave, inst.dst);
     wave.scc = scc;
 }
 
 /// The condition code is the only result.
-fn only(scc: bool, wave: &mut Wave, _: &Inst) {
+fn scc_only(scc: bool, wave: &mut Wave, _: &Inst) {
     wave.scc = scc;
 }
 
 /// Saves the execution mask, and replaces it.
-fn save(mask: u64, wave: &mut Wave, inst: &Inst) {
-    flag((wave.exec(), mask != 0), wave, inst);
+fn save_exec(mask: u64, wave: &mut Wave, inst: &Inst) {
+    with_scc((wave.exec(), mask != 0), wave, inst);
     wave.set_pair(EXEC, mask);
 }
 
 /// The result is the execution mask too.
-fn narrow(mask: u64, wave: &mut Wave, inst: &Inst) {
-    test(mask, wave, inst);
+fn write_exec(mask: u64, wave: &mut Wave, inst: &Inst) {
+    scc_nonzero(mask, wave, inst);
     wave.set_pair(EXEC, mask);
 }
 
@@ -127,7 +127,7 @@ fn with_carry(wide: u64) -> (u32, bool) {
 }
 
 /// A bit's position, or all ones if `count` reached the end without finding one.
-pub fn found(count: u32, bits: u32) -> u32 {
+pub fn position_or_none(count: u32, bits: u32) -> u32 {
     if count == bits { u32::MAX } else { count }
 }
 
@@ -153,122 +153,122 @@ fn set_index(wave: &mut Wave, field: u32, value: u32) -> Step {
 
 /// SOP2.
 #[rustfmt::skip]
-pub fn binary(inst: &Inst) -> Option<Behaviour> {
+pub fn binary(inst: &Inst) -> Option<Handler> {
     Some(match inst.name {
-        "s_add_u32" => op!(flag, |a: u32, b: u32| a.overflowing_add(b)),
-        "s_sub_u32" => op!(flag, |a: u32, b: u32| a.overflowing_sub(b)),
-        "s_add_i32" => op!(flag, |a: i32, b: i32| a.overflowing_add(b)),
-        "s_sub_i32" => op!(flag, |a: i32, b: i32| a.overflowing_sub(b)),
-        "s_addc_u32" => op!(flag, w, i, |a: u32, b: u32| with_carry(u64::from(a) + u64::from(b) + u64::from(w.scc))),
-        "s_subb_u32" => op!(flag, w, i, |a: u32, b: u32| with_carry(u64::from(a).wrapping_sub(u64::from(b) + u64::from(w.scc)))),
-        "s_min_i32" => op!(flag, |a: i32, b: i32| (a.min(b), a < b)),
-        "s_min_u32" => op!(flag, |a: u32, b: u32| (a.min(b), a < b)),
-        "s_max_i32" => op!(flag, |a: i32, b: i32| (a.max(b), a > b)),
-        "s_max_u32" => op!(flag, |a: u32, b: u32| (a.max(b), a > b)),
-        "s_cselect_b32" => op!(keep, w, i, |a: u32, b: u32| if w.scc { a } else { b }),
-        "s_cselect_b64" => op!(keep, w, i, |a: u64, b: u64| if w.scc { a } else { b }),
-        _ if (0x0c..=0x1b).contains(&inst.op) && inst.op.is_multiple_of(2) => op!(test, w, i, |a: u32, b: u32| bitwise(i.op / 2 - 6, a.into(), b.into()) as u32),
-        _ if (0x0c..=0x1b).contains(&inst.op) => op!(test, w, i, |a: u64, b: u64| bitwise(i.op / 2 - 6, a, b)),
-        "s_lshl_b32" => op!(test, |a: u32, b: u32| a.wrapping_shl(b)),
-        "s_lshl_b64" => op!(test, |a: u64, b: u32| a.wrapping_shl(b)),
-        "s_lshr_b32" => op!(test, |a: u32, b: u32| a.wrapping_shr(b)),
-        "s_lshr_b64" => op!(test, |a: u64, b: u32| a.wrapping_shr(b)),
-        "s_ashr_i32" => op!(test, |a: i32, b: u32| a.wrapping_shr(b)),
-        "s_ashr_i64" => op!(test, |a: i64, b: u32| a.wrapping_shr(b)),
-        "s_bfm_b32" => op!(keep, |a: u32, b: u32| (1u32.wrapping_shl(a) - 1).wrapping_shl(b)),
-        "s_bfm_b64" => op!(keep, |a: u32, b: u32| (1u64.wrapping_shl(a) - 1).wrapping_shl(b)),
-        "s_mul_i32" => op!(keep, |a: u32, b: u32| a.wrapping_mul(b)),
-        "s_bfe_u32" | "s_bfe_i32" => op!(test, w, i, |a: u32, b: u32| extract(a.into(), b, 32, i.op == 0x26) as u32),
-        "s_bfe_u64" | "s_bfe_i64" => op!(test, w, i, |a: u64, b: u32| extract(a, b, 64, i.op == 0x28)),
-        "s_absdiff_i32" => op!(test, |a: i32, b: i32| a.wrapping_sub(b).wrapping_abs()),
-        "s_mul_hi_u32" => op!(keep, |a: u32, b: u32| ((u64::from(a) * u64::from(b)) >> 32) as u32),
-        "s_mul_hi_i32" => op!(keep, |a: i32, b: i32| ((i64::from(a) * i64::from(b)) >> 32) as i32),
-        "s_lshl1_add_u32" | "s_lshl2_add_u32" | "s_lshl3_add_u32" | "s_lshl4_add_u32" => op!(flag, w, i, |a: u32, b: u32| with_carry((u64::from(a) << (i.op - 0x2d)) + u64::from(b))),
-        "s_pack_ll_b32_b16" => op!(keep, |a: u32, b: u32| b << 16 | a & 0xffff),
-        "s_pack_lh_b32_b16" => op!(keep, |a: u32, b: u32| b & !0xffff | a & 0xffff),
-        "s_pack_hh_b32_b16" => op!(keep, |a: u32, b: u32| b & !0xffff | a >> 16),
+        "s_add_u32" => op!(with_scc, |a: u32, b: u32| a.overflowing_add(b)),
+        "s_sub_u32" => op!(with_scc, |a: u32, b: u32| a.overflowing_sub(b)),
+        "s_add_i32" => op!(with_scc, |a: i32, b: i32| a.overflowing_add(b)),
+        "s_sub_i32" => op!(with_scc, |a: i32, b: i32| a.overflowing_sub(b)),
+        "s_addc_u32" => op!(with_scc, w, i, |a: u32, b: u32| with_carry(u64::from(a) + u64::from(b) + u64::from(w.scc))),
+        "s_subb_u32" => op!(with_scc, w, i, |a: u32, b: u32| with_carry(u64::from(a).wrapping_sub(u64::from(b) + u64::from(w.scc)))),
+        "s_min_i32" => op!(with_scc, |a: i32, b: i32| (a.min(b), a < b)),
+        "s_min_u32" => op!(with_scc, |a: u32, b: u32| (a.min(b), a < b)),
+        "s_max_i32" => op!(with_scc, |a: i32, b: i32| (a.max(b), a > b)),
+        "s_max_u32" => op!(with_scc, |a: u32, b: u32| (a.max(b), a > b)),
+        "s_cselect_b32" => op!(keep_scc, w, i, |a: u32, b: u32| if w.scc { a } else { b }),
+        "s_cselect_b64" => op!(keep_scc, w, i, |a: u64, b: u64| if w.scc { a } else { b }),
+        _ if (0x0c..=0x1b).contains(&inst.op) && inst.op.is_multiple_of(2) => op!(scc_nonzero, w, i, |a: u32, b: u32| bitwise(i.op / 2 - 6, a.into(), b.into()) as u32),
+        _ if (0x0c..=0x1b).contains(&inst.op) => op!(scc_nonzero, w, i, |a: u64, b: u64| bitwise(i.op / 2 - 6, a, b)),
+        "s_lshl_b32" => op!(scc_nonzero, |a: u32, b: u32| a.wrapping_shl(b)),
+        "s_lshl_b64" => op!(scc_nonzero, |a: u64, b: u32| a.wrapping_shl(b)),
+        "s_lshr_b32" => op!(scc_nonzero, |a: u32, b: u32| a.wrapping_shr(b)),
+        "s_lshr_b64" => op!(scc_nonzero, |a: u64, b: u32| a.wrapping_shr(b)),
+        "s_ashr_i32" => op!(scc_nonzero, |a: i32, b: u32| a.wrapping_shr(b)),
+        "s_ashr_i64" => op!(scc_nonzero, |a: i64, b: u32| a.wrapping_shr(b)),
+        "s_bfm_b32" => op!(keep_scc, |a: u32, b: u32| (1u32.wrapping_shl(a) - 1).wrapping_shl(b)),
+        "s_bfm_b64" => op!(keep_scc, |a: u32, b: u32| (1u64.wrapping_shl(a) - 1).wrapping_shl(b)),
+        "s_mul_i32" => op!(keep_scc, |a: u32, b: u32| a.wrapping_mul(b)),
+        "s_bfe_u32" | "s_bfe_i32" => op!(scc_nonzero, w, i, |a: u32, b: u32| extract(a.into(), b, 32, i.op == 0x26) as u32),
+        "s_bfe_u64" | "s_bfe_i64" => op!(scc_nonzero, w, i, |a: u64, b: u32| extract(a, b, 64, i.op == 0x28)),
+        "s_absdiff_i32" => op!(scc_nonzero, |a: i32, b: i32| a.wrapping_sub(b).wrapping_abs()),
+        "s_mul_hi_u32" => op!(keep_scc, |a: u32, b: u32| ((u64::from(a) * u64::from(b)) >> 32) as u32),
+        "s_mul_hi_i32" => op!(keep_scc, |a: i32, b: i32| ((i64::from(a) * i64::from(b)) >> 32) as i32),
+        "s_lshl1_add_u32" | "s_lshl2_add_u32" | "s_lshl3_add_u32" | "s_lshl4_add_u32" => op!(with_scc, w, i, |a: u32, b: u32| with_carry((u64::from(a) << (i.op - 0x2d)) + u64::from(b))),
+        "s_pack_ll_b32_b16" => op!(keep_scc, |a: u32, b: u32| b << 16 | a & 0xffff),
+        "s_pack_lh_b32_b16" => op!(keep_scc, |a: u32, b: u32| b & !0xffff | a & 0xffff),
+        "s_pack_hh_b32_b16" => op!(keep_scc, |a: u32, b: u32| b & !0xffff | a >> 16),
         _ => return None,
     })
 }
 
 /// SOP1.
 #[rustfmt::skip]
-pub fn unary(inst: &Inst) -> Option<Behaviour> {
+pub fn unary(inst: &Inst) -> Option<Handler> {
     Some(match inst.name {
-        "s_mov_b32" => op!(keep, |a: u32| a),
-        "s_mov_b64" => op!(keep, |a: u64| a),
-        "s_cmov_b32" => op!(keep, w, i, |a: u32| if w.scc { a } else { w.scalar(i.dst, 0) }),
-        "s_cmov_b64" => op!(keep, w, i, |a: u64| if w.scc { a } else { w.pair(i.dst, 0) }),
-        "s_not_b32" => op!(test, |a: u32| !a),
-        "s_not_b64" => op!(test, |a: u64| !a),
-        "s_wqm_b32" => op!(test, |a: u32| whole_quads(a.into()) as u32),
-        "s_wqm_b64" => op!(test, |a: u64| whole_quads(a)),
-        "s_brev_b32" => op!(keep, |a: u32| a.reverse_bits()),
-        "s_brev_b64" => op!(keep, |a: u64| a.reverse_bits()),
-        "s_bcnt0_i32_b32" => op!(test, |a: u32| a.count_zeros()),
-        "s_bcnt0_i32_b64" => op!(test, |a: u64| a.count_zeros()),
-        "s_bcnt1_i32_b32" => op!(test, |a: u32| a.count_ones()),
-        "s_bcnt1_i32_b64" => op!(test, |a: u64| a.count_ones()),
-        "s_ff0_i32_b32" => op!(keep, |a: u32| found(a.trailing_ones(), 32)),
-        "s_ff0_i32_b64" => op!(keep, |a: u64| found(a.trailing_ones(), 64)),
-        "s_ff1_i32_b32" => op!(keep, |a: u32| found(a.trailing_zeros(), 32)),
-        "s_ff1_i32_b64" => op!(keep, |a: u64| found(a.trailing_zeros(), 64)),
-        "s_flbit_i32_b32" => op!(keep, |a: u32| found(a.leading_zeros(), 32)),
-        "s_flbit_i32_b64" => op!(keep, |a: u64| found(a.leading_zeros(), 64)),
-        "s_flbit_i32" => op!(keep, |a: i32| found((a ^ a >> 31).leading_zeros(), 32)),
-        "s_flbit_i32_i64" => op!(keep, |a: i64| found((a ^ a >> 63).leading_zeros(), 64)),
-        "s_sext_i32_i8" => op!(keep, |a: i32| i32::from(a as i8)),
-        "s_sext_i32_i16" => op!(keep, |a: i32| i32::from(a as i16)),
-        "s_bitset0_b32" => op!(keep, w, i, |a: u32| w.scalar(i.dst, 0) & !1u32.wrapping_shl(a)),
-        "s_bitset0_b64" => op!(keep, w, i, |a: u32| w.pair(i.dst, 0) & !1u64.wrapping_shl(a)),
-        "s_bitset1_b32" => op!(keep, w, i, |a: u32| w.scalar(i.dst, 0) | 1u32.wrapping_shl(a)),
-        "s_bitset1_b64" => op!(keep, w, i, |a: u32| w.pair(i.dst, 0) | 1u64.wrapping_shl(a)),
-        "s_getpc_b64" => op!(keep, w, i, || w.pc),
+        "s_mov_b32" => op!(keep_scc, |a: u32| a),
+        "s_mov_b64" => op!(keep_scc, |a: u64| a),
+        "s_cmov_b32" => op!(keep_scc, w, i, |a: u32| if w.scc { a } else { w.scalar(i.dst, 0) }),
+        "s_cmov_b64" => op!(keep_scc, w, i, |a: u64| if w.scc { a } else { w.pair(i.dst, 0) }),
+        "s_not_b32" => op!(scc_nonzero, |a: u32| !a),
+        "s_not_b64" => op!(scc_nonzero, |a: u64| !a),
+        "s_wqm_b32" => op!(scc_nonzero, |a: u32| whole_quads(a.into()) as u32),
+        "s_wqm_b64" => op!(scc_nonzero, |a: u64| whole_quads(a)),
+        "s_brev_b32" => op!(keep_scc, |a: u32| a.reverse_bits()),
+        "s_brev_b64" => op!(keep_scc, |a: u64| a.reverse_bits()),
+        "s_bcnt0_i32_b32" => op!(scc_nonzero, |a: u32| a.count_zeros()),
+        "s_bcnt0_i32_b64" => op!(scc_nonzero, |a: u64| a.count_zeros()),
+        "s_bcnt1_i32_b32" => op!(scc_nonzero, |a: u32| a.count_ones()),
+        "s_bcnt1_i32_b64" => op!(scc_nonzero, |a: u64| a.count_ones()),
+        "s_ff0_i32_b32" => op!(keep_scc, |a: u32| position_or_none(a.trailing_ones(), 32)),
+        "s_ff0_i32_b64" => op!(keep_scc, |a: u64| position_or_none(a.trailing_ones(), 64)),
+        "s_ff1_i32_b32" => op!(keep_scc, |a: u32| position_or_none(a.trailing_zeros(), 32)),
+        "s_ff1_i32_b64" => op!(keep_scc, |a: u64| position_or_none(a.trailing_zeros(), 64)),
+        "s_flbit_i32_b32" => op!(keep_scc, |a: u32| position_or_none(a.leading_zeros(), 32)),
+        "s_flbit_i32_b64" => op!(keep_scc, |a: u64| position_or_none(a.leading_zeros(), 64)),
+        "s_flbit_i32" => op!(keep_scc, |a: i32| position_or_none((a ^ a >> 31).leading_zeros(), 32)),
+        "s_flbit_i32_i64" => op!(keep_scc, |a: i64| position_or_none((a ^ a >> 63).leading_zeros(), 64)),
+        "s_sext_i32_i8" => op!(keep_scc, |a: i32| i32::from(a as i8)),
+        "s_sext_i32_i16" => op!(keep_scc, |a: i32| i32::from(a as i16)),
+        "s_bitset0_b32" => op!(keep_scc, w, i, |a: u32| w.scalar(i.dst, 0) & !1u32.wrapping_shl(a)),
+        "s_bitset0_b64" => op!(keep_scc, w, i, |a: u32| w.pair(i.dst, 0) & !1u64.wrapping_shl(a)),
+        "s_bitset1_b32" => op!(keep_scc, w, i, |a: u32| w.scalar(i.dst, 0) | 1u32.wrapping_shl(a)),
+        "s_bitset1_b64" => op!(keep_scc, w, i, |a: u32| w.pair(i.dst, 0) | 1u64.wrapping_shl(a)),
+        "s_getpc_b64" => op!(keep_scc, w, i, || w.pc),
         "s_setpc_b64" => |w, i, _| { w.pc = source(w, i, 0); NEXT },
-        "s_swappc_b64" => op!(keep, w, i, |a: u64| std::mem::replace(&mut w.pc, a)),
-        "s_and_saveexec_b64" | "s_or_saveexec_b64" | "s_xor_saveexec_b64" | "s_andn2_saveexec_b64" | "s_orn2_saveexec_b64" | "s_nand_saveexec_b64" | "s_nor_saveexec_b64" | "s_xnor_saveexec_b64" => op!(save, w, i, |a: u64| bitwise(i.op - 0x20, a, w.exec())),
-        "s_quadmask_b32" => op!(test, |a: u32| quads(a.into()) as u32),
-        "s_quadmask_b64" => op!(test, |a: u64| quads(a)),
-        "s_movrels_b32" => op!(keep, w, i, || w.scalar(relative(w, i.src[0]), 0)),
-        "s_movrels_b64" => op!(keep, w, i, || w.pair(relative(w, i.src[0]), 0)),
+        "s_swappc_b64" => op!(keep_scc, w, i, |a: u64| std::mem::replace(&mut w.pc, a)),
+        "s_and_saveexec_b64" | "s_or_saveexec_b64" | "s_xor_saveexec_b64" | "s_andn2_saveexec_b64" | "s_orn2_saveexec_b64" | "s_nand_saveexec_b64" | "s_nor_saveexec_b64" | "s_xnor_saveexec_b64" => op!(save_exec, w, i, |a: u64| bitwise(i.op - 0x20, a, w.exec())),
+        "s_quadmask_b32" => op!(scc_nonzero, |a: u32| quads(a.into()) as u32),
+        "s_quadmask_b64" => op!(scc_nonzero, |a: u64| quads(a)),
+        "s_movrels_b32" => op!(keep_scc, w, i, || w.scalar(relative(w, i.src[0]), 0)),
+        "s_movrels_b64" => op!(keep_scc, w, i, || w.pair(relative(w, i.src[0]), 0)),
         "s_movreld_b32" => |w, i, _| { w.set_scalar(relative(w, i.dst), source(w, i, 0)); NEXT },
         "s_movreld_b64" => |w, i, _| { w.set_pair(relative(w, i.dst), source(w, i, 0)); NEXT },
         "s_set_gpr_idx_idx" => |w, i, _| set_index(w, 0xff, source(w, i, 0)),
-        "s_andn1_wrexec_b64" => op!(narrow, w, i, |a: u64| !a & w.exec()),
-        "s_andn2_wrexec_b64" => op!(narrow, w, i, |a: u64| a & !w.exec()),
-        "s_bitreplicate_b64_b32" => op!(keep, |a: u32| (0..32).fold(0u64, |all, bit| all | (u64::from(a >> bit & 1) * 3) << (bit * 2))),
-        "s_abs_i32" => op!(test, |a: i32| a.wrapping_abs()),
-        "s_andn1_saveexec_b64" => op!(save, w, i, |a: u64| !a & w.exec()),
-        "s_orn1_saveexec_b64" => op!(save, w, i, |a: u64| !a | w.exec()),
+        "s_andn1_wrexec_b64" => op!(write_exec, w, i, |a: u64| !a & w.exec()),
+        "s_andn2_wrexec_b64" => op!(write_exec, w, i, |a: u64| a & !w.exec()),
+        "s_bitreplicate_b64_b32" => op!(keep_scc, |a: u32| (0..32).fold(0u64, |all, bit| all | (u64::from(a >> bit & 1) * 3) << (bit * 2))),
+        "s_abs_i32" => op!(scc_nonzero, |a: i32| a.wrapping_abs()),
+        "s_andn1_saveexec_b64" => op!(save_exec, w, i, |a: u64| !a & w.exec()),
+        "s_orn1_saveexec_b64" => op!(save_exec, w, i, |a: u64| !a | w.exec()),
         _ => return None,
     })
 }
 
 /// SOPC.
 #[rustfmt::skip]
-pub fn compare(inst: &Inst) -> Option<Behaviour> {
+pub fn compare(inst: &Inst) -> Option<Handler> {
     Some(match inst.name {
-        _ if (0x00..=0x0b).contains(&inst.op) => op!(only, w, i, |a: u32, b: u32| relation(i.op, a, b)),
-        "s_bitcmp0_b32" | "s_bitcmp1_b32" => op!(only, w, i, |a: u32, b: u32| a.wrapping_shr(b) & 1 == u32::from(i.op & 1)),
-        "s_bitcmp0_b64" | "s_bitcmp1_b64" => op!(only, w, i, |a: u64, b: u32| a.wrapping_shr(b) & 1 == u64::from(i.op & 1)),
+        _ if (0x00..=0x0b).contains(&inst.op) => op!(scc_only, w, i, |a: u32, b: u32| relation(i.op, a, b)),
+        "s_bitcmp0_b32" | "s_bitcmp1_b32" => op!(scc_only, w, i, |a: u32, b: u32| a.wrapping_shr(b) & 1 == u32::from(i.op & 1)),
+        "s_bitcmp0_b64" | "s_bitcmp1_b64" => op!(scc_only, w, i, |a: u64, b: u32| a.wrapping_shr(b) & 1 == u64::from(i.op & 1)),
         "s_set_gpr_idx_on" => |w, i, _| { w.is_indexing = true; set_index(w, 0xf0ff, source::<u32>(w, i, 0) & 0xff | i.bits(8, 4) << 12) },
-        "s_cmp_eq_u64" => op!(only, |a: u64, b: u64| a == b),
-        "s_cmp_lg_u64" => op!(only, |a: u64, b: u64| a != b),
+        "s_cmp_eq_u64" => op!(scc_only, |a: u64, b: u64| a == b),
+        "s_cmp_lg_u64" => op!(scc_only, |a: u64, b: u64| a != b),
         _ => return None,
     })
 }
 
 /// SOPK.
 #[rustfmt::skip]
-pub fn with_constant(inst: &Inst) -> Option<Behaviour> {
+pub fn with_constant(inst: &Inst) -> Option<Handler> {
     Some(match inst.name {
-        "s_movk_i32" => op!(keep, w, i, || i.short()),
-        "s_cmovk_i32" => op!(keep, w, i, || if w.scc { i.short() as u32 } else { w.scalar(i.dst, 0) }),
-        "s_cmpk_eq_i32" | "s_cmpk_lg_i32" | "s_cmpk_gt_i32" | "s_cmpk_ge_i32" | "s_cmpk_lt_i32" | "s_cmpk_le_i32" => op!(only, w, i, || relation(i.op - 2, w.scalar(i.dst, 0), i.short() as u32)),
-        "s_cmpk_eq_u32" | "s_cmpk_lg_u32" | "s_cmpk_gt_u32" | "s_cmpk_ge_u32" | "s_cmpk_lt_u32" | "s_cmpk_le_u32" => op!(only, w, i, || relation(i.op - 2, w.scalar(i.dst, 0), i.bits(0, 16))),
-        "s_addk_i32" => op!(flag, w, i, || (w.scalar(i.dst, 0) as i32).overflowing_add(i.short())),
-        "s_mulk_i32" => op!(keep, w, i, || (w.scalar(i.dst, 0) as i32).wrapping_mul(i.short())),
-        "s_getreg_b32" => op!(keep, w, i, || hardware_register(w, i)?),
+        "s_movk_i32" => op!(keep_scc, w, i, || i.short()),
+        "s_cmovk_i32" => op!(keep_scc, w, i, || if w.scc { i.short() as u32 } else { w.scalar(i.dst, 0) }),
+        "s_cmpk_eq_i32" | "s_cmpk_lg_i32" | "s_cmpk_gt_i32" | "s_cmpk_ge_i32" | "s_cmpk_lt_i32" | "s_cmpk_le_i32" => op!(scc_only, w, i, || relation(i.op - 2, w.scalar(i.dst, 0), i.short() as u32)),
+        "s_cmpk_eq_u32" | "s_cmpk_lg_u32" | "s_cmpk_gt_u32" | "s_cmpk_ge_u32" | "s_cmpk_lt_u32" | "s_cmpk_le_u32" => op!(scc_only, w, i, || relation(i.op - 2, w.scalar(i.dst, 0), i.bits(0, 16))),
+        "s_addk_i32" => op!(with_scc, w, i, || (w.scalar(i.dst, 0) as i32).overflowing_add(i.short())),
+        "s_mulk_i32" => op!(keep_scc, w, i, || (w.scalar(i.dst, 0) as i32).wrapping_mul(i.short())),
+        "s_getreg_b32" => op!(keep_scc, w, i, || hardware_register(w, i)?),
         "s_setreg_b32" => |w, i, _| set_mode(w, i, w.scalar(i.dst, 0)),
         "s_setreg_imm32_b32" => |w, i, _| set_mode(w, i, i.literal()),
         "s_call_b64" => |w, i, _| { w.set_pair(i.dst, w.pc); branch(true, w, i); NEXT },
@@ -300,7 +300,7 @@ fn branch(taken: bool, wave: &mut Wave, inst: &Inst) {
 }
 
 /// SOPP.
-pub fn control(inst: &Inst) -> Option<Behaviour> {
+pub fn control(inst: &Inst) -> Option<Handler> {
     Some(match inst.name {
         // The host polls, and needs no message.
         "s_nop" | "s_waitcnt" | "s_setprio" | "s_sendmsg" | "s_icache_inv" => |_, _, _| NEXT,
@@ -329,7 +329,7 @@ pub fn control(inst: &Inst) -> Option<Behaviour> {
 }
 
 /// SMEM.
-pub fn memory(inst: &Inst) -> Option<Behaviour> {
+pub fn memory(inst: &Inst) -> Option<Handler> {
     Some(match inst.name {
         "s_load_dword" | "s_load_dwordx2" | "s_load_dwordx4" | "s_load_dwordx8"
         | "s_load_dwordx16" => |wave, inst, group| {

@@ -5,7 +5,7 @@ use super::LANES;
 
 /// Runs `work` as compiled for AVX2 and FMA, if the host has them. It must be `#[inline(always)]`.
 #[inline(always)]
-pub fn widest<T>(work: impl FnOnce() -> T) -> T {
+pub fn with_simd<T>(work: impl FnOnce() -> T) -> T {
     #[target_feature(enable = "avx2,fma")]
     fn wide<T>(work: impl FnOnce() -> T) -> T {
         work()
@@ -25,7 +25,7 @@ pub fn widest<T>(work: impl FnOnce() -> T) -> T {
 
 /// Unlike `std::array::from_fn`, it is sure to be compiled along with its caller.
 #[inline(always)]
-pub fn by_lane<T: Copy + Default>(value: impl Fn(usize) -> T) -> [T; LANES] {
+pub fn map_lanes<T: Copy + Default>(value: impl Fn(usize) -> T) -> [T; LANES] {
     let mut values = [T::default(); LANES];
     for (lane, place) in values.iter_mut().enumerate() {
         *place = value(lane);
@@ -49,13 +49,13 @@ pub fn has_bit(mask: u64, lane: usize) -> bool {
 
 /// All ones in each lane whose bit is set.
 #[inline(always)]
-pub fn spread(mask: u64) -> [u32; LANES] {
-    by_lane(|lane| if has_bit(mask, lane) { u32::MAX } else { 0 })
+pub fn expand_mask(mask: u64) -> [u32; LANES] {
+    map_lanes(|lane| if has_bit(mask, lane) { u32::MAX } else { 0 })
 }
 
 #[inline(always)]
 pub fn mask_of(is_set: impl Fn(usize) -> bool) -> u64 {
-    let (signs, mut mask) = (by_lane(|lane| if is_set(lane) { u32::MAX } else { 0 }), 0);
+    let (signs, mut mask) = (map_lanes(|lane| if is_set(lane) { u32::MAX } else { 0 }), 0);
     for (nth, four) in signs.as_chunks::<4>().0.iter().enumerate() {
         // SAFETY: every x86-64 has SSE.
         mask |= (unsafe { std::arch::x86_64::_mm_movemask_ps(bytemuck::cast(*four)) } as u64)

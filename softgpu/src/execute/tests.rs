@@ -84,11 +84,12 @@ fn every_opcode_has_llvms_name_and_length_and_the_manual_lists_those_that_do_not
             let theirs = disassemble(family, &all);
             assert_eq!(theirs.len(), all.len());
             for (words, theirs) in all.chunks(forms.len()).zip(theirs.chunks(forms.len())) {
-                let found = words
+                let position_or_none = words
                     .iter()
                     .zip(theirs)
                     .find_map(|(words, theirs)| Some((*words, theirs.clone()?)));
-                let (words, (name, len)) = found.unwrap_or((words[0], Default::default()));
+                let (words, (name, len)) =
+                    position_or_none.unwrap_or((words[0], Default::default()));
                 let (inst, behaviour) = parse(words, &opcodes);
                 assert_eq!(inst.name, name, "{family:?} {words:x?}");
                 if !name.is_empty() {

@@ -3,7 +3,7 @@
 use super::simd::has_bit;
 use super::{LANES, PRIVATE_APERTURE, SHARED_APERTURE};
 
-pub type Row = [u32; LANES];
+pub type Vgpr = [u32; LANES];
 
 pub const VCC: u16 = 106;
 pub const M0: u16 = 124;
@@ -18,12 +18,12 @@ pub const INLINE_FLOATS: [f64; 9] =
 
 #[derive(Clone, Copy)]
 #[repr(align(64))]
-struct Aligned(Row);
+struct Aligned(Vgpr);
 
 static ZEROS: Aligned = Aligned([0; LANES]);
 
 /// What the waves of a launch start with.
-pub struct Start {
+pub struct InitialState {
     pub pc: u64,
     pub mode: u32,
 }
@@ -42,18 +42,28 @@ pub struct Wave {
     /// The work-items of the group that its lanes are.
     pub items: std::ops::Range<usize>,
     /// The lane that an instruction failed for, if it was not for all.
-    pub culprit: Option<usize>,
+    pub faulting_lane: Option<usize>,
     scalars: [u32; 128],
     /// Both are grown as they are first written.
     vectors: Vec<Aligned>,
     /// Private memory, a word of each lane in a row.
-    scratch: Vec<Row>,
+    scratch: Vec<Vgpr>,
 }
 
 impl Wave {
     pub fn new() -> Self {
-        let (pc, current, scc, mode, is_indexing, has_polled, items, culprit, vectors, scratch) =
-            Default::default();
+        let (
+            pc,
+            current,
+            scc,
+            mode,
+            is_indexing,
+            has_polled,
+            items,
+            faulting_lane,
+            vectors,
+            scratch,
+        ) = Default::default();
         Self {
             pc,
             current,
@@ -62,7 +72,7 @@ impl Wave {
             is_indexing,
             has_polled,
             items,
-            culprit,
+            faulting_lane,
             scalars: [0; 128],
             vectors,
             scratch,
@@ -72,9 +82,9 @@ impl Wave {
     /// `scalars` and `ids` are the first registers of their kind. The others are zero.
     pub fn start(
         &mut self,
-        start: &Start,
+        start: &InitialState,
         scalars: &[u32],
-        ids: &[Row],
+        ids: &[Vgpr],
         items: std::ops::Range<usize>,
     ) {
         (self.pc, self.mode, self.scc, self.is_indexing, self.items) =
@@ -83,7 +93,7 @@ impl Wave {
         self.scalars[..scalars.len()].copy_from_slice(scalars);
         self.vectors.fill(ZEROS);
         self.scratch.clear();
-        (VECTOR..).zip(ids).for_each(|(code, ids)| *self.row_mut(code) = *ids);
+        (VECTOR..).zip(ids).for_each(|(code, ids)| *self.vgpr_mut(code) = *ids);
         self.set_pair(EXEC, self.all_lanes());
     }
 
@@ -93,7 +103,7 @@ impl Wave {
 
     /// Whether single-precision denormals count as zero.
     #[inline(always)]
-    pub fn flushes(&self) -> bool {
+    pub fn flushes_denormals(&self) -> bool {
         self.mode & 0x30 == 0
     }
 
@@ -161,12 +171,12 @@ impl Wave {
 
     /// Zeros for a code that is no vector register.
     #[inline(always)]
-    pub fn row(&self, code: u16) -> &Row {
+    pub fn vgpr(&self, code: u16) -> &Vgpr {
         &self.vectors.get(usize::from(code.wrapping_sub(VECTOR))).unwrap_or(&ZEROS).0
     }
 
     #[inline(always)]
-    pub fn row_mut(&mut self, code: u16) -> &mut Row {
+    pub fn vgpr_mut(&mut self, code: u16) -> &mut Vgpr {
         let index = usize::from(code.wrapping_sub(VECTOR)) % 1024;
         if index >= self.vectors.len() {
             self.grow(index + 1);
@@ -175,7 +185,7 @@ impl Wave {
     }
 
     #[inline]
-    pub fn stack_row(&mut self, index: usize) -> &mut Row {
+    pub fn scratch_mut(&mut self, index: usize) -> &mut Vgpr {
         if index >= self.scratch.len() {
             self.scratch.resize(index + 1, [0; LANES]);
         }
@@ -190,18 +200,18 @@ impl Wave {
     /// One lane of a pair of vector registers.
     #[inline]
     pub fn lane_pair(&self, code: u16, lane: usize) -> u64 {
-        u64::from(self.row(code + 1)[lane]) << 32 | u64::from(self.row(code)[lane])
+        u64::from(self.vgpr(code + 1)[lane]) << 32 | u64::from(self.vgpr(code)[lane])
     }
 
     /// Writes the lanes that `mask` enables.
     #[inline(always)]
-    pub fn merge(&mut self, code: u16, values: &Row, mask: u64) {
-        blend(self.row_mut(code), values, mask);
+    pub fn merge(&mut self, code: u16, values: &Vgpr, mask: u64) {
+        blend(self.vgpr_mut(code), values, mask);
     }
 }
 
 #[inline(always)]
-pub fn blend(row: &mut Row, values: &Row, mask: u64) {
+pub fn blend(row: &mut Vgpr, values: &Vgpr, mask: u64) {
     if mask == u64::MAX {
         *row = *values;
     } else {

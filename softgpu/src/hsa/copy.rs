@@ -1,25 +1,31 @@
 //! The copy engine.
 
-use super::{Answer, List, SUCCESS, Status};
-use crate::device::signal::{Engine, Signal};
-use crate::memory::{pause, view};
+use super::{InArray, Out, SUCCESS, Status};
+use crate::device::signal::{JobThread, Signal};
+use crate::memory::{device_view, pause};
 
-static COPIES: Engine = Engine::new("softgpu-copy");
+static COPIES: JobThread = JobThread::new("softgpu-copy");
 
 fn copy(to: u64, from: u64, len: u64) {
     // SAFETY: the runtime has checked both ranges, and device memory is host memory here.
-    unsafe { std::ptr::copy(view(from, len) as *const u8, view(to, len) as *mut u8, len as usize) };
+    unsafe {
+        std::ptr::copy(
+            device_view(from, len) as *const u8,
+            device_view(to, len) as *mut u8,
+            len as usize,
+        )
+    };
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn hsa_memory_copy(to: u64, from: u64, len: u64) -> Status {
-    pause::pass(|| copy(to, from, len));
+    pause::pausable(|| copy(to, from, len));
     SUCCESS
 }
 
 /// The signals that a copy waits for.
 #[repr(transparent)]
-struct Dependencies(List<&'static Signal>);
+struct Dependencies(InArray<&'static Signal>);
 
 impl Dependencies {
     fn then(
@@ -28,12 +34,12 @@ impl Dependencies {
         done: &'static Signal,
         copy: impl FnOnce() + Send + 'static,
     ) -> Status {
-        let signals = self.0.first(count as usize);
+        let signals = self.0.to_vec(count as usize);
         COPIES.submit(
             move || signals.iter().all(|signal| signal.load() == 0),
             || {
                 let started = crate::base::sys::now();
-                pause::pass(copy);
+                pause::pausable(copy);
                 done.complete(started);
             },
         );
@@ -97,18 +103,14 @@ extern "C" fn hsa_amd_memory_async_copy_rect(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hsa_amd_memory_copy_engine_status(_to: u64, _from: u64, answer: Answer) -> Status {
-    answer.give(0b11u32)
+extern "C" fn hsa_amd_memory_copy_engine_status(_to: u64, _from: u64, out: Out) -> Status {
+    out.write(0b11u32)
 }
 
 /// No engine is better than another, which an empty mask says.
 #[unsafe(no_mangle)]
-extern "C" fn hsa_amd_memory_get_preferred_copy_engine(
-    _to: u64,
-    _from: u64,
-    answer: Answer,
-) -> Status {
-    answer.give(0u32)
+extern "C" fn hsa_amd_memory_get_preferred_copy_engine(_to: u64, _from: u64, out: Out) -> Status {
+    out.write(0u32)
 }
 
 /// Every copy gets its timestamps, whether or not they are asked for.

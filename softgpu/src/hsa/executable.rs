@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char, c_void};
 
-use super::{Answer, INVALID_ARGUMENT, SUCCESS, Status};
+use super::{INVALID_ARGUMENT, Out, SUCCESS, Status};
 use crate::device::loader::{Executable, Symbol};
 
 const INVALID_CODE_OBJECT: Status = 0x1010;
@@ -25,13 +25,13 @@ impl Name {
 extern "C" fn hsa_code_object_reader_create_from_memory(
     bytes: *const u8,
     len: usize,
-    answer: Answer,
+    out: Out,
 ) -> Status {
     if bytes.is_null() {
         return INVALID_ARGUMENT;
     }
     // SAFETY: the runtime passes `len` readable bytes.
-    answer.give(Box::new(Reader(unsafe { std::slice::from_raw_parts(bytes, len) }.to_vec())))
+    out.write(Box::new(Reader(unsafe { std::slice::from_raw_parts(bytes, len) }.to_vec())))
 }
 
 #[unsafe(no_mangle)]
@@ -40,8 +40,8 @@ extern "C" fn hsa_code_object_reader_destroy(_dropped: Option<Box<Reader>>) -> S
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hsa_executable_create_alt(_: u32, _: u32, _options: usize, answer: Answer) -> Status {
-    answer.give(Box::<Executable>::default())
+extern "C" fn hsa_executable_create_alt(_: u32, _: u32, _options: usize, out: Out) -> Status {
+    out.write(Box::<Executable>::default())
 }
 
 #[unsafe(no_mangle)]
@@ -82,11 +82,11 @@ extern "C" fn hsa_executable_get_symbol_by_name(
     executable: &Executable,
     name: Name,
     _agent: usize,
-    answer: Answer,
+    out: Out,
 ) -> Status {
     let name = name.text();
     let symbol = executable.symbols().find(|symbol| symbol.name == name);
-    symbol.map_or(INVALID_SYMBOL_NAME, |symbol| answer.give(symbol))
+    symbol.map_or(INVALID_SYMBOL_NAME, |symbol| out.write(symbol))
 }
 
 #[unsafe(no_mangle)]
@@ -100,19 +100,15 @@ extern "C" fn hsa_executable_iterate_symbols(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hsa_executable_symbol_get_info(
-    symbol: &Symbol,
-    attribute: u32,
-    answer: Answer,
-) -> Status {
+extern "C" fn hsa_executable_symbol_get_info(symbol: &Symbol, attribute: u32, out: Out) -> Status {
     match attribute {
-        0 => answer.give(u32::from(symbol.is_kernel())),
-        1 => answer.give(symbol.name.len() as u32),
-        2 => answer.bytes(symbol.name.as_bytes()),
-        9 => answer.give(symbol.size as u32),
+        0 => out.write(u32::from(symbol.is_kernel())),
+        1 => out.write(symbol.name.len() as u32),
+        2 => out.write_bytes(symbol.name.as_bytes()),
+        9 => out.write(symbol.size as u32),
         // Whether it is constant, and whether it needs a dynamic stack: stacks here grow on demand.
-        10 | 15 => answer.give(false),
-        21 | 22 => answer.give(symbol.address),
+        10 | 15 => out.write(false),
+        21 | 22 => out.write(symbol.address),
         _ => INVALID_ARGUMENT,
     }
 }

@@ -9,16 +9,16 @@ use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use super::{SUCCESS, Status};
-use crate::device::signal::{Engine, Signal, holds};
+use crate::device::signal::{JobThread, Signal, condition_holds};
 
 /// Not the copy engine: a handler may run the program's callback, which can take any time.
-static HANDLERS: Engine = Engine::new("softgpu-event");
+static HANDLERS: JobThread = JobThread::new("softgpu-event");
 
 /// The process that has the handlers' thread. A forked child lacks it.
 static OWNER: OnceLock<u32> = OnceLock::new();
 
 /// After one wait this long, the exit goes on without them.
-const PATIENCE: Duration = Duration::from_secs(2);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 thread_local! {
     static IS_EXITING: Cell<bool> = const { Cell::new(false) };
@@ -32,7 +32,7 @@ extern "C" fn begin_exit() {
 pub fn finish_if_exiting() {
     let mut began = None;
     while IS_EXITING.get() && HANDLERS.has_work() {
-        IS_EXITING.set(began.get_or_insert_with(Instant::now).elapsed() < PATIENCE);
+        IS_EXITING.set(began.get_or_insert_with(Instant::now).elapsed() < EXIT_TIMEOUT);
         std::thread::sleep(Duration::from_micros(100));
     }
 }
@@ -51,7 +51,7 @@ extern "C" fn hsa_amd_signal_async_handler(
         std::process::id()
     });
     HANDLERS.submit(
-        move || holds(condition, signal.load(), against),
+        move || condition_holds(condition, signal.load(), against),
         move || {
             if handler(signal.load(), data) {
                 hsa_amd_signal_async_handler(signal, condition, against, handler, data);

@@ -1,9 +1,9 @@
 //! The image extension. The handle of an image or a sampler is the address of its descriptor.
 
-use super::{Answer, INVALID_ARGUMENT, Status, status};
-use crate::base::architecture::OWN;
-use crate::image::{ALIGNMENT, Edge, Format, Image, Number, Sampler, Shape};
-use crate::memory::{self, Owner, Port};
+use super::{INVALID_ARGUMENT, Out, Status, status};
+use crate::base::architecture::TARGET;
+use crate::image::{ALIGNMENT, AddressMode, Format, Image, NumberFormat, Sampler, Shape};
+use crate::memory::{self, MemoryPort, Owner};
 
 const FORMAT_UNSUPPORTED: Status = 0x3000;
 const SIZE_UNSUPPORTED: Status = 0x3001;
@@ -17,24 +17,24 @@ const MAX_DEPTH: u32 = 1 << 13;
 const MAX_PITCH: u64 = 1 << 16;
 const MAX_BUFFER: u32 = 1 << 30;
 
-pub fn agent_info(attribute: u32, answer: Answer) -> Status {
+pub fn agent_info(attribute: u32, out: Out) -> Status {
     match attribute {
-        20 => answer.give::<[u8; 128]>(std::array::from_fn(|at| {
-            u8::from(at == 0 && OWN.family.has_images()) << IMAGES
+        20 => out.write::<[u8; 128]>(std::array::from_fn(|at| {
+            u8::from(at == 0 && TARGET.family.has_images()) << IMAGES
         })),
-        0x3000 | 0x3001 => answer.give(MAX_SIDE),
-        0x3002 => answer.give(MAX_BUFFER),
-        0x3003..=0x3006 => answer.give([MAX_SIDE; 2]),
-        0x3007 => answer.give([MAX_SIDE, MAX_SIDE, MAX_DEPTH]),
-        0x3008 => answer.give(MAX_DEPTH),
-        0x3009..=0x300B => answer.give(128u32), // images and samplers of one kernel
+        0x3000 | 0x3001 => out.write(MAX_SIDE),
+        0x3002 => out.write(MAX_BUFFER),
+        0x3003..=0x3006 => out.write([MAX_SIDE; 2]),
+        0x3007 => out.write([MAX_SIDE, MAX_SIDE, MAX_DEPTH]),
+        0x3008 => out.write(MAX_DEPTH),
+        0x3009..=0x300B => out.write(128u32), // images and samplers of one kernel
         _ => INVALID_ARGUMENT,
     }
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hsa_system_extension_supported(which: u16, _: u16, _: u16, answer: Answer) -> Status {
-    answer.give(which == IMAGES && OWN.family.has_images())
+extern "C" fn hsa_system_extension_supported(which: u16, _: u16, _: u16, out: Out) -> Status {
+    out.write(which == IMAGES && TARGET.family.has_images())
 }
 
 #[unsafe(no_mangle)]
@@ -43,9 +43,9 @@ extern "C" fn hsa_agent_extension_supported(
     _agent: u64,
     _major: u16,
     _minor: u16,
-    answer: Answer,
+    out: Out,
 ) -> Status {
-    answer.give(which == IMAGES && OWN.family.has_images())
+    out.write(which == IMAGES && TARGET.family.has_images())
 }
 
 /// `hsa_ext_image_descriptor_t`.
@@ -63,11 +63,11 @@ struct Request {
 impl Request {
     fn format(&self) -> Option<Format> {
         let (width, number) = match self.channel_type {
-            kind @ 0..=1 => (1 << kind, Number::Snorm),
-            kind @ 2..=3 => (1 << (kind - 2), Number::Unorm),
-            kind @ 8..=10 => (1 << (kind - 8), Number::Signed),
-            kind @ 11..=13 => (1 << (kind - 11), Number::Unsigned),
-            kind @ 14..=15 => (2 << (kind - 14), Number::Float),
+            kind @ 0..=1 => (1 << kind, NumberFormat::Snorm),
+            kind @ 2..=3 => (1 << (kind - 2), NumberFormat::Unorm),
+            kind @ 8..=10 => (1 << (kind - 8), NumberFormat::Signed),
+            kind @ 11..=13 => (1 << (kind - 11), NumberFormat::Unsigned),
+            kind @ 14..=15 => (2 << (kind - 14), NumberFormat::Float),
             _ => return None,
         };
         Some(match self.channel_order {
@@ -75,7 +75,9 @@ impl Request {
             3 => Format::new(2, width, number),
             8 => Format::new(4, width, number),
             // A buffer's descriptor has no way to say sRGB.
-            14 if self.channel_type == 2 && self.geometry != 5 => Format::new(4, 1, Number::Srgb),
+            14 if self.channel_type == 2 && self.geometry != 5 => {
+                Format::new(4, 1, NumberFormat::Srgb)
+            }
             _ => return None,
         })
     }
@@ -84,16 +86,16 @@ impl Request {
     fn image(&self, base: u64, row: u64) -> Result<Image, Status> {
         let format = self.format().ok_or(FORMAT_UNSUPPORTED)?;
         let (shape, height, depth) = match self.geometry {
-            0 => (Shape::Line, 1, 1),
-            1 => (Shape::Plane, self.height, 1),
-            2 => (Shape::Volume, self.height, self.depth),
-            3 => (Shape::Lines, 1, self.layers),
-            4 => (Shape::Planes, self.height, self.layers),
+            0 => (Shape::D1, 1, 1),
+            1 => (Shape::D2, self.height, 1),
+            2 => (Shape::D3, self.height, self.depth),
+            3 => (Shape::D1Array, 1, self.layers),
+            4 => (Shape::D2Array, self.height, self.layers),
             5 => (Shape::Buffer, 1, 1),
             _ => return Err(FORMAT_UNSUPPORTED),
         };
-        let widest = if shape == Shape::Buffer { MAX_BUFFER } else { MAX_SIDE };
-        let sides = [(self.width, widest), (height, MAX_SIDE), (depth, MAX_DEPTH)];
+        let max_width = if shape == Shape::Buffer { MAX_BUFFER } else { MAX_SIDE };
+        let sides = [(self.width, max_width), (height, MAX_SIDE), (depth, MAX_DEPTH)];
         if sides.iter().any(|(side, limit)| !(1..=u64::from(*limit)).contains(side)) {
             return Err(SIZE_UNSUPPORTED);
         }
@@ -108,14 +110,14 @@ impl Request {
         Ok(Image { base, shape, format, selectors: format.selectors(), size, pitch })
     }
 
-    fn create(&self, base: u64, row: u64, answer: Answer) -> Status {
+    fn create(&self, base: u64, row: u64, out: Out) -> Status {
         if !base.is_multiple_of(ALIGNMENT) {
             return INVALID_ARGUMENT;
         }
         // The device library reads these after the hardware's words.
         let more = [self.channel_type, self.channel_order, self.width as u32, 0];
         match self.image(base, row) {
-            Ok(image) => answer.created(publish(&[&image.descriptor()[..], &more].concat())),
+            Ok(image) => out.write_created(publish(&[&image.descriptor()[..], &more].concat())),
             Err(status) => status,
         }
     }
@@ -125,7 +127,7 @@ impl Request {
 fn publish(words: &[u32]) -> Option<u64> {
     let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
     let address = memory::allocate(bytes.len() as u64, Owner::Internal)?;
-    Port::default().write(address, &bytes).ok()?;
+    MemoryPort::default().write(address, &bytes).ok()?;
     Some(address)
 }
 
@@ -134,11 +136,9 @@ extern "C" fn hsa_ext_image_data_get_info(
     _agent: u64,
     request: &Request,
     _access: u32,
-    answer: Answer,
+    out: Out,
 ) -> Status {
-    request
-        .image(0, 0)
-        .map_or_else(|status| status, |image| answer.give([image.bytes(), ALIGNMENT]))
+    request.image(0, 0).map_or_else(|status| status, |image| out.write([image.bytes(), ALIGNMENT]))
 }
 
 #[unsafe(no_mangle)]
@@ -147,9 +147,9 @@ extern "C" fn hsa_ext_image_create(
     request: &Request,
     base: u64,
     _access: u32,
-    answer: Answer,
+    out: Out,
 ) -> Status {
-    request.create(base, 0, answer)
+    request.create(base, 0, out)
 }
 
 #[unsafe(no_mangle)]
@@ -161,9 +161,9 @@ extern "C" fn hsa_ext_image_create_with_layout(
     _layout: u32,
     row: u64,
     slice: u64,
-    answer: Answer,
+    out: Out,
 ) -> Status {
-    if slice == 0 { request.create(base, row, answer) } else { PITCH_UNSUPPORTED }
+    if slice == 0 { request.create(base, row, out) } else { PITCH_UNSUPPORTED }
 }
 
 #[unsafe(no_mangle)]
@@ -175,12 +175,12 @@ extern "C" fn hsa_ext_image_destroy(_agent: u64, handle: u64) -> Status {
 extern "C" fn hsa_ext_sampler_create(
     agent: u64,
     &[coordinates, filter, addressing]: &[u32; 3],
-    answer: Answer,
+    out: Out,
 ) -> Status {
     hsa_ext_sampler_create_v2(
         agent,
         &[coordinates, filter, addressing, addressing, addressing],
-        answer,
+        out,
     )
 }
 
@@ -189,19 +189,20 @@ extern "C" fn hsa_ext_sampler_create(
 extern "C" fn hsa_ext_sampler_create_v2(
     _agent: u64,
     &[coordinates, filter, x, y, z]: &[u32; 5],
-    answer: Answer,
+    out: Out,
 ) -> Status {
-    let edge = |addressing| match addressing {
-        0 | 3 => Some(Edge::Wrap),
-        1 => Some(Edge::Clamp),
-        2 => Some(Edge::Border),
-        4 => Some(Edge::Mirror),
+    let mode = |addressing| match addressing {
+        0 | 3 => Some(AddressMode::Wrap),
+        1 => Some(AddressMode::Clamp),
+        2 => Some(AddressMode::Border),
+        4 => Some(AddressMode::Mirror),
         _ => None,
     };
-    let [Some(x), Some(y), Some(z)] = [x, y, z].map(edge) else { return INVALID_ARGUMENT };
-    let sampler = Sampler { edges: [x, y, z], normalised: coordinates == 1, linear: filter == 1 };
+    let [Some(x), Some(y), Some(z)] = [x, y, z].map(mode) else { return INVALID_ARGUMENT };
+    let sampler =
+        Sampler { address_modes: [x, y, z], normalised: coordinates == 1, linear: filter == 1 };
     // The runtime copies eight words.
-    answer.created(publish(&[sampler.descriptor(), [0; 4]].concat()))
+    out.write_created(publish(&[sampler.descriptor(), [0; 4]].concat()))
 }
 
 #[unsafe(no_mangle)]

@@ -3,7 +3,7 @@
 use std::os::fd::IntoRawFd;
 
 use super::agent::{Agent, COARSE, FINE, Pool};
-use super::{Answer, INVALID_ALLOCATION, INVALID_ARGUMENT, List, SUCCESS, Status, status};
+use super::{INVALID_ALLOCATION, INVALID_ARGUMENT, InArray, Out, SUCCESS, Status, status};
 use crate::memory::interprocess::{self, Handle};
 use crate::memory::{self, LOCKED, Owner};
 
@@ -15,8 +15,8 @@ extern "C" fn hrr_softgpu_prepare_replay() {
 
 /// For a capture: see [`crate::base::architecture::offer`].
 #[unsafe(no_mangle)]
-extern "C" fn hrr_softgpu_offer(names: List<u8>, len: usize) {
-    crate::base::architecture::offer(&String::from_utf8_lossy(&names.first(len)));
+extern "C" fn hrr_softgpu_offer(names: InArray<u8>, len: usize) {
+    crate::base::architecture::offer(&String::from_utf8_lossy(&names.to_vec(len)));
 }
 
 /// For a replay: see [`crate::base::observer::Listener`].
@@ -25,28 +25,28 @@ extern "C" fn hrr_softgpu_observe(listener: crate::base::observer::Listener) {
     crate::base::observer::LISTENER.get_or_init(|| listener);
 }
 
-/// For a replay: see [`memory::wish`].
+/// For a replay: see [`memory::request_address`].
 #[unsafe(no_mangle)]
 extern "C" fn hrr_softgpu_place_next(address: u64, len: u64) {
-    memory::wish(address, len);
+    memory::request_address(address, len);
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hsa_amd_memory_pool_allocate(pool: Pool, len: u64, _: u32, answer: Answer) -> Status {
+extern "C" fn hsa_amd_memory_pool_allocate(pool: Pool, len: u64, _: u32, out: Out) -> Status {
     if len == 0 {
         return INVALID_ARGUMENT;
     }
-    answer.created(memory::allocate_on(pool.agent().device(), len, pool.kind() != COARSE))
+    out.write_created(memory::allocate_on(pool.agent().device(), len, pool.kind() != COARSE))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn hsa_amd_agents_allow_access(
     count: u32,
-    agents: List<Agent>,
+    agents: InArray<Agent>,
     _flags: usize,
     address: u64,
 ) -> Status {
-    let devices = agents.first(count as usize).into_iter().filter_map(Agent::device);
+    let devices = agents.to_vec(count as usize).into_iter().filter_map(Agent::device);
     let is_allowed = memory::allow(address, devices.fold(0, |set, device| set | 1 << device));
     if is_allowed { SUCCESS } else { INVALID_ALLOCATION }
 }
@@ -76,9 +76,9 @@ extern "C" fn hsa_amd_memory_lock_to_pool(
     _agent_count: i32,
     _pool: u64,
     _flags: u32,
-    answer: Answer,
+    out: Out,
 ) -> Status {
-    if host == 0 || len == 0 { INVALID_ARGUMENT } else { answer.give(memory::lock(host, len)) }
+    if host == 0 || len == 0 { INVALID_ARGUMENT } else { out.write(memory::lock(host, len)) }
 }
 
 #[unsafe(no_mangle)]
@@ -104,9 +104,9 @@ struct PointerInfo {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hsa_amd_pointer_info(address: u64, answer: *mut PointerInfo) -> Status {
+extern "C" fn hsa_amd_pointer_info(address: u64, out: *mut PointerInfo) -> Status {
     // SAFETY: every version of the struct starts with its size.
-    let Some(&room @ 1..) = (unsafe { answer.cast::<u32>().as_ref() }) else {
+    let Some(&room @ 1..) = (unsafe { out.cast::<u32>().as_ref() }) else {
         return INVALID_ARGUMENT;
     };
     let region = memory::region_at(address).or_else(|| memory::region_at(address | LOCKED));
@@ -129,7 +129,7 @@ extern "C" fn hsa_amd_pointer_info(address: u64, answer: *mut PointerInfo) -> St
     });
     let info = PointerInfo { size: room.min(size_of::<PointerInfo>() as u32), ..info };
     // SAFETY: neither struct is shorter than `size`, and ours has no padding.
-    unsafe { answer.cast::<u8>().copy_from((&raw const info).cast(), info.size as usize) };
+    unsafe { out.cast::<u8>().copy_from((&raw const info).cast(), info.size as usize) };
     SUCCESS
 }
 
@@ -138,19 +138,19 @@ extern "C" fn hsa_amd_pointer_info(address: u64, answer: *mut PointerInfo) -> St
 extern "C" fn hsa_amd_portable_export_dmabuf(
     address: u64,
     len: u64,
-    descriptor: Answer,
-    offset: Answer,
+    descriptor: Out,
+    offset: Out,
 ) -> Status {
     let region = memory::region_at(address).filter(|it| (1..=it.end() - address).contains(&len));
     match region.and_then(|it| Some((interprocess::export_file(it.start)?, address - it.start))) {
-        Some((file, at)) => descriptor.give(file.into_raw_fd()).max(offset.give(at)),
+        Some((file, at)) => descriptor.write(file.into_raw_fd()).max(offset.write(at)),
         None => INVALID_ALLOCATION,
     }
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hsa_amd_ipc_memory_create(start: u64, _len: u64, answer: Answer) -> Status {
-    answer.found(interprocess::export(start))
+extern "C" fn hsa_amd_ipc_memory_create(start: u64, _len: u64, out: Out) -> Status {
+    out.write_found(interprocess::export(start))
 }
 
 /// The runtime lists every device, the current one first.
@@ -159,11 +159,11 @@ extern "C" fn hsa_amd_ipc_memory_attach(
     &handle: &Handle,
     _len: u64,
     count: u32,
-    agents: List<Agent>,
-    answer: Answer,
+    agents: InArray<Agent>,
+    out: Out,
 ) -> Status {
-    let device = agents.first(count as usize).into_iter().find_map(Agent::device);
-    answer.found(interprocess::attach(handle, device.unwrap_or(0)))
+    let device = agents.to_vec(count as usize).into_iter().find_map(Agent::device);
+    out.write_found(interprocess::attach(handle, device.unwrap_or(0)))
 }
 
 #[unsafe(no_mangle)]

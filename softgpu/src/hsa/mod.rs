@@ -40,10 +40,10 @@ fn status(succeeded: bool) -> Status {
 
 /// Where the runtime wants an answer. It has room for the type that `hsa.h` gives the question.
 #[repr(transparent)]
-struct Answer(*mut c_void);
+struct Out(*mut c_void);
 
-impl Answer {
-    fn give<T>(self, value: T) -> Status {
+impl Out {
+    fn write<T>(self, value: T) -> Status {
         if self.0.is_null() {
             return INVALID_ARGUMENT;
         }
@@ -52,32 +52,32 @@ impl Answer {
         SUCCESS
     }
 
-    fn created<T>(self, value: Option<T>) -> Status {
-        value.map_or(OUT_OF_RESOURCES, |value| self.give(value))
+    fn write_created<T>(self, value: Option<T>) -> Status {
+        value.map_or(OUT_OF_RESOURCES, |value| self.write(value))
     }
 
-    fn found<T>(self, value: Option<T>) -> Status {
-        value.map_or(INVALID_ARGUMENT, |value| self.give(value))
+    fn write_found<T>(self, value: Option<T>) -> Status {
+        value.map_or(INVALID_ARGUMENT, |value| self.write(value))
     }
 
     /// Writes the bytes as they are, with no terminator.
-    fn bytes(self, bytes: &[u8]) -> Status {
+    fn write_bytes(self, bytes: &[u8]) -> Status {
         // SAFETY: see the type's description.
         unsafe { self.0.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
         SUCCESS
     }
 
-    fn text(self, text: &CStr) -> Status {
-        self.bytes(text.to_bytes_with_nul())
+    fn write_str(self, text: &CStr) -> Status {
+        self.write_bytes(text.to_bytes_with_nul())
     }
 }
 
 /// An array whose length is another argument.
 #[repr(transparent)]
-struct List<T>(*const T);
+struct InArray<T>(*const T);
 
-impl<T: Copy> List<T> {
-    fn first(self, count: usize) -> Vec<T> {
+impl<T: Copy> InArray<T> {
+    fn to_vec(self, count: usize) -> Vec<T> {
         // SAFETY: the runtime passes `count` items.
         (0..count).map(|index| unsafe { *self.0.add(index) }).collect()
     }

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::agent::Agent;
 use super::system::handle_memory_fault;
-use super::{Answer, INVALID_ARGUMENT, SUCCESS, Status, status};
+use super::{INVALID_ARGUMENT, Out, SUCCESS, Status, status};
 use crate::device::queue::{ErrorCallback, FaultHandlers, Queue};
 
 #[unsafe(no_mangle)]
@@ -16,12 +16,12 @@ extern "C" fn hsa_queue_create(
     data: usize,
     _private_size: u32,
     _shared_size: u32,
-    answer: Answer,
+    out: Out,
 ) -> Status {
     match agent.device() {
         Some(device) if size.is_power_of_two() => {
             let handlers = FaultHandlers { on_error, data, on_memory_fault: handle_memory_fault };
-            answer.created(Queue::create(device, size, handlers))
+            out.write_created(Queue::create(device, size, handlers))
         }
         _ => INVALID_ARGUMENT,
     }

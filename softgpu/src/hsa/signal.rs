@@ -3,12 +3,12 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::handlers::finish_if_exiting;
-use super::{Answer, Status, status};
-use crate::device::signal::{Signal, holds, wait_for};
+use super::{Out, Status, status};
+use crate::device::signal::{Signal, condition_holds, wait_for};
 
 #[unsafe(no_mangle)]
-extern "C" fn hsa_signal_create(value: i64, _: u32, _consumers: usize, answer: Answer) -> Status {
-    answer.created(Signal::create(value))
+extern "C" fn hsa_signal_create(value: i64, _: u32, _consumers: usize, out: Out) -> Status {
+    out.write_created(Signal::create(value))
 }
 
 #[unsafe(no_mangle)]
@@ -17,9 +17,9 @@ extern "C" fn hsa_amd_signal_create(
     _consumer_count: u32,
     _consumers: usize,
     _attributes: u64,
-    answer: Answer,
+    out: Out,
 ) -> Status {
-    answer.created(Signal::create(value))
+    out.write_created(Signal::create(value))
 }
 
 #[unsafe(no_mangle)]
@@ -29,8 +29,8 @@ extern "C" fn hsa_signal_destroy(signal: Option<&'static Signal>) -> Status {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hsa_amd_signal_value_pointer(signal: &Signal, answer: Answer) -> Status {
-    answer.give(signal.value.as_ptr())
+extern "C" fn hsa_amd_signal_value_pointer(signal: &Signal, out: Out) -> Status {
+    out.write(signal.value.as_ptr())
 }
 
 #[unsafe(no_mangle)]
@@ -75,22 +75,19 @@ extern "C" fn hsa_signal_wait_scacquire(
     let deadline = crate::base::sys::now().saturating_add(timeout);
     let value = wait_for(|| {
         let value = signal.load();
-        (holds(condition, value, against) || crate::base::sys::now() >= deadline).then_some(value)
+        (condition_holds(condition, value, against) || crate::base::sys::now() >= deadline)
+            .then_some(value)
     });
     finish_if_exiting();
     value
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hsa_amd_profiling_get_async_copy_time(signal: &Signal, answer: Answer) -> Status {
-    answer.give([signal.started.load(SeqCst), signal.ended.load(SeqCst)])
+extern "C" fn hsa_amd_profiling_get_async_copy_time(signal: &Signal, out: Out) -> Status {
+    out.write([signal.started.load(SeqCst), signal.ended.load(SeqCst)])
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hsa_amd_profiling_get_dispatch_time(
-    _: u64,
-    signal: &Signal,
-    answer: Answer,
-) -> Status {
-    hsa_amd_profiling_get_async_copy_time(signal, answer)
+extern "C" fn hsa_amd_profiling_get_dispatch_time(_: u64, signal: &Signal, out: Out) -> Status {
+    hsa_amd_profiling_get_async_copy_time(signal, out)
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use parking_lot::Mutex;
 
 use super::agent::Agent;
-use super::{Answer, ERROR, INVALID_ARGUMENT, SUCCESS, Status};
+use super::{ERROR, INVALID_ARGUMENT, Out, SUCCESS, Status};
 
 const NOT_INITIALIZED: Status = 0x100B;
 
@@ -33,13 +33,13 @@ extern "C" fn hsa_system_get_major_extension_table() -> Status {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hsa_status_string(status: Status, text: Answer) -> Status {
+extern "C" fn hsa_status_string(status: Status, text: Out) -> Status {
     let words = match status {
         SUCCESS => c"HSA_STATUS_SUCCESS",
         0x1016 => c"HSA_STATUS_ERROR_EXCEPTION: a kernel raised an exception",
         _ => c"HSA_STATUS_ERROR: the software GPU refused the request",
     };
-    text.give::<*const c_char>(words.as_ptr())
+    text.write::<*const c_char>(words.as_ptr())
 }
 
 /// An `hsa_amd_event_t` that tells of a memory fault.

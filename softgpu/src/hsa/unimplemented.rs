@@ -7,34 +7,34 @@ use std::sync::Once;
 
 use super::{ERROR, Status};
 
-fn say_lacking(name: &str) {
+fn report(name: &str) {
     let message =
         format!("hrr: the software GPU lacks {name}; this needs a real GPU (--gpu real)\n");
     eprint!("{message}");
 }
 
-fn fail(name: &str, said: &Once) -> Status {
-    said.call_once(|| say_lacking(name));
+fn fail(name: &str, reported: &Once) -> Status {
+    reported.call_once(|| report(name));
     ERROR
 }
 
 /// For a function that returns no status, and so has no way to fail.
 fn abort(name: &str, _: &Once) -> Status {
-    say_lacking(name);
+    report(name);
     std::process::abort()
 }
 
-macro_rules! lacking {
+macro_rules! unimplemented_functions {
     ($refuse:ident: $($name:ident)*) => {$(
         #[unsafe(no_mangle)]
         extern "C" fn $name() -> Status {
-            static SAID: Once = Once::new();
-            $refuse(stringify!($name), &SAID)
+            static REPORTED: Once = Once::new();
+            $refuse(stringify!($name), &REPORTED)
         }
     )*};
 }
 
-lacking! { fail:
+unimplemented_functions! { fail:
     hsa_agent_get_exception_policies hsa_agent_iterate_caches hsa_agent_iterate_regions
     hsa_agent_major_extension_supported hsa_amd_ais_file_read hsa_amd_ais_file_write
     hsa_amd_async_function hsa_amd_coherency_get_type hsa_amd_deregister_deallocation_callback
@@ -69,7 +69,7 @@ lacking! { fail:
     hsa_wavefront_get_info
 }
 
-lacking! { abort:
+unimplemented_functions! { abort:
     hsa_amd_signal_wait_all hsa_amd_signal_wait_any hsa_queue_add_write_index_acq_rel
     hsa_queue_add_write_index_acquire hsa_queue_add_write_index_relaxed
     hsa_queue_add_write_index_release hsa_queue_add_write_index_scacq_screl

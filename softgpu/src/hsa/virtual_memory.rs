@@ -3,18 +3,18 @@
 use std::os::fd::IntoRawFd;
 
 use super::agent::{Agent, Pool};
-use super::{Answer, INVALID_ARGUMENT, List, Status, status};
+use super::{INVALID_ARGUMENT, InArray, Out, Status, status};
 use crate::memory::virtual_memory;
 
 #[unsafe(no_mangle)]
-extern "C" fn hsa_amd_vmem_address_reserve(answer: Answer, len: u64, hint: u64) -> Status {
-    hsa_amd_vmem_address_reserve_align(answer, len, hint, 0, 0)
+extern "C" fn hsa_amd_vmem_address_reserve(out: Out, len: u64, hint: u64) -> Status {
+    hsa_amd_vmem_address_reserve_align(out, len, hint, 0, 0)
 }
 
 /// Its one flag asks for ordinary host memory, which only a device with shared virtual memory needs.
 #[unsafe(no_mangle)]
 extern "C" fn hsa_amd_vmem_address_reserve_align(
-    answer: Answer,
+    out: Out,
     len: u64,
     hint: u64,
     alignment: u64,
@@ -23,7 +23,7 @@ extern "C" fn hsa_amd_vmem_address_reserve_align(
     if flags != 0 || alignment.count_ones() > 1 {
         return INVALID_ARGUMENT;
     }
-    answer.created(virtual_memory::reserve(hint, len, alignment))
+    out.write_created(virtual_memory::reserve(hint, len, alignment))
 }
 
 #[unsafe(no_mangle)]
@@ -32,8 +32,8 @@ extern "C" fn hsa_amd_vmem_address_free(start: u64, len: u64) -> Status {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hsa_amd_vmem_retain_alloc_handle(answer: Answer, start: u64) -> Status {
-    answer.found(virtual_memory::retain(start))
+extern "C" fn hsa_amd_vmem_retain_alloc_handle(out: Out, start: u64) -> Status {
+    out.write_found(virtual_memory::retain(start))
 }
 
 #[unsafe(no_mangle)]
@@ -42,10 +42,10 @@ extern "C" fn hsa_amd_vmem_handle_create(
     len: u64,
     _kind: u32,
     _flags: u64,
-    answer: Answer,
+    out: Out,
 ) -> Status {
     let Some(device) = pool.agent().device() else { return INVALID_ARGUMENT };
-    answer.created(virtual_memory::create(device, len))
+    out.write_created(virtual_memory::create(device, len))
 }
 
 #[unsafe(no_mangle)]
@@ -75,10 +75,10 @@ struct Grant {
 extern "C" fn hsa_amd_vmem_set_access(
     start: u64,
     len: u64,
-    grants: List<Grant>,
+    grants: InArray<Grant>,
     count: usize,
 ) -> Status {
-    status(grants.first(count).into_iter().all(|Grant { permission, agent }| {
+    status(grants.to_vec(count).into_iter().all(|Grant { permission, agent }| {
         agent
             .device()
             .is_some_and(|device| virtual_memory::set_access(start, len, device, permission))
@@ -86,16 +86,16 @@ extern "C" fn hsa_amd_vmem_set_access(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hsa_amd_vmem_get_access(address: u64, answer: Answer, agent: Agent) -> Status {
-    answer.found(agent.device().and_then(|device| virtual_memory::access(address, device)))
+extern "C" fn hsa_amd_vmem_get_access(address: u64, out: Out, agent: Agent) -> Status {
+    out.write_found(agent.device().and_then(|device| virtual_memory::access(address, device)))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hsa_amd_vmem_export_shareable_handle(answer: Answer, handle: u64) -> Status {
-    answer.found(virtual_memory::export(handle).map(IntoRawFd::into_raw_fd))
+extern "C" fn hsa_amd_vmem_export_shareable_handle(out: Out, handle: u64) -> Status {
+    out.write_found(virtual_memory::export(handle).map(IntoRawFd::into_raw_fd))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hsa_amd_vmem_import_shareable_handle(descriptor: i32, answer: Answer) -> Status {
-    answer.found(virtual_memory::import(descriptor))
+extern "C" fn hsa_amd_vmem_import_shareable_handle(descriptor: i32, out: Out) -> Status {
+    out.write_found(virtual_memory::import(descriptor))
 }

@@ -2,12 +2,12 @@
 
 use half::f16;
 
-/// Red, green, blue and alpha: integers or the bits of floats, as the format's [`Number`] says.
+/// Red, green, blue and alpha: integers or the bits of floats, as the format's [`NumberFormat`] says.
 pub type Texel = [u32; 4];
 
 /// The values are those of a descriptor's `NUM_FORMAT`.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Number {
+pub enum NumberFormat {
     Unorm = 0,
     Snorm = 1,
     Unsigned = 4,
@@ -21,7 +21,7 @@ pub struct Format {
     channels: usize,
     /// Bytes in a channel.
     width: usize,
-    number: Number,
+    number: NumberFormat,
 }
 
 /// `DATA_FORMAT` for 1, 2 and 4 channels (the rows) of 1, 2 and 4 bytes.
@@ -29,12 +29,12 @@ const DATA_FORMATS: [[u32; 3]; 3] = [[1, 2, 4], [3, 5, 11], [10, 12, 14]];
 
 impl Format {
     /// `channels` and `width` are each 1, 2 or 4.
-    pub fn new(channels: usize, width: usize, number: Number) -> Self {
+    pub fn new(channels: usize, width: usize, number: NumberFormat) -> Self {
         Self { channels, width, number }
     }
 
     pub fn from_codes(data: u32, number: u32) -> Option<Self> {
-        use Number::*;
+        use NumberFormat::*;
         let at = DATA_FORMATS.as_flattened().iter().position(|code| *code == data)?;
         let numbers = [Unorm, Snorm, Unsigned, Signed, Float, Srgb];
         let number = numbers.into_iter().find(|known| *known as u32 == number)?;
@@ -57,7 +57,7 @@ impl Format {
     }
 
     pub fn is_integer(self) -> bool {
-        matches!(self.number, Number::Unsigned | Number::Signed)
+        matches!(self.number, NumberFormat::Unsigned | NumberFormat::Signed)
     }
 
     pub fn select(self, texel: Texel, selectors: u32) -> Texel {
@@ -81,12 +81,14 @@ impl Format {
             let raw = channel.iter().rfold(0, |value, byte| value << 8 | u32::from(*byte));
             let signed = (raw << spare) as i32 >> spare;
             texel[at] = match self.number {
-                Number::Srgb if at < 3 => from_srgb(raw as f32 / top as f32).to_bits(),
-                Number::Unorm | Number::Srgb => (raw as f32 / top as f32).to_bits(),
-                Number::Snorm => (signed as f32 / (top / 2) as f32).max(-1.0).to_bits(),
-                Number::Float if self.width == 2 => f16::from_bits(raw as u16).to_f32().to_bits(),
-                Number::Unsigned | Number::Float => raw,
-                Number::Signed => signed as u32,
+                NumberFormat::Srgb if at < 3 => from_srgb(raw as f32 / top as f32).to_bits(),
+                NumberFormat::Unorm | NumberFormat::Srgb => (raw as f32 / top as f32).to_bits(),
+                NumberFormat::Snorm => (signed as f32 / (top / 2) as f32).max(-1.0).to_bits(),
+                NumberFormat::Float if self.width == 2 => {
+                    f16::from_bits(raw as u16).to_f32().to_bits()
+                }
+                NumberFormat::Unsigned | NumberFormat::Float => raw,
+                NumberFormat::Signed => signed as u32,
             };
         }
         texel
@@ -99,11 +101,11 @@ impl Format {
             let float = f32::from_bits(word);
             let scaled = |least, by: f32| (float.clamp(least, 1.0) * by).round_ties_even() as i64;
             let raw = match self.number {
-                Number::Unorm | Number::Srgb => scaled(0.0, top as f32) as u32,
-                Number::Snorm => scaled(-1.0, half as f32) as u32,
-                Number::Float if self.width == 2 => f16::from_f32(float).to_bits().into(),
-                Number::Unsigned | Number::Float => word.min(top),
-                Number::Signed => (word as i32).clamp(-half - 1, half) as u32,
+                NumberFormat::Unorm | NumberFormat::Srgb => scaled(0.0, top as f32) as u32,
+                NumberFormat::Snorm => scaled(-1.0, half as f32) as u32,
+                NumberFormat::Float if self.width == 2 => f16::from_f32(float).to_bits().into(),
+                NumberFormat::Unsigned | NumberFormat::Float => word.min(top),
+                NumberFormat::Signed => (word as i32).clamp(-half - 1, half) as u32,
             };
             channel.copy_from_slice(&raw.to_le_bytes()[..self.width]);
         }

@@ -4,9 +4,9 @@ mod format;
 mod sampler;
 
 use crate::base::fault::Fault;
-use crate::memory::Port;
-pub use format::{Format, Number, Texel};
-pub use sampler::{Edge, Sampler};
+use crate::memory::MemoryPort;
+pub use format::{Format, NumberFormat, Texel};
+pub use sampler::{AddressMode, Sampler};
 
 /// Images and their rows start at a multiple of this.
 pub const ALIGNMENT: u64 = 256;
@@ -15,25 +15,25 @@ pub const ALIGNMENT: u64 = 256;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Shape {
     Buffer = 0,
-    Line = 8,
-    Plane = 9,
-    Volume = 10,
-    Lines = 12,
-    Planes = 13,
+    D1 = 8,
+    D2 = 9,
+    D3 = 10,
+    D1Array = 12,
+    D2Array = 13,
 }
 
 impl Shape {
     /// How many coordinates name a place within one layer.
     pub fn dimensions(self) -> usize {
         match self {
-            Self::Buffer | Self::Line | Self::Lines => 1,
-            Self::Plane | Self::Planes => 2,
-            Self::Volume => 3,
+            Self::Buffer | Self::D1 | Self::D1Array => 1,
+            Self::D2 | Self::D2Array => 2,
+            Self::D3 => 3,
         }
     }
 
     pub fn is_layered(self) -> bool {
-        matches!(self, Self::Lines | Self::Planes)
+        matches!(self, Self::D1Array | Self::D2Array)
     }
 }
 
@@ -78,7 +78,7 @@ impl Image {
 
     pub fn from_descriptor(words: [u32; 8]) -> Option<Self> {
         use Shape::*;
-        let shapes = [Line, Plane, Volume, Lines, Planes];
+        let shapes = [D1, D2, D3, D1Array, D2Array];
         let is_tiled = field(words[3], 20, 5) != 0;
         (!is_tiled).then_some(Self {
             base: u64::from(field(words[1], 0, 8)) << 40 | u64::from(words[0]) << 8,
@@ -118,19 +118,19 @@ impl Image {
     }
 
     /// The channels as they are stored, or zeros outside the image.
-    fn channels(&self, port: &mut Port, at: [u32; 3]) -> Result<Texel, Fault> {
+    fn channels(&self, port: &mut MemoryPort, at: [u32; 3]) -> Result<Texel, Fault> {
         let Some(address) = self.address(at) else { return Ok([0; 4]) };
         let bytes = &mut [0; 16][..self.format.size()];
         port.read(address, bytes)?;
         Ok(self.format.decode(bytes))
     }
 
-    pub fn load(&self, port: &mut Port, at: [u32; 3]) -> Result<Texel, Fault> {
+    pub fn load(&self, port: &mut MemoryPort, at: [u32; 3]) -> Result<Texel, Fault> {
         Ok(self.format.select(self.channels(port, at)?, self.selectors))
     }
 
     /// Does nothing outside the image.
-    pub fn store(&self, port: &mut Port, at: [u32; 3], texel: Texel) -> Result<(), Fault> {
+    pub fn store(&self, port: &mut MemoryPort, at: [u32; 3], texel: Texel) -> Result<(), Fault> {
         let Some(address) = self.address(at) else { return Ok(()) };
         let bytes = &mut [0; 16][..self.format.size()];
         self.format.encode(texel, bytes);

@@ -2,14 +2,14 @@
 
 use super::{Image, Texel, field};
 use crate::base::fault::Fault;
-use crate::memory::Port;
+use crate::memory::MemoryPort;
 
 /// Hardware places a sample to this fraction of a texel.
 const STEPS: i64 = 256;
 
 /// What lies beyond an image. The values are those of a descriptor's `CLAMP_X`.
 #[derive(Clone, Copy)]
-pub enum Edge {
+pub enum AddressMode {
     Wrap = 0,
     Mirror = 1,
     Clamp = 2,
@@ -17,7 +17,7 @@ pub enum Edge {
     Border = 6,
 }
 
-impl Edge {
+impl AddressMode {
     /// The border is a place outside every image.
     fn place(self, at: i64, size: u32) -> u32 {
         let size = i64::from(size);
@@ -33,7 +33,7 @@ impl Edge {
 
 #[derive(Clone, Copy)]
 pub struct Sampler {
-    pub edges: [Edge; 3],
+    pub address_modes: [AddressMode; 3],
     /// Whether coordinates run from 0 to 1.
     pub normalised: bool,
     pub linear: bool,
@@ -41,24 +41,30 @@ pub struct Sampler {
 
 impl Sampler {
     pub fn descriptor(&self) -> [u32; 4] {
-        let [x, y, z] = self.edges.map(|edge| edge as u32);
+        let [x, y, z] = self.address_modes.map(|mode| mode as u32);
         let filter = u32::from(self.linear);
         let addressing = x | y << 3 | z << 6 | u32::from(!self.normalised) << 15;
         [addressing, 0xfff << 12, filter << 20 | filter << 22, 0]
     }
 
     pub fn from_descriptor(words: [u32; 4]) -> Option<Self> {
-        let known = [Edge::Wrap, Edge::Mirror, Edge::Clamp, Edge::Border];
-        let edge = |first| known.into_iter().find(|edge| *edge as u32 == field(words[0], first, 3));
+        let known =
+            [AddressMode::Wrap, AddressMode::Mirror, AddressMode::Clamp, AddressMode::Border];
+        let mode = |first| known.into_iter().find(|mode| *mode as u32 == field(words[0], first, 3));
         Some(Self {
-            edges: [edge(0)?, edge(3)?, edge(6)?],
+            address_modes: [mode(0)?, mode(3)?, mode(6)?],
             normalised: field(words[0], 15, 1) == 0,
             linear: field(words[2], 20, 1) == 1,
         })
     }
 
     /// The last coordinate of a layered image is the layer, which is never scaled or filtered.
-    pub fn sample(&self, image: &Image, port: &mut Port, at: [f32; 3]) -> Result<Texel, Fault> {
+    pub fn sample(
+        &self,
+        image: &Image,
+        port: &mut MemoryPort,
+        at: [f32; 3],
+    ) -> Result<Texel, Fault> {
         let dimensions = image.shape.dimensions();
         let linear = self.linear && !image.format.is_integer();
         // On each axis: the two neighbours, and the weight of the second.
@@ -70,7 +76,8 @@ impl Sampler {
             let texels = f64::from(at[d]) * if self.normalised { size.into() } else { 1.0 };
             let steps = (texels.clamp(-1e12, 1e12) * STEPS as f64).round() as i64;
             let steps = if linear { steps - STEPS / 2 } else { steps & -STEPS };
-            let places = [0, 1].map(|i| self.edges[d].place(steps.div_euclid(STEPS) + i, size));
+            let places =
+                [0, 1].map(|i| self.address_modes[d].place(steps.div_euclid(STEPS) + i, size));
             (places, steps.rem_euclid(STEPS) as f64 / STEPS as f64)
         });
         let texel = if linear {
@@ -82,7 +89,7 @@ impl Sampler {
     }
 }
 
-fn blend(image: &Image, port: &mut Port, axes: [([u32; 2], f64); 3]) -> Result<Texel, Fault> {
+fn blend(image: &Image, port: &mut MemoryPort, axes: [([u32; 2], f64); 3]) -> Result<Texel, Fault> {
     let mut sum = [0.0; 4];
     for corner in 0..8 {
         let side = |d: usize| corner >> d & 1;

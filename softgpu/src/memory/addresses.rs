@@ -10,33 +10,34 @@ use super::{CAPACITY, LOCKED, PAGE, pages};
 /// The unit in which host pages are claimed.
 pub const GRANULE: u64 = 2 << 20;
 /// Enough to pass over all the memory of 4 devices. If every try fails, there is no address space.
-const MOST_TRIES: usize = (4 * CAPACITY / GRANULE) as usize;
+const MAX_TRIES: usize = (4 * CAPACITY / GRANULE) as usize;
 const ARENA_SIZE: u64 = 1 << 44;
 const PROGRAM_ARENA: u64 = 2 << 44;
 const REPLAY_ARENA: u64 = 3 << 44;
 
 thread_local! {
     /// The address and size that this thread wants for its next allocation of that size.
-    static WISH: Cell<Option<(u64, u64)>> = const { Cell::new(None) };
+    static REQUEST: Cell<Option<(u64, u64)>> = const { Cell::new(None) };
 }
 
 /// Asks that this thread's next allocation of `len` bytes be at `start`. A `len` of 0 withdraws.
-pub fn wish(start: u64, len: u64) {
-    WISH.set((len > 0).then_some((start, len)));
+pub fn request_address(start: u64, len: u64) {
+    REQUEST.set((len > 0).then_some((start, len)));
 }
 
-pub fn take_wish(len: u64) -> Option<u64> {
-    let (start, _) = WISH.get().filter(|(_, wished)| wished.div_ceil(PAGE) == len / PAGE)?;
-    WISH.set(None);
+pub fn take_request(len: u64) -> Option<u64> {
+    let (start, _) =
+        REQUEST.get().filter(|(_, requested)| requested.div_ceil(PAGE) == len / PAGE)?;
+    REQUEST.set(None);
     (start >= GRANULE && start.saturating_add(len) < LOCKED).then_some(start)
 }
 
 /// A device, or none for blocks that keep no bytes; and a size.
-pub type Class = (Option<usize>, u64);
+pub type SizeClass = (Option<usize>, u64);
 
 pub struct Addresses {
     /// The last freed is reused first.
-    freed: BTreeMap<Class, Vec<u64>>,
+    freed: BTreeMap<SizeClass, Vec<u64>>,
     /// The granules outside the arena that wishes have taken.
     claimed: HashSet<u64>,
     /// What is left of the last granule that each device, or the host, took for small blocks.
@@ -80,8 +81,8 @@ impl Addresses {
         self.arena == PROGRAM_ARENA && !self.in_arena(address, 1)
     }
 
-    pub fn take(&mut self, class @ (device, len): Class) -> Option<u64> {
-        if let Some(start) = self.freed.get_mut(&class).and_then(Vec::pop) {
+    pub fn take(&mut self, size_class @ (device, len): SizeClass) -> Option<u64> {
+        if let Some(start) = self.freed.get_mut(&size_class).and_then(Vec::pop) {
             return Some(start);
         }
         // As on hardware, small blocks share a granule only with others of the same device.
@@ -105,15 +106,15 @@ impl Addresses {
         let (whole, limit) =
             ((len + PAGE).next_multiple_of(GRANULE), self.for_reservations().start);
         let mut starts =
-            (self.next..limit.saturating_sub(whole)).step_by(GRANULE as usize).take(MOST_TRIES);
+            (self.next..limit.saturating_sub(whole)).step_by(GRANULE as usize).take(MAX_TRIES);
         let start = starts.find(|start| pages::claim(*start, whole))?;
         self.next = start + whole;
         Some(start)
     }
 
-    pub fn give_back(&mut self, start: u64, class @ (_, len): Class) {
+    pub fn release(&mut self, start: u64, size_class @ (_, len): SizeClass) {
         if self.in_arena(start, len) {
-            self.freed.entry(class).or_default().push(start);
+            self.freed.entry(size_class).or_default().push(start);
         }
     }
 }

@@ -40,7 +40,7 @@ pub fn export(start: u64) -> Option<Handle> {
         EXPORTS.lock().insert(start, (handle, file));
         Some(handle)
     };
-    known().or_else(|| pause::closed(|| known().or_else(move_into_file)))
+    known().or_else(|| pause::all_devices(|| known().or_else(move_into_file)))
 }
 
 /// The file behind an allocation on a device.
@@ -50,7 +50,7 @@ pub fn export_file(start: u64) -> Option<File> {
 }
 
 /// Ends the export of memory that is freed. False if there was none.
-pub(super) fn withdraw(start: u64) -> bool {
+pub(super) fn end_export(start: u64) -> bool {
     EXPORTS.lock().remove(&start).is_some()
 }
 

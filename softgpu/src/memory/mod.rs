@@ -19,13 +19,13 @@ use std::sync::LazyLock;
 
 use parking_lot::RwLock;
 
-use crate::base::architecture::OWN;
-use crate::base::devices::{self, Set};
+use crate::base::architecture::TARGET;
+use crate::base::devices::{self, DeviceSet};
 use crate::base::settings::FILL;
-use addresses::{Addresses, Class};
+use addresses::{Addresses, SizeClass};
 
-pub use addresses::wish;
-pub use port::Port;
+pub use addresses::request_address;
+pub use port::MemoryPort;
 
 pub const PAGE: u64 = 4096;
 /// Of each device.
@@ -57,28 +57,28 @@ pub struct Region {
     pub start: u64,
     pub len: u64,
     /// The size before it was rounded up to pages.
-    pub asked: u64,
+    pub requested_len: u64,
     pub owner: Owner,
     pub device: usize,
     pub fine_grained: bool,
     /// Where devices find the bytes in this process.
-    view: u64,
-    readers: Set,
-    writers: Set,
+    device_view: u64,
+    readers: DeviceSet,
+    writers: DeviceSet,
 }
 
 impl Region {
     /// Open to every device.
     fn new(start: u64, len: u64, owner: Owner) -> Self {
-        let (view, readers, writers) = (start & !LOCKED, devices::ALL, devices::ALL);
+        let (device_view, readers, writers) = (start & !LOCKED, devices::ALL, devices::ALL);
         Self {
             start,
             len,
-            asked: len,
+            requested_len: len,
             owner,
             device: 0,
             fine_grained: false,
-            view,
+            device_view,
             readers,
             writers,
         }
@@ -88,7 +88,7 @@ impl Region {
         self.start + self.len
     }
 
-    fn class(&self) -> Class {
+    fn size_class(&self) -> SizeClass {
         ((self.owner == Owner::Device).then_some(self.device), self.len)
     }
 }
@@ -99,7 +99,7 @@ struct Space {
     freed: VecDeque<Region>,
     addresses: Addresses,
     /// Bytes, by device.
-    used: [u64; devices::MOST],
+    used: [u64; devices::MAX],
 }
 
 static SPACE: LazyLock<RwLock<Space>> = LazyLock::new(|| {
@@ -122,16 +122,16 @@ impl Space {
         if owner == Owner::Device && self.used[device] + len > CAPACITY {
             return None;
         }
-        let wished = if owner == Owner::Internal { None } else { addresses::take_wish(len) };
-        region.start = wished
+        let requested = if owner == Owner::Internal { None } else { addresses::take_request(len) };
+        region.start = requested
             .filter(|&start| self.is_vacant(start, len) && self.addresses.take_exactly(start, len))
-            .or_else(|| self.addresses.take(region.class()))?;
-        region.view = region.start;
+            .or_else(|| self.addresses.take(region.size_class()))?;
+        region.device_view = region.start;
         match owner {
             Owner::Device => self.used[device] += len,
             Owner::Host => {
-                region.view = self.addresses.take(region.class())?;
-                pages::map_twice(region.start, region.view, len).then_some(())?;
+                region.device_view = self.addresses.take(region.size_class())?;
+                pages::map_twice(region.start, region.device_view, len).then_some(())?;
             }
             _ => {}
         }
@@ -141,7 +141,7 @@ impl Space {
 
     fn remove(&mut self, start: u64, owners: &[Owner]) -> bool {
         let found = self.live.get(&start).filter(|region| owners.contains(&region.owner));
-        let Some(&region @ Region { len, owner, view, .. }) = found else { return false };
+        let Some(&region @ Region { len, owner, device_view, .. }) = found else { return false };
         self.live.remove(&start);
         if owner != Owner::Internal {
             self.freed.truncate(1023);
@@ -150,14 +150,14 @@ impl Space {
         if owner == Owner::Device {
             self.used[region.device] -= len;
         }
-        if interprocess::withdraw(start) || owner != Owner::Device || len >= LARGE {
+        if interprocess::end_export(start) || owner != Owner::Device || len >= LARGE {
             pages::reset(start, len);
         }
-        if view != start {
-            pages::reset(view, len);
-            self.addresses.give_back(view, region.class());
+        if device_view != start {
+            pages::reset(device_view, len);
+            self.addresses.release(device_view, region.size_class());
         }
-        self.addresses.give_back(start, region.class());
+        self.addresses.release(start, region.size_class());
         true
     }
 }
@@ -169,7 +169,7 @@ fn whole_pages(len: u64) -> Option<u64> {
 fn place_and_fill(region: Region) -> Option<u64> {
     let start = SPACE.write().place(region)?;
     if let Some(byte) = FILL.filter(|_| region.owner == Owner::Device) {
-        Port::default().fill(start, region.len, byte).ok()?;
+        MemoryPort::default().fill(start, region.len, byte).ok()?;
     }
     Some(start)
 }
@@ -184,7 +184,7 @@ pub fn allocate_on(device: Option<usize>, len: u64, fine_grained: bool) -> Optio
     let on_host = Region { fine_grained, ..Region::new(0, whole_pages(len)?, Owner::Host) };
     place_and_fill(device.map_or(on_host, |device| {
         let (readers, writers) = (1 << device, 1 << device);
-        Region { owner: Owner::Device, asked: len, device, readers, writers, ..on_host }
+        Region { owner: Owner::Device, requested_len: len, device, readers, writers, ..on_host }
     }))
 }
 
@@ -195,7 +195,7 @@ pub fn free(start: u64) -> bool {
 
 /// Opens the allocation around `address` to more devices. For virtual memory, that is its mapping
 /// and those that follow with no gap. Returns false if nothing is there.
-pub fn allow(address: u64, more: Set) -> bool {
+pub fn allow(address: u64, more: DeviceSet) -> bool {
     let Some(first) = region_at(address) else { return false };
     let mut next = first.start;
     for region in SPACE.write().live.range_mut(first.start..).map(|(_, region)| region) {
@@ -219,7 +219,7 @@ pub fn lock(host: u64, len: u64) -> u64 {
         *count += 1;
     }
     region.len = region.len.max(len);
-    region.asked = region.len;
+    region.requested_len = region.len;
     device_address(start)
 }
 
@@ -227,10 +227,10 @@ pub fn lock(host: u64, len: u64) -> u64 {
 /// address of its own, or the host's. ROCm 5.2 copes only with the first, and the managed variables
 /// of ROCm 7 only with the second.
 pub fn device_address(start: u64) -> u64 {
-    static IS_ITS_OWN: LazyLock<bool> = LazyLock::new(|| {
+    static IS_DISTINCT: LazyLock<bool> = LazyLock::new(|| {
         [c"libamdhip64.so.5", c"libamdhip64.so.6"].into_iter().any(pages::is_loaded)
     });
-    if *IS_ITS_OWN { start } else { start & !LOCKED }
+    if *IS_DISTINCT { start } else { start & !LOCKED }
 }
 
 pub fn unlock(host: u64) {
@@ -252,11 +252,11 @@ pub fn region_at(address: u64) -> Option<Region> {
 
 /// The memory that a kernel finds at an address.
 fn reachable_at(address: u64) -> Option<Region> {
-    let locked = || region_at(address | LOCKED).map(|it| Region { start: it.view, ..it });
+    let locked = || region_at(address | LOCKED).map(|it| Region { start: it.device_view, ..it });
     // With XNACK, any page of the program. A replay's own memory is never open to a trace.
     let page = address / PAGE * PAGE;
     let on_demand = || {
-        let is_open = OWN.has_xnack && SPACE.read().addresses.is_programs_own(page);
+        let is_open = TARGET.has_xnack && SPACE.read().addresses.is_programs_own(page);
         (is_open && pages::is_writable(page)).then(|| Region::new(page, PAGE, Owner::Locked(0)))
     };
     region_at(address).or_else(locked).or_else(on_demand)
@@ -280,11 +280,11 @@ pub fn nearest(address: u64) -> Option<(Region, bool)> {
 }
 
 /// Where a copy engine finds a range, which may also be plain host memory.
-pub fn view(address: u64, len: u64) -> u64 {
+pub fn device_view(address: u64, len: u64) -> u64 {
     // The runtime may lock memory that is already a pool's.
     let address = address & !LOCKED;
     let around = region_at(address).filter(|region| len <= region.end() - address);
-    around.map_or(address, |region| region.view + (address - region.start))
+    around.map_or(address, |region| region.device_view + (address - region.start))
 }
 
 pub fn available(device: usize) -> u64 {

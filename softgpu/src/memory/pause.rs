@@ -5,44 +5,44 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::{RwLock, RwLockReadGuard};
 
-static GATE: RwLock<()> = RwLock::new(());
+static RUNNING: RwLock<()> = RwLock::new(());
 static WAITING: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
-    static PASS: RefCell<Option<RwLockReadGuard<'static, ()>>> = const { RefCell::new(None) };
+    static GUARD: RefCell<Option<RwLockReadGuard<'static, ()>>> = const { RefCell::new(None) };
 }
 
 /// Runs a kernel or a copy.
-pub fn pass<T>(work: impl FnOnce() -> T) -> T {
-    PASS.set(Some(GATE.read()));
+pub fn pausable<T>(work: impl FnOnce() -> T) -> T {
+    GUARD.set(Some(RUNNING.read()));
     let result = work();
-    PASS.set(None);
+    GUARD.set(None);
     result
 }
 
 /// For a thread with a pass that is to wait for others with passes.
-pub fn outside<T>(work: impl FnOnce() -> T) -> T {
-    PASS.set(None);
+pub fn while_idle<T>(work: impl FnOnce() -> T) -> T {
+    GUARD.set(None);
     let result = work();
-    PASS.set(Some(GATE.read()));
+    GUARD.set(Some(RUNNING.read()));
     result
 }
 
 /// Called before each access, since a kernel may be waiting for the thread that wants it stopped.
 #[inline]
-pub fn give_way() {
+pub fn poll() {
     #[cold]
     fn wait() {
-        PASS.with_borrow_mut(|pass| pass.as_mut().map(RwLockReadGuard::bump));
+        GUARD.with_borrow_mut(|guard| guard.as_mut().map(RwLockReadGuard::bump));
     }
     if WAITING.load(Relaxed) != 0 {
         wait();
     }
 }
 
-pub fn closed<T>(work: impl FnOnce() -> T) -> T {
+pub fn all_devices<T>(work: impl FnOnce() -> T) -> T {
     WAITING.fetch_add(1, Relaxed);
-    let _closed = GATE.write();
+    let _paused = RUNNING.write();
     WAITING.fetch_sub(1, Relaxed);
     work()
 }

@@ -1,17 +1,17 @@
 //! Checked loads, stores and atomics on device addresses.
 #![allow(unsafe_code)]
 
-use super::store_buffer::Draft;
-use crate::base::observer::{Touch, note};
+use super::store_buffer::StoreBuffer;
+use crate::base::observer::{AccessKind, record};
 use crate::base::settings::CHECKS;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
 use super::{LOCKED, pause, reachable_at};
-use crate::base::devices::include_this_thread;
+use crate::base::devices::includes_current;
 use crate::base::fault::Fault;
 
 #[derive(Clone, Copy, Default)]
-struct Window {
+struct TlbEntry {
     start: u64,
     end: u64,
     /// From an address to its bytes.
@@ -22,81 +22,83 @@ struct Window {
 /// One thread's way into memory. It remembers the regions that it used last, so it must not
 /// outlive the packet that it was made for.
 #[derive(Default)]
-pub struct Port {
-    recent: [Window; 4],
+pub struct MemoryPort {
+    tlb: [TlbEntry; 4],
     /// An allocation ends where the program asked, and not with its last page.
     is_exact: bool,
-    pub draft: Option<Draft>,
+    pub store_buffer: Option<StoreBuffer>,
 }
 
-impl Port {
+impl MemoryPort {
     pub fn for_kernel() -> Self {
         Self { is_exact: CHECKS.bounds, ..Self::default() }
     }
 
     /// For what cannot be done ahead of its turn.
-    pub fn require_present(&self) -> Result<(), Fault> {
-        if self.draft.is_some() { Err(Fault::OutOfTurn) } else { Ok(()) }
+    pub fn require_in_order(&self) -> Result<(), Fault> {
+        if self.store_buffer.is_some() { Err(Fault::SpeculationFailed) } else { Ok(()) }
     }
 
     #[inline]
-    fn locate(&mut self, address: u64, len: u64, writes: bool) -> Result<*mut u8, Fault> {
-        pause::give_way();
+    fn translate(&mut self, address: u64, len: u64, writes: bool) -> Result<*mut u8, Fault> {
+        pause::poll();
         let end = address.saturating_add(len);
-        let serves = |w: &&Window| address >= w.start && end <= w.end && (w.writable || !writes);
-        let shift = match self.recent.iter().find(serves) {
-            Some(window) => window.shift,
+        let covers = |entry: &&TlbEntry| {
+            address >= entry.start && end <= entry.end && (entry.writable || !writes)
+        };
+        let shift = match self.tlb.iter().find(covers) {
+            Some(entry) => entry.shift,
             None if len == 0 => 0,
-            None => self.look_up(address, end, writes)?,
+            None => self.refill(address, end, writes)?,
         };
         Ok(address.wrapping_add(shift) as *mut u8)
     }
 
     /// Returns the shift.
     #[cold]
-    fn look_up(&mut self, address: u64, end: u64, writes: bool) -> Result<u64, Fault> {
+    fn refill(&mut self, address: u64, end: u64, writes: bool) -> Result<u64, Fault> {
         let is_exact = self.is_exact;
-        let window_at = |at| {
-            let region = reachable_at(at).filter(|region| include_this_thread(region.readers));
-            let window = region.map(|region| Window {
+        let entry_at = |at| {
+            let region = reachable_at(at).filter(|region| includes_current(region.readers));
+            let entry = region.map(|region| TlbEntry {
                 start: region.start,
-                end: if is_exact { region.start + region.asked } else { region.end() },
-                shift: region.view.wrapping_sub(region.start),
-                writable: include_this_thread(region.writers),
+                end: if is_exact { region.start + region.requested_len } else { region.end() },
+                shift: region.device_view.wrapping_sub(region.start),
+                writable: includes_current(region.writers),
             });
-            window
-                .filter(|window| at < window.end && (window.writable || !writes))
+            entry
+                .filter(|entry| at < entry.end && (entry.writable || !writes))
                 .ok_or(Fault::Memory(at))
         };
-        let first = window_at(address)?;
-        self.recent.rotate_right(1);
-        self.recent[0] = first;
+        let first = entry_at(address)?;
+        self.tlb.rotate_right(1);
+        self.tlb[0] = first;
         // An access may run into the next region, which only the first mappings have in a row.
         let mut reached = first.end;
         while reached < end {
-            reached = window_at(reached)?.end;
+            reached = entry_at(reached)?.end;
         }
         Ok(if end <= first.end { first.shift } else { (address & LOCKED).wrapping_neg() })
     }
 
     #[inline]
     pub fn read(&mut self, address: u64, into: &mut [u8]) -> Result<(), Fault> {
-        let from = self.locate(address, into.len() as u64, false)?;
-        note(Touch::Read, address, into.len() as u64);
-        if let Some(draft) = &mut self.draft {
-            draft.load(address..address + into.len() as u64)?;
+        let from = self.translate(address, into.len() as u64, false)?;
+        record(AccessKind::Read, address, into.len() as u64);
+        if let Some(store_buffer) = &mut self.store_buffer {
+            store_buffer.load(address..address + into.len() as u64)?;
         }
-        // SAFETY: `locate` found the range in memory that was given to the device.
+        // SAFETY: `translate` found the range in memory that was given to the device.
         unsafe { from.copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) };
         Ok(())
     }
 
     #[inline]
     pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), Fault> {
-        let to = self.locate(address, bytes.len() as u64, true)?;
-        note(Touch::Write, address, bytes.len() as u64);
-        if let Some(draft) = &mut self.draft {
-            return draft.store(address, bytes);
+        let to = self.translate(address, bytes.len() as u64, true)?;
+        record(AccessKind::Write, address, bytes.len() as u64);
+        if let Some(store_buffer) = &mut self.store_buffer {
+            return store_buffer.store(address, bytes);
         }
         // SAFETY: as in `read`.
         unsafe { to.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
@@ -104,7 +106,7 @@ impl Port {
     }
 
     pub fn fill(&mut self, address: u64, len: u64, byte: u8) -> Result<(), Fault> {
-        let to = self.locate(address, len, true)?;
+        let to = self.translate(address, len, true)?;
         // SAFETY: as in `read`.
         unsafe { to.write_bytes(byte, len as usize) };
         Ok(())
@@ -120,9 +122,9 @@ impl Port {
         if !address.is_multiple_of(len as u64) {
             return Err(Fault::Misaligned(address));
         }
-        self.require_present()?;
-        let at = self.locate(address, len as u64, true)?;
-        note(Touch::Atomic, address, len as u64);
+        self.require_in_order()?;
+        let at = self.translate(address, len as u64, true)?;
+        record(AccessKind::Atomic, address, len as u64);
         let (Ok(old) | Err(old)) = if len == 8 {
             // SAFETY: as in `read`, and the address is aligned.
             let cell = unsafe { AtomicU64::from_ptr(at.cast()) };

@@ -6,19 +6,19 @@ use crate::base::fault::Fault;
 
 /// A few ranges that cover all those added, and perhaps more.
 #[derive(Clone, Default)]
-pub struct Hull(Vec<Range<u64>>);
+pub struct Footprint(Vec<Range<u64>>);
 
-impl Hull {
-    const MOST: usize = 16;
-    const NEAR: u64 = 2048;
+impl Footprint {
+    const MAX_RANGES: usize = 16;
+    const MERGE_DISTANCE: u64 = 2048;
 
     #[inline]
     fn add(&mut self, new: Range<u64>) {
         let gap = |old: &Range<u64>| {
             old.start.saturating_sub(new.end).max(new.start.saturating_sub(old.end))
         };
-        let is_full = self.0.len() == Self::MOST;
-        let near = self.0.iter().position(|old| gap(old) <= Self::NEAR);
+        let is_full = self.0.len() == Self::MAX_RANGES;
+        let near = self.0.iter().position(|old| gap(old) <= Self::MERGE_DISTANCE);
         match near
             .or_else(|| (0..self.0.len()).filter(|_| is_full).min_by_key(|at| gap(&self.0[*at])))
         {
@@ -28,26 +28,26 @@ impl Hull {
     }
 
     #[inline]
-    fn touches(&self, other: &Range<u64>) -> bool {
+    fn overlaps_range(&self, other: &Range<u64>) -> bool {
         self.0.iter().any(|own| own.start < other.end && other.start < own.end)
     }
 
-    pub fn meets(&self, other: &Self) -> bool {
-        other.0.iter().any(|range| self.touches(range))
+    pub fn overlaps(&self, other: &Self) -> bool {
+        other.0.iter().any(|range| self.overlaps_range(range))
     }
 }
 
 #[derive(Default)]
-pub struct Draft {
-    pub read: Hull,
-    pub written: Hull,
+pub struct StoreBuffer {
+    pub read: Footprint,
+    pub written: Footprint,
     /// In order. Their bytes follow each other in `bytes`.
     stores: Vec<Range<u64>>,
     bytes: Vec<u8>,
 }
 
-impl Draft {
-    const MOST_BYTES: usize = 16 << 20;
+impl StoreBuffer {
+    const MAX_BYTES: usize = 16 << 20;
 
     pub fn clear(&mut self) {
         self.read.0.clear();
@@ -59,8 +59,8 @@ impl Draft {
     /// Memory does not have what the draft wrote, so that cannot be read.
     #[inline]
     pub fn load(&mut self, range: Range<u64>) -> Result<(), Fault> {
-        if self.written.touches(&range) {
-            return Err(Fault::OutOfTurn);
+        if self.written.overlaps_range(&range) {
+            return Err(Fault::SpeculationFailed);
         }
         self.read.add(range);
         Ok(())
@@ -75,8 +75,8 @@ impl Draft {
             Some(last) => last.end = range.end,
             None => self.stores.push(range),
         }
-        if self.bytes.len() + self.stores.len() * 16 > Self::MOST_BYTES {
-            Err(Fault::OutOfTurn)
+        if self.bytes.len() + self.stores.len() * 16 > Self::MAX_BYTES {
+            Err(Fault::SpeculationFailed)
         } else {
             Ok(())
         }

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use super::addresses::{GRANULE, take_wish};
+use super::addresses::{GRANULE, take_request};
 use super::pages::{self, Reservation};
 use super::{CAPACITY, Owner, Region, SPACE, region_at, whole_pages};
 
@@ -51,7 +51,7 @@ pub fn reserve(hint: u64, len: u64, alignment: u64) -> Option<u64> {
         }
         if start.saturating_add(len) <= arena.end { start } else { 0 }
     };
-    let hint = take_wish(len).or((hint != 0).then_some(hint)).unwrap_or_else(first_fit);
+    let hint = take_request(len).or((hint != 0).then_some(hint)).unwrap_or_else(first_fit);
     let reservation = Reservation::new(hint, len)?;
     let start = reservation.start();
     reservations.insert(start, reservation);
@@ -68,12 +68,17 @@ pub fn unreserve(start: u64, len: u64) -> bool {
 
 /// The runtime files a handle among its pointers, as if the memory lay there. So handles are far
 /// apart, and far from every address.
-fn enter(file: File, len: u64, device: Option<usize>) -> u64 {
+fn register(file: File, len: u64, device: Option<usize>) -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1 << 60);
-    refer_to(Arc::new(Physical { handle: NEXT.fetch_add(CAPACITY, Relaxed), file, len, device }))
+    add_reference(Arc::new(Physical {
+        handle: NEXT.fetch_add(CAPACITY, Relaxed),
+        file,
+        len,
+        device,
+    }))
 }
 
-fn refer_to(memory: Arc<Physical>) -> u64 {
+fn add_reference(memory: Arc<Physical>) -> u64 {
     let handle = memory.handle;
     HANDLES.lock().entry(handle).or_default().push(memory);
     handle
@@ -93,13 +98,13 @@ pub fn create(device: usize, len: u64) -> Option<u64> {
     let mut space = SPACE.write();
     space.used[device] = Some(space.used[device] + len).filter(|used| *used <= CAPACITY)?;
     drop(space);
-    Some(enter(file, len, Some(device)))
+    Some(register(file, len, Some(device)))
 }
 
 /// Takes another reference to the memory whose mapping starts here.
 pub fn retain(start: u64) -> Option<u64> {
     let memory = MAPPINGS.lock().get(&start).cloned();
-    memory.map(refer_to)
+    memory.map(add_reference)
 }
 
 pub fn release(handle: u64) -> bool {
@@ -121,7 +126,7 @@ pub fn import(descriptor: i32) -> Option<u64> {
     (std::fs::read_link(&link).ok()?.as_os_str() == "/memfd:hrr-softgpu (deleted)").then_some(())?;
     let file = File::options().read(true).write(true).open(link).ok()?;
     let len = file.metadata().ok()?.len();
-    Some(enter(file, len, None))
+    Some(register(file, len, None))
 }
 
 fn back(start: u64, len: u64, file: Option<&File>) -> bool {

@@ -2,16 +2,16 @@
 
 use half::f16;
 
-use crate::execute::operands::each;
+use crate::execute::operands::vector_op;
 use crate::execute::operands16::{Half, to_half};
-use crate::execute::{Behaviour, Inst};
+use crate::execute::{Handler, Inst};
 
 /// The two 8-bit floats of gfx942, by the bits in their fraction. They have no infinity and no
 /// negative zero, whose pattern is their NaN.
 #[derive(Clone, Copy)]
-pub struct Tiny(u8);
+pub struct Float8(u8);
 
-impl Tiny {
+impl Float8 {
     const NAN: u8 = 0x80;
 
     pub fn named(name: &str) -> Self {
@@ -72,33 +72,33 @@ fn with_byte(word: u32, index: u32, value: f32) -> u32 {
 }
 
 #[rustfmt::skip]
-pub fn behaviour(inst: &Inst) -> Option<Behaviour> {
+pub fn behaviour(inst: &Inst) -> Option<Handler> {
     Some(match inst.name {
-        "v_cvt_f16_f32" => each!(|a: f32| Half(a.into())),
-        "v_cvt_f32_f16" => each!(|a: Half| a.0 as f32),
-        "v_cvt_f16_u16" => each!(|a: u16| to_half(a.into())),
-        "v_cvt_f16_i16" => each!(|a: i16| to_half(a.into())),
-        "v_cvt_u16_f16" => each!(|a: Half| a.0 as u16),
-        "v_cvt_i16_f16" => each!(|a: Half| a.0 as i16),
-        "v_cvt_norm_u16_f16" => each!(|a: Half| unsigned_norm(a.0)),
-        "v_cvt_norm_i16_f16" => each!(|a: Half| signed_norm(a.0)),
-        "v_cvt_off_f32_i4" => each!(|a: i32| (a << 28 >> 28) as f32 / 16.0),
-        "v_cvt_pk_u8_f32" => each!(|a: f32, b: u32, c: u32| with_byte(c, b, a)),
-        "v_cvt_pk_u16_u32" => each!(|a: u32, b: u32| b.min(0xffff) << 16 | a.min(0xffff)),
-        "v_cvt_pk_i16_i32" => each!(|a: i32, b: i32| pair(saturated(a), saturated(b))),
-        "v_cvt_pkrtz_f16_f32" => each!(|a: f32, b: f32| pair(toward_zero(a), toward_zero(b))),
-        "v_cvt_pknorm_u16_f32" => each!(|a: f32, b: f32| pair(unsigned_norm(a.into()), unsigned_norm(b.into()))),
-        "v_cvt_pknorm_i16_f32" => each!(|a: f32, b: f32| pair(signed_norm(a.into()), signed_norm(b.into()))),
-        "v_cvt_pknorm_u16_f16" => each!(|a: Half, b: Half| pair(unsigned_norm(a.0), unsigned_norm(b.0))),
-        "v_cvt_pknorm_i16_f16" => each!(|a: Half, b: Half| pair(signed_norm(a.0), signed_norm(b.0))),
-        "v_pack_b32_f16" => each!(|a: f16, b: f16| pair(a.to_bits(), b.to_bits())),
-        "v_sat_pk_u8_i16" => each!(|a: i32| (a >> 16).clamp(0, 255) << 8 | (a << 16 >> 16).clamp(0, 255)),
-        "v_cvt_f32_fp8" | "v_cvt_f32_bf8" => each!(i, _lane, |a: u32| Tiny::named(i.name).value(a as u8)),
-        "v_cvt_pk_f32_fp8" | "v_cvt_pk_f32_bf8" => each!(i, _lane, |a: u32| {
-            let [low, high] = [a, a >> 8].map(|bits| u64::from(Tiny::named(i.name).value(bits as u8).to_bits()));
+        "v_cvt_f16_f32" => vector_op!(|a: f32| Half(a.into())),
+        "v_cvt_f32_f16" => vector_op!(|a: Half| a.0 as f32),
+        "v_cvt_f16_u16" => vector_op!(|a: u16| to_half(a.into())),
+        "v_cvt_f16_i16" => vector_op!(|a: i16| to_half(a.into())),
+        "v_cvt_u16_f16" => vector_op!(|a: Half| a.0 as u16),
+        "v_cvt_i16_f16" => vector_op!(|a: Half| a.0 as i16),
+        "v_cvt_norm_u16_f16" => vector_op!(|a: Half| unsigned_norm(a.0)),
+        "v_cvt_norm_i16_f16" => vector_op!(|a: Half| signed_norm(a.0)),
+        "v_cvt_off_f32_i4" => vector_op!(|a: i32| (a << 28 >> 28) as f32 / 16.0),
+        "v_cvt_pk_u8_f32" => vector_op!(|a: f32, b: u32, c: u32| with_byte(c, b, a)),
+        "v_cvt_pk_u16_u32" => vector_op!(|a: u32, b: u32| b.min(0xffff) << 16 | a.min(0xffff)),
+        "v_cvt_pk_i16_i32" => vector_op!(|a: i32, b: i32| pair(saturated(a), saturated(b))),
+        "v_cvt_pkrtz_f16_f32" => vector_op!(|a: f32, b: f32| pair(toward_zero(a), toward_zero(b))),
+        "v_cvt_pknorm_u16_f32" => vector_op!(|a: f32, b: f32| pair(unsigned_norm(a.into()), unsigned_norm(b.into()))),
+        "v_cvt_pknorm_i16_f32" => vector_op!(|a: f32, b: f32| pair(signed_norm(a.into()), signed_norm(b.into()))),
+        "v_cvt_pknorm_u16_f16" => vector_op!(|a: Half, b: Half| pair(unsigned_norm(a.0), unsigned_norm(b.0))),
+        "v_cvt_pknorm_i16_f16" => vector_op!(|a: Half, b: Half| pair(signed_norm(a.0), signed_norm(b.0))),
+        "v_pack_b32_f16" => vector_op!(|a: f16, b: f16| pair(a.to_bits(), b.to_bits())),
+        "v_sat_pk_u8_i16" => vector_op!(|a: i32| (a >> 16).clamp(0, 255) << 8 | (a << 16 >> 16).clamp(0, 255)),
+        "v_cvt_f32_fp8" | "v_cvt_f32_bf8" => vector_op!(i, _lane, |a: u32| Float8::named(i.name).value(a as u8)),
+        "v_cvt_pk_f32_fp8" | "v_cvt_pk_f32_bf8" => vector_op!(i, _lane, |a: u32| {
+            let [low, high] = [a, a >> 8].map(|bits| u64::from(Float8::named(i.name).value(bits as u8).to_bits()));
             high << 32 | low
         }),
-        "v_cvt_pk_fp8_f32" | "v_cvt_pk_bf8_f32" => each!(i, _lane, |a: f32, b: f32| u16::from_le_bytes([a, b].map(|it| Tiny::named(i.name).bits(it)))),
+        "v_cvt_pk_fp8_f32" | "v_cvt_pk_bf8_f32" => vector_op!(i, _lane, |a: f32, b: f32| u16::from_le_bytes([a, b].map(|it| Float8::named(i.name).bits(it)))),
         _ => return None,
     })
 }

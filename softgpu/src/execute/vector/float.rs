@@ -9,9 +9,9 @@ use std::f64::consts::TAU;
 use std::num::FpCategory;
 
 use super::word;
-use crate::execute::operands::{each, flushed};
-use crate::execute::simd::{by_lane, widest};
-use crate::execute::{Behaviour, Group, Inst, NEXT, Step, Wave};
+use crate::execute::operands::{flushed, vector_op};
+use crate::execute::simd::{map_lanes, with_simd};
+use crate::execute::{Handler, Inst, NEXT, Step, Wave, WorkGroup};
 
 /// The first 1,216 bits of 2/π.
 const TWO_OVER_PI: [u64; 19] = [
@@ -106,20 +106,20 @@ pub fn mantissa(value: f64) -> f64 {
 }
 
 /// Unlike the host's, the hardware's minimum and maximum order the two zeros.
-pub fn least(a: f64, b: f64) -> f64 {
+pub fn ordered_min(a: f64, b: f64) -> f64 {
     if a == b { f64::from_bits(a.to_bits() | b.to_bits()) } else { a.min(b) }
 }
 
-pub fn greatest(a: f64, b: f64) -> f64 {
-    -least(-a, -b)
+pub fn ordered_max(a: f64, b: f64) -> f64 {
+    -ordered_min(-a, -b)
 }
 
 fn min(a: f32, b: f32) -> f32 {
-    least(a.into(), b.into()) as f32
+    ordered_min(a.into(), b.into()) as f32
 }
 
 fn max(a: f32, b: f32) -> f32 {
-    greatest(a.into(), b.into()) as f32
+    ordered_max(a.into(), b.into()) as f32
 }
 
 pub fn median(a: f32, b: f32, c: f32) -> f32 {
@@ -135,81 +135,81 @@ pub fn below_one<T: PartialOrd>(fraction: T, limit: T) -> T {
 }
 
 #[rustfmt::skip]
-pub fn behaviour(inst: &Inst) -> Option<Behaviour> {
+pub fn behaviour(inst: &Inst) -> Option<Handler> {
     Some(match inst.name {
-        "v_add_f32" => each!(|a: f32, b: f32| a + b),
-        "v_sub_f32" => each!(|a: f32, b: f32| a - b),
-        "v_subrev_f32" => each!(|a: f32, b: f32| b - a),
-        "v_fmac_f64" | "v_fma_f64" | "v_div_fmas_f64" => each!(|a: f64, b: f64, c: f64| a.mul_add(b, c)),
-        "v_mul_f32" => each!(|a: f32, b: f32| a * b),
-        "v_min_f32" => each!(|a: f32, b: f32| min(a, b)),
-        "v_max_f32" => each!(|a: f32, b: f32| max(a, b)),
-        "v_mac_f32" | "v_madmk_f32" | "v_madak_f32" | "v_mad_f32" => each!(|a: f32, b: f32, c: f32| unfused(a, b, c)),
-        "v_mul_legacy_f32" => each!(|a: f32, b: f32| legacy_product(a, b)),
-        "v_mad_legacy_f32" => each!(|a: f32, b: f32, c: f32| unfused(legacy_product(flushed(a), flushed(b)), 1.0, c)),
-        "v_cubeid_f32" | "v_cubesc_f32" | "v_cubetc_f32" | "v_cubema_f32" => each!(i, _lane, |a: f32, b: f32, c: f32| cube(a, b, c)[usize::from(i.op % 4)]),
-        "v_trig_preop_f64" => each!(|a: f64, b: u32| part_of_two_over_pi(a, b)),
-        "v_fmac_f32" | "v_fmamk_f32" | "v_fmaak_f32" | "v_fma_f32" | "v_div_fmas_f32" => each!(|a: f32, b: f32, c: f32| a.mul_add(b, c)),
-        "v_cvt_i32_f64" => each!(|a: f64| a as i32),
-        "v_cvt_f64_i32" => each!(|a: i32| f64::from(a)),
-        "v_cvt_f32_i32" => each!(|a: i32| a as f32),
-        "v_cvt_f32_u32" => each!(|a: u32| a as f32),
-        "v_cvt_u32_f32" => each!(|a: f32| a as u32),
-        "v_cvt_i32_f32" => each!(|a: f32| a as i32),
-        "v_cvt_rpi_i32_f32" => each!(|a: f32| (f64::from(a) + 0.5).floor() as i32),
-        "v_cvt_flr_i32_f32" => each!(|a: f32| a.floor() as i32),
-        "v_cvt_f32_f64" => each!(|a: f64| a as f32),
-        "v_cvt_f64_f32" => each!(|a: f32| f64::from(a)),
-        "v_cvt_f32_ubyte0" | "v_cvt_f32_ubyte1" | "v_cvt_f32_ubyte2" | "v_cvt_f32_ubyte3" => each!(i, _lane, |a: u32| f32::from((a >> ((i.op - 0x151) * 8)) as u8)),
-        "v_cvt_u32_f64" => each!(|a: f64| a as u32),
-        "v_cvt_f64_u32" => each!(|a: u32| f64::from(a)),
-        "v_trunc_f64" => each!(|a: f64| a.trunc()),
-        "v_ceil_f64" => each!(|a: f64| a.ceil()),
-        "v_rndne_f64" => each!(|a: f64| a.round_ties_even()),
-        "v_floor_f64" => each!(|a: f64| a.floor()),
-        "v_fract_f32" => each!(|a: f32| below_one(a - a.floor(), 1f32.next_down())),
-        "v_trunc_f32" => each!(|a: f32| a.trunc()),
-        "v_ceil_f32" => each!(|a: f32| a.ceil()),
-        "v_rndne_f32" => each!(|a: f32| a.round_ties_even()),
-        "v_floor_f32" => each!(|a: f32| a.floor()),
-        "v_exp_f32" | "v_exp_legacy_f32" => each!(|a: f32| f64::from(a).exp2() as f32),
-        "v_log_f32" | "v_log_legacy_f32" => each!(|a: f32| f64::from(a).log2() as f32),
-        "v_rcp_f32" | "v_rcp_iflag_f32" => each!(|a: f32| a.recip()),
-        "v_rsq_f32" => each!(|a: f32| f64::from(a).sqrt().recip() as f32),
-        "v_rcp_f64" => each!(|a: f64| a.recip()),
-        "v_rsq_f64" => each!(|a: f64| a.sqrt().recip()),
-        "v_sqrt_f32" => each!(|a: f32| a.sqrt()),
-        "v_sqrt_f64" => each!(|a: f64| a.sqrt()),
-        "v_sin_f32" => each!(|a: f32| sine(a.into()) as f32),
-        "v_cos_f32" => each!(|a: f32| cosine(a.into()) as f32),
-        "v_frexp_exp_i32_f64" => each!(|a: f64| exponent(a)),
-        "v_frexp_mant_f64" => each!(|a: f64| mantissa(a)),
-        "v_fract_f64" => each!(|a: f64| below_one(a - a.floor(), 1f64.next_down())),
-        "v_frexp_exp_i32_f32" => each!(|a: f32| exponent(a.into())),
-        "v_frexp_mant_f32" => each!(|a: f32| mantissa(a.into()) as f32),
-        "v_min3_f32" => each!(|a: f32, b: f32, c: f32| min(min(a, b), c)),
-        "v_max3_f32" => each!(|a: f32, b: f32, c: f32| max(max(a, b), c)),
-        "v_med3_f32" => each!(|a: f32, b: f32, c: f32| median(a, b, c)),
-        "v_div_fixup_f32" => each!(|_estimate: f32, divisor: f32, dividend: f32| dividend / divisor),
-        "v_div_fixup_f64" => each!(|_estimate: f64, divisor: f64, dividend: f64| dividend / divisor),
-        "v_div_scale_f32" => each!(|a: f32| (a, false)),
-        "v_div_scale_f64" => each!(|a: f64| (a, false)),
-        "v_add_f64" => each!(|a: f64, b: f64| a + b),
-        "v_mul_f64" => each!(|a: f64, b: f64| a * b),
-        "v_min_f64" => each!(|a: f64, b: f64| least(a, b)),
-        "v_max_f64" => each!(|a: f64, b: f64| greatest(a, b)),
-        "v_ldexp_f64" => each!(|a: f64, b: i32| scale(a, b)),
-        "v_ldexp_f32" => each!(|a: f32, b: i32| scale(a.into(), b) as f32),
+        "v_add_f32" => vector_op!(|a: f32, b: f32| a + b),
+        "v_sub_f32" => vector_op!(|a: f32, b: f32| a - b),
+        "v_subrev_f32" => vector_op!(|a: f32, b: f32| b - a),
+        "v_fmac_f64" | "v_fma_f64" | "v_div_fmas_f64" => vector_op!(|a: f64, b: f64, c: f64| a.mul_add(b, c)),
+        "v_mul_f32" => vector_op!(|a: f32, b: f32| a * b),
+        "v_min_f32" => vector_op!(|a: f32, b: f32| min(a, b)),
+        "v_max_f32" => vector_op!(|a: f32, b: f32| max(a, b)),
+        "v_mac_f32" | "v_madmk_f32" | "v_madak_f32" | "v_mad_f32" => vector_op!(|a: f32, b: f32, c: f32| unfused(a, b, c)),
+        "v_mul_legacy_f32" => vector_op!(|a: f32, b: f32| legacy_product(a, b)),
+        "v_mad_legacy_f32" => vector_op!(|a: f32, b: f32, c: f32| unfused(legacy_product(flushed(a), flushed(b)), 1.0, c)),
+        "v_cubeid_f32" | "v_cubesc_f32" | "v_cubetc_f32" | "v_cubema_f32" => vector_op!(i, _lane, |a: f32, b: f32, c: f32| cube(a, b, c)[usize::from(i.op % 4)]),
+        "v_trig_preop_f64" => vector_op!(|a: f64, b: u32| part_of_two_over_pi(a, b)),
+        "v_fmac_f32" | "v_fmamk_f32" | "v_fmaak_f32" | "v_fma_f32" | "v_div_fmas_f32" => vector_op!(|a: f32, b: f32, c: f32| a.mul_add(b, c)),
+        "v_cvt_i32_f64" => vector_op!(|a: f64| a as i32),
+        "v_cvt_f64_i32" => vector_op!(|a: i32| f64::from(a)),
+        "v_cvt_f32_i32" => vector_op!(|a: i32| a as f32),
+        "v_cvt_f32_u32" => vector_op!(|a: u32| a as f32),
+        "v_cvt_u32_f32" => vector_op!(|a: f32| a as u32),
+        "v_cvt_i32_f32" => vector_op!(|a: f32| a as i32),
+        "v_cvt_rpi_i32_f32" => vector_op!(|a: f32| (f64::from(a) + 0.5).floor() as i32),
+        "v_cvt_flr_i32_f32" => vector_op!(|a: f32| a.floor() as i32),
+        "v_cvt_f32_f64" => vector_op!(|a: f64| a as f32),
+        "v_cvt_f64_f32" => vector_op!(|a: f32| f64::from(a)),
+        "v_cvt_f32_ubyte0" | "v_cvt_f32_ubyte1" | "v_cvt_f32_ubyte2" | "v_cvt_f32_ubyte3" => vector_op!(i, _lane, |a: u32| f32::from((a >> ((i.op - 0x151) * 8)) as u8)),
+        "v_cvt_u32_f64" => vector_op!(|a: f64| a as u32),
+        "v_cvt_f64_u32" => vector_op!(|a: u32| f64::from(a)),
+        "v_trunc_f64" => vector_op!(|a: f64| a.trunc()),
+        "v_ceil_f64" => vector_op!(|a: f64| a.ceil()),
+        "v_rndne_f64" => vector_op!(|a: f64| a.round_ties_even()),
+        "v_floor_f64" => vector_op!(|a: f64| a.floor()),
+        "v_fract_f32" => vector_op!(|a: f32| below_one(a - a.floor(), 1f32.next_down())),
+        "v_trunc_f32" => vector_op!(|a: f32| a.trunc()),
+        "v_ceil_f32" => vector_op!(|a: f32| a.ceil()),
+        "v_rndne_f32" => vector_op!(|a: f32| a.round_ties_even()),
+        "v_floor_f32" => vector_op!(|a: f32| a.floor()),
+        "v_exp_f32" | "v_exp_legacy_f32" => vector_op!(|a: f32| f64::from(a).exp2() as f32),
+        "v_log_f32" | "v_log_legacy_f32" => vector_op!(|a: f32| f64::from(a).log2() as f32),
+        "v_rcp_f32" | "v_rcp_iflag_f32" => vector_op!(|a: f32| a.recip()),
+        "v_rsq_f32" => vector_op!(|a: f32| f64::from(a).sqrt().recip() as f32),
+        "v_rcp_f64" => vector_op!(|a: f64| a.recip()),
+        "v_rsq_f64" => vector_op!(|a: f64| a.sqrt().recip()),
+        "v_sqrt_f32" => vector_op!(|a: f32| a.sqrt()),
+        "v_sqrt_f64" => vector_op!(|a: f64| a.sqrt()),
+        "v_sin_f32" => vector_op!(|a: f32| sine(a.into()) as f32),
+        "v_cos_f32" => vector_op!(|a: f32| cosine(a.into()) as f32),
+        "v_frexp_exp_i32_f64" => vector_op!(|a: f64| exponent(a)),
+        "v_frexp_mant_f64" => vector_op!(|a: f64| mantissa(a)),
+        "v_fract_f64" => vector_op!(|a: f64| below_one(a - a.floor(), 1f64.next_down())),
+        "v_frexp_exp_i32_f32" => vector_op!(|a: f32| exponent(a.into())),
+        "v_frexp_mant_f32" => vector_op!(|a: f32| mantissa(a.into()) as f32),
+        "v_min3_f32" => vector_op!(|a: f32, b: f32, c: f32| min(min(a, b), c)),
+        "v_max3_f32" => vector_op!(|a: f32, b: f32, c: f32| max(max(a, b), c)),
+        "v_med3_f32" => vector_op!(|a: f32, b: f32, c: f32| median(a, b, c)),
+        "v_div_fixup_f32" => vector_op!(|_estimate: f32, divisor: f32, dividend: f32| dividend / divisor),
+        "v_div_fixup_f64" => vector_op!(|_estimate: f64, divisor: f64, dividend: f64| dividend / divisor),
+        "v_div_scale_f32" => vector_op!(|a: f32| (a, false)),
+        "v_div_scale_f64" => vector_op!(|a: f64| (a, false)),
+        "v_add_f64" => vector_op!(|a: f64, b: f64| a + b),
+        "v_mul_f64" => vector_op!(|a: f64, b: f64| a * b),
+        "v_min_f64" => vector_op!(|a: f64, b: f64| ordered_min(a, b)),
+        "v_max_f64" => vector_op!(|a: f64, b: f64| ordered_max(a, b)),
+        "v_ldexp_f64" => vector_op!(|a: f64, b: i32| scale(a, b)),
+        "v_ldexp_f32" => vector_op!(|a: f32, b: i32| scale(a.into(), b) as f32),
         "v_pk_fma_f32" | "v_pk_mul_f32" | "v_pk_add_f32" => packed,
         _ => return None,
     })
 }
 
 /// Two single-precision operations on a pair of registers.
-fn packed(wave: &mut Wave, inst: &Inst, _: &mut Group) -> Step {
-    let flush = |value| if wave.flushes() { flushed(value) } else { value };
+fn packed(wave: &mut Wave, inst: &Inst, _: &mut WorkGroup) -> Step {
+    let flush = |value| if wave.flushes_denormals() { flushed(value) } else { value };
     let results = inst.halves().map(|half| {
-        widest(
+        with_simd(
             #[inline(always)]
             || {
                 let sources: [_; 3] = from_fn(|source| word(wave, inst, source, half.op_sel));
@@ -220,14 +220,14 @@ fn packed(wave: &mut Wave, inst: &Inst, _: &mut Group) -> Step {
                 };
                 let values = match inst.name {
                     "v_pk_fma_f32" => {
-                        by_lane(|n| operand(0, n).mul_add(operand(1, n), operand(2, n)))
+                        map_lanes(|n| operand(0, n).mul_add(operand(1, n), operand(2, n)))
                     }
-                    "v_pk_mul_f32" => by_lane(|n| operand(0, n) * operand(1, n)),
-                    _ => by_lane(|n| operand(0, n) + operand(1, n)),
+                    "v_pk_mul_f32" => map_lanes(|n| operand(0, n) * operand(1, n)),
+                    _ => map_lanes(|n| operand(0, n) + operand(1, n)),
                 };
                 let values =
                     if inst.clamp { values.map(|value| median(value, 0.0, 1.0)) } else { values };
-                by_lane(|n| flush(values[n]).to_bits())
+                map_lanes(|n| flush(values[n]).to_bits())
             },
         )
     });

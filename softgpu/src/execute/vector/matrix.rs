@@ -2,12 +2,12 @@
 
 use half::{bf16, f16};
 
-use super::conversion::Tiny;
+use super::conversion::Float8;
 use crate::base::architecture::Family;
 use crate::execute::wave::{ACCUMULATOR, VECTOR};
-use crate::execute::{Behaviour, Group, Inst, LANES, NEXT, Step, Wave};
+use crate::execute::{Handler, Inst, LANES, NEXT, Step, Wave, WorkGroup};
 
-pub fn behaviour(inst: &Inst) -> Option<Behaviour> {
+pub fn behaviour(inst: &Inst) -> Option<Handler> {
     inst.name.starts_with("v_mfma_").then_some(multiply)
 }
 
@@ -19,9 +19,9 @@ enum Element {
     /// Single precision, of which only ten bits of the fraction count.
     Truncated,
     Half,
-    Brain,
+    Bfloat16,
     Byte,
-    Tiny,
+    Float8,
 }
 
 /// A block of D is `side` by `side`, and each of its elements is a sum of `depth` products.
@@ -45,11 +45,11 @@ impl Shape {
             _ if rest.ends_with("f64") => (Element::Double, 1),
             _ if rest.ends_with("xf32") => (Element::Truncated, 2),
             _ if rest.ends_with("f32") => (Element::Single, 1),
-            _ if rest.ends_with("_1k") || rest.ends_with("_bf16") => (Element::Brain, 4),
-            _ if rest.ends_with("bf16") => (Element::Brain, 2),
+            _ if rest.ends_with("_1k") || rest.ends_with("_bf16") => (Element::Bfloat16, 4),
+            _ if rest.ends_with("bf16") => (Element::Bfloat16, 2),
             _ if rest.ends_with("f16") => (Element::Half, 4),
             _ if rest.ends_with("i8") => (Element::Byte, (side * depth / LANES).max(4)),
-            _ => (Element::Tiny, 8),
+            _ => (Element::Float8, 8),
         };
         Self { side, depth, blocks: LANES * held / (side * depth), element, held }
     }
@@ -74,7 +74,7 @@ fn bits(wave: &Wave, first: u16, (lane, item): (usize, usize), bytes: usize) -> 
     wave.lane_pair(first + (item * bytes / 4) as u16, lane) >> (item * bytes % 4 * 8)
 }
 
-fn multiply(wave: &mut Wave, inst: &Inst, _: &mut Group) -> Step {
+fn multiply(wave: &mut Wave, inst: &Inst, _: &mut WorkGroup) -> Step {
     let shape @ Shape { side, depth, element, .. } = Shape::of(inst.name);
     let in_file = |code: u16, is_accumulator: bool| {
         if is_accumulator && code >= VECTOR { code + ACCUMULATOR - VECTOR } else { code }
@@ -92,8 +92,8 @@ fn multiply(wave: &mut Wave, inst: &Inst, _: &mut Group) -> Step {
         3 => (lane + 16) % LANES,
         _ => lane % 16 + (pattern - 4) * 16,
     };
-    let tiny =
-        [&inst.name[..inst.name.len() - 4], &inst.name[inst.name.len() - 4..]].map(Tiny::named);
+    let float8 =
+        [&inst.name[..inst.name.len() - 4], &inst.name[inst.name.len() - 4..]].map(Float8::named);
     let values = |source: usize| {
         let first = in_file(inst.src[source], inst.bit(59 + source as u32));
         let value = |at| match element {
@@ -101,9 +101,9 @@ fn multiply(wave: &mut Wave, inst: &Inst, _: &mut Group) -> Step {
             Element::Single => f32::from_bits(bits(wave, first, at, 4) as u32).into(),
             Element::Truncated => f32::from_bits(bits(wave, first, at, 4) as u32 & !0x1fff).into(),
             Element::Half => f16::from_bits(bits(wave, first, at, 2) as u16).to_f64(),
-            Element::Brain => bf16::from_bits(bits(wave, first, at, 2) as u16).to_f64(),
+            Element::Bfloat16 => bf16::from_bits(bits(wave, first, at, 2) as u16).to_f64(),
             Element::Byte => (bits(wave, first, at, 1) as i8).into(),
-            Element::Tiny => tiny[source].value(bits(wave, first, at, 1) as u8).into(),
+            Element::Float8 => float8[source].value(bits(wave, first, at, 1) as u8).into(),
         };
         let all = (0..shape.blocks * side * depth)
             .map(|n| (n / depth / side, n / depth % side, n % depth));
@@ -149,6 +149,6 @@ fn multiply(wave: &mut Wave, inst: &Inst, _: &mut Group) -> Step {
             .for_each(|word| results[item * width / 4 + word][lane] = (sum >> (word * 32)) as u32);
     }
     // The execution mask does not apply.
-    (d..).zip(results).for_each(|(code, row)| *wave.row_mut(code) = row);
+    (d..).zip(results).for_each(|(code, row)| *wave.vgpr_mut(code) = row);
     NEXT
 }

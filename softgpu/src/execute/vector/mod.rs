@@ -6,13 +6,13 @@ mod half;
 mod integer;
 mod matrix;
 
-use super::operands::{Lane, each, plain, plain_pair};
+use super::operands::{Operand, raw_operand, raw_pair, vector_op};
 use super::operands16::Half;
-use super::simd::{by_lane, mask_of, widest};
-use super::wave::{EXEC, Row, VECTOR};
-use super::{Behaviour, Group, Inst, LANES, NEXT, Step, Wave};
+use super::simd::{map_lanes, mask_of, with_simd};
+use super::wave::{EXEC, VECTOR, Vgpr};
+use super::{Handler, Inst, LANES, NEXT, Step, Wave, WorkGroup};
 
-pub fn behaviour(inst: &Inst) -> Option<Behaviour> {
+pub fn behaviour(inst: &Inst) -> Option<Handler> {
     [
         comparison,
         movement,
@@ -27,7 +27,7 @@ pub fn behaviour(inst: &Inst) -> Option<Behaviour> {
 }
 
 /// `v_cmpx` also narrows the execution mask.
-fn conclude(wave: &mut Wave, inst: &Inst) -> Step {
+fn update_exec_if_cmpx(wave: &mut Wave, inst: &Inst) -> Step {
     if inst.name.as_bytes()[5] == b'x' {
         wave.set_pair(EXEC, wave.pair(inst.mask_dst, 0));
     }
@@ -40,11 +40,11 @@ fn orders<T: PartialOrd>(a: impl Fn(usize) -> T, b: impl Fn(usize) -> T) -> [u64
 }
 
 /// The low bits of the opcode say which outcomes make it true: less, equal, greater and unordered.
-fn compare<T: Lane + PartialOrd>(wave: &mut Wave, inst: &Inst, _: &mut Group) -> Step {
-    let mask = widest(
+fn compare<T: Operand + PartialOrd>(wave: &mut Wave, inst: &Inst, _: &mut WorkGroup) -> Step {
+    let mask = with_simd(
         #[inline(always)]
         || {
-            let [less, equal, greater] = if inst.is_plain && !wave.flushes() {
+            let [less, equal, greater] = if inst.is_plain && !wave.flushes_denormals() {
                 orders(T::view(wave, inst, 0), T::view(wave, inst, 1))
             } else {
                 let (a, b) = (T::read(wave, inst, 0), T::read(wave, inst, 1));
@@ -57,12 +57,12 @@ fn compare<T: Lane + PartialOrd>(wave: &mut Wave, inst: &Inst, _: &mut Group) ->
                 | wanted(8, !(less | equal | greater))
         },
     );
-    wave.set_pair(inst.mask_dst, mask & super::operands::written(wave, inst));
-    conclude(wave, inst)
+    wave.set_pair(inst.mask_dst, mask & super::operands::written_lanes(wave, inst));
+    update_exec_if_cmpx(wave, inst)
 }
 
 /// `v_cmp_class`. The second source has a bit for each of ten classes: two of NaN, then from −∞ to ∞.
-fn classify(wave: &mut Wave, inst: &Inst, _: &mut Group) -> Step {
+fn classify(wave: &mut Wave, inst: &Inst, _: &mut WorkGroup) -> Step {
     let (values, width, fraction) = match inst.op & !1 {
         0x10 => (u32::read(wave, inst, 0).map(u64::from), 32, 23),
         0x12 => (f64::read(wave, inst, 0).map(f64::to_bits), 64, 52),
@@ -78,11 +78,11 @@ fn classify(wave: &mut Wave, inst: &Inst, _: &mut Group) -> Step {
             if bits & sign == 0 { 6 + from_zero } else { 5 - from_zero }
         }
     };
-    bool::write(by_lane(|lane| classes[lane] >> class(values[lane]) & 1 == 1), wave, inst);
-    conclude(wave, inst)
+    bool::write(map_lanes(|lane| classes[lane] >> class(values[lane]) & 1 == 1), wave, inst);
+    update_exec_if_cmpx(wave, inst)
 }
 
-fn comparison(inst: &Inst) -> Option<Behaviour> {
+fn comparison(inst: &Inst) -> Option<Handler> {
     let op = inst.op;
     let unsigned = op & 8 != 0;
     Some(match op {
@@ -100,33 +100,33 @@ fn comparison(inst: &Inst) -> Option<Behaviour> {
     })
 }
 
-fn movement(inst: &Inst) -> Option<Behaviour> {
+fn movement(inst: &Inst) -> Option<Handler> {
     Some(match inst.name {
-        "v_cndmask_b32" => each!(|a: u32, b: u32, second: bool| if second { b } else { a }),
+        "v_cndmask_b32" => vector_op!(|a: u32, b: u32, second: bool| if second { b } else { a }),
         "v_nop" | "v_clrexcp" => |_, _, _| NEXT,
         "v_mov_b32" | "v_accvgpr_mov_b32" | "v_accvgpr_read_b32" | "v_accvgpr_write_b32" => {
-            each!(|a: u32| a)
+            vector_op!(|a: u32| a)
         }
-        "v_mov_b64" => each!(|a: u64| a),
+        "v_mov_b64" => vector_op!(|a: u64| a),
         "v_readfirstlane_b32" => |wave, inst, _| {
             let lane = wave.active().next().unwrap_or(0);
-            wave.set_scalar(inst.dst - VECTOR, plain(wave, inst, 0)[lane]);
+            wave.set_scalar(inst.dst - VECTOR, raw_operand(wave, inst, 0)[lane]);
             NEXT
         },
         "v_swap_b32" => |wave, inst, _| {
-            let (first, second) = (*wave.row(inst.dst), plain(wave, inst, 0));
+            let (first, second) = (*wave.vgpr(inst.dst), raw_operand(wave, inst, 0));
             wave.merge(inst.dst, &second, wave.exec());
             wave.merge(inst.src[0], &first, wave.exec());
             NEXT
         },
         "v_readlane_b32" => |wave, inst, _| {
             let lane = wave.scalar(inst.src[1], 0) as usize % LANES;
-            wave.set_scalar(inst.dst - VECTOR, plain(wave, inst, 0)[lane]);
+            wave.set_scalar(inst.dst - VECTOR, raw_operand(wave, inst, 0)[lane]);
             NEXT
         },
         "v_writelane_b32" => |wave, inst, _| {
             let lane = wave.scalar(inst.src[1], 0) as usize % LANES;
-            wave.row_mut(inst.dst)[lane] = wave.scalar(inst.src[0], 0);
+            wave.vgpr_mut(inst.dst)[lane] = wave.scalar(inst.src[0], 0);
             NEXT
         },
         "v_pk_mov_b32" => |wave, inst, _| {
@@ -140,11 +140,11 @@ fn movement(inst: &Inst) -> Option<Behaviour> {
 }
 
 /// The word of a packed 64-bit operand that `selectors` picks.
-fn word(wave: &Wave, inst: &Inst, source: usize, selectors: u8) -> Row {
+fn word(wave: &Wave, inst: &Inst, source: usize, selectors: u8) -> Vgpr {
     match selectors >> source & 1 {
-        0 => plain(wave, inst, source),
+        0 => raw_operand(wave, inst, source),
         // A float constant is 32 bits wide here, and its upper word is zero.
         _ if (240..=248).contains(&inst.src[source]) => [0; LANES],
-        _ => plain_pair(wave, inst, source, false).1,
+        _ => raw_pair(wave, inst, source, false).1,
     }
 }
