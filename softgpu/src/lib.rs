@@ -11,6 +11,7 @@
 //! This crate knows nothing of traces, and uses no other part of hrr.
 
 mod base;
+mod decode;
 mod device;
 mod execute;
 mod hsa;

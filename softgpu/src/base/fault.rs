@@ -1,35 +1,52 @@
-//! Why a kernel stopped.
+//! Why a kernel stopped, or could not start.
 
 use super::observer::AccessKind;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {
+    #[error("memory access fault at {0:#x}")]
     Memory(u64),
+    #[error("misaligned atomic at {0:#x}")]
     Misaligned(u64),
+    #[error("stack access out of range at offset {0:#x}")]
     Scratch(u64),
-    /// Past the end of shared memory.
-    Shared {
-        offset: u32,
-        size: u32,
-    },
-    /// With the earlier access.
-    Race {
-        offset: u32,
-        item: u16,
-        pc: u64,
-        kind: AccessKind,
-    },
-    /// With a work-item that is not there.
+    /// An access past the end of shared memory.
+    #[error("access at offset {offset} of {size} bytes of shared memory")]
+    Shared { offset: u32, size: u32 },
+    /// `item`, `pc` and `kind` describe the earlier of the two accesses.
+    #[error("race at offset {offset} of shared memory")]
+    Race { offset: u32, item: u16, pc: u64, kind: AccessKind },
+    /// Holds a work-item that is not at the barrier.
+    #[error("a barrier that only part of the work-group reaches")]
     PartialBarrier(u16),
-    /// Work that ran ahead of its turn came to what depends on the order. It is done again, so this is never shown.
+    /// A work-group that ran speculatively did something that depends on the order of groups. It is
+    /// run again in order, so no user sees this.
+    #[error("speculation failed")]
     SpeculationFailed,
-    /// The interpreter lacks the instruction.
+    #[error("instruction not implemented")]
     Unimplemented,
+    #[error("trap")]
     Trap,
-    /// The descriptor of an image or a sampler.
+    /// The descriptor of an image or a sampler is invalid.
+    #[error("not a valid texture or surface object")]
     Image,
+    #[error("grid barrier outside a cooperative launch")]
     NotCooperative,
+    #[error("a work-group never reaches the grid barrier")]
     Deadlock,
-    /// Something about the packet or the kernel's descriptor.
-    Launch(&'static str),
+    #[error("cannot launch: {0}")]
+    Launch(LaunchError),
+}
+
+/// What is wrong with a packet, or with its kernel's descriptor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LaunchError {
+    #[error("unknown packet type")]
+    PacketType,
+    #[error("no such kernel")]
+    NoSuchKernel,
+    #[error("the kernel rounds other than to nearest")]
+    Rounding,
+    #[error("the work-group is empty or too large")]
+    GroupSize,
 }

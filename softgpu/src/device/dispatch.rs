@@ -2,12 +2,13 @@
 
 use std::cell::Cell;
 
+use super::descriptor::KernelDescriptor;
 use super::grid::{Grid, KernelEntry};
 use super::report::FaultReport;
 use super::schedule::{self, GridBarrier};
 use super::{loader, parallel};
-use crate::base::architecture::{self, Family};
-use crate::base::fault::Fault;
+use crate::base::architecture::TARGET;
+use crate::base::fault::{Fault, LaunchError};
 use crate::base::observer;
 use crate::execute::{Code, InitialState};
 use crate::memory::MemoryPort;
@@ -35,8 +36,8 @@ thread_local! {
 }
 
 pub fn run(dispatch: &Dispatch, packet: u64, queue: u64, id: u64) -> Result<(), FaultReport> {
-    let code_object =
-        loader::code_object_at(dispatch.descriptor).ok_or(Fault::Launch("no such kernel"))?;
+    let code_object = loader::code_object_at(dispatch.descriptor)
+        .ok_or(Fault::Launch(LaunchError::NoSuchKernel))?;
     let result = dispatch
         .entry(packet, queue, id)
         .map_err(FaultReport::from)
@@ -66,53 +67,54 @@ pub fn run(dispatch: &Dispatch, packet: u64, queue: u64, id: u64) -> Result<(), 
 }
 
 impl Dispatch {
-    /// As many as the descriptor says. Empty if they cannot be read.
+    /// The kernel's arguments, as many bytes as its descriptor says. Empty if they cannot be read.
     fn argument_bytes(&self) -> Vec<u8> {
-        let (mut port, mut len) = (MemoryPort::default(), [0; 4]);
-        let _ = port.read(self.descriptor + 8, &mut len);
-        let mut bytes = vec![0; u32::from_le_bytes(len).min(1 << 16) as usize];
-        port.read(self.arguments, &mut bytes).map_or(Vec::new(), |()| bytes)
+        let len = KernelDescriptor::read_kernarg_size(self.descriptor).unwrap_or(0);
+        let mut bytes = vec![0; len.min(1 << 16) as usize];
+        MemoryPort::default().read(self.arguments, &mut bytes).map_or(Vec::new(), |()| bytes)
     }
 
     fn entry(&self, packet: u64, queue: u64, id: u64) -> Result<KernelEntry, Fault> {
-        let mut descriptor = [0; 64];
-        MemoryPort::default().read(self.descriptor, &mut descriptor)?;
-        let word = |at: usize| u32::from_le_bytes(descriptor.as_chunks().0[at / 4]);
+        let descriptor = KernelDescriptor::read(self.descriptor)?;
+        let mode = descriptor.float_mode();
+        if mode & 15 != 0 {
+            return Err(Fault::Launch(LaunchError::Rounding));
+        }
         let pair = |value: u64| vec![value as u32, (value >> 32) as u32];
-        // Each wave's scratch memory starts at 0. Its descriptor interleaves the lanes.
+        // Each wave's scratch memory starts at 0, and its buffer descriptor interleaves the lanes.
         let scratch = vec![0, 1 << 31, u32::MAX, 1 << 23 | 3 << 21];
-        let offered = [
+        let flat_scratch = pair(0);
+        let values = [
             scratch,
             pair(packet),
             pair(queue),
             pair(self.arguments),
             pair(id),
-            pair(0),
+            flat_scratch,
             vec![self.private_size],
         ];
-        let wanted = offered.into_iter().enumerate().filter(|(bit, _)| word(56) >> bit & 1 == 1);
-        let mut user_registers: Vec<u32> = wanted.flat_map(|(_, values)| values).collect();
-        let (mode, resources) = (word(48) >> 12 & 0xff, word(52));
-        if mode & 15 != 0 {
-            return Err(Fault::Launch("the kernel rounds other than to nearest"));
-        }
-        let mut pc = self.descriptor.wrapping_add(u64::from(word(20)) << 32 | u64::from(word(16)));
-        // Its first arguments may come in registers. The code then starts after a stub for older firmware.
-        let (preloaded, skipped) = (word(56) >> 16 & 0x7f, word(56) >> 23);
-        if preloaded > 0 && architecture::TARGET.family >= Family::Gfx90a {
-            let mut bytes = vec![0; preloaded as usize * 4];
-            MemoryPort::default().read(self.arguments + u64::from(skipped) * 4, &mut bytes)?;
-            user_registers.extend(bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes));
+        let wanted =
+            values.into_iter().enumerate().filter(|(nth, _)| descriptor.wants_user_value(*nth));
+        let mut user_sgprs: Vec<u32> = wanted.flat_map(|(_, words)| words).collect();
+        let mut pc = self.descriptor.wrapping_add(descriptor.entry_offset());
+        let (first, count) = descriptor.kernarg_preload();
+        if count > 0 && TARGET.architecture.has_kernarg_preload {
+            let mut words = vec![0u32; count];
+            MemoryPort::default()
+                .read(self.arguments + first * 4, bytemuck::cast_slice_mut(&mut words))?;
+            user_sgprs.extend(words);
+            // The code starts with a stub that loads those arguments on older firmware.
             pc += 256;
         }
-        user_registers.resize((resources >> 1 & 31) as usize, 0);
-        Ok(KernelEntry { start: InitialState { pc, mode }, user_registers, resources })
+        user_sgprs.resize(descriptor.user_sgpr_count(), 0);
+        let wave_size = descriptor.wave_size(TARGET.architecture);
+        Ok(KernelEntry { start: InitialState { pc, mode, wave_size }, user_sgprs, descriptor })
     }
 
     fn run_groups(&self, entry: KernelEntry, code: &Code) -> Result<(), FaultReport> {
         let items: u64 = self.group.into_iter().map(u64::from).product();
         if !(1..=1024).contains(&items) || self.shared_size > SHARED_CAPACITY {
-            return Err(Fault::Launch("the work-group is empty or too large").into());
+            return Err(Fault::Launch(LaunchError::GroupSize).into());
         }
         let (grid, mut barrier) = (
             Grid::new(code, entry, self.grid, self.group.map(u32::from), self.shared_size),

@@ -2,7 +2,8 @@
 
 use std::array::from_fn;
 
-use crate::base::architecture;
+use super::descriptor::KernelDescriptor;
+use crate::base::architecture::TARGET;
 use crate::base::settings::SEED;
 use crate::execute::{Code, InitialState, LANES, Vgpr, Wave};
 
@@ -25,9 +26,8 @@ pub struct Grid<'a> {
 /// What a wave's first instruction expects.
 pub struct KernelEntry {
     pub start: InitialState,
-    pub user_registers: Vec<u32>,
-    /// `COMPUTE_PGM_RSRC2`, which says what follows the user registers.
-    pub resources: u32,
+    pub user_sgprs: Vec<u32>,
+    pub descriptor: KernelDescriptor,
 }
 
 /// A work-group. Those at the far edges may be smaller.
@@ -42,17 +42,17 @@ fn are_coprime(a: u64, b: u64) -> bool {
 }
 
 /// For each wave, the registers with its work-items' ids.
-fn item_ids([width, height, depth]: [u32; 3]) -> Vec<[Vgpr; 3]> {
-    let family = architecture::TARGET.family;
+fn item_ids([width, height, depth]: [u32; 3], wave_size: usize) -> Vec<[Vgpr; 3]> {
+    let is_packed = TARGET.architecture.has_packed_ids;
     let ids = |item: u32| [item % width, item / width % height, item / width / height];
     let registers = |[x, y, z]: [u32; 3]| {
-        if family.packs_ids() { [x | y << 10 | z << 20, 0, 0] } else { [x, y, z] }
+        if is_packed { [x | y << 10 | z << 20, 0, 0] } else { [x, y, z] }
     };
     let wave = |first: u32| {
         let lanes: [_; LANES] = from_fn(|lane| registers(ids(first + lane as u32)));
         from_fn(|register| lanes.map(|it| it[register]))
     };
-    (0..width * height * depth).step_by(family.lanes()).map(wave).collect()
+    (0..width * height * depth).step_by(wave_size).map(wave).collect()
 }
 
 impl<'a> Grid<'a> {
@@ -77,10 +77,10 @@ impl<'a> Grid<'a> {
             extent,
             full,
             count,
+            ids: item_ids(full, entry.start.wave_size),
             entry,
             step,
             first,
-            ids: item_ids(full),
         }
     }
 
@@ -101,22 +101,26 @@ impl<'a> Grid<'a> {
         }
         .map(|it| it as u32);
         let size = from_fn(|d| self.full[d].min(self.extent[d] - id[d] * self.full[d]));
-        let at_edge = (size != self.full).then(|| item_ids(size));
-        let (ids, family) = (at_edge.as_ref().unwrap_or(&self.ids), architecture::TARGET.family);
+        let KernelEntry { start, user_sgprs, descriptor } = &self.entry;
+        let wave_size = start.wave_size;
+        let at_edge = (size != self.full).then(|| item_ids(size, wave_size));
+        let ids = at_edge.as_ref().unwrap_or(&self.ids);
 
-        let enabled = |bit: usize| self.entry.resources >> bit & 1 == 1;
-        let (mut scalars, mut len) = ([0; 36], self.entry.user_registers.len());
-        scalars[..len].copy_from_slice(&self.entry.user_registers);
-        for d in (0..3).filter(|d| enabled(7 + d)) {
+        let (mut scalars, mut len) = ([0; 36], user_sgprs.len());
+        scalars[..len].copy_from_slice(user_sgprs);
+        for d in (0..3).filter(|d| descriptor.wants_group_id(*d)) {
             (scalars[len], len) = (id[d], len + 1);
         }
         let items = size.iter().product::<u32>() as usize;
         waves.resize_with(ids.len(), Wave::new);
-        for ((wave, own), first) in waves.iter_mut().zip(ids).zip((0..).step_by(family.lanes())) {
-            scalars[len] =
-                if enabled(10) { u32::from(first == 0) << 31 | ids.len() as u32 } else { 0 };
-            let own = &own[..if family.packs_ids() { 1 } else { 3 }];
-            wave.start(&self.entry.start, &scalars, own, first..items.min(first + family.lanes()));
+        for ((wave, own), first) in waves.iter_mut().zip(ids).zip((0..).step_by(wave_size)) {
+            scalars[len] = if descriptor.wants_group_info() {
+                u32::from(first == 0) << 31 | ids.len() as u32
+            } else {
+                0
+            };
+            let own = &own[..if TARGET.architecture.has_packed_ids { 1 } else { 3 }];
+            wave.start(start, &scalars, own, first..items.min(first + wave_size));
         }
         if *SEED != 0 {
             fastrand::Rng::with_seed(SEED.wrapping_add(index << 32)).shuffle(waves);

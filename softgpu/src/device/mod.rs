@@ -4,6 +4,8 @@
 //! `grid` of work-groups. `parallel` runs as many of them as it can on all cores, and `schedule` runs
 //! the rest in order. If a kernel faults, `report` says where.
 
+mod descriptor;
+mod disassembler;
 mod dispatch;
 mod grid;
 pub mod loader;

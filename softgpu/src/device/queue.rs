@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64};
 use super::dispatch::{self, Dispatch};
 use super::report::FaultReport;
 use super::signal::{self, Signal, condition_holds, wait_until};
-use crate::base::fault::Fault;
+use crate::base::fault::{Fault, LaunchError};
 use crate::execute::{PRIVATE_APERTURE, SHARED_APERTURE};
 use crate::memory::{self, Owner, pause};
 
@@ -157,7 +157,7 @@ impl Queue {
                     let signals = field::<[Handle; 5]>(packet, 8);
                     wait_until(|| signals.into_iter().flatten().any(done));
                 }
-                _ => return Err(Fault::Launch("unknown packet type").into()),
+                _ => return Err(Fault::Launch(LaunchError::PacketType).into()),
             }
         }
         Ok(())

@@ -53,7 +53,7 @@ impl ResidentGroup {
     fn report(&self, fault: Fault, wave: &Wave) -> FaultReport {
         let item = wave.items.start + wave.faulting_lane.or(wave.active().next()).unwrap_or(0);
         let position = WavePosition {
-            pc: wave.current,
+            pc: wave.current_pc,
             group: self.position.id,
             size: self.position.size,
             item,

@@ -7,6 +7,7 @@ use super::{Wave, WorkGroup};
 use crate::base::architecture;
 use crate::base::fault::Fault;
 use crate::base::observer::AccessKind;
+use crate::decode::{Access, Atomic, Inst, Part};
 
 /// The most stack that one lane may use, as on hardware.
 pub const STACK_LIMIT: u64 = 128 << 10;
@@ -21,49 +22,6 @@ pub enum Location {
     Private(u64),
 }
 
-/// Where a value of less than a word goes in its register.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Part {
-    Whole,
-    Low,
-    High,
-}
-
-#[derive(Clone, Copy)]
-pub enum Atomic {
-    Swap,
-    /// Stores the first operand if memory equals the second.
-    CompareSwap,
-    Add,
-    Subtract,
-    SubtractFrom,
-    /// Clears the bits of the first operand, and sets those of the second.
-    MaskOr,
-    SignedMin,
-    Min,
-    SignedMax,
-    Max,
-    And,
-    Or,
-    Xor,
-    Increment,
-    Decrement,
-    FloatAdd,
-    FloatMin,
-    FloatMax,
-    /// On two halves, or on two of the 16-bit floats that have the range of a single.
-    PackedF16Add,
-    PackedBf16Add,
-}
-
-/// Lengths are in bytes.
-#[derive(Clone, Copy)]
-pub enum Access {
-    Load { len: usize, signed: bool, part: Part },
-    Store { len: usize, part: Part },
-    Atomic { len: usize, op: Atomic, returns: bool },
-}
-
 /// The registers of an access.
 #[derive(Clone, Copy)]
 pub struct Registers {
@@ -72,51 +30,55 @@ pub struct Registers {
     pub expected: u16,
 }
 
-impl Atomic {
-    fn apply(self, len: usize, old: u64, data: u64, expected: u64) -> u64 {
-        let signed = |value: u64| if len == 8 { value as i64 } else { i64::from(value as i32) };
-        let float = |op: fn(f64, f64) -> f64| {
-            let narrow = |bits: u64| f64::from(f32::from_bits(bits as u32));
-            match len {
-                8 => op(f64::from_bits(old), f64::from_bits(data)).to_bits(),
-                _ => (op(narrow(old), narrow(data)) as f32).to_bits().into(),
-            }
-        };
-        let pairwise = |op: fn(u16, u16) -> u16| {
-            [0, 16]
-                .into_iter()
-                .map(|at| u64::from(op((old >> at) as u16, (data >> at) as u16)) << at)
-                .sum()
-        };
-        match self {
-            Self::Swap => data,
-            Self::CompareSwap if old == expected => data,
-            Self::CompareSwap => old,
-            Self::Add => old.wrapping_add(data),
-            Self::Subtract => old.wrapping_sub(data),
-            Self::SubtractFrom => data.wrapping_sub(old),
-            Self::MaskOr => old & !data | expected,
-            Self::PackedF16Add => {
-                pairwise(|a, b| (f16::from_bits(a) + f16::from_bits(b)).to_bits())
-            }
-            Self::PackedBf16Add => {
-                pairwise(|a, b| (bf16::from_bits(a) + bf16::from_bits(b)).to_bits())
-            }
-            Self::SignedMin => signed(old).min(signed(data)) as u64,
-            Self::Min => old.min(data),
-            Self::SignedMax => signed(old).max(signed(data)) as u64,
-            Self::Max => old.max(data),
-            Self::And => old & data,
-            Self::Or => old | data,
-            Self::Xor => old ^ data,
-            Self::Increment if old >= data => 0,
-            Self::Increment => old + 1,
-            Self::Decrement if old == 0 || old > data => data,
-            Self::Decrement => old - 1,
-            Self::FloatAdd => float(|a, b| a + b),
-            Self::FloatMin => float(f64::min),
-            Self::FloatMax => float(f64::max),
+impl Registers {
+    #[inline]
+    pub fn of(inst: &Inst) -> Self {
+        Self { dst: inst.dst, data: inst.src[1], expected: inst.src[2] }
+    }
+}
+
+/// The value that an atomic on `len` bytes leaves in memory.
+fn apply(op: Atomic, len: usize, old: u64, data: u64, expected: u64) -> u64 {
+    let signed = |value: u64| if len == 8 { value as i64 } else { i64::from(value as i32) };
+    let float = |op: fn(f64, f64) -> f64| {
+        let narrow = |bits: u64| f64::from(f32::from_bits(bits as u32));
+        match len {
+            8 => op(f64::from_bits(old), f64::from_bits(data)).to_bits(),
+            _ => (op(narrow(old), narrow(data)) as f32).to_bits().into(),
         }
+    };
+    let pairwise = |op: fn(u16, u16) -> u16| {
+        [0, 16]
+            .into_iter()
+            .map(|at| u64::from(op((old >> at) as u16, (data >> at) as u16)) << at)
+            .sum()
+    };
+    match op {
+        Atomic::Swap => data,
+        Atomic::CompareSwap if old == expected => data,
+        Atomic::CompareSwap => old,
+        Atomic::Add => old.wrapping_add(data),
+        Atomic::Subtract => old.wrapping_sub(data),
+        Atomic::SubtractFrom => data.wrapping_sub(old),
+        Atomic::MaskOr => old & !data | expected,
+        Atomic::PackedF16Add => pairwise(|a, b| (f16::from_bits(a) + f16::from_bits(b)).to_bits()),
+        Atomic::PackedBf16Add => {
+            pairwise(|a, b| (bf16::from_bits(a) + bf16::from_bits(b)).to_bits())
+        }
+        Atomic::SignedMin => signed(old).min(signed(data)) as u64,
+        Atomic::Min => old.min(data),
+        Atomic::SignedMax => signed(old).max(signed(data)) as u64,
+        Atomic::Max => old.max(data),
+        Atomic::And => old & data,
+        Atomic::Or => old | data,
+        Atomic::Xor => old ^ data,
+        Atomic::Increment if old >= data => 0,
+        Atomic::Increment => old + 1,
+        Atomic::Decrement if old == 0 || old > data => data,
+        Atomic::Decrement => old - 1,
+        Atomic::FloatAdd => float(|a, b| a + b),
+        Atomic::FloatMin => float(f64::min),
+        Atomic::FloatMax => float(f64::max),
     }
 }
 
@@ -153,12 +115,14 @@ impl LaneAccess<'_> {
             };
         };
         if let Some(races) = &mut self.group.races {
-            let visit = SharedAccess {
-                item: self.wave.items.start + self.lane,
-                pc: self.wave.current,
+            let wave = self.wave.items.start as u16;
+            let access = SharedAccess {
+                item: wave + self.lane as u16,
+                wave,
+                pc: self.wave.current_pc,
                 kind,
             };
-            races.check(offset, len, visit, bytes == new)?;
+            races.check(offset, len, access, bytes == new)?;
         }
         Ok(Some(bytes))
     }
@@ -246,8 +210,9 @@ impl LaneAccess<'_> {
         location: Location,
         registers: Registers,
     ) -> Result<(), Fault> {
+        let len = access.bytes();
         match access {
-            Access::Load { len, signed, part } => {
+            Access::Load { signed, part, .. } => {
                 let mut bytes = [0; 16];
                 self.read(location, &mut bytes[..len])?;
                 let mut value = u128::from_le_bytes(bytes);
@@ -266,15 +231,15 @@ impl LaneAccess<'_> {
                 };
                 self.scatter(registers.dst, len, value);
             }
-            Access::Store { len, part } => {
+            Access::Store { part, .. } => {
                 let value =
                     self.gather(registers.data, len) >> if part == Part::High { 16 } else { 0 };
                 self.write(location, &value.to_le_bytes()[..len])?;
             }
-            Access::Atomic { len, op, returns } => {
+            Access::Atomic { op, returns, .. } => {
                 let [data, expected] =
                     [registers.data, registers.expected].map(|r| self.gather(r, len) as u64);
-                let old = self.update(location, len, |old| op.apply(len, old, data, expected))?;
+                let old = self.update(location, len, |old| apply(op, len, old, data, expected))?;
                 if returns {
                     self.scatter(registers.dst, len, old.into());
                 }

@@ -1,16 +1,17 @@
 //! Loads and stores of whole words for all lanes at once. Anything else goes on to `access`.
 
-use super::access::{Access, Location, Part, Registers, STACK_LIMIT, per_lane};
+use super::access::{Location, Registers, STACK_LIMIT, per_lane};
 use super::simd::{expand_mask, map_lanes, with_simd};
 use super::wave::blend;
 use super::{LANES, Vgpr, Wave, WorkGroup};
 use crate::base::fault::Fault;
+use crate::decode::{Access, Part};
 
 /// How many words it moves, and whether it stores them.
 fn whole_words(access: Access) -> Option<(usize, bool)> {
     match access {
-        Access::Load { len: len @ 4.., part: Part::Whole, .. } => Some((len / 4, false)),
-        Access::Store { len: len @ 4.., part: Part::Whole } => Some((len / 4, true)),
+        Access::Load { len: 4.., part: Part::Whole, .. } => Some((access.bytes() / 4, false)),
+        Access::Store { len: 4.., part: Part::Whole } => Some((access.bytes() / 4, true)),
         _ => None,
     }
 }

@@ -1,16 +1,18 @@
-//! An interpreter of the GFX9 instruction sets.
+//! The interpreter: what each instruction does to a wave.
 //!
-//! `decode` turns words into an [`Inst`] once. `opcodes` gives its name, and by that name its
-//! behaviour comes from `scalar`, `vector`, `local`, `global` or `image`. Every instruction finishes
-//! before the next begins, so wait counts and caches need no model.
+//! `code` decodes each instruction once, `bind` picks its handler by its kind and mnemonic, and
+//! [`Wave::run`] calls the cached handlers. The handlers are in `scalar`, `vector`, `lds`, `global`
+//! and `image`. They see only a decoded [`Inst`], so one handler serves every encoding.
+//!
+//! Every instruction finishes before the next begins, so wait counts and caches need no model.
 
 mod access;
+mod bind;
 mod coalesced;
-mod decode;
+mod code;
 mod global;
 mod image;
 mod lds;
-mod opcodes;
 mod operands;
 mod operands16;
 mod races;
@@ -21,15 +23,15 @@ mod tests;
 mod vector;
 mod wave;
 
-use std::sync::{LazyLock, OnceLock};
-
-use decode::Inst;
-use opcodes::Opcodes;
+use bind::BoundInst;
+pub use code::Code;
 pub use wave::{InitialState, Vgpr, Wave};
 
 use crate::base::fault::Fault;
+use crate::base::observer;
 use crate::base::settings::CHECKS;
-use crate::base::{architecture, observer};
+use crate::decode::Inst;
+use crate::decode::operand::{M0, VECTOR};
 use crate::memory::MemoryPort;
 
 /// The most that a wave has.
@@ -41,9 +43,6 @@ pub const PRIVATE_APERTURE: u32 = 0x2_0000;
 
 /// Instructions that a wave runs before the others in its group get a turn.
 const TIME_SLICE: u32 = 4096;
-const WORDS_PER_PAGE: usize = 256;
-
-static OPCODES: LazyLock<Opcodes> = LazyLock::new(|| Opcodes::of(architecture::TARGET.family));
 
 /// Why a wave gave up its turn.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -96,63 +95,23 @@ impl WorkGroup {
     }
 }
 
-/// A loaded image, decoded a page at a time as it is first run.
-pub struct Code {
-    base: u64,
-    bytes: Vec<u8>,
-    pages: Vec<OnceLock<Box<[Inst]>>>,
-}
-
-impl Code {
-    pub fn new(base: u64, bytes: Vec<u8>) -> Self {
-        let pages = (0..bytes.len().div_ceil(WORDS_PER_PAGE * 4)).map(|_| OnceLock::new());
-        Self { base, pages: pages.collect(), bytes }
-    }
-
-    pub fn base(&self) -> u64 {
-        self.base
-    }
-
-    pub fn contains(&self, address: u64) -> bool {
-        address.wrapping_sub(self.base) < self.bytes.len() as u64
-    }
-
-    /// The two from an address on.
-    pub fn words(&self, pc: u64) -> [u32; 2] {
-        let index = (pc.wrapping_sub(self.base) / 4) as usize;
-        [index, index + 1]
-            .map(|at| self.bytes.as_chunks().0.get(at).copied().map_or(0, u32::from_le_bytes))
-    }
-
-    /// The address of its page, and the instructions there.
-    fn page(&self, pc: u64) -> Option<(u64, &[Inst])> {
-        let index = (pc.wrapping_sub(self.base) / 4) as usize;
-        let page = self.pages.get(index / WORDS_PER_PAGE)?.get_or_init(|| {
-            let first = index - index % WORDS_PER_PAGE;
-            (first..first + WORDS_PER_PAGE)
-                .map(|at| decode::decode(self.words(self.base + at as u64 * 4), &OPCODES))
-                .collect()
-        });
-        Some((self.base + (index - index % WORDS_PER_PAGE) as u64 * 4, page))
-    }
-}
-
 impl Wave {
-    /// After a fault, `current` is the instruction's address.
+    /// Runs until the wave stops or its time slice ends. After a fault, `current_pc` is the address
+    /// of the instruction that faulted.
     pub fn run(&mut self, code: &Code, group: &mut WorkGroup) -> Result<Stop, Fault> {
         self.has_polled = false;
-        let (mut start, mut page): (u64, &[Inst]) = (0, &[]);
+        let (mut start, mut page): (u64, &[BoundInst]) = (0, &[]);
         for step in 0..TIME_SLICE {
-            self.current = self.pc;
+            self.current_pc = self.pc;
             if self.pc.wrapping_sub(start) / 4 >= page.len() as u64 {
                 (start, page) = code.page(self.pc).ok_or(Fault::Memory(self.pc))?;
             }
-            let inst = &page[((self.pc - start) / 4) as usize];
-            self.pc += u64::from(inst.len);
-            let result = if inst.is_rare | self.is_indexing {
-                self.run_rare(inst, group)
+            let bound = &page[((self.pc - start) / 4) as usize];
+            self.pc += u64::from(bound.inst.len);
+            let result = if bound.needs_slow_path | self.is_indexing {
+                self.run_slow_path(bound, group)
             } else {
-                (inst.behaviour)(self, inst, group)
+                (bound.handler)(self, &bound.inst, group)
             };
             if let Some(stop) = result? {
                 group.steps += u64::from(step) + 1;
@@ -164,17 +123,29 @@ impl Wave {
     }
 
     #[inline(never)]
-    fn run_rare(&mut self, inst: &Inst, group: &mut WorkGroup) -> Step {
-        if inst.polls {
+    fn run_slow_path(&mut self, bound: &BoundInst, group: &mut WorkGroup) -> Step {
+        if bound.polls {
             group.port.require_in_order()?;
             self.has_polled = true;
         }
-        if inst.is_inexact {
-            observer::record_inexact(inst.name);
+        if bound.is_inexact {
+            observer::record_inexact(bound.inst.name);
         }
-        match self.is_indexing {
-            true => (inst.behaviour)(self, &inst.indexed(self.scalar(wave::M0, 0)), group),
-            false => (inst.behaviour)(self, inst, group),
+        if self.is_indexing && bound.inst.name.starts_with("v_") {
+            (bound.handler)(self, &indexed(bound.inst, self.scalar(M0, 0)), group)
+        } else {
+            (bound.handler)(self, &bound.inst, group)
         }
     }
+}
+
+/// Applies VGPR indexing. The low byte of `M0` is added to the vector registers that its bits 12 to
+/// 15 select: the three sources, and the destination.
+fn indexed(mut inst: Inst, m0: u32) -> Inst {
+    for (code, bit) in inst.src.iter_mut().chain([&mut inst.dst]).zip(12..) {
+        if *code >= VECTOR && m0 >> bit & 1 == 1 {
+            *code += (m0 & 0xff) as u16;
+        }
+    }
+    inst
 }

@@ -1,10 +1,9 @@
 //! Reads and writes vector operands for all lanes at once, with their modifiers.
 
 use super::simd::{expand_mask, has_bit, map_lanes, mask_of};
-
-use super::decode::{Dpp, Extension, Sdwa};
-use super::wave::{LITERAL, VECTOR, Vgpr};
-use super::{Inst, LANES, Wave};
+use super::{LANES, Vgpr, Wave};
+use crate::decode::operand::{LITERAL, VECTOR};
+use crate::decode::{BitField, Dpp, Extension, Inst, Sdwa, UnusedBits};
 
 /// A type that a lane holds in one or two registers.
 pub trait Operand: Copy + Default {
@@ -28,8 +27,8 @@ pub trait Operand: Copy + Default {
 fn view_wide(wave: &Wave, inst: &Inst, source: usize, float: bool) -> impl Fn(usize) -> u64 {
     let (code, next, scalar) = match inst.src[source] {
         code @ VECTOR.. => (code, code + 1, 0),
-        LITERAL if float => (0, 0, u64::from(inst.literal()) << 32),
-        code => (0, 0, wave.pair(code, inst.literal())),
+        LITERAL if float => (0, 0, u64::from(inst.literal) << 32),
+        code => (0, 0, wave.pair(code, inst.literal)),
     };
     let (low, high) = (wave.vgpr(code), wave.vgpr(next));
     move |lane| u64::from(high[lane]) << 32 | u64::from(low[lane]) | scalar
@@ -49,7 +48,7 @@ fn signed(inst: &Inst, source: usize, mut row: Vgpr) -> Vgpr {
 pub fn raw_operand(wave: &Wave, inst: &Inst, source: usize) -> Vgpr {
     match inst.src[source] {
         code @ VECTOR.. => *wave.vgpr(code),
-        code => [wave.scalar(code, inst.literal()); LANES],
+        code => [wave.scalar(code, inst.literal); LANES],
     }
 }
 
@@ -58,72 +57,53 @@ pub fn raw_operand(wave: &Wave, inst: &Inst, source: usize) -> Vgpr {
 pub fn raw_pair(wave: &Wave, inst: &Inst, source: usize, float: bool) -> (Vgpr, Vgpr) {
     match inst.src[source] {
         code @ VECTOR.. => (*wave.vgpr(code), *wave.vgpr(code + 1)),
-        LITERAL if float => ([0; LANES], [inst.literal(); LANES]),
+        LITERAL if float => ([0; LANES], [inst.literal; LANES]),
         code => {
-            let value = wave.pair(code, inst.literal());
+            let value = wave.pair(code, inst.literal);
             ([value as u32; LANES], [(value >> 32) as u32; LANES])
         }
     }
 }
 
-impl Sdwa {
-    /// The first bit and the width of a part.
-    fn span(part: u8) -> (u32, u32) {
-        match u32::from(part) {
-            byte @ 0..4 => (byte * 8, 8),
-            half @ 4..6 => ((half - 4) * 16, 16),
-            _ => (0, 32),
-        }
-    }
+/// The byte or half of a source that SDWA selects, extended to 32 bits.
+fn sdwa_extract(sdwa: Sdwa, source: usize, value: u32) -> u32 {
+    let BitField { first, width } = sdwa.src[source];
+    let top = value << (32 - first - width);
+    if sdwa.sign_extend[source] { (top as i32 >> (32 - width)) as u32 } else { top >> (32 - width) }
+}
 
-    fn select(&self, source: usize, value: u32) -> u32 {
-        let (first, width) = Self::span(self.src_part[source]);
-        let top = value << (32 - first - width);
-        if self.sign_extend[source] {
-            (top as i32 >> (32 - width)) as u32
-        } else {
-            top >> (32 - width)
-        }
-    }
-
-    fn place(&self, value: u32, old: u32) -> u32 {
-        let (first, width) = Self::span(self.dst_part);
-        let (top, field) = (value << (32 - width), u32::MAX >> (32 - width) << first);
-        match self.dst_rest {
-            0 => value << first & field,
-            1 => ((top as i32 >> (32 - width)) as u32) << first,
-            _ => value << first & field | old & !field,
-        }
+/// The destination register, once SDWA has put `value` into a byte or half of it.
+fn sdwa_insert(sdwa: Sdwa, value: u32, old: u32) -> u32 {
+    let BitField { first, width } = sdwa.dst;
+    let (top, field) = (value << (32 - width), u32::MAX >> (32 - width) << first);
+    match sdwa.dst_unused {
+        UnusedBits::Zero => value << first & field,
+        UnusedBits::SignExtend => ((top as i32 >> (32 - width)) as u32) << first,
+        UnusedBits::Preserve => value << first & field | old & !field,
     }
 }
 
-impl Dpp {
-    /// The lane that `lane` reads from, if there is one and it is enabled.
-    fn source_lane(&self, lane: usize, exec: u64) -> Option<usize> {
-        let (row, place) = (lane & !15, lane & 15);
-        let by = usize::from(self.control & 15);
-        let from = match self.control {
-            0x000..=0x0ff => lane & !3 | usize::from(self.control) >> (lane % 4 * 2) & 3,
-            0x101..=0x10f => (place + by < 16).then_some(lane + by)?,
-            0x111..=0x11f => row + place.checked_sub(by)?,
-            0x121..=0x12f => row + (place + 16 - by) % 16,
-            0x130 => (lane + 1 < LANES).then_some(lane + 1)?,
-            0x134 => (lane + 1) % LANES,
-            0x138 => lane.checked_sub(1)?,
-            0x13c => (lane + LANES - 1) % LANES,
-            0x140 => lane ^ 15,
-            0x141 => lane ^ 7,
-            0x142 => row.checked_sub(1)?,
-            0x143 => (lane >= 32).then_some(31)?,
-            0x150..=0x15f => row + by,
-            _ => return None,
-        };
-        (exec >> from & 1 == 1).then_some(from)
-    }
-
-    fn gather(&self, row: &Vgpr, exec: u64) -> Vgpr {
-        map_lanes(|lane| self.source_lane(lane, exec).map_or(0, |from| row[from]))
-    }
+/// The lane that `lane` reads from, if there is one and it is enabled.
+fn dpp_source_lane(dpp: Dpp, lane: usize, exec: u64) -> Option<usize> {
+    let (row, place) = (lane & !15, lane & 15);
+    let by = usize::from(dpp.control & 15);
+    let from = match dpp.control {
+        0x000..=0x0ff => lane & !3 | usize::from(dpp.control) >> (lane % 4 * 2) & 3,
+        0x101..=0x10f => (place + by < 16).then_some(lane + by)?,
+        0x111..=0x11f => row + place.checked_sub(by)?,
+        0x121..=0x12f => row + (place + 16 - by) % 16,
+        0x130 => (lane + 1 < LANES).then_some(lane + 1)?,
+        0x134 => (lane + 1) % LANES,
+        0x138 => lane.checked_sub(1)?,
+        0x13c => (lane + LANES - 1) % LANES,
+        0x140 => lane ^ 15,
+        0x141 => lane ^ 7,
+        0x142 => row.checked_sub(1)?,
+        0x143 => (lane >= 32).then_some(31)?,
+        0x150..=0x15f => row + by,
+        _ => return None,
+    };
+    (exec >> from & 1 == 1).then_some(from)
 }
 
 /// The lanes that an instruction writes.
@@ -137,17 +117,22 @@ pub fn written_lanes(wave: &Wave, inst: &Inst) -> u64 {
 }
 
 fn dpp_enabled_lanes(dpp: Dpp, exec: u64) -> u64 {
-    let fed =
-        (0..LANES).filter(|lane| dpp.zero_if_absent || dpp.source_lane(*lane, exec).is_some());
-    exec & dpp.lanes & fed.fold(0, |mask, lane| mask | 1 << lane)
+    let is_enabled = |lane: &usize| {
+        dpp.row_mask >> (lane / 16) & dpp.bank_mask >> (lane / 4 % 4) & 1 == 1
+            && (dpp.zero_if_absent || dpp_source_lane(dpp, *lane, exec).is_some())
+    };
+    exec & (0..LANES).filter(is_enabled).fold(0, |mask, lane| mask | 1 << lane)
 }
 
 /// An operand after SDWA or DPP, with its sign as it was.
 #[inline]
 pub fn selected(wave: &Wave, inst: &Inst, source: usize, row: Vgpr) -> Vgpr {
     match inst.extension {
-        Extension::Sdwa(sdwa) if source < 2 => row.map(|value| sdwa.select(source, value)),
-        Extension::Dpp(dpp) if source == 0 => dpp.gather(&row, wave.exec()),
+        Extension::Sdwa(sdwa) if source < 2 => row.map(|value| sdwa_extract(sdwa, source, value)),
+        Extension::Dpp(dpp) if source == 0 => {
+            let exec = wave.exec();
+            map_lanes(|lane| dpp_source_lane(dpp, lane, exec).map_or(0, |from| row[from]))
+        }
         _ => row,
     }
 }
@@ -157,7 +142,7 @@ impl Operand for u32 {
     fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(usize) -> Self {
         let code = inst.src[source];
         let (row, scalar) =
-            (wave.vgpr(code), if code < VECTOR { wave.scalar(code, inst.literal()) } else { 0 });
+            (wave.vgpr(code), if code < VECTOR { wave.scalar(code, inst.literal) } else { 0 });
         move |lane| row[lane] | scalar
     }
 
@@ -175,7 +160,7 @@ impl Operand for u32 {
     fn write(mut values: Vgpr, wave: &mut Wave, inst: &Inst) {
         if let Extension::Sdwa(sdwa) = inst.extension {
             let old = wave.vgpr(inst.dst);
-            values = map_lanes(|lane| sdwa.place(values[lane], old[lane]));
+            values = map_lanes(|lane| sdwa_insert(sdwa, values[lane], old[lane]));
         }
         wave.merge(inst.dst, &values, written_lanes(wave, inst));
     }
@@ -328,23 +313,23 @@ impl Operand for f64 {
     }
 }
 
-/// One bit a lane, in a pair of scalar registers.
+/// One bit for each lane, in scalar registers.
 impl Operand for bool {
     #[inline(always)]
     fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(usize) -> Self {
-        let mask = wave.pair(inst.src[source], 0);
+        let mask = wave.lane_mask(inst.src[source]);
         move |lane| has_bit(mask, lane)
     }
 
     #[inline(always)]
     fn read(wave: &Wave, inst: &Inst, source: usize) -> [bool; LANES] {
-        let ones = expand_mask(wave.pair(inst.src[source], 0));
+        let ones = expand_mask(wave.lane_mask(inst.src[source]));
         map_lanes(|lane| ones[lane] != 0)
     }
 
     #[inline(always)]
     fn write(values: [bool; LANES], wave: &mut Wave, inst: &Inst) {
-        wave.set_pair(inst.mask_dst, mask_of(|lane| values[lane]) & written_lanes(wave, inst));
+        wave.set_lane_mask(inst.mask_dst, mask_of(|lane| values[lane]) & written_lanes(wave, inst));
     }
 }
 
@@ -386,7 +371,7 @@ pub fn store<T: Operand>(
         T::write(values, wave, inst)
     }
     if let Some(carries) = carries {
-        wave.set_pair(inst.mask_dst, carries & written_lanes(wave, inst));
+        wave.set_lane_mask(inst.mask_dst, carries & written_lanes(wave, inst));
     }
 }
 

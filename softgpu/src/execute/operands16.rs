@@ -2,11 +2,11 @@
 
 use half::f16;
 
-use super::decode::Inst;
 use super::operands::{Operand, raw_operand, scaled, selected};
 use super::simd::map_lanes;
-use super::wave::INLINE_FLOATS;
 use super::{LANES, Wave};
+use crate::decode::Inst;
+use crate::decode::operand::{FIRST_FLOAT, INLINE_FLOATS, LAST_FLOAT};
 
 /// A half-precision value. Double precision holds any sum, product or fused result of them closely
 /// enough that rounding it gives the right one.
@@ -51,11 +51,10 @@ impl Operand for u16 {
             .map(|value| (value >> shift) as u16)
     }
 
-    /// Opcodes older than GFX9 clear the upper half. The newer ones keep the half they do not write.
     #[inline(never)]
     fn write(values: [u16; LANES], wave: &mut Wave, inst: &Inst) {
         let shift = (inst.op_sel >> 3 & 1) * 16;
-        let kept = if inst.op >= 0x1f4 { !(0xffff << shift) } else { 0 };
+        let kept = if inst.keeps_other_half { !(0xffff << shift) } else { 0 };
         let old = wave.vgpr(inst.dst);
         u32::write(
             map_lanes(|lane| old[lane] & kept | u32::from(values[lane]) << shift),
@@ -69,8 +68,8 @@ impl Operand for f16 {
     #[inline(never)]
     fn read(wave: &Wave, inst: &Inst, source: usize) -> [f16; LANES] {
         let row = match inst.src[source] {
-            code @ 240..=248 => {
-                [to_half(INLINE_FLOATS[usize::from(code - 240)]).to_bits().into(); LANES]
+            code @ FIRST_FLOAT..=LAST_FLOAT => {
+                [to_half(INLINE_FLOATS[usize::from(code - FIRST_FLOAT)]).to_bits().into(); LANES]
             }
             _ => raw_operand(wave, inst, source),
         };
@@ -95,24 +94,6 @@ impl Operand for Half {
     #[inline(never)]
     fn write(values: [Half; LANES], wave: &mut Wave, inst: &Inst) {
         u16::write(values.map(|value| value.bits(inst)), wave, inst);
-    }
-}
-
-impl Inst {
-    /// For a packed instruction, which half of each source feeds the low result, and the high one.
-    pub fn selectors(&self) -> [u8; 2] {
-        if self.op < 0x380 {
-            [0, 7]
-        } else {
-            [self.op_sel, (self.bits(59, 2) | self.bits(14, 1) << 2) as u8]
-        }
-    }
-
-    /// A packed instruction as two plain ones. The bits that mean "absolute value" elsewhere negate the high half.
-    pub fn halves(&self) -> [Self; 2] {
-        let ([low, high], abs) = (self.selectors(), if self.op < 0x380 { self.abs } else { 0 });
-        let neg = if self.op < 0x380 { self.neg } else { self.abs };
-        [Self { op_sel: low, abs, ..*self }, Self { op_sel: high, abs, neg, ..*self }]
     }
 }
 

@@ -2,13 +2,14 @@
 //!
 //! The lanes of one wave run in step, so they cannot race.
 
-use crate::base::architecture;
 use crate::base::fault::Fault;
 use crate::base::observer::AccessKind;
 
 #[derive(Clone, Copy)]
 pub struct SharedAccess {
-    pub item: usize,
+    pub item: u16,
+    /// The first work-item of the wave.
+    pub wave: u16,
     pub pc: u64,
     pub kind: AccessKind,
 }
@@ -36,8 +37,7 @@ impl RaceDetector {
         access: SharedAccess,
         changes_nothing: bool,
     ) -> Result<(), Fault> {
-        let lanes = architecture::TARGET.family.lanes();
-        let is_other = |earlier: &SharedAccess| earlier.item / lanes != access.item / lanes;
+        let is_other = |earlier: &SharedAccess| earlier.wave != access.wave;
         let conflicts = |earlier: &&SharedAccess| {
             is_other(earlier)
                 && (earlier.kind != access.kind
@@ -48,7 +48,7 @@ impl RaceDetector {
             if let Some(earlier) = seen.as_flattened().iter().flatten().find(conflicts) {
                 return Err(Fault::Race {
                     offset: at as u32,
-                    item: earlier.item as u16,
+                    item: earlier.item,
                     pc: earlier.pc,
                     kind: earlier.kind,
                 });

@@ -2,9 +2,15 @@
 
 use std::time::Duration;
 
-use super::wave::{EXEC, M0, VCC};
-use super::{Handler, Inst, NEXT, PRIVATE_APERTURE, SHARED_APERTURE, Step, Stop, Wave};
+use super::{Handler, NEXT, PRIVATE_APERTURE, SHARED_APERTURE, Step, Stop, Wave, WorkGroup};
 use crate::base::fault::Fault;
+use crate::base::sys;
+use crate::decode::operand::{EXEC, M0, VCC};
+use crate::decode::{Inst, Kind, ScalarMemory};
+
+pub fn handler(inst: &Inst) -> Option<Handler> {
+    [control, binary, unary, compare, with_constant].iter().find_map(|table| table(inst))
+}
 
 /// A type that lives in one or two scalar registers.
 trait Scalar: Copy + PartialEq + Default {
@@ -27,7 +33,7 @@ macro_rules! scalars {
 scalars! { u32: scalar set_scalar, i32: scalar set_scalar, u64: pair set_pair, i64: pair set_pair, }
 
 fn source<T: Scalar>(wave: &Wave, inst: &Inst, index: usize) -> T {
-    T::get(wave, inst.src[index], inst.literal())
+    T::get(wave, inst.src[index], inst.literal)
 }
 
 /// Leaves the condition code alone.
@@ -95,31 +101,9 @@ fn extract(value: u64, field: u32, bits: u32, signed: bool) -> u64 {
     }
 }
 
-/// The bitwise operations come in the same order for registers and for the execution mask.
-fn bitwise(which: u16, a: u64, b: u64) -> u64 {
-    match which {
-        0 => a & b,
-        1 => a | b,
-        2 => a ^ b,
-        3 => a & !b,
-        4 => a | !b,
-        5 => !(a & b),
-        6 => !(a | b),
-        _ => !(a ^ b),
-    }
-}
-
-/// The comparisons come in the same order for registers and for constants: signed, then unsigned.
-fn relation(which: u16, a: u32, b: u32) -> bool {
-    let order = if which < 6 { (a as i32).cmp(&(b as i32)) } else { a.cmp(&b) };
-    match which % 6 {
-        0 => order.is_eq(),
-        1 => order.is_ne(),
-        2 => order.is_gt(),
-        3 => order.is_ge(),
-        4 => order.is_lt(),
-        _ => order.is_le(),
-    }
+/// A field of the instruction's 16-bit constant.
+fn constant_bits(inst: &Inst, first: u32, len: u32) -> u32 {
+    inst.immediate as u32 >> first & ((1 << len) - 1)
 }
 
 fn with_carry(wide: u64) -> (u32, bool) {
@@ -145,7 +129,7 @@ fn relative(wave: &Wave, code: u16) -> u16 {
     code.wrapping_add(wave.scalar(M0, 0) as u16) % 128
 }
 
-/// Sets the bits `field` of `M0`. See [`Inst::indexed`].
+/// Sets the bits `field` of `M0`. See [`super::indexed`].
 fn set_index(wave: &mut Wave, field: u32, value: u32) -> Step {
     wave.set_scalar(M0, wave.scalar(M0, 0) & !field | value & field);
     NEXT
@@ -153,7 +137,7 @@ fn set_index(wave: &mut Wave, field: u32, value: u32) -> Step {
 
 /// SOP2.
 #[rustfmt::skip]
-pub fn binary(inst: &Inst) -> Option<Handler> {
+fn binary(inst: &Inst) -> Option<Handler> {
     Some(match inst.name {
         "s_add_u32" => op!(with_scc, |a: u32, b: u32| a.overflowing_add(b)),
         "s_sub_u32" => op!(with_scc, |a: u32, b: u32| a.overflowing_sub(b)),
@@ -167,8 +151,22 @@ pub fn binary(inst: &Inst) -> Option<Handler> {
         "s_max_u32" => op!(with_scc, |a: u32, b: u32| (a.max(b), a > b)),
         "s_cselect_b32" => op!(keep_scc, w, i, |a: u32, b: u32| if w.scc { a } else { b }),
         "s_cselect_b64" => op!(keep_scc, w, i, |a: u64, b: u64| if w.scc { a } else { b }),
-        _ if (0x0c..=0x1b).contains(&inst.op) && inst.op.is_multiple_of(2) => op!(scc_nonzero, w, i, |a: u32, b: u32| bitwise(i.op / 2 - 6, a.into(), b.into()) as u32),
-        _ if (0x0c..=0x1b).contains(&inst.op) => op!(scc_nonzero, w, i, |a: u64, b: u64| bitwise(i.op / 2 - 6, a, b)),
+        "s_and_b32" => op!(scc_nonzero, |a: u32, b: u32| a & b),
+        "s_and_b64" => op!(scc_nonzero, |a: u64, b: u64| a & b),
+        "s_or_b32" => op!(scc_nonzero, |a: u32, b: u32| a | b),
+        "s_or_b64" => op!(scc_nonzero, |a: u64, b: u64| a | b),
+        "s_xor_b32" => op!(scc_nonzero, |a: u32, b: u32| a ^ b),
+        "s_xor_b64" => op!(scc_nonzero, |a: u64, b: u64| a ^ b),
+        "s_andn2_b32" => op!(scc_nonzero, |a: u32, b: u32| a & !b),
+        "s_andn2_b64" => op!(scc_nonzero, |a: u64, b: u64| a & !b),
+        "s_orn2_b32" => op!(scc_nonzero, |a: u32, b: u32| a | !b),
+        "s_orn2_b64" => op!(scc_nonzero, |a: u64, b: u64| a | !b),
+        "s_nand_b32" => op!(scc_nonzero, |a: u32, b: u32| !(a & b)),
+        "s_nand_b64" => op!(scc_nonzero, |a: u64, b: u64| !(a & b)),
+        "s_nor_b32" => op!(scc_nonzero, |a: u32, b: u32| !(a | b)),
+        "s_nor_b64" => op!(scc_nonzero, |a: u64, b: u64| !(a | b)),
+        "s_xnor_b32" => op!(scc_nonzero, |a: u32, b: u32| !(a ^ b)),
+        "s_xnor_b64" => op!(scc_nonzero, |a: u64, b: u64| !(a ^ b)),
         "s_lshl_b32" => op!(scc_nonzero, |a: u32, b: u32| a.wrapping_shl(b)),
         "s_lshl_b64" => op!(scc_nonzero, |a: u64, b: u32| a.wrapping_shl(b)),
         "s_lshr_b32" => op!(scc_nonzero, |a: u32, b: u32| a.wrapping_shr(b)),
@@ -178,12 +176,17 @@ pub fn binary(inst: &Inst) -> Option<Handler> {
         "s_bfm_b32" => op!(keep_scc, |a: u32, b: u32| (1u32.wrapping_shl(a) - 1).wrapping_shl(b)),
         "s_bfm_b64" => op!(keep_scc, |a: u32, b: u32| (1u64.wrapping_shl(a) - 1).wrapping_shl(b)),
         "s_mul_i32" => op!(keep_scc, |a: u32, b: u32| a.wrapping_mul(b)),
-        "s_bfe_u32" | "s_bfe_i32" => op!(scc_nonzero, w, i, |a: u32, b: u32| extract(a.into(), b, 32, i.op == 0x26) as u32),
-        "s_bfe_u64" | "s_bfe_i64" => op!(scc_nonzero, w, i, |a: u64, b: u32| extract(a, b, 64, i.op == 0x28)),
+        "s_bfe_u32" => op!(scc_nonzero, |a: u32, b: u32| extract(a.into(), b, 32, false) as u32),
+        "s_bfe_i32" => op!(scc_nonzero, |a: u32, b: u32| extract(a.into(), b, 32, true) as u32),
+        "s_bfe_u64" => op!(scc_nonzero, |a: u64, b: u32| extract(a, b, 64, false)),
+        "s_bfe_i64" => op!(scc_nonzero, |a: u64, b: u32| extract(a, b, 64, true)),
         "s_absdiff_i32" => op!(scc_nonzero, |a: i32, b: i32| a.wrapping_sub(b).wrapping_abs()),
         "s_mul_hi_u32" => op!(keep_scc, |a: u32, b: u32| ((u64::from(a) * u64::from(b)) >> 32) as u32),
         "s_mul_hi_i32" => op!(keep_scc, |a: i32, b: i32| ((i64::from(a) * i64::from(b)) >> 32) as i32),
-        "s_lshl1_add_u32" | "s_lshl2_add_u32" | "s_lshl3_add_u32" | "s_lshl4_add_u32" => op!(with_scc, w, i, |a: u32, b: u32| with_carry((u64::from(a) << (i.op - 0x2d)) + u64::from(b))),
+        "s_lshl1_add_u32" => op!(with_scc, |a: u32, b: u32| with_carry((u64::from(a) << 1) + u64::from(b))),
+        "s_lshl2_add_u32" => op!(with_scc, |a: u32, b: u32| with_carry((u64::from(a) << 2) + u64::from(b))),
+        "s_lshl3_add_u32" => op!(with_scc, |a: u32, b: u32| with_carry((u64::from(a) << 3) + u64::from(b))),
+        "s_lshl4_add_u32" => op!(with_scc, |a: u32, b: u32| with_carry((u64::from(a) << 4) + u64::from(b))),
         "s_pack_ll_b32_b16" => op!(keep_scc, |a: u32, b: u32| b << 16 | a & 0xffff),
         "s_pack_lh_b32_b16" => op!(keep_scc, |a: u32, b: u32| b & !0xffff | a & 0xffff),
         "s_pack_hh_b32_b16" => op!(keep_scc, |a: u32, b: u32| b & !0xffff | a >> 16),
@@ -193,7 +196,7 @@ pub fn binary(inst: &Inst) -> Option<Handler> {
 
 /// SOP1.
 #[rustfmt::skip]
-pub fn unary(inst: &Inst) -> Option<Handler> {
+fn unary(inst: &Inst) -> Option<Handler> {
     Some(match inst.name {
         "s_mov_b32" => op!(keep_scc, |a: u32| a),
         "s_mov_b64" => op!(keep_scc, |a: u64| a),
@@ -226,7 +229,14 @@ pub fn unary(inst: &Inst) -> Option<Handler> {
         "s_getpc_b64" => op!(keep_scc, w, i, || w.pc),
         "s_setpc_b64" => |w, i, _| { w.pc = source(w, i, 0); NEXT },
         "s_swappc_b64" => op!(keep_scc, w, i, |a: u64| std::mem::replace(&mut w.pc, a)),
-        "s_and_saveexec_b64" | "s_or_saveexec_b64" | "s_xor_saveexec_b64" | "s_andn2_saveexec_b64" | "s_orn2_saveexec_b64" | "s_nand_saveexec_b64" | "s_nor_saveexec_b64" | "s_xnor_saveexec_b64" => op!(save_exec, w, i, |a: u64| bitwise(i.op - 0x20, a, w.exec())),
+        "s_and_saveexec_b64" => op!(save_exec, w, i, |a: u64| a & w.exec()),
+        "s_or_saveexec_b64" => op!(save_exec, w, i, |a: u64| a | w.exec()),
+        "s_xor_saveexec_b64" => op!(save_exec, w, i, |a: u64| a ^ w.exec()),
+        "s_andn2_saveexec_b64" => op!(save_exec, w, i, |a: u64| a & !w.exec()),
+        "s_orn2_saveexec_b64" => op!(save_exec, w, i, |a: u64| a | !w.exec()),
+        "s_nand_saveexec_b64" => op!(save_exec, w, i, |a: u64| !(a & w.exec())),
+        "s_nor_saveexec_b64" => op!(save_exec, w, i, |a: u64| !(a | w.exec())),
+        "s_xnor_saveexec_b64" => op!(save_exec, w, i, |a: u64| !(a ^ w.exec())),
         "s_quadmask_b32" => op!(scc_nonzero, |a: u32| quads(a.into()) as u32),
         "s_quadmask_b64" => op!(scc_nonzero, |a: u64| quads(a)),
         "s_movrels_b32" => op!(keep_scc, w, i, || w.scalar(relative(w, i.src[0]), 0)),
@@ -246,12 +256,25 @@ pub fn unary(inst: &Inst) -> Option<Handler> {
 
 /// SOPC.
 #[rustfmt::skip]
-pub fn compare(inst: &Inst) -> Option<Handler> {
+fn compare(inst: &Inst) -> Option<Handler> {
     Some(match inst.name {
-        _ if (0x00..=0x0b).contains(&inst.op) => op!(scc_only, w, i, |a: u32, b: u32| relation(i.op, a, b)),
-        "s_bitcmp0_b32" | "s_bitcmp1_b32" => op!(scc_only, w, i, |a: u32, b: u32| a.wrapping_shr(b) & 1 == u32::from(i.op & 1)),
-        "s_bitcmp0_b64" | "s_bitcmp1_b64" => op!(scc_only, w, i, |a: u64, b: u32| a.wrapping_shr(b) & 1 == u64::from(i.op & 1)),
-        "s_set_gpr_idx_on" => |w, i, _| { w.is_indexing = true; set_index(w, 0xf0ff, source::<u32>(w, i, 0) & 0xff | i.bits(8, 4) << 12) },
+        "s_cmp_eq_i32" => op!(scc_only, |a: i32, b: i32| a == b),
+        "s_cmp_lg_i32" => op!(scc_only, |a: i32, b: i32| a != b),
+        "s_cmp_gt_i32" => op!(scc_only, |a: i32, b: i32| a > b),
+        "s_cmp_ge_i32" => op!(scc_only, |a: i32, b: i32| a >= b),
+        "s_cmp_lt_i32" => op!(scc_only, |a: i32, b: i32| a < b),
+        "s_cmp_le_i32" => op!(scc_only, |a: i32, b: i32| a <= b),
+        "s_cmp_eq_u32" => op!(scc_only, |a: u32, b: u32| a == b),
+        "s_cmp_lg_u32" => op!(scc_only, |a: u32, b: u32| a != b),
+        "s_cmp_gt_u32" => op!(scc_only, |a: u32, b: u32| a > b),
+        "s_cmp_ge_u32" => op!(scc_only, |a: u32, b: u32| a >= b),
+        "s_cmp_lt_u32" => op!(scc_only, |a: u32, b: u32| a < b),
+        "s_cmp_le_u32" => op!(scc_only, |a: u32, b: u32| a <= b),
+        "s_bitcmp0_b32" => op!(scc_only, |a: u32, b: u32| a.wrapping_shr(b) & 1 == 0),
+        "s_bitcmp1_b32" => op!(scc_only, |a: u32, b: u32| a.wrapping_shr(b) & 1 == 1),
+        "s_bitcmp0_b64" => op!(scc_only, |a: u64, b: u32| a.wrapping_shr(b) & 1 == 0),
+        "s_bitcmp1_b64" => op!(scc_only, |a: u64, b: u32| a.wrapping_shr(b) & 1 == 1),
+        "s_set_gpr_idx_on" => |w, i, _| { w.is_indexing = true; set_index(w, 0xf0ff, source::<u32>(w, i, 0) & 0xff | constant_bits(i, 8, 4) << 12) },
         "s_cmp_eq_u64" => op!(scc_only, |a: u64, b: u64| a == b),
         "s_cmp_lg_u64" => op!(scc_only, |a: u64, b: u64| a != b),
         _ => return None,
@@ -260,17 +283,27 @@ pub fn compare(inst: &Inst) -> Option<Handler> {
 
 /// SOPK.
 #[rustfmt::skip]
-pub fn with_constant(inst: &Inst) -> Option<Handler> {
+fn with_constant(inst: &Inst) -> Option<Handler> {
     Some(match inst.name {
-        "s_movk_i32" => op!(keep_scc, w, i, || i.short()),
-        "s_cmovk_i32" => op!(keep_scc, w, i, || if w.scc { i.short() as u32 } else { w.scalar(i.dst, 0) }),
-        "s_cmpk_eq_i32" | "s_cmpk_lg_i32" | "s_cmpk_gt_i32" | "s_cmpk_ge_i32" | "s_cmpk_lt_i32" | "s_cmpk_le_i32" => op!(scc_only, w, i, || relation(i.op - 2, w.scalar(i.dst, 0), i.short() as u32)),
-        "s_cmpk_eq_u32" | "s_cmpk_lg_u32" | "s_cmpk_gt_u32" | "s_cmpk_ge_u32" | "s_cmpk_lt_u32" | "s_cmpk_le_u32" => op!(scc_only, w, i, || relation(i.op - 2, w.scalar(i.dst, 0), i.bits(0, 16))),
-        "s_addk_i32" => op!(with_scc, w, i, || (w.scalar(i.dst, 0) as i32).overflowing_add(i.short())),
-        "s_mulk_i32" => op!(keep_scc, w, i, || (w.scalar(i.dst, 0) as i32).wrapping_mul(i.short())),
+        "s_movk_i32" => op!(keep_scc, w, i, || i.immediate),
+        "s_cmovk_i32" => op!(keep_scc, w, i, || if w.scc { i.immediate as u32 } else { w.scalar(i.dst, 0) }),
+        "s_cmpk_eq_i32" => op!(scc_only, w, i, || w.scalar(i.dst, 0).cast_signed() == i.immediate),
+        "s_cmpk_lg_i32" => op!(scc_only, w, i, || w.scalar(i.dst, 0).cast_signed() != i.immediate),
+        "s_cmpk_gt_i32" => op!(scc_only, w, i, || w.scalar(i.dst, 0).cast_signed() > i.immediate),
+        "s_cmpk_ge_i32" => op!(scc_only, w, i, || w.scalar(i.dst, 0).cast_signed() >= i.immediate),
+        "s_cmpk_lt_i32" => op!(scc_only, w, i, || w.scalar(i.dst, 0).cast_signed() < i.immediate),
+        "s_cmpk_le_i32" => op!(scc_only, w, i, || w.scalar(i.dst, 0).cast_signed() <= i.immediate),
+        "s_cmpk_eq_u32" => op!(scc_only, w, i, || w.scalar(i.dst, 0) == constant_bits(i, 0, 16)),
+        "s_cmpk_lg_u32" => op!(scc_only, w, i, || w.scalar(i.dst, 0) != constant_bits(i, 0, 16)),
+        "s_cmpk_gt_u32" => op!(scc_only, w, i, || w.scalar(i.dst, 0) > constant_bits(i, 0, 16)),
+        "s_cmpk_ge_u32" => op!(scc_only, w, i, || w.scalar(i.dst, 0) >= constant_bits(i, 0, 16)),
+        "s_cmpk_lt_u32" => op!(scc_only, w, i, || w.scalar(i.dst, 0) < constant_bits(i, 0, 16)),
+        "s_cmpk_le_u32" => op!(scc_only, w, i, || w.scalar(i.dst, 0) <= constant_bits(i, 0, 16)),
+        "s_addk_i32" => op!(with_scc, w, i, || (w.scalar(i.dst, 0) as i32).overflowing_add(i.immediate)),
+        "s_mulk_i32" => op!(keep_scc, w, i, || (w.scalar(i.dst, 0) as i32).wrapping_mul(i.immediate)),
         "s_getreg_b32" => op!(keep_scc, w, i, || hardware_register(w, i)?),
         "s_setreg_b32" => |w, i, _| set_mode(w, i, w.scalar(i.dst, 0)),
-        "s_setreg_imm32_b32" => |w, i, _| set_mode(w, i, i.literal()),
+        "s_setreg_imm32_b32" => |w, i, _| set_mode(w, i, i.literal),
         "s_call_b64" => |w, i, _| { w.set_pair(i.dst, w.pc); branch(true, w, i); NEXT },
         _ => return None,
     })
@@ -278,29 +311,33 @@ pub fn with_constant(inst: &Inst) -> Option<Handler> {
 
 /// Of the hardware's registers, only `MODE` can be set, and only to round to nearest.
 fn set_mode(wave: &mut Wave, inst: &Inst, value: u32) -> Step {
-    let (first, field) = (inst.bits(6, 5), u32::MAX >> (31 - inst.bits(11, 5)));
+    let (first, field) = (constant_bits(inst, 6, 5), u32::MAX >> (31 - constant_bits(inst, 11, 5)));
     wave.mode = wave.mode & !(field << first) | (value & field) << first;
-    if inst.bits(0, 6) == 1 && wave.mode & 15 == 0 { NEXT } else { Err(Fault::Unimplemented) }
+    if constant_bits(inst, 0, 6) == 1 && wave.mode & 15 == 0 {
+        NEXT
+    } else {
+        Err(Fault::Unimplemented)
+    }
 }
 
 fn hardware_register(wave: &Wave, inst: &Inst) -> Result<u32, Fault> {
-    let value = match inst.bits(0, 6) {
+    let value = match constant_bits(inst, 0, 6) {
         1 => wave.mode,
         4 | 20 => 0, // which compute unit and die this is
         15 => SHARED_APERTURE | PRIVATE_APERTURE >> 16,
         _ => return Err(Fault::Unimplemented),
     };
-    Ok(value >> inst.bits(6, 5) & u32::MAX >> (31 - inst.bits(11, 5)))
+    Ok(value >> constant_bits(inst, 6, 5) & u32::MAX >> (31 - constant_bits(inst, 11, 5)))
 }
 
 fn branch(taken: bool, wave: &mut Wave, inst: &Inst) {
     if taken {
-        wave.pc = wave.pc.wrapping_add_signed(i64::from(inst.short()) * 4);
+        wave.pc = wave.pc.wrapping_add_signed(i64::from(inst.immediate) * 4);
     }
 }
 
 /// SOPP.
-pub fn control(inst: &Inst) -> Option<Handler> {
+fn control(inst: &Inst) -> Option<Handler> {
     Some(match inst.name {
         // The host polls, and needs no message.
         "s_nop" | "s_waitcnt" | "s_setprio" | "s_sendmsg" | "s_icache_inv" => |_, _, _| NEXT,
@@ -309,13 +346,15 @@ pub fn control(inst: &Inst) -> Option<Handler> {
             wave.is_indexing = false;
             NEXT
         },
-        "s_set_gpr_idx_mode" => |wave, inst, _| set_index(wave, 0xf000, inst.bits(0, 4) << 12),
+        "s_set_gpr_idx_mode" => {
+            |wave, inst, _| set_index(wave, 0xf000, constant_bits(inst, 0, 4) << 12)
+        }
         "s_endpgm" => |_, _, _| Ok(Some(Stop::End)),
         "s_branch" => op!(branch, w, i, || true),
         "s_cbranch_scc0" => op!(branch, w, i, || !w.scc),
         "s_cbranch_scc1" => op!(branch, w, i, || w.scc),
-        "s_cbranch_vccz" => op!(branch, w, i, || w.pair(VCC, 0) == 0),
-        "s_cbranch_vccnz" => op!(branch, w, i, || w.pair(VCC, 0) != 0),
+        "s_cbranch_vccz" => op!(branch, w, i, || w.lane_mask(VCC) == 0),
+        "s_cbranch_vccnz" => op!(branch, w, i, || w.lane_mask(VCC) != 0),
         "s_cbranch_execz" => op!(branch, w, i, || w.exec() == 0),
         "s_cbranch_execnz" => op!(branch, w, i, || w.exec() != 0),
         "s_barrier" => |_, _, _| Ok(Some(Stop::Barrier)),
@@ -328,31 +367,25 @@ pub fn control(inst: &Inst) -> Option<Handler> {
     })
 }
 
-/// SMEM.
-pub fn memory(inst: &Inst) -> Option<Handler> {
+pub fn memory_handler(inst: &Inst) -> Option<Handler> {
     Some(match inst.name {
-        "s_load_dword" | "s_load_dwordx2" | "s_load_dwordx4" | "s_load_dwordx8"
-        | "s_load_dwordx16" => |wave, inst, group| {
-            let register = |first| u64::from(wave.scalar(inst.bits(first, 7) as u16, 0));
-            let constant = i64::from((inst.words[1] << 11) as i32 >> 11) as u64;
-            let offset = match (inst.bit(17), inst.bit(14)) {
-                (true, false) => constant,
-                (true, true) => constant.wrapping_add(register(57)),
-                (false, true) => register(57),
-                (false, false) => register(32),
-            };
-            let address = wave.pair(inst.bits(0, 6) as u16 * 2, 0).wrapping_add(offset) & !3;
-            let registers = wave
-                .scalars_mut(inst.bits(6, 7) as u16, 1 << inst.op)
-                .ok_or(Fault::Unimplemented)?;
-            group.port.read(address, bytemuck::cast_slice_mut(registers))?;
-            NEXT
-        },
+        "s_load_dword" => load::<1>,
+        "s_load_dwordx2" => load::<2>,
+        "s_load_dwordx4" => load::<4>,
+        "s_load_dwordx8" => load::<8>,
+        "s_load_dwordx16" => load::<16>,
         "s_dcache_inv" | "s_dcache_wb" | "s_dcache_inv_vol" | "s_dcache_wb_vol" => |_, _, _| NEXT,
-        "s_memtime" | "s_memrealtime" => |wave, inst, _| {
-            wave.set_pair(inst.bits(6, 7) as u16, crate::base::sys::now());
-            NEXT
-        },
+        "s_memtime" | "s_memrealtime" => op!(keep_scc, _wave, _inst, || sys::now()),
         _ => return None,
     })
+}
+
+fn load<const WORDS: usize>(wave: &mut Wave, inst: &Inst, group: &mut WorkGroup) -> Step {
+    let Kind::ScalarMemory(ScalarMemory { offset, .. }) = inst.kind else {
+        return Err(Fault::Unimplemented);
+    };
+    let offset = i64::from(inst.immediate) + offset.map_or(0, |code| wave.scalar(code, 0).into());
+    let address = wave.pair(inst.src[0], 0).wrapping_add_signed(offset) & !3;
+    let registers = wave.scalars_mut(inst.dst, WORDS).ok_or(Fault::Unimplemented)?;
+    group.port.read(address, bytemuck::cast_slice_mut(registers)).and(NEXT)
 }

@@ -3,14 +3,14 @@
 use std::io::{Seek, Write};
 use std::process::Command;
 
-use super::decode::parse;
-use super::opcodes::Opcodes;
-use crate::base::architecture::Family;
+use super::bind::handler;
+use crate::base::architecture::{ARCHITECTURES, Architecture, Encoding};
+use crate::decode::Decoder;
 
 /// Where its opcode lies, how many there are, and other bits that make one of them valid.
-type Encoding = (u32, std::ops::Range<u32>, &'static [[u32; 2]]);
+type Format = (u32, std::ops::Range<u32>, &'static [[u32; 2]]);
 
-const ENCODINGS: [Encoding; 13] = [
+const GFX9_FORMATS: [Format; 13] = [
     (23, 0..0x60, &[[0x8000_0000, 0], [0x8000_00ff, 0x1234_5678]]),
     (23, 0..0x1d, &[[0xb000_0000, 0]]),
     (8, 0..0x100, &[[0xbe80_0000, 0]]),
@@ -38,7 +38,7 @@ const ENCODINGS: [Encoding; 13] = [
 ];
 
 /// The name and the length of each instruction that LLVM knows.
-fn disassemble(family: Family, all: &[[u32; 2]]) -> Vec<Option<(String, usize)>> {
+fn disassemble(architecture: &Architecture, all: &[[u32; 2]]) -> Vec<Option<(String, usize)>> {
     const SEPARATOR: [u32; 2] = [0xbf80_0000, 0xbf81_00ab];
     let mut input = tempfile::tempfile().unwrap();
     for byte in
@@ -48,7 +48,7 @@ fn disassemble(family: Family, all: &[[u32; 2]]) -> Vec<Option<(String, usize)>>
     }
     input.rewind().unwrap();
     let mut llvm = Command::new("llvm-mc-19");
-    llvm.args(["-arch=amdgcn", "-disassemble", "-show-encoding", "-mcpu", family.name()])
+    llvm.args(["-arch=amdgcn", "-disassemble", "-show-encoding", "-mcpu", architecture.name])
         .stdin(input);
     let text = String::from_utf8(llvm.output().expect("./do test installs it").stdout).unwrap();
     let first = |(part, words): (&str, &[u32; 2])| {
@@ -75,13 +75,16 @@ fn every_opcode_has_llvms_name_and_length_and_the_manual_lists_those_that_do_not
         })
     };
     let mut wrong = std::collections::BTreeSet::new();
-    for family in Family::ALL {
-        let (opcodes, mut known) = (Opcodes::of(family), 0);
-        for (shift, ops, forms) in ENCODINGS {
+    for architecture in ARCHITECTURES {
+        let (decoder, mut known) = (Decoder::new(architecture), 0);
+        let formats = match architecture.encoding {
+            Encoding::Gfx9 => GFX9_FORMATS,
+        };
+        for (shift, ops, forms) in formats {
             let all: Vec<_> = ops
                 .flat_map(|op| forms.iter().map(move |[low, high]| [low | op << shift, *high]))
                 .collect();
-            let theirs = disassemble(family, &all);
+            let theirs = disassemble(architecture, &all);
             assert_eq!(theirs.len(), all.len());
             for (words, theirs) in all.chunks(forms.len()).zip(theirs.chunks(forms.len())) {
                 let position_or_none = words
@@ -90,13 +93,13 @@ fn every_opcode_has_llvms_name_and_length_and_the_manual_lists_those_that_do_not
                     .find_map(|(words, theirs)| Some((*words, theirs.clone()?)));
                 let (words, (name, len)) =
                     position_or_none.unwrap_or((words[0], Default::default()));
-                let (inst, behaviour) = parse(words, &opcodes);
-                assert_eq!(inst.name, name, "{family:?} {words:x?}");
+                let inst = decoder.decode([words[0], words[1], 0]);
+                assert_eq!(inst.name, name, "{} {words:x?}", architecture.name);
                 if !name.is_empty() {
                     assert_eq!(usize::from(inst.len), len, "{name}");
                     known += 1;
                     wrong.extend(
-                        (behaviour.is_some() == listed.iter().any(|it| matches(it, &name)))
+                        (handler(&inst).is_some() == listed.iter().any(|it| matches(it, &name)))
                             .then_some(name),
                     );
                 }

@@ -1,20 +1,10 @@
-//! A wave's registers, and the operand codes that name them.
+//! A wave's registers.
 
 use super::simd::has_bit;
 use super::{LANES, PRIVATE_APERTURE, SHARED_APERTURE};
+use crate::decode::operand::*;
 
 pub type Vgpr = [u32; LANES];
-
-pub const VCC: u16 = 106;
-pub const M0: u16 = 124;
-pub const EXEC: u16 = 126;
-pub const LITERAL: u16 = 255;
-/// Operand codes of the first vector register and of the first accumulator.
-pub const VECTOR: u16 = 256;
-pub const ACCUMULATOR: u16 = 512;
-
-pub const INLINE_FLOATS: [f64; 9] =
-    [0.5, -0.5, 1.0, -1.0, 2.0, -2.0, 4.0, -4.0, f64::from_bits(0x3fc4_5f30_6dc9_c882)];
 
 #[derive(Clone, Copy)]
 #[repr(align(64))]
@@ -26,12 +16,16 @@ static ZEROS: Aligned = Aligned([0; LANES]);
 pub struct InitialState {
     pub pc: u64,
     pub mode: u32,
+    pub wave_size: usize,
 }
 
 pub struct Wave {
-    /// Of the next instruction, and of the one at work.
+    /// The address of the next instruction.
     pub pc: u64,
-    pub current: u64,
+    /// The address of the instruction that is running.
+    pub current_pc: u64,
+    /// The number of lanes: 32 or 64. Registers always have [`LANES`], and the rest stay disabled.
+    pub size: usize,
     pub scc: bool,
     /// The `MODE` register: rounding in its lowest four bits, then what becomes of denormals.
     pub mode: u32,
@@ -52,30 +46,19 @@ pub struct Wave {
 
 impl Wave {
     pub fn new() -> Self {
-        let (
-            pc,
-            current,
-            scc,
-            mode,
-            is_indexing,
-            has_polled,
-            items,
-            faulting_lane,
-            vectors,
-            scratch,
-        ) = Default::default();
         Self {
-            pc,
-            current,
-            scc,
-            mode,
-            is_indexing,
-            has_polled,
-            items,
-            faulting_lane,
+            pc: 0,
+            current_pc: 0,
+            size: LANES,
+            scc: false,
+            mode: 0,
+            is_indexing: false,
+            has_polled: false,
+            items: 0..0,
+            faulting_lane: None,
             scalars: [0; 128],
-            vectors,
-            scratch,
+            vectors: Vec::new(),
+            scratch: Vec::new(),
         }
     }
 
@@ -89,6 +72,7 @@ impl Wave {
     ) {
         (self.pc, self.mode, self.scc, self.is_indexing, self.items) =
             (start.pc, start.mode, false, false, items);
+        self.size = start.wave_size;
         self.scalars.fill(0);
         self.scalars[..scalars.len()].copy_from_slice(scalars);
         self.vectors.fill(ZEROS);
@@ -112,7 +96,9 @@ impl Wave {
     pub fn scalar(&self, code: u16, literal: u32) -> u32 {
         match code {
             0..128 => self.scalars[usize::from(code)],
-            240..=248 => (INLINE_FLOATS[usize::from(code - 240)] as f32).to_bits(),
+            FIRST_FLOAT..=LAST_FLOAT => {
+                (INLINE_FLOATS[usize::from(code - FIRST_FLOAT)] as f32).to_bits()
+            }
             _ => self.pair(code, literal) as u32,
         }
     }
@@ -125,16 +111,16 @@ impl Wave {
                 let at = usize::from(code);
                 u64::from(self.scalars[(at + 1) % 128]) << 32 | u64::from(self.scalars[at])
             }
-            128..=192 => u64::from(code - 128),
-            193..=208 => (192 - i64::from(code)) as u64,
-            235 => u64::from(SHARED_APERTURE) << 32,
-            236 => u64::from(SHARED_APERTURE) << 32 | 0xffff_ffff,
-            238 => u64::from(PRIVATE_APERTURE) << 32 | 0xffff_ffff,
-            237 => u64::from(PRIVATE_APERTURE) << 32,
-            240..=248 => INLINE_FLOATS[usize::from(code - 240)].to_bits(),
-            251 => u64::from(self.pair(VCC, 0) == 0),
-            252 => u64::from(self.exec() == 0),
-            253 => u64::from(self.scc),
+            ZERO..=SIXTY_FOUR => u64::from(code - ZERO),
+            MINUS_ONE..=MINUS_SIXTEEN => (-1 - i64::from(code - MINUS_ONE)) as u64,
+            SHARED_BASE => u64::from(SHARED_APERTURE) << 32,
+            SHARED_LIMIT => u64::from(SHARED_APERTURE) << 32 | 0xffff_ffff,
+            PRIVATE_LIMIT => u64::from(PRIVATE_APERTURE) << 32 | 0xffff_ffff,
+            PRIVATE_BASE => u64::from(PRIVATE_APERTURE) << 32,
+            FIRST_FLOAT..=LAST_FLOAT => INLINE_FLOATS[usize::from(code - FIRST_FLOAT)].to_bits(),
+            VCCZ => u64::from(self.lane_mask(VCC) == 0),
+            EXECZ => u64::from(self.exec() == 0),
+            SCC => u64::from(self.scc),
             _ => u64::from(literal),
         }
     }
@@ -152,6 +138,26 @@ impl Wave {
     pub fn set_pair(&mut self, code: u16, value: u64) {
         self.set_scalar(code, value as u32);
         self.set_scalar(code + 1, (value >> 32) as u32);
+    }
+
+    /// A mask with a bit for each lane. It takes two scalar registers, or one in a wave of 32.
+    #[inline]
+    pub fn lane_mask(&self, code: u16) -> u64 {
+        self.pair(code, 0) & u64::MAX >> (LANES - self.size)
+    }
+
+    #[inline]
+    pub fn set_lane_mask(&mut self, code: u16, mask: u64) {
+        self.set_scalar(code, mask as u32);
+        if self.size > 32 {
+            self.set_scalar(code + 1, (mask >> 32) as u32);
+        }
+    }
+
+    /// The lane that an index selects: higher bits are ignored.
+    #[inline]
+    pub fn wrap_lane(&self, index: u32) -> usize {
+        index as usize & (self.size - 1) & (LANES - 1)
     }
 
     #[inline(always)]

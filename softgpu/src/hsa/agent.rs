@@ -78,18 +78,23 @@ extern "C" fn hsa_iterate_agents(visitor: Visitor, data: *mut c_void) -> Status 
     visit(&agents.map(|agent| agent.0).collect::<Vec<_>>(), visitor, data)
 }
 
+/// What compilers choose unless told otherwise. Each kernel's descriptor has that kernel's own size.
+fn default_wave_size() -> u32 {
+    if TARGET.architecture.has_wave32 { 32 } else { 64 }
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn hsa_agent_get_info(agent: Agent, attribute: u32, out: Out) -> Status {
     let (is_gpu, device) = (agent != Agent::CPU, agent.device().unwrap_or(0));
     let node = agent.0 as u32 - 1;
     match attribute {
-        0 if is_gpu => out.write_bytes(format!("{}\0", TARGET.family.name()).as_bytes()),
+        0 if is_gpu => out.write_bytes(format!("{}\0", TARGET.architecture.name).as_bytes()),
         0 => out.write_str(c"host"),
         1 => out.write_str(c"hrr"),                    // vendor
         2 | 17 => out.write(u32::from(is_gpu)),        // feature, device type
         16 | 0xA004 => out.write(node),                // node
         4 => out.write(0u32),                          // the base profile
-        6 => out.write(TARGET.family.lanes() as u32),  // lanes in a wave
+        6 => out.write(default_wave_size()),           // lanes in a wave
         7 => out.write([1024u16; 3]),                  // work-group dimensions
         8 => out.write(1024u32),                       // work-group size
         9 => out.write([u32::MAX; 3]),                 // grid dimensions
@@ -98,16 +103,16 @@ extern "C" fn hsa_agent_get_info(agent: Agent, attribute: u32, out: Out) -> Stat
         14 => out.write(1u32 << 17),                   // largest queue
         18 => out.write([16u32 << 10, 8 << 20, 0, 0]), // caches
         20 | 0x3000..=0x300B => super::image::agent_info(attribute, out),
-        21 | 22 => out.write(1u16),                   // version
-        0xA000 => out.write(TARGET.family.chip()),    // chip id
-        0xA001 => out.write(64u32),                   // cache line
-        0xA002 | 0xA014 => out.write(8u32),           // compute units
-        0xA003 | 0xA008 => out.write(1000u32),        // clocks in MHz
-        0xA006 => out.write(node << 8),               // PCI address
-        0xA007 => out.write(4096u32),                 // memory bus
-        0xA009 => out.write_str(c"hrr software GPU"), // product
-        0xA00A => out.write(32u32),                   // waves in a compute unit
-        0xA00B => out.write(4u32),                    // SIMDs in a compute unit
+        21 | 22 => out.write(1u16),                      // version
+        0xA000 => out.write(TARGET.architecture.pci_id), // chip id
+        0xA001 => out.write(64u32),                      // cache line
+        0xA002 | 0xA014 => out.write(8u32),              // compute units
+        0xA003 | 0xA008 => out.write(1000u32),           // clocks in MHz
+        0xA006 => out.write(node << 8),                  // PCI address
+        0xA007 => out.write(4096u32),                    // memory bus
+        0xA009 => out.write_str(c"hrr software GPU"),    // product
+        0xA00A => out.write(32u32),                      // waves in a compute unit
+        0xA00B => out.write(4u32),                       // SIMDs in a compute unit
         0xA00E if *LARGE_BAR => out.write(FLUSH_REGISTERS.each_ref().map(AtomicU32::as_ptr)),
         0xA00E => out.write([0u64; 2]), // no host data path to flush
         0xA00F | 0xA012 => out.write(0u32), // PCI domain, revision

@@ -20,7 +20,7 @@ const MAX_BUFFER: u32 = 1 << 30;
 pub fn agent_info(attribute: u32, out: Out) -> Status {
     match attribute {
         20 => out.write::<[u8; 128]>(std::array::from_fn(|at| {
-            u8::from(at == 0 && TARGET.family.has_images()) << IMAGES
+            u8::from(at == 0 && TARGET.architecture.has_images) << IMAGES
         })),
         0x3000 | 0x3001 => out.write(MAX_SIDE),
         0x3002 => out.write(MAX_BUFFER),
@@ -34,7 +34,7 @@ pub fn agent_info(attribute: u32, out: Out) -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn hsa_system_extension_supported(which: u16, _: u16, _: u16, out: Out) -> Status {
-    out.write(which == IMAGES && TARGET.family.has_images())
+    out.write(which == IMAGES && TARGET.architecture.has_images)
 }
 
 #[unsafe(no_mangle)]
@@ -45,7 +45,7 @@ extern "C" fn hsa_agent_extension_supported(
     _minor: u16,
     out: Out,
 ) -> Status {
-    out.write(which == IMAGES && TARGET.family.has_images())
+    out.write(which == IMAGES && TARGET.architecture.has_images)
 }
 
 /// `hsa_ext_image_descriptor_t`.

@@ -2,9 +2,10 @@
 
 use half::f16;
 
+use crate::decode::Inst;
+use crate::execute::Handler;
 use crate::execute::operands::vector_op;
 use crate::execute::operands16::{Half, to_half};
-use crate::execute::{Handler, Inst};
 
 /// The two 8-bit floats of gfx942, by the bits in their fraction. They have no infinity and no
 /// negative zero, whose pattern is their NaN.
@@ -72,7 +73,7 @@ fn with_byte(word: u32, index: u32, value: f32) -> u32 {
 }
 
 #[rustfmt::skip]
-pub fn behaviour(inst: &Inst) -> Option<Handler> {
+pub fn handler(inst: &Inst) -> Option<Handler> {
     Some(match inst.name {
         "v_cvt_f16_f32" => vector_op!(|a: f32| Half(a.into())),
         "v_cvt_f32_f16" => vector_op!(|a: Half| a.0 as f32),

@@ -9,9 +9,10 @@ use std::f64::consts::TAU;
 use std::num::FpCategory;
 
 use super::word;
+use crate::decode::Inst;
 use crate::execute::operands::{flushed, vector_op};
 use crate::execute::simd::{map_lanes, with_simd};
-use crate::execute::{Handler, Inst, NEXT, Step, Wave, WorkGroup};
+use crate::execute::{Handler, NEXT, Step, Wave, WorkGroup};
 
 /// The first 1,216 bits of 2/π.
 const TWO_OVER_PI: [u64; 19] = [
@@ -135,7 +136,7 @@ pub fn below_one<T: PartialOrd>(fraction: T, limit: T) -> T {
 }
 
 #[rustfmt::skip]
-pub fn behaviour(inst: &Inst) -> Option<Handler> {
+pub fn handler(inst: &Inst) -> Option<Handler> {
     Some(match inst.name {
         "v_add_f32" => vector_op!(|a: f32, b: f32| a + b),
         "v_sub_f32" => vector_op!(|a: f32, b: f32| a - b),
@@ -147,7 +148,10 @@ pub fn behaviour(inst: &Inst) -> Option<Handler> {
         "v_mac_f32" | "v_madmk_f32" | "v_madak_f32" | "v_mad_f32" => vector_op!(|a: f32, b: f32, c: f32| unfused(a, b, c)),
         "v_mul_legacy_f32" => vector_op!(|a: f32, b: f32| legacy_product(a, b)),
         "v_mad_legacy_f32" => vector_op!(|a: f32, b: f32, c: f32| unfused(legacy_product(flushed(a), flushed(b)), 1.0, c)),
-        "v_cubeid_f32" | "v_cubesc_f32" | "v_cubetc_f32" | "v_cubema_f32" => vector_op!(i, _lane, |a: f32, b: f32, c: f32| cube(a, b, c)[usize::from(i.op % 4)]),
+        "v_cubeid_f32" => vector_op!(|a: f32, b: f32, c: f32| cube(a, b, c)[0]),
+        "v_cubesc_f32" => vector_op!(|a: f32, b: f32, c: f32| cube(a, b, c)[1]),
+        "v_cubetc_f32" => vector_op!(|a: f32, b: f32, c: f32| cube(a, b, c)[2]),
+        "v_cubema_f32" => vector_op!(|a: f32, b: f32, c: f32| cube(a, b, c)[3]),
         "v_trig_preop_f64" => vector_op!(|a: f64, b: u32| part_of_two_over_pi(a, b)),
         "v_fmac_f32" | "v_fmamk_f32" | "v_fmaak_f32" | "v_fma_f32" | "v_div_fmas_f32" => vector_op!(|a: f32, b: f32, c: f32| a.mul_add(b, c)),
         "v_cvt_i32_f64" => vector_op!(|a: f64| a as i32),
@@ -160,7 +164,10 @@ pub fn behaviour(inst: &Inst) -> Option<Handler> {
         "v_cvt_flr_i32_f32" => vector_op!(|a: f32| a.floor() as i32),
         "v_cvt_f32_f64" => vector_op!(|a: f64| a as f32),
         "v_cvt_f64_f32" => vector_op!(|a: f32| f64::from(a)),
-        "v_cvt_f32_ubyte0" | "v_cvt_f32_ubyte1" | "v_cvt_f32_ubyte2" | "v_cvt_f32_ubyte3" => vector_op!(i, _lane, |a: u32| f32::from((a >> ((i.op - 0x151) * 8)) as u8)),
+        "v_cvt_f32_ubyte0" => vector_op!(|a: u32| f32::from(a as u8)),
+        "v_cvt_f32_ubyte1" => vector_op!(|a: u32| f32::from((a >> 8) as u8)),
+        "v_cvt_f32_ubyte2" => vector_op!(|a: u32| f32::from((a >> 16) as u8)),
+        "v_cvt_f32_ubyte3" => vector_op!(|a: u32| f32::from((a >> 24) as u8)),
         "v_cvt_u32_f64" => vector_op!(|a: f64| a as u32),
         "v_cvt_f64_u32" => vector_op!(|a: u32| f64::from(a)),
         "v_trunc_f64" => vector_op!(|a: f64| a.trunc()),

@@ -5,10 +5,11 @@ use std::array::from_fn;
 use super::float::{
     below_one, cosine, exponent, mantissa, median, ordered_max, ordered_min, scale, sine, unfused,
 };
+use crate::decode::Inst;
 use crate::execute::operands::{Operand, vector_op};
 use crate::execute::operands16::{Half, packed_op, to_half};
 use crate::execute::simd::map_lanes;
-use crate::execute::{Handler, Inst, NEXT, Step, Wave, WorkGroup};
+use crate::execute::{Handler, NEXT, Step, Wave, WorkGroup};
 
 /// The old multiply-add rounds twice, and has no denormals.
 fn unfused_half(a: Half, b: Half, c: Half) -> Half {
@@ -20,7 +21,7 @@ fn unfused_half(a: Half, b: Half, c: Half) -> Half {
 }
 
 #[rustfmt::skip]
-pub fn behaviour(inst: &Inst) -> Option<Handler> {
+pub fn handler(inst: &Inst) -> Option<Handler> {
     Some(match inst.name {
         "v_add_f16" => vector_op!(|a: Half, b: Half| Half(a.0 + b.0)),
         "v_sub_f16" => vector_op!(|a: Half, b: Half| Half(a.0 - b.0)),
@@ -82,7 +83,7 @@ fn mixed(wave: &mut Wave, inst: &Inst, _: &mut WorkGroup) -> Step {
         f32::write(values, wave, inst);
     } else {
         let op_sel = u8::from(inst.name.contains("mixhi")) << 3;
-        Half::write(values.map(|value| Half(value.into())), wave, &Inst { op_sel, ..*inst });
+        Half::write(values.map(|value| Half(value.into())), wave, &inst.with_op_sel(op_sel));
     }
     NEXT
 }

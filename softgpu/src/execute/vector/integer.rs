@@ -1,10 +1,11 @@
 //! Integer and bit operations.
 
+use crate::decode::Inst;
 use crate::execute::operands::{Operand, vector_op};
 use crate::execute::operands16::packed_op;
 use crate::execute::scalar::position_or_none;
 use crate::execute::simd::map_lanes;
-use crate::execute::{Handler, Inst, NEXT, Step, Wave, WorkGroup};
+use crate::execute::{Handler, NEXT, Step, Wave, WorkGroup};
 
 fn u24(value: u32) -> u64 {
     u64::from(value & 0xff_ffff)
@@ -77,7 +78,7 @@ fn saturating(inst: &Inst) -> Option<Handler> {
 }
 
 #[rustfmt::skip]
-pub fn behaviour(inst: &Inst) -> Option<Handler> {
+pub fn handler(inst: &Inst) -> Option<Handler> {
     if inst.clamp {
         return saturating(inst);
     }

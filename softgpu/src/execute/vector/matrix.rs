@@ -3,13 +3,10 @@
 use half::{bf16, f16};
 
 use super::conversion::Float8;
-use crate::base::architecture::Family;
-use crate::execute::wave::{ACCUMULATOR, VECTOR};
-use crate::execute::{Handler, Inst, LANES, NEXT, Step, Wave, WorkGroup};
-
-pub fn behaviour(inst: &Inst) -> Option<Handler> {
-    inst.name.starts_with("v_mfma_").then_some(multiply)
-}
+use crate::base::fault::Fault;
+use crate::decode::operand::VECTOR;
+use crate::decode::{Inst, Kind};
+use crate::execute::{LANES, NEXT, Step, Wave, WorkGroup};
 
 /// The type of A's and B's elements.
 #[derive(Clone, Copy, PartialEq)]
@@ -31,7 +28,7 @@ struct Shape {
     blocks: usize,
     element: Element,
     /// How many elements of A or B a lane holds.
-    held: usize,
+    per_lane: usize,
 }
 
 impl Shape {
@@ -41,7 +38,7 @@ impl Shape {
         let mut numbers =
             rest.split(|c: char| !c.is_ascii_digit()).filter_map(|it| it.parse().ok());
         let (side, depth) = (numbers.next().unwrap_or(4), numbers.nth(1).unwrap_or(1));
-        let (element, held) = match () {
+        let (element, per_lane) = match () {
             _ if rest.ends_with("f64") => (Element::Double, 1),
             _ if rest.ends_with("xf32") => (Element::Truncated, 2),
             _ if rest.ends_with("f32") => (Element::Single, 1),
@@ -51,12 +48,12 @@ impl Shape {
             _ if rest.ends_with("i8") => (Element::Byte, (side * depth / LANES).max(4)),
             _ => (Element::Float8, 8),
         };
-        Self { side, depth, blocks: LANES * held / (side * depth), element, held }
+        Self { side, depth, blocks: LANES * per_lane / (side * depth), element, per_lane }
     }
 
     /// The lane and the place in it of A's element in row `outer`, or B's in that column.
     fn input(&self, block: usize, outer: usize, k: usize) -> (usize, usize) {
-        (outer + self.side * (block + self.blocks * (k / self.held)), k % self.held)
+        (outer + self.side * (block + self.blocks * (k / self.per_lane)), k % self.per_lane)
     }
 
     /// The same for C and D, where a lane holds four rows of a column at a time.
@@ -74,19 +71,18 @@ fn bits(wave: &Wave, first: u16, (lane, item): (usize, usize), bytes: usize) -> 
     wave.lane_pair(first + (item * bytes / 4) as u16, lane) >> (item * bytes % 4 * 8)
 }
 
-fn multiply(wave: &mut Wave, inst: &Inst, _: &mut WorkGroup) -> Step {
+pub fn multiply(wave: &mut Wave, inst: &Inst, _: &mut WorkGroup) -> Step {
+    let Kind::Matrix(fields) = inst.kind else { return Err(Fault::Unimplemented) };
     let shape @ Shape { side, depth, element, .. } = Shape::of(inst.name);
-    let in_file = |code: u16, is_accumulator: bool| {
-        if is_accumulator && code >= VECTOR { code + ACCUMULATOR - VECTOR } else { code }
+    let (c, d) = (inst.src[2], inst.dst);
+    let (in_group, broadcast) =
+        ((1 << fields.broadcast_size) - 1, usize::from(fields.broadcast_block));
+    let (pattern, negated) = match element {
+        Element::Double => (0, fields.b_lane_pattern),
+        _ => (usize::from(fields.b_lane_pattern), 0),
     };
-    let sums_accumulate = inst.family == Family::Gfx908 || inst.bit(15);
-    let (c, d) = (in_file(inst.src[2], sums_accumulate), in_file(inst.dst, sums_accumulate));
-    // One block of A may serve several, and B may come from other lanes. For doubles, those last bits negate.
-    let (sharing, served_by) = ((1 << inst.bits(8, 3)) - 1, inst.bits(11, 4) as usize);
-    let (pattern, negated) =
-        if element == Element::Double { (0, inst.neg) } else { (usize::from(inst.neg), 0) };
     let sign = |source: usize| if negated >> source & 1 == 1 { -1.0 } else { 1.0 };
-    let moved = |lane: usize| match pattern {
+    let b_lane = |lane: usize| match pattern {
         0 => lane,
         1 | 2 => lane % 32 + (pattern - 1) * 32,
         3 => (lane + 16) % LANES,
@@ -95,7 +91,7 @@ fn multiply(wave: &mut Wave, inst: &Inst, _: &mut WorkGroup) -> Step {
     let float8 =
         [&inst.name[..inst.name.len() - 4], &inst.name[inst.name.len() - 4..]].map(Float8::named);
     let values = |source: usize| {
-        let first = in_file(inst.src[source], inst.bit(59 + source as u32));
+        let first = inst.src[source];
         let value = |at| match element {
             Element::Double => f64::from_bits(bits(wave, first, at, 8)) * sign(source),
             Element::Single => f32::from_bits(bits(wave, first, at, 4) as u32).into(),
@@ -108,11 +104,13 @@ fn multiply(wave: &mut Wave, inst: &Inst, _: &mut WorkGroup) -> Step {
         let all = (0..shape.blocks * side * depth)
             .map(|n| (n / depth / side, n / depth % side, n % depth));
         let places = all.map(|(block, outer, k)| match source {
-            0 => shape.input(block & !sharing | served_by & sharing, outer, k),
+            0 => shape.input(block & !in_group | broadcast & in_group, outer, k),
             _ => shape.input(block, outer, k),
         });
         places
-            .map(|(lane, item)| value((if source == 0 { lane } else { moved(lane) } % LANES, item)))
+            .map(|(lane, item)| {
+                value((if source == 0 { lane } else { b_lane(lane) } % LANES, item))
+            })
             .collect::<Vec<f64>>()
     };
     let (a, b, width) = (values(0), values(1), if element == Element::Double { 8 } else { 4 });
