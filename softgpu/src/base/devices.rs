@@ -1,4 +1,4 @@
-//! Sets of devices, and the one that a thread works for.
+//! Sets of devices, and the device that the current thread belongs to.
 
 use std::cell::Cell;
 
@@ -12,7 +12,7 @@ thread_local! {
     static CURRENT: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
-/// From now on, this thread reaches only the memory that `device` may.
+/// Assigns this thread to `device`. From then on it reaches only the memory that the device may.
 pub fn set_current(device: usize) {
     CURRENT.set(Some(device));
 }
@@ -21,7 +21,8 @@ pub fn current() -> usize {
     CURRENT.get().unwrap_or(0)
 }
 
-/// A thread that serves no device, as when it loads code, is in every set.
+/// Whether this thread's device is in `set`. A thread that belongs to no device, such as one that
+/// loads code, is in every set.
 pub fn includes_current(set: DeviceSet) -> bool {
     CURRENT.get().is_none_or(|device| set >> device & 1 == 1)
 }

@@ -1,14 +1,34 @@
-//! Tells a replay which bytes each dispatch touched.
+//! Tells a replay which bytes each dispatch accessed, and which inexact instructions it ran.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
-/// It is called on the dispatch's thread, with a kind and two numbers: the address and length of
-/// the kernel's name (0) and of its arguments (1); the start and end of what it read before
-/// writing (2), wrote (3) and updated atomically (4); the address of a fault (5); its end (6); and
-/// before that, the name of an instruction that it ran and that hardware may do otherwise (7).
-pub type Listener = extern "C" fn(u32, u64, u64);
+/// A replay's callback. After each dispatch it is called on the dispatch's thread, once for each
+/// [`Event`].
+pub type Listener = extern "C" fn(Event, u64, u64);
+
+/// What the two numbers that a [`Listener`] gets mean. The events of a dispatch come in this order.
+#[repr(u32)]
+#[derive(Clone, Copy)]
+pub enum Event {
+    /// The address and length of the kernel's name.
+    Kernel = 0,
+    /// The address and length of the kernel's arguments.
+    Arguments = 1,
+    /// The start and end of a range that was read before it was written.
+    Read = 2,
+    /// The start and end of a range that was written.
+    Write = 3,
+    /// The start and end of a range that was updated atomically.
+    Atomic = 4,
+    /// The address of a memory fault.
+    Fault = 5,
+    /// The address and length of the name of an inexact instruction that ran.
+    Inexact = 7,
+    /// The dispatch has no more events.
+    End = 6,
+}
 
 pub static LISTENER: OnceLock<Listener> = OnceLock::new();
 
@@ -19,14 +39,14 @@ pub enum AccessKind {
     Atomic,
 }
 
-/// A bit for each byte, by touch.
+/// For each [`AccessKind`], a bit for each byte of one line.
 type Bits = [u64; 3];
 const LINE: u64 = 64;
 
 thread_local! {
     static TOUCHED: RefCell<BTreeMap<u64, Bits>> = const { RefCell::new(BTreeMap::new()) };
-/// How often each inexact instruction ran.
-static INEXACT: RefCell<BTreeMap<&'static str, i64>> = const { RefCell::new(BTreeMap::new()) };
+    /// How often each inexact instruction ran.
+    static INEXACT: RefCell<BTreeMap<&'static str, i64>> = const { RefCell::new(BTreeMap::new()) };
 }
 
 #[inline]
@@ -36,7 +56,8 @@ pub fn record(kind: AccessKind, address: u64, len: u64) {
     }
 }
 
-/// A division corrects its estimate of the reciprocal, so that one does not count.
+/// Counts an instruction that hardware may compute differently. A division refines its estimate of
+/// the reciprocal, so its `v_div_fixup` cancels one `v_rcp`.
 pub fn record_inexact(name: &'static str) {
     if LISTENER.get().is_some() {
         let (name, count) = match name {
@@ -61,33 +82,31 @@ fn mark(kind: AccessKind, mut start: u64, end: u64) {
     });
 }
 
-/// When a dispatch has ended.
+/// Sends the events of a dispatch that has ended, and forgets its accesses.
 pub fn report_dispatch(listener: Listener, kernel: &str, arguments: &[u8], fault: Option<u64>) {
     let touched = TOUCHED.take();
-    listener(0, kernel.as_ptr() as u64, kernel.len() as u64);
-    listener(1, arguments.as_ptr() as u64, arguments.len() as u64);
-    for kind in 0..3 {
+    listener(Event::Kernel, kernel.as_ptr() as u64, kernel.len() as u64);
+    listener(Event::Arguments, arguments.as_ptr() as u64, arguments.len() as u64);
+    for (kind, event) in [Event::Read, Event::Write, Event::Atomic].into_iter().enumerate() {
         let mut run = 0..0;
-        for (line, mut bits) in
-            touched.iter().map(|(line, bits)| (line * LINE, bits[kind as usize]))
-        {
+        for (line, mut bits) in touched.iter().map(|(line, bits)| (line * LINE, bits[kind])) {
             while bits != 0 {
                 let first = bits.trailing_zeros();
                 let len = (bits >> first).trailing_ones();
                 bits &= u64::MAX.checked_shl(first + len).unwrap_or(0);
                 let start = line + u64::from(first);
                 if start != run.end {
-                    listener(2 + kind, run.start, run.end);
+                    listener(event, run.start, run.end);
                     run.start = start;
                 }
                 run.end = start + u64::from(len);
             }
         }
-        listener(2 + kind, run.start, run.end);
+        listener(event, run.start, run.end);
     }
-    fault.inspect(|address| listener(5, *address, 0));
+    fault.inspect(|address| listener(Event::Fault, *address, 0));
     for (name, _) in INEXACT.take().into_iter().filter(|(_, count)| *count > 0) {
-        listener(7, name.as_ptr() as u64, name.len() as u64);
+        listener(Event::Inexact, name.as_ptr() as u64, name.len() as u64);
     }
-    listener(6, 0, 0);
+    listener(Event::End, 0, 0);
 }

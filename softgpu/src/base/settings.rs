@@ -1,10 +1,11 @@
-//! What the environment asks of the device.
+//! The environment variables that configure the software GPU.
 
 use std::sync::LazyLock;
 
 use super::devices;
 
-/// A value that does not parse is named, and ignored.
+/// Reads the variable `name`. A value that does not parse is ignored, with a warning that gives
+/// `advice`.
 pub fn read<T>(name: &str, advice: &str, parse: impl FnOnce(&str) -> Option<T>) -> Option<T> {
     let text = std::env::var_os(name)?;
     text.to_str().map(str::trim).and_then(parse).or_else(|| {
@@ -28,7 +29,8 @@ pub static FILL: LazyLock<Option<u8>> = LazyLock::new(|| {
     })
 });
 
-/// It orders the work-groups of a launch and the waves of a group. With 0 they go by their ids.
+/// Shuffles the work-groups of a launch and the waves of a group. With 0 they run in the order of
+/// their ids.
 pub static SEED: LazyLock<u64> = LazyLock::new(|| {
     read("HRR_SOFTGPU_SEED", "a whole number", |text| text.parse().ok()).unwrap_or(0)
 });
@@ -39,7 +41,7 @@ pub static THREADS: LazyLock<usize> = LazyLock::new(|| {
         .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from))
 });
 
-/// Mistakes that hardware lets pass.
+/// Optional checks for mistakes that hardware does not report.
 #[derive(Clone, Copy, Default)]
 pub struct Checks {
     pub races: bool,

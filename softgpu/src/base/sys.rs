@@ -4,13 +4,15 @@
 /// Nanoseconds on the one clock that the device, its timestamps and the host share.
 pub fn now() -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the call only writes `time`. It is libc's because rustix calls `dlsym` on first use,
-    // which deadlocks if a library's constructor holds the loader's lock and waits for this thread.
+    // SAFETY: the call only writes `time`. This uses libc because rustix calls `dlsym` on first
+    // use, which deadlocks if a library's constructor holds the loader's lock and waits for this
+    // thread.
     unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
-/// Starts a device thread. It takes none of the program's signals, as hardware would not.
+/// Starts a device thread with all signals blocked, since hardware would take none of the
+/// program's.
 pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
     // SAFETY: both sets are plain data that lives across the calls; the mask is put back.
     unsafe {

@@ -30,8 +30,8 @@ pub struct Dispatch {
 pub const SHARED_CAPACITY: u32 = 64 << 10;
 
 thread_local! {
-    /// Each queue's own. The runtime keeps one queue for cooperative launches, and arms its barrier
-    /// with a kernel before each.
+    /// The grid barrier of this thread's queue. The runtime keeps one queue for cooperative
+    /// launches, and initialises its barrier with a kernel before each launch.
     static BARRIER: Cell<GridBarrier> = Cell::default();
 }
 

@@ -11,15 +11,17 @@ pub struct Grid<'a> {
     pub code: &'a Code,
     pub shared_size: u32,
     pub groups: u64,
-    /// In work-items: the whole, and a full group.
+    /// The size of the grid, in work-items.
     extent: [u32; 3],
+    /// The size of a full work-group, in work-items.
     full: [u32; 3],
+    /// The size of the grid, in work-groups.
     count: [u32; 3],
     entry: KernelEntry,
-    /// The nth group to run is that with the index `nth * step + first`.
+    /// The nth group to run has the index `(nth * step + first) % groups`.
     step: u64,
     first: u64,
-    /// Those of a full group's waves.
+    /// The work-item ids of each wave of a full-sized group.
     ids: Vec<[Vgpr; 3]>,
 }
 
@@ -30,7 +32,7 @@ pub struct KernelEntry {
     pub descriptor: KernelDescriptor,
 }
 
-/// A work-group. Those at the far edges may be smaller.
+/// A work-group's id and size. Groups at the far edges of the grid may be smaller than the rest.
 #[derive(Clone, Copy, Default)]
 pub struct GroupPosition {
     pub id: [u32; 3],
@@ -84,7 +86,8 @@ impl<'a> Grid<'a> {
         }
     }
 
-    /// Starts the waves of the nth group to run, and puts them in the order of their turns.
+    /// Sets up the waves of the nth group to run, and puts them in the order in which they are
+    /// scheduled.
     pub fn start(&self, nth: u64, waves: &mut Vec<Wave>) -> GroupPosition {
         let index = match *SEED {
             0 => nth,

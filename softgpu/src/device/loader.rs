@@ -50,7 +50,7 @@ pub fn code_object_at(address: u64) -> Option<Arc<CodeObject>> {
 pub struct Executable {
     pub external: HashMap<String, u64>,
     pub code_objects: Vec<Arc<CodeObject>>,
-    /// It takes no more code objects.
+    /// A frozen executable takes no more code objects.
     pub is_frozen: bool,
 }
 
@@ -127,7 +127,7 @@ impl Drop for Executable {
     }
 }
 
-/// The loadable segments at their addresses, from 0.
+/// Lays out the loadable segments at their virtual addresses, from 0.
 fn lay_out(file: &ElfFile64<LE>, bytes: &[u8]) -> Option<Vec<u8>> {
     let segments = || file.elf_program_headers().iter().filter(|s| s.p_type(LE) == elf::PT_LOAD);
     let len = segments().map(|s| s.p_vaddr(LE).saturating_add(s.p_memsz(LE))).max()?;

@@ -1,8 +1,8 @@
 //! The command processor: queues and signals, loaded code, and the scheduling of a dispatch.
 //!
 //! A `queue` hands each kernel packet to `dispatch`, which reads the kernel descriptor and builds a
-//! `grid` of work-groups. `parallel` runs as many of them as it can on all cores, and `schedule` runs
-//! the rest in order. If a kernel faults, `report` says where.
+//! `grid` of work-groups. `parallel` runs as many of them as it can on all cores, and `schedule`
+//! runs the rest in order. If a kernel faults, `report` says where.
 
 mod descriptor;
 mod disassembler;

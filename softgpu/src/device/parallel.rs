@@ -1,8 +1,9 @@
-//! Runs work-groups on all cores, with the result that running them in order gives.
+//! Runs work-groups on all cores, with the same result as running them in order.
 //!
-//! Each thread takes the next batch of groups, and runs it with its stores held in a draft. Drafts
-//! are written out in order. If a batch read what an earlier one had yet to write, or did anything
-//! else that depends on the order, its draft is dropped and the rest of the launch runs in order.
+//! Each thread takes the next batch of groups and runs it speculatively, with its stores held in a
+//! [`StoreBuffer`]. The buffers are committed in order. If a batch read what an earlier one had yet
+//! to commit, or did anything else that depends on the order, its buffer is dropped and the rest of
+//! the launch runs in order.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -18,24 +19,26 @@ use crate::base::settings::THREADS;
 use crate::memory::store_buffer::{Footprint, StoreBuffer};
 use crate::memory::{MemoryPort, pause};
 
-/// In instructions: a batch, the least that is worth threads, and where a batch is given up, since
-/// on stale data it may never end.
+/// About how many instructions a batch should run.
 const BATCH_STEPS: u64 = 1 << 15;
+/// A launch with fewer instructions than this is not worth starting threads for.
 const MIN_PARALLEL_STEPS: u64 = 1 << 17;
+/// A batch is abandoned after this many instructions, since on stale data it may never end.
 const MAX_BATCH_STEPS: u64 = 1 << 25;
 
 #[derive(Default)]
 struct Progress {
-    /// How many groups have been handed out, and written out.
+    /// How many groups have been handed out to threads.
     taken: u64,
     committed: u64,
-    /// The last batches to be written out: where each ends, and what it wrote.
+    /// The batches that were committed last: the group at which each ends, and what it wrote.
     recent: VecDeque<(u64, Footprint)>,
     is_abandoned: bool,
     fault: Option<Fault>,
 }
 
-/// `None` if they cannot run ahead of their turn. A fault shows again when they run in order.
+/// Runs `groups` with their stores buffered. Returns `None` if they cannot run speculatively or if
+/// they fault. A fault happens again, and is reported, when they run in order.
 fn speculate<'a>(
     grid: &Grid,
     groups: Range<u64>,
@@ -87,12 +90,12 @@ fn work(grid: &Grid, batch: u64, progress: &Mutex<Progress>, changed: &Condvar) 
     }
 }
 
-/// Says how many of the first groups it has run.
+/// Runs as many of the grid's first groups as speculation allows, and returns their number.
 pub fn run(grid: &Grid) -> Result<u64, FaultReport> {
     if *THREADS == 1 || grid.groups < 3 {
         return Ok(0);
     }
-    // The first shows how long a group takes.
+    // The first group shows how many instructions a group runs.
     let mut resident = ResidentGroup::new(grid);
     let Some(first) = speculate(grid, 0..1, &mut resident) else { return Ok(0) };
     commit(first)?;
@@ -110,7 +113,7 @@ pub fn run(grid: &Grid) -> Result<u64, FaultReport> {
     pause::while_idle(|| {
         std::thread::scope(|scope| {
             for _ in 1..(*THREADS as u64).min(grid.groups.div_ceil(batch)) {
-                // Without this one, the others do more.
+                // If a thread cannot be started, the others do its share.
                 let _ = std::thread::Builder::new()
                     .name("softgpu-worker".into())
                     .spawn_scoped(scope, work);

@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64};
 use super::dispatch::{self, Dispatch};
 use super::report::FaultReport;
 use super::signal::{self, Signal, condition_holds, wait_until};
+use crate::base::devices;
 use crate::base::fault::{Fault, LaunchError};
+use crate::base::sys;
 use crate::execute::{PRIVATE_APERTURE, SHARED_APERTURE};
 use crate::memory::{self, Owner, pause};
 
@@ -86,8 +88,7 @@ impl Queue {
         for index in 0..size.into() {
             queue.header(index).store(INVALID, SeqCst);
         }
-        crate::base::sys::spawn("softgpu-queue", move || queue.process_packets(device, &handlers))
-            .ok()?;
+        sys::spawn("softgpu-queue", move || queue.process_packets(device, &handlers)).ok()?;
         Some(queue)
     }
 
@@ -106,7 +107,7 @@ impl Queue {
     }
 
     fn process_packets(&self, device: usize, handlers: &FaultHandlers) {
-        crate::base::devices::set_current(device);
+        devices::set_current(device);
         for index in 0.. {
             let header = self.header(index);
             let published = || header.load(SeqCst) & 0xff != INVALID;
@@ -114,7 +115,7 @@ impl Queue {
             if !published() {
                 break;
             }
-            let started = crate::base::sys::now();
+            let started = sys::now();
             // SAFETY: every packet ends with its completion signal.
             let completion: Handle = unsafe { field(self.slot(index), 56) };
             if let Err(report) = self.execute(header.load(SeqCst), index) {
@@ -163,11 +164,11 @@ impl Queue {
         Ok(())
     }
 
-    /// Stops the queue as hardware does. A trap goes to the queue's callback and a bad address to the
-    /// system's handlers, and the runtime decides there whether to abort. Anything else aborts.
+    /// Stops the queue as hardware does. A trap goes to the queue's callback and a bad address to
+    /// the system's handlers, and the runtime decides there whether to abort. Anything else aborts.
     fn fail(&self, report: &FaultReport, device: usize, handlers: &FaultHandlers) {
         const EXCEPTION: u32 = 0x1016;
-        // Put together first, so that it is written in one piece.
+        // The message is formatted first, so that it is written in one piece.
         let message = format!("hrr: software GPU: {report}\n");
         eprint!("{message}");
         match (&report.fault, handlers.on_error) {

@@ -1,4 +1,4 @@
-//! Why a kernel stopped, in words.
+//! The message for a fault: the instruction, its source line, the work-item and the kernel.
 
 use std::fmt;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use super::source;
 use crate::base::fault::Fault;
 use crate::memory;
 
-/// Where a wave was.
+/// Where a wave was when it faulted.
 pub struct WavePosition {
     pub pc: u64,
     /// The work-group's id and size, and the work-item's index in it.
@@ -92,7 +92,7 @@ impl fmt::Display for FaultReport {
                 _ => {}
             }
         }
-        // It comes last, since it can be very long.
+        // The kernel's name comes last, since it can be very long.
         write!(f, "; in kernel {}", kernel.escape_debug())?;
         if self.fault == Fault::Unimplemented {
             write!(f, "\n  this kernel needs a real GPU (--gpu real)")?;

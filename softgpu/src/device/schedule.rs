@@ -1,7 +1,8 @@
-//! Gives waves their turns, and holds them at the barriers of a work-group and of a grid.
+//! Schedules waves round-robin, and holds them at work-group barriers and grid barriers.
 //!
-//! Work-groups run one after another, so a run is repeatable. One that keeps polling may be waiting
-//! for a later one, so the next then joins it and they take turns, as do all of a cooperative launch.
+//! Work-groups run one after another, so a run is repeatable. A group that keeps polling may be
+//! waiting for a later one, so the next group is then made resident too, and they alternate. All
+//! groups of a cooperative launch are resident at once.
 
 use std::ops::Range;
 
@@ -18,18 +19,18 @@ const MAX_RESIDENT: usize = 1024;
 enum State {
     Ready,
     AtBarrier,
-    /// With the round that the wave waits in.
+    /// Holds the barrier's round in which the wave arrived.
     AtGridBarrier(u32),
     Ended,
 }
 
-/// A work-group on the device.
+/// A work-group that has started, with the state of its waves.
 pub struct ResidentGroup {
     waves: Vec<Wave>,
     states: Vec<State>,
     position: GroupPosition,
     pub group: WorkGroup,
-    /// In its last turn, a wave polled and came to no end.
+    /// In the last round, a wave polled and was still running when it yielded.
     is_waiting: bool,
 }
 
@@ -61,7 +62,8 @@ impl ResidentGroup {
         FaultReport { position: Some(position.into()), ..fault.into() }
     }
 
-    /// When the barrier opens, every work-item must be at the same one.
+    /// The `barriers` check: when a barrier opens, every work-item must be at that same
+    /// instruction.
     fn check_barrier(&self) -> Result<(), FaultReport> {
         let all = || self.waves.iter().zip(&self.states);
         let Some((waiting, _)) = all().find(|(_, state)| **state == State::AtBarrier) else {
@@ -76,8 +78,8 @@ impl ResidentGroup {
         absent.map_or(Ok(()), |item| Err(self.report(Fault::PartialBarrier(item as u16), waiting)))
     }
 
-    /// Gives a turn to each wave that can run, and says whether any could. The group's barrier
-    /// opens when every wave that has not ended is there.
+    /// Gives a time slice to each wave that can run, and returns whether any could. The group's
+    /// barrier opens when every wave that has not ended is there.
     pub fn run_round(
         &mut self,
         grid: &Grid,
@@ -113,9 +115,9 @@ impl ResidentGroup {
 /// One counter of the hardware's global wave sync.
 #[derive(Clone, Copy, Default)]
 pub struct GridBarrier {
-    /// How many waves are still to come, less one. `None` until a kernel sets it.
+    /// How many waves have yet to arrive, minus one. `None` until a kernel initialises the barrier.
     left: Option<u32>,
-    /// How often it has opened.
+    /// How many times the barrier has opened.
     round: u32,
 }
 
@@ -146,7 +148,7 @@ impl GridBarrier {
     }
 }
 
-/// Runs these work-groups, by their places in the grid's order, until all have ended.
+/// Runs work-groups until all have ended. `groups` are positions in the grid's running order.
 pub fn run(
     grid: &Grid,
     mut groups: Range<u64>,

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
+use crate::base::sys;
+
 /// `amd_signal_t`. Kernels and the runtime reach into it, so it lives in device-visible memory.
 #[repr(C, align(64))]
 pub struct Signal {
@@ -69,7 +71,7 @@ impl Signal {
     /// Ends the packet or copy that began at `started`.
     pub fn complete(&self, started: u64) {
         self.started.store(started, SeqCst);
-        self.ended.store(crate::base::sys::now(), SeqCst);
+        self.ended.store(sys::now(), SeqCst);
         self.add(-1);
     }
 }
@@ -126,14 +128,13 @@ impl JobThread {
         work: impl FnOnce() + Send + 'static,
     ) {
         self.started.call_once(|| {
-            crate::base::sys::spawn(self.name, || self.run())
-                .expect("the software GPU needs a thread");
+            sys::spawn(self.name, || self.run()).expect("the software GPU needs a thread");
         });
         self.jobs.lock().push((Box::new(ready), Box::new(work)));
         wake();
     }
 
-    /// Whether a job is running, or could.
+    /// Whether a job is running, or is ready to run.
     pub fn has_work(&self) -> bool {
         let jobs = self.jobs.lock();
         self.is_working.load(SeqCst) || jobs.iter().any(|(ready, _)| ready())

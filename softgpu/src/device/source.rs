@@ -3,7 +3,8 @@
 use addr2line::gimli::{self, EndianSlice, LittleEndian};
 use object::{Object, ObjectSection};
 
-/// As `file:line`. Of the functions inlined there, it is the innermost that is not a system header's.
+/// The `file:line` of the code at `offset`. Among the functions inlined there, this picks the
+/// innermost that is not in a system header.
 pub fn line(elf: &[u8], offset: u64) -> Option<String> {
     let file = object::File::parse(elf).ok()?;
     let section = |id: gimli::SectionId| {

@@ -15,7 +15,8 @@ pub const STACK_LIMIT: u64 = 128 << 10;
 #[derive(Clone, Copy)]
 pub enum Location {
     Global(u64),
-    /// Only so many of its bytes lie within a buffer. The rest read as zero, and take no writes.
+    /// A global address, and how many bytes of the access lie within the buffer. The other bytes
+    /// read as zero, and writes to them are dropped.
     Clipped(u64, usize),
     Shared(u32),
     /// An offset into the lane's own stack.
@@ -82,7 +83,7 @@ fn apply(op: Atomic, len: usize, old: u64, data: u64, expected: u64) -> u64 {
     }
 }
 
-/// One lane of a wave, at work on memory.
+/// The memory access of one lane of a wave.
 struct LaneAccess<'a> {
     wave: &'a mut Wave,
     group: &'a mut WorkGroup,
@@ -98,7 +99,9 @@ impl LaneAccess<'_> {
         Ok(&mut self.wave.scratch_mut(offset as usize / 4)[self.lane])
     }
 
-    /// Past the end of shared memory, hardware reads zeros and drops writes.
+    /// The bytes of shared memory that an access covers, after the race check. `new` is what a
+    /// store is about to write. Returns `None` past the end, where hardware reads zeros and drops
+    /// writes.
     fn shared(
         &mut self,
         offset: u32,
@@ -166,7 +169,7 @@ impl LaneAccess<'_> {
         Ok(())
     }
 
-    /// Returns the old value.
+    /// Replaces a value atomically, and returns the old one.
     fn update(
         &mut self,
         location: Location,
@@ -191,7 +194,7 @@ impl LaneAccess<'_> {
         Ok(u64::from_le_bytes(old))
     }
 
-    /// Up to four registers, from `first`.
+    /// This lane's value in up to four registers, from `first` on.
     fn gather(&self, first: u16, len: usize) -> u128 {
         let registers = (first..first + len.div_ceil(4) as u16).rev();
         registers.fold(0, |value, code| value << 32 | u128::from(self.wave.vgpr(code)[self.lane]))
@@ -249,7 +252,8 @@ impl LaneAccess<'_> {
     }
 }
 
-/// One lane after another. This serves for any access; `rows` has the quick ways.
+/// Performs an access one lane at a time. This handles every access; `coalesced` has the fast
+/// paths.
 #[inline(never)]
 pub fn per_lane(
     wave: &mut Wave,

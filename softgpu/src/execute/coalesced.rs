@@ -1,4 +1,5 @@
-//! Loads and stores of whole words for all lanes at once. Anything else goes on to `access`.
+//! Fast paths that load and store whole words for all lanes at once. Other accesses fall back to
+//! [`per_lane`].
 
 use super::access::{Location, Registers, STACK_LIMIT, per_lane};
 use super::simd::{expand_mask, map_lanes, with_simd};
@@ -7,7 +8,7 @@ use super::{LANES, Vgpr, Wave, WorkGroup};
 use crate::base::fault::Fault;
 use crate::decode::{Access, Part};
 
-/// How many words it moves, and whether it stores them.
+/// If an access moves whole words: how many, and whether it is a store.
 fn whole_words(access: Access) -> Option<(usize, bool)> {
     match access {
         Access::Load { len: 4.., part: Part::Whole, .. } => Some((access.bytes() / 4, false)),
@@ -16,7 +17,8 @@ fn whole_words(access: Access) -> Option<(usize, bool)> {
     }
 }
 
-/// The commonest access: every lane moves a word, from `start` on. If this says no, the other ways find the fault.
+/// The commonest access: all lanes are enabled, and each moves one word, from `start` on. Returns
+/// false if that does not apply or if it faults. The general path then finds the faulting lane.
 #[inline]
 pub fn contiguous(
     wave: &mut Wave,
@@ -52,7 +54,7 @@ pub fn global(
     }
 }
 
-/// Neighbouring lanes with neighbouring addresses make one access.
+/// Merges neighbouring lanes that have neighbouring addresses into one access.
 fn in_runs<const WORDS: usize>(
     wave: &mut Wave,
     group: &mut WorkGroup,
@@ -148,7 +150,7 @@ pub fn shared(
     )
 }
 
-/// Most often all lanes mean the same variable.
+/// Accesses the stack. The fast path is for the usual case, in which all lanes use the same offset.
 pub fn private(
     wave: &mut Wave,
     group: &mut WorkGroup,

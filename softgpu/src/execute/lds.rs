@@ -1,4 +1,5 @@
-//! Instructions on a work-group's shared memory (LDS), and the lane exchanges that use its hardware.
+//! Instructions on a work-group's shared memory (LDS), and the lane exchanges that use its
+//! hardware.
 
 use std::array::from_fn;
 

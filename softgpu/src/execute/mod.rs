@@ -34,29 +34,31 @@ use crate::decode::Inst;
 use crate::decode::operand::{M0, VECTOR};
 use crate::memory::MemoryPort;
 
-/// The most that a wave has.
+/// The most lanes that a wave can have.
 pub const LANES: usize = 64;
 
 /// The upper halves of the flat addresses that mean shared and private memory.
 pub const SHARED_APERTURE: u32 = 0x1_0000;
 pub const PRIVATE_APERTURE: u32 = 0x2_0000;
 
-/// Instructions that a wave runs before the others in its group get a turn.
+/// How many instructions a wave may run before the next wave of its group is scheduled.
 const TIME_SLICE: u32 = 4096;
 
-/// Why a wave gave up its turn.
+/// Why a wave stopped running.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stop {
     Yield,
     Barrier,
-    /// Sets the counter of the grid's barrier: the waves that it waits for, less one.
+    /// Sets the grid barrier's counter: the number of waves that it waits for, minus one.
     InitGridBarrier(u32),
-    /// Arrives at that barrier, with the counter for its next round.
+    /// Arrives at the grid barrier, with the counter for its next round.
     GridBarrier(u32),
     End,
 }
 
+/// What an instruction does to the flow of its wave. [`NEXT`] goes on to the next instruction.
 type Step = Result<Option<Stop>, Fault>;
+/// Executes one instruction. `Wave::pc` already points past it.
 type Handler = fn(&mut Wave, &Inst, &mut WorkGroup) -> Step;
 const NEXT: Step = Ok(None);
 
@@ -66,7 +68,7 @@ pub struct WorkGroup {
     races: Option<races::RaceDetector>,
     checks_bounds: bool,
     pub port: MemoryPort,
-    /// How many instructions have run, of all the groups that this has served.
+    /// How many instructions have run, summed over all the groups that reused this state.
     pub steps: u64,
 }
 
@@ -84,7 +86,8 @@ impl WorkGroup {
         }
     }
 
-    /// What the last group left must not show, since which that was depends on the host's cores.
+    /// Resets the state for a new group. The previous group's shared memory must not show, because
+    /// which group that was depends on the number of the host's cores.
     pub fn start(&mut self) {
         self.shared.fill(0);
         self.pass_barrier();

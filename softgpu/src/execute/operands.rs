@@ -10,13 +10,14 @@ pub trait Operand: Copy + Default {
     fn read(wave: &Wave, inst: &Inst, source: usize) -> [Self; LANES];
     fn write(values: [Self; LANES], wave: &mut Wave, inst: &Inst);
 
-    /// The same as those two, for an instruction with no modifier. These need not copy whole registers.
+    /// Fast path of `read`, for an instruction without modifiers. It need not copy whole registers.
     #[inline(always)]
     fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(usize) -> Self {
         let values = Self::read(wave, inst, source);
         move |lane| values[lane]
     }
 
+    /// Fast path of `write`, for an instruction without modifiers.
     #[inline(always)]
     fn write_plain(values: [Self; LANES], wave: &mut Wave, inst: &Inst) {
         Self::write(values, wave, inst);
@@ -35,7 +36,7 @@ fn view_wide(wave: &Wave, inst: &Inst, source: usize, float: bool) -> impl Fn(us
 }
 
 /// Applies the absolute-value and negation modifiers, which only touch the sign bit.
-fn signed(inst: &Inst, source: usize, mut row: Vgpr) -> Vgpr {
+fn apply_sign_modifiers(inst: &Inst, source: usize, mut row: Vgpr) -> Vgpr {
     if (inst.abs | inst.neg) >> source & 1 == 1 {
         let bit = |set: u8| u32::from(set >> source & 1) << 31;
         row = row.map(|value| value & !bit(inst.abs) ^ bit(inst.neg));
@@ -124,9 +125,9 @@ fn dpp_enabled_lanes(dpp: Dpp, exec: u64) -> u64 {
     exec & (0..LANES).filter(is_enabled).fold(0, |mask, lane| mask | 1 << lane)
 }
 
-/// An operand after SDWA or DPP, with its sign as it was.
+/// Applies SDWA or DPP to a source, but not `abs` or `neg`.
 #[inline]
-pub fn selected(wave: &Wave, inst: &Inst, source: usize, row: Vgpr) -> Vgpr {
+pub fn apply_extension(wave: &Wave, inst: &Inst, source: usize, row: Vgpr) -> Vgpr {
     match inst.extension {
         Extension::Sdwa(sdwa) if source < 2 => row.map(|value| sdwa_extract(sdwa, source, value)),
         Extension::Dpp(dpp) if source == 0 => {
@@ -153,7 +154,11 @@ impl Operand for u32 {
 
     #[inline(never)]
     fn read(wave: &Wave, inst: &Inst, source: usize) -> Vgpr {
-        signed(inst, source, selected(wave, inst, source, raw_operand(wave, inst, source)))
+        apply_sign_modifiers(
+            inst,
+            source,
+            apply_extension(wave, inst, source, raw_operand(wave, inst, source)),
+        )
     }
 
     #[inline(never)]
@@ -171,8 +176,8 @@ fn read_wide(wave: &Wave, inst: &Inst, source: usize, float: bool) -> [u64; LANE
     let (mut low, mut high) = raw_pair(wave, inst, source, float);
     if !inst.is_plain {
         (low, high) = (
-            selected(wave, inst, source, low),
-            signed(inst, source, selected(wave, inst, source, high)),
+            apply_extension(wave, inst, source, low),
+            apply_sign_modifiers(inst, source, apply_extension(wave, inst, source, high)),
         );
     }
     map_lanes(|lane| u64::from(high[lane]) << 32 | u64::from(low[lane]))
@@ -234,7 +239,7 @@ macro_rules! signed_lanes {
 signed_lanes! { i16: u16, i32: u32, i64: u64, }
 
 /// The output modifiers: a factor, and a clamp to [0, 1].
-pub fn scaled(value: f64, inst: &Inst) -> f64 {
+pub fn apply_output_modifiers(value: f64, inst: &Inst) -> f64 {
     match value * [1.0, 2.0, 4.0, 0.5][usize::from(inst.omod)] {
         value if !inst.clamp => value,
         value if value > 0.0 => value.min(1.0),
@@ -273,7 +278,7 @@ impl Operand for f32 {
         #[inline(never)]
         fn finish(values: &mut [f32; LANES], flushes_denormals: bool, inst: &Inst) {
             if inst.omod != 0 || inst.clamp {
-                *values = values.map(|value| scaled(value.into(), inst) as f32);
+                *values = values.map(|value| apply_output_modifiers(value.into(), inst) as f32);
             }
             if flushes_denormals {
                 *values = values.map(flushed);
@@ -307,7 +312,7 @@ impl Operand for f64 {
     #[inline(always)]
     fn write(mut values: [f64; LANES], wave: &mut Wave, inst: &Inst) {
         if inst.omod != 0 || inst.clamp {
-            values = values.map(|value| scaled(value, inst));
+            values = values.map(|value| apply_output_modifiers(value, inst));
         }
         u64::write(map_lanes(|lane| values[lane].to_bits()), wave, inst);
     }
@@ -375,8 +380,8 @@ pub fn store<T: Operand>(
     }
 }
 
-/// A behaviour from what one lane does: `vector_op!(|a: f32, b: f32| a + b)`. The longer form,
-/// `vector_op!(inst, lane, |…| …)`, also names the instruction and the lane.
+/// Builds a [`Handler`](super::Handler) from what one lane does: `vector_op!(|a: f32, b: f32| a +
+/// b)`. The longer form, `vector_op!(inst, lane, |…| …)`, also names the instruction and the lane.
 macro_rules! vector_op {
     (|$($name:ident: $type:ty),*| $result:expr) => {
         vector_op!(_inst, _lane, |$($name: $type),*| $result)

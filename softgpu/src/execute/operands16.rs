@@ -2,18 +2,19 @@
 
 use half::f16;
 
-use super::operands::{Operand, raw_operand, scaled, selected};
+use super::operands::{Operand, apply_extension, apply_output_modifiers, raw_operand};
 use super::simd::map_lanes;
 use super::{LANES, Wave};
 use crate::decode::Inst;
 use crate::decode::operand::{FIRST_FLOAT, INLINE_FLOATS, LAST_FLOAT};
 
-/// A half-precision value. Double precision holds any sum, product or fused result of them closely
-/// enough that rounding it gives the right one.
+/// A half-precision value, held as a double. A double holds any sum, product or fused result of
+/// halves closely enough that rounding it gives the correct half.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
 pub struct Half(pub f64);
 
-/// To nearest. The step through single precision rounds to odd, which keeps a tie from appearing.
+/// Rounds to the nearest half. The step through single precision rounds to odd, which avoids an
+/// error from rounding twice.
 pub fn to_half(value: f64) -> f16 {
     let near = value as f32;
     let is_exact = f64::from(near) == value || !near.is_finite();
@@ -39,7 +40,7 @@ impl Packable for i16 {
 
 impl Packable for Half {
     fn bits(self, inst: &Inst) -> u16 {
-        to_half(scaled(self.0, inst)).to_bits()
+        to_half(apply_output_modifiers(self.0, inst)).to_bits()
     }
 }
 
@@ -47,7 +48,7 @@ impl Operand for u16 {
     #[inline(never)]
     fn read(wave: &Wave, inst: &Inst, source: usize) -> [u16; LANES] {
         let shift = (inst.op_sel >> source & 1) * 16;
-        selected(wave, inst, source, raw_operand(wave, inst, source))
+        apply_extension(wave, inst, source, raw_operand(wave, inst, source))
             .map(|value| (value >> shift) as u16)
     }
 
@@ -77,7 +78,7 @@ impl Operand for f16 {
         let signed = |value: u32| {
             (value >> (bit(inst.op_sel) * 16)) as u16 & !(bit(inst.abs) << 15) ^ bit(inst.neg) << 15
         };
-        selected(wave, inst, source, row).map(|value| f16::from_bits(signed(value)))
+        apply_extension(wave, inst, source, row).map(|value| f16::from_bits(signed(value)))
     }
 
     fn write(values: [f16; LANES], wave: &mut Wave, inst: &Inst) {

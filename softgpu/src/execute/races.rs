@@ -14,7 +14,8 @@ pub struct SharedAccess {
     pub kind: AccessKind,
 }
 
-/// For each byte and each kind of touch, a visit of up to two waves. One of them is not the next visitor's.
+/// For each byte and each kind of access, keeps accesses from up to two different waves. With two,
+/// one is sure to be from another wave than the next access.
 pub struct RaceDetector {
     accesses: Vec<[[Option<SharedAccess>; 2]; 3]>,
     touched: Vec<usize>,
@@ -29,7 +30,9 @@ impl RaceDetector {
         self.touched.drain(..).for_each(|at| self.accesses[at] = Default::default());
     }
 
-    /// Waves that all store the same value, as to a flag, give the same result in any order.
+    /// Records an access, and fails if it races with an earlier one. A store that `changes_nothing`
+    /// does not race with other stores: waves that all set a flag give the same result in any
+    /// order.
     pub fn check(
         &mut self,
         offset: u32,

@@ -36,34 +36,34 @@ fn source<T: Scalar>(wave: &Wave, inst: &Inst, index: usize) -> T {
     T::get(wave, inst.src[index], inst.literal)
 }
 
-/// Leaves the condition code alone.
+/// Writes the result, and leaves SCC, the scalar condition code, as it is.
 fn keep_scc<T: Scalar>(result: T, wave: &mut Wave, inst: &Inst) {
     result.set(wave, inst.dst);
 }
 
-/// The condition code says whether the result is not zero.
+/// Writes the result, and sets SCC if the result is not zero.
 fn scc_nonzero<T: Scalar>(result: T, wave: &mut Wave, inst: &Inst) {
     with_scc((result, result != T::default()), wave, inst);
 }
 
-/// The operation gives the condition code itself.
+/// Writes the result and the SCC that the operation gave.
 fn with_scc<T: Scalar>((result, scc): (T, bool), wave: &mut Wave, inst: &Inst) {
     result.set(wave, inst.dst);
     wave.scc = scc;
 }
 
-/// The condition code is the only result.
+/// Writes only SCC.
 fn scc_only(scc: bool, wave: &mut Wave, _: &Inst) {
     wave.scc = scc;
 }
 
-/// Saves the execution mask, and replaces it.
+/// Saves the execution mask in the destination, and replaces it with `mask`.
 fn save_exec(mask: u64, wave: &mut Wave, inst: &Inst) {
     with_scc((wave.exec(), mask != 0), wave, inst);
     wave.set_pair(EXEC, mask);
 }
 
-/// The result is the execution mask too.
+/// Writes `mask` to both the destination and the execution mask.
 fn write_exec(mask: u64, wave: &mut Wave, inst: &Inst) {
     scc_nonzero(mask, wave, inst);
     wave.set_pair(EXEC, mask);
@@ -339,7 +339,7 @@ fn branch(taken: bool, wave: &mut Wave, inst: &Inst) {
 /// SOPP.
 fn control(inst: &Inst) -> Option<Handler> {
     Some(match inst.name {
-        // The host polls, and needs no message.
+        // `s_sendmsg` need do nothing, because the host polls.
         "s_nop" | "s_waitcnt" | "s_setprio" | "s_sendmsg" | "s_icache_inv" => |_, _, _| NEXT,
         "s_wakeup" | "s_incperflevel" | "s_decperflevel" | "s_ttracedata" => |_, _, _| NEXT,
         "s_set_gpr_idx_off" => |wave, _, _| {

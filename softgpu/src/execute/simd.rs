@@ -3,7 +3,8 @@
 
 use super::LANES;
 
-/// Runs `work` as compiled for AVX2 and FMA, if the host has them. It must be `#[inline(always)]`.
+/// Runs `work` as compiled for AVX2 and FMA, if the host has them. The closure must be
+/// `#[inline(always)]`.
 #[inline(always)]
 pub fn with_simd<T>(work: impl FnOnce() -> T) -> T {
     #[target_feature(enable = "avx2,fma")]
@@ -23,7 +24,8 @@ pub fn with_simd<T>(work: impl FnOnce() -> T) -> T {
     }
 }
 
-/// Unlike `std::array::from_fn`, it is sure to be compiled along with its caller.
+/// Computes a value for each lane. Unlike `std::array::from_fn`, this is always inlined, and so is
+/// compiled with its caller's target features.
 #[inline(always)]
 pub fn map_lanes<T: Copy + Default>(value: impl Fn(usize) -> T) -> [T; LANES] {
     let mut values = [T::default(); LANES];

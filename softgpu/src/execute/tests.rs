@@ -1,4 +1,4 @@
-//! Holds the table of opcodes against LLVM's disassembler.
+//! Checks the opcode tables against LLVM's disassembler, and the handlers against the manual.
 
 use std::io::{Seek, Write};
 use std::process::Command;
@@ -7,7 +7,8 @@ use super::bind::handler;
 use crate::base::architecture::{ARCHITECTURES, Architecture, Encoding};
 use crate::decode::Decoder;
 
-/// Where its opcode lies, how many there are, and other bits that make one of them valid.
+/// An instruction format: the opcode's first bit, the opcodes to try, and words to try each in. A
+/// valid opcode is valid in at least one of them.
 type Format = (u32, std::ops::Range<u32>, &'static [[u32; 2]]);
 
 const GFX9_FORMATS: [Format; 13] = [

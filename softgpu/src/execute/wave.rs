@@ -4,6 +4,7 @@ use super::simd::has_bit;
 use super::{LANES, PRIVATE_APERTURE, SHARED_APERTURE};
 use crate::decode::operand::*;
 
+/// A vector register, or any other 32-bit value for each lane.
 pub type Vgpr = [u32; LANES];
 
 #[derive(Clone, Copy)]
@@ -29,18 +30,18 @@ pub struct Wave {
     pub scc: bool,
     /// The `MODE` register: rounding in its lowest four bits, then what becomes of denormals.
     pub mode: u32,
-    /// Between `s_set_gpr_idx_on` and `s_set_gpr_idx_off`.
+    /// VGPR indexing is on: the wave is between `s_set_gpr_idx_on` and `s_set_gpr_idx_off`.
     pub is_indexing: bool,
-    /// In this turn, it has looked for something that others may change.
+    /// In this time slice, the wave has read something that others may change.
     pub has_polled: bool,
-    /// The work-items of the group that its lanes are.
+    /// The wave's work-items, as indices in the work-group.
     pub items: std::ops::Range<usize>,
-    /// The lane that an instruction failed for, if it was not for all.
+    /// The lane that caused a fault, if the fault was one lane's.
     pub faulting_lane: Option<usize>,
     scalars: [u32; 128],
-    /// Both are grown as they are first written.
+    /// The vector registers, and then the accumulators. This grows as they are first written.
     vectors: Vec<Aligned>,
-    /// Private memory, a word of each lane in a row.
+    /// Private memory: for each word of the stack, every lane's value. This grows as it is used.
     scratch: Vec<Vgpr>,
 }
 
@@ -62,7 +63,8 @@ impl Wave {
         }
     }
 
-    /// `scalars` and `ids` are the first registers of their kind. The others are zero.
+    /// Resets the wave. `scalars` and `ids` are its first scalar and vector registers. The others
+    /// are zero.
     pub fn start(
         &mut self,
         start: &InitialState,
@@ -157,7 +159,7 @@ impl Wave {
     /// The lane that an index selects: higher bits are ignored.
     #[inline]
     pub fn wrap_lane(&self, index: u32) -> usize {
-        index as usize & (self.size - 1) & (LANES - 1)
+        index as usize & (self.size - 1)
     }
 
     #[inline(always)]
@@ -175,7 +177,7 @@ impl Wave {
         })
     }
 
-    /// Zeros for a code that is no vector register.
+    /// A vector register. Any other operand code gives zeros.
     #[inline(always)]
     pub fn vgpr(&self, code: u16) -> &Vgpr {
         &self.vectors.get(usize::from(code.wrapping_sub(VECTOR))).unwrap_or(&ZEROS).0
@@ -223,6 +225,21 @@ pub fn blend(row: &mut Vgpr, values: &Vgpr, mask: u64) {
     } else {
         for lane in 0..LANES {
             row[lane] = if has_bit(mask, lane) { values[lane] } else { row[lane] };
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lane_mask_takes_one_register_in_a_wave_of_32() {
+        for (wave_size, mask, next) in [(32, 0xffff_ffff, 7), (64, u64::MAX, u32::MAX)] {
+            let mut wave = Wave::new();
+            wave.start(&InitialState { pc: 0, mode: 0, wave_size }, &[0, 7], &[], 0..wave_size);
+            wave.set_lane_mask(0, wave.exec());
+            assert_eq!((wave.lane_mask(0), wave.scalar(1, 0)), (mask, next));
         }
     }
 }

@@ -6,20 +6,22 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use super::{INVALID_AGENT, INVALID_ARGUMENT, Out, SUCCESS, Status, Visitor, status, visit};
 use crate::base::architecture::TARGET;
 use crate::base::devices;
-use crate::base::settings::LARGE_BAR;
+use crate::base::settings::{DEVICES, LARGE_BAR};
+use crate::base::sys;
 use crate::device::SHARED_CAPACITY;
 use crate::memory::{self, CAPACITY, PAGE};
 
 const TICKS_PER_SECOND: u64 = 1_000_000_000;
 const MAX_SCRATCH: u64 = 8 << 30;
 
-/// How much scratch memory each device may keep between launches. These keep none, whatever it is.
+/// How much scratch memory each device may keep between launches. The limit is only stored and
+/// reported: a software device keeps none.
 static SCRATCH_LIMITS: [AtomicU64; devices::MAX] = [const { AtomicU64::new(MAX_SCRATCH) }; _];
 
 /// With a large BAR, the runtime writes to these registers to flush its stores to device memory.
 static FLUSH_REGISTERS: [AtomicU32; 2] = [const { AtomicU32::new(0) }; 2];
 
-/// The CPU is 1, and the devices follow.
+/// An `hsa_agent_t`. The CPU is 1, and the devices follow.
 #[repr(transparent)]
 #[derive(Clone, Copy, PartialEq, Eq, Default)]
 pub struct Agent(u64);
@@ -32,16 +34,16 @@ impl Agent {
     }
 
     pub fn device(self) -> Option<usize> {
-        (self.0 as usize).checked_sub(2).filter(|device| *device < *crate::base::settings::DEVICES)
+        (self.0 as usize).checked_sub(2).filter(|device| *device < *DEVICES)
     }
 }
 
-/// An agent, and below it a byte for the kind.
+/// An `hsa_amd_memory_pool_t`: the pool's kind in the low byte, and its agent above that.
 #[repr(transparent)]
 #[derive(Clone, Copy)]
 pub struct Pool(u64);
 
-// But for the last, these are `hsa_amd_memory_pool_global_flag_t`.
+// The kinds of pool. All but `SHARED` are values of `hsa_amd_memory_pool_global_flag_t`.
 pub const FINE: u8 = 2;
 const ARGUMENTS: u8 = 3;
 pub const COARSE: u8 = 4;
@@ -60,12 +62,12 @@ impl Pool {
 #[unsafe(no_mangle)]
 extern "C" fn hsa_system_get_info(attribute: u32, out: Out) -> Status {
     match attribute {
-        0 | 1 => out.write(1u16),                // version
-        2 => out.write(crate::base::sys::now()), // timestamp
-        3 => out.write(TICKS_PER_SECOND),        // timestamp frequency
-        4 => out.write(u64::MAX),                // longest wait
-        0x201..=0x204 => out.write(false),       // shared virtual memory, MWAITX, dma-buf
-        0x205 => out.write(true),                // virtual memory
+        0 | 1 => out.write(1u16),          // version
+        2 => out.write(sys::now()),        // timestamp
+        3 => out.write(TICKS_PER_SECOND),  // timestamp frequency
+        4 => out.write(u64::MAX),          // longest wait
+        0x201..=0x204 => out.write(false), // shared virtual memory, MWAITX, dma-buf
+        0x205 => out.write(true),          // virtual memory
         0x206 => out.write(TARGET.has_xnack),
         _ => INVALID_ARGUMENT,
     }
@@ -73,12 +75,12 @@ extern "C" fn hsa_system_get_info(attribute: u32, out: Out) -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn hsa_iterate_agents(visitor: Visitor, data: *mut c_void) -> Status {
-    let agents =
-        std::iter::once(Agent::CPU).chain((0..*crate::base::settings::DEVICES).map(Agent::of));
+    let agents = std::iter::once(Agent::CPU).chain((0..*DEVICES).map(Agent::of));
     visit(&agents.map(|agent| agent.0).collect::<Vec<_>>(), visitor, data)
 }
 
-/// What compilers choose unless told otherwise. Each kernel's descriptor has that kernel's own size.
+/// What compilers choose unless told otherwise. Each kernel's descriptor has that kernel's own
+/// size.
 fn default_wave_size() -> u32 {
     if TARGET.architecture.has_wave32 { 32 } else { 64 }
 }
@@ -206,7 +208,7 @@ extern "C" fn hsa_amd_agent_memory_pool_get_info(
 ) -> Status {
     const PCIE: u32 = 2;
     match attribute {
-        // Never. By this answer the runtime tells that there is no large BAR.
+        // Never accessible. From this answer the runtime learns that there is no large BAR.
         0 if agent == Agent::CPU && pool.agent() != agent && !*LARGE_BAR => out.write(0u32),
         0 if [agent, Agent::CPU].contains(&pool.agent()) => out.write(1u32), // always
         0 => out.write(2u32),                                                // once it is allowed

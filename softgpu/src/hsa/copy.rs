@@ -1,13 +1,16 @@
 //! The copy engine.
 
 use super::{InArray, Out, SUCCESS, Status};
+use crate::base::sys;
 use crate::device::signal::{JobThread, Signal};
 use crate::memory::{device_view, pause};
 
 static COPIES: JobThread = JobThread::new("softgpu-copy");
 
-fn copy(to: u64, from: u64, len: u64) {
-    // SAFETY: the runtime has checked both ranges, and device memory is host memory here.
+/// # Safety
+/// Both ranges must be valid memory of a device or of the host.
+unsafe fn copy(to: u64, from: u64, len: u64) {
+    // SAFETY: the caller vouches for both ranges, and device memory is host memory here.
     unsafe {
         std::ptr::copy(
             device_view(from, len) as *const u8,
@@ -18,8 +21,9 @@ fn copy(to: u64, from: u64, len: u64) {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hsa_memory_copy(to: u64, from: u64, len: u64) -> Status {
-    pause::pausable(|| copy(to, from, len));
+unsafe extern "C" fn hsa_memory_copy(to: u64, from: u64, len: u64) -> Status {
+    // SAFETY: the runtime keeps both ranges valid until the copy completes.
+    pause::pausable(|| unsafe { copy(to, from, len) });
     SUCCESS
 }
 
@@ -38,7 +42,7 @@ impl Dependencies {
         COPIES.submit(
             move || signals.iter().all(|signal| signal.load() == 0),
             || {
-                let started = crate::base::sys::now();
+                let started = sys::now();
                 pause::pausable(copy);
                 done.complete(started);
             },
@@ -47,11 +51,12 @@ impl Dependencies {
     }
 }
 
-/// The second form's further arguments choose an engine, and there is only one.
+/// Defines both linear copies. The further arguments of `_on_engine` choose an engine, and are
+/// ignored because there is only one.
 macro_rules! linear_copy {
     ($($name:ident)*) => {$(
         #[unsafe(no_mangle)]
-        extern "C" fn $name(
+        unsafe extern "C" fn $name(
             to: u64,
             _to_agent: u64,
             from: u64,
@@ -61,7 +66,8 @@ macro_rules! linear_copy {
             after: Dependencies,
             done: &'static Signal,
         ) -> Status {
-            after.then(count, done, move || copy(to, from, len))
+            // SAFETY: the runtime keeps both ranges valid until the copy completes.
+            after.then(count, done, move || unsafe { copy(to, from, len) })
         }
     )*};
 }
@@ -83,7 +89,7 @@ impl Pitched {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hsa_amd_memory_async_copy_rect(
+unsafe extern "C" fn hsa_amd_memory_async_copy_rect(
     &to: &Pitched,
     &to_corner: &[u32; 3],
     &from: &Pitched,
@@ -97,7 +103,8 @@ extern "C" fn hsa_amd_memory_async_copy_rect(
 ) -> Status {
     after.then(count, done, move || {
         for (y, z) in (0..depth).flat_map(|z| (0..height).map(move |y| (y, z))) {
-            copy(to.row(to_corner, y, z), from.row(from_corner, y, z), width.into());
+            // SAFETY: the runtime keeps both ranges valid until the copy completes.
+            unsafe { copy(to.row(to_corner, y, z), from.row(from_corner, y, z), width.into()) };
         }
     })
 }
@@ -107,7 +114,7 @@ extern "C" fn hsa_amd_memory_copy_engine_status(_to: u64, _from: u64, out: Out) 
     out.write(0b11u32)
 }
 
-/// No engine is better than another, which an empty mask says.
+/// Answers with an empty mask, which means that no engine is preferred.
 #[unsafe(no_mangle)]
 extern "C" fn hsa_amd_memory_get_preferred_copy_engine(_to: u64, _from: u64, out: Out) -> Status {
     out.write(0u32)

@@ -22,7 +22,7 @@ impl Name {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hsa_code_object_reader_create_from_memory(
+unsafe extern "C" fn hsa_code_object_reader_create_from_memory(
     bytes: *const u8,
     len: usize,
     out: Out,
@@ -106,7 +106,8 @@ extern "C" fn hsa_executable_symbol_get_info(symbol: &Symbol, attribute: u32, ou
         1 => out.write(symbol.name.len() as u32),
         2 => out.write_bytes(symbol.name.as_bytes()),
         9 => out.write(symbol.size as u32),
-        // Whether it is constant, and whether it needs a dynamic stack: stacks here grow on demand.
+        // Whether the symbol is constant, and whether it needs a dynamic stack. Stacks here grow on
+        // demand.
         10 | 15 => out.write(false),
         21 | 22 => out.write(symbol.address),
         _ => INVALID_ARGUMENT,

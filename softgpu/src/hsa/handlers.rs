@@ -1,8 +1,8 @@
 //! The handlers that the runtime attaches to signals.
 //!
-//! At exit, ROCm 7 frees what its handlers use as soon as it has seen their signals, without waiting
-//! for the handlers themselves. On a busy host one would then run late, and crash. So a thread that is
-//! exiting lets them finish whenever it looks at a signal.
+//! At exit, ROCm 7 frees what its handlers use as soon as it has seen their signals, without
+//! waiting for the handlers themselves. On a busy host one would then run late, and crash. So a
+//! thread that is exiting lets them finish whenever it looks at a signal.
 
 use std::cell::Cell;
 use std::sync::OnceLock;
@@ -11,13 +11,15 @@ use std::time::{Duration, Instant};
 use super::{SUCCESS, Status};
 use crate::device::signal::{JobThread, Signal, condition_holds};
 
-/// Not the copy engine: a handler may run the program's callback, which can take any time.
+/// Handlers have their own thread, apart from the copy engine, because one may run the program's
+/// callback, which can take any time.
 static HANDLERS: JobThread = JobThread::new("softgpu-event");
 
 /// The process that has the handlers' thread. A forked child lacks it.
 static OWNER: OnceLock<u32> = OnceLock::new();
 
-/// After one wait this long, the exit goes on without them.
+/// How long an exiting thread waits for handlers. After one such wait, the exit goes on without
+/// them.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 thread_local! {

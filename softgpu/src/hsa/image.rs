@@ -11,7 +11,7 @@ const PITCH_UNSUPPORTED: Status = 0x3002;
 
 const IMAGES: u16 = 1;
 
-// In texels. All but the last are what a descriptor's fields can hold.
+// Limits in texels. All but the last are what a descriptor's fields can hold.
 const MAX_SIDE: u32 = 1 << 14;
 const MAX_DEPTH: u32 = 1 << 13;
 const MAX_PITCH: u64 = 1 << 16;
@@ -184,7 +184,7 @@ extern "C" fn hsa_ext_sampler_create(
     )
 }
 
-/// This form has an addressing mode for each axis.
+/// Unlike `hsa_ext_sampler_create`, this takes an addressing mode for each axis.
 #[unsafe(no_mangle)]
 extern "C" fn hsa_ext_sampler_create_v2(
     _agent: u64,

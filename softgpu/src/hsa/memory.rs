@@ -7,30 +7,6 @@ use super::{INVALID_ALLOCATION, INVALID_ARGUMENT, InArray, Out, SUCCESS, Status,
 use crate::memory::interprocess::{self, Handle};
 use crate::memory::{self, LOCKED, Owner};
 
-/// For a replay: call before the runtime starts. See [`memory::use_replay_arena`].
-#[unsafe(no_mangle)]
-extern "C" fn hrr_softgpu_prepare_replay() {
-    memory::use_replay_arena();
-}
-
-/// For a capture: see [`crate::base::architecture::offer`].
-#[unsafe(no_mangle)]
-extern "C" fn hrr_softgpu_offer(names: InArray<u8>, len: usize) {
-    crate::base::architecture::offer(&String::from_utf8_lossy(&names.to_vec(len)));
-}
-
-/// For a replay: see [`crate::base::observer::Listener`].
-#[unsafe(no_mangle)]
-extern "C" fn hrr_softgpu_observe(listener: crate::base::observer::Listener) {
-    crate::base::observer::LISTENER.get_or_init(|| listener);
-}
-
-/// For a replay: see [`memory::request_address`].
-#[unsafe(no_mangle)]
-extern "C" fn hrr_softgpu_place_next(address: u64, len: u64) {
-    memory::request_address(address, len);
-}
-
 #[unsafe(no_mangle)]
 extern "C" fn hsa_amd_memory_pool_allocate(pool: Pool, len: u64, _: u32, out: Out) -> Status {
     if len == 0 {
@@ -51,13 +27,13 @@ extern "C" fn hsa_amd_agents_allow_access(
     if is_allowed { SUCCESS } else { INVALID_ALLOCATION }
 }
 
-/// It is only a hint, which AMD's library ignores too.
+/// Registering memory is only a hint, which AMD's library ignores too.
 #[unsafe(no_mangle)]
 extern "C" fn hsa_memory_register(address: u64, len: u64) -> Status {
     status(address == 0 || len != 0)
 }
 
-/// It withdraws that hint, and AMD's library accepts any range.
+/// Withdraws the hint of `hsa_memory_register`. AMD's library accepts any range.
 #[unsafe(no_mangle)]
 extern "C" fn hsa_memory_deregister() -> Status {
     SUCCESS
@@ -104,7 +80,7 @@ struct PointerInfo {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hsa_amd_pointer_info(address: u64, out: *mut PointerInfo) -> Status {
+unsafe extern "C" fn hsa_amd_pointer_info(address: u64, out: *mut PointerInfo) -> Status {
     // SAFETY: every version of the struct starts with its size.
     let Some(&room @ 1..) = (unsafe { out.cast::<u32>().as_ref() }) else {
         return INVALID_ARGUMENT;

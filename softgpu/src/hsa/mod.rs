@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 mod agent;
+mod control;
 mod copy;
 mod executable;
 mod handlers;
@@ -38,7 +39,8 @@ fn status(succeeded: bool) -> Status {
     if succeeded { SUCCESS } else { INVALID_ARGUMENT }
 }
 
-/// Where the runtime wants an answer. It has room for the type that `hsa.h` gives the question.
+/// An output parameter. Only the runtime makes one, and it has room for the type that `hsa.h`
+/// documents for the call.
 #[repr(transparent)]
 struct Out(*mut c_void);
 
@@ -47,7 +49,7 @@ impl Out {
         if self.0.is_null() {
             return INVALID_ARGUMENT;
         }
-        // SAFETY: see the type's description.
+        // SAFETY: the pointer is not null, and the runtime left room for the documented type.
         unsafe { self.0.cast::<T>().write_unaligned(value) };
         SUCCESS
     }
@@ -62,7 +64,7 @@ impl Out {
 
     /// Writes the bytes as they are, with no terminator.
     fn write_bytes(self, bytes: &[u8]) -> Status {
-        // SAFETY: see the type's description.
+        // SAFETY: the runtime left room for the documented length.
         unsafe { self.0.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
         SUCCESS
     }
@@ -72,12 +74,12 @@ impl Out {
     }
 }
 
-/// An array whose length is another argument.
+/// An input array, whose length is another argument.
 #[repr(transparent)]
 struct InArray<T>(*const T);
 
 impl<T: Copy> InArray<T> {
-    fn to_vec(self, count: usize) -> Vec<T> {
+    fn to_vec(&self, count: usize) -> Vec<T> {
         // SAFETY: the runtime passes `count` items.
         (0..count).map(|index| unsafe { *self.0.add(index) }).collect()
     }

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::handlers::finish_if_exiting;
 use super::{Out, Status, status};
+use crate::base::sys;
 use crate::device::signal::{Signal, condition_holds, wait_for};
 
 #[unsafe(no_mangle)]
@@ -72,11 +73,10 @@ extern "C" fn hsa_signal_wait_scacquire(
     against: i64,
     timeout: u64,
 ) -> i64 {
-    let deadline = crate::base::sys::now().saturating_add(timeout);
+    let deadline = sys::now().saturating_add(timeout);
     let value = wait_for(|| {
         let value = signal.load();
-        (condition_holds(condition, value, against) || crate::base::sys::now() >= deadline)
-            .then_some(value)
+        (condition_holds(condition, value, against) || sys::now() >= deadline).then_some(value)
     });
     finish_if_exiting();
     value

@@ -1,7 +1,7 @@
 //! The functions of ROCm 7.2's HSA library that the software GPU does not implement.
 //!
-//! A runtime binds all its imports when it is loaded, so each must exist even if it is never called.
-//! One that is called says so by name, and never reports success.
+//! A runtime binds all its imports when it is loaded, so each must exist even if it is never
+//! called. One that is called says so by name, and never reports success.
 
 use std::sync::Once;
 

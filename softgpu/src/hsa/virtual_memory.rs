@@ -1,4 +1,4 @@
-//! Reservations, physical memory, and access to the one through the other.
+//! Virtual memory management: address reservations, physical memory, and mappings between them.
 
 use std::os::fd::IntoRawFd;
 
@@ -11,7 +11,8 @@ extern "C" fn hsa_amd_vmem_address_reserve(out: Out, len: u64, hint: u64) -> Sta
     hsa_amd_vmem_address_reserve_align(out, len, hint, 0, 0)
 }
 
-/// Its one flag asks for ordinary host memory, which only a device with shared virtual memory needs.
+/// Refuses all flags. The only one asks for ordinary host memory, which only a device with shared
+/// virtual memory needs.
 #[unsafe(no_mangle)]
 extern "C" fn hsa_amd_vmem_address_reserve_align(
     out: Out,

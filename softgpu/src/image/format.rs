@@ -2,7 +2,8 @@
 
 use half::f16;
 
-/// Red, green, blue and alpha: integers or the bits of floats, as the format's [`NumberFormat`] says.
+/// Red, green, blue and alpha: integers or the bits of floats, as the format's [`NumberFormat`]
+/// says.
 pub type Texel = [u32; 4];
 
 /// The values are those of a descriptor's `NUM_FORMAT`.

@@ -13,12 +13,12 @@ pub enum AddressMode {
     Wrap = 0,
     Mirror = 1,
     Clamp = 2,
-    /// Zeros.
+    /// A border of zeros.
     Border = 6,
 }
 
 impl AddressMode {
-    /// The border is a place outside every image.
+    /// Maps a coordinate into the image. For the border, it gives a coordinate outside the image.
     fn place(self, at: i64, size: u32) -> u32 {
         let size = i64::from(size);
         let place = match self {

@@ -20,7 +20,8 @@ thread_local! {
     static REQUEST: Cell<Option<(u64, u64)>> = const { Cell::new(None) };
 }
 
-/// Asks that this thread's next allocation of `len` bytes be at `start`. A `len` of 0 withdraws.
+/// Asks that this thread's next allocation of `len` bytes be at `start`. A `len` of 0 withdraws the
+/// request.
 pub fn request_address(start: u64, len: u64) {
     REQUEST.set((len > 0).then_some((start, len)));
 }
@@ -32,13 +33,14 @@ pub fn take_request(len: u64) -> Option<u64> {
     (start >= GRANULE && start.saturating_add(len) < LOCKED).then_some(start)
 }
 
-/// A device, or none for blocks that keep no bytes; and a size.
+/// Freed blocks are reused within a class: a device and a size. Blocks whose bytes do not survive a
+/// free have no device.
 pub type SizeClass = (Option<usize>, u64);
 
 pub struct Addresses {
-    /// The last freed is reused first.
+    /// The freed blocks of each class. The last to be freed is reused first.
     freed: BTreeMap<SizeClass, Vec<u64>>,
-    /// The granules outside the arena that wishes have taken.
+    /// The granules outside the arena that were claimed for requested addresses.
     claimed: HashSet<u64>,
     /// What is left of the last granule that each device, or the host, took for small blocks.
     partly_used: BTreeMap<Option<usize>, Range<u64>>,
@@ -56,7 +58,7 @@ impl Addresses {
         (self.arena, self.next) = (REPLAY_ARENA, REPLAY_ARENA);
     }
 
-    /// The upper half of the arena.
+    /// The range for virtual memory reservations: the upper half of the arena.
     pub fn for_reservations(&self) -> Range<u64> {
         self.arena + ARENA_SIZE / 2..self.arena + ARENA_SIZE
     }
@@ -100,8 +102,8 @@ impl Addresses {
         Some(start)
     }
 
-    /// The next vacant run of whole granules, with a page to spare. A kernel's `free` relies on
-    /// their alignment. Like the driver, it passes over what the process has mapped.
+    /// Claims the next vacant run of whole granules, with a page to spare. The `free` that kernels
+    /// call relies on their alignment. Like the driver, this skips what the process has mapped.
     fn take_granules(&mut self, len: u64) -> Option<u64> {
         let (whole, limit) =
             ((len + PAGE).next_multiple_of(GRANULE), self.for_reservations().start);

@@ -9,6 +9,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use parking_lot::Mutex;
 
 use super::{Owner, Region, SPACE, pages, pause, region_at, whole_pages};
+use crate::base::sys;
 
 /// `hsa_amd_ipc_memory_t`.
 #[repr(C, packed)]
@@ -28,13 +29,16 @@ fn name(stamp: u64) -> String {
 }
 
 /// `None` unless `start` is an allocation on a device.
+#[allow(unsafe_code)]
 pub fn export(start: u64) -> Option<Handle> {
     let known = || EXPORTS.lock().get(&start).map(|(handle, _)| *handle);
     let move_into_file = || {
         let region = region_at(start).filter(|r| r.start == start && r.owner == Owner::Device)?;
-        let stamp = crate::base::sys::now();
+        let stamp = sys::now();
         let file = pages::file(&name(stamp), region.len)?;
-        pages::move_into(&file, start, region.len).then_some(())?;
+        // SAFETY: the range is a device allocation, and this closure runs only while devices are
+        // paused.
+        unsafe { pages::move_into(&file, start, region.len) }.then_some(())?;
         let (process, descriptor) = (std::process::id(), file.as_raw_fd());
         let handle = Handle { process, descriptor, stamp, _unused: [0; 2] };
         EXPORTS.lock().insert(start, (handle, file));
@@ -64,11 +68,13 @@ fn open(Handle { process, descriptor, stamp, .. }: Handle) -> Option<File> {
     File::options().read(true).write(true).open(link).ok()
 }
 
+#[allow(unsafe_code)]
 pub fn attach(handle: Handle, device: usize) -> Option<u64> {
     let file = open(handle)?;
     let len = whole_pages(file.metadata().ok()?.len())?;
     let start = SPACE.write().place(Region { device, ..Region::new(0, len, Owner::Attached) })?;
-    let mapped = pages::map_file(file.as_fd(), start, len);
+    // SAFETY: the range was just claimed, and has not been handed out yet.
+    let mapped = unsafe { pages::map_file(file.as_fd(), start, len) };
     if !mapped {
         detach(start);
     }

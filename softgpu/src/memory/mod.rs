@@ -28,7 +28,7 @@ pub use addresses::request_address;
 pub use port::MemoryPort;
 
 pub const PAGE: u64 = 4096;
-/// Of each device.
+/// The bytes of memory that each device has.
 pub const CAPACITY: u64 = 64 << 30;
 
 /// Locked host memory is kept under its address with this bit set. Kernels reach it with or
@@ -68,7 +68,7 @@ pub struct Region {
 }
 
 impl Region {
-    /// Open to every device.
+    /// A region that every device may read and write.
     fn new(start: u64, len: u64, owner: Owner) -> Self {
         let (device_view, readers, writers) = (start & !LOCKED, devices::ALL, devices::ALL);
         Self {
@@ -95,10 +95,10 @@ impl Region {
 
 struct Space {
     live: BTreeMap<u64, Region>,
-    /// The latest to be freed, for messages.
+    /// The regions that were freed last, for fault messages.
     freed: VecDeque<Region>,
     addresses: Addresses,
-    /// Bytes, by device.
+    /// The bytes in use on each device.
     used: [u64; devices::MAX],
 }
 
@@ -116,7 +116,8 @@ impl Space {
         self.live.range(..start + len).next_back().is_none_or(|(_, below)| below.end() <= start)
     }
 
-    /// Gives `region` an address, and enters it.
+    /// Gives `region` an address, and adds it to the live regions.
+    #[allow(unsafe_code)]
     fn place(&mut self, mut region: Region) -> Option<u64> {
         let Region { len, owner, device, .. } = region;
         if owner == Owner::Device && self.used[device] + len > CAPACITY {
@@ -131,7 +132,8 @@ impl Space {
             Owner::Device => self.used[device] += len,
             Owner::Host => {
                 region.device_view = self.addresses.take(region.size_class())?;
-                pages::map_twice(region.start, region.device_view, len).then_some(())?;
+                // SAFETY: both ranges are claimed, and have not been handed out yet.
+                unsafe { pages::map_twice(region.start, region.device_view, len) }.then_some(())?;
             }
             _ => {}
         }
@@ -139,6 +141,7 @@ impl Space {
         Some(region.start)
     }
 
+    #[allow(unsafe_code)]
     fn remove(&mut self, start: u64, owners: &[Owner]) -> bool {
         let found = self.live.get(&start).filter(|region| owners.contains(&region.owner));
         let Some(&region @ Region { len, owner, device_view, .. }) = found else { return false };
@@ -151,10 +154,12 @@ impl Space {
             self.used[region.device] -= len;
         }
         if interprocess::end_export(start) || owner != Owner::Device || len >= LARGE {
-            pages::reset(start, len);
+            // SAFETY: the range was a live region, whose owner has given it up.
+            unsafe { pages::reset(start, len) };
         }
         if device_view != start {
-            pages::reset(device_view, len);
+            // SAFETY: the range was that region's second mapping.
+            unsafe { pages::reset(device_view, len) };
             self.addresses.release(device_view, region.size_class());
         }
         self.addresses.release(start, region.size_class());
@@ -253,7 +258,8 @@ pub fn region_at(address: u64) -> Option<Region> {
 /// The memory that a kernel finds at an address.
 fn reachable_at(address: u64) -> Option<Region> {
     let locked = || region_at(address | LOCKED).map(|it| Region { start: it.device_view, ..it });
-    // With XNACK, any page of the program. A replay's own memory is never open to a trace.
+    // With XNACK, a kernel may touch any page of the program. But a replay's own memory is never
+    // open to a trace.
     let page = address / PAGE * PAGE;
     let on_demand = || {
         let is_open = TARGET.has_xnack && SPACE.read().addresses.is_programs_own(page);

@@ -23,17 +23,24 @@ pub fn claim(start: u64, len: u64) -> bool {
 }
 
 /// Puts private zero pages into a claimed range, and gives back the memory that was there.
-pub fn reset(start: u64, len: u64) {
+///
+/// # Safety
+/// The range must be claimed or reserved for device memory, with no Rust reference into it.
+pub unsafe fn reset(start: u64, len: u64) {
     let flags = LAZY | MapFlags::FIXED;
-    // SAFETY: the range is claimed device memory, which no Rust reference points into.
+    // SAFETY: the caller vouches that the range may be replaced.
     let _ = unsafe { mm::mmap_anonymous(start as *mut c_void, len as usize, READ_WRITE, flags) };
 }
 
 /// Puts the same zero pages into two claimed ranges.
-pub fn map_twice(first: u64, second: u64, len: u64) -> bool {
+///
+/// # Safety
+/// Both ranges must be claimed for device memory, with no Rust reference into them.
+pub unsafe fn map_twice(first: u64, second: u64, len: u64) -> bool {
     let (first, second, len) = (first as *mut c_void, second as *mut c_void, len as usize);
     let flags = MapFlags::SHARED | MapFlags::NORESERVE | MapFlags::FIXED;
-    // SAFETY: as in `reset`. With an old size of 0, `mremap` leaves the old mapping.
+    // SAFETY: the caller vouches that both ranges may be replaced.
+    // With an old size of 0, `mremap` leaves the old mapping.
     unsafe {
         mm::mmap_anonymous(first, len, READ_WRITE, flags)
             .and_then(|_| mm::mremap_fixed(first, 0, len, MremapFlags::MAYMOVE, second))
@@ -54,20 +61,27 @@ pub fn file(name: &str, len: u64) -> Option<File> {
 }
 
 /// Puts the start of a file into a claimed or reserved range.
-pub fn map_file(file: BorrowedFd, start: u64, len: u64) -> bool {
+///
+/// # Safety
+/// The range must be claimed or reserved for device memory, with no Rust reference into it.
+pub unsafe fn map_file(file: BorrowedFd, start: u64, len: u64) -> bool {
     let flags = MapFlags::SHARED | MapFlags::FIXED;
-    // SAFETY: as in `reset`.
+    // SAFETY: the caller vouches that the range may be replaced.
     unsafe { mm::mmap(start as *mut c_void, len as usize, READ_WRITE, flags, file, 0) }.is_ok()
 }
 
-/// Backs a claimed range with a new file, and keeps its bytes. The gate must be closed.
-pub fn move_into(file: &File, start: u64, len: u64) -> bool {
+/// Backs a claimed range with a new file, and keeps its bytes.
+///
+/// # Safety
+/// The range must be device memory with no Rust reference into it, and every device must be paused.
+pub unsafe fn move_into(file: &File, start: u64, len: u64) -> bool {
     const ZERO: [u8; PAGE as usize] = [0; _];
     // SAFETY: the range is mapped, and no device runs. The slice ends before the range is replaced.
     let bytes = unsafe { std::slice::from_raw_parts(start as *const u8, len as usize) };
     let mut pages = bytes.chunks(ZERO.len()).zip((0..).step_by(ZERO.len()));
     pages.all(|(page, at)| page == ZERO || file.write_all_at(page, at).is_ok())
-        && map_file(file.as_fd(), start, len)
+        // SAFETY: the caller vouches that the range may be replaced.
+        && unsafe { map_file(file.as_fd(), start, len) }
 }
 
 /// A range of addresses that nothing else in the process will be given.
@@ -100,7 +114,8 @@ impl Reservation {
             return false;
         }
         if let Some(file) = file {
-            return map_file(file, start, len);
+            // SAFETY: the range lies inside this reservation, which no Rust reference points into.
+            return unsafe { map_file(file, start, len) };
         }
         let (at, len) = (start as *mut c_void, len as usize);
         // SAFETY: the range lies inside this reservation, which no Rust reference points into.

@@ -1,4 +1,7 @@
-//! Stops every device between two accesses, so that the pages behind an address can be changed.
+//! Pauses every device between two memory accesses, so that the pages behind an address can be
+//! changed.
+//!
+//! A thread that runs a kernel or a copy holds a read lock, and a pause takes the write lock.
 
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -12,7 +15,7 @@ thread_local! {
     static GUARD: RefCell<Option<RwLockReadGuard<'static, ()>>> = const { RefCell::new(None) };
 }
 
-/// Runs a kernel or a copy.
+/// Runs a kernel or a copy. A pause waits until it ends or calls [`poll`].
 pub fn pausable<T>(work: impl FnOnce() -> T) -> T {
     GUARD.set(Some(RUNNING.read()));
     let result = work();
@@ -20,7 +23,8 @@ pub fn pausable<T>(work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// For a thread with a pass that is to wait for others with passes.
+/// Inside [`pausable`], runs `work` without holding up a pause. A thread must use this to wait for
+/// other pausable threads.
 pub fn while_idle<T>(work: impl FnOnce() -> T) -> T {
     GUARD.set(None);
     let result = work();
@@ -28,7 +32,8 @@ pub fn while_idle<T>(work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Called before each access, since a kernel may be waiting for the thread that wants it stopped.
+/// Lets a waiting pause happen. This is called before each access, because a kernel may be waiting
+/// for the very thread that wants to pause it.
 #[inline]
 pub fn poll() {
     #[cold]
@@ -40,6 +45,7 @@ pub fn poll() {
     }
 }
 
+/// Runs `work` while every device is paused.
 pub fn all_devices<T>(work: impl FnOnce() -> T) -> T {
     WAITING.fetch_add(1, Relaxed);
     let _paused = RUNNING.write();

@@ -1,31 +1,33 @@
 //! Checked loads, stores and atomics on device addresses.
 #![allow(unsafe_code)]
 
-use super::store_buffer::StoreBuffer;
-use crate::base::observer::{AccessKind, record};
-use crate::base::settings::CHECKS;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
+use super::store_buffer::StoreBuffer;
 use super::{LOCKED, pause, reachable_at};
 use crate::base::devices::includes_current;
 use crate::base::fault::Fault;
+use crate::base::observer::{AccessKind, record};
+use crate::base::settings::CHECKS;
 
+/// A cached translation of one region.
 #[derive(Clone, Copy, Default)]
 struct TlbEntry {
     start: u64,
     end: u64,
-    /// From an address to its bytes.
+    /// What is added to a device address to find its bytes in this process.
     shift: u64,
     writable: bool,
 }
 
-/// One thread's way into memory. It remembers the regions that it used last, so it must not
+/// One thread's checked access to device memory. Its TLB is never invalidated, so it must not
 /// outlive the packet that it was made for.
 #[derive(Default)]
 pub struct MemoryPort {
     tlb: [TlbEntry; 4],
-    /// An allocation ends where the program asked, and not with its last page.
+    /// The `bounds` check: an allocation ends at its requested size, and not with its last page.
     is_exact: bool,
+    /// Present during speculation. Stores then go here instead of to memory.
     pub store_buffer: Option<StoreBuffer>,
 }
 
@@ -34,7 +36,8 @@ impl MemoryPort {
         Self { is_exact: CHECKS.bounds, ..Self::default() }
     }
 
-    /// For what cannot be done ahead of its turn.
+    /// Fails during speculation. An operation whose result depends on the order of groups calls
+    /// this.
     pub fn require_in_order(&self) -> Result<(), Fault> {
         if self.store_buffer.is_some() { Err(Fault::SpeculationFailed) } else { Ok(()) }
     }
@@ -54,7 +57,7 @@ impl MemoryPort {
         Ok(address.wrapping_add(shift) as *mut u8)
     }
 
-    /// Returns the shift.
+    /// Handles a TLB miss, and returns the shift for the range.
     #[cold]
     fn refill(&mut self, address: u64, end: u64, writes: bool) -> Result<u64, Fault> {
         let is_exact = self.is_exact;
@@ -73,7 +76,8 @@ impl MemoryPort {
         let first = entry_at(address)?;
         self.tlb.rotate_right(1);
         self.tlb[0] = first;
-        // An access may run into the next region, which only the first mappings have in a row.
+        // An access may run into the next region. Only the program's mappings are contiguous then,
+        // and not the devices' second mappings, so such an access uses the program's.
         let mut reached = first.end;
         while reached < end {
             reached = entry_at(reached)?.end;

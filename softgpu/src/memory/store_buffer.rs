@@ -1,10 +1,10 @@
-//! Stores that are held back, so that work-groups can run before their turn.
+//! Buffered stores, with which work-groups can run speculatively.
 
 use std::ops::Range;
 
 use crate::base::fault::Fault;
 
-/// A few ranges that cover all those added, and perhaps more.
+/// A conservative summary of accesses: a few ranges that cover all those added, and perhaps more.
 #[derive(Clone, Default)]
 pub struct Footprint(Vec<Range<u64>>);
 
@@ -41,7 +41,7 @@ impl Footprint {
 pub struct StoreBuffer {
     pub read: Footprint,
     pub written: Footprint,
-    /// In order. Their bytes follow each other in `bytes`.
+    /// The stores, in order. Their data follow each other in `bytes`.
     stores: Vec<Range<u64>>,
     bytes: Vec<u8>,
 }
@@ -56,7 +56,8 @@ impl StoreBuffer {
         self.bytes.clear();
     }
 
-    /// Memory does not have what the draft wrote, so that cannot be read.
+    /// Records a load. Loads are not served from the buffer, so one that may overlap a buffered
+    /// store ends the speculation.
     #[inline]
     pub fn load(&mut self, range: Range<u64>) -> Result<(), Fault> {
         if self.written.overlaps_range(&range) {

@@ -1,7 +1,8 @@
 //! Address ranges and physical memory that the program pairs up itself.
 //!
 //! The rules are those of AMD's HSA library: memory lives until its handle is released and its last
-//! mapping is gone, and ranges are unmapped, opened and freed only as the whole pieces that they are.
+//! mapping is gone, and ranges are unmapped, opened and freed only as the whole pieces that they
+//! are.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -14,6 +15,7 @@ use parking_lot::Mutex;
 use super::addresses::{GRANULE, take_request};
 use super::pages::{self, Reservation};
 use super::{CAPACITY, Owner, Region, SPACE, region_at, whole_pages};
+use crate::base::settings::FILL;
 
 /// Bits of `hsa_access_permission_t`.
 const READ: u32 = 1;
@@ -23,7 +25,7 @@ struct Physical {
     handle: u64,
     file: File,
     len: u64,
-    /// The device whose memory it takes up. None if it was imported.
+    /// The device whose capacity this memory uses. `None` if it was imported.
     device: Option<usize>,
 }
 
@@ -66,8 +68,8 @@ pub fn unreserve(start: u64, len: u64) -> bool {
         && reservations.remove(&start).is_some()
 }
 
-/// The runtime files a handle among its pointers, as if the memory lay there. So handles are far
-/// apart, and far from every address.
+/// Gives physical memory a handle. The runtime keeps handles in its map of pointers, as if the
+/// memory lay there. So handles are far apart, and far from every address.
 fn register(file: File, len: u64, device: Option<usize>) -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1 << 60);
     add_reference(Arc::new(Physical {
@@ -91,7 +93,7 @@ fn physical(handle: u64) -> Option<Arc<Physical>> {
 pub fn create(device: usize, len: u64) -> Option<u64> {
     let len = whole_pages(len)?;
     let file = pages::file("hrr-softgpu", len)?;
-    if let Some(byte) = *crate::base::settings::FILL {
+    if let Some(byte) = *FILL {
         use std::io::{Read, copy, repeat};
         copy(&mut repeat(byte).take(len), &mut &file).ok()?;
     }

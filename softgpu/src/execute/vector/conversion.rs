@@ -7,8 +7,8 @@ use crate::execute::Handler;
 use crate::execute::operands::vector_op;
 use crate::execute::operands16::{Half, to_half};
 
-/// The two 8-bit floats of gfx942, by the bits in their fraction. They have no infinity and no
-/// negative zero, whose pattern is their NaN.
+/// One of gfx942's two 8-bit float formats, identified by the number of bits in its fraction. They
+/// have no infinity, and the pattern of negative zero is their NaN.
 #[derive(Clone, Copy)]
 pub struct Float8(u8);
 
@@ -31,7 +31,7 @@ impl Float8 {
         }
     }
 
-    /// To nearest, and NaN past the largest.
+    /// Rounds to nearest. A value beyond the largest becomes NaN.
     fn bits(self, value: f32) -> u8 {
         let biased = ((value.to_bits() >> 23 & 0xff) as i32 - 127 + (64 >> self.0)).max(1);
         let steps = (f64::from(value.abs())

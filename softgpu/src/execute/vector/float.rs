@@ -37,7 +37,8 @@ const TWO_OVER_PI: [u64; 19] = [
     0x5603_3046_fc7b_6bab,
 ];
 
-/// `v_trig_preop_f64`: 53 bits of 2/π, past those whose product with `value` is a whole number of turns.
+/// `v_trig_preop_f64`: 53 bits of 2/π, past those whose product with `value` is a whole number of
+/// turns.
 fn part_of_two_over_pi(value: f64, part: u32) -> f64 {
     let biased = (value.to_bits() >> 52 & 0x7ff) as usize;
     let skipped = part as usize % 32 * 53 + biased.saturating_sub(1077);
@@ -57,7 +58,7 @@ pub fn cosine(turns: f64) -> f64 {
     sine(turns.fract() + 0.25)
 }
 
-/// The old multiply-add rounds twice, and has no denormals.
+/// `v_mad_f32`: a multiply-add that rounds twice, and flushes denormals.
 pub fn unfused(a: f32, b: f32, c: f32) -> f32 {
     flushed(flushed(flushed(a) * flushed(b)) + flushed(c))
 }
@@ -106,7 +107,7 @@ pub fn mantissa(value: f64) -> f64 {
     scale(value, -exponent(value))
 }
 
-/// Unlike the host's, the hardware's minimum and maximum order the two zeros.
+/// The hardware's minimum, for which −0 is less than +0. The host's treats them as equal.
 pub fn ordered_min(a: f64, b: f64) -> f64 {
     if a == b { f64::from_bits(a.to_bits() | b.to_bits()) } else { a.min(b) }
 }

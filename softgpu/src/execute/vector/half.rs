@@ -11,7 +11,7 @@ use crate::execute::operands16::{Half, packed_op, to_half};
 use crate::execute::simd::map_lanes;
 use crate::execute::{Handler, NEXT, Step, Wave, WorkGroup};
 
-/// The old multiply-add rounds twice, and has no denormals.
+/// `v_mad_f16`: a multiply-add that rounds twice, and flushes denormals.
 fn unfused_half(a: Half, b: Half, c: Half) -> Half {
     let flushed = |value: f64| {
         if value.abs() < half::f16::MIN_POSITIVE.to_f64() { 0f64.copysign(value) } else { value }
@@ -71,7 +71,8 @@ fn dot(wave: &mut Wave, inst: &Inst, _: &mut WorkGroup) -> Step {
     NEXT
 }
 
-/// A single-precision multiply-add. The selectors for the high half say which sources are halves.
+/// `v_fma_mix*` and `v_mad_mix*`: a single-precision multiply-add. `op_sel_hi` says which sources
+/// are halves.
 fn mixed(wave: &mut Wave, inst: &Inst, _: &mut WorkGroup) -> Step {
     let [a, b, c] = from_fn(|source| match inst.selectors()[1] >> source & 1 {
         0 => f32::read(wave, inst, source),

@@ -54,7 +54,7 @@ fn permute(bytes: u64, selectors: u32) -> u32 {
     }))
 }
 
-/// With the clamp bit an addition saturates. Operations that are not listed lack that form.
+/// The forms with the clamp bit, which saturate. It is not implemented for other operations.
 #[rustfmt::skip]
 fn saturating(inst: &Inst) -> Option<Handler> {
     Some(match inst.name {
@@ -188,7 +188,8 @@ pub fn handler(inst: &Inst) -> Option<Handler> {
     })
 }
 
-/// The sum of the differences between fields of `width` bits, but for those where `b` has less than `min_b`.
+/// The sum of absolute differences between fields of `width` bits. A field is skipped if its value
+/// in `b` is below `min_b`.
 fn distance(a: u32, b: u32, width: u32, min_b: u32) -> u32 {
     let fields = (0..32)
         .step_by(width as usize)
@@ -200,7 +201,8 @@ fn is_dot(inst: &Inst) -> bool {
     inst.name.starts_with("v_dot") && !inst.name.ends_with("f16")
 }
 
-/// The name gives the number of products and their type, as in `v_dot4_i32_i8`.
+/// An integer dot product. The mnemonic gives the number of products and their type, as in
+/// `v_dot4_i32_i8`.
 fn dot(wave: &mut Wave, inst: &Inst, _: &mut WorkGroup) -> Step {
     let (count, is_signed) =
         (u32::from(inst.name.as_bytes()[5] - b'0'), inst.name.contains("_i32"));

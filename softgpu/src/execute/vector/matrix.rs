@@ -1,4 +1,5 @@
-//! The matrix cores: D = A × B + C, for one or several square blocks that are spread over the lanes.
+//! The matrix cores: D = A × B + C, for one or several square blocks that are spread over the
+//! lanes.
 
 use half::{bf16, f16};
 
@@ -32,7 +33,7 @@ struct Shape {
 }
 
 impl Shape {
-    /// The name says it all, as in `v_mfma_f32_32x32x4f16`.
+    /// Parses a mnemonic such as `v_mfma_f32_32x32x4f16`.
     fn of(name: &str) -> Self {
         let rest = &name["v_mfma_f32_".len()..];
         let mut numbers =
@@ -51,12 +52,14 @@ impl Shape {
         Self { side, depth, blocks: LANES * per_lane / (side * depth), element, per_lane }
     }
 
-    /// The lane and the place in it of A's element in row `outer`, or B's in that column.
+    /// Where an element of A or B lies: its lane, and its index among that lane's elements. `outer`
+    /// is A's row or B's column.
     fn input(&self, block: usize, outer: usize, k: usize) -> (usize, usize) {
         (outer + self.side * (block + self.blocks * (k / self.per_lane)), k % self.per_lane)
     }
 
-    /// The same for C and D, where a lane holds four rows of a column at a time.
+    /// Where an element of C or D lies: its lane, and its index among that lane's elements. A lane
+    /// holds four rows of a column at a time.
     fn output(&self, block: usize, row: usize, column: usize) -> (usize, usize) {
         if self.element == Element::Double {
             return (column + self.side * block + 16 * (row % 4), row / 4);
@@ -66,7 +69,8 @@ impl Shape {
     }
 }
 
-/// The `bytes` at index `item` among a lane's registers from `first` on.
+/// A lane's element number `item`, of `bytes` bytes, in the registers from `first` on. The element
+/// is in the low bits of the result.
 fn bits(wave: &Wave, first: u16, (lane, item): (usize, usize), bytes: usize) -> u64 {
     wave.lane_pair(first + (item * bytes / 4) as u16, lane) >> (item * bytes % 4 * 8)
 }

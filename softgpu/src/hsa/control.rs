@@ -1,0 +1,31 @@
+//! The exports that are not HSA's. A capture or a replay looks them up by name, to steer the
+//! device.
+
+use super::InArray;
+use crate::base::architecture;
+use crate::base::observer::{LISTENER, Listener};
+use crate::memory;
+
+/// A replay calls this before the runtime starts. See [`memory::use_replay_arena`].
+#[unsafe(no_mangle)]
+extern "C" fn hrr_softgpu_prepare_replay() {
+    memory::use_replay_arena();
+}
+
+/// A capture calls this with the architectures of each bundle. See [`architecture::offer`].
+#[unsafe(no_mangle)]
+extern "C" fn hrr_softgpu_offer(names: InArray<u8>, len: usize) {
+    architecture::offer(&String::from_utf8_lossy(&names.to_vec(len)));
+}
+
+/// A replay calls this to learn what each dispatch accesses. See [`Listener`].
+#[unsafe(no_mangle)]
+extern "C" fn hrr_softgpu_observe(listener: Listener) {
+    LISTENER.get_or_init(|| listener);
+}
+
+/// A replay calls this to get a recorded address again. See [`memory::request_address`].
+#[unsafe(no_mangle)]
+extern "C" fn hrr_softgpu_place_next(address: u64, len: u64) {
+    memory::request_address(address, len);
+}
