@@ -16,7 +16,7 @@ const PER_KERNEL: usize = 60;
 const ITEMS: usize = 256;
 const OUTPUT_BYTES: usize = ITEMS * 512 * 8 + 64 * 4;
 
-/// Its type, its expression, and whether it may stand in a branch.
+/// An operation's type, its expression, and whether it may stand in a branch.
 type Operation = (&'static str, &'static str, bool);
 
 fn operations() -> Vec<Operation> {
@@ -63,7 +63,8 @@ fn statement(random: &mut Rng, (kind, text, may_branch): Operation) -> String {
     filled + &if random.bool() { fresh(random, kind, &target) } else { String::new() } + "}"
 }
 
-/// Random bits make floats that are far apart, so some are small numbers.
+/// Loads a new value into a variable. Random bits give floats of very different sizes, so most
+/// floats are made from small integers instead.
 fn fresh(random: &mut Rng, kind: &str, name: &str) -> String {
     match (kind, random.u16(..1024)) {
         ("f16" | "f32" | "f64", at) if at % 3 > 0 => {
@@ -73,7 +74,8 @@ fn fresh(random: &mut Rng, kind: &str, name: &str) -> String {
     }
 }
 
-/// Every operation comes once. In every third kernel the values are alike for a group, so the scalar unit computes them.
+/// Generates kernels that use every operation once. In every third kernel the values are uniform
+/// across a work-group, so that the scalar unit computes them.
 fn generate(random: &mut Rng) -> (String, Vec<Vec<String>>) {
     let (mut all, mut source, mut kernels) =
         (operations(), String::from("#include \"prelude.h\"\n"), Vec::new());
@@ -100,7 +102,7 @@ fn generate(random: &mut Rng) -> (String, Vec<Vec<String>>) {
     )
 }
 
-/// The source lies under its own hash, so that a later run finds what was made of it.
+/// The source file is named by its hash, so that a later run reuses the compiled output.
 fn compile(source: &str, flags: &[&str]) -> PathBuf {
     let folder = root().join("target/generated");
     let path = folder.join(&blake3::hash(source.as_bytes()).to_hex()[..20]).with_extension("cpp");

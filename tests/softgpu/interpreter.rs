@@ -27,7 +27,7 @@ fn a_trace_from_a_gfx942_replays_on_a_runtime_that_knows_it() {
         "--offload-arch=gfx942",
         "-O2",
     ]);
-    // Its arguments come in registers.
+    // The kernel's arguments are preloaded into registers.
     clang.args(["-mllvm", "-amdgpu-kernarg-preload-count=3", "-o", "module", "kernel.cpp"]);
     let kernel = r#"extern "C" __attribute__((global)) void k(int *input, int *output) { *output = *input + 'B'; }"#;
     std::fs::write(lab.path("kernel.cpp"), kernel).unwrap();

@@ -1,5 +1,6 @@
 //! The software GPU, under AMD's real runtime.
 
+mod architectures;
 mod devices;
 mod generated;
 mod interpreter;
