@@ -77,8 +77,7 @@ fn fresh(random: &mut Rng, kind: &str, name: &str) -> String {
 /// Generates kernels that use every operation once. In every third kernel the values are uniform
 /// across a work-group, so that the scalar unit computes them.
 fn generate(random: &mut Rng) -> (String, Vec<Vec<String>>) {
-    let (mut all, mut source, mut kernels) =
-        (operations(), String::from("#include \"prelude.h\"\n"), Vec::new());
+    let (mut all, mut source, mut kernels) = (operations(), String::new(), Vec::new());
     random.shuffle(&mut all);
     for (nth, operations) in all.chunks(PER_KERNEL).enumerate() {
         let own = if nth % 3 == 2 { "group()" } else { "group() * items + item()" };
@@ -104,14 +103,11 @@ fn generate(random: &mut Rng) -> (String, Vec<Vec<String>>) {
 
 /// The source file is named by its hash, so that a later run reuses the compiled output.
 fn compile(source: &str, flags: &[&str]) -> PathBuf {
+    let prelude = root().join("fixtures/generated/prelude.h");
+    let source = format!("#include \"{}\"\n{source}", prelude.display());
     let folder = root().join("target/generated");
     let path = folder.join(&blake3::hash(source.as_bytes()).to_hex()[..20]).with_extension("cpp");
     fs::create_dir_all(&folder).unwrap();
-    for header in ["prelude.h", "matrix.h"] {
-        let copy = tempfile::NamedTempFile::new_in(&folder).unwrap();
-        fs::copy(root().join("fixtures/generated").join(header), &copy).unwrap();
-        copy.persist(folder.join(header)).unwrap();
-    }
     fs::write(&path, source).unwrap();
     let mut clang = Command::new("clang++-19");
     clang.args(["-std=c++17", "-w", "-fwrapv", "-ffp-contract=off", "-fno-strict-aliasing"]);
