@@ -4,62 +4,32 @@
 //! writes what differed to a journal. A runtime can abort and cannot be unloaded, so each pass
 //! belongs in a process of its own. Its parent reads the journal as a [`Pass`].
 
-mod addresses;
-mod arguments;
-mod board;
-mod callbacks;
-mod checker;
-mod contents;
-mod copies;
-mod crew;
-mod exports;
-mod faults;
-mod feed;
-mod fill;
-mod guard;
-mod handles;
-mod host;
-mod host_acts;
-mod issue;
-mod journal;
-mod loader;
-mod machine;
-mod memory;
-mod observer;
-mod ordering;
-mod peers;
-mod placement;
-mod plan;
+mod instruments;
 mod player;
-mod ready;
-mod replacement;
+mod prepare;
+mod protocol;
 mod runtime;
-mod search;
-mod snapshot;
-mod stress;
-mod tally;
-mod timing;
-mod unpacking;
-mod watched;
+mod state;
+mod sys;
 
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-pub use board::{PeerProgress, PeerState};
-pub use exports::{FindError, RuntimeFile, find_runtimes};
-pub use guard::{GUARD_GAP, Guard};
-pub use host::{HostSlice, address_of};
-pub use journal::{Event, KillReason, Pass, Progress, ReadbackContext};
-pub use loader::{Library, LoadError};
-pub use machine::{Gpu, Machine, gibibytes};
-pub use peers::{GroupMember, returned_at};
-pub use player::play;
-pub use replacement::Replacement;
-pub use runtime::Runtime;
-pub use snapshot::{Area, Saved, Snapshots};
-pub use stress::Stress;
-pub use tally::{Cost, Tally, Timed};
+pub use instruments::replacement::Replacement;
+pub use instruments::snapshots::{Area, Saved, Snapshots};
+pub use player::pass::play;
+pub use prepare::stress::Stress;
+pub use protocol::group::{PeerProgress, PeerState};
+pub use protocol::journal::{Event, KillReason, Pass, Progress, ReadbackContext};
+pub use protocol::tally::{Cost, Tally, Timed};
+pub use runtime::calls::Runtime;
+pub use runtime::exports::{FindError, RuntimeFile, find_runtimes};
+pub use runtime::loader::{Library, LoadError};
+pub use runtime::machine::{Gpu, Machine, gibibytes};
+pub use state::guards::{GUARD_GAP, Guard};
+pub use state::peers::{GroupMember, returned_at};
+pub use sys::{HostSlice, address_of};
 
 /// How to play one pass.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

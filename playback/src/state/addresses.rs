@@ -1,0 +1,211 @@
+//! From recorded addresses to the replay's.
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+
+use hrr_api::{Allocation, Memory, Range, Ranges};
+use hrr_format::Flow;
+
+use crate::state::tracked::WATCHED;
+use crate::sys::{HostSlice, Pages};
+
+pub struct Mapping {
+    pub actual: u64,
+    pub memory: Memory,
+    pub live: bool,
+    /// A reserved range stands in for the program's own allocation.
+    pub placed: bool,
+    /// The host's own loads and stores are in the trace.
+    watched: bool,
+    /// What stands in for the program's registered memory.
+    pub backing: Option<Pages>,
+    /// Each queued callback that will touch it holds a clone.
+    pub in_use: Arc<()>,
+}
+
+impl Mapping {
+    pub fn new(actual: u64, memory: Memory) -> Self {
+        Self {
+            actual,
+            memory,
+            live: true,
+            placed: false,
+            watched: false,
+            backing: None,
+            in_use: Arc::default(),
+        }
+    }
+
+    pub fn is_busy(&self) -> bool {
+        Arc::strong_count(&self.in_use) > 1
+    }
+}
+
+/// A word in some bytes that looks like a pointer to memory that has moved.
+#[derive(Clone, Copy)]
+pub struct Moved {
+    pub offset: usize,
+    pub recorded: u64,
+    pub actual: u64,
+}
+
+#[derive(Default)]
+pub struct Addresses {
+    /// Freed ranges stay until they are reused, as data may still point into them.
+    ranges: Ranges<Mapping>,
+    /// What stands in for the ordinary memory that graphs copy from and to.
+    loans: Ranges<Pages>,
+    /// The bounds of all ranges that have moved or are shared with the host.
+    notable: Option<(u64, u64)>,
+    pub memory_reused: bool,
+    pub pointers_translated: u64,
+    /// Bytes on their way to the device held a pointer to host memory that is not watched.
+    pub host_memory_exposed: bool,
+}
+
+impl Addresses {
+    /// `loans` are whole pages that do not overlap.
+    pub fn new(loans: &[std::ops::Range<u64>]) -> Self {
+        let mut addresses = Self::default();
+        for loan in loans {
+            let len = loan.end - loan.start;
+            Pages::new(0, len).map(|pages| addresses.loans.insert(loan.start, len, pages));
+        }
+        addresses
+    }
+
+    /// From this address to the end of its loan.
+    pub fn lent(&self, address: u64) -> Option<HostSlice> {
+        self.loans.at(address).map(|loan| loan.value.window().skip(address - loan.start))
+    }
+
+    /// Notes that an allocation is watched from now on, and gives it from this address on.
+    pub fn watch(&mut self, address: u64) -> Option<HostSlice> {
+        let mapping = &mut self.ranges.at_mut(address).filter(|range| range.value.live)?.value;
+        if mapping.memory == Memory::Variable {
+            mapping.memory = Memory::Managed; // CUDA gives both by the same call
+        }
+        mapping.watched = true;
+        self.window(address).map(|(window, _)| window)
+    }
+
+    pub fn is_watched(&self, address: u64) -> bool {
+        self.live(address).is_some_and(|range| range.value.watched)
+    }
+
+    pub fn add(&mut self, recorded: Allocation, mapping: Mapping) {
+        let (start, end) = (recorded.address, recorded.address.saturating_add(recorded.len));
+        let mut watched = WATCHED.lock();
+        // CUDA's runtime asks for the same variable again and again.
+        let is_known = self.live(start).is_some_and(|known| {
+            (known.start, known.end, known.value.actual) == (start, end, mapping.actual)
+                && known.value.watched
+        });
+        if is_known && mapping.memory != Memory::Registered {
+            return;
+        }
+        watched.windows.remove_all(start, end);
+        watched.moved.remove_all(start, end);
+        if mapping.actual != start {
+            watched.moved.insert(start, recorded.len, mapping.actual);
+        }
+        if mapping.actual != start || mapping.memory.is_host_visible() {
+            let (low, high) = self.notable.unwrap_or((start, end));
+            self.notable = Some((low.min(start), high.max(end)));
+        }
+        for replaced in self.ranges.insert(start, recorded.len, mapping) {
+            self.memory_reused |= replaced.value.memory != Memory::Variable;
+            if replaced.value.is_busy() {
+                std::mem::forget(replaced.value.backing); // a callback will yet write there
+            }
+        }
+    }
+
+    pub fn live(&self, address: u64) -> Option<&Range<Mapping>> {
+        self.ranges.at_or_ending_at(address).filter(|range| range.value.live)
+    }
+
+    pub fn memory_at(&self, address: u64) -> Option<Memory> {
+        self.live(address).filter(|range| address < range.end).map(|range| range.value.memory)
+    }
+
+    pub fn actual(&self, address: u64) -> Option<u64> {
+        self.live(address).map(|range| range.value.actual + (address - range.start))
+    }
+
+    /// The recorded address and the kind of each allocation, by where it really is.
+    pub fn by_actual(&self) -> Ranges<(u64, Memory)> {
+        let mut places = Ranges::new();
+        for Range { start, end, value } in self.ranges.iter().filter(|range| range.value.live) {
+            places.insert(value.actual, end - start, (*start, value.memory));
+        }
+        places
+    }
+
+    /// Host-visible memory, from `address` to the end of its allocation.
+    pub fn window(&self, address: u64) -> Option<(HostSlice, &Mapping)> {
+        let range = self.live(address).filter(|range| range.value.memory.is_host_visible())?;
+        // SAFETY: the allocation is live, and the host can reach it.
+        let whole = unsafe { HostSlice::from_raw(range.value.actual, range.end - range.start) };
+        Some((whole.skip(address - range.start), &range.value))
+    }
+
+    pub fn free(&mut self, address: u64) {
+        // Each launch of its graph allocates it again.
+        if let Some(range) =
+            self.ranges.at_mut(address).filter(|range| range.value.memory != Memory::OfGraph)
+        {
+            WATCHED.lock().windows.remove_all(range.start, range.end);
+            (range.value.live, range.value.backing) = (false, None);
+        }
+    }
+
+    pub fn free_all(&mut self) {
+        let starts: Vec<_> = self.ranges.iter().map(|range| range.start).collect();
+        starts.into_iter().for_each(|start| self.free(start));
+    }
+
+    /// What a word has become, if it points to memory that has moved. A guess: a number may look
+    /// like a pointer, and a pointer may be unaligned or scrambled.
+    fn follow(&mut self, recorded: u64, flow: Flow) -> Option<u64> {
+        let Range { start, value: to, .. } = self.ranges.at_or_ending_at(recorded)?;
+        self.host_memory_exposed |=
+            flow == Flow::Upload && to.live && to.memory.is_host_visible() && !to.watched;
+        let actual = Some(to.actual + (recorded - start)).filter(|actual| *actual != recorded)?;
+        self.pointers_translated += 1;
+        Some(actual)
+    }
+
+    /// Finds the aligned words that point to moved memory, in a piece of a payload that lies at `at`.
+    pub fn find_moved(
+        &mut self,
+        flow: Flow,
+        at: u64,
+        (offset, bytes): (usize, &[u8]),
+        moved: &mut Vec<Moved>,
+    ) {
+        let Some((low, high)) = self.notable else { return };
+        let unaligned = bytes.len().min(at.wrapping_neg() as usize % 8);
+        for (index, word) in bytes[unaligned..].as_chunks().0.iter().enumerate() {
+            let recorded = u64::from_le_bytes(*word);
+            if recorded.wrapping_sub(low) <= high - low
+                && let Some(actual) = self.follow(recorded, flow)
+            {
+                moved.push(Moved { offset: offset + unaligned + index * 8, recorded, actual });
+            }
+        }
+    }
+
+    /// Makes recorded bytes fit to be given to the device.
+    pub fn translate(&mut self, bytes: &mut [u8]) {
+        let Some((low, high)) = self.notable else { return };
+        for word in bytes.as_chunks_mut().0 {
+            let recorded = u64::from_le_bytes(*word);
+            if (low..=high).contains(&recorded)
+                && let Some(actual) = self.follow(recorded, Flow::Upload)
+            {
+                *word = actual.to_le_bytes();
+            }
+        }
+    }
+}

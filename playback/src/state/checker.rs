@@ -1,0 +1,95 @@
+//! Compares what was read back, on whichever thread has it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use hrr_format::{CHUNK, Error};
+use parking_lot::Mutex;
+
+use crate::player::pass::unreadable;
+use crate::protocol::journal::{Event, Journal, ReadbackContext};
+use crate::state::addresses::Moved;
+use crate::state::contents::Contents;
+use crate::sys::{self, Pages};
+
+/// What a readback is compared with.
+pub struct Expected {
+    pub call: u64,
+    /// Lowest first.
+    pub moved: Vec<Moved>,
+    pub context: ReadbackContext,
+}
+
+/// Each piece of work that is yet to compare or upload something holds it.
+pub struct Checker {
+    pub journal: Arc<Journal>,
+    pub readbacks: AtomicU64,
+    pub bytes: AtomicU64,
+    /// Of the readbacks that differ.
+    pub bytes_differing: AtomicU64,
+    /// The bytes that wait in memory for their stream.
+    pub queued: AtomicUsize,
+    /// Staging pages whose readback has been compared.
+    pub spare: Mutex<Vec<Pages>>,
+}
+
+impl Checker {
+    pub fn new(journal: Journal) -> Self {
+        let (readbacks, bytes, bytes_differing, queued, spare) = Default::default();
+        Self { journal: journal.into(), readbacks, bytes, bytes_differing, queued, spare }
+    }
+
+    /// Writes the journal's last event, and ends the process.
+    pub fn end(&self, event: &Event) -> ! {
+        self.journal.write(event);
+        sys::exit_now(0)
+    }
+
+    pub fn or_refuse<T>(&self, result: Result<T, Error>) -> T {
+        result.unwrap_or_else(|error| self.end(&Event::Refused(unreadable(error))))
+    }
+
+    /// `read` gives the replay's bytes from an offset.
+    pub fn compare(
+        &self,
+        recorded: &Contents,
+        expected: &Expected,
+        read: impl Fn(usize, &mut [u8]),
+    ) {
+        let (&Expected { call, ref moved, context }, len) = (expected, recorded.size());
+        self.readbacks.fetch_add(1, Relaxed);
+        self.bytes.fetch_add(len as u64, Relaxed);
+        let fetch = |start: usize, chunk: &mut Vec<u8>| {
+            let end = len.min(start + CHUNK);
+            chunk.resize(end - start, 0);
+            read(start, chunk);
+            let within = &moved[moved.partition_point(|word| word.offset + 8 <= start)..];
+            for word in within.iter().take_while(|word| word.offset < end) {
+                let mut found = [0; 8];
+                read(word.offset, &mut found);
+                if found == word.actual.to_le_bytes() {
+                    let bytes = (word.offset..).zip(word.recorded.to_le_bytes());
+                    bytes
+                        .filter(|(at, _)| (start..end).contains(at))
+                        .for_each(|(at, byte)| chunk[at - start] = byte);
+                }
+            }
+        };
+        let (mut chunk, mut other) = (Vec::new(), Vec::new());
+        let differs = (0..len).step_by(CHUNK).find(|start| {
+            fetch(*start, &mut chunk);
+            !self.or_refuse(recorded.matches(*start, &chunk))
+        });
+        let Some(differs) = differs else { return };
+        self.bytes_differing.fetch_add(len as u64, Relaxed);
+        self.journal.write_with(&Event::Readback { call, len, context }, |write| {
+            for start in (0..len).step_by(CHUNK) {
+                // The memory may yet change, and the journal must have what differed.
+                if start != differs {
+                    fetch(start, &mut other);
+                }
+                write(if start == differs { &chunk } else { &other });
+            }
+        });
+    }
+}

@@ -1,0 +1,10 @@
+pub mod addresses;
+pub mod callbacks;
+pub mod checker;
+pub mod contents;
+pub mod guards;
+pub mod handles;
+pub mod null_stream;
+pub mod peers;
+pub mod placement;
+pub mod tracked;
