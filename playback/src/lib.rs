@@ -1,8 +1,34 @@
-//! Issues a trace again, and verifies it.
+//! One pass over a trace: issues its calls again on a real runtime, and notes what differs.
 //!
-//! [`play`] is one pass. It loads a runtime, rebuilds each call from the API table, issues it, and
-//! writes what differed to a journal. A runtime can abort and cannot be unloaded, so each pass
-//! belongs in a process of its own. Its parent reads the journal as a [`Pass`].
+//! [`play`] loads a runtime, rebuilds each call from the API table, and issues it from a thread that
+//! stands for the recorded one. It gives uploads their recorded bytes, and compares statuses and
+//! readbacks. Recorded handles and addresses are translated to the replay's own.
+//!
+//! A runtime can abort and cannot be unloaded, so a pass has a process to itself, and ends it. The
+//! parent gives the pass its [`Settings`], watches its [`Progress`], and reads its journal as a
+//! [`Pass`]. The parent also judges: this crate knows nothing of verdicts, causes or further passes.
+//!
+//! A call takes one of two paths. A launch or a setting is laid out ahead by another thread, and on
+//! the fast path only its handles and pointers are filled in. Every other call takes the slow path.
+//! Optional work, such as timing or snapshots, is an instrument that the slow path calls.
+//!
+//! These invariants hold:
+//! - A trace never chooses a file or a library. Replay follows an address from a trace only through
+//!   a [`HostSlice`], which checks it against memory that the replay owns.
+//! - A call that is not replayed whole, or not compared, is in the journal with the reason.
+//! - The fast path allocates nothing, and takes a lock only while host memory is tracked.
+//! - What a call does comes from the table, and how runtimes differ from the API's descriptor. No
+//!   code here goes by a call's name or by the platform.
+//!
+//! | layer | job |
+//! |---|---|
+//! | `player` | issues each call of one pass |
+//! | `instruments` | optional work around calls: timing, fault isolation, snapshots |
+//! | `prepare` | reads the trace ahead, and builds each call's arguments |
+//! | `state` | what earlier calls left behind, and the replay's addresses, handles and bytes |
+//! | `runtime` | finds, loads and calls a runtime |
+//! | `protocol` | what a pass exchanges with its parent and its peers |
+//! | `sys` | raw host memory, waiting and exiting |
 
 mod instruments;
 mod player;
@@ -12,61 +38,14 @@ mod runtime;
 mod state;
 mod sys;
 
-use std::path::PathBuf;
-
-use serde::{Deserialize, Serialize};
-
-pub use instruments::replacement::Replacement;
-pub use instruments::snapshots::{Area, Saved, Snapshots};
-pub use player::pass::play;
-pub use prepare::stress::Stress;
-pub use protocol::group::{PeerProgress, PeerState};
-pub use protocol::journal::{Event, KillReason, Pass, Progress, ReadbackContext};
-pub use protocol::tally::{Cost, Tally, Timed};
-pub use runtime::calls::Runtime;
-pub use runtime::exports::{FindError, RuntimeFile, find_runtimes};
-pub use runtime::loader::{Library, LoadError};
-pub use runtime::machine::{Gpu, Machine, gibibytes};
-pub use state::guards::{GUARD_GAP, Guard};
-pub use state::peers::{GroupMember, returned_at};
+pub use player::play;
+pub use protocol::{
+    Area, Cost, Event, GUARD_GAP, GroupMember, Guard, KillReason, Pass, PeerProgress, PeerState,
+    Progress, ReadbackContext, Replacement, Saved, Settings, Snapshots, Stress, Tally, Timed,
+    returned_at,
+};
+pub use runtime::{
+    FindError, Gpu, Library, LinkError, LoadError, Machine, Runtime, RuntimeFile, find_runtimes,
+    gibibytes,
+};
 pub use sys::{HostSlice, address_of};
-
-/// How to play one pass.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Settings {
-    /// Put allocations at their recorded addresses, where they can be had.
-    pub place: bool,
-    /// Give up, so as to be tried again in a new process, if a real GPU refuses those addresses.
-    pub require_placement: bool,
-    /// The byte that new allocations are filled with.
-    pub fill: Option<u8>,
-    /// Finish the null stream's work before work on a non-blocking stream, and give pinned
-    /// memory its bytes only when the stream gets to the upload.
-    pub drain: bool,
-    /// Measure each launch.
-    pub timing: bool,
-    pub stop_after: Option<u64>,
-    pub guard: Option<Guard>,
-    /// Let each piece of work end before the next, to see which one fails.
-    pub isolate_faults: bool,
-    /// The same, with the patience for slow work, so that the order is that of the calls.
-    pub serial: bool,
-    /// Issue work in another order that the program allows.
-    pub stress: Option<Stress>,
-    /// Have the software GPU say what each kernel touches.
-    pub observe: bool,
-    pub snapshots: Option<Snapshots>,
-    pub replacements: Vec<Replacement>,
-    /// The seconds that it may stay in one call. Its parent sees to that.
-    pub timeout: Option<u64>,
-    /// Do not ask whether the machine suits the trace.
-    pub any_gpu: bool,
-    /// The trace must be examined, to learn where its calls end.
-    pub is_damaged: bool,
-    /// A library or a ROCm prefix.
-    pub runtime: Option<PathBuf>,
-    /// The software GPU's library, if it is to be used.
-    pub software_gpu: Option<PathBuf>,
-    /// Set if other processes are replayed at the same time.
-    pub group: Option<GroupMember>,
-}

@@ -1,10 +1,12 @@
-//! Host memory that the runtime and the GPU also touch.
+//! The process and its raw memory: host bytes that the runtime and the GPU also touch, shared
+//! counters, waiting and exiting.
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
 use std::fs::File;
 use std::io;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::time::{Duration, Instant};
 
 use memmap2::{Mmap, MmapOptions, MmapRaw};
 use rustix::mm::{self, MapFlags, ProtFlags};
@@ -16,8 +18,8 @@ pub fn address_of<T>(value: &mut T) -> u64 {
     std::ptr::from_mut(value) as u64
 }
 
-/// Bytes that belong to this replay. Every access is checked against their end, so that no address
-/// or length from a trace can reach anything else.
+/// Host bytes that belong to this replay. Every access is checked against their end, so that no
+/// address or length from a trace can reach anything else.
 #[derive(Clone, Copy)]
 pub struct HostSlice {
     start: u64,
@@ -26,7 +28,7 @@ pub struct HostSlice {
 
 impl HostSlice {
     /// # Safety
-    /// The bytes must be readable and writable whenever the slice, or one made from it, is used.
+    /// The bytes must be readable and writable whenever this slice, or a part of it, is accessed.
     /// No Rust reference may point into them at those times.
     pub unsafe fn from_raw(start: u64, len: u64) -> Self {
         Self { start, len }
@@ -40,31 +42,43 @@ impl HostSlice {
         self.len
     }
 
+    /// The bytes from `offset` on. It is empty if `offset` is past the end.
     pub fn skip(self, offset: u64) -> Self {
         let offset = offset.min(self.len);
         Self { start: self.start + offset, len: self.len - offset }
     }
 
+    /// The first `len` bytes, if there are that many.
+    pub fn first(self, len: u64) -> Option<Self> {
+        (len <= self.len).then_some(Self { len, ..self })
+    }
+
     fn at(self, offset: u64, len: usize) -> *mut u8 {
-        assert!(offset <= self.len && len as u64 <= self.len - offset, "outside the window");
+        assert!(offset <= self.len && len as u64 <= self.len - offset, "outside the host slice");
         (self.start + offset) as *mut u8
     }
 
     pub fn read(self, offset: u64, into: &mut [u8]) {
-        // SAFETY: `at` checked the range, and no Rust reference points into a window.
+        // SAFETY: `at` checked the range, and no Rust reference points into a host slice.
         unsafe { self.at(offset, into.len()).copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) }
     }
 
     pub fn write(self, offset: u64, bytes: &[u8]) {
-        // SAFETY: as above.
+        // SAFETY: `at` checked the range, and no Rust reference points into a host slice.
         unsafe {
             self.at(offset, bytes.len()).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
         }
     }
 
     pub fn fill(self, byte: u8) {
-        // SAFETY: as above.
+        // SAFETY: the range is the slice's own, and no Rust reference points into it.
         unsafe { self.at(0, 0).write_bytes(byte, self.len as usize) }
+    }
+
+    pub fn to_vec(self) -> Vec<u8> {
+        let mut bytes = vec![0; self.len as usize];
+        self.read(0, &mut bytes);
+        bytes
     }
 }
 
@@ -72,7 +86,7 @@ impl HostSlice {
 pub struct Pages(HostSlice);
 
 impl Pages {
-    /// They start at `hint` if nothing is there, and never replace anything.
+    /// The pages start at `hint` if nothing is there. They never replace another mapping.
     pub fn new(hint: u64, len: u64) -> Option<Self> {
         let (access, flags) =
             (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::NORESERVE);
@@ -81,7 +95,8 @@ impl Pages {
         Some(Self(HostSlice { start: start.ok()? as u64, len }))
     }
 
-    pub fn window(&self) -> HostSlice {
+    /// The slice must not be accessed after the pages are dropped.
+    pub fn slice(&self) -> HostSlice {
         self.0
     }
 }
@@ -93,35 +108,37 @@ impl Drop for Pages {
     }
 }
 
-/// A few numbers at the start of a file, which cost one store to update.
-pub struct Numbers(MmapRaw);
+/// `N` counters at the start of a file. Each costs one store to update, and other processes see it.
+pub struct SharedCounters<const N: usize>(MmapRaw);
 
-impl Numbers {
-    pub const COUNT: usize = 5;
-    pub const SIZE: usize = Self::COUNT * 8;
-
+impl<const N: usize> SharedCounters<N> {
+    /// The file must be long enough to hold the counters.
     pub fn map(file: &File) -> io::Result<Self> {
-        MmapOptions::new().len(Self::SIZE).map_raw(file).map(Self)
+        MmapOptions::new().len(size_of::<[AtomicU64; N]>()).map_raw(file).map(Self)
     }
 
-    fn numbers(&self) -> &[AtomicU64; Self::COUNT] {
-        // SAFETY: the mapping is aligned, and as long as the numbers.
+    pub fn all(&self) -> &[AtomicU64; N] {
+        // SAFETY: the mapping is aligned, and as long as the counters.
         unsafe { &*self.0.as_ptr().cast() }
-    }
-
-    pub fn set(&self, which: usize, value: u64) {
-        self.numbers()[which].store(value, Relaxed);
-    }
-
-    pub fn get(&self, which: usize) -> u64 {
-        self.numbers()[which].load(Relaxed)
     }
 }
 
-/// The file's writer must have ended.
+/// Maps a whole file, whose writer must have ended.
 pub fn map_for_reading(file: &File) -> io::Result<Mmap> {
-    // SAFETY: see above.
+    // SAFETY: nothing writes to the file any more.
     unsafe { Mmap::map(file) }
+}
+
+/// Polls `done`, ever less often. Returns false if `timeout` passes first.
+pub fn wait_until(timeout: Duration, mut done: impl FnMut() -> bool) -> bool {
+    let started = Instant::now();
+    while !done() {
+        if started.elapsed() > timeout {
+            return false;
+        }
+        std::thread::sleep((started.elapsed() / 8).min(Duration::from_millis(2)));
+    }
+    true
 }
 
 /// The most bytes that this process has had resident. `getrusage` would count its parent's too.
@@ -138,4 +155,10 @@ pub fn exit_now(code: i32) -> ! {
         libc::fflush(std::ptr::null_mut());
         libc::_exit(code)
     }
+}
+
+/// Ends the process because a write to the temporary folder failed.
+pub fn exit_unwritable(error: io::Error) -> ! {
+    eprintln!("hrr: cannot write to the temporary folder: {error}; set TMPDIR to another");
+    exit_now(2)
 }

@@ -1,89 +1,88 @@
-//! What kernels touch on the software GPU: hears it in a pass, and reads it from the journal.
+//! Journals what each kernel touches, as the software GPU reports it.
+//!
+//! A report does not say which call it is about. So it is kept only if just one call's work is
+//! unfinished, and the pass must also isolate faults.
 #![allow(unsafe_code)]
 
 use std::cell::RefCell;
-use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
-use hrr_api::{Dispatch, Observed, Ranges};
+use hrr_api::{Allocation, Api, Dispatch};
 
-use crate::protocol::journal::{Event, Journal, Pass, Word};
+use super::Instrument;
+use crate::protocol::{Counter, Event, Journal};
+use crate::state::State;
 use crate::sys::HostSlice;
 
-const PAGE: u64 = 4096;
+/// The kinds of report. Any other ends a dispatch.
+const KERNEL_NAME: u32 = 0;
+const ARGUMENTS: u32 = 1;
+const READS: u32 = 2;
+const WRITES: u32 = 3;
+const ATOMICS: u32 = 4;
+const FAULT: u32 = 5;
+const INEXACT_INSTRUCTION: u32 = 7;
 
-static JOURNAL: OnceLock<Arc<Journal>> = OnceLock::new();
+/// The listener has no user data, so it finds these here.
+static PASS: OnceLock<(&Journal, &Api)> = OnceLock::new();
 
-thread_local!(static HEARD: RefCell<Dispatch> = RefCell::default());
-
-/// The listener for `hrr_softgpu_observe`.
-pub fn listener(journal: &Arc<Journal>) -> u64 {
-    JOURNAL.get_or_init(|| journal.clone());
-    hear as *const () as u64
+thread_local! {
+    /// The dispatch that this thread of the software GPU is reporting.
+    static CURRENT: RefCell<Dispatch> = RefCell::default();
 }
 
-extern "C" fn hear(kind: u32, first: u64, second: u64) {
-    let bytes = || {
-        let mut bytes = vec![0; second as usize];
-        // SAFETY: the software GPU passes bytes that live until the listener returns.
-        unsafe { HostSlice::from_raw(first, second) }.read(0, &mut bytes);
-        bytes
-    };
-    HEARD.with_borrow_mut(|heard| match kind {
-        0 => heard.kernel = String::from_utf8_lossy(&bytes()).into(),
-        1 => heard.arguments = bytes(),
-        2 => heard.reads.push(first..second),
-        3 => heard.writes.push(first..second),
-        4 => heard.atomics.push(first..second),
-        5 => heard.fault = Some(first),
-        7 => heard.inexact.push(String::from_utf8_lossy(&bytes()).into()),
-        _ => {
-            let (dispatch, journal) = (std::mem::take(heard), JOURNAL.wait());
-            // With more work under way, it is not known whose this is. The runtime's own kernels copy and fill.
-            if journal.get(Word::Suspects) == 1 && !dispatch.kernel.starts_with("__amd_rocclr") {
-                journal.write(&Event::Dispatched(journal.get(Word::OldestSuspect), dispatch));
-            }
-        }
-    });
-}
+pub struct Observer;
 
-/// The recorded addresses of what lies in allocations, or in the rest of their last pages.
-fn recorded(places: &Ranges<u64>, ranges: &mut Vec<Range<u64>>) {
-    let parts = ranges.iter().filter(|range| !range.is_empty()).flat_map(|range| {
-        places.overlapping(range.start / PAGE * PAGE, range.end).scan(range.end, |next, place| {
-            let end = std::mem::replace(next, place.start).min(place.end.next_multiple_of(PAGE));
-            let (part, moved) = (range.start.max(place.start)..end, |at: u64| {
-                place.value.wrapping_add(at - place.start)
-            });
-            Some((!part.is_empty()).then(|| moved(part.start)..moved(part.end)))
+impl Observer {
+    pub fn new(state: &State) -> Option<Self> {
+        state.settings.observe.then(|| {
+            PASS.get_or_init(|| (state.journal, state.runtime.api));
+            state.runtime.observe(listen);
+            Self
         })
-    });
-    *ranges = parts.flatten().collect();
+    }
 }
 
-impl Pass {
-    pub fn observed(&self) -> Observed {
-        let (mut observed, mut places) = (Observed::new(), Ranges::new());
-        for event in &self.events {
-            match event {
-                &Event::Allocated { start, len, recorded, .. } => {
-                    _ = places.insert(start, len, recorded)
-                }
-                Event::Dispatched(call, seen) => {
-                    let mut seen = seen.clone();
-                    [&mut seen.reads, &mut seen.writes, &mut seen.atomics]
-                        .into_iter()
-                        .for_each(|it| recorded(&places, it));
-                    let moved =
-                        |at| places.at_or_ending_at(at).map_or(at, |it| it.value + (at - it.start));
-                    seen.fault = seen.fault.map(moved);
-                    let words = seen.arguments.as_chunks_mut().0.iter_mut();
-                    words.for_each(|word| *word = moved(u64::from_le_bytes(*word)).to_le_bytes());
-                    observed.entry(*call).or_default().push(seen);
-                }
-                _ => {}
+impl Instrument for Observer {
+    fn needs_slow_path(&self) -> bool {
+        false
+    }
+
+    /// Kernels also touch variables, and host memory by its device address. The fault isolator
+    /// journals the allocations themselves.
+    fn new_memory(
+        &mut self,
+        state: &State,
+        made_by: Option<u64>,
+        recorded: Allocation,
+        start: u64,
+    ) {
+        if made_by.is_none() {
+            let Allocation { address: recorded, len, .. } = recorded;
+            state.journal.write(&Event::Allocated { call: 0, start, len, recorded });
+        }
+    }
+}
+
+/// # Safety
+/// For a name, arguments or an instruction, `first` must point to `second` readable bytes.
+unsafe extern "C" fn listen(kind: u32, first: u64, second: u64) {
+    // SAFETY: it is used only for the kinds that come with bytes, which are only read.
+    let bytes = || unsafe { HostSlice::from_raw(first, second) }.to_vec();
+    CURRENT.with_borrow_mut(|current| match kind {
+        KERNEL_NAME => current.kernel = String::from_utf8_lossy(&bytes()).into(),
+        ARGUMENTS => current.arguments = bytes(),
+        READS => current.reads.push(first..second),
+        WRITES => current.writes.push(first..second),
+        ATOMICS => current.atomics.push(first..second),
+        FAULT => current.fault = Some(first),
+        INEXACT_INSTRUCTION => current.inexact.push(String::from_utf8_lossy(&bytes()).into()),
+        _ => {
+            let (dispatch, (journal, api)) = (std::mem::take(current), PASS.wait());
+            // The runtime's own kernels only copy and fill.
+            if journal.get(Counter::Unfinished) == 1 && !api.is_internal_kernel(&dispatch.kernel) {
+                journal.write(&Event::Dispatched(journal.get(Counter::OldestUnfinished), dispatch));
             }
         }
-        observed
-    }
+    });
 }

@@ -5,44 +5,112 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
-use hrr_api::{Effect, Invocation, NOT_READY, Object};
-use hrr_format::Platform;
+use hrr_api::{Effect, Invocation, Object};
 
-use crate::Timed;
-use crate::player::host_records::wait_until;
-use crate::player::pass::{Player, Step};
-use crate::runtime::calls::{Own, Runtime};
-use crate::sys::address_of;
+use super::Instrument;
+use crate::protocol::{Event, Timed};
+use crate::runtime::Runtime;
+use crate::state::{State, Step};
 
 const MOST_PENDING: usize = 1024;
-/// A launch may be waiting for a later call.
-const PATIENCE: Duration = Duration::from_secs(10);
-
-const RECORD: Own = ["hipEventRecord", "cuEventRecord"];
+/// How long to wait for a launch, which may itself be waiting for a later call.
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A launch whose time is yet to be read.
-pub struct Pending {
+struct Pending {
+    /// Its index in [`Timer::totals`].
     total: usize,
     /// The device or context that owns the events.
-    owner: u64,
+    scope: u64,
     stream: u64,
     events: [u64; 2],
 }
 
 #[derive(Default)]
-pub struct Timing {
-    pub totals: Vec<Timed>,
-    /// The place in `totals` of each recorded kernel and graph.
-    places: HashMap<(Object, u64), usize>,
+pub struct Timer {
+    totals: Vec<Timed>,
+    /// The index in `totals` of each recorded kernel and graph.
+    indices: HashMap<(Object, u64), usize>,
+    /// The launch that is being issued. Only its first event is recorded yet.
+    current: Option<Pending>,
     pending: VecDeque<Pending>,
+    /// Pairs of events that can be used again, by their device or context.
     spare: HashMap<u64, Vec<[u64; 2]>>,
     /// The oldest launch has outlasted a wait.
-    stuck: bool,
-    /// The streams of the launch that is being set up in steps.
-    configured: Vec<u64>,
+    is_stuck: bool,
 }
 
-impl Timing {
+impl Instrument for Timer {
+    fn needs_slow_path(&self) -> bool {
+        true
+    }
+
+    fn just_before(&mut self, state: &mut State, step: &Step) {
+        let call = step.invocation;
+        let ends_stream = matches!(call.destroyed(), Some((Object::Stream, _)));
+        // Either kind of call may make the events unusable.
+        if call.function.may_end_context()
+            || ends_stream && state.runtime.api.behaviour.events_point_to_their_stream
+        {
+            self.settle(state);
+        }
+        self.forget_destroyed(call);
+        if !runs_kernels(call) || step.captured || !step.call.succeeded() {
+            return;
+        }
+        let total = self.total_of(step);
+        self.totals[total].launches += 1;
+        if let [stream] = state.streams_of(step)[..]
+            && !state.captures.any()
+            && let Some(stream) = state.handles.get(Object::Stream, stream)
+        {
+            self.current = self.start(&state.runtime, total, stream);
+        }
+    }
+
+    fn just_after(&mut self, state: &mut State, status: i32) {
+        let Some(launch) = self.current.take() else { return };
+        match status == 0 && state.runtime.record_event(launch.events[1], launch.stream) == 0 {
+            true => self.pending.push_back(launch),
+            false => self.spare.entry(launch.scope).or_default().push(launch.events),
+        }
+    }
+
+    fn thread_ends(&mut self, state: &mut State) {
+        self.settle(state);
+    }
+
+    fn finish(&mut self, state: &mut State) {
+        self.settle(state);
+        state.journal.write(&Event::Timed(std::mem::take(&mut self.totals)));
+    }
+}
+
+/// Whether a call launches a kernel or a graph, and does not just describe or set up a launch.
+fn runs_kernels(call: Invocation) -> bool {
+    use Effect::*;
+    call.has(|effect| matches!(effect, Launches | LaunchesAsConfigured | LaunchesGraph))
+        && !call.has(|effect| matches!(effect, InGraph | Configures))
+}
+
+impl Timer {
+    pub fn new(state: &State) -> Option<Self> {
+        state.settings.timing.then(Self::default)
+    }
+
+    /// The handle of a kernel or graph that a call destroys may be given out again, for another.
+    fn forget_destroyed(&mut self, call: Invocation) {
+        match call.destroyed() {
+            Some((Object::Module | Object::Context, _)) => {
+                self.indices.retain(|it, _| it.0 != Object::Kernel)
+            }
+            Some(destroyed) => _ = self.indices.remove(&destroyed),
+            None if call.has(|effect| matches!(effect, Effect::Resets)) => self.indices.clear(),
+            None => {}
+        }
+    }
+
+    /// The index in `totals` of the kernel or graph that a call launches.
     fn total_of(&mut self, step: &Step) -> usize {
         let mut subject = None;
         step.invocation.inputs(|part| {
@@ -50,119 +118,56 @@ impl Timing {
                 |it: &(Object, u64)| matches!(it.0, Object::Kernel | Object::Executable);
             subject = subject.or(part.handle().filter(is_launched));
         });
-        *self.places.entry(subject.unwrap_or((Object::Kernel, 0))).or_insert_with(|| {
+        *self.indices.entry(subject.unwrap_or((Object::Kernel, 0))).or_insert_with(|| {
             self.totals.push(Timed { first_call: step.call.number, ..Timed::default() });
             self.totals.len() - 1
         })
     }
 
-    /// Reads the oldest launches' times, until so many are left or one does not end.
-    fn collect(&mut self, runtime: &Runtime, left: usize) {
-        while self.pending.len() > left {
-            let Pending { total, owner, events: [start, stop], .. } = self.pending[0];
-            let has_ended = || runtime.own(["hipEventQuery", "cuEventQuery"], &[stop]) != NOT_READY;
-            self.stuck = !wait_until(if self.stuck { Duration::ZERO } else { PATIENCE }, has_ended);
-            if self.stuck {
-                return;
-            }
-            let mut milliseconds = 0f32;
-            let elapsed = ["hipEventElapsedTime", "cuEventElapsedTime"];
-            if runtime.own(elapsed, &[address_of(&mut milliseconds), start, stop]) == 0 {
-                self.totals[total].timed += 1;
-                self.totals[total].seconds += f64::from(milliseconds) / 1e3;
-            }
-            self.pending.pop_front();
-            self.spare.entry(owner).or_default().push([start, stop]);
-        }
-    }
-
+    /// Records the event before a launch. `None` if the launch cannot be timed.
     fn start(&mut self, runtime: &Runtime, total: usize, stream: u64) -> Option<Pending> {
         self.collect(runtime, MOST_PENDING - 1);
         if self.pending.len() >= MOST_PENDING {
             return None;
         }
-        let mut owner = 0u64;
-        runtime.own(["hipGetDevice", "cuCtxGetCurrent"], &[address_of(&mut owner)]);
-        let create = || {
-            let mut event = 0u64;
-            let status = runtime
-                .own(["hipEventCreateWithFlags", "cuEventCreate"], &[address_of(&mut event), 0]);
-            (status == 0).then_some(event)
-        };
-        let spare = self.spare.entry(owner).or_default();
-        let events = spare.pop().or_else(|| Some([create()?, create()?]))?;
-        if runtime.own(RECORD, &[events[0], stream]) != 0 {
+        let scope = runtime.scope();
+        let spare = self.spare.entry(scope).or_default();
+        let create = || Some([runtime.create_event()?, runtime.create_event()?]);
+        let events = spare.pop().or_else(create)?;
+        if runtime.record_event(events[0], stream) != 0 {
             spare.push(events);
             return None;
         }
-        Some(Pending { total, owner, stream, events })
-    }
-}
-
-/// Whether events may be lost by it. AMD's keep a pointer to their stream.
-fn endangers_events(call: Invocation, platform: Platform) -> bool {
-    call.may_end_context()
-        || platform == Platform::Amd && matches!(call.destroyed(), Some((Object::Stream, _)))
-}
-
-impl Player<'_> {
-    /// Just before any call. The result goes to [`Self::stop_timing`].
-    pub fn start_timing(&mut self, step: &Step) -> Option<Pending> {
-        let call = step.invocation;
-        if self.timing.is_some() && endangers_events(call, self.runtime.platform) {
-            self.settle_timing();
-        }
-        let timing = self.timing.as_mut()?;
-        // A handle may be given out again, for something else.
-        match call.destroyed() {
-            Some((Object::Module | Object::Context, _)) => {
-                timing.places.retain(|it, _| it.0 != Object::Kernel)
-            }
-            Some(destroyed) => _ = timing.places.remove(&destroyed),
-            None if call.has(|effect| matches!(effect, Effect::Resets)) => timing.places.clear(),
-            None => {}
-        }
-        let streams = call.streams_after(&mut timing.configured);
-        let launches = call.has(|effect| {
-            matches!(
-                effect,
-                Effect::Launches | Effect::LaunchesAsConfigured | Effect::LaunchesGraph
-            )
-        });
-        let only_describes =
-            call.has(|effect| matches!(effect, Effect::InGraph | Effect::Configures));
-        if !launches || only_describes || step.captured || !step.call.succeeded() {
-            return None;
-        }
-        let total = timing.total_of(step);
-        timing.totals[total].launches += 1;
-        match streams[..] {
-            [stream] if !self.captures.any() => {
-                timing.start(&self.runtime, total, self.handles.get(Object::Stream, stream)?)
-            }
-            _ => None,
-        }
+        Some(Pending { total, scope, stream, events })
     }
 
-    pub fn stop_timing(&mut self, started: Option<Pending>, status: i32) {
-        let Some((timing, launch)) = self.timing.as_mut().zip(started) else { return };
-        match status == 0 && self.runtime.own(RECORD, &[launch.events[1], launch.stream]) == 0 {
-            true => timing.pending.push_back(launch),
-            false => timing.spare.entry(launch.owner).or_default().push(launch.events),
+    /// Reads the oldest launches' times, until only `left` are pending or one does not end.
+    fn collect(&mut self, runtime: &Runtime, left: usize) {
+        while self.pending.len() > left {
+            let Pending { total, scope, events: [start, stop], .. } = self.pending[0];
+            let timeout = if self.is_stuck { Duration::ZERO } else { TIMEOUT };
+            self.is_stuck = !runtime.wait_for_event(stop, timeout);
+            if self.is_stuck {
+                return;
+            }
+            if let Some(seconds) = runtime.seconds_between(start, stop) {
+                self.totals[total].timed += 1;
+                self.totals[total].seconds += seconds;
+            }
+            self.pending.pop_front();
+            self.spare.entry(scope).or_default().push([start, stop]);
         }
     }
 
     /// Reads all the times that can be had, and keeps no event.
-    pub fn settle_timing(&mut self) {
-        let Some(timing) = &mut self.timing else { return };
-        if !self.captures.any() {
-            timing.collect(&self.runtime, 0);
-            for event in timing.spare.values().flatten().flatten() {
-                self.runtime.own(["hipEventDestroy", "cuEventDestroy_v2"], &[*event]);
-            }
+    fn settle(&mut self, state: &State) {
+        if !state.captures.any() {
+            self.collect(&state.runtime, 0);
+            let events = self.spare.values().flatten().flatten();
+            events.for_each(|event| state.runtime.destroy_event(*event));
         }
-        timing.pending.clear();
-        timing.spare.clear();
-        timing.stuck = false;
+        self.pending.clear();
+        self.spare.clear();
+        self.is_stuck = false;
     }
 }

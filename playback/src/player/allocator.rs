@@ -1,201 +1,190 @@
-//! Allocations and frees: where new memory goes.
+//! Allocations and frees. New memory is guarded, or placed at its recorded address, or else comes
+//! from the program's own call.
 
-use hrr_api::{Allocation, Effect, Invocation, Memory, Object};
-use hrr_format::{Platform, Value};
+use hrr_api::{Allocation, Effect, Invocation, Memory};
+use hrr_format::Value;
 
-use crate::player::pass::{Player, Skip, Step, left_out};
-use crate::protocol::journal::Event;
-use crate::runtime::calls::SYNCHRONIZE_DEVICE;
-use crate::state::addresses::Mapping;
+use super::fill::Filler;
+use super::issue::Issuer;
+use crate::state::{Guards, Mapping, Placement, Skip, State, Step, left_out};
 use crate::sys::{PAGE, Pages};
 
-impl Player<'_> {
-    pub fn allocate(&mut self, step: &Step, mut recorded: Allocation) -> Result<(), Skip> {
+pub struct Allocator {
+    placement: Placement,
+    guards: Option<Guards>,
+    pub filler: Filler,
+}
+
+impl Allocator {
+    pub fn new(placement: Placement, guards: Option<Guards>) -> Self {
+        Self { placement, guards, filler: Filler::default() }
+    }
+
+    pub fn allocate(
+        &mut self,
+        state: &mut State,
+        issuer: &mut Issuer,
+        step: &Step,
+        mut recorded: Allocation,
+    ) -> Result<(), Skip> {
         if step.captured {
             recorded.memory = Memory::OfGraph;
         }
-        let may_place = self.settings.place && !self.runtime.has_software_gpu();
-        let guards = self.guards.as_mut().filter(|guards| guards.covers(step.call.number));
-        let guarded = guards.map(|it| {
-            it.allocate(&self.runtime, step.call.number, recorded.len).ok_or(Skip::Unguardable)
-        });
-        let guarded = guarded
-            .transpose()
-            .inspect_err(|_| self.end_if_faulted(self.runtime.own(SYNCHRONIZE_DEVICE, &[])))?;
-        self.tally.allocations_guarded += u64::from(guarded.is_some());
-        // AMD's runtime maps memory on the null stream, which may be waiting for a later call.
-        let (runtime, patience) = (&self.runtime, self.patience_with_null_stream());
-        let may_map = || {
-            runtime.platform == Platform::Nvidia
-                || self.captures.any()
-                || self.ordering.null_stream_ends(runtime, patience)
+        let call = step.call.number;
+        let stand_in = match self.guard(state, call, recorded)? {
+            Some(guarded) => Some(guarded),
+            None => self.place(state, call, recorded)?,
         };
-        let place = || match recorded.memory {
-            Memory::Virtual => self.placement.covers(runtime, recorded),
-            _ => self.placement.allocate(runtime, step.call.number, may_map),
-        };
-        let stand_in =
-            guarded.or((guarded.is_none() && may_place && place()).then_some(recorded.address));
         let mapping = if let Some(address) = stand_in {
-            self.tally.calls_replayed += 1;
+            state.tally.calls_replayed += 1;
             let mut mapping = Mapping::new(address, recorded.memory);
             mapping.placed = true;
-            mapping
-        } else if may_place && self.settings.require_placement && self.placement.was_refused {
-            return Err(Skip::AddressesTaken);
+            Some(mapping)
+        } else if recorded.memory == Memory::Registered {
+            register(state, issuer, step, recorded)?
         } else {
-            let Some(mapping) = self.allocate_as_recorded(step, recorded)? else { return Ok(()) };
-            mapping
+            allocate_as_recorded(state, issuer, step, recorded)?
         };
+        let Some(mapping) = mapping else { return Ok(()) };
         let actual = mapping.actual;
-        self.addresses.add(recorded, mapping);
-        if self.settings.isolate_faults {
-            self.checker.journal.write(&Event::Allocated {
-                call: step.call.number,
-                start: actual,
-                len: recorded.len,
-                recorded: recorded.address,
-            });
-        }
+        state.addresses.add(recorded, mapping);
+        issuer.instruments.each().for_each(|it| it.new_memory(state, Some(call), recorded, actual));
         if recorded.memory == Memory::Variable {
             return Ok(());
         }
-        self.tally.allocations += 1;
-        self.tally.allocations_at_recorded_address += u64::from(actual == recorded.address);
-        self.fill_new(step, Allocation { address: actual, ..recorded })
+        state.tally.allocations += 1;
+        state.tally.allocations_at_recorded_address += u64::from(actual == recorded.address);
+        super::fill::fill_new(state, step, recorded, actual)
     }
 
-    /// `None` if the call failed this time.
-    fn allocate_as_recorded(
+    /// Makes the allocation with guard pages, if it is to have them, and returns its address.
+    fn guard(
         &mut self,
-        step: &Step,
+        state: &mut State,
+        call: u64,
         recorded: Allocation,
-    ) -> Result<Option<Mapping>, Skip> {
-        let Allocation { address, len, memory } = recorded;
-        let wanted = if self.settings.place { address } else { 0 };
-        if memory == Memory::Registered {
-            let pages = Pages::new(wanted / PAGE * PAGE, len + address % PAGE);
-            let pages = pages.ok_or_else(|| left_out("there was no room for its host memory"))?;
-            let actual = pages.window().start() + address % PAGE;
-            let issued = self.issue(step, &[(address, actual)])?;
-            let mut mapping = Mapping::new(actual, memory);
-            mapping.backing = Some(pages);
-            return Ok(issued.map(|_| mapping));
-        }
-        if memory != Memory::Variable {
-            self.runtime.wish(wanted, len);
-        }
-        let mut args = step.invocation.args.to_vec();
-        let hint = step
-            .invocation
-            .find(|effect| if let Effect::Hints(at) = effect { Some(at) } else { None });
-        if let Some(hint) = hint.and_then(|at| args.get_mut(at)) {
-            // The program's own hint may be the end of an earlier reservation.
-            let own = self.addresses.actual(hint.number()).unwrap_or(0);
-            *hint = Value::Number(if self.settings.place { address } else { own });
-        }
-        let issued = self.issue(
-            &Step { invocation: Invocation { args: &args, ..step.invocation }, ..*step },
-            &[],
-        );
-        self.runtime.wish(0, 0);
-        let Some(outputs) = issued? else { return Ok(None) };
-        let got = Invocation { outputs: &outputs, ..step.invocation }.allocation();
-        match got {
-            Some(got) if got.len >= len => Ok(Some(Mapping::new(got.address, memory))),
-            // The call does not give the size, or was not asked for it.
-            None if matches!(memory, Memory::Variable | Memory::Managed | Memory::Imported)
-                && Value::nth(&outputs, 0).number() != 0 =>
-            {
-                Ok(Some(Mapping::new(Value::nth(&outputs, 0).number(), memory)))
-            }
-            _ => Err(left_out("it gave less memory than in the recording")),
-        }
-    }
-
-    pub fn free(&mut self, step: &Step, address: u64) -> Result<(), Skip> {
-        if step.captured {
-            return self.issue(step, &[]).map(drop);
-        }
-        let mapping = self.addresses.live(address).map(|range| &range.value);
-        if mapping.is_some_and(Mapping::is_busy) {
-            self.runtime.own(SYNCHRONIZE_DEVICE, &[]);
-        }
-        let freed = if let Some(mapping) = mapping.filter(|mapping| mapping.placed) {
-            // A wait for the device would break a capture into a graph, so the memory stays mapped.
-            let stays = mapping.memory == Memory::Virtual || self.captures.any();
-            let (runtime, actual) = (&self.runtime, mapping.actual);
-            let status = (!stays).then(|| {
-                let guarded = self.guards.as_mut().and_then(|guards| guards.free(runtime, actual));
-                guarded.unwrap_or_else(|| self.placement.free(runtime, address))
-            });
-            let status = status.unwrap_or(0);
-            self.compare_status(step, status)
-        } else {
-            self.issue(step, &[])?.is_some()
+    ) -> Result<Option<u64>, Skip> {
+        let Some(guards) = self.guards.as_mut().filter(|it| it.covers(call)) else {
+            return Ok(None);
         };
-        if freed {
-            self.addresses.free(address);
-        }
-        Ok(())
+        let Some(address) = guards.allocate(&state.runtime, call, recorded.len) else {
+            state.end_if_faulted(state.runtime.synchronize_device());
+            return Err(Skip::Unguardable);
+        };
+        state.tally.allocations_guarded += 1;
+        Ok(Some(address))
     }
 
-    fn add_alias(&mut self, recorded: Allocation, start: u64) {
-        self.addresses.add(recorded, Mapping::new(start, recorded.memory));
-        if self.settings.observe {
-            self.checker.journal.write(&Event::Allocated {
-                call: 0,
-                start,
-                len: recorded.len,
-                recorded: recorded.address,
-            });
-        }
-    }
-
-    /// After a call that succeeded: other addresses by which the program knows memory.
-    pub fn follow_addresses(
+    /// Maps the allocation at its recorded address on a real GPU, if that is wanted and possible, and
+    /// returns that address.
+    fn place(
         &mut self,
-        recorded: Invocation,
-        replayed: Invocation,
+        state: &mut State,
+        call: u64,
+        recorded: Allocation,
+    ) -> Result<Option<u64>, Skip> {
+        if !state.settings.place || state.runtime.has_software_gpu() {
+            return Ok(None);
+        }
+        let (runtime, timeout) = (&state.runtime, state.null_stream_timeout());
+        // A runtime may map memory on the null stream, which may be waiting for a later call.
+        let may_map = || {
+            !runtime.api.behaviour.maps_on_null_stream
+                || state.captures.any()
+                || state.null_stream.wait(runtime, timeout)
+        };
+        let is_placed = match recorded.memory {
+            Memory::Virtual => self.placement.covers(runtime, recorded),
+            _ => self.placement.allocate(runtime, call, may_map),
+        };
+        if !is_placed && state.settings.require_placement && self.placement.was_refused {
+            return Err(Skip::AddressesTaken);
+        }
+        Ok(is_placed.then_some(recorded.address))
+    }
+
+    pub fn free(
+        &mut self,
+        state: &mut State,
+        issuer: &mut Issuer,
+        step: &Step,
+        address: u64,
     ) -> Result<(), Skip> {
-        if let Some((symbol, _, len)) = recorded.declared() {
-            self.variables.insert(symbol, len);
+        if step.captured {
+            return issuer.issue(state, step, &[]).map(drop);
         }
-        let [was, is] = [recorded, replayed]
-            .map(|call| call.located(|symbol| self.variables.get(&symbol).copied()));
-        if let (Some(was), Some(is)) = (was, is) {
-            self.add_alias(was, is.address);
+        let mapping = state.addresses.live(address).map(|range| &range.value);
+        if mapping.is_some_and(Mapping::is_busy) {
+            state.runtime.synchronize_device();
         }
-        match *recorded.function.spec.effects {
-            [Effect::Aliases { device, host }]
-                if self.addresses.memory_at(recorded.number(device)).is_none() =>
-            {
-                let len =
-                    self.addresses.window(recorded.number(host)).map_or(1, |(rest, _)| rest.size());
-                let alias =
-                    Allocation { address: recorded.number(device), len, memory: Memory::Variable };
-                self.add_alias(alias, replayed.number(device));
-            }
-            [Effect::Resets] => self.addresses.free_all(),
-            _ => {}
-        }
-        // Kernels are given these handles. AMD's are addresses, and NVIDIA's small numbers.
-        match (&recorded.handles_made()[..], &replayed.handles_made()[..]) {
-            (&[(Object::Texture | Object::Surface | Object::Condition, was)], &[(_, is)])
-                if was > u32::MAX.into() =>
-            {
-                let object = Allocation { address: was, len: 1, memory: Memory::Variable };
-                self.addresses.add(object, Mapping::new(is, object.memory));
-            }
-            (&[(Object::Texture | Object::Surface | Object::Condition, was)], &[(_, is)])
-                if was != is =>
-            {
-                return Err(left_out(
-                    "it gave another number than the one that the recorded kernels use",
-                ));
-            }
-            _ => {}
+        let is_freed = if let Some(mapping) = mapping.filter(|mapping| mapping.placed) {
+            // A wait for the device would break a capture into a graph, so the memory stays mapped.
+            let status = if mapping.memory == Memory::Virtual || state.captures.any() {
+                0
+            } else {
+                let guarded =
+                    self.guards.as_mut().and_then(|it| it.free(&state.runtime, mapping.actual));
+                guarded.unwrap_or_else(|| self.placement.free(&state.runtime, address))
+            };
+            state.compare_status(step, status)
+        } else {
+            issuer.issue(state, step, &[])?.is_some()
+        };
+        if is_freed {
+            state.addresses.free(address);
         }
         Ok(())
+    }
+}
+
+/// Registers new pages in place of the program's own memory. `None` if the call failed this time.
+fn register(
+    state: &mut State,
+    issuer: &mut Issuer,
+    step: &Step,
+    Allocation { address, len, memory }: Allocation,
+) -> Result<Option<Mapping>, Skip> {
+    let hint = if state.settings.place { address / PAGE * PAGE } else { 0 };
+    let pages = Pages::new(hint, len + address % PAGE);
+    let pages = pages.ok_or_else(|| left_out("there was no room for its host memory"))?;
+    let slice = pages.slice().skip(address % PAGE);
+    let issued = issuer.issue(state, step, &[(address, slice)])?;
+    let mut mapping = Mapping::new(slice.start(), memory);
+    mapping.backing = Some(pages);
+    Ok(issued.map(|_| mapping))
+}
+
+/// Issues the program's own call. `None` if the call failed this time.
+fn allocate_as_recorded(
+    state: &mut State,
+    issuer: &mut Issuer,
+    step: &Step,
+    Allocation { address, len, memory }: Allocation,
+) -> Result<Option<Mapping>, Skip> {
+    let place = state.settings.place;
+    if memory != Memory::Variable {
+        state.runtime.place_next(if place { address } else { 0 }, len);
+    }
+    let mut args = step.invocation.args.to_vec();
+    let hint = step.invocation.find(|it| if let Effect::Hints(at) = it { Some(at) } else { None });
+    if let Some(hint) = hint.and_then(|at| args.get_mut(at)) {
+        // The program's own hint may be the end of an earlier reservation.
+        let own = state.addresses.actual(hint.number()).unwrap_or(0);
+        *hint = Value::Number(if place { address } else { own });
+    }
+    let hinted = Step { invocation: Invocation { args: &args, ..step.invocation }, ..*step };
+    let issued = issuer.issue(state, &hinted, &[]);
+    state.runtime.place_next(0, 0);
+    let Some(outputs) = issued? else { return Ok(None) };
+    let first_output = Value::nth(&outputs, 0).number();
+    match (Invocation { outputs: &outputs, ..step.invocation }).allocation() {
+        Some(got) if got.len >= len => Ok(Some(Mapping::new(got.address, memory))),
+        // The call does not give the size, or was not asked for it.
+        None if matches!(memory, Memory::Variable | Memory::Managed | Memory::Imported)
+            && first_output != 0 =>
+        {
+            Ok(Some(Mapping::new(first_output, memory)))
+        }
+        _ => Err(left_out("it gave less memory than in the recording")),
     }
 }

@@ -1,107 +1,88 @@
-//! What new memory starts out holding.
-#![allow(unsafe_code)]
+//! Fills new memory with one byte, so that a replay does not depend on what it held before.
 
 use std::collections::HashSet;
 
 use hrr_api::{Allocation, Effect, Invocation, Memory, NULL_STREAM, Object, Ranges};
 
-use crate::player::pass::{Player, Skip, Step, left_out};
-use crate::runtime::calls::{Own, SYNCHRONIZE_STREAM};
-use crate::sys::HostSlice;
-use crate::sys::address_of;
+use crate::state::{Skip, State, Step, left_out};
 
-const FILL_ON_STREAM: Own = ["hipMemsetD8Async", "cuMemsetD8Async"];
+const NOT_FILLED: &str = "its memory could not be filled";
 const READ_WRITE: u64 = 3;
 
-/// Memory that the program maps itself can be filled only once the device may write to it.
-#[derive(Default)]
-pub struct Unfilled {
-    backings: HashSet<u64>,
-    mappings: Ranges<()>,
+/// Fills an allocation that the call has just made, at `actual` in the replay.
+pub fn fill_new(
+    state: &mut State,
+    step: &Step,
+    recorded: Allocation,
+    actual: u64,
+) -> Result<(), Skip> {
+    let has_contents = step.invocation.has(|effect| matches!(effect, Effect::Initialises));
+    let Some(byte) = state.settings.fill.filter(|_| !has_contents) else { return Ok(()) };
+    let is_filled = match recorded.memory {
+        Memory::Device | Memory::Managed => fill_and_wait(state, actual, byte, recorded.len),
+        Memory::Pinned => state
+            .addresses
+            .host_slice(recorded.address)
+            .map(|(slice, _)| slice.fill(byte))
+            .is_some(),
+        Memory::Pooled => {
+            let stream = state.handles.get(Object::Stream, step.invocation.streams()[0]);
+            state.runtime.fill_async(actual, byte, recorded.len, stream.unwrap_or(NULL_STREAM)) == 0
+        }
+        _ => return Ok(()),
+    };
+    state.tally.allocations_filled += u64::from(is_filled);
+    is_filled.then_some(()).ok_or_else(|| left_out(NOT_FILLED))
 }
 
-impl Player<'_> {
-    /// `new` has the replay's address.
-    pub fn fill_new(&mut self, step: &Step, new: Allocation) -> Result<(), Skip> {
-        let has_contents = step.invocation.has(|effect| matches!(effect, Effect::Initialises));
-        let Some(byte) = self.settings.fill.filter(|_| !has_contents) else { return Ok(()) };
-        let filled = match new.memory {
-            Memory::Device | Memory::Managed => self.fill_now(new.address, byte, new.len),
-            Memory::Pinned => {
-                // SAFETY: the runtime has just allocated this pinned memory.
-                unsafe { HostSlice::from_raw(new.address, new.len) }.fill(byte);
-                true
-            }
-            Memory::Pooled => {
-                let stream = self
-                    .handles
-                    .get(Object::Stream, step.invocation.streams()[0])
-                    .unwrap_or(NULL_STREAM);
-                self.runtime.own(FILL_ON_STREAM, &[new.address, byte.into(), new.len, stream]) == 0
-            }
-            _ => return Ok(()),
-        };
-        self.tally.allocations_filled += u64::from(filled);
-        filled.then_some(()).ok_or_else(|| left_out("its memory could not be filled"))
+/// A fill is only queued. Without the wait, it could land on a non-blocking stream's write.
+fn fill_and_wait(state: &mut State, address: u64, byte: u8, len: u64) -> bool {
+    let (runtime, timeout) = (&state.runtime, state.null_stream_timeout());
+    // The null stream would break a capture into a graph, or wait for work that waits for the host.
+    if state.captures.any() || state.in_flight.any() || !state.null_stream.wait(runtime, timeout) {
+        return runtime.outside_captures(|| {
+            let filled = runtime.create_urgent_stream().filter(|stream| {
+                runtime.fill_async(address, byte, len, *stream) == 0
+                    && runtime.wait_for_stream(*stream, state.stream_timeout())
+            });
+            filled.map(|stream| runtime.destroy_stream(stream)).is_some()
+        });
     }
+    state.null_stream.unfinished = None;
+    runtime.fill(address, byte, len) == 0 && runtime.synchronize_stream(NULL_STREAM) == 0
+}
 
-    /// A fill is only queued. Undrained, it could land on a non-blocking stream's write.
-    fn fill_now(&mut self, address: u64, byte: u8, len: u64) -> bool {
-        let patience = self.patience_with_null_stream();
-        if self.captures.any()
-            || self.underway.any()
-            || !self.ordering.null_stream_ends(&self.runtime, patience)
-        {
-            return self.fill_aside(address, byte, len);
-        }
-        self.ordering.unfinished = None;
-        self.runtime.own(["hipMemsetD8", "cuMemsetD8_v2"], &[address, byte.into(), len]) == 0
-            && self.runtime.own(SYNCHRONIZE_STREAM, &[NULL_STREAM]) == 0
-    }
+/// Fills the memory that the program maps itself, which is possible only once the device may write
+/// to it.
+#[derive(Default)]
+pub struct Filler {
+    /// The recorded handles of the memory that has never been mapped.
+    new_backings: HashSet<u64>,
+    /// The recorded addresses at which such memory is mapped, and not yet filled.
+    unfilled: Ranges<()>,
+}
 
-    /// The null stream would break a capture into a graph, or wait for work that waits for the host.
-    fn fill_aside(&self, address: u64, byte: u8, len: u64) -> bool {
-        const EXCHANGE_MODE: Own =
-            ["hipThreadExchangeStreamCaptureMode", "cuThreadExchangeStreamCaptureMode"];
-        let (mut relaxed, mut stream, non_blocking) = (2u32, 0u64, 1);
-        // On AMD, each priority has hardware queues of its own.
-        let urgent = (-1i64).cast_unsigned();
-        let runtime = &self.runtime;
-        runtime.own(EXCHANGE_MODE, &[address_of(&mut relaxed)]);
-        let create = ["hipStreamCreateWithPriority", "cuStreamCreateWithPriority"];
-        let filled = runtime.own(create, &[address_of(&mut stream), non_blocking, urgent]) == 0
-            && runtime.own(FILL_ON_STREAM, &[address, byte.into(), len, stream]) == 0
-            && self.wait_for_stream(stream);
-        if filled {
-            runtime.own(["hipStreamDestroy", "cuStreamDestroy_v2"], &[stream]);
-        }
-        runtime.own(EXCHANGE_MODE, &[address_of(&mut relaxed)]);
-        filled
-    }
-
-    /// After a call that succeeded.
-    pub fn follow_mappings(&mut self, call: Invocation) -> Result<(), Skip> {
-        let Some(byte) = self.settings.fill else { return Ok(()) };
+impl Filler {
+    /// Takes note of a call that succeeded.
+    pub fn follow_mappings(&mut self, state: &mut State, call: Invocation) -> Result<(), Skip> {
+        let Some(byte) = state.settings.fill else { return Ok(()) };
         match *call.function.spec.effects {
-            [Effect::CreatesBacking] => _ = self.unfilled.backings.insert(call.number(0)),
+            [Effect::CreatesBacking] => _ = self.new_backings.insert(call.number(0)),
             [Effect::Maps { at, len, backing }] => {
                 let (at, len) = (call.number(at), call.number(len));
-                self.unfilled.mappings.insert(at, len, ());
-                if !self.unfilled.backings.remove(&call.number(backing)) {
-                    self.unfilled.mappings.remove(at);
+                self.unfilled.insert(at, len, ());
+                if !self.new_backings.remove(&call.number(backing)) {
+                    self.unfilled.remove(at);
                 }
             }
-            [Effect::Permits { at, len }] if self.may_write(call) => {
+            [Effect::Permits { at, len }] if lets_device_write(call, state.runtime.device()) => {
                 let (start, end) =
                     (call.number(at), call.number(at).saturating_add(call.number(len)));
-                for mapping in self.unfilled.mappings.remove_all(start, end) {
+                for mapping in self.unfilled.remove_all(start, end) {
                     let (start, end) = (mapping.start.max(start), mapping.end.min(end));
-                    if !self
-                        .addresses
-                        .actual(start)
-                        .is_some_and(|at| self.fill_now(at, byte, end - start))
-                    {
-                        return Err(left_out("its memory could not be filled"));
+                    let actual = state.addresses.actual(start);
+                    if !actual.is_some_and(|at| fill_and_wait(state, at, byte, end - start)) {
+                        return Err(left_out(NOT_FILLED));
                     }
                 }
             }
@@ -109,14 +90,13 @@ impl Player<'_> {
         }
         Ok(())
     }
+}
 
-    /// Whether the call lets the current device write.
-    fn may_write(&self, call: Invocation) -> bool {
-        let (device, mut allowed) = (self.runtime.device(), false);
-        call.inputs(|access| {
-            allowed |= access.number("flags") == READ_WRITE
-                && access.field("place").number("id") == device as u64;
-        });
-        allowed
-    }
+fn lets_device_write(call: Invocation, device: i32) -> bool {
+    let mut is_allowed = false;
+    call.inputs(|access| {
+        is_allowed |= access.number("flags") == READ_WRITE
+            && access.field("place").number("id") == device as u64;
+    });
+    is_allowed
 }

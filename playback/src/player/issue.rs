@@ -1,209 +1,127 @@
-//! Issues one call, and takes in what it made.
-#![allow(unsafe_code)]
+//! Issues one call on the slow path, and takes note of what it made.
 
-use hrr_api::{Effect, Invocation, Kind, Location, NULL_STREAM, Object, Returns, Shape, Side};
-use hrr_format::{Call, Value};
+use hrr_api::{Allocation, Effect, Invocation, Memory, Object, Variables};
+use hrr_format::Value;
 
-use crate::player::pass::{Player, Skip, Step, UNKNOWN_MEMORY, left_out};
-use crate::prepare::arguments::{Builder, Storage};
-use crate::prepare::fast_path::{Arena, Ready};
-use crate::protocol::journal::Event;
-use crate::runtime::calls::invoke;
-use crate::sys::HostSlice;
-use crate::sys::address_of;
+use crate::instruments::Instruments;
+use crate::prepare::{Arguments, StandIns, Storage};
+use crate::state::{Mapping, Skip, State, Step, left_out};
+use crate::sys::{HostSlice, Pages};
 
 const OUTSIDE_THE_SET: &str = "it needs a process that is not in the set";
-const FOREIGN_DESCRIPTOR: &str =
-    "its file descriptor came from another process, and replays do not pass those on";
 
-impl Player<'_> {
-    /// A call that succeeded cannot be issued without the handles and memory that it used.
-    pub fn require_objects(&mut self, step: &Step) -> Result<(), Skip> {
-        // A copy checks its own sides, and a registration brings its own memory.
-        let own_memory = step.invocation.has(|effect| {
-            matches!(
-                effect,
-                Effect::Copies(_) | Effect::Allocates { .. } | Effect::AllocatesInGraph(_)
-            )
-        });
-        let described =
-            step.invocation.has(|effect| matches!(effect, Effect::Copies(Shape::Described(_))));
-        let sides: Vec<_> =
-            step.invocation.transfers().iter().flat_map(|copy| [copy.to, copy.from]).collect();
-        let is_known = |side: &Side| {
-            side.base == 0
-                || side.locate(None) == Location::Pageable
-                || self.addresses.live(side.base).is_some()
-        };
-        let is_indirect = step.captured || step.invocation.transfer().is_none();
-        let mut missing =
-            (is_indirect && !sides.iter().all(is_known)).then(|| left_out(UNKNOWN_MEMORY));
-        step.invocation.inputs(|part| match (part.handle(), part.kind, part.value.number()) {
-            // A struct has room for an array even where it names none.
-            (Some((Object::Array, array)), ..)
-                if described && sides.iter().all(|side| side.array != array) => {}
-            (Some((object, handle)), ..) if !self.has_handle(object, handle) => {
-                missing = Some(match object {
-                    Object::Descriptor => Skip::WithoutPeer(FOREIGN_DESCRIPTOR),
-                    _ => left_out("it uses a handle that no replayed call made"),
-                });
-            }
-            (_, Kind::Opaque(_), _) if self.handles.opaque(part.value.bytes()).is_none() => {
-                missing =
-                    Some(left_out("it uses a share of the device that no replayed call gave"));
-            }
-            (_, Kind::Address, address @ 1..)
-                if !own_memory && self.addresses.live(address).is_none() =>
-            {
-                missing = Some(left_out(UNKNOWN_MEMORY));
-            }
-            _ => {}
-        });
-        self.handles
-            .unregistered
-            .extend(step.invocation.registered().filter(|_| missing.is_some()));
-        // A call that failed may have been given a bad handle, and gets one again. But a kernel that
-        // the program did register was no bad one.
-        let mut fails_again = step.call.outcome.as_ref().is_some_and(|outcome| outcome.status != 0);
-        step.invocation.inputs(|part| {
-            fails_again &= part.handle().is_none_or(|it| !self.handles.unregistered.contains(&it))
-        });
-        missing.filter(|_| !fails_again).map_or(Ok(()), Err)
+pub struct Issuer {
+    pub instruments: Instruments,
+    variables: Variables,
+    /// See [`StandIns::nowhere`].
+    nowhere: Pages,
+    /// The arguments that the runtime still points to after their call.
+    kept: Vec<Storage>,
+}
+
+impl Issuer {
+    /// `None` if there is no address space left.
+    pub fn new(instruments: Instruments) -> Option<Self> {
+        let nowhere = Pages::new(0, 1 << 30)?;
+        Some(Self { instruments, variables: Variables::default(), nowhere, kept: Vec::new() })
     }
 
-    fn has_handle(&mut self, object: Object, handle: u64) -> bool {
-        let known = self.handles.get(object, handle).is_some();
-        let Some(&device) =
-            self.plan.primary_contexts.get(&handle).filter(|_| !known && object == Object::Context)
-        else {
-            return known;
-        };
-        let mut context = 0u64;
-        let retain = ["hipDevicePrimaryCtxRetain", "cuDevicePrimaryCtxRetain"];
-        let retained = self.runtime.own(retain, &[address_of(&mut context), device]) == 0;
-        if retained {
-            self.handles.insert(object, handle, context);
-        }
-        retained
-    }
-
-    /// Issues the call and compares its status. Returns its outputs if it succeeded both times.
+    /// Issues the call and compares its status. Returns its outputs if it succeeded both times. For
+    /// `memory`, see [`StandIns::memory`].
     pub fn issue(
         &mut self,
+        state: &mut State,
         step: &Step,
-        stand_ins: &[(u64, u64)],
+        memory: &[(u64, HostSlice)],
     ) -> Result<Option<Vec<Value>>, Skip> {
-        let (spec, abi) = (step.invocation.function.spec, self.runtime.abi);
         let ticket = step.invocation.imported().filter(|_| step.call.succeeded());
         let ticket = ticket
-            .map(|ticket| self.peers.look_up(ticket).ok_or(Skip::WithoutPeer(OUTSIDE_THE_SET)))
+            .map(|ticket| state.peers.look_up(ticket).ok_or(Skip::WithoutPeer(OUTSIDE_THE_SET)))
             .transpose()?;
-        let mut builder = Builder {
-            callbacks: &self.callbacks,
-            ticket,
-            trace: self.trace,
-            abi,
-            addresses: &mut self.addresses,
-            handles: &mut self.handles,
-            stand_ins,
-            nowhere: self.nowhere.window().start(),
-            storage: Storage::default(),
-        };
-        let frame = builder.frame(spec.params, step.invocation.args)?;
-        let storage = builder.storage;
-        let timed = self.start_timing(step);
-        let returned = invoke(step.entry_point, &frame);
-        let status = if spec.returns == Returns::Status { returned as i32 } else { 0 };
-        self.stop_timing(timed, status);
-        self.captures.follow(step.invocation, status);
-        let outputs = self.compare_status(step, status).then(|| {
-            let read = |address, len| {
-                let mut bytes = vec![0; len];
-                // SAFETY: the outputs lie in the call's storage, or in a list that the runtime lent.
-                unsafe { HostSlice::from_raw(address, len as u64) }.read(0, &mut bytes);
-                bytes
-            };
-            let mut outputs = abi.outputs(spec.params, step.invocation.args, &frame, read);
-            outputs.extend((spec.returns == Returns::Module).then_some(Value::Number(returned)));
-            outputs
-        });
+        let stand_ins = StandIns { ticket, memory, nowhere: &self.nowhere };
+        let arguments = Arguments::build(state, step, stand_ins)?;
+
+        self.instruments.each().for_each(|it| it.just_before(state, step));
+        let returned = arguments.call();
+        let status = returned.status();
+        self.instruments.each().rev().for_each(|it| it.just_after(state, status));
+
+        state.captures.follow(step.invocation, status);
+        let outputs = state.compare_status(step, status).then(|| returned.outputs());
         // The runtime keeps the place where it stored a variable's address.
-        let is_kept = storage.must_outlive_call
-            || step.invocation.has(|effect| matches!(effect, Effect::Initialises));
-        self.kept.extend(is_kept.then_some(storage));
-        let Some(outputs) = outputs else { return Ok(None) };
-        let (recorded, replayed) =
-            (step.invocation, Invocation { outputs: &outputs, ..step.invocation });
-        self.handles.follow(recorded, replayed);
-        if let Some((recorded, actual)) = recorded.exported().zip(replayed.exported()) {
-            self.peers.publish(recorded, actual);
-        }
-        self.follow_streams(step);
-        if !step.captured {
-            self.follow_work(step);
-        }
-        self.follow_mappings(recorded)?;
-        self.follow_addresses(recorded, replayed)?;
-        Ok(Some(outputs))
-    }
-
-    /// Issues a call that was laid out ahead. `None` if it needs the care of [`Self::step`] after all.
-    pub fn issue_ready(
-        &mut self,
-        (number, call): (u64, &Call),
-        ready: &Ready,
-        arena: &mut Arena,
-    ) -> Option<Result<(), Skip>> {
-        let entry_point = self.entry_points[ready.function]?;
-        if self.timing.is_some()
-            || self.suspects.is_some()
-            || self.captures.any()
-            || ready.works_on.is_some_and(|it| self.ordering.would_overtake(it))
+        if arguments.storage.must_outlive_call
+            || step.invocation.has(|effect| matches!(effect, Effect::Initialises))
         {
-            return None;
+            self.kept.push(arguments.storage);
         }
-        self.mark_work_unless_on(ready.works_on);
-        self.addresses.host_memory_exposed = false;
-        let frame = arena.complete(ready, &self.handles, &mut self.addresses)?;
-        let replayed = invoke(entry_point, frame) as i32;
-        self.tally.calls_replayed += 1;
-        if replayed != 0 {
-            self.end_if_faulted(replayed);
-            self.checker.journal.write(&Event::Status { call: number, recorded: 0, replayed });
-        } else if let Some(stream) = ready.works_on {
-            if stream == NULL_STREAM {
-                self.ordering.unfinished = Some(number);
-            }
-            self.follow_ready_work(call, stream);
+        if let Some(outputs) = &outputs {
+            self.follow(state, step, Invocation { outputs, ..step.invocation })?;
         }
-        Some(self.require_watched())
+        Ok(outputs)
     }
 
-    /// After a call that gave bytes to the device.
-    pub fn require_watched(&self) -> Result<(), Skip> {
-        match self.addresses.host_memory_exposed {
-            true => {
-                Err(left_out("it points the device to host memory that capture was not watching"))
-            }
-            false => Ok(()),
+    /// Takes note of a call that succeeded both times.
+    fn follow(&mut self, state: &mut State, step: &Step, replayed: Invocation) -> Result<(), Skip> {
+        let recorded = step.invocation;
+        state.handles.follow(recorded, replayed);
+        if let Some((recorded, actual)) = recorded.exported().zip(replayed.exported()) {
+            state.peers.publish(recorded, actual);
+        }
+        state.null_stream.follow(step);
+        if !step.captured && state.in_flight.must_follow(recorded) {
+            let streams = state.streams_of(step);
+            state.in_flight.follow(&state.runtime, &state.handles, step, &streams);
+        }
+        self.follow_aliases(state, recorded, replayed);
+        if recorded.has(|effect| matches!(effect, Effect::Resets)) {
+            state.addresses.free_all();
+        }
+        follow_kernel_handles(state, recorded, replayed)
+    }
+
+    /// Takes note of the addresses that a call gave for memory which exists already: that of a
+    /// variable, or the device's address for host memory.
+    fn follow_aliases(&mut self, state: &mut State, recorded: Invocation, replayed: Invocation) {
+        self.variables.follow(recorded);
+        let [was, is] =
+            [recorded, replayed].map(|it| it.located(|symbol| self.variables.size(symbol)));
+        if let (Some(was), Some(is)) = (was, is) {
+            self.add_alias(state, was, is.address);
+        }
+        if let [Effect::Aliases { device, host }] = *recorded.function.spec.effects
+            && state.addresses.memory_at(recorded.number(device)).is_none()
+        {
+            let rest = state.addresses.host_slice(recorded.number(host));
+            let len = rest.map_or(1, |(rest, _)| rest.size());
+            let alias =
+                Allocation { address: recorded.number(device), len, memory: Memory::Variable };
+            self.add_alias(state, alias, replayed.number(device));
         }
     }
 
-    /// Returns whether the call succeeded both times.
-    pub fn compare_status(&mut self, step: &Step, replayed: i32) -> bool {
-        self.end_if_faulted(replayed);
-        let Some(recorded) = step.call.outcome.as_ref().map(|outcome| outcome.status) else {
-            return false;
-        };
-        self.tally.calls_replayed += u64::from(step.invocation.function.host_act().is_none());
-        if replayed != recorded {
-            self.end_if_faulted(recorded);
-            self.checker.journal.write(&Event::Status {
-                call: step.call.number,
-                recorded,
-                replayed,
-            });
-        }
-        replayed == 0 && recorded == 0
+    fn add_alias(&mut self, state: &mut State, recorded: Allocation, actual: u64) {
+        state.addresses.add(recorded, Mapping::new(actual, recorded.memory));
+        self.instruments.each().for_each(|it| it.new_memory(state, None, recorded, actual));
     }
+}
+
+/// Takes note of a new handle of a kind that kernels are given. AMD's are addresses, which can be
+/// translated like pointers. NVIDIA's are small numbers, which cannot.
+fn follow_kernel_handles(
+    state: &mut State,
+    recorded: Invocation,
+    replayed: Invocation,
+) -> Result<(), Skip> {
+    let (&[(Object::Texture | Object::Surface | Object::Condition, was)], &[(_, is)]) =
+        (&recorded.handles_made()[..], &replayed.handles_made()[..])
+    else {
+        return Ok(());
+    };
+    if was > u32::MAX.into() {
+        let object = Allocation { address: was, len: 1, memory: Memory::Variable };
+        state.addresses.add(object, Mapping::new(is, object.memory));
+    } else if was != is {
+        return Err(left_out("it gave another number than the one that the recorded kernels use"));
+    }
+    Ok(())
 }

@@ -1,7 +1,17 @@
-pub mod allocator;
-pub mod copies;
-pub mod fill;
-pub mod host_records;
-pub mod issue;
-pub mod pass;
-pub mod threads;
+//! Issues each call of one pass.
+//!
+//! `start` loads the runtime, and `threads` runs the [`pass::Player`] on one thread for each recorded
+//! thread. The player checks a call's `preconditions`, and hands it to `copies`, `allocator` or
+//! `host_records` if it is one of theirs. All calls on the slow path reach the runtime through `issue`.
+
+mod allocator;
+mod copies;
+mod fill;
+mod host_records;
+mod issue;
+mod pass;
+mod preconditions;
+mod start;
+mod threads;
+
+pub use start::play;

@@ -1,4 +1,4 @@
-//! Rebuilds a call's arguments in this process, as their kinds say.
+//! Rebuilds a call's arguments in this process, as their kinds say. This is the slow path.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -6,17 +6,14 @@ use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 
-use hrr_api::code_object::HIP_WRAPPER;
 use hrr_api::layout::{BOUND_TEXTURE, Frame, TEXTURE_REFERENCE};
-use hrr_api::{Abi, Field, Kind, Object, Part, Style};
-use hrr_format::{Trace, Value};
+use hrr_api::{Abi, Field, Kind, Object, Part, Returns, Style};
+use hrr_format::Value;
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use crate::player::pass::{Skip, left_out};
-use crate::state::addresses::Addresses;
-use crate::state::callbacks::{self, Callbacks};
-use crate::state::handles::Handles;
-use crate::sys::HostSlice;
+use crate::runtime::{EntryPoint, wrapper_of};
+use crate::state::{Callbacks, Skip, State, Step, data_bytes, left_out};
+use crate::sys::{HostSlice, Pages};
 
 /// Far above any list that a runtime is asked to fill.
 const MOST_ITEMS: u64 = 1 << 20;
@@ -44,37 +41,81 @@ impl Storage {
     }
 }
 
-/// The bytes of a [`Kind::Data`].
-pub fn data(trace: &Trace, value: &Value) -> Result<Vec<u8>, hrr_format::Error> {
-    match value {
-        Value::Payload(payload) => trace.read(payload),
-        other => Ok(other.bytes().to_vec()),
-    }
-}
-
-pub struct Builder<'a> {
-    pub trace: &'a Trace,
-    pub abi: Abi,
-    pub addresses: &'a mut Addresses,
-    pub handles: &'a mut Handles,
-    pub callbacks: &'a Callbacks,
-    /// What stands for the ticket that the call was given.
+/// What stands in for things of the program in one call, beyond what the [`State`] knows.
+pub struct StandIns<'a> {
+    /// The replay's handle for the one from another process that the call imports.
     pub ticket: Option<Vec<u8>>,
-    /// Host memory of the program, and what stands in for it in this call.
-    pub stand_ins: &'a [(u64, u64)],
+    /// Pairs of a recorded address of pageable memory, and the replay's memory for it.
+    pub memory: &'a [(u64, HostSlice)],
     /// Zeros, for an address or handle that stands for nothing. The player lets only calls that
     /// failed, and fields that are not used, get this far with one.
-    pub nowhere: u64,
+    pub nowhere: &'a Pages,
+}
+
+/// The arguments of one call, laid out for its entry point, with all that they point to.
+pub struct Arguments<'a> {
+    entry_point: EntryPoint,
+    recorded: &'a [Value],
+    abi: Abi,
+    frame: Frame,
     pub storage: Storage,
 }
 
-impl Builder<'_> {
-    pub fn frame(&mut self, params: &[Field], args: &[Value]) -> Result<Frame, Skip> {
+impl<'a> Arguments<'a> {
+    pub fn build(state: &mut State, step: &Step<'a>, stand_ins: StandIns) -> Result<Self, Skip> {
+        let (entry_point, recorded) = (step.entry_point, step.invocation.args);
+        let (params, abi) = (entry_point.function().spec.params, state.runtime.abi);
+        let mut builder = Builder { state, abi, stand_ins, storage: Storage::default() };
         let mut frame = Frame::default();
-        self.fields(params, self.abi.in_frame(params), args, frame.as_flattened_mut())?;
-        Ok(frame)
+        builder.fields(params, abi.in_frame(params), recorded, frame.as_flattened_mut())?;
+        Ok(Self { entry_point, recorded, abi, frame, storage: builder.storage })
     }
 
+    /// Makes the call.
+    pub fn call(&self) -> Returned<'_> {
+        // SAFETY: the frame was laid out from the entry point's own parameters. Each host pointer in
+        // it leads to `storage`, to a live allocation of the replay, or to a stand-in.
+        Returned { value: unsafe { self.entry_point.call(&self.frame) }, arguments: self }
+    }
+}
+
+/// A call that has been made.
+pub struct Returned<'a> {
+    value: u64,
+    arguments: &'a Arguments<'a>,
+}
+
+impl Returned<'_> {
+    /// A function that returns no status has succeeded.
+    pub fn status(&self) -> i32 {
+        let returns = self.arguments.entry_point.function().spec.returns;
+        if returns == Returns::Status { self.value as i32 } else { 0 }
+    }
+
+    /// What the call stored and returned, in the form that a trace has. It is empty if the call failed.
+    pub fn outputs(&self) -> Vec<Value> {
+        if self.status() != 0 {
+            return Vec::new();
+        }
+        let Arguments { entry_point, recorded, abi, frame, .. } = self.arguments;
+        let spec = entry_point.function().spec;
+        // SAFETY: the outputs lie in `storage`, or in a list that the successful call pointed to.
+        let read =
+            |address, len: usize| unsafe { HostSlice::from_raw(address, len as u64) }.to_vec();
+        let mut outputs = abi.outputs(spec.params, recorded, frame, read);
+        outputs.extend((spec.returns == Returns::Module).then_some(Value::Number(self.value)));
+        outputs
+    }
+}
+
+struct Builder<'a> {
+    state: &'a mut State,
+    abi: Abi,
+    stand_ins: StandIns<'a>,
+    storage: Storage,
+}
+
+impl Builder<'_> {
     fn fields(
         &mut self,
         fields: &[Field],
@@ -89,7 +130,8 @@ impl Builder<'_> {
             match field.kind {
                 Kind::Callback(_) => callback = value.number(),
                 Kind::UserData => {
-                    stand_in = Value::Number(self.callbacks.user_data(callback, value.number()));
+                    stand_in =
+                        Value::Number(self.state.callbacks.user_data(callback, value.number()));
                     value = &stand_in;
                 }
                 _ => {}
@@ -118,11 +160,11 @@ impl Builder<'_> {
             }
             Kind::Reserved(_) => {}
             Kind::Opaque(_) => {
-                let actual = self.handles.opaque(value.bytes()).unwrap_or_default();
+                let actual = self.state.handles.opaque(value.bytes()).unwrap_or_default();
                 into.iter_mut().zip(actual).for_each(|(to, from)| *to = *from)
             }
             Kind::Ticket(_) => {
-                let ticket = self.ticket.as_deref().unwrap_or(value.bytes());
+                let ticket = self.stand_ins.ticket.as_deref().unwrap_or(value.bytes());
                 into.iter_mut().zip(ticket).for_each(|(to, from)| *to = *from)
             }
             _ => into.copy_from_slice(&self.word(kind, value)?.to_le_bytes()[..into.len()]),
@@ -141,28 +183,36 @@ impl Builder<'_> {
 
     fn kernel_bytes(&mut self, value: &Value) -> u64 {
         let mut bytes = value.bytes().to_vec();
-        self.addresses.translate(&mut bytes);
+        self.state.addresses.translate(&mut bytes);
         self.storage.keep(bytes)
+    }
+
+    fn nowhere(&self) -> u64 {
+        self.stand_ins.nowhere.slice().start()
     }
 
     fn handle(&self, object: Object, recorded: u64) -> u64 {
         // The low half of an address could name one of this process's files.
-        let nothing = if object == Object::Descriptor { u32::MAX.into() } else { self.nowhere };
-        self.handles.get(object, recorded).unwrap_or(nothing)
+        let nothing = if object == Object::Descriptor { u32::MAX.into() } else { self.nowhere() };
+        self.state.handles.get(object, recorded).unwrap_or(nothing)
     }
 
+    /// An address of the replay's own, for one by which the program names a kernel or variable.
     fn token(&mut self, object: Object, recorded: u64) -> u64 {
         self.storage.must_outlive_call = true;
         // Several modules may register one address, and the runtime must see that it is the same.
-        let known =
-            self.handles.get(object, recorded).filter(|it| self.handles.tokens.contains(it));
+        let known = self
+            .state
+            .handles
+            .get(object, recorded)
+            .filter(|it| self.state.handles.tokens.contains(it));
         let token = known.unwrap_or_else(|| self.storage.keep(vec![0; TEXTURE_REFERENCE]));
-        self.handles.tokens.insert(token);
-        self.handles.insert(object, recorded, token);
+        self.state.handles.tokens.insert(token);
+        self.state.handles.insert(object, recorded, token);
         token
     }
 
-    /// The replay's own struct, with the fields that the program had set in its.
+    /// The replay's own texture reference, with the fields that the program had set in the recorded one.
     fn texture_reference(&mut self, value: &Value) -> Result<u64, Skip> {
         let (recorded, fields) = match value.list() {
             [Value::Number(address @ 1..), Value::Bytes(fields)]
@@ -172,12 +222,12 @@ impl Builder<'_> {
             }
             _ => return Err(Skip::Corrupt("a texture reference is malformed")),
         };
-        let known = self.handles.get(Object::Reference, recorded);
+        let known = self.state.handles.get(Object::Reference, recorded);
         let actual = known.unwrap_or_else(|| self.token(Object::Reference, recorded));
         // SAFETY: the handle is a token of ours or the runtime's own texture reference.
-        let window = unsafe { HostSlice::from_raw(actual, TEXTURE_REFERENCE as u64) };
-        window.write(0, &fields[..BOUND_TEXTURE.start]);
-        window.write(BOUND_TEXTURE.end as u64, &fields[BOUND_TEXTURE.end..]);
+        let reference = unsafe { HostSlice::from_raw(actual, TEXTURE_REFERENCE as u64) };
+        reference.write(0, &fields[..BOUND_TEXTURE.start]);
+        reference.write(BOUND_TEXTURE.end as u64, &fields[BOUND_TEXTURE.end..]);
         Ok(actual)
     }
 
@@ -206,25 +256,26 @@ impl Builder<'_> {
             Kind::MemoryType => self.abi.memory_type(number),
             Kind::Address if number == 0 => 0,
             Kind::Address => {
-                let stand_in = self.stand_ins.iter().find(|(recorded, _)| *recorded == number);
+                let stand_in =
+                    self.stand_ins.memory.iter().find(|(recorded, _)| *recorded == number);
                 stand_in
-                    .map(|(_, actual)| *actual)
-                    .or(self.addresses.actual(number))
-                    .or(self.addresses.lent(number).map(HostSlice::start))
-                    .unwrap_or(self.nowhere)
+                    .map(|(_, slice)| slice.start())
+                    .or(self.state.addresses.actual(number))
+                    .or(self.state.addresses.graph_slice(number).map(HostSlice::start))
+                    .unwrap_or(self.nowhere())
             }
             Kind::Handle(object) => self.handle(object, number),
             Kind::MeasuredArray => self.handle(Object::Array, Value::nth(value.list(), 0).number()),
-            Kind::IndirectDescriptor => match (self.handle(Object::Descriptor, number), self.abi) {
-                (file, Abi::Rocm6) => self.storage.keep_words(&[file]),
-                (file, _) => file,
-            },
+            Kind::IndirectDescriptor if self.abi.passes_descriptor_by_pointer() => {
+                self.storage.keep_words(&[self.handle(Object::Descriptor, number)])
+            }
+            Kind::IndirectDescriptor => self.handle(Object::Descriptor, number),
             Kind::Token(object) => self.token(object, number),
             Kind::TextureReference => self.texture_reference(value)?,
             Kind::Callback(_) if number == 0 => 0,
-            Kind::Callback(signature) => callbacks::stand_in(signature),
+            Kind::Callback(signature) => Callbacks::stand_in(signature),
             Kind::UserData => number,
-            Kind::Data => self.storage.keep(data(self.trace, value)?),
+            Kind::Data => self.storage.keep(data_bytes(self.state.trace, value)?),
             Kind::Text => self.storage.keep(value.bytes().to_vec()),
             Kind::In(&kind) | Kind::InOut(&kind) => {
                 self.items(kind, std::slice::from_ref(value))?
@@ -247,14 +298,15 @@ impl Builder<'_> {
 
     fn image(&mut self, kind: Kind, value: &Value) -> Result<u64, Skip> {
         // Without the option that says otherwise, CUDA's driver makes its own copy.
-        self.storage.must_outlive_call = self.abi != Abi::Cuda || matches!(kind, Kind::ImageFile);
+        self.storage.must_outlive_call = self.state.runtime.api.behaviour.keeps_pointer_to_image
+            || matches!(kind, Kind::ImageFile);
         let Value::Payload(payload) = value else {
             return Ok(self.storage.keep(b"/proc/self/no-such-code-object".to_vec()));
         };
-        if self.trace.is_promised(payload) {
+        if self.state.trace.is_promised(payload) {
             return Err(left_out("the trace lacks its code object; capture with --all-code"));
         }
-        let bytes = crate::runtime::unpacking::loadable(self.trace.read(payload)?);
+        let bytes = self.state.runtime.unpacker.loadable(self.state.trace.read(payload)?);
         if let Kind::ImageFile = kind {
             let file = memfd_create("hrr-module", MemfdFlags::CLOEXEC).map(File::from);
             let file = file.ok().filter(|file| file.write_all_at(&bytes, 0).is_ok());
@@ -265,9 +317,7 @@ impl Builder<'_> {
         }
         let image = self.storage.keep(bytes);
         Ok(match kind {
-            Kind::WrappedImage => {
-                self.storage.keep_words(&[1 << 32 | u64::from(HIP_WRAPPER), image, 0])
-            }
+            Kind::WrappedImage => self.storage.keep_words(&wrapper_of(image)),
             _ => image,
         })
     }

@@ -1,8 +1,9 @@
-//! Ordinary calls, laid out ahead of their turn. All that is left to the issuing thread is to put
-//! in this process's handles and addresses, which may not exist yet.
+//! The fast path: calls that the reader's thread lays out ahead of their turn. All that is left to
+//! the issuing thread is to put in this process's handles and addresses, which may not exist yet.
 //!
-//! An ordinary call succeeded, makes nothing and touches no host memory. Any other, and any that is
-//! malformed, is left to [`crate::prepare::arguments`].
+//! Such a call succeeded, makes nothing and touches no host memory. Any other call, and any that is
+//! malformed, takes the slow path through [`super::Arguments`].
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 
@@ -13,12 +14,13 @@ use hrr_api::{
 };
 use hrr_format::{Call, Value};
 
-use crate::state::addresses::Addresses;
-use crate::state::handles::Handles;
+use crate::runtime::EntryPoint;
+use crate::state::{Addresses, Handles};
 
-/// That of `malloc`, and so of the arena.
+/// The alignment that `malloc` gives, and so that of the arena.
 const ALIGNMENT: usize = 16;
 
+/// A part of a prepared call that is filled in when it is issued.
 enum Blank {
     Handle {
         at: usize,
@@ -29,7 +31,9 @@ enum Blank {
     Bytes(Range<usize>),
 }
 
-pub struct Ready {
+/// A call whose frame lies in an [`Arena`].
+pub struct PreparedCall {
+    /// The trace's number for the function.
     pub function: usize,
     /// The recorded stream, if the call queues work.
     pub works_on: Option<u64>,
@@ -42,20 +46,17 @@ pub struct Arena {
     abi: Abi,
     bytes: Vec<u8>,
     blanks: Vec<Blank>,
-    /// The words that hold an offset, until the bytes have stopped moving.
+    /// Where the pointers are. Each holds an offset until the arena is sealed, as its bytes may move.
     pointers: Vec<usize>,
 }
 
-pub fn may_be_ordinary(function: Function) -> bool {
+/// Whether the player need do nothing about a function's calls but issue them and note their stream.
+pub fn may_use_fast_path(function: Function) -> bool {
     let is_plain = |effect: &Effect| {
-        matches!(
-            effect,
-            Effect::Launches
-                | Effect::LaunchesGraph
-                | Effect::RunsOn(_)
-                | Effect::AwaitsEvent
-                | Effect::Selects(_)
-        )
+        use Effect::*;
+        let queues = matches!(effect, Launches | LaunchesGraph | RunsOn(_) | AwaitsEvent);
+        let edits = matches!(effect, EditsGraph(_) | DescribesWait | AffectsGraphs | Unmaps { .. });
+        queues || edits || effect.is_passive()
     };
     let spec = function.spec;
     spec.returns == Returns::Status
@@ -80,8 +81,8 @@ impl Arena {
         self.blanks.clear();
     }
 
-    /// `function` is one that [`may_be_ordinary`].
-    pub fn add(&mut self, function: Function, call: &Call) -> Option<Ready> {
+    /// Lays out a call of a function that [`may_use_fast_path`]. `None` if this call cannot use it.
+    pub fn add(&mut self, function: Function, call: &Call) -> Option<PreparedCall> {
         let invocation = Invocation::of(function, call);
         if !call.succeeded() || why_not_replayable(Some(invocation), call).is_some() {
             return None;
@@ -91,13 +92,18 @@ impl Arena {
             false => None,
         };
         let (first, params) = (self.blanks.len(), function.spec.params);
-        // What a call that is given up leaves in the arena is never used.
+        // If the call turns out not to fit, what it has left in the arena is never used.
         let frame = self.room(size_of::<Frame>());
         self.fields(params, self.abi.in_frame(params), &call.args, frame)?;
-        Some(Ready { function: call.function, works_on, frame, blanks: first..self.blanks.len() })
+        Some(PreparedCall {
+            function: call.function,
+            works_on,
+            frame,
+            blanks: first..self.blanks.len(),
+        })
     }
 
-    /// After the last call has been added.
+    /// Turns offsets into pointers, once the last call has been added.
     pub fn seal(&mut self) {
         self.room(ALIGNMENT); // makes an empty block at the end a real one
         let base = self.bytes.as_mut_ptr() as u64;
@@ -107,15 +113,18 @@ impl Arena {
         }
     }
 
-    /// `None`, with nothing counted, if a handle is not known.
-    pub fn complete(
+    /// Fills in and issues a call of this arena, which is sealed, and returns its status. `None`, with
+    /// the call not made and nothing counted, if one of its handles is not known.
+    #[inline]
+    pub fn issue(
         &mut self,
-        ready: &Ready,
+        prepared: &PreparedCall,
+        entry_point: &EntryPoint,
         handles: &Handles,
         addresses: &mut Addresses,
-    ) -> Option<&Frame> {
+    ) -> Option<i32> {
         let counted = addresses.pointers_translated;
-        for blank in &self.blanks[ready.blanks.clone()] {
+        for blank in &self.blanks[prepared.blanks.clone()] {
             match *blank {
                 Blank::Bytes(ref range) => addresses.translate(&mut self.bytes[range.clone()]),
                 Blank::Handle { at, object, recorded } => {
@@ -127,7 +136,10 @@ impl Arena {
                 }
             }
         }
-        self.bytes[ready.frame..].as_chunks().0.first_chunk()
+        let frame = self.bytes[prepared.frame..].as_chunks().0.first_chunk()?;
+        // SAFETY: `add` laid out the frame from the parameters of this entry point's function, and
+        // each host pointer in it leads into the arena.
+        Some(unsafe { entry_point.call(frame) } as i32)
     }
 
     fn room(&mut self, len: usize) -> usize {
@@ -140,7 +152,7 @@ impl Arena {
         self.bytes[at..][..width].copy_from_slice(&number.to_le_bytes()[..width]);
     }
 
-    /// Makes room, and a pointer to it at `at`.
+    /// Makes room for `len` bytes, puts a pointer to them at `at`, and returns their offset.
     fn pointed_to(&mut self, at: usize, len: usize) -> usize {
         let target = self.room(len);
         self.put(at, 8, target as u64);

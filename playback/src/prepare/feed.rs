@@ -1,9 +1,8 @@
 //! Reads the trace ahead of the player, on a thread of its own: decodes the calls, drops the
-//! queries, lays out the ordinary ones, and reads and checks payloads.
+//! queries, lays out the calls for the fast path, and reads and checks payloads.
 //!
-//! Batches go back to that thread when they are played, so the issuing one frees nothing either.
+//! Batches go back to that thread when they are played, so that the issuing thread frees nothing.
 
-use crate::prepare::stress::{Delays, Stress};
 use std::io;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
@@ -11,8 +10,10 @@ use foldhash::HashMap;
 use hrr_api::{Abi, Function, HostAct, Invocation};
 use hrr_format::{Call, Error, Flow, Trace};
 
-use crate::prepare::fast_path::{Arena, Ready, may_be_ordinary};
-use crate::state::contents::Contents;
+use super::fast_path::{Arena, PreparedCall, may_use_fast_path};
+use super::stress::Delays;
+use crate::protocol::{Stress, TraceError};
+use crate::state::Contents;
 
 /// A batch ends at either limit.
 const BATCH_CALLS: usize = 512;
@@ -20,21 +21,23 @@ const BATCH_BYTES: usize = 2 << 20;
 const BATCHES_AHEAD: usize = 8;
 
 pub enum Item {
-    /// `thread` is `None` if any may play it. The rest of it is at `entry`.
+    /// `thread` is `None` if any thread may play the call. `entry` is an index into the batch's entries.
     Call {
         number: u64,
         thread: Option<u32>,
         entry: usize,
-        ready: Option<Ready>,
+        prepared: Option<PreparedCall>,
     },
-    /// This call comes again later.
+    /// The call with this number comes later, out of its order.
     Postponed(u64),
+    /// This recorded thread has no more calls.
     EndOfThread(u32),
-    /// With the number of the last call, played or not.
+    /// The end of the trace, with the number of its last call, played or not.
     End(u64),
-    Unreadable(String),
+    Unreadable(Box<TraceError>),
 }
 
+/// A call with its payloads.
 pub struct Entry {
     pub call: Call,
     pub contents: Vec<(Flow, Contents)>,
@@ -78,7 +81,7 @@ impl Feed {
         Ok(Self { batch, at: 0, full, played })
     }
 
-    /// Afterwards there is an item at `at`.
+    /// Takes the next batch if this one is played, so that there is an item at `at`.
     pub fn refill(&mut self) {
         while self.at == self.batch.items.len() {
             let next = self.full.recv().expect("the reader's last item ends the pass");
@@ -101,22 +104,22 @@ impl Reader {
         let mut batch = Batch::new(self.abi);
         let end = match self.read(&mut batch, send) {
             Ok(last) => Item::End(last),
-            Err(error) => Item::Unreadable(crate::player::pass::unreadable(error)),
+            Err(error) => Item::Unreadable(Box::new(error.into())),
         };
         batch.items.push(end);
         send(&mut batch);
     }
 
-    /// Returns the number of the last call.
+    /// Reads and sends every call to replay, and returns the number of the last call.
     fn read(&self, batch: &mut Batch, send: impl Fn(&mut Batch)) -> Result<u64, Error> {
         let functions = Function::all_of(self.trace);
-        let ordinary: Vec<_> =
-            functions.iter().map(|it| it.filter(|it| may_be_ordinary(*it))).collect();
+        let fast: Vec<_> =
+            functions.iter().map(|it| it.filter(|it| may_use_fast_path(*it))).collect();
         let (mut number, mut held, mut postponed) = (0, 0, Vec::new());
         let mut delays =
             self.stress.map(|stress| Delays::new(stress, self.trace.header.process.platform));
         let mut add = |batch: &mut Batch, call: Call| {
-            held += self.add(batch, (functions[call.function], ordinary[call.function]), call)?;
+            held += self.add(batch, (functions[call.function], fast[call.function]), call)?;
             if batch.items.len() >= BATCH_CALLS || held + batch.arena.size() >= BATCH_BYTES {
                 send(batch);
                 held = 0;
@@ -127,8 +130,8 @@ impl Reader {
             let call = call?;
             let (function, thread) = (functions[call.function], call.thread);
             number = call.number;
-            // A wait has its place when it returns, which this one never did. Other threads' later
-            // calls may be what it was waiting for.
+            // A wait belongs where it returned, so one that never returned goes last. It may have
+            // been waiting for other threads' later calls.
             let waits = |it| Invocation::of(it, &call).waits();
             let is_skipped =
                 hrr_api::is_incidental(self.trace.header.process.platform, function, &call);
@@ -150,20 +153,21 @@ impl Reader {
         delays.iter_mut().flat_map(Delays::all).try_for_each(|due| add(batch, due))?;
         for call in postponed {
             let (thread, entry) = (Some(call.thread.max(1)), batch.entries.len());
-            batch.items.push(Item::Call { number: call.number, thread, entry, ready: None });
+            batch.items.push(Item::Call { number: call.number, thread, entry, prepared: None });
             batch.entries.push(Entry { call, contents: Vec::new() });
         }
         Ok(number)
     }
 
-    /// `ordinary` is the function again, if it [`may_be_ordinary`]. Returns the memory that the call holds.
+    /// Adds a call to the batch, and returns how much memory it holds. `fast` is the function again,
+    /// if it [`may_use_fast_path`].
     fn add(
         &self,
         batch: &mut Batch,
-        (function, ordinary): (Option<Function>, Option<Function>),
+        (function, fast): (Option<Function>, Option<Function>),
         call: Call,
     ) -> Result<usize, Error> {
-        let ready = ordinary.and_then(|it| batch.arena.add(it, &call));
+        let prepared = fast.and_then(|it| batch.arena.add(it, &call));
         let (mut contents, mut held) = (Vec::new(), 0);
         for data in call.data() {
             let Some(payload) = &data.payload else { continue };
@@ -173,15 +177,18 @@ impl Reader {
         }
         let act = function.and_then(|function| function.host_act());
         let is_call = act.is_none_or(|act| matches!(act, HostAct::ComesTo(_)));
-        held += if is_call { 0 } else { weight(&call.args) };
+        held += if is_call { 0 } else { memory_of(&call.args) };
         let (thread, entry) = (is_call.then_some(call.thread.max(1)), batch.entries.len());
-        batch.items.push(Item::Call { number: call.number, thread, entry, ready });
+        batch.items.push(Item::Call { number: call.number, thread, entry, prepared });
         batch.entries.push(Entry { call, contents });
         Ok(held)
     }
 }
 
 /// The memory that values take. The host's stores can be long lists.
-fn weight(values: &[hrr_format::Value]) -> usize {
-    values.iter().map(|value| size_of_val(value) + value.bytes().len() + weight(value.list())).sum()
+fn memory_of(values: &[hrr_format::Value]) -> usize {
+    values
+        .iter()
+        .map(|value| size_of_val(value) + value.bytes().len() + memory_of(value.list()))
+        .sum()
 }

@@ -6,37 +6,25 @@
 
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap};
 
-use hrr_api::{
-    Captures, Effect, Epoch, Function, Invocation, Memory, Object, Order, QueueId, Ranges,
-};
+use hrr_api::{Allocations, Captures, Effect, Epoch, Function, Invocation, Object, Order, QueueId};
 use hrr_format::{Call, Platform, Value};
-use serde::{Deserialize, Serialize};
+
+use crate::protocol::Stress;
 
 const MOST_HELD: usize = 1 << 16;
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Stress {
-    pub seed: u64,
-    /// In round 0 the newest work goes first. Each later pair of rounds ranks the streams by the
-    /// seed, one way and then the other.
-    pub round: u64,
-}
-
-impl Stress {
-    pub const ROUNDS: u64 = 5;
-
-    /// The higher goes first.
-    fn rank(self, epoch: Epoch) -> u64 {
-        let words = [self.seed, self.round.div_ceil(2), epoch.lane as u64].map(u64::to_le_bytes);
-        let hash = || hrr_api::layout::word(&blake3::hash(words.as_flattened()).as_bytes()[..8]);
-        match self.round {
-            0 => epoch.tick,
-            round if round % 2 == 1 => hash(),
-            _ => !hash(),
-        }
+/// Of two pieces of work that need not wait for each other, the one of higher rank goes first.
+fn rank(stress: Stress, epoch: Epoch) -> u64 {
+    let words = [stress.seed, stress.round.div_ceil(2), epoch.lane as u64].map(u64::to_le_bytes);
+    let hash = || hrr_api::layout::word(&blake3::hash(words.as_flattened()).as_bytes()[..8]);
+    match stress.round {
+        0 => epoch.tick,
+        round if round % 2 == 1 => hash(),
+        _ => !hash(),
     }
 }
 
+/// A call that is held back.
 struct Held {
     call: Call,
     epoch: Epoch,
@@ -47,11 +35,12 @@ struct Held {
 pub struct Delays {
     stress: Stress,
     order: Order,
-    memory: Ranges<Memory>,
+    memory: Allocations,
     captures: Captures,
-    /// By tick.
+    /// The calls that are held back, by tick.
     held: HashMap<u64, Held>,
-    lanes: BTreeMap<QueueId, BTreeSet<u64>>,
+    /// The ticks of the calls that are held back on each queue.
+    queues: BTreeMap<QueueId, BTreeSet<u64>>,
     /// A wait is for the last record before it, so the calls of one event keep their order.
     last_uses: HashMap<u64, u64>,
     /// Each thread's last call that may have changed its device or context.
@@ -60,20 +49,20 @@ pub struct Delays {
 
 impl Delays {
     pub fn new(stress: Stress, platform: Platform) -> Self {
-        let (memory, captures, held, lanes, last_uses, switches) = Default::default();
+        let (memory, captures, held, queues, last_uses, switches) = Default::default();
         Self {
             stress,
             order: Order::new(platform),
             memory,
             captures,
             held,
-            lanes,
+            queues,
             last_uses,
             switches,
         }
     }
 
-    /// Takes a call that is to be replayed, and gives those whose turn it now is.
+    /// Takes a call that is to be replayed, and returns the calls whose turn has come.
     pub fn take(&mut self, function: Option<Function>, call: Call) -> Vec<Call> {
         let Some(invocation) = function.map(|it| Invocation::of(it, &call)) else {
             return self.all_and(call);
@@ -87,15 +76,14 @@ impl Delays {
             .then(|| self.order.enter(thread, invocation, &streams))
             .flatten();
         let clock = entered.map(|epoch| self.order.clock(epoch.lane).clone()).unwrap_or_default();
-        let completes = invocation.completes(|at| self.memory.at(at).map(|it| it.value));
+        let completes = invocation.completes(|at| self.memory.memory_at(at));
         self.order.leave(thread, invocation, entered, completes);
-        invocation.allocation().map(|new| self.memory.insert(new.address, new.len, new.memory));
-        invocation.freed().map(|at| self.memory.remove(at));
+        self.memory.follow(invocation, || ());
 
         let events = invocation.handles(Object::Event);
         let mut after: Vec<_> =
             events.iter().filter_map(|event| self.last_uses.get(event)).copied().collect();
-        let is_fixed = invocation.has(|effect| {
+        let stays_in_place = invocation.has(|effect| {
             matches!(
                 effect,
                 Effect::Allocates { .. }
@@ -104,18 +92,19 @@ impl Delays {
                     | Effect::LaunchesAsConfigured
             )
         });
-        let is_calm = !self.order.is_gated() && !self.captures.any() && self.held.len() < MOST_HELD;
+        let may_hold =
+            !self.order.is_gated() && !self.captures.any() && self.held.len() < MOST_HELD;
         match entered {
-            Some(epoch) if is_calm && !is_fixed && streams.len() == 1 => {
+            Some(epoch) if may_hold && !stays_in_place && streams.len() == 1 => {
                 let last_held =
-                    |it: &Epoch| self.lanes.get(&it.lane)?.range(..=it.tick).next_back().copied();
+                    |it: &Epoch| self.queues.get(&it.lane)?.range(..=it.tick).next_back().copied();
                 after.extend(clock.epochs().iter().filter_map(last_held));
                 self.last_uses.extend(events.into_iter().map(|event| (event, epoch.tick)));
-                self.lanes.entry(epoch.lane).or_default().insert(epoch.tick);
+                self.queues.entry(epoch.lane).or_default().insert(epoch.tick);
                 self.held.insert(epoch.tick, Held { call, epoch, after });
                 self.release(Vec::new())
             }
-            None if is_calm && self.may_pass(&call, invocation) => {
+            None if may_hold && self.may_pass(&call, invocation) => {
                 let mut due = self.release(after);
                 due.push(call);
                 due
@@ -124,20 +113,17 @@ impl Delays {
         }
     }
 
-    /// Whether a call that queues nothing leaves the held ones meaning what they did.
+    /// Whether a call that queues nothing can go ahead of the held ones without changing their meaning.
     fn may_pass(&mut self, call: &Call, invocation: Invocation) -> bool {
-        let name = invocation.function.spec.name;
-        if name.ends_with("SetDevice")
-            || name.contains("Ctx") && !name.contains("Get") && !invocation.waits()
-        {
+        let function = invocation.function;
+        if function.may_change_context() {
             let switch = (call.function, call.args.clone());
-            return self.switches.insert(call.thread, switch.clone()) == Some(switch)
-                && name.contains("Set");
+            let is_repeat = self.switches.insert(call.thread, switch.clone()) == Some(switch);
+            return is_repeat && function.is_setter();
         }
-        let only_makes =
-            !call.outputs().is_empty() && !name.contains("Graph") && !name.contains("EndCapture");
+        let only_makes = !call.outputs().is_empty() && !function.uses_graph();
         let ends_event = matches!(invocation.destroyed(), Some((Object::Event, _)));
-        only_makes || ends_event || invocation.waits() || invocation.function.is_annotation()
+        only_makes || ends_event || invocation.waits() || function.is_annotation()
     }
 
     fn all_and(&mut self, call: Call) -> Vec<Call> {
@@ -146,38 +132,44 @@ impl Delays {
         due
     }
 
+    /// Releases every call that is held back.
     pub fn all(&mut self) -> Vec<Call> {
         self.release(self.held.keys().copied().collect())
     }
 
-    /// Gives these, what the host has waited for, what may overtake any of that, and all that they need.
+    /// Releases the calls with these ticks, those that the host has waited for, those that may overtake
+    /// any of these, and all the calls that they depend on.
     fn release(&mut self, mut open: Vec<u64>) -> Vec<Call> {
-        for (&lane, ticks) in &self.lanes {
+        for (&queue, ticks) in &self.queues {
             open.extend(
-                ticks.iter().take_while(|&&tick| self.order.is_finished(Epoch { lane, tick })),
+                ticks
+                    .iter()
+                    .take_while(|&&tick| self.order.is_finished(Epoch { lane: queue, tick })),
             );
         }
-        let ranks =
-            open.iter().filter_map(|tick| self.held.get(tick)).map(|it| self.stress.rank(it.epoch));
+        let ranks = open
+            .iter()
+            .filter_map(|tick| self.held.get(tick))
+            .map(|it| rank(self.stress, it.epoch));
         let Some(lowest) = ranks.min() else { return Vec::new() };
         let lasts = self
-            .lanes
+            .queues
             .iter()
-            .filter_map(|(&lane, ticks)| Some(Epoch { lane, tick: *ticks.last()? }));
-        open.extend(lasts.filter(|last| self.stress.rank(*last) > lowest).map(|last| last.tick));
+            .filter_map(|(&queue, ticks)| Some(Epoch { lane: queue, tick: *ticks.last()? }));
+        open.extend(lasts.filter(|last| rank(self.stress, *last) > lowest).map(|last| last.tick));
 
         let mut due = HashMap::new();
         while let Some(tick) = open.pop() {
             let Some(held) = self.held.remove(&tick) else { continue };
-            self.lanes.entry(held.epoch.lane).or_default().remove(&tick);
+            self.queues.entry(held.epoch.lane).or_default().remove(&tick);
             open.extend(&held.after);
             due.insert(tick, held);
         }
-        self.lanes.retain(|_, ticks| !ticks.is_empty());
+        self.queues.retain(|_, ticks| !ticks.is_empty());
         self.sorted(due)
     }
 
-    /// Of the calls that wait for no other, the one of highest rank goes next.
+    /// Puts calls in order. Of those that wait for no other, the one of highest rank goes next.
     fn sorted(&self, mut due: HashMap<u64, Held>) -> Vec<Call> {
         let (mut followers, mut waiting, mut ready) =
             (HashMap::<_, Vec<_>>::new(), HashMap::new(), BinaryHeap::new());
@@ -185,7 +177,7 @@ impl Delays {
             let before: Vec<_> = held.after.iter().filter(|it| due.contains_key(it)).collect();
             before.iter().for_each(|it| followers.entry(**it).or_default().push(tick));
             waiting.insert(tick, before.len());
-            ready.extend(before.is_empty().then_some((self.stress.rank(held.epoch), tick)));
+            ready.extend(before.is_empty().then_some((rank(self.stress, held.epoch), tick)));
         }
         let mut sorted = Vec::new();
         while let Some((_, tick)) = ready.pop() {
@@ -193,7 +185,7 @@ impl Delays {
             for follower in followers.remove(&tick).unwrap_or_default() {
                 let left = waiting.entry(follower).and_modify(|left| *left -= 1).or_default();
                 ready.extend(
-                    (*left == 0).then(|| (self.stress.rank(due[&follower].epoch), follower)),
+                    (*left == 0).then(|| (rank(self.stress, due[&follower].epoch), follower)),
                 );
             }
         }

@@ -1,3 +1,18 @@
-pub mod group;
-pub mod journal;
-pub mod tally;
+//! What a pass exchanges with its parent, and with the other passes of its group.
+//!
+//! The parent gives a pass its [`Settings`] and an empty file. The pass writes its [`Journal`] to
+//! that file, and the parent reads it back as a [`Pass`].
+
+mod error;
+mod group;
+mod journal;
+mod pass;
+mod settings;
+mod tally;
+
+pub use error::TraceError;
+pub use group::{GroupMember, PeerProgress, PeerState, returned_at};
+pub use journal::{Counter, Event, Journal, Progress, ReadbackContext};
+pub use pass::{KillReason, Pass, Saved};
+pub use settings::{Area, GUARD_GAP, Guard, Replacement, Settings, Snapshots, Stress};
+pub use tally::{Cost, Tally, Timed};

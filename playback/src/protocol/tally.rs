@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+/// What one pass did.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Tally {
     /// Calls issued again. Each one's status was compared, if it has one.
@@ -11,7 +12,7 @@ pub struct Tally {
     /// Calls that only load, register or unload code which the run never used, and the trace lacks.
     pub calls_for_unused_code: u64,
     pub readbacks: u64,
-    /// They are among the readbacks.
+    /// Checkpoints are also counted as readbacks.
     pub checkpoints: u64,
     /// Includes the bytes that differ and those never written.
     pub bytes_read_back: u64,
@@ -29,12 +30,12 @@ pub struct Tally {
     pub drains_abandoned: u64,
 }
 
-/// What one pass took.
+/// The time and memory that one pass took.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Cost {
     /// From the first call to the last comparison. Loading the runtime comes before.
     pub seconds: f64,
-    /// The most that its process had resident, the runtime's share included.
+    /// The most that the process had resident, the runtime's share included.
     pub peak_memory_bytes: u64,
 }
 
@@ -43,7 +44,7 @@ pub struct Cost {
 pub struct Timed {
     pub first_call: u64,
     pub launches: u64,
-    /// How many of them `seconds` is of.
+    /// How many of the launches `seconds` covers.
     pub timed: u64,
     pub seconds: f64,
 }

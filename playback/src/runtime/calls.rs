@@ -1,170 +1,377 @@
-//! Calls into the runtime.
+//! A loaded runtime, and the calls that replay makes into it on its own account.
+//!
+//! A method that returns an `i32` returns the runtime's status.
 #![allow(unsafe_code)]
 
 use std::cell::RefCell;
+use std::ffi::CStr;
 use std::path::Path;
+use std::time::Duration;
 
 use foldhash::HashMap;
-use hrr_api::Abi;
-use hrr_api::layout::{FLOAT_REGISTERS, Frame, REGISTERS, STACK_WORDS, frame_of};
+use hrr_api::code_object::HIP_WRAPPER;
+use hrr_api::layout::frame_of;
+use hrr_api::{
+    Abi, Api, ArchitectureQuery, Function, ModuleKind, NOT_READY, OwnCall, architecture_in,
+};
 use hrr_format::{Device, Platform};
 
-use crate::runtime::loader::{Library, LoadError, load_runtime};
-use crate::sys::address_of;
-
-/// A call that replay makes on its own account: AMD's name and NVIDIA's.
-pub type Own = [&'static str; 2];
-
-pub const SYNCHRONIZE_DEVICE: Own = ["hipDeviceSynchronize", "cuCtxSynchronize"];
-pub const SYNCHRONIZE_STREAM: Own = ["hipStreamSynchronize", "cuStreamSynchronize"];
-
-pub const QUERY_STREAM: Own = ["hipStreamQuery", "cuStreamQuery"];
+use super::library::invoke;
+use super::loader::load_library;
+use super::unpacking::Unpacker;
+use super::{EntryPoint, Library, LoadError};
+use crate::sys::{address_of, wait_until};
 
 const NOT_SUPPORTED: i32 = 801;
 
-pub fn invoke(function: usize, frame: &Frame) -> u64 {
-    #[repr(C)]
-    struct Stack([u64; STACK_WORDS]);
-    type Any = unsafe extern "C" fn(u64, u64, u64, u64, u64, u64, f64, f64, Stack) -> u64;
-    // No call has more floats than these.
-    let [x, y] =
-        std::array::from_fn(|n| f64::from_le_bytes(frame[frame.len() - FLOAT_REGISTERS + n]));
-    let [a, b, c, d, e, f] = std::array::from_fn(|n| u64::from_le_bytes(frame[n]));
-    let stack = Stack(std::array::from_fn(|n| u64::from_le_bytes(frame[REGISTERS + n])));
-    // SAFETY: the frame is laid out as the API table, or a caller in this crate, declares the
-    // function. Host pointers in it lead to memory of ours.
-    unsafe { std::mem::transmute::<usize, Any>(function)(a, b, c, d, e, f, x, y, stack) }
-}
+/// Runs when a stream gets to it, and is told whether the stream's work has succeeded until then.
+pub type StreamCallback = Box<dyn FnOnce(bool) + Send>;
 
-pub type Work = Box<dyn FnOnce(bool) + Send>;
+/// Takes the software GPU's reports on each kernel. See `hrr_softgpu_observe`.
+pub type Listener = unsafe extern "C" fn(kind: u32, first: u64, second: u64);
 
 pub struct Runtime {
-    pub platform: Platform,
-    pub abi: Abi,
+    pub(crate) api: &'static Api,
+    pub(crate) abi: Abi,
+    pub(crate) unpacker: Unpacker,
     library: Library,
     software_gpu: Option<Library>,
-    /// The entry points of replay's own calls.
-    found: RefCell<HashMap<&'static str, Option<usize>>>,
+    /// The name and address of each own call that has been looked up.
+    own_calls: RefCell<HashMap<OwnCall, (&'static str, Option<usize>)>>,
 }
 
 impl Runtime {
-    /// `recorded` is what a trace was made on.
+    /// Loads and starts a runtime. `recorded` is what a trace was made on, and `chosen` is the
+    /// library or prefix that the user named.
     pub fn load(
         platform: Platform,
         recorded: Option<&Device>,
         chosen: Option<&Path>,
         software_gpu: Option<&Path>,
     ) -> Result<Self, LoadError> {
-        // Library first, it answers to the name that the runtime asks for.
-        let software_gpu = software_gpu.map(Library::open).transpose()?;
-        if let Some(prepare) = software_gpu.and_then(|gpu| gpu.symbol("hrr_softgpu_prepare_replay"))
-        {
-            invoke(prepare, &frame_of(&[]));
+        // The software GPU is loaded first, so that it answers when the runtime asks for HSA's library.
+        let software_gpu = software_gpu.map(Library::open).transpose();
+        let software_gpu = software_gpu.map_err(LoadError::SoftwareGpu)?;
+        // SAFETY: the function takes no arguments.
+        software_gpu.and_then(|gpu| unsafe { gpu.call("hrr_softgpu_prepare_replay", &[]) });
+
+        let api = Api::of(platform);
+        let library = load_library(api, recorded, chosen)?;
+        let abi = api.abi_of_exports(|name| library.symbol(name).is_some());
+        let (unpacker, own_calls) = (Unpacker::new(recorded, library), RefCell::default());
+        let runtime = Self { api, abi, unpacker, library, software_gpu, own_calls };
+        // SAFETY: the argument is a flag word.
+        unsafe { runtime.own(OwnCall::Init, &[0]) };
+        if runtime.device_count() > 0 {
+            return Ok(runtime);
         }
-        let library = load_runtime(platform, recorded, chosen).map_err(LoadError)?;
-        crate::runtime::unpacking::prepare(recorded, |name| library.symbol(name).is_some());
-        let abi = Abi::of(|name| library.symbol(name).is_some());
-
-        let runtime = Self { platform, abi, library, software_gpu, found: RefCell::default() };
-        runtime.own(["hipInit", "cuInit"], &[0]);
-        let advice = match platform {
-            _ if runtime.device_count() > 0 => return Ok(runtime),
-            Platform::Nvidia => "see that `nvidia-smi` lists one",
-            Platform::Amd if software_gpu.is_none() => {
-                "check access to /dev/kfd, or use --gpu soft"
-            }
-            Platform::Amd if recorded.is_some_and(|it| it.architecture.starts_with("gfx942")) => {
-                "a gfx942 needs ROCm 5.7 or later; name one with --runtime"
-            }
-            Platform::Amd => "see that libamd_comgr is installed, and HIP_VISIBLE_DEVICES unset",
+        let advice = if software_gpu.is_none() || !api.behaviour.runs_on_software_gpu {
+            api.words.if_no_device
+        } else if recorded.is_some_and(|it| it.architecture.starts_with("gfx942")) {
+            "a gfx942 needs ROCm 5.7 or later; name one with --runtime"
+        } else {
+            "see that libamd_comgr is installed, and HIP_VISIBLE_DEVICES unset"
         };
-        Err(LoadError(format!("the runtime finds no GPU; {advice}")))
-    }
-
-    /// The current thread's.
-    pub fn device(&self) -> i32 {
-        let mut device = 0;
-        self.own(["hipGetDevice", "cuCtxGetDevice"], &[address_of(&mut device)]);
-        device
-    }
-
-    /// On AMD, runs `work` with another current device. A CUDA trace does not say which context has
-    /// which device, so there the current one stays.
-    pub fn on_device<T>(&self, device: i32, work: impl FnOnce() -> T) -> T {
-        let own =
-            Some(self.device()).filter(|own| *own != device && self.platform == Platform::Amd);
-        let select = |device: i32| self.own(["hipSetDevice", ""], &[device as u64]);
-        own.map(|_| select(device));
-        let result = work();
-        own.map(select);
-        result
-    }
-
-    pub fn device_count(&self) -> i32 {
-        let mut count = 0;
-        self.own(["hipGetDeviceCount", "cuDeviceGetCount"], &[address_of(&mut count)]);
-        count
-    }
-
-    pub fn is_capturing(&self, stream: u64) -> bool {
-        let mut state = 0u32;
-        self.own(
-            ["hipStreamIsCapturing", "cuStreamIsCapturing"],
-            &[stream, address_of(&mut state)],
-        );
-        state != 0
+        Err(LoadError::NoGpu { advice })
     }
 
     pub fn symbol(&self, name: &str) -> Option<usize> {
         self.library.symbol(name)
     }
 
+    pub(crate) fn entry_point(&self, function: Function) -> Option<EntryPoint> {
+        self.library.entry_point(function)
+    }
+
     /// Calls a function whose arguments are all integers or pointers, and returns its status.
     ///
     /// # Safety
     /// `words` must be valid arguments for that function.
-    pub unsafe fn call_by_name(&self, name: &'static str, words: &[u64]) -> i32 {
-        self.own([name; 2], words)
+    pub unsafe fn call_by_name(&self, name: &str, words: &[u64]) -> i32 {
+        // SAFETY: the caller vouches for the arguments.
+        unsafe { call_logged(name, self.symbol(name), words) }
     }
 
-    /// Returns the status.
-    pub(crate) fn own(&self, names: Own, words: &[u64]) -> i32 {
-        let name = names[usize::from(self.platform == Platform::Nvidia)];
-        let function = *self.found.borrow_mut().entry(name).or_insert_with(|| self.symbol(name));
-        let status =
-            function.map_or(NOT_SUPPORTED, |function| invoke(function, &frame_of(words)) as i32);
-        tracing::trace!("{name}{words:x?} = {status}");
-        status
+    /// # Safety
+    /// `words` must be valid arguments for the call, in the order that [`OwnCall`] shows.
+    pub(super) unsafe fn own(&self, call: OwnCall, words: &[u64]) -> i32 {
+        let (name, function) = *self.own_calls.borrow_mut().entry(call).or_insert_with(|| {
+            let name = self.api.own_name(call);
+            (name.unwrap_or_default(), name.and_then(|name| self.symbol(name)))
+        });
+        // SAFETY: the caller vouches for the arguments.
+        unsafe { call_logged(name, function, words) }
+    }
+
+    /// Makes a call that takes only numbers and handles.
+    pub(super) fn run(&self, call: OwnCall, numbers: &[u64]) -> i32 {
+        // SAFETY: the call has no host pointer among its parameters.
+        unsafe { self.own(call, numbers) }
+    }
+
+    /// Makes a call that stores a result of up to 8 bytes through its first argument, and otherwise
+    /// takes only numbers and handles. Returns the result, which is 0 if none was stored, and the status.
+    pub(super) fn get<const N: usize>(&self, call: OwnCall, numbers: [u64; N]) -> (u64, i32) {
+        let (mut result, mut words) = (0u64, [0; 5]);
+        words[0] = address_of(&mut result);
+        words[1..=N].copy_from_slice(&numbers);
+        // SAFETY: the call's only host pointer leads to `result`.
+        let status = unsafe { self.own(call, &words[..=N]) };
+        (result, status)
+    }
+
+    /// Like [`Self::get`], but returns the result only if the call succeeds.
+    fn make<const N: usize>(&self, call: OwnCall, numbers: [u64; N]) -> Option<u64> {
+        let (result, status) = self.get(call, numbers);
+        (status == 0).then_some(result)
+    }
+}
+
+/// Devices.
+impl Runtime {
+    /// The calling thread's current device.
+    pub fn device(&self) -> i32 {
+        self.get(OwnCall::CurrentDevice, []).0 as i32
+    }
+
+    /// The context, or else the device, that owns the calling thread's new events.
+    pub(crate) fn scope(&self) -> u64 {
+        self.get(OwnCall::CurrentScope, []).0
+    }
+
+    /// Runs `work` with another current device. Where threads have contexts, the current one stays,
+    /// as a trace does not say which context has which device.
+    pub(crate) fn on_device<T>(&self, device: i32, work: impl FnOnce() -> T) -> T {
+        let current = self.device();
+        if current == device || self.api.behaviour.has_contexts {
+            return work();
+        }
+        self.run(OwnCall::SelectDevice, &[device as u64]);
+        let result = work();
+        self.run(OwnCall::SelectDevice, &[current as u64]);
+        result
+    }
+
+    pub(crate) fn synchronize_device(&self) -> i32 {
+        self.run(OwnCall::SynchronizeDevice, &[])
+    }
+
+    pub(crate) fn retain_primary_context(&self, device: u64) -> Option<u64> {
+        self.make(OwnCall::RetainPrimaryContext, [device])
+    }
+
+    pub(super) fn device_count(&self) -> i32 {
+        self.get(OwnCall::DeviceCount, []).0 as i32
+    }
+
+    pub(super) fn version(&self) -> String {
+        self.api.version_text(self.get(OwnCall::RuntimeVersion, []).0 as i32)
+    }
+
+    pub(super) fn device_name(&self, device: u64) -> String {
+        let mut name = [0u8; 256];
+        // SAFETY: the buffer is longer than the length that is given.
+        unsafe { self.own(OwnCall::DeviceName, &[address_of(&mut name), 255, device]) };
+        CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into()
+    }
+
+    pub(super) fn device_memory(&self, device: u64) -> u64 {
+        self.get(OwnCall::DeviceMemory, [device]).0
+    }
+
+    pub(super) fn architecture(&self, device: u64) -> String {
+        match self.api.behaviour.architecture_query {
+            ArchitectureQuery::Properties => {
+                let mut properties = [0u64; 1024];
+                let name = self.abi.properties_call().to_str().unwrap_or_default();
+                // SAFETY: the buffer is larger than any runtime's struct of properties.
+                unsafe { self.call_by_name(name, &[address_of(&mut properties), device]) };
+                architecture_in(&properties)
+            }
+            ArchitectureQuery::ComputeCapability => {
+                let (mut major, mut minor) = (0i32, 0i32);
+                let words = [address_of(&mut major), address_of(&mut minor), device];
+                // SAFETY: the call stores an `int` through each pointer.
+                unsafe { self.own(OwnCall::ComputeCapability, &words) };
+                format!("sm_{major}{minor}")
+            }
+        }
+    }
+}
+
+/// Streams and events.
+impl Runtime {
+    /// Makes a non-blocking stream of high priority. On AMD, each priority has hardware queues of
+    /// its own, so the program's streams do not hold this one up.
+    pub(crate) fn create_urgent_stream(&self) -> Option<u64> {
+        let (non_blocking, priority) = (1, (-1i64).cast_unsigned());
+        self.make(OwnCall::CreateStream, [non_blocking, priority])
+    }
+
+    pub(crate) fn destroy_stream(&self, stream: u64) {
+        self.run(OwnCall::DestroyStream, &[stream]);
+    }
+
+    pub(crate) fn synchronize_stream(&self, stream: u64) -> i32 {
+        self.run(OwnCall::SynchronizeStream, &[stream])
+    }
+
+    pub(crate) fn query_stream(&self, stream: u64) -> i32 {
+        self.run(OwnCall::QueryStream, &[stream])
+    }
+
+    /// Returns whether the stream became idle, or failed, in time.
+    pub(crate) fn wait_for_stream(&self, stream: u64, timeout: Duration) -> bool {
+        wait_until(timeout, || self.query_stream(stream) != NOT_READY)
+    }
+
+    pub(crate) fn is_capturing(&self, stream: u64) -> bool {
+        let mut state = 0u32;
+        // SAFETY: the call stores an enum through its pointer.
+        unsafe { self.own(OwnCall::IsCapturing, &[stream, address_of(&mut state)]) };
+        state != 0
+    }
+
+    /// Runs `work` in the relaxed capture mode, in which its calls do not break a capture into a graph.
+    pub(crate) fn outside_captures<T>(&self, work: impl FnOnce() -> T) -> T {
+        const RELAXED: u32 = 2;
+        let mut mode = RELAXED;
+        // SAFETY: the call exchanges an enum through its pointer.
+        let mut exchange =
+            || unsafe { self.own(OwnCall::ExchangeCaptureMode, &[address_of(&mut mode)]) };
+        exchange();
+        let result = work();
+        exchange();
+        result
     }
 
     /// Runs `work` when the stream gets here, and tells it whether all went well until then.
-    pub fn when_reached(&self, stream: u64, work: impl FnOnce(bool) + Send + 'static) {
-        extern "C" fn reached(_stream: u64, status: i32, work: Box<Work>) {
+    pub(crate) fn when_reached(&self, stream: u64, work: impl FnOnce(bool) + Send + 'static) {
+        extern "C" fn reached(_stream: u64, status: i32, work: Box<StreamCallback>) {
             work(status == 0);
         }
-        let work = Box::into_raw(Box::<Work>::new(Box::new(work)));
+        let work = Box::into_raw(Box::<StreamCallback>::new(Box::new(work)));
         let words = [stream, reached as *const () as u64, work as u64, 0];
-        if self.own(["hipStreamAddCallback", "cuStreamAddCallback"], &words) != 0 {
+        // SAFETY: `reached` has a stream callback's signature, and takes over the box.
+        if unsafe { self.own(OwnCall::AddCallback, &words) } != 0 {
             // SAFETY: the runtime refused the box, so it is still ours.
             (unsafe { Box::from_raw(work) })(false);
         }
     }
 
-    pub fn has_software_gpu(&self) -> bool {
+    pub(crate) fn create_event(&self) -> Option<u64> {
+        self.make(OwnCall::CreateEvent, [0])
+    }
+
+    pub(crate) fn destroy_event(&self, event: u64) {
+        self.run(OwnCall::DestroyEvent, &[event]);
+    }
+
+    pub(crate) fn record_event(&self, event: u64, stream: u64) -> i32 {
+        self.run(OwnCall::RecordEvent, &[event, stream])
+    }
+
+    /// Returns whether the event was reached, or failed, in time.
+    pub(crate) fn wait_for_event(&self, event: u64, timeout: Duration) -> bool {
+        wait_until(timeout, || self.run(OwnCall::QueryEvent, &[event]) != NOT_READY)
+    }
+
+    pub(crate) fn seconds_between(&self, start: u64, stop: u64) -> Option<f64> {
+        let milliseconds = f32::from_bits(self.make(OwnCall::ElapsedTime, [start, stop])? as u32);
+        Some(f64::from(milliseconds) / 1e3)
+    }
+}
+
+/// Device memory and code.
+impl Runtime {
+    pub(crate) fn allocate(&self, len: u64) -> Option<u64> {
+        self.make(OwnCall::Allocate, [len])
+    }
+
+    pub(crate) fn free(&self, address: u64) {
+        self.run(OwnCall::Free, &[address]);
+    }
+
+    /// Queues a fill on the null stream.
+    pub(crate) fn fill(&self, address: u64, byte: u8, len: u64) -> i32 {
+        self.run(OwnCall::Fill, &[address, byte.into(), len])
+    }
+
+    pub(crate) fn fill_async(&self, address: u64, byte: u8, len: u64, stream: u64) -> i32 {
+        self.run(OwnCall::FillAsync, &[address, byte.into(), len, stream])
+    }
+
+    pub(crate) fn download(&self, address: u64, into: &mut [u8]) -> i32 {
+        let words = [into.as_mut_ptr() as u64, address, into.len() as u64];
+        // SAFETY: the copy is as long as the buffer, and is complete when the call returns.
+        unsafe { self.own(OwnCall::Download, &words) }
+    }
+
+    pub(crate) fn symbol_address(&self, symbol: u64) -> Option<u64> {
+        self.make(OwnCall::SymbolAddress, [symbol])
+    }
+
+    /// Loads a code object, which stays in memory for good, and returns its module.
+    pub(crate) fn load_code(&self, kind: ModuleKind, image: Vec<u8>) -> Option<u64> {
+        let mut image = self.unpacker.loadable(image);
+        image.push(0); // ends code that is text
+        let (image, mut module) = (image.leak().as_ptr() as u64, 0u64);
+        if kind == ModuleKind::Registered {
+            let wrapper = Box::leak(Box::new(wrapper_of(image)));
+            // SAFETY: the wrapper and its image are never freed.
+            return unsafe {
+                self.library.call(self.api.own_name(kind.load())?, &[address_of(wrapper)])
+            };
+        }
+        // SAFETY: the call stores a handle through its first pointer, and the image is never freed.
+        let status = unsafe { self.own(kind.load(), &[address_of(&mut module), image]) };
+        (status == 0).then_some(module)
+    }
+
+    /// False if the module lacks the kernel. A registered module cannot be asked, and counts as having it.
+    pub(crate) fn may_have_kernel(&self, kind: ModuleKind, module: u64, kernel: &str) -> bool {
+        let (name, mut found) = (format!("{kernel}\0"), 0u64);
+        let words = [address_of(&mut found), module, name.as_ptr() as u64];
+        // SAFETY: the call stores a handle through its first pointer, and the name ends in a zero.
+        kind.find_kernel().is_none_or(|find| unsafe { self.own(find, &words) } == 0)
+    }
+}
+
+/// The software GPU. On a real GPU these calls do nothing.
+impl Runtime {
+    pub(crate) fn has_software_gpu(&self) -> bool {
         self.software_gpu.is_some()
     }
 
-    /// See [`crate::instruments::observer`].
-    pub fn observe(&self, listener: u64) {
-        if let Some(observe) = self.software_gpu.and_then(|gpu| gpu.symbol("hrr_softgpu_observe")) {
-            invoke(observe, &frame_of(&[listener]));
-        }
+    /// Has the software GPU tell `listener` what each kernel touches.
+    pub(crate) fn observe(&self, listener: Listener) {
+        let words = [listener as *const () as u64];
+        // SAFETY: the argument is a function of the type that the software GPU expects.
+        self.software_gpu.and_then(|gpu| unsafe { gpu.call("hrr_softgpu_observe", &words) });
     }
 
-    /// Asks the software GPU for an address for the next allocation of `len` bytes. 0 withdraws.
-    pub fn wish(&self, address: u64, len: u64) {
-        if let Some(wish) = self.software_gpu.and_then(|gpu| gpu.symbol("hrr_softgpu_place_next")) {
-            invoke(wish, &frame_of(&[address, len]));
-        }
+    /// Asks the software GPU to put the next allocation of `len` bytes at `address`. An address of 0
+    /// withdraws the request.
+    pub(crate) fn place_next(&self, address: u64, len: u64) {
+        // SAFETY: both arguments are numbers.
+        self.software_gpu
+            .and_then(|gpu| unsafe { gpu.call("hrr_softgpu_place_next", &[address, len]) });
     }
+}
+
+/// The struct through which a fat binary is registered: a magic number, version 1, and its address.
+pub fn wrapper_of(image: u64) -> [u64; 3] {
+    [1 << 32 | u64::from(HIP_WRAPPER), image, 0]
+}
+
+/// Returns the status, which is "not supported" if the runtime lacks the function.
+///
+/// # Safety
+/// `words` must be valid arguments for the function.
+unsafe fn call_logged(name: &str, function: Option<usize>, words: &[u64]) -> i32 {
+    // SAFETY: the caller vouches for the arguments.
+    let returned = function.map(|function| unsafe { invoke(function, &frame_of(words)) });
+    let status = returned.map_or(NOT_SUPPORTED, |returned| returned as i32);
+    tracing::trace!("{name}{words:x?} = {status}");
+    status
 }

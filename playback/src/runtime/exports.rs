@@ -4,12 +4,11 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use hrr_api::{Api, OwnCall};
 use hrr_format::Platform;
 use object::{Object, ObjectSymbol, ReadCache, SymbolKind};
 
-use crate::runtime::search::{installed_runtimes, runtime_under};
-
-const PLATFORMS: [Platform; 2] = [Platform::Amd, Platform::Nvidia];
+use super::search::{installed_runtimes, runtime_under};
 
 /// A runtime's library, as a file.
 pub struct RuntimeFile {
@@ -21,7 +20,7 @@ pub struct RuntimeFile {
 
 /// A path that the user gave leads to no runtime.
 #[derive(Debug, thiserror::Error)]
-#[error("--runtime {}: {why}; give libamdhip64, libcuda.so.1 or the prefix that holds it", path.display())]
+#[error("--runtime {}: {why}; give {} or the prefix that holds it", path.display(), Api::ALL.map(|api| api.words.library).join(", "))]
 pub struct FindError {
     path: PathBuf,
     why: NotARuntime,
@@ -35,7 +34,7 @@ enum NotARuntime {
     NotAFile,
     #[error("it is not a shared library: {0}")]
     NotALibrary(object::Error),
-    #[error("it exports neither hipInit nor cuInit")]
+    #[error("it exports neither {}", Api::ALL.map(|api| api.own_name(OwnCall::Init).unwrap_or_default()).join(" nor "))]
     OtherLibrary,
     #[error(transparent)]
     Symbols(#[from] object::Error),
@@ -54,30 +53,26 @@ impl RuntimeFile {
             .filter(|it| it.kind() == SymbolKind::Text && it.is_global() && !it.is_undefined())
             .map(|symbol| Ok(String::from_utf8_lossy(symbol.name_bytes()?).into()))
             .collect::<object::Result<_>>()?;
-        let platform = match ["hipInit", "cuInit"].map(|mark| functions.contains(mark)) {
-            [true, _] => Platform::Amd,
-            [_, true] => Platform::Nvidia,
-            _ => return Err(NotARuntime::OtherLibrary),
-        };
-        Ok(Self { path, platform, functions })
+        let api =
+            Api::of_exports(|name| functions.contains(name)).ok_or(NotARuntime::OtherLibrary)?;
+        Ok(Self { path, platform: api.platform, functions })
     }
 }
 
 /// The runtimes at these paths, each a library or a prefix that holds one. With no paths, the first
-/// installed runtime of each platform.
+/// installed runtime of each API.
 pub fn find_runtimes(paths: &[PathBuf]) -> Result<Vec<RuntimeFile>, FindError> {
     if paths.is_empty() { Ok(installed()) } else { paths.iter().map(|path| chosen(path)).collect() }
 }
 
 fn chosen(path: &Path) -> Result<RuntimeFile, FindError> {
-    let within = || PLATFORMS.into_iter().find_map(|platform| runtime_under(path, platform, None));
+    let within = || Api::ALL.into_iter().find_map(|api| runtime_under(path, api, None));
     let file =
         if path.is_dir() { within().ok_or(NotARuntime::EmptyPrefix) } else { Ok(path.into()) };
     file.and_then(RuntimeFile::read).map_err(|why| FindError { path: path.into(), why })
 }
 
 fn installed() -> Vec<RuntimeFile> {
-    let first =
-        |platform| installed_runtimes(platform, None).find_map(|path| RuntimeFile::read(path).ok());
-    PLATFORMS.into_iter().filter_map(first).collect()
+    let first = |api| installed_runtimes(api, None).find_map(|path| RuntimeFile::read(path).ok());
+    Api::ALL.into_iter().filter_map(first).collect()
 }

@@ -1,64 +1,99 @@
-//! Loads a runtime, and says why if that fails.
-#![allow(unsafe_code)]
+//! Chooses a runtime's library and loads it, or says why it cannot and what to do next.
 
-use std::error::Error;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use hrr_format::{Device, Platform};
-use libloading::os::unix::{Library as Handle, RTLD_GLOBAL, RTLD_LAZY};
+use hrr_api::{Api, OwnCall};
+use hrr_format::Device;
 
-use crate::runtime::search::{installed_runtimes, runtime_under};
+use super::search::{installed_runtimes, runtime_under};
+use super::{Library, LinkError};
 
 /// Why a runtime could not be started.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct LoadError(pub(crate) String);
+pub enum LoadError {
+    #[error(transparent)]
+    SoftwareGpu(LinkError),
+    /// No installed runtime loads.
+    #[error(
+        "the trace{} needs {}, which {}: {advice}",
+        recorded_gpu.as_ref().map_or(String::new(), |name| format!(" is from a {name} and")),
+        described(api),
+        why.as_ref().map_or("was not found".into(), |why| format!("does not load ({why})"))
+    )]
+    NotInstalled {
+        api: &'static Api,
+        recorded_gpu: Option<String>,
+        /// Why the best of them does not load. `None` if there is none.
+        why: Option<LinkError>,
+        advice: String,
+    },
+    /// The path that the user gave leads to no runtime of this API.
+    #[error("--runtime {}: {why}; give {} or the prefix that holds it", path.display(), described(api))]
+    WrongPath { api: &'static Api, path: PathBuf, why: String },
+    /// The user gave the right runtime, but this machine does not load it.
+    #[error("--runtime {}: {why}; {advice}", path.display())]
+    Unloadable { path: PathBuf, why: LinkError, advice: &'static str },
+    #[error("the runtime finds no GPU; {advice}")]
+    NoGpu { advice: &'static str },
+}
 
-/// A library that stays loaded.
-#[derive(Clone, Copy)]
-pub struct Library(&'static Handle);
+fn described(api: &Api) -> String {
+    format!("{} ({})", api.words.runtime, api.words.library)
+}
 
-impl Library {
-    pub fn open(path: &Path) -> Result<Self, LoadError> {
-        // SAFETY: this runs the initialisers of a library that the user installed or named.
-        match unsafe { Handle::open(Some(path), RTLD_LAZY | RTLD_GLOBAL) } {
-            Ok(library) => Ok(Self(Box::leak(Box::new(library)))),
-            Err(error) => Err(LoadError(error.source().unwrap_or(&error).to_string())),
+/// Loads the runtime at `chosen`, or else the best installed one. `recorded` is what the trace was
+/// made on.
+pub fn load_library(
+    api: &'static Api,
+    recorded: Option<&Device>,
+    chosen: Option<&Path>,
+) -> Result<Library, LoadError> {
+    let version = recorded.map(|device| device.runtime_version.as_str());
+    let Some(chosen) = chosen else {
+        return load_installed(api, version).map_err(|why| {
+            let advice = match why.as_ref().and_then(|why| remedy(&why.0)) {
+                Some(remedy) => remedy.into(),
+                None => format!("this machine has {}; {}", instead_of(api), api.words.if_missing),
+            };
+            let recorded_gpu = recorded.map(|device| device.name.clone());
+            LoadError::NotInstalled { api, recorded_gpu, why, advice }
+        });
+    };
+    let wrong = |why: &str| LoadError::WrongPath { api, path: chosen.into(), why: why.into() };
+    let file = match chosen.metadata() {
+        Ok(about) if about.is_dir() => {
+            runtime_under(chosen, api, version).ok_or_else(|| wrong("no runtime is in it"))?
         }
-    }
-
-    pub fn symbol(self, name: &str) -> Option<usize> {
-        // SAFETY: only the address is taken.
-        unsafe { self.0.get::<usize>(name) }.ok().map(|symbol| symbol.into_raw() as usize)
-    }
-
-    /// Calls a function whose arguments are all integers or pointers. `None` if it is not exported.
-    ///
-    /// # Safety
-    /// `words` must be valid arguments for that function.
-    pub unsafe fn call(self, name: &str, words: &[u64]) -> Option<u64> {
-        let frame = hrr_api::layout::frame_of(words);
-        self.symbol(name).map(|function| crate::runtime::calls::invoke(function, &frame))
+        Ok(about) if about.is_file() => Path::new(".").join(chosen),
+        _ => return Err(wrong("no such file or folder")),
+    };
+    let library = Library::open(&file).map_err(|why| match remedy(&why.0) {
+        Some(advice) => LoadError::Unloadable { path: chosen.into(), why, advice },
+        None => wrong(&why.0),
+    })?;
+    match api.own_name(OwnCall::Init).and_then(|init| library.symbol(init)) {
+        Some(_) => Ok(library),
+        None => Err(wrong("it is not the runtime that the trace needs")),
     }
 }
 
 /// Tries each installed runtime, the best first. The error says why the first does not load, and is
 /// `None` if there is none.
-fn first_found(platform: Platform, version: Option<&str>) -> Result<Library, Option<String>> {
-    let mut refusal = None;
-    for path in installed_runtimes(platform, version) {
+fn load_installed(api: &'static Api, version: Option<&str>) -> Result<Library, Option<LinkError>> {
+    let mut first_error = None;
+    for path in installed_runtimes(api, version) {
         match Library::open(&path) {
             Ok(library) => return Ok(library),
-            Err(LoadError(why)) => {
+            Err(why) => {
                 tracing::debug!("passed over: {why}");
-                refusal = refusal.or(Some(why));
+                first_error = first_error.or(Some(why));
             }
         }
     }
-    Err(refusal)
+    Err(first_error)
 }
 
-/// The next step, where the runtime is the right one and the loader refuses it all the same.
+/// The next step for a user whose runtime is the right one, but is refused by the dynamic linker.
 fn remedy(why: &str) -> Option<&'static str> {
     if why.contains("cannot enable executable stack") {
         Some("glibc 2.41 and later load it only with GLIBC_TUNABLES=glibc.rtld.execstack=2")
@@ -73,63 +108,13 @@ fn remedy(why: &str) -> Option<&'static str> {
     }
 }
 
-/// What a machine has that lacks the runtime of this platform.
-fn instead_of(platform: Platform) -> &'static str {
-    let (other, name) = match platform {
-        Platform::Amd => (Platform::Nvidia, "only NVIDIA's driver"),
-        Platform::Nvidia => (Platform::Amd, "only AMD's runtime"),
-    };
-    first_found(other, None).map_or("no GPU runtime", |_| name)
-}
-
-pub fn load_runtime(
-    platform: Platform,
-    recorded: Option<&Device>,
-    chosen: Option<&Path>,
-) -> Result<Library, String> {
-    let version = recorded.map(|device| device.runtime_version.as_str());
-    let (what, mark, advice) = match platform {
-        Platform::Amd => (
-            "AMD's HIP runtime (libamdhip64)",
-            "hipInit",
-            "install it (on Debian and Ubuntu: libamdhip64-dev), or name one with --runtime",
-        ),
-        Platform::Nvidia => (
-            "NVIDIA's driver (libcuda.so.1)",
-            "cuInit",
-            "replay it on a machine with an NVIDIA GPU, or name the driver with --runtime",
-        ),
-    };
-    let Some(chosen) = chosen else {
-        return first_found(platform, version).map_err(|refusal| {
-            let from = recorded.map_or(String::new(), |it| format!(" is from a {} and", it.name));
-            let fault =
-                refusal.map_or("was not found".into(), |why| format!("does not load ({why})"));
-            let next = match remedy(&fault) {
-                Some(remedy) => remedy.into(),
-                None => format!("this machine has {}; {advice}", instead_of(platform)),
-            };
-            format!("the trace{from} needs {what}, which {fault}: {next}")
-        });
-    };
-    let refuse = |why: &str| {
-        format!("--runtime {}: {why}; give {what} or the prefix that holds it", chosen.display())
-    };
-    let file = match chosen.metadata() {
-        Ok(about) if about.is_dir() => {
-            runtime_under(chosen, platform, version).ok_or(refuse("no runtime is in it"))?
-        }
-        Ok(about) if about.is_file() => Path::new(".").join(chosen),
-        _ => return Err(refuse("no such file or folder")),
-    };
-    let library = Library::open(&file).map_err(|LoadError(why)| match remedy(&why) {
-        Some(remedy) => format!("--runtime {}: {why}; {remedy}", chosen.display()),
-        None => refuse(&why),
-    })?;
-    library
-        .symbol(mark)
-        .map(|_| library)
-        .ok_or(refuse("it is not the runtime that the trace needs"))
+/// What a machine that lacks the runtime of this API has instead.
+fn instead_of(api: &Api) -> String {
+    let mut others = Api::ALL.into_iter().filter(|other| *other != api);
+    match others.find(|other| load_installed(other, None).is_ok()) {
+        Some(other) => format!("only {}", other.words.short_runtime),
+        None => "no GPU runtime".into(),
+    }
 }
 
 #[cfg(test)]

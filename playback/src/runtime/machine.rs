@@ -1,20 +1,18 @@
 //! What a machine has, and whether that is enough for a trace.
 
-use std::collections::HashMap;
-use std::ffi::CStr;
 use std::path::Path;
 
 use hrr_api::code_object::{self, Demands, Stored, chip_of, has_xnack};
-use hrr_api::{Invocation, Kind, Memory, Style, architecture_in, release_of, version_text};
+use hrr_api::{Allocations, Api, Invocation, Kind, Live, Memory, Style, release_of};
 use hrr_format::{Header, Platform, Trace};
 use serde::{Deserialize, Serialize};
 
-use crate::player::pass::unreadable;
-use crate::runtime::calls::Runtime;
-use crate::sys::address_of;
+use super::{LoadError, Runtime};
+use crate::protocol::TraceError;
 
-/// With it, AMD's runtime takes a chip for another.
+/// This variable makes AMD's runtime take a chip for another.
 const OVERRIDE: &str = "HSA_OVERRIDE_GFX_VERSION";
+const ANYWAY: &str = "or try it here with --any-gpu";
 
 #[derive(Serialize, Deserialize)]
 pub struct Gpu {
@@ -29,18 +27,60 @@ pub struct Machine {
     pub devices: Vec<Gpu>,
 }
 
-/// The least that a trace needs.
+/// Why a trace is not replayed on this machine. Each message names both sides.
+#[derive(Debug, thiserror::Error)]
+pub enum Unsuitable {
+    #[error(
+        "the trace is from a {recorded_chip} ({recorded_gpu}), and the GPU here is a {chip} ({gpu}){}; replay it on a {recorded_chip}, {ANYWAY}",
+        changed_override.as_ref().map_or(String::new(), |note| format!("; {note}"))
+    )]
+    OtherChip {
+        recorded_chip: Box<str>,
+        recorded_gpu: Box<str>,
+        chip: Box<str>,
+        gpu: Box<str>,
+        changed_override: Option<String>,
+    },
+    #[error(
+        "the trace uses {needed} devices, and the runtime here has {count}; {}, {ANYWAY}",
+        match is_software {
+            true => format!("set HRR_SOFTGPU_DEVICES={needed} and hide none of them"),
+            false => "replay it on a machine with more".into(),
+        }
+    )]
+    TooFewDevices { needed: u64, count: usize, is_software: bool },
+    #[error(
+        "the trace holds {} of device memory at once, and there is {} here ({gpu}); replay it on a larger GPU, {ANYWAY}",
+        gibibytes(*needed),
+        gibibytes(*memory)
+    )]
+    TooLittleMemory { needed: u64, memory: u64, gpu: String },
+    #[error(
+        "the trace uses code that is only for {}, and the GPU here is a {chip}; replay it on a GPU that it has code for",
+        targets.join(", ")
+    )]
+    NoCodeForChip { targets: Vec<String>, chip: String },
+    #[error(
+        "the runtime here, HIP {version}, is too old for the trace's code, which has {feature}; name ROCm {major}.{minor} or later with --runtime"
+    )]
+    RuntimeTooOld { version: String, feature: String, major: u32, minor: u32 },
+    #[error(transparent)]
+    Trace(#[from] TraceError),
+}
+
+/// The least that a trace needs of a machine.
 #[derive(Default)]
 pub struct Needs {
     devices: u64,
-    /// The most device memory that it has at once.
-    memory: u64,
-    live: HashMap<u64, u64>,
-    held: u64,
+    /// The most device memory that the trace holds at once.
+    peak_memory: u64,
+    /// The live device allocations, and the sum of their sizes.
+    live: Allocations,
+    live_bytes: u64,
 }
 
 impl Needs {
-    /// After a call that succeeded.
+    /// Takes note of a call that succeeded.
     pub fn follow(&mut self, call: Invocation) {
         for (at, param) in call.function.spec.params.iter().enumerate() {
             if let (Kind::Number(_, Style::Signed), "device" | "peer") = (param.kind, param.name) {
@@ -48,45 +88,19 @@ impl Needs {
                     self.devices.max(u64::try_from(call.number(at) as i32).map_or(0, |it| it + 1));
             }
         }
+        let size = |ended: Live<()>| ended.end - ended.start;
         let new =
             call.allocation().filter(|new| matches!(new.memory, Memory::Device | Memory::Pooled));
-        let gone = new.map(|new| new.address).or(call.freed());
-        self.held =
-            self.held.saturating_sub(gone.and_then(|at| self.live.remove(&at)).unwrap_or(0));
-        // Whose memory it was is not known, and to count too little refuses nothing.
-        if call.may_end_context() {
-            (self.live, self.held) = Default::default();
+        if call.function.may_end_context() {
+            // It is not known which memory the context owned. To count too little refuses nothing.
+            (self.live, self.live_bytes) = Default::default();
         } else if let Some(new) = new {
-            self.live.insert(new.address, new.len);
-            self.held = self.held.saturating_add(new.len);
-            self.memory = self.memory.max(self.held);
+            self.live_bytes -= self.live.insert(new, ()).into_iter().map(size).sum::<u64>();
+            self.live_bytes += new.len;
+            self.peak_memory = self.peak_memory.max(self.live_bytes);
+        } else if let Some(freed) = call.freed().and_then(|address| self.live.free(address)) {
+            self.live_bytes -= size(freed);
         }
-    }
-}
-
-impl Gpu {
-    fn of(runtime: &Runtime, device: u64) -> Self {
-        let (mut name, mut memory_bytes) = ([0u8; 256], 0u64);
-        runtime.own(["hipDeviceGetName", "cuDeviceGetName"], &[address_of(&mut name), 255, device]);
-        runtime.own(
-            ["hipDeviceTotalMem", "cuDeviceTotalMem_v2"],
-            &[address_of(&mut memory_bytes), device],
-        );
-        let call = [
-            runtime.abi.properties_call().to_str().unwrap_or_default(),
-            "cuDeviceComputeCapability",
-        ];
-        let architecture = if runtime.platform == Platform::Amd {
-            let mut properties = [0u64; 1024];
-            runtime.own(call, &[address_of(&mut properties), device]);
-            architecture_in(&properties)
-        } else {
-            let (mut major, mut minor) = (0i32, 0i32);
-            runtime.own(call, &[address_of(&mut major), address_of(&mut minor), device]);
-            format!("sm_{major}{minor}")
-        };
-        let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into();
-        Self { name, architecture, memory_bytes }
     }
 }
 
@@ -105,72 +119,60 @@ pub fn gibibytes(bytes: u64) -> String {
 }
 
 impl Machine {
-    /// Starts a runtime, which may abort, and which stays loaded.
+    /// Starts a runtime and asks it. The runtime may abort the process, and it stays loaded.
     pub fn probe(
         platform: Platform,
         runtime: &Path,
         software_gpu: Option<&Path>,
-    ) -> Result<Self, crate::LoadError> {
+    ) -> Result<Self, LoadError> {
         Runtime::load(platform, None, Some(runtime), software_gpu).map(|runtime| Self::of(&runtime))
     }
 
     pub(crate) fn of(runtime: &Runtime) -> Self {
-        let mut version = 0i32;
-        runtime.own(["hipRuntimeGetVersion", "cuDriverGetVersion"], &[address_of(&mut version)]);
-        let devices =
-            (0..runtime.device_count().max(1) as u64).map(|device| Gpu::of(runtime, device));
-        Self { version: version_text(runtime.platform, version), devices: devices.collect() }
+        let version = runtime.version();
+        let devices = (0..runtime.device_count().max(1) as u64).map(|device| Gpu {
+            name: runtime.device_name(device),
+            memory_bytes: runtime.device_memory(device),
+            architecture: runtime.architecture(device),
+        });
+        Self { version, devices: devices.collect() }
     }
 
-    /// The error names both sides.
+    /// Checks that the GPUs are of the recorded chip, and that there are enough with enough memory.
     pub(crate) fn suits(
         &self,
         header: &Header,
         needs: &Needs,
         is_software: bool,
-    ) -> Result<(), String> {
-        const ANYWAY: &str = "or try it here with --any-gpu";
-        let (own, count) = (&self.devices[0], self.devices.len());
+    ) -> Result<(), Unsuitable> {
+        let (gpu, count) = (&self.devices[0], self.devices.len());
         let recorded = header.device.as_ref().filter(|it| !it.architecture.is_empty());
         if let Some(recorded) =
-            recorded.filter(|it| chip_of(&it.architecture) != chip_of(&own.architecture))
+            recorded.filter(|it| chip_of(&it.architecture) != chip_of(&gpu.architecture))
         {
-            let (was, is) = (chip_of(&recorded.architecture), chip_of(&own.architecture));
-            let overrides = overrides(header).filter(|_| !is_software);
-            return Err(format!(
-                "the trace is from a {was} ({}), and the GPU here is a {is} ({}){}; replay it on a {was}, {ANYWAY}",
-                recorded.name,
-                own.name,
-                overrides.map_or(String::new(), |it| format!("; {it}"))
-            ));
+            return Err(Unsuitable::OtherChip {
+                recorded_chip: chip_of(&recorded.architecture).into(),
+                recorded_gpu: recorded.name.as_str().into(),
+                chip: chip_of(&gpu.architecture).into(),
+                gpu: gpu.name.as_str().into(),
+                changed_override: changed_override(header).filter(|_| !is_software),
+            });
         } else if needs.devices > count as u64 {
-            let advice = match is_software {
-                true => format!("set HRR_SOFTGPU_DEVICES={} and hide none of them", needs.devices),
-                false => "replay it on a machine with more".into(),
-            };
-            return Err(format!(
-                "the trace uses {} devices, and the runtime here has {count}; {advice}, {ANYWAY}",
-                needs.devices
-            ));
+            return Err(Unsuitable::TooFewDevices { needed: needs.devices, count, is_software });
         }
         let used = self.devices.iter().take(needs.devices.max(1) as usize);
-        match used.map(|gpu| gpu.memory_bytes).sum::<u64>() {
-            memory if (1..needs.memory).contains(&memory) => Err(format!(
-                "the trace holds {} of device memory at once, and there is {} here ({}); replay it on a larger GPU, {ANYWAY}",
-                gibibytes(needs.memory),
-                gibibytes(memory),
-                own.name
-            )),
-            _ => Ok(()),
+        let (needed, memory) = (needs.peak_memory, used.map(|gpu| gpu.memory_bytes).sum());
+        if (1..needed).contains(&memory) {
+            return Err(Unsuitable::TooLittleMemory { needed, memory, gpu: gpu.name.clone() });
         }
+        Ok(())
     }
 
-    /// Refuses a trace whose code AMD's runtime here would not load. Only another chip or an older
-    /// runtime than the recording's makes it look at the code.
-    pub(crate) fn can_load(&self, trace: &Trace) -> Result<(), String> {
-        let recorded = trace.header.device.as_ref();
-        let Some(recorded) = recorded.filter(|_| trace.header.process.platform == Platform::Amd)
-        else {
+    /// Checks that the runtime here would load the trace's code, where hrr can read that code. The
+    /// code is looked at only on another chip, or on an older runtime than the recording's.
+    pub(crate) fn can_load(&self, trace: &Trace) -> Result<(), Unsuitable> {
+        let can_read_code = Api::of_trace(trace).behaviour.code_describes_arguments;
+        let Some(recorded) = trace.header.device.as_ref().filter(|_| can_read_code) else {
             return Ok(());
         };
         let (chip, here) = (chip_of(&self.devices[0].architecture), release_of(&self.version));
@@ -179,21 +181,16 @@ impl Machine {
         if !is_older && !is_other_chip {
             return Ok(());
         }
-        for image in hrr_api::used_code(trace).map_err(unreadable)? {
+        for image in hrr_api::used_code(trace).map_err(TraceError::Unreadable)? {
             let image = Stored::new(trace, &image);
             let targets = code_object::architectures(&image);
             match code_object::demands(&image, chip).map(first_release_for) {
                 None if is_other_chip && !targets.is_empty() => {
-                    return Err(format!(
-                        "the trace uses code that is only for {}, and the GPU here is a {chip}; replay it on a GPU that it has code for",
-                        targets.join(", ")
-                    ));
+                    return Err(Unsuitable::NoCodeForChip { targets, chip: chip.into() });
                 }
-                Some((needed @ (major, minor), what)) if is_older && here < Some(needed) => {
-                    return Err(format!(
-                        "the runtime here, HIP {}, is too old for the trace's code, which has {what}; name ROCm {major}.{minor} or later with --runtime",
-                        self.version
-                    ));
+                Some((needed @ (major, minor), feature)) if is_older && here < Some(needed) => {
+                    let version = self.version.clone();
+                    return Err(Unsuitable::RuntimeTooOld { version, feature, major, minor });
                 }
                 _ => {}
             }
@@ -201,7 +198,7 @@ impl Machine {
         Ok(())
     }
 
-    /// What a reader must know of the two machines.
+    /// What a reader must know of the recording's machine and this one.
     pub(crate) fn notes(&self, header: &Header, is_software: bool) -> Vec<String> {
         let Some(recorded) = &header.device else { return Vec::new() };
         let host_stores = recorded.host_reaches_memory.then(|| {
@@ -216,13 +213,14 @@ impl Machine {
                 (false, true) => Some("XNACK was off in the recording, and is on here"),
                 (false, false) => None,
             };
-        let overrides = overrides(header).filter(|_| !is_software);
-        [host_stores, xnack.map(String::from), overrides].into_iter().flatten().collect()
+        let changed = changed_override(header).filter(|_| !is_software);
+        [host_stores, xnack.map(String::from), changed].into_iter().flatten().collect()
     }
 }
 
-/// Says so if [`OVERRIDE`] is not as it was. A trace never sets it: the wrong value can hang a GPU.
-fn overrides(header: &Header) -> Option<String> {
+/// A note, if [`OVERRIDE`] is not as it was in the recording. Replay never sets it from a trace, as
+/// the wrong value can hang a GPU.
+fn changed_override(header: &Header) -> Option<String> {
     let (was, is) = (header.process.settings.get(OVERRIDE).cloned(), std::env::var(OVERRIDE).ok());
     let shown = |value: &Option<String>| value.clone().unwrap_or("unset".into());
     (was != is).then(|| {

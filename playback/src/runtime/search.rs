@@ -4,53 +4,43 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use hrr_format::Platform;
+use hrr_api::Api;
 
 /// Where the dynamic linker looks last, on Debian and on Red Hat.
 const SYSTEM_FOLDERS: [&str; 3] = ["/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib"];
 
-/// The folders of the libraries in the dynamic linker's cache, in its order.
+/// The folders of the runtimes in the dynamic linker's cache, in its order.
 static CACHED_FOLDERS: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
     let listing = Command::new("/sbin/ldconfig").arg("-p").output().map(|output| output.stdout);
     let listing = String::from_utf8_lossy(&listing.unwrap_or_default()).into_owned();
     let runtimes =
-        listing.lines().filter(|line| line.contains("libamdhip64") || line.contains("libcuda.so"));
+        listing.lines().filter(|line| Api::ALL.iter().any(|api| line.contains(api.library_prefix)));
     let paths =
         runtimes.filter(|line| line.contains("x86-64")).filter_map(|line| line.split_once(" => "));
     paths.filter_map(|(_, path)| Some(Path::new(path).parent()?.into())).collect()
 });
 
 /// A file name to look for.
-#[derive(Clone)]
 enum Name {
     Exact(String),
-    /// A Python wheel's copy of AMD's runtime, which has a hash in its name.
-    FromWheel,
+    /// For a Python wheel's copy of a runtime, which has a hash in its name.
+    StartsWith(&'static str),
 }
 
 impl Name {
-    /// The best first. `version` is the one to prefer.
-    fn all(platform: Platform, version: Option<&str>) -> Vec<Self> {
-        if platform == Platform::Nvidia {
-            return vec![Self::Exact("libcuda.so.1".into())];
-        }
-        let recorded = version.and_then(hrr_api::release_of).map(|(major, _)| major);
-        let numbered =
-            recorded.into_iter().chain([7, 6, 5, 4]).map(|major| format!("libamdhip64.so.{major}"));
-        numbered
-            .chain(["libamdhip64.so".into()])
-            .map(Self::Exact)
-            .chain([Self::FromWheel])
-            .collect()
+    /// The names of a runtime, the best first. `version` is the one to prefer.
+    fn all(api: &'static Api, version: Option<&str>) -> Vec<Self> {
+        let exact = api.file_names(version).into_iter().map(Self::Exact);
+        exact.chain(api.wheel_prefix.map(Self::StartsWith)).collect()
     }
 
     fn within(&self, folder: &Path) -> Option<PathBuf> {
         let path = match self {
             Self::Exact(name) => folder.join(name),
-            Self::FromWheel => {
+            Self::StartsWith(prefix) => {
                 let entries = folder.read_dir().ok()?.flatten();
-                let renamed = entries
-                    .filter(|it| it.file_name().to_string_lossy().starts_with("libamdhip64-"));
+                let renamed =
+                    entries.filter(|it| it.file_name().to_string_lossy().starts_with(prefix));
                 renamed.map(|entry| entry.path()).max()?
             }
         };
@@ -59,22 +49,20 @@ impl Name {
 }
 
 /// The runtime in a ROCm prefix, or in a folder of libraries.
-pub fn runtime_under(prefix: &Path, platform: Platform, version: Option<&str>) -> Option<PathBuf> {
+pub fn runtime_under(prefix: &Path, api: &'static Api, version: Option<&str>) -> Option<PathBuf> {
     let folders = ["lib", "lib64", "lib/x86_64-linux-gnu", "."].map(|folder| prefix.join(folder));
-    Name::all(platform, version)
-        .iter()
-        .find_map(|name| folders.iter().find_map(|it| name.within(it)))
+    Name::all(api, version).iter().find_map(|name| folders.iter().find_map(|it| name.within(it)))
 }
 
 /// The installed runtimes, the best first: under `ROCM_PATH`, where the dynamic linker looks, and
 /// under `/opt/rocm`.
 pub fn installed_runtimes(
-    platform: Platform,
+    api: &'static Api,
     version: Option<&str>,
 ) -> impl Iterator<Item = PathBuf> {
     let named =
-        std::env::var_os("ROCM_PATH").and_then(|it| runtime_under(it.as_ref(), platform, version));
-    let linked = Name::all(platform, version).into_iter().filter_map(|name| {
+        std::env::var_os("ROCM_PATH").and_then(|it| runtime_under(it.as_ref(), api, version));
+    let linked = Name::all(api, version).into_iter().filter_map(|name| {
         let listed = std::env::var_os("LD_LIBRARY_PATH").filter(|list| !list.is_empty());
         // To the dynamic linker, an empty entry is the current folder.
         let listed = listed
@@ -85,5 +73,5 @@ pub fn installed_runtimes(
             .or_else(|| CACHED_FOLDERS.iter().find_map(|folder| name.within(folder)))
             .or_else(|| SYSTEM_FOLDERS.iter().find_map(|folder| name.within(folder.as_ref())))
     });
-    named.into_iter().chain(linked).chain(runtime_under("/opt/rocm".as_ref(), platform, version))
+    named.into_iter().chain(linked).chain(runtime_under("/opt/rocm".as_ref(), api, version))
 }

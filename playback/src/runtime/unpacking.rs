@@ -1,49 +1,39 @@
 //! Lets a trace with compressed code replay on a runtime from before that compression.
 
-use std::sync::{Once, OnceLock};
+use std::sync::Once;
 
+use hrr_api::BundleSupport;
 use hrr_api::code_object::compressed;
-use hrr_api::release_of;
 use hrr_format::Device;
 
-/// The compressed bundles that a runtime loads.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Loads {
-    None,
-    Version2,
-    Any,
-}
+use super::Library;
 
-/// Set only if the recording's runtime loads more, so that a load that failed there fails again.
-static OLDER: OnceLock<Loads> = OnceLock::new();
+/// What the replay's runtime can load, if that is less than the recording's could. Otherwise nothing
+/// is unpacked, so that a load that failed in the recording fails again.
+#[derive(Clone, Copy)]
+pub struct Unpacker(Option<BundleSupport>);
 
-/// `exports` tells of the runtime that replays.
-pub fn prepare(recorded: Option<&Device>, exports: impl Fn(&str) -> bool) {
-    let recorded = match recorded.and_then(|device| release_of(&device.runtime_version)) {
-        Some((7.., _)) => Loads::Any,
-        Some((6, 2..)) => Loads::Version2,
-        _ => Loads::None,
-    };
-    let here = match (exports("hipLaunchKernelExC"), exports("hipGetProcAddress")) {
-        (true, _) => Loads::Any,
-        (false, true) => Loads::Version2,
-        (false, false) => Loads::None,
-    };
-    if here < recorded {
-        OLDER.get_or_init(|| here);
+impl Unpacker {
+    pub fn new(recorded: Option<&Device>, library: Library) -> Self {
+        let recorded = recorded.map(|device| BundleSupport::of_version(&device.runtime_version));
+        let here = BundleSupport::of_exports(|name| library.symbol(name).is_some());
+        Self((Some(here) < recorded).then_some(here))
     }
-}
 
-/// The recorded bytes wherever the runtime can take them, as its own unpacking is under test too.
-pub fn loadable(image: Vec<u8>) -> Vec<u8> {
-    static SAID: Once = Once::new();
-    let too_new =
-        |here: &&Loads| **here == Loads::None || compressed::version(&image[..]) != Some(2);
-    let Some(plain) = OLDER.get().filter(too_new).and_then(|_| compressed::unpack(&image)) else {
-        return image;
-    };
-    SAID.call_once(|| {
-        eprintln!("hrr: this runtime cannot load the trace's compressed code, so hrr unpacks it");
-    });
-    plain
+    /// Unpacks a code object only if the runtime cannot, as its own unpacking is under test too.
+    pub fn loadable(self, image: Vec<u8>) -> Vec<u8> {
+        static NOTICE: Once = Once::new();
+        let is_too_new = self.0.is_some_and(|here| {
+            here == BundleSupport::None || compressed::version(&image[..]) != Some(2)
+        });
+        let Some(plain) = is_too_new.then(|| compressed::unpack(&image)).flatten() else {
+            return image;
+        };
+        NOTICE.call_once(|| {
+            eprintln!(
+                "hrr: this runtime cannot load the trace's compressed code, so hrr unpacks it"
+            );
+        });
+        plain
+    }
 }

@@ -6,20 +6,22 @@ use std::sync::Arc;
 use hrr_api::{Allocation, Memory, Range, Ranges};
 use hrr_format::Flow;
 
-use crate::state::tracked::WATCHED;
+use super::TRACKED;
 use crate::sys::{HostSlice, Pages};
 
+/// What stands for one recorded allocation in the replay.
 pub struct Mapping {
+    /// The address that the runtime gave, or that of `backing`.
     pub actual: u64,
     pub memory: Memory,
-    pub live: bool,
+    live: bool,
     /// A reserved range stands in for the program's own allocation.
     pub placed: bool,
-    /// The host's own loads and stores are in the trace.
-    watched: bool,
+    /// The trace has the host's own loads and stores in this memory.
+    tracked: bool,
     /// What stands in for the program's registered memory.
     pub backing: Option<Pages>,
-    /// Each queued callback that will touch it holds a clone.
+    /// Each queued callback that will touch the memory holds a clone.
     pub in_use: Arc<()>,
 }
 
@@ -30,7 +32,7 @@ impl Mapping {
             memory,
             live: true,
             placed: false,
-            watched: false,
+            tracked: false,
             backing: None,
             in_use: Arc::default(),
         }
@@ -53,65 +55,66 @@ pub struct Moved {
 pub struct Addresses {
     /// Freed ranges stay until they are reused, as data may still point into them.
     ranges: Ranges<Mapping>,
-    /// What stands in for the ordinary memory that graphs copy from and to.
-    loans: Ranges<Pages>,
+    /// What stands in for the pageable memory that graphs copy from and to.
+    graph_memory: Ranges<Pages>,
     /// The bounds of all ranges that have moved or are shared with the host.
-    notable: Option<(u64, u64)>,
+    bounds: Option<(u64, u64)>,
+    /// The program has been given freed memory again.
     pub memory_reused: bool,
     pub pointers_translated: u64,
-    /// Bytes on their way to the device held a pointer to host memory that is not watched.
+    /// Bytes on their way to the device held a pointer to host memory that is not tracked.
     pub host_memory_exposed: bool,
 }
 
 impl Addresses {
-    /// `loans` are whole pages that do not overlap.
-    pub fn new(loans: &[std::ops::Range<u64>]) -> Self {
+    /// `graph_memory` is the pageable memory that graphs copy, in whole pages that do not overlap.
+    pub fn new(graph_memory: &[std::ops::Range<u64>]) -> Self {
         let mut addresses = Self::default();
-        for loan in loans {
-            let len = loan.end - loan.start;
-            Pages::new(0, len).map(|pages| addresses.loans.insert(loan.start, len, pages));
+        for range in graph_memory {
+            let len = range.end - range.start;
+            Pages::new(0, len).map(|pages| addresses.graph_memory.insert(range.start, len, pages));
         }
         addresses
     }
 
-    /// From this address to the end of its loan.
-    pub fn lent(&self, address: u64) -> Option<HostSlice> {
-        self.loans.at(address).map(|loan| loan.value.window().skip(address - loan.start))
+    /// The pageable memory that graphs copy, from this address to the end of its run of pages.
+    pub fn graph_slice(&self, address: u64) -> Option<HostSlice> {
+        self.graph_memory.at(address).map(|range| range.value.slice().skip(address - range.start))
     }
 
-    /// Notes that an allocation is watched from now on, and gives it from this address on.
-    pub fn watch(&mut self, address: u64) -> Option<HostSlice> {
+    /// Notes that an allocation is tracked from now on, and gives its bytes from this address on.
+    pub fn track(&mut self, address: u64) -> Option<HostSlice> {
         let mapping = &mut self.ranges.at_mut(address).filter(|range| range.value.live)?.value;
         if mapping.memory == Memory::Variable {
             mapping.memory = Memory::Managed; // CUDA gives both by the same call
         }
-        mapping.watched = true;
-        self.window(address).map(|(window, _)| window)
+        mapping.tracked = true;
+        self.host_slice(address).map(|(slice, _)| slice)
     }
 
-    pub fn is_watched(&self, address: u64) -> bool {
-        self.live(address).is_some_and(|range| range.value.watched)
+    pub fn is_tracked(&self, address: u64) -> bool {
+        self.live(address).is_some_and(|range| range.value.tracked)
     }
 
     pub fn add(&mut self, recorded: Allocation, mapping: Mapping) {
         let (start, end) = (recorded.address, recorded.address.saturating_add(recorded.len));
-        let mut watched = WATCHED.lock();
+        let mut tracked = TRACKED.lock();
         // CUDA's runtime asks for the same variable again and again.
         let is_known = self.live(start).is_some_and(|known| {
             (known.start, known.end, known.value.actual) == (start, end, mapping.actual)
-                && known.value.watched
+                && known.value.tracked
         });
         if is_known && mapping.memory != Memory::Registered {
             return;
         }
-        watched.windows.remove_all(start, end);
-        watched.moved.remove_all(start, end);
+        tracked.slices.remove_all(start, end);
+        tracked.moved.remove_all(start, end);
         if mapping.actual != start {
-            watched.moved.insert(start, recorded.len, mapping.actual);
+            tracked.moved.insert(start, recorded.len, mapping.actual);
         }
         if mapping.actual != start || mapping.memory.is_host_visible() {
-            let (low, high) = self.notable.unwrap_or((start, end));
-            self.notable = Some((low.min(start), high.max(end)));
+            let (low, high) = self.bounds.unwrap_or((start, end));
+            self.bounds = Some((low.min(start), high.max(end)));
         }
         for replaced in self.ranges.insert(start, recorded.len, mapping) {
             self.memory_reused |= replaced.value.memory != Memory::Variable;
@@ -121,6 +124,7 @@ impl Addresses {
         }
     }
 
+    /// The live allocation that an address lies in, or just past.
     pub fn live(&self, address: u64) -> Option<&Range<Mapping>> {
         self.ranges.at_or_ending_at(address).filter(|range| range.value.live)
     }
@@ -133,7 +137,7 @@ impl Addresses {
         self.live(address).map(|range| range.value.actual + (address - range.start))
     }
 
-    /// The recorded address and the kind of each allocation, by where it really is.
+    /// The recorded address and the kind of each allocation, by its actual address.
     pub fn by_actual(&self) -> Ranges<(u64, Memory)> {
         let mut places = Ranges::new();
         for Range { start, end, value } in self.ranges.iter().filter(|range| range.value.live) {
@@ -143,7 +147,7 @@ impl Addresses {
     }
 
     /// Host-visible memory, from `address` to the end of its allocation.
-    pub fn window(&self, address: u64) -> Option<(HostSlice, &Mapping)> {
+    pub fn host_slice(&self, address: u64) -> Option<(HostSlice, &Mapping)> {
         let range = self.live(address).filter(|range| range.value.memory.is_host_visible())?;
         // SAFETY: the allocation is live, and the host can reach it.
         let whole = unsafe { HostSlice::from_raw(range.value.actual, range.end - range.start) };
@@ -151,11 +155,11 @@ impl Addresses {
     }
 
     pub fn free(&mut self, address: u64) {
-        // Each launch of its graph allocates it again.
+        // A graph's memory stays, as each launch of the graph allocates it again.
         if let Some(range) =
             self.ranges.at_mut(address).filter(|range| range.value.memory != Memory::OfGraph)
         {
-            WATCHED.lock().windows.remove_all(range.start, range.end);
+            TRACKED.lock().slices.remove_all(range.start, range.end);
             (range.value.live, range.value.backing) = (false, None);
         }
     }
@@ -165,12 +169,12 @@ impl Addresses {
         starts.into_iter().for_each(|start| self.free(start));
     }
 
-    /// What a word has become, if it points to memory that has moved. A guess: a number may look
-    /// like a pointer, and a pointer may be unaligned or scrambled.
-    fn follow(&mut self, recorded: u64, flow: Flow) -> Option<u64> {
+    /// What a word has become, if it points to memory that has moved. This is a guess: a number may
+    /// look like a pointer, and a pointer may be unaligned or scrambled.
+    fn translate_word(&mut self, recorded: u64, flow: Flow) -> Option<u64> {
         let Range { start, value: to, .. } = self.ranges.at_or_ending_at(recorded)?;
         self.host_memory_exposed |=
-            flow == Flow::Upload && to.live && to.memory.is_host_visible() && !to.watched;
+            flow == Flow::Upload && to.live && to.memory.is_host_visible() && !to.tracked;
         let actual = Some(to.actual + (recorded - start)).filter(|actual| *actual != recorded)?;
         self.pointers_translated += 1;
         Some(actual)
@@ -184,25 +188,25 @@ impl Addresses {
         (offset, bytes): (usize, &[u8]),
         moved: &mut Vec<Moved>,
     ) {
-        let Some((low, high)) = self.notable else { return };
+        let Some((low, high)) = self.bounds else { return };
         let unaligned = bytes.len().min(at.wrapping_neg() as usize % 8);
         for (index, word) in bytes[unaligned..].as_chunks().0.iter().enumerate() {
             let recorded = u64::from_le_bytes(*word);
             if recorded.wrapping_sub(low) <= high - low
-                && let Some(actual) = self.follow(recorded, flow)
+                && let Some(actual) = self.translate_word(recorded, flow)
             {
                 moved.push(Moved { offset: offset + unaligned + index * 8, recorded, actual });
             }
         }
     }
 
-    /// Makes recorded bytes fit to be given to the device.
+    /// Translates the pointers in recorded bytes that are to be given to the device.
     pub fn translate(&mut self, bytes: &mut [u8]) {
-        let Some((low, high)) = self.notable else { return };
+        let Some((low, high)) = self.bounds else { return };
         for word in bytes.as_chunks_mut().0 {
             let recorded = u64::from_le_bytes(*word);
             if (low..=high).contains(&recorded)
-                && let Some(actual) = self.follow(recorded, Flow::Upload)
+                && let Some(actual) = self.translate_word(recorded, Flow::Upload)
             {
                 *word = actual.to_le_bytes();
             }

@@ -5,18 +5,18 @@ use std::collections::{HashMap, VecDeque};
 use hrr_api::Signature;
 use parking_lot::Mutex;
 
-use crate::state::tracked::{Change, WATCHED};
+use super::{Change, TRACKED};
 
-/// The runs to come of each callback. Its user data is its place here, plus one.
+/// The runs to come of each callback. A stand-in's user data is its index here, plus one.
 static RUNS: Mutex<Vec<VecDeque<Vec<Change>>>> = Mutex::new(Vec::new());
 
 extern "C" fn run(data: u64) {
     let mut runs = RUNS.lock();
     let changes = runs.get_mut((data as usize).wrapping_sub(1)).and_then(VecDeque::pop_front);
-    let mut watched = WATCHED.lock();
+    let mut tracked = TRACKED.lock();
     for change in changes.unwrap_or_default() {
-        if watched.store(&change).is_none() {
-            watched.early.push(change);
+        if tracked.store(&change).is_none() {
+            tracked.early.push(change);
         }
     }
 }
@@ -27,41 +27,44 @@ extern "C" fn run_on_stream(_stream: u64, _status: i32, data: u64) {
 
 extern "C" fn do_nothing(_data: u64) {}
 
-pub fn stand_in(signature: Signature) -> u64 {
-    match signature {
-        Signature::Plain => run as *const () as u64,
-        Signature::StreamAndStatus => run_on_stream as *const () as u64,
-        Signature::Destructor => do_nothing as *const () as u64,
-    }
-}
+/// What each run of each callback stored. A callback is known by its recorded function and user data.
+pub type CallbackRuns = HashMap<(u64, u64), VecDeque<Vec<Change>>>;
 
-/// A callback is known by its recorded function and user data.
-pub type Runs = HashMap<(u64, u64), VecDeque<Vec<Change>>>;
-
-/// Each callback's place, and how many of its runs the player has yet to pass in the trace.
+/// Each callback's index, and how many of its runs the player has yet to reach in the trace.
 pub struct Callbacks(HashMap<(u64, u64), (usize, usize)>);
 
 impl Callbacks {
-    pub fn new(recorded: Runs) -> Self {
+    pub fn new(recorded: CallbackRuns) -> Self {
         let mut all = RUNS.lock();
-        let places = recorded.into_iter().map(|(callback, runs)| {
-            let place = (all.len(), runs.len());
+        let indices = recorded.into_iter().map(|(callback, runs)| {
+            let index = (all.len(), runs.len());
             all.push(runs);
-            (callback, place)
+            (callback, index)
         });
-        Self(places.collect())
+        Self(indices.collect())
     }
 
+    /// The address of the function that stands in for a callback of this signature.
+    pub fn stand_in(signature: Signature) -> u64 {
+        match signature {
+            Signature::Plain => run as *const () as u64,
+            Signature::StreamAndStatus => run_on_stream as *const () as u64,
+            Signature::Destructor => do_nothing as *const () as u64,
+        }
+    }
+
+    /// The user data that makes a stand-in act as this recorded callback.
     pub fn user_data(&self, function: u64, data: u64) -> u64 {
-        self.0.get(&(function, data)).map_or(u64::MAX, |(place, _)| *place as u64 + 1)
+        self.0.get(&(function, data)).map_or(u64::MAX, |(index, _)| *index as u64 + 1)
     }
 
-    /// Passes the record of a run. The result tells whether that run has happened here too.
-    pub fn pass(&mut self, function: u64, data: u64) -> impl Fn() -> bool + use<> {
-        let state = self.0.get_mut(&(function, data)).map(|(place, to_come)| {
-            *to_come = to_come.saturating_sub(1);
-            (*place, *to_come)
+    /// Takes note that the trace has reached a callback's next run. The result tells whether that
+    /// run has happened in the replay too.
+    pub fn next_run(&mut self, function: u64, data: u64) -> impl Fn() -> bool + use<> {
+        let state = self.0.get_mut(&(function, data)).map(|(index, runs_left)| {
+            *runs_left = runs_left.saturating_sub(1);
+            (*index, *runs_left)
         });
-        move || state.is_none_or(|(place, to_come)| RUNS.lock()[place].len() <= to_come)
+        move || state.is_none_or(|(index, runs_left)| RUNS.lock()[index].len() <= runs_left)
     }
 }

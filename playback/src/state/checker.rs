@@ -1,55 +1,50 @@
 //! Compares what was read back, on whichever thread has it.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use hrr_format::{CHUNK, Error};
 use parking_lot::Mutex;
 
-use crate::player::pass::unreadable;
-use crate::protocol::journal::{Event, Journal, ReadbackContext};
-use crate::state::addresses::Moved;
-use crate::state::contents::Contents;
-use crate::sys::{self, Pages};
+use super::Contents;
+use super::Moved;
+use crate::protocol::{Event, Journal, ReadbackContext, TraceError};
+use crate::sys::Pages;
 
 /// What a readback is compared with.
 pub struct Expected {
     pub call: u64,
-    /// Lowest first.
+    /// The pointers in the recorded bytes to memory that has moved, lowest offset first.
     pub moved: Vec<Moved>,
     pub context: ReadbackContext,
 }
 
-/// Each piece of work that is yet to compare or upload something holds it.
+/// Each callback or job that is yet to compare or upload something holds an `Arc` of this, so the
+/// count of references tells when all are done.
 pub struct Checker {
-    pub journal: Arc<Journal>,
+    pub journal: &'static Journal,
     pub readbacks: AtomicU64,
     pub bytes: AtomicU64,
-    /// Of the readbacks that differ.
+    /// The size of the readbacks that differ.
     pub bytes_differing: AtomicU64,
-    /// The bytes that wait in memory for their stream.
+    /// How many recorded bytes wait in memory for their stream.
     pub queued: AtomicUsize,
     /// Staging pages whose readback has been compared.
     pub spare: Mutex<Vec<Pages>>,
 }
 
 impl Checker {
-    pub fn new(journal: Journal) -> Self {
+    pub fn new(journal: &'static Journal) -> Self {
         let (readbacks, bytes, bytes_differing, queued, spare) = Default::default();
-        Self { journal: journal.into(), readbacks, bytes, bytes_differing, queued, spare }
+        Self { journal, readbacks, bytes, bytes_differing, queued, spare }
     }
 
-    /// Writes the journal's last event, and ends the process.
-    pub fn end(&self, event: &Event) -> ! {
-        self.journal.write(event);
-        sys::exit_now(0)
-    }
-
+    /// Ends the pass if the trace could not be read.
     pub fn or_refuse<T>(&self, result: Result<T, Error>) -> T {
-        result.unwrap_or_else(|error| self.end(&Event::Refused(unreadable(error))))
+        result.unwrap_or_else(|error| self.journal.refuse(TraceError::Unreadable(error)))
     }
 
-    /// `read` gives the replay's bytes from an offset.
+    /// Journals the replay's bytes if they differ from the recorded ones. `read` gives them from an
+    /// offset. A pointer to memory that has moved is compared as the recorded pointer.
     pub fn compare(
         &self,
         recorded: &Contents,

@@ -7,9 +7,11 @@ use hrr_api::{Invocation, Kind, Object};
 pub struct Handles {
     actual: HashMap<(Object, u64), u64>,
     /// The graph of each node that a call of its own made.
-    owners: HashMap<u64, u64>,
+    node_graphs: HashMap<u64, u64>,
+    /// The streams that are sure to be alive.
     streams: HashMap<u64, u64>,
     destroyed: HashMap<(Object, u64), u64>,
+    /// The bytes of opaque structs, such as a share of a device.
     opaque: HashMap<Vec<u8>, Vec<u8>>,
     /// The replay's own addresses that stand for the program's kernels and variables.
     pub tokens: HashSet<u64>,
@@ -24,7 +26,7 @@ impl Handles {
         constant.or_else(|| self.actual.get(&(object, recorded)).copied())
     }
 
-    /// Those that are sure to be alive.
+    /// The replay's streams that are sure to be alive.
     pub fn streams(&self) -> impl Iterator<Item = u64> {
         self.streams.values().copied()
     }
@@ -38,7 +40,8 @@ impl Handles {
         self.streams.extend((object == Object::Stream).then_some((recorded, actual)));
     }
 
-    /// Before a call that never returned. To use what was destroyed may be why it did not.
+    /// Brings back the destroyed handles that a call uses. It is for a call that never returned in the
+    /// recording, where the use of a destroyed handle may be the reason.
     pub fn revive(&mut self, call: Invocation) {
         call.inputs(|part| {
             if let Some((handle, actual)) =
@@ -49,7 +52,7 @@ impl Handles {
         });
     }
 
-    /// After a call that succeeded both times.
+    /// Takes note of what a call made and destroyed, once it has succeeded both times.
     pub fn follow(&mut self, recorded: Invocation, replayed: Invocation) {
         let [was, is] = [recorded, replayed].map(|call| {
             let mut made = Vec::new();
@@ -68,7 +71,7 @@ impl Handles {
             was.retain(|&(object, handle)| {
                 let known = self
                     .get(object, handle)
-                    .filter(|_| object == Object::Node && self.owners.contains_key(&handle));
+                    .filter(|_| object == Object::Node && self.node_graphs.contains_key(&handle));
                 let at =
                     known.and_then(|known| is.iter().position(|found| *found == (object, known)));
                 at.map(|at| is.remove(at)).is_none()
@@ -76,20 +79,20 @@ impl Handles {
         } else if let ([(Object::Node, node), ..], [_, graph, ..]) = (&was[..], params)
             && let Kind::Handle(Object::Graph) = graph.kind
         {
-            self.owners.insert(*node, recorded.number(1));
+            self.node_graphs.insert(*node, recorded.number(1));
         }
         for ((object, was), (_, is)) in was.into_iter().zip(is).filter(|(_, is)| is.1 != 0) {
             self.insert(object, was, is);
         }
-        if recorded.may_end_context() {
+        if recorded.function.may_end_context() {
             self.streams.clear();
         }
         let Some(destroyed) = recorded.destroyed() else { return };
         self.destroyed.extend(self.actual.remove_entry(&destroyed));
         match destroyed {
-            (Object::Graph, graph) => self.owners.retain(|_, owner| *owner != graph),
+            (Object::Graph, graph) => self.node_graphs.retain(|_, owner| *owner != graph),
             (Object::Stream, stream) => _ = self.streams.remove(&stream),
-            (Object::Node, node) => _ = self.owners.remove(&node),
+            (Object::Node, node) => _ = self.node_graphs.remove(&node),
             _ => {}
         }
     }

@@ -7,23 +7,26 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use hrr_api::{Allocation, Ranges};
-use hrr_format::Platform;
+use hrr_api::{Allocation, Api, Ranges};
 
-use crate::prepare::plan::Plan;
-use crate::runtime::calls::{Runtime, SYNCHRONIZE_DEVICE};
+use crate::runtime::{GRANULE, Runtime};
 use crate::sys::Pages;
-use crate::sys::address_of;
 
-pub const GRANULE: u64 = 2 << 20;
 /// NVIDIA's driver honours the address only on this boundary.
 const RESERVATION_GRANULE: u64 = 32 << 20;
 
 /// Pinned memory that lies further from the rest would make the reservation too large to be had.
 const NEARBY: u64 = 64 << 30;
 
-const ON_DEVICE: i32 = 1;
-const FIRST_HOST_NODE: [i32; 2] = [3, 0];
+/// The allocations that a reserved range could stand in for. Each is a start and an end, by call.
+#[derive(Default)]
+pub struct Placeable {
+    pub device: BTreeMap<u64, (u64, u64)>,
+    /// The pinned allocations that kernels reach, where the runtime can map host memory in this way.
+    pub pinned: BTreeMap<u64, (u64, u64)>,
+    /// The program lets devices reach each other's allocations, which does not cover mapped memory.
+    pub for_peers: bool,
+}
 
 struct Span {
     on_host: bool,
@@ -36,29 +39,29 @@ struct Span {
 }
 
 pub struct Placement {
-    /// Start and end, by call.
+    /// The start and end of each allocation to place, by call.
     allocations: BTreeMap<u64, (u64, u64)>,
     spans: Ranges<Span>,
-    /// Whether each was granted. It is asked for when it is first needed, as that takes a context.
+    /// Whether each reservation was granted. It is asked for only when needed, as that takes a context.
     reservations: Ranges<Option<bool>>,
     /// Keeps what the runtime maps for itself away from these addresses, until they are reserved.
     held: Ranges<Pages>,
+    /// The runtime has refused a reservation.
     pub was_refused: bool,
-    /// The program lets devices reach each other's allocations, which does not cover mapped memory.
+    /// See [`Placeable::for_peers`].
     for_peers: bool,
 }
 
 impl Placement {
-    pub fn new(plan: &mut Plan, platform: Platform) -> Self {
-        let (allocations, pinned) =
-            (std::mem::take(&mut plan.placeable), std::mem::take(&mut plan.placeable_pinned));
+    pub fn new(placeable: Placeable, api: &Api) -> Self {
+        let Placeable { device: allocations, pinned, for_peers } = placeable;
         let mut placement = Self {
             allocations,
             spans: Ranges::new(),
             reservations: Ranges::new(),
             held: Ranges::new(),
             was_refused: false,
-            for_peers: plan.enables_peers,
+            for_peers,
         };
         placement.add_spans(placement.allocations.values().copied().collect(), false);
         let bounds = placement.bounds();
@@ -70,9 +73,9 @@ impl Placement {
         let pinned: Vec<_> = pinned.into_iter().filter(|(_, bytes)| fits(*bytes)).collect();
         placement.add_spans(pinned.iter().map(|(_, bytes)| *bytes).collect(), true);
         placement.allocations.extend(pinned);
-        let wanted: Vec<_> = match platform {
-            Platform::Amd => placement.spans.iter().map(|span| (span.start, span.end)).collect(),
-            Platform::Nvidia => placement.bounds().into_iter().collect(),
+        let wanted: Vec<_> = match api.behaviour.reserves_before_start {
+            true => placement.spans.iter().map(|span| (span.start, span.end)).collect(),
+            false => placement.bounds().into_iter().collect(),
         };
         for (start, end) in wanted {
             placement.reservations.insert(start, end - start, None);
@@ -80,12 +83,13 @@ impl Placement {
         placement
     }
 
-    /// Before AMD's runtime starts. It takes gigabytes of addresses for scratch memory, from the
-    /// same part of the address space as allocations. `others` are the program's own reservations.
+    /// Keeps the wanted addresses free while the runtime starts. AMD's takes gigabytes of addresses for
+    /// scratch memory, from the same part of the address space as allocations.
+    /// `others` are the program's own reservations.
     pub fn hold_addresses(&mut self, others: &[Range<u64>]) {
         let own = self.reservations.iter().map(|it| it.start..it.end);
         for Range { start, end } in own.chain(others.iter().cloned()) {
-            let pages = Pages::new(start, end - start).filter(|it| it.window().start() == start);
+            let pages = Pages::new(start, end - start).filter(|it| it.slice().start() == start);
             pages.map(|pages| self.held.insert(start, end - start, pages));
         }
     }
@@ -115,21 +119,22 @@ impl Placement {
         Some((start, self.spans.iter().next_back()?.end.next_multiple_of(RESERVATION_GRANULE)))
     }
 
-    /// Makes the reservation around an address. ROCm 5 has the calls, but they do nothing.
+    /// Makes the reservation around an address, and returns whether it was granted. ROCm 5 has the
+    /// calls, but they do nothing.
     fn is_reserved(&mut self, runtime: &Runtime, address: u64) -> bool {
         let wanted = self.reservations.at_mut(address).filter(|_| !runtime.abi.is_before_rocm_6());
         let Some(wanted) = wanted else { return false };
         let (start, end) = (wanted.start, wanted.end);
         let is_granted = *wanted.value.get_or_insert_with(|| {
             self.held.remove_all(start, end);
-            reserve(runtime, start, end - start)
+            runtime.reserve_at(start, end - start)
         });
         self.was_refused |= !is_granted;
         is_granted
     }
 
-    /// For addresses that the program reserved. True if a reservation of ours stands in for that;
-    /// otherwise they are left vacant for the program's own call.
+    /// Whether a reservation of ours stands in for one that the program made. If not, the addresses
+    /// are left vacant for the program's own call.
     pub fn covers(&mut self, runtime: &Runtime, wanted: Allocation) -> bool {
         let (start, end) = (wanted.address, wanted.address + wanted.len);
         if self.overlaps(start, end) {
@@ -157,11 +162,11 @@ impl Placement {
         let is_placed = match span.owner {
             Some(owner) if owner == device || span.on_host => true,
             // Another device's memory stays while it is in use, and this one reaches it as a peer.
-            Some(_) if !span.live.is_empty() => permit(runtime, &bytes, [ON_DEVICE, device]),
+            Some(_) if !span.live.is_empty() => runtime.permit_device(&bytes, device),
             _ if !may_map() => false,
             earlier => {
-                earlier.inspect(|_| unmap(runtime, &bytes));
-                span.owner = map(runtime, bytes, span.on_host, self.for_peers).then_some(device);
+                earlier.inspect(|_| runtime.unmap(&bytes));
+                span.owner = runtime.map(bytes, span.on_host, self.for_peers).then_some(device);
                 span.owner.is_some()
             }
         };
@@ -176,67 +181,14 @@ impl Placement {
     pub fn free(&mut self, runtime: &Runtime, address: u64) -> i32 {
         let span = self.spans.at_mut(address);
         let found = span.and_then(|span| Some((span.value.live.remove(&address)?, span)));
-        let Some((device, span)) = found else { return runtime.own(SYNCHRONIZE_DEVICE, &[]) };
+        let Some((device, span)) = found else { return runtime.synchronize_device() };
         span.value.users -= 1;
         runtime.on_device(device, || {
-            let status = runtime.own(SYNCHRONIZE_DEVICE, &[]);
+            let status = runtime.synchronize_device();
             if span.value.owner.take_if(|_| span.value.users == 0).is_some() {
-                unmap(runtime, &(span.start..span.end));
+                runtime.unmap(&(span.start..span.end));
             }
             status
         })
     }
-}
-
-fn reserve(runtime: &Runtime, start: u64, len: u64) -> bool {
-    let mut got = 0u64;
-    runtime.own(
-        ["hipMemAddressReserve", "cuMemAddressReserve"],
-        &[address_of(&mut got), len, 0, start, 0],
-    );
-    tracing::debug!("asked for {len:#x} bytes at {start:#x}, and got {got:#x}");
-    // The address is only a hint.
-    if got != start && got != 0 {
-        runtime.own(["hipMemAddressFree", "cuMemAddressFree"], &[got, len]);
-    }
-    got == start
-}
-
-/// Lets a device, or the host, read and write mapped memory.
-fn permit(runtime: &Runtime, span: &Range<u64>, [kind, id]: [i32; 2]) -> bool {
-    const READ_WRITE: i32 = 3;
-    let mut access = [kind, id, READ_WRITE];
-    let words = [span.start, span.end - span.start, address_of(&mut access), 1];
-    runtime.own(["hipMemSetAccess", "cuMemSetAccess"], &words) == 0
-}
-
-pub fn unmap(runtime: &Runtime, span: &Range<u64>) {
-    runtime.own(["hipMemUnmap", "cuMemUnmap"], &[span.start, span.end - span.start]);
-}
-
-/// Puts new memory of the current device at reserved addresses. If that fails, it takes none.
-pub fn map(runtime: &Runtime, span: Range<u64>, on_host: bool, for_peers: bool) -> bool {
-    const PINNED: i32 = 1;
-    let (start, len) = (span.start, span.end - span.start);
-    let (device, mut handle) = (runtime.device(), 0u64);
-    let [kind, id] = if on_host { FIRST_HOST_NODE } else { [ON_DEVICE, device] };
-    let mut properties = [PINNED, 0, kind, id, 0, 0, 0, 0];
-    let words = [address_of(&mut handle), len, address_of(&mut properties), 0];
-    if runtime.own(["hipMemCreate", "cuMemCreate"], &words) != 0 {
-        return false;
-    }
-    let is_mapped = runtime.own(["hipMemMap", "cuMemMap"], &[start, len, 0, handle, 0]) == 0;
-    let is_open = is_mapped
-        && permit(runtime, &span, [ON_DEVICE, device])
-        && (!on_host || permit(runtime, &span, FIRST_HOST_NODE));
-    if is_mapped && !is_open {
-        unmap(runtime, &span);
-    }
-    let devices = if is_open && (for_peers || on_host) { runtime.device_count() } else { 0 };
-    for peer in (0..devices).filter(|peer| *peer != device) {
-        permit(runtime, &span, [ON_DEVICE, peer]); // not every pair of devices can be peers
-    }
-    // The mapping keeps the memory alive.
-    runtime.own(["hipMemRelease", "cuMemRelease"], &[handle]);
-    is_open
 }

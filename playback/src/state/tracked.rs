@@ -1,18 +1,18 @@
-//! The replay's copy of the host memory that capture watched, and the host's stores to it.
+//! The replay's copy of the host memory whose changes capture recorded, and the host's stores to it.
 //!
-//! The runtime's threads use it too, from callbacks. A pass has a process to itself, so it is global.
-#![allow(unsafe_code)]
+//! The runtime's threads also store to this memory, from callbacks. A pass has a process to itself,
+//! so the state is global.
 
-use hrr_api::{Author, Ranges};
-use hrr_format::{Trace, Value};
+use hrr_api::{Author, Changes, Ranges};
+use hrr_format::Trace;
 use parking_lot::Mutex;
 
-use crate::player::pass::Skip;
-use crate::prepare::arguments::data;
+use super::Skip;
+use super::data_bytes;
 use crate::sys::HostSlice;
 
-pub static WATCHED: Mutex<Watched> = Mutex::new(Watched {
-    windows: Ranges::new(),
+pub static TRACKED: Mutex<TrackedMemory> = Mutex::new(TrackedMemory {
+    slices: Ranges::new(),
     moved: Ranges::new(),
     early: Vec::new(),
     bytes_stored: 0,
@@ -21,6 +21,7 @@ pub static WATCHED: Mutex<Watched> = Mutex::new(Watched {
 /// The unit in which a byte is the host's or the device's. A smaller one is too often equal by chance.
 const WORD: u64 = 4;
 
+/// Bytes of tracked memory that changed with no call.
 pub struct Change {
     at: u64,
     before: Vec<u8>,
@@ -29,40 +30,38 @@ pub struct Change {
 }
 
 impl Change {
-    pub fn all(trace: &Trace, list: &Value) -> Result<Vec<Self>, Skip> {
-        let changes = list.list().iter().map(|change| {
-            let [at, _, before, after, by] = change.list() else {
-                return Err(Skip::Corrupt("a change to host memory is malformed"));
-            };
-            let (before, after) = (data(trace, before)?, data(trace, after)?);
+    /// Reads the bytes of a record's changes.
+    pub fn read_all(trace: &Trace, changes: Changes) -> Result<Vec<Self>, Skip> {
+        let read = |hrr_api::Change { at, before, after, by, .. }| {
+            let (before, after) = (data_bytes(trace, before)?, data_bytes(trace, after)?);
             match before.len() == after.len() {
-                true => Ok(Self { at: at.number(), before, after, by: Author::of(by.number()) }),
+                true => Ok(Self { at, before, after, by }),
                 false => Err(Skip::Corrupt("a change to host memory is malformed")),
             }
-        });
-        changes.collect()
+        };
+        changes.iter().map(read).collect()
     }
 }
 
-pub struct Watched {
-    /// By their recorded addresses.
-    pub windows: Ranges<HostSlice>,
+pub struct TrackedMemory {
+    /// The replay's bytes, by their recorded addresses.
+    pub slices: Ranges<HostSlice>,
     /// Where each allocation is that is not at its recorded address.
     pub moved: Ranges<u64>,
-    /// What callbacks stored in memory that the trace had yet to bring under watch.
+    /// What callbacks stored in memory before the trace began to track it.
     pub early: Vec<Change>,
     pub bytes_stored: u64,
 }
 
-impl Watched {
-    /// Exactly these bytes, if they are watched.
-    pub fn window(&self, at: u64, len: u64) -> Option<HostSlice> {
-        let range = self.windows.at(at).filter(|range| len <= range.end - at)?;
-        // SAFETY: the bytes lie within a tracked slice.
-        Some(unsafe { HostSlice::from_raw(range.value.start() + (at - range.start), len) })
+impl TrackedMemory {
+    /// Exactly these bytes, if they are tracked.
+    pub fn slice(&self, at: u64, len: u64) -> Option<HostSlice> {
+        let range = self.slices.at(at).filter(|range| len <= range.end - at)?;
+        range.value.skip(at - range.start).first(len)
     }
 
-    /// Each aligned word that looks like a pointer to memory that has moved. The bytes lie at `at`.
+    /// Translates each aligned word that looks like a pointer to memory that has moved, and returns
+    /// how many did. The bytes lie at the recorded address `at`.
     pub fn translate(&self, at: u64, bytes: &mut [u8]) -> u64 {
         let aligned =
             bytes.get_mut(at.wrapping_neg() as usize % 8..).filter(|_| !self.moved.is_empty());
@@ -78,9 +77,9 @@ impl Watched {
 
     /// Stores what the host did, and says whether that was anything. Where the device may have been
     /// the author, a word is the host's only if the replay's device has left it alone. `None` if the
-    /// memory is not watched.
+    /// memory is not tracked.
     pub fn store(&mut self, change: &Change) -> Option<bool> {
-        let window = self.window(change.at, change.after.len() as u64)?;
+        let slice = self.slice(change.at, change.after.len() as u64)?;
         let [before, after] = [&change.before, &change.after].map(|bytes| {
             let mut bytes = bytes.clone();
             self.translate(change.at, &mut bytes);
@@ -92,12 +91,12 @@ impl Watched {
             let (before, after, now) =
                 (&before[start..end], &after[start..end], &mut [0; WORD as usize][..end - start]);
             if before != after {
-                window.read(start as u64, now);
+                slice.read(start as u64, now);
                 if change.by == Author::Host || now == before {
                     for at in (0..now.len()).filter(|at| before[*at] != after[*at]) {
                         (now[at], self.bytes_stored) = (after[at], self.bytes_stored + 1);
                     }
-                    window.write(start as u64, now);
+                    slice.write(start as u64, now);
                 }
             }
             start = end;

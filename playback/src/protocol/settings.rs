@@ -1,0 +1,107 @@
+//! How to play one pass.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::GroupMember;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Settings {
+    /// Put allocations at their recorded addresses, where those are free.
+    pub place: bool,
+    /// If a real GPU refuses the recorded addresses, end with [`super::Event::AddressesTaken`], so
+    /// that the parent can try again in a new process.
+    pub require_placement: bool,
+    /// The byte that new allocations are filled with.
+    pub fill: Option<u8>,
+    /// Finish the null stream's work before work on a non-blocking stream, and give pinned
+    /// memory its bytes only when the stream gets to the upload.
+    pub drain: bool,
+    /// Measure each launch.
+    pub timing: bool,
+    /// The number of the last call to replay.
+    pub stop_after: Option<u64>,
+    pub guard: Option<Guard>,
+    /// Wait briefly for each piece of work before issuing the next, to see which one fails.
+    pub isolate_faults: bool,
+    /// Wait up to 30 s for each piece of work before issuing the next, so that work runs in call
+    /// order.
+    pub serial: bool,
+    /// Issue work in another order that the program allows.
+    pub stress: Option<Stress>,
+    /// Have the software GPU report what each kernel touches.
+    pub observe: bool,
+    pub snapshots: Option<Snapshots>,
+    pub replacements: Vec<Replacement>,
+    /// The seconds that the pass may stay in one call. Its parent enforces this.
+    pub timeout: Option<u64>,
+    /// Do not check whether the machine suits the trace.
+    pub any_gpu: bool,
+    /// The trace is damaged, so the pass must examine it to learn where its calls end.
+    pub is_damaged: bool,
+    /// The runtime to load: a library or a ROCm prefix.
+    pub runtime: Option<PathBuf>,
+    /// The software GPU's library, if it is to be used.
+    pub software_gpu: Option<PathBuf>,
+    /// Set if other processes are replayed at the same time.
+    pub group: Option<GroupMember>,
+}
+
+impl Settings {
+    /// Whether the pass waits for each piece of work before it issues the next.
+    pub(crate) fn waits_for_each_call(&self) -> bool {
+        self.isolate_faults || self.serial
+    }
+}
+
+/// How far past a guarded allocation nothing else is mapped.
+pub const GUARD_GAP: u64 = 32 << 20;
+
+/// Which allocations end where unmapped pages begin, so that an overrun faults.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Guard {
+    All,
+    /// Only what this call allocates. The others get room to overrun into.
+    Only(u64),
+}
+
+/// One of the orders that `--stress` tries.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Stress {
+    pub seed: u64,
+    /// In round 0 the newest work goes first. Each later pair of rounds ranks the streams by the
+    /// seed, one way and then the other.
+    pub round: u64,
+}
+
+impl Stress {
+    pub const ROUNDS: u64 = 5;
+}
+
+/// A range of memory to save.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Area {
+    /// A recorded address, or the symbol of a variable.
+    pub start: u64,
+    pub len: u64,
+    pub is_symbol: bool,
+}
+
+/// What memory to save, and when.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Snapshots {
+    /// A snapshot is taken after each of these calls. They are in descending order.
+    pub after: Vec<u64>,
+    pub areas: Vec<Area>,
+    /// Also save each allocation that the saved bytes point into.
+    pub follow_pointers: bool,
+}
+
+/// A kernel to take from another code object than the recorded one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Replacement {
+    /// The kernel's name in both code objects.
+    pub kernel: String,
+    pub file: PathBuf,
+}
