@@ -2,6 +2,7 @@
 
 mod causes;
 pub mod chips;
+mod configured_launches;
 mod digests;
 mod failures;
 mod families;
