@@ -1,20 +1,27 @@
-//! The report as one HTML page that needs nothing else, and has no script.
+//! The report as one self-contained HTML page, with no script.
+//!
+//! The markup is in the templates `page.html` and `timeline.html`, which escape every value that
+//! they insert. Text that may come from a trace also goes through the `printable` filter.
 
-mod lanes;
+#[cfg(test)]
+mod tests;
+mod timeline;
 
-use std::fmt::Write as _;
 use std::path::Path;
 
-use hrr_analysis::Finding;
+use askama::Template;
+use hrr_analysis::{Finding, Named};
 use hrr_format::Trace;
 
-use crate::terminal::{Tone, printable};
+use crate::terminal::Tone;
+use timeline::{BAR_HEIGHT, COLUMN_WIDTH, GAP_WIDTH, LANE_HEIGHT, Timeline};
 
-/// The caller gives no more than so many findings, and so many blamed calls.
+/// The most findings, and the most blamed calls, that the caller should put on a [`Page`].
 pub const MOST_FINDINGS: usize = 40;
 const MOST_EXCERPTS: usize = 10;
 
-/// All that the page shows. Any of its text may come from the trace, and none is escaped.
+/// Everything that the page shows. Any of its text may come from the trace, and none of it is
+/// escaped yet.
 pub struct Page<'a> {
     pub path: &'a Path,
     pub trace: &'a Trace,
@@ -40,6 +47,7 @@ pub struct Excerpt<'a> {
     pub replayed: &'a [u8],
 }
 
+/// A finding of the check, with the text that describes it.
 pub struct WordedFinding<'a> {
     pub finding: &'a Finding,
     pub heading: String,
@@ -47,91 +55,52 @@ pub struct WordedFinding<'a> {
     pub rows: Vec<(String, String)>,
 }
 
-fn escape(text: &str) -> String {
-    printable(text)
-        .replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;")
-        .replace('"', "&quot;")
+/// One row of an [`Excerpt`]'s table. Each byte comes with whether the other side differs from it.
+struct ByteRow {
+    offset: u64,
+    recorded: Vec<(u8, bool)>,
+    replayed: Vec<(u8, bool)>,
 }
 
-fn preformatted(lines: &[String]) -> String {
-    format!("<pre>{}</pre>", lines.iter().map(|line| escape(line)).collect::<Vec<_>>().join("\n"))
-}
-
-fn side_by_side(Excerpt { call, offset, recorded, replayed }: &Excerpt) -> String {
-    let cell = |own: &[u8], other: &[u8]| {
-        let bytes = own.iter().zip(other).map(|(a, b)| {
-            if a == b { format!("{a:02x}") } else { format!("<mark>{a:02x}</mark>") }
-        });
-        bytes.collect::<Vec<_>>().join(" ")
-    };
-    let rows = recorded.chunks(16).zip(replayed.chunks(16)).zip((*offset..).step_by(16));
-    let rows: String = rows
-        .map(|((a, b), offset)| {
-            format!("<tr><th>{offset}</th><td>{}</td><td>{}</td></tr>", cell(a, b), cell(b, a))
+impl Excerpt<'_> {
+    fn rows(&self) -> impl Iterator<Item = ByteRow> {
+        const WIDTH: usize = 16;
+        let compare =
+            |own: &[u8], other| own.iter().zip(other).map(|(a, b)| (*a, a != b)).collect();
+        let rows = self.recorded.chunks(WIDTH).zip(self.replayed.chunks(WIDTH));
+        rows.zip((self.offset..).step_by(WIDTH)).map(move |((recorded, replayed), offset)| {
+            ByteRow {
+                offset,
+                recorded: compare(recorded, replayed),
+                replayed: compare(replayed, recorded),
+            }
         })
-        .collect();
-    format!(
-        r#"<article><h3>The bytes of call {call}</h3><div class="scrolls"><table class="bytes"><tr><th>offset</th><th>recorded</th><th>replayed</th></tr>{rows}</table></div></article>"#
-    )
+    }
 }
 
-fn finding(nth: usize, WordedFinding { finding, heading, rows }: &WordedFinding) -> String {
-    let rows: String = rows
-        .iter()
-        .map(|(label, text)| format!("<dt>{label}</dt><dd>{}</dd>", escape(text)))
-        .collect();
-    let ends = finding.other.iter().chain([&finding.at]).filter(|end| !end.stack.is_empty());
-    let stacks: String = ends
-        .map(|end| {
-            format!(
-                "<details><summary>the stack of call {}</summary>{}</details>",
-                end.call,
-                preformatted(&end.stack)
-            )
-        })
-        .collect();
-    let (class, heading) = (if finding.certain { "bad" } else { "unsure" }, escape(heading));
-    format!(
-        r#"<article id="finding{nth}"><h3 class="{class}">{heading}</h3><dl>{rows}</dl>{stacks}</article>"#
-    )
+/// The one or two calls that a finding is about, the earlier first.
+fn calls_of(finding: &Finding) -> impl Iterator<Item = &Named> {
+    finding.other.iter().chain([&finding.at])
 }
 
-pub fn html(input: &Page) -> anyhow::Result<String> {
-    let Page { path, trace, headline: words, .. } = *input;
-    let (name, command) =
-        (escape(&path.to_string_lossy()), escape(&trace.header.process.command.join(" ")));
-    let device = trace.header.device.as_ref().map_or(String::new(), |it| {
-        escape(&format!(" on {}, runtime {}", it.name, it.runtime_version))
-    });
-    let class = match input.tone {
-        Tone::Good => "good",
-        Tone::Unsure => "unsure",
-        Tone::Bad => "bad",
-    };
-    let findings: Vec<_> = input.findings.iter().map(|it| it.finding).collect();
-    let mut page = format!(
-        r#"<!doctype html>
-<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>hrr: {name}</title><style>{}</style></head><body>
-<h1 class="{class}">{words}</h1><p>{name}: <code>{command}</code>{device}</p>
-<h2>Timeline</h2>{}
-"#,
-        include_str!("style.css"),
-        lanes::draw(trace, &findings, input.blamed.iter().copied())?,
-    );
-    page += "<h2>Replay</h2>";
-    match &input.replay {
-        Some(lines) => page += &preformatted(lines),
-        None => page += "<p>Not replayed, so no bytes were compared.</p>",
+mod filters {
+    /// Spells out control characters and those that reorder text, which HTML escaping lets through.
+    #[askama::filter_fn]
+    pub fn printable(text: impl ToString, _: &dyn askama::Values) -> askama::Result<String> {
+        Ok(crate::terminal::printable(&text.to_string()))
     }
-    page.extend(input.excerpts.iter().take(MOST_EXCERPTS).map(side_by_side));
-    write!(page, "\n<h2>Check</h2>{}", preformatted(&input.check))?;
-    page.extend(input.findings.iter().enumerate().map(|(nth, it)| finding(nth, it) + "\n"));
-    if input.more_findings > 0 {
-        write!(page, "<p><code>hrr check --json</code> lists {} more.</p>", input.more_findings)?;
-    }
-    Ok(page + "</body></html>\n")
+}
+
+#[derive(Template)]
+#[template(path = "page.html")]
+struct Html<'a> {
+    page: &'a Page<'a>,
+    timeline: Timeline<'a>,
+}
+
+pub fn html(page: &Page) -> anyhow::Result<String> {
+    let findings = page.findings.iter().map(|worded| worded.finding);
+    let in_findings = findings.clone().flat_map(calls_of).map(|named| named.call);
+    let blamed = in_findings.chain(page.blamed.iter().copied()).collect();
+    Ok(Html { page, timeline: Timeline::of(page.trace, findings, &blamed)? }.render()?)
 }
