@@ -85,7 +85,9 @@ impl Trace {
         let (header, version) = (index.take_header()?, u32_at(&map, 2));
         let (resident, call_segments, bad_chunks) = Default::default();
         let mut trace = Self { header, version, map, index, resident, call_segments, bad_chunks };
-        trace.index.truncated |= matches!(trace.cell(MIN_FILE_SIZE), Some(Cell::Counter(size)) if size > trace.file_size());
+        if let Some(Cell::Counter(min_size)) = trace.cell(MIN_FILE_SIZE) {
+            trace.index.truncated |= trace.file_size() < min_size;
+        }
         Ok(trace)
     }
 

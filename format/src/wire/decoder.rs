@@ -48,7 +48,8 @@ impl Decoder<'_> {
             values.push(match self.take()? {
                 [0xC0] => Value::None,
                 [marker @ (0xC4 | 0xC5)] => {
-                    let len = self.number_after(marker + 8)?; // the marker of an equally wide integer
+                    // Adding 8 gives the marker of an integer that is as wide as the length.
+                    let len = self.number_after(marker + 8)?;
                     Value::Bytes(self.0.split_off(..len as usize)?.to_vec())
                 }
                 [marker @ (0x90..=0x9F | 0xDC)] => Value::List(self.list_after(marker, depth + 1)?),
