@@ -120,10 +120,8 @@ impl Step {
         let label = self.bar.label.as_str();
         let name = if self.bar.kind == "kernel" {
             label.split('<').next().and_then(|path| path.rsplit("::").next()).unwrap_or(label)
-        } else if Api::of_symbol(label.as_bytes()).is_some() {
-            label.trim_start_matches(|letter: char| letter.is_ascii_lowercase())
         } else {
-            label
+            Api::without_prefix(label)
         };
         name.chars().take(LABEL_CHARS).collect()
     }
