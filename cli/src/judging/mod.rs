@@ -2,13 +2,21 @@
 //! or what faulted. Traces that share memory form one of the [`groups`], and play each pass at the
 //! same time.
 
+#[path = "../../../engine/src/replay/causes.rs"]
 mod causes;
+#[path = "../../../engine/src/replay/evidence.rs"]
 mod evidence;
+#[path = "../../../engine/src/process/groups.rs"]
 mod groups;
+#[path = "../../../engine/src/replay/diagnosis.rs"]
 mod inquest;
+#[path = "../../../engine/src/replay/report.rs"]
 mod report;
+#[path = "../../../engine/src/replay/tolerance.rs"]
 mod tolerance;
+#[path = "../../../engine/src/replay/findings.rs"]
 mod verdict;
+#[path = "../../../engine/src/process/watchdog.rs"]
 mod watch;
 
 pub use causes::Races;

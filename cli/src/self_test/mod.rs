@@ -1,208 +1,203 @@
-//! `hrr doctor --self-test`: captures and replays built-in programs, and prints a table for a bug report.
-
-mod programs;
+//! The programs of the self-test. Each calls HIP as any program would, and checks its own results.
+#![allow(unsafe_code)]
 
 use std::path::Path;
-use std::process::Command;
 
-use anyhow::{Context, bail};
-use clap::ValueEnum;
+use anyhow::{Context, anyhow, ensure};
+use hrr_api::status_name;
 use hrr_format::Platform;
-use hrr_playback::{Machine, find_runtimes, gibibytes};
-use serde::Serialize;
-use serde_json::Value;
+use hrr_playback::{HostSlice, Library, Runtime, address_of};
+use rustix::process::{Resource, Rlimit, setrlimit};
 
-use crate::args::Doctor;
-use crate::output::{count, print_json, print_lines, say};
-use crate::{carried, doctor};
-pub use programs::program;
+use super::Test;
+use crate::args::Program;
 
-/// In seconds, for each program and for each call of its replay.
-const TIMEOUT: &str = "--timeout=120";
+const KERNELS: &str = concat!(include_str!("kernels.hip"), "\0");
+const COUNT: usize = 1000;
+const BYTES: u64 = 4 * COUNT as u64;
+const ALLOCATIONS: u64 = 100;
+/// No process has memory this low.
+pub const BAD_ADDRESS: u64 = 0x2000;
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Test {
-    Placement,
-    PinnedMemory,
-    Graph,
-    SeveralDevices,
-    /// It comes last, since a fault may leave a GPU in need of a reset.
-    Fault,
+/// As in `kernels.hip`.
+fn mix(value: u32) -> u32 {
+    value.wrapping_mul(0x9E37_79B9).wrapping_add(1)
 }
 
-#[derive(Serialize)]
-struct Row {
-    test: String,
-    /// `passed`, `failed` or `skipped`.
-    result: &'static str,
-    detail: String,
-}
-
-#[derive(Serialize)]
-struct Report {
-    hrr_version: &'static str,
-    linux_version: String,
-    runtime: String,
-    #[serde(flatten)]
-    machine: Machine,
-    self_test: Vec<Row>,
-    passed: bool,
-    /// The folder with the traces, if a test failed.
-    traces: Option<String>,
-}
-
-/// Holds the report of a round trip against what the test must give. Both sides say what was seen.
-fn judge(test: Test, report: &Value, last_words: &str) -> Result<String, String> {
-    let (counts, first) = (&report["counts"], &report["differences"][0]);
-    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    if test == Test::Fault {
-        let (culprit, address) = (&first["culprit"]["function"], &first["address"]["address"]);
-        return match () {
-            _ if report["recorded_exit"]["code"] == 0 => {
-                Err("the bad address caused no fault".into())
-            }
-            _ if first.is_null() => Err(format!("the replay did not fault; {last_words}")),
-            _ if culprit != "hipModuleLaunchKernel" => {
-                Err("the replay failed, and did not name the launch".into())
-            }
-            _ if *address != programs::BAD_ADDRESS => Err(format!(
-                "the replay did not name the address: {}",
-                text(&first["runtime_said"])
-            )),
-            _ => Ok("the replay named the launch and the address".into()),
-        };
-    }
-    let [all, placed, readbacks] = ["allocations", "allocations_at_recorded_address", "readbacks"]
-        .map(|name| counts[name].as_u64().unwrap_or(0));
-    let placement = format!("{placed} of {} at the recorded address", count(all, "allocation"));
-    let is_about_placement = matches!(test, Test::Placement | Test::SeveralDevices);
-    match () {
-        _ if report["recorded_exit"]["code"] != 0 => {
-            Err(format!("the program failed: {last_words}"))
-        }
-        _ if !first.is_null() => Err(format!(
-            "the replay differs at call {}, {}: {}",
-            first["call"],
-            text(&first["function"]),
-            text(&first["kind"])
-        )),
-        _ if report["verdict"] != "verified" => Err(format!(
-            "the replay is incomplete: {}{}",
-            text(&report["left_out"][0]["reason"]),
-            text(&report["missing"][0])
-        )),
-        _ if readbacks == 0 => Err("no result was compared".into()),
-        _ if is_about_placement && placed < all => Err(format!("only {placement}")),
-        _ if is_about_placement => Ok(placement),
-        _ => Ok(format!("{} matched", count(readbacks, "readback"))),
-    }
-}
-
-fn run(
-    test: Test,
-    args: &Doctor,
-    (runtime, machine): (&Path, &Machine),
-    folder: &Path,
-) -> anyhow::Result<Row> {
-    let name = test.to_possible_value().context("each test has a name")?.get_name().to_owned();
-    let devices = if test == Test::SeveralDevices { 2 } else { 1 };
-    if machine.devices.len() < devices {
-        return Ok(Row { test: name, result: "skipped", detail: "there is one device".into() });
-    }
-    say!("testing {name}");
-    let (hrr, gpu) = (
-        std::env::current_exe()?,
-        if args.gpu.is_software() { "--gpu=soft" } else { "--gpu=real" },
-    );
-    let output = Command::new(&hrr)
-        .current_dir(folder)
-        .args(["roundtrip", "--json", gpu, TIMEOUT, &format!("--output={name}.hrr")])
-        .arg(&hrr)
-        .args(["internal-program", &name])
-        .arg(runtime)
-        .args(machine.devices[..devices].iter().map(|device| &device.architecture))
-        .output()
-        .context("cannot start a test")?;
-    let said = String::from_utf8_lossy(&output.stderr);
-    let last_words = said.lines().last().unwrap_or("it said nothing").trim_start_matches("hrr: ");
-    let judged = match serde_json::from_slice(&output.stdout) {
-        Ok(report) => judge(test, &report, last_words),
-        Err(_) => Err(format!("it could not run: {last_words}")),
+/// Newer runtimes keep hiprtc in a library of its own, beside them.
+fn compile(hip: &Runtime, runtime: &Path, architecture: &str) -> anyhow::Result<Vec<u8>> {
+    let names = ["libhiprtc.so.7", "libhiprtc.so.6", "libhiprtc.so"];
+    let library = match hip.symbol("hiprtcCreateProgram") {
+        Some(_) => runtime.into(),
+        None => (names.iter().map(|name| runtime.with_file_name(name)).find(|path| path.is_file()))
+            .context("there is no libhiprtc beside the runtime; install it")?,
     };
-    let (result, detail) = judged.map_or_else(|why| ("failed", why), |seen| ("passed", seen));
-    Ok(Row { test: name, result, detail })
-}
-
-/// In Markdown.
-fn lines(report: &Report) -> Vec<String> {
-    let Report { hrr_version, linux_version, runtime, machine, .. } = report;
-    let mut lines = vec![
-        format!("- hrr {hrr_version} on Linux {linux_version}"),
-        format!("- HIP {}: {runtime}", machine.version),
-    ];
-    lines.extend(machine.devices.iter().enumerate().map(|(number, gpu)| {
-        format!(
-            "- device {number}: {} ({}), {}",
-            gpu.name,
-            gpu.architecture,
-            gibibytes(gpu.memory_bytes)
-        )
-    }));
-    lines.extend(
-        ["", "| test            | result  | detail |", "|-----------------|---------|--------|"]
-            .map(String::from),
-    );
-    lines.extend(report.self_test.iter().map(|Row { test, result, detail }| {
-        format!("| {test:<15} | {result:<7} | {} |", detail.replace('|', "\\|"))
-    }));
-    lines.push(String::new());
-    lines.push(match &report.traces {
-        None => "PASSED".into(),
-        Some(folder) => format!("FAILED: please report this table, with the traces in {folder}"),
-    });
-    lines
-}
-
-pub fn command(args: &Doctor) -> anyhow::Result<u8> {
-    let libraries = find_runtimes(&args.runtime)?;
-    let runtime = match &Vec::from_iter(libraries.iter().filter(|it| it.platform == Platform::Amd))
-        [..]
-    {
-        [only] => std::path::absolute(&only.path)?,
-        [] => bail!(
-            "the self-test needs AMD's HIP runtime (libamdhip64); install it, or name one with --runtime"
-        ),
-        _ => bail!("the self-test takes one runtime at a time; give --runtime once"),
-    };
-    let software_gpu =
-        args.gpu.is_software().then(|| carried::SOFTWARE_GPU.unpack()).transpose()?;
-    let machine =
-        doctor::ask(&runtime, software_gpu.as_ref()).context("the self-test needs an AMD GPU")?;
-    if hrr_api::release_of(&machine.version) < Some((6, 1)) {
-        bail!(
-            "the self-test needs ROCm 6.1 or later, and this is HIP {}; name another with --runtime",
-            machine.version
+    let library = Library::open(&library)?;
+    let call = |name: &str, words: &[u64]| {
+        // SAFETY: each use below passes the arguments that hiprtc declares.
+        let status = unsafe { library.call(name, words) };
+        let status = status.with_context(|| format!("hiprtc lacks {name}"))? as i32;
+        ensure!(
+            status == 0,
+            "{name} failed with {status}; see that the runtime's compiler is installed"
         );
-    }
-    let folder = tempfile::Builder::new().prefix("hrr-self-test-").tempdir();
-    let folder = folder.context("cannot make a temporary folder; set TMPDIR")?;
-    let rows = Test::value_variants()
-        .iter()
-        .map(|test| run(*test, args, (&runtime, &machine), folder.path()));
-    let self_test = rows.collect::<anyhow::Result<Vec<_>>>()?;
-    let passed = self_test.iter().all(|row| row.result != "failed");
-    let report = Report {
-        hrr_version: env!("CARGO_PKG_VERSION"),
-        linux_version: std::fs::read_to_string("/proc/sys/kernel/osrelease")
-            .unwrap_or_default()
-            .trim()
-            .into(),
-        runtime: runtime.display().to_string(),
-        machine,
-        self_test,
-        passed,
-        traces: (!passed).then(|| folder.keep().display().to_string()),
+        Ok(())
     };
-    if args.json { print_json(&report) } else { print_lines(lines(&report)) }?;
-    Ok((!passed).into())
+    let option = format!("--offload-arch={architecture}\0");
+    let (mut program, mut len, mut options) = (0u64, 0u64, [option.as_ptr()]);
+    call(
+        "hiprtcCreateProgram",
+        &[
+            address_of(&mut program),
+            KERNELS.as_ptr() as u64,
+            c"kernels.hip".as_ptr() as u64,
+            0,
+            0,
+            0,
+        ],
+    )?;
+    call("hiprtcCompileProgram", &[program, 1, address_of(&mut options)])?;
+    call("hiprtcGetCodeSize", &[program, address_of(&mut len)])?;
+    let mut code = vec![0u8; len as usize];
+    call("hiprtcGetCode", &[program, code.as_mut_ptr() as u64]).map(|()| code)
+}
+
+struct Gpus {
+    hip: Runtime,
+    /// For each device.
+    modules: Vec<u64>,
+}
+
+impl Gpus {
+    fn call(&self, name: &'static str, words: &[u64]) -> anyhow::Result<()> {
+        // SAFETY: each caller in this file passes the arguments that HIP declares.
+        let status = unsafe { self.hip.call_by_name(name, words) };
+        ensure!(status == 0, "{name} returned {}", status_name(Platform::Amd, status));
+        Ok(())
+    }
+
+    /// For a call that stores a handle or an address through its first argument.
+    fn make(&self, name: &'static str, rest: &[u64]) -> anyhow::Result<u64> {
+        let mut made = 0u64;
+        self.call(name, &[&[address_of(&mut made)], rest].concat()).map(|()| made)
+    }
+
+    fn upload<T>(&self, values: &[T]) -> anyhow::Result<u64> {
+        let len = size_of_val(values) as u64;
+        let buffer = self.make("hipMalloc", &[len])?;
+        self.call("hipMemcpyHtoD", &[buffer, values.as_ptr() as u64, len]).map(|()| buffer)
+    }
+
+    fn download(&self, buffer: u64, count: usize) -> anyhow::Result<Vec<u32>> {
+        let mut values = vec![0u32; count];
+        self.call("hipMemcpyDtoH", &[values.as_mut_ptr() as u64, buffer, 4 * count as u64])
+            .map(|()| values)
+    }
+
+    /// Both kernels take a pointer and a count.
+    fn launch(
+        &self,
+        name: &str,
+        mut pointer: u64,
+        mut count: u64,
+        stream: u64,
+    ) -> anyhow::Result<()> {
+        let (name, module) = (format!("{name}\0"), self.modules[self.hip.device() as usize]);
+        let kernel = self.make("hipModuleGetFunction", &[module, name.as_ptr() as u64])?;
+        let mut args = [address_of(&mut pointer), address_of(&mut count)];
+        let shape = [count.div_ceil(64), 1, 1, 64, 1, 1];
+        self.call(
+            "hipModuleLaunchKernel",
+            &[&[kernel], &shape[..], &[0, stream, address_of(&mut args), 0]].concat(),
+        )
+    }
+
+    /// Buffers of 4 bytes to 6 MiB on each device in turn, of which every fifth is freed at once.
+    fn allocations(&self) -> anyhow::Result<()> {
+        let mut buffers = vec![Vec::new(); self.modules.len()];
+        for (nth, device) in (0..ALLOCATIONS).zip((0..buffers.len()).cycle()) {
+            let len = [4, 1000, 70_000, 1 << 20, 2 << 20, 3_000_000, 6 << 20][nth as usize % 7];
+            self.call("hipSetDevice", &[device as u64])?;
+            let buffer = self.make("hipMalloc", &[len])?;
+            match nth % 5 {
+                0 => self.call("hipFree", &[buffer])?,
+                _ => buffers[device].push(buffer),
+            }
+        }
+        for (device, own) in buffers.iter().enumerate() {
+            self.call("hipSetDevice", &[device as u64])?;
+            self.launch("number_buffers", self.upload(own)?, own.len() as u64, 0)?;
+            for (index, buffer) in (0..).zip(own) {
+                expect(&self.download(*buffer, 1)?, &[mix(index)])?;
+            }
+        }
+        buffers.concat().into_iter().try_for_each(|buffer| self.call("hipFree", &[buffer]))
+    }
+
+    /// The host and a kernel take turns in the same memory, with no copy.
+    fn pinned_memory(&self) -> anyhow::Result<()> {
+        let start = self.make("hipHostMalloc", &[BYTES, 0])?;
+        // SAFETY: the runtime has just allocated these bytes, and they are never freed.
+        let pinned = unsafe { HostSlice::from_raw(start, BYTES) };
+        for round in 0..3 {
+            let values = ramp(round * 7);
+            pinned.write(0, &values.iter().flat_map(|it| it.to_le_bytes()).collect::<Vec<_>>());
+            self.launch("mix_in_place", pinned.start(), COUNT as u64, 0)?;
+            self.call("hipDeviceSynchronize", &[])?;
+            let mut got = [[0; 4]; COUNT];
+            pinned.read(0, got.as_flattened_mut());
+            expect(&got.map(u32::from_le_bytes), &values.map(mix))?;
+        }
+        Ok(())
+    }
+
+    /// A launch is captured from a stream, and the graph runs twice.
+    fn graph(&self) -> anyhow::Result<()> {
+        let (buffer, stream) = (self.upload(&ramp(0))?, self.make("hipStreamCreate", &[])?);
+        let mut graph = 0u64;
+        self.call("hipStreamBeginCapture", &[stream, 0])?;
+        self.launch("mix_in_place", buffer, COUNT as u64, stream)?;
+        self.call("hipStreamEndCapture", &[stream, address_of(&mut graph)])?;
+        let executable = self.make("hipGraphInstantiate", &[graph, 0, 0, 0])?;
+        (0..2).try_for_each(|_| self.call("hipGraphLaunch", &[executable, stream]))?;
+        self.call("hipStreamSynchronize", &[stream])?;
+        expect(&self.download(buffer, COUNT)?, &ramp(0).map(mix).map(mix))
+    }
+
+    /// The runtime either aborts, or returns an error.
+    fn fault(&self) -> anyhow::Result<()> {
+        setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
+        self.launch("mix_in_place", BAD_ADDRESS, 1, 0)?;
+        self.call("hipDeviceSynchronize", &[])
+    }
+}
+
+fn ramp(first: u32) -> [u32; COUNT] {
+    std::array::from_fn(|index| first + index as u32)
+}
+
+fn expect(got: &[u32], wanted: &[u32]) -> anyhow::Result<()> {
+    match got.iter().zip(wanted).find(|(got, wanted)| got != wanted) {
+        Some((got, wanted)) => Err(anyhow!("the GPU computed {got:#x}, and the host {wanted:#x}")),
+        None => Ok(()),
+    }
+}
+
+/// It uses one device for each architecture that it is given.
+pub fn program(Program { test, runtime, architectures }: &Program) -> anyhow::Result<u8> {
+    let hip = Runtime::load(Platform::Amd, None, Some(runtime), None)?;
+    let mut gpus = Gpus { hip, modules: Vec::new() };
+    for (device, architecture) in (0..).zip(architectures) {
+        gpus.call("hipSetDevice", &[device])?;
+        // The runtime may keep a pointer to the code.
+        let code = compile(&gpus.hip, runtime, architecture)?.leak();
+        gpus.modules.push(gpus.make("hipModuleLoadData", &[code.as_ptr() as u64])?);
+    }
+    match test {
+        Test::Placement | Test::SeveralDevices => gpus.allocations(),
+        Test::PinnedMemory => gpus.pinned_memory(),
+        Test::Graph => gpus.graph(),
+        Test::Fault => gpus.fault(),
+    }
+    .map(|()| 0)
 }
