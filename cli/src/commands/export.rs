@@ -3,13 +3,12 @@
 use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 
-use anyhow::anyhow;
-use hrr_analysis::Refusal;
+use hrr_engine::files::{Output, TraceSet};
+use hrr_engine::tasks::export::write_cpp;
 use hrr_format::Trace;
 
-use crate::destination::write_whole;
-use crate::output::say;
-use crate::set::Set;
+use crate::render::{messages, perfetto};
+use crate::terminal::say;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
@@ -33,28 +32,24 @@ pub struct Export {
     force: bool,
 }
 
-fn write(trace: &Trace, format: Format, out: impl Write) -> anyhow::Result<()> {
+fn write(trace: &Trace, format: Format, out: impl Write) -> hrr_engine::Result<()> {
     let mut out = BufWriter::new(out);
     match format {
-        Format::Perfetto => crate::perfetto::write(trace, &mut out)?,
-        Format::Cpp if trace.header.no_data => anyhow::bail!("the trace was packed with --no-data, so it has no kernels; ask for the whole one"),
-        Format::Cpp => hrr_analysis::write_cpp(trace, &mut out).map_err(|refusal| match refusal {
-            Refusal::At(call, why) => anyhow!("call {call} cannot be written as C++: {why}; `hrr reduce` or `hrr extract` may leave it out"),
-            Refusal::Because(why) => anyhow!(why),
-            Refusal::Trace(error) => error.into(),
-            Refusal::Output(error) => error.into(),
-        })?,
+        Format::Perfetto => perfetto::write(trace, &mut out)?,
+        Format::Cpp => write_cpp(trace, &mut out)?,
     }
     Ok(out.flush()?)
 }
 
-pub fn command(args: &Export) -> anyhow::Result<u8> {
-    let set = Set::open_one(&args.trace)?;
-    let trace = &set.members[0].trace;
+pub fn run(args: &Export) -> anyhow::Result<u8> {
+    let set = TraceSet::open_one(&args.trace)?;
+    let trace = &set.first().trace;
     match &args.output {
-        Some(path) => write_whole(path, args.force, |file| write(trace, args.format, file))?,
+        Some(path) => {
+            Output::new(path, args.force).write(|file| write(trace, args.format, file))?
+        }
         None => write(trace, args.format, std::io::stdout().lock())?,
     }
-    trace.missing().iter().for_each(|what| say!("incomplete: {what}"));
+    messages::incomplete(&trace.missing()).for_each(say);
     Ok(0)
 }

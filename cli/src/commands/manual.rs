@@ -4,9 +4,9 @@ use std::io::{self, Write};
 
 use clap::{Command, CommandFactory};
 
-use crate::args::Hrr;
+use super::Hrr;
 
-/// The tests run each, in this order.
+/// Each command line, and what it does. The tests run them in this order.
 const EXAMPLES: [(&str, &str); 24] = [
     ("capture ./app --size 4096", "record a run into trace.hrr"),
     ("capture -o late.hrr --launches 2.. ./app", "record from the second launch on"),
@@ -40,7 +40,7 @@ const EXAMPLES: [(&str, &str); 24] = [
 const EXIT_STATUS: &str = "Exit status of replay, roundtrip, check, diff and report:
   0 all is well   1 a difference or a finding   2 could not run   3 neither, but incomplete";
 
-/// At most so many for each of these commands.
+/// The examples of these commands, at most `most` for each.
 fn examples(commands: &[&str], most: usize) -> String {
     let of = |name: &str| {
         EXAMPLES
@@ -56,6 +56,7 @@ fn examples(commands: &[&str], most: usize) -> String {
     })
 }
 
+/// The command line, with examples in each command's help.
 pub fn command() -> Command {
     let overview =
         format!("{}\n\n{EXIT_STATUS}", examples(&["capture", "replay", "roundtrip", "check"], 1));
@@ -65,6 +66,7 @@ pub fn command() -> Command {
     })
 }
 
+/// The command line without its hidden commands.
 fn shown() -> Command {
     let all = command();
     let commands = all.get_subcommands().filter(|it| !it.is_hide_set()).cloned();
@@ -75,7 +77,7 @@ fn shown() -> Command {
 }
 
 pub fn completions(shell: clap_complete::Shell) -> anyhow::Result<u8> {
-    // It panics if it cannot write.
+    // The generator panics if it cannot write, so it writes to memory.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut shown(), "hrr", &mut script);
     Ok(io::stdout().write_all(&script).map(|()| 0)?)

@@ -8,22 +8,23 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use rustix::fs::{StatVfsMountFlags, statvfs};
 
-pub struct Library {
+pub struct Embedded {
     name: &'static str,
     bytes: &'static [u8],
 }
 
-pub const CAPTURE: Library = Library {
+pub const CAPTURE: Embedded = Embedded {
     name: "capture",
     bytes: include_bytes!(concat!(env!("OUT_DIR"), "/libhrr_capture.so")),
 };
-pub const SOFTWARE_GPU: Library = Library {
+pub const SOFTWARE_GPU: Embedded = Embedded {
     name: "softgpu",
     bytes: include_bytes!(concat!(env!("OUT_DIR"), "/libhrr_softgpu.so")),
 };
 
-impl Library {
-    /// The file stays, since the program's children may outlive hrr. Its name is its hash.
+impl Embedded {
+    /// Returns the library's path, in the first folder that is private and allows execution. The
+    /// file stays, since the program's children may outlive hrr. Its name has its hash.
     pub fn unpack(&self) -> anyhow::Result<PathBuf> {
         let variable = |name| std::env::var_os(name).map(PathBuf::from);
         let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
@@ -38,7 +39,7 @@ impl Library {
 
     fn unpack_into(&self, folder: &Path) -> io::Result<PathBuf> {
         let unfit = || Err(io::ErrorKind::PermissionDenied.into());
-        // LD_PRELOAD has no way to quote these.
+        // LD_PRELOAD has no way to quote these characters.
         if folder.is_relative() || folder.to_string_lossy().contains([' ', ':', '$']) {
             return unfit();
         }

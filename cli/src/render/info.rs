@@ -1,66 +1,62 @@
-//! `hrr info`.
-
-use crate::exposure::exposed;
-use std::path::Path;
+//! Where a trace came from, and what it holds.
 
 use hrr_analysis::{FormattedCall, Summary};
-use hrr_format::{Platform, Trace, set};
-use serde_json::json;
+use hrr_api::Api;
+use hrr_engine::files::{Member, TraceSet};
+use hrr_engine::tasks::exposure::{Exposure, exposed};
+use hrr_engine::{Result, describe_exit};
+use hrr_format::Trace;
+use serde_json::{Value, json};
 
-use crate::args::Inspect;
-use crate::output::{count, ending, print_json, print_lines};
-use crate::set::{Member, Set};
+use super::words::{absent, count};
 
-/// A trace of up to this many bytes is checked whole, since that takes no time.
-const CHECKED: u64 = 4 << 20;
-
-/// A lone trace that need not be read, as it holds its own counts.
-fn counted(path: &Path) -> Option<Set> {
-    let trace = Trace::open(path).ok().filter(|trace| trace.file_size() > CHECKED)?;
-    let is_alone = !hrr_analysis::is_uncut(&trace)
-        && trace.header.roster.is_none()
-        && set::members(path).is_empty();
-    (is_alone && trace.census().is_some()).then(|| {
-        let members = vec![Member { path: path.into(), trace }];
-        Set { members, absent: Vec::new(), is_single: true }
+pub fn json(set: &TraceSet) -> Result<Value> {
+    let mut members = Vec::new();
+    for Member { path, trace } in &set.members {
+        let summary = Summary::of(trace)?;
+        let mut fields = json!(summary);
+        fields["exposes"] = json!(exposed(trace, &summary));
+        trace.header.roster.iter().for_each(|roster| fields["set"] = json!(roster));
+        if !set.is_single {
+            fields["path"] = path.to_string_lossy().into();
+        }
+        members.push(fields);
+    }
+    Ok(match set.is_single {
+        true => members.remove(0),
+        false => json!({"absent": set.absent, "members": members}),
     })
 }
 
-pub fn info(args: &Inspect) -> anyhow::Result<u8> {
-    let set =
-        counted(&args.trace).map_or_else(|| Set::open(std::slice::from_ref(&args.trace)), Ok)?;
-    if args.json {
-        let mut members = Vec::new();
-        for Member { path, trace } in &set.members {
-            let summary = Summary::of(trace)?;
-            let mut fields = serde_json::to_value(&summary)?;
-            fields["exposes"] =
-                exposed(trace, &summary).into_iter().map(|(name, _)| name).collect();
-            trace.header.roster.iter().for_each(|roster| fields["set"] = json!(roster));
-            if !set.is_single {
-                fields["path"] = path.to_string_lossy().into();
-            }
-            members.push(fields);
-        }
-        match set.is_single {
-            true => print_json(&members[0])?,
-            false => print_json(&json!({"absent": set.absent, "members": members}))?,
-        }
-    } else if set.is_single {
-        print_lines(rows(&set.members[0].trace)?)?;
-    } else {
-        let mut lines = vec![format!("a set of {}", count(set.members.len() as u64, "trace"))];
-        lines.extend(set.absent_text());
-        for Member { path, trace } in &set.members {
-            lines.extend([String::new(), format!("{}:", path.display())]);
-            lines.extend(rows(trace)?.iter().map(|row| format!("  {row}")));
-        }
-        print_lines(lines)?;
+pub fn lines(set: &TraceSet) -> Result<Vec<String>> {
+    if set.is_single {
+        return rows(&set.first().trace);
     }
-    set.require_sound().map(|()| 0)
+    let mut lines = vec![format!("a set of {}", count(set.members.len() as u64, "trace"))];
+    lines.extend(absent(&set.absent));
+    for Member { path, trace } in &set.members {
+        lines.extend([String::new(), format!("{}:", path.display())]);
+        lines.extend(rows(trace)?.iter().map(|row| format!("  {row}")));
+    }
+    Ok(lines)
 }
 
-fn rows(trace: &Trace) -> anyhow::Result<Vec<String>> {
+fn exposure(exposure: Exposure) -> &'static str {
+    match exposure {
+        Exposure::Code => "the kernels' code",
+        Exposure::Uploads => "the data uploaded",
+        Exposure::Readbacks => "the data read back",
+        Exposure::Hashes => "hashes of the data read back",
+        Exposure::HostMemory => "host memory that kernels reach",
+        Exposure::CommandLine => "the command line",
+        Exposure::Host => "the runtime's path and the host's boot id",
+        Exposure::Stacks => "source paths, lines and function names",
+        Exposure::Markers => "the text of markers",
+        Exposure::Calls => "the calls, with kernels' names and arguments",
+    }
+}
+
+fn rows(trace: &Trace) -> Result<Vec<String>> {
     let summary = Summary::of(trace)?;
     let Summary { format_version, process, device, exit, counts, .. } = &summary;
     let mut lines = Vec::new();
@@ -69,10 +65,7 @@ fn rows(trace: &Trace) -> anyhow::Result<Vec<String>> {
     if let Some(roster) = &trace.header.roster {
         row("set", format!("{}, one of {} traces", roster.label, roster.members.len()));
     }
-    row(
-        "platform",
-        if process.platform == Platform::Amd { "AMD (HIP)" } else { "NVIDIA (CUDA driver)" }.into(),
-    );
+    row("platform", Api::of_trace(trace).words.vendor_and_api.into());
     let version = device.as_ref().map_or("never started", |device| &device.runtime_version);
     row("runtime", format!("{version}, {}", process.runtime_path));
     device
@@ -123,7 +116,7 @@ fn rows(trace: &Trace) -> anyhow::Result<Vec<String>> {
     }
     row(
         "exposes",
-        exposed(trace, &summary).into_iter().map(|(_, words)| words).collect::<Vec<_>>().join("; "),
+        exposed(trace, &summary).into_iter().map(exposure).collect::<Vec<_>>().join("; "),
     );
     for (function, calls) in &summary.not_replayable {
         row("not replayable", format!("{} to {function}", count(*calls, "call")));
@@ -133,9 +126,9 @@ fn rows(trace: &Trace) -> anyhow::Result<Vec<String>> {
     if let Some(exit) = exit {
         row(
             "the program",
-            summary
-                .timeout
-                .map_or(ending(*exit), |limit| format!("was killed after {limit} s, by --timeout")),
+            summary.timeout.map_or(describe_exit(*exit), |limit| {
+                format!("was killed after {limit} s, by --timeout")
+            }),
         );
     }
     if let (None, Some(gone)) = (exit, &trace.header.gone) {
@@ -147,15 +140,15 @@ fn rows(trace: &Trace) -> anyhow::Result<Vec<String>> {
 }
 
 /// Where the run stood, if it ended in a call, a fault or a timeout. Each line has a label.
-pub fn last_calls(trace: &Trace, summary: &Summary) -> Vec<(&'static str, String)> {
+pub(super) fn last_calls(trace: &Trace, summary: &Summary) -> Vec<(&'static str, String)> {
     const SHOWN: usize = 16;
-    let text = |told: &FormattedCall| {
-        let range = told.range.as_ref().map_or(String::new(), |range| format!(", in {range}"));
-        format!("call {}, on thread {}{range}: {}", told.call, told.thread, told.text())
+    let text = |call: &FormattedCall| {
+        let range = call.range.as_ref().map_or(String::new(), |range| format!(", in {range}"));
+        format!("call {}, on thread {}{range}: {}", call.call, call.thread, call.text())
     };
     let label = if trace.header.stopped.is_some() { "stopped in" } else { "never returned" };
     let mut rows: Vec<_> =
-        summary.in_flight.iter().take(SHOWN).map(|told| (label, text(told))).collect();
+        summary.in_flight.iter().take(SHOWN).map(|call| (label, text(call))).collect();
     let more = summary.never_returned.len().saturating_sub(SHOWN);
     rows.extend((more > 0).then(|| (label, format!("{more} more, which `hrr dump` marks"))));
     rows.extend(summary.fault.iter().map(|it| {
@@ -166,7 +159,7 @@ pub fn last_calls(trace: &Trace, summary: &Summary) -> Vec<(&'static str, String
             .last_launch
             .iter()
             .filter(|_| trace.header.stopped.is_none())
-            .map(|told| ("last launch", text(told))),
+            .map(|call| ("last launch", text(call))),
     );
     rows
 }

@@ -1,5 +1,25 @@
-//! Puts results into words.
+//! Results as text, JSON, JUnit, HTML and Perfetto.
+//!
+//! Text for a terminal is returned as lines, and escaped when it is printed.
 
+pub mod capture;
+pub mod check;
+pub mod coverage;
+pub mod diff;
+mod difference;
+pub mod doctor;
+pub mod dump;
+mod failure;
+pub mod info;
+pub mod junit;
+pub mod messages;
 pub mod page;
+pub mod perfetto;
+pub mod replay;
+pub mod results;
+pub mod review;
+pub mod self_test;
+pub mod verify;
+mod words;
 
-pub use crate::output::count;
+pub use words::count;

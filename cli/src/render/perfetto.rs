@@ -7,18 +7,19 @@ use hrr_analysis::{Bar, Problem, Track};
 use hrr_format::Trace;
 use serde_json::{Value, json};
 
-use crate::output::json_text;
+use super::check::heading;
+use crate::terminal::json_text;
 
-/// A process and a thread, to the viewer.
+/// The process id and thread id under which the viewer shows a track.
 fn ids(track: Track) -> (u64, u64) {
     match track {
         Track::Markers(thread) => (3, 2 * u64::from(thread) + 1 + (1 << 20)),
         Track::Thread(thread) => (1, 2 * u64::from(thread) + 1),
-        Track::Stream(_, lane) => (2, 2 * lane as u64 + 2),
+        Track::Stream(_, queue) => (2, 2 * queue as u64 + 2),
     }
 }
 
-pub fn write(trace: &Trace, out: &mut impl Write) -> anyhow::Result<()> {
+pub fn write(trace: &Trace, out: &mut impl Write) -> hrr_engine::Result<()> {
     let checked = hrr_analysis::check(trace, Default::default(), false)?;
     let races: Vec<_> = checked.findings.iter().filter(|it| it.kind == Problem::Race).collect();
     let ends = races.iter().flat_map(|race| race.other.iter().chain([&race.at]));
@@ -65,7 +66,7 @@ pub fn write(trace: &Trace, out: &mut impl Write) -> anyhow::Result<()> {
         ends.sort_by(|a, b| a.2.total_cmp(&b.2));
         for ((pid, tid, ts), phase) in ends.into_iter().zip(["s", "f"]) {
             add(
-                json!({"ph": phase, "bp": "e", "id": id, "name": crate::check::heading(race), "cat": "race", "pid": pid, "tid": tid, "ts": ts}),
+                json!({"ph": phase, "bp": "e", "id": id, "name": heading(race).into_text(), "cat": "race", "pid": pid, "tid": tid, "ts": ts}),
             );
         }
     }

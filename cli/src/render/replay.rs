@@ -1,41 +1,59 @@
-//! A replay's report, for people and as JSON. The verdict comes first.
+//! The report on one trace's replay: its differences, its verdict, and what was compared.
 
 use std::path::Path;
 
 use hrr_analysis::Ending;
-
-use hrr_format::{Exit, Platform, Trace};
+use hrr_api::Api;
+use hrr_engine::replay::{
+    Cause, Explained, KernelTime, Replayed, Report, Verdict, explain, kernel_times,
+};
+use hrr_engine::{Grade, Result};
+use hrr_format::{Exit, Trace};
 use hrr_playback::{Settings, Stress, Tally};
+use serde_json::{Value, json};
 
-use crate::explain::{Explained, describe, explain};
-use crate::failure::recorded_end;
-use crate::judging::{Report, Verdict};
-use crate::output::count;
-use crate::timing;
+use super::words::{count, row, tone};
+use super::{difference, failure};
+use crate::terminal::Line;
 
 const SHOWN_DIFFERENCES: usize = 5;
 
-pub fn json(trace: &Trace, report: &Report) -> anyhow::Result<serde_json::Value> {
-    let mut fields = serde_json::to_value(report)?;
-    fields["differences"] = serde_json::to_value(explain(trace, &report.differences)?)?;
-    fields["recorded_exit"] = serde_json::to_value(trace.header.end.as_ref().map(|end| end.exit))?;
+pub fn json(trace: &Trace, report: &Report) -> Result<Value> {
+    let verdict = [(String::from("verdict"), json!(report.verdict().name()))];
+    let own = json!(report).as_object().cloned().into_iter().flatten();
+    let mut fields: Value = verdict.into_iter().chain(own).collect();
+    fields["differences"] = json!(explain(trace, &report.differences)?);
+    fields["recorded_exit"] = json!(trace.header.end.as_ref().map(|end| end.exit));
     if let Some(totals) = &report.timing {
-        fields["timing"] = serde_json::to_value(timing::rows(trace, totals)?)?;
+        fields["timing"] = json!(kernel_times(trace, totals)?);
     }
     Ok(fields)
+}
+
+/// A verdict in lower case.
+pub(super) fn words(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::WithinTolerance => "within tolerance",
+        Verdict::CouldNotRun => "could not run",
+        _ => verdict.name(),
+    }
+}
+
+/// A line that opens with a verdict in capitals.
+pub(super) fn verdict_line(verdict: Verdict, text: impl std::fmt::Display) -> Line {
+    Line::verdict(tone(verdict.grade()), &words(verdict).to_uppercase(), format!(": {text}"))
 }
 
 pub fn lines(
     trace: &Trace,
     path: &Path,
-    settings: &Settings,
-    report: &Report,
-) -> anyhow::Result<Vec<String>> {
+    Replayed { settings, report }: &Replayed,
+) -> Result<Vec<Line>> {
     let mut explained = explain(trace, &report.differences)?;
     // What is wrong each time must not be lost among what is unstable.
     explained.sort_by_key(|it| (it.failure.is_none(), it.difference.is_unstable()));
     let exit = trace.header.end.as_ref().map(|end| end.exit);
-    let platform = trace.header.process.platform;
+    let (api, verdict) = (Api::of_trace(trace), report.verdict());
     let mut lines = Vec::new();
     // After the first wrong launch, most later ones are wrong too.
     let wrong_launches: Vec<_> =
@@ -43,52 +61,15 @@ pub fn lines(
     let shown = explained.iter().filter(|it| {
         it.launch.is_none() || wrong_launches.iter().min() == Some(&it.difference.call)
     });
-    for difference in shown.take(SHOWN_DIFFERENCES) {
-        let Explained { function, text, failure, .. } = difference;
-        lines.extend(match failure {
-            Some(failure) => failure.lines(trace, difference.difference, function, text),
-            None => describe(difference, platform, report.replays),
+    for one in shown.take(SHOWN_DIFFERENCES) {
+        lines.extend(match &one.failure {
+            Some(failure) => failure::lines(trace, one, failure),
+            None => difference::lines(one, api, report.replays),
         });
-        lines.push(String::new());
+        lines.push(Line::default());
     }
-    let compared = report.counts.as_ref().map_or(String::new(), |tally| compared(tally, report));
-    let unstable = explained.iter().filter(|it| it.difference.is_unstable()).count() as u64;
-    let more = if explained.len() > SHOWN_DIFFERENCES { "; --json lists them all" } else { "" };
-    lines.push(match report.verdict {
-        Verdict::Verified => format!("VERIFIED: {compared}"),
-        Verdict::WithinTolerance => format!("WITHIN TOLERANCE: {compared}"),
-        Verdict::Incomplete if report.counts.is_none() => {
-            "INCOMPLETE: the replay could not go on to the end".into()
-        }
-        Verdict::Incomplete => {
-            format!("INCOMPLETE: not everything could be checked; of the rest, {compared}")
-        }
-        Verdict::Slower => {
-            let kernels = count(report.slower.len() as u64, "kernel");
-            format!("SLOWER: {kernels} took longer than in the baseline; {compared}")
-        }
-        Verdict::Inexact => format!(
-            "INEXACT: {} may differ only because the software GPU is not silicon, and nothing else differed{more}",
-            count(explained.len() as u64, "readback")
-        ),
-        Verdict::Unstable => {
-            format!(
-                "UNSTABLE: {} changed from replay to replay, and nothing else differed{more}",
-                count(unstable, "readback")
-            )
-        }
-        Verdict::Different => {
-            let differences = count(explained.len() as u64 - unstable, "difference");
-            match unstable {
-                0 => format!("DIFFERENT: {differences}{more}"),
-                _ => format!(
-                    "DIFFERENT: {differences}, and {}{more}",
-                    count(unstable, "unstable readback")
-                ),
-            }
-        }
-    });
-    let mut row = |label: &str, text: String| lines.push(format!("  {label:<10} {text}"));
+    lines.push(verdict_line(verdict, summary(report)));
+    let mut row = |label: &str, text: String| lines.push(row(label, text));
     for it in &report.slower {
         let [now, before] = [it.mean_seconds, it.baseline_seconds].map(|seconds| seconds * 1e6);
         row("slower", format!("{now:.1} us, from {before:.1}: {}", it.name));
@@ -158,24 +139,69 @@ pub fn lines(
             "recorded",
             format!(
                 "a run that {}{}",
-                recorded_end(trace, &ending),
+                failure::recorded_end(trace, &ending),
                 if is_lost { "; the replay did not" } else { "" }
             ),
         );
     }
-    let runtime = if platform == Platform::Amd { "HIP" } else { "CUDA" };
-    row("device", format!("{}, {runtime} {}", report.device, report.runtime_version));
+    row("device", format!("{}, {} {}", report.device, api.words.api, report.runtime_version));
     if let Some(tally) = &report.counts {
         details(tally, settings, &mut row);
     }
-    if !matches!(report.verdict, Verdict::Verified | Verdict::WithinTolerance | Verdict::Slower) {
-        let next = if explained.iter().any(Explained::is_for_check) { "check" } else { "dump" };
+    if verdict.grade() != Grade::Passed && verdict != Verdict::Slower {
+        let next = if explained.iter().any(check_says_more) { "check" } else { "dump" };
         row("next", format!("hrr {next} {}", path.display()));
     }
     if let Some(totals) = &report.timing {
-        lines.extend(timing::lines(&timing::rows(trace, totals)?));
+        lines.extend(timing_table(&kernel_times(trace, totals)?).map(Line::from));
     }
     Ok(lines)
+}
+
+fn check_says_more(explained: &Explained) -> bool {
+    matches!(
+        explained.difference.finding.readback(),
+        Some((_, Cause::Order | Cause::Race { .. } | Cause::ComputedFromUnwritten))
+    )
+}
+
+/// What follows the verdict's word.
+fn summary(report: &Report) -> String {
+    let compared = report.counts.as_ref().map_or(String::new(), |tally| compared(tally, report));
+    let all = report.differences.len() as u64;
+    let unstable = report.differences.iter().filter(|it| it.is_unstable()).count() as u64;
+    let more = if all > SHOWN_DIFFERENCES as u64 { "; --json lists them all" } else { "" };
+    match report.verdict() {
+        Verdict::Verified | Verdict::WithinTolerance => compared,
+        Verdict::Incomplete if report.counts.is_none() => {
+            "the replay could not go on to the end".into()
+        }
+        Verdict::Incomplete => {
+            format!("not everything could be checked; of the rest, {compared}")
+        }
+        Verdict::Slower => {
+            let kernels = count(report.slower.len() as u64, "kernel");
+            format!("{kernels} took longer than in the baseline; {compared}")
+        }
+        Verdict::Inexact => format!(
+            "{} may differ only because the software GPU is not silicon, and nothing else differed{more}",
+            count(all, "readback")
+        ),
+        Verdict::Unstable => {
+            format!(
+                "{} changed from replay to replay, and nothing else differed{more}",
+                count(unstable, "readback")
+            )
+        }
+        Verdict::Different => {
+            let differences = count(all - unstable, "difference");
+            match unstable {
+                0 => format!("{differences}{more}"),
+                _ => format!("{differences}, and {}{more}", count(unstable, "unstable readback")),
+            }
+        }
+        Verdict::CouldNotRun => unreachable!("there is a report"),
+    }
 }
 
 fn compared(tally: &Tally, report: &Report) -> String {
@@ -261,5 +287,126 @@ fn details(tally: &Tally, settings: &Settings, row: &mut impl FnMut(&str, String
     if tally.calls_for_unused_code > 0 {
         let calls = count(tally.calls_for_unused_code, "call");
         row("", format!("{calls} for code that the run never used, which --all-code would record"));
+    }
+}
+
+fn timing_table(rows: &[KernelTime]) -> impl Iterator<Item = String> {
+    let line = |cells: [&str; 4]| {
+        format!("{:>12} {:>12} {:>9}  {}", cells[0], cells[1], cells[2], cells[3])
+    };
+    let body = rows.iter().map(move |row| {
+        let total = format!("{:.3}", row.total_seconds * 1e3);
+        let mean = row.mean_seconds.map_or("-".into(), |mean| format!("{:.1}", mean * 1e6));
+        let name = match row.launches - row.timed {
+            0 => row.name.clone(),
+            untimed => format!("{} ({untimed} not timed)", row.name),
+        };
+        line([&total, &mean, &row.launches.to_string(), &name])
+    });
+    [String::new(), line(["total ms", "mean us", "launches", "on the GPU"])].into_iter().chain(body)
+}
+
+#[cfg(test)]
+mod tests {
+    use hrr_engine::replay::{Difference, Excerpt, FaultDiagnosis, Finding, Gap};
+    use hrr_format::{Platform, Process, Writer};
+
+    use super::*;
+
+    /// The text and the JSON for a report on a trace that has no calls.
+    fn rendered(report: Report) -> (Vec<String>, Value) {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let process = Process {
+            platform: Platform::Amd,
+            command: Vec::new(),
+            pid: 1,
+            started: 0,
+            runtime_path: String::new(),
+            settings: Default::default(),
+            hrr_version: String::new(),
+            origin: None,
+        };
+        drop(Writer::begin(file.path(), process).unwrap());
+        let trace = Trace::open(file.path()).unwrap();
+        let report = Report { device: "gfx90a".into(), runtime_version: "6.3".into(), ..report };
+        let replayed = Replayed { settings: Settings::default(), report };
+        let lines = lines(&trace, "a.hrr".as_ref(), &replayed).unwrap();
+        (lines.into_iter().map(Line::into_text).collect(), json(&trace, &replayed.report).unwrap())
+    }
+
+    #[test]
+    fn bytes_that_nothing_wrote_do_not_count_as_matched() {
+        let tally = Tally {
+            calls_replayed: 9,
+            readbacks: 2,
+            bytes_read_back: 64,
+            bytes_never_written: 4,
+            ..Tally::default()
+        };
+        let (lines, json) = rendered(Report { counts: Some(tally), ..Report::default() });
+        assert_eq!(
+            lines[0],
+            "VERIFIED: 9 calls returned as recorded, and 60 bytes in 2 readbacks matched"
+        );
+        assert!(json.to_string().starts_with(r#"{"verdict":"verified","runtime_version":"6.3","#));
+    }
+
+    #[test]
+    fn a_gap_is_listed_with_the_next_step() {
+        let gap = Gap { function: "f".into(), reason: "a reason".into(), count: 2, first_call: 3 };
+        assert_eq!(
+            rendered(Report { left_out: vec![gap], ..Report::default() }).0,
+            [
+                "INCOMPLETE: the replay could not go on to the end",
+                "  left out   2 calls to f, from call 3: a reason",
+                "  device     gfx90a, HIP 6.3",
+                "  next       hrr dump a.hrr",
+            ]
+        );
+    }
+
+    #[test]
+    fn a_steady_difference_comes_before_an_unstable_one() {
+        let readback = |call, cause, outcomes| {
+            let (recorded, replayed, excerpt) = ("01".into(), "02".into(), Excerpt::default());
+            let finding = Finding::Bytes {
+                size: 4,
+                differing: 1,
+                first_offset: 3,
+                recorded,
+                replayed,
+                cause,
+                excerpt,
+            };
+            Difference { outcomes: Some(outcomes), ..Difference::new(call, finding) }
+        };
+        let differences =
+            vec![readback(4, Cause::Unstable, 2), readback(6, Cause::ComputedFromUnwritten, 1)];
+        let (lines, _) = rendered(Report { differences, replays: 2, ..Report::default() });
+        assert_eq!(
+            lines[..8],
+            [
+                "MISMATCH at call 6: ",
+                "  1 of 4 bytes differ, from offset 3",
+                "  recorded  01",
+                "  replayed  02",
+                "  the replays agree with each other",
+                "  cause: computed from memory that was never written: another fill changes it",
+                "",
+                "UNSTABLE at call 4: ",
+            ]
+        );
+        assert!(lines.contains(&"DIFFERENT: 1 difference, and 1 unstable readback".into()));
+        assert_eq!(lines.last().unwrap(), "  next       hrr check a.hrr");
+    }
+
+    #[test]
+    fn a_death_that_did_not_happen_again_is_put_down_to_a_race() {
+        let death = Difference::new(5, Finding::Death { exit: Exit::Signal(libc::SIGABRT) });
+        let differences = vec![Difference { diagnosis: Some(FaultDiagnosis::default()), ..death }];
+        let (lines, json) = rendered(Report { differences, ..Report::default() });
+        assert_eq!(lines[..2], ["FAULT at call 5: ", "  the runtime died of SIGABRT in this call"]);
+        assert!(lines[2].starts_with("  cause     perhaps a race"));
+        assert_eq!(json["differences"][0]["how"], "died of SIGABRT");
     }
 }

@@ -1,116 +1,79 @@
-//! The report of a set: the verdict on the whole comes first, then each member's own.
+//! The report on the replays of a set, or on a reduction. The verdict on the whole comes first.
 
-use hrr_playback::Settings;
-use serde_json::json;
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::path::Path;
 
-use crate::judging::{Report, Verdict};
-use crate::output::{count, print_json, print_lines, say};
-use crate::set::{Member, Set};
-use crate::{COULD_NOT_RUN, report};
+use hrr_engine::files::Member;
+use hrr_engine::replay::{Replayed, Results, Unread, Verdict};
+use hrr_engine::tasks::reduce::Reduced;
+use hrr_engine::{Error, Result};
+use serde_json::{Value, json};
 
-/// The error says why a member could not be replayed.
-pub type Outcome = Result<(Settings, Report), String>;
+use super::replay::{self, verdict_line, words};
+use super::words::{absent, count, row, under_path};
+use crate::terminal::{Line, Tone};
 
-/// A file that could not be read, and why.
-pub type Unread = (PathBuf, String);
-
-/// From the best to the worst: the exit status, the name, and the words for it.
-const GRADES: [(u8, &str, &str); 8] = [
-    (0, "verified", "verified"),
-    (0, "within_tolerance", "within tolerance"),
-    (3, "incomplete", "incomplete"),
-    (3, "inexact", "inexact"),
-    (1, "slower", "slower"),
-    (1, "unstable", "unstable"),
-    (1, "different", "different"),
-    (COULD_NOT_RUN, "could_not_run", "could not run"),
-];
-const INCOMPLETE: usize = 2;
-
-fn grade(outcome: &Outcome) -> usize {
-    match outcome.as_ref().map(|(_, report)| report.verdict) {
-        Ok(Verdict::Verified) => 0,
-        Ok(Verdict::WithinTolerance) => 1,
-        Ok(Verdict::Incomplete) => INCOMPLETE,
-        Ok(Verdict::Inexact) => 3,
-        Ok(Verdict::Slower) => 4,
-        Ok(Verdict::Unstable) => 5,
-        Ok(Verdict::Different) => 6,
-        Err(_) => 7,
-    }
-}
-
-pub fn status(outcome: &Outcome) -> u8 {
-    GRADES[grade(outcome)].0
-}
-
-pub fn name(outcome: &Outcome) -> &'static str {
-    GRADES[grade(outcome)].1
-}
-
-/// Returns the exit status.
-pub fn print(
-    set: &Set,
-    outcomes: &[Outcome],
-    unread: &[Unread],
-    as_json: bool,
-) -> anyhow::Result<u8> {
-    if let (true, [member], [outcome]) = (set.is_single, &set.members[..], outcomes) {
-        print_single(member, outcome, as_json)?;
-        set.absent_text().inspect(|absent| say!("this is part of a set: {absent}"));
-        return Ok(GRADES[grade(outcome)].0);
-    }
-    let floor = if set.absent.is_empty() { 0 } else { INCOMPLETE };
-    let grades: Vec<_> =
-        outcomes.iter().map(grade).chain(unread.iter().map(|_| GRADES.len() - 1)).collect();
-    let (status, verdict, words) = GRADES[grades.iter().copied().fold(floor, usize::max)];
-    let members = set.members.iter().zip(outcomes);
-    if as_json {
-        let mut members = members.map(fields).collect::<Result<Vec<_>, _>>()?;
-        members.extend(unread.iter().map(|(path, why)| json!({"verdict": "could_not_run", "error": why, "path": path.to_string_lossy()})));
-        print_json(&json!({"verdict": verdict, "absent": set.absent, "members": members}))?;
-        return Ok(status);
-    }
-    let tally = GRADES.iter().enumerate().filter_map(|(at, (.., words))| {
-        let number = grades.iter().filter(|grade| **grade == at).count();
-        (number > 0).then(|| format!("{number} {words}"))
-    });
-    let (traces, tally) = (count(grades.len() as u64, "trace"), tally.collect::<Vec<_>>());
-    let mut lines = vec![format!("{}: of {traces}, {}", words.to_uppercase(), tally.join(", "))];
-    lines.extend(set.absent_text().map(|absent| format!("  missing    {absent}")));
-    for (Member { path, trace }, outcome) in members {
-        let own = match outcome {
-            Ok((settings, report)) => report::lines(trace, path, settings, report)?,
-            Err(why) => vec![format!("COULD NOT RUN: {why}")],
-        };
-        lines.extend([String::new(), format!("{}:", path.display())]);
-        lines.extend(own.iter().map(|line| format!("  {line}").trim_end().to_owned()));
-    }
-    for (path, why) in unread {
-        lines.extend([
-            String::new(),
-            format!("{}:", path.display()),
-            format!("  COULD NOT RUN: {why}"),
-        ]);
-    }
-    print_lines(lines)?;
-    Ok(status)
-}
-
-fn print_single(member: &Member, outcome: &Outcome, as_json: bool) -> anyhow::Result<()> {
-    let (settings, report) = outcome.as_ref().map_err(|why| anyhow::anyhow!("{why}"))?;
-    Ok(match as_json {
-        true => print_json(&report::json(&member.trace, report)?),
-        false => print_lines(report::lines(&member.trace, &member.path, settings, report)?),
-    }?)
-}
-
-fn fields((member, outcome): (&Member, &Outcome)) -> anyhow::Result<serde_json::Value> {
-    let mut fields = match outcome {
-        Ok((_, report)) => report::json(&member.trace, report)?,
-        Err(why) => json!({"verdict": GRADES[grade(outcome)].1, "error": why}),
+pub fn json(results: &Results) -> Result<Value> {
+    let could_not_run =
+        |error: &Error| json!({"verdict": Verdict::CouldNotRun.name(), "error": error.to_string()});
+    let mut members = Vec::new();
+    let mut add = |path: &Path, mut fields: Value| {
+        fields["path"] = path.to_string_lossy().into();
+        members.push(fields);
     };
-    fields["path"] = member.path.to_string_lossy().into();
-    Ok(fields)
+    for (Member { path, trace }, outcome) in results.set.members.iter().zip(&results.outcomes) {
+        match outcome {
+            Ok(replayed) => add(path, replay::json(trace, &replayed.report)?),
+            Err(error) => add(path, could_not_run(error)),
+        }
+    }
+    results.unread.iter().for_each(|Unread { path, error }| add(path, could_not_run(error)));
+    Ok(
+        json!({"verdict": results.verdict().name(), "absent": results.set.absent, "members": members}),
+    )
+}
+
+pub fn lines(results: &Results) -> Result<Vec<Line>> {
+    let mut tally = BTreeMap::<Verdict, u64>::new();
+    results.verdicts().for_each(|verdict| *tally.entry(verdict).or_default() += 1);
+    let traces = count(tally.values().sum(), "trace");
+    let tally: Vec<_> =
+        tally.iter().map(|(verdict, number)| format!("{number} {}", words(*verdict))).collect();
+    let mut lines =
+        vec![verdict_line(results.verdict(), format!("of {traces}, {}", tally.join(", ")))];
+    lines.extend(absent(&results.set.absent).map(|absent| row("missing", absent)));
+    for (member, outcome) in results.set.members.iter().zip(&results.outcomes) {
+        lines.push(Line::default());
+        lines.extend(under_path(&member.path, outcome_lines(member, outcome)?));
+    }
+    for Unread { path, error } in &results.unread {
+        lines.push(Line::default());
+        lines.extend(under_path(path, vec![verdict_line(Verdict::CouldNotRun, error)]));
+    }
+    Ok(lines)
+}
+
+/// One member's report, or why it could not be replayed.
+pub(super) fn outcome_lines(member: &Member, outcome: &Result<Replayed>) -> Result<Vec<Line>> {
+    match outcome {
+        Ok(replayed) => replay::lines(&member.trace, &member.path, replayed),
+        Err(error) => Ok(vec![verdict_line(Verdict::CouldNotRun, error)]),
+    }
+}
+
+pub fn reduced_json(
+    Reduced { calls_before, calls, tries, trace, replayed }: &Reduced,
+) -> Result<Value> {
+    let replay = replay::json(trace, &replayed.report)?;
+    Ok(json!({"calls_before": calls_before, "calls": calls, "tries": tries, "replay": replay}))
+}
+
+pub fn reduced_lines(reduced: &Reduced, path: &Path) -> Result<Vec<Line>> {
+    let (before, tries) =
+        (count(reduced.calls_before, "call"), count(reduced.tries as u64, "replay"));
+    let summary =
+        format!(": from {before} to {}, in {}, after {tries}", reduced.calls, path.display());
+    let mut lines = vec![Line::verdict(Tone::Good, "REDUCED", summary), Line::default()];
+    lines.extend(replay::lines(&reduced.trace, path, &reduced.replayed)?);
+    Ok(lines)
 }

@@ -4,27 +4,23 @@
 use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
-use hrr_api::status_name;
-use hrr_format::Platform;
+use hrr_api::Api;
+use hrr_engine::tasks::self_test::{BAD_ADDRESS, Test};
 use hrr_playback::{HostSlice, Library, Runtime, address_of};
 use rustix::process::{Resource, Rlimit, setrlimit};
-
-use super::Test;
-use crate::args::Program;
 
 const KERNELS: &str = concat!(include_str!("kernels.hip"), "\0");
 const COUNT: usize = 1000;
 const BYTES: u64 = 4 * COUNT as u64;
 const ALLOCATIONS: u64 = 100;
-/// No process has memory this low.
-pub const BAD_ADDRESS: u64 = 0x2000;
 
-/// As in `kernels.hip`.
+/// What the kernels in `kernels.hip` compute.
 fn mix(value: u32) -> u32 {
     value.wrapping_mul(0x9E37_79B9).wrapping_add(1)
 }
 
-/// Newer runtimes keep hiprtc in a library of its own, beside them.
+/// Compiles the kernels with hiprtc. Newer runtimes keep hiprtc in a library of its own, beside
+/// them.
 fn compile(hip: &Runtime, runtime: &Path, architecture: &str) -> anyhow::Result<Vec<u8>> {
     let names = ["libhiprtc.so.7", "libhiprtc.so.6", "libhiprtc.so"];
     let library = match hip.symbol("hiprtcCreateProgram") {
@@ -64,7 +60,8 @@ fn compile(hip: &Runtime, runtime: &Path, architecture: &str) -> anyhow::Result<
 
 struct Gpus {
     hip: Runtime,
-    /// For each device.
+    api: &'static Api,
+    /// The kernels' module on each device.
     modules: Vec<u64>,
 }
 
@@ -72,7 +69,7 @@ impl Gpus {
     fn call(&self, name: &'static str, words: &[u64]) -> anyhow::Result<()> {
         // SAFETY: each caller in this file passes the arguments that HIP declares.
         let status = unsafe { self.hip.call_by_name(name, words) };
-        ensure!(status == 0, "{name} returned {}", status_name(Platform::Amd, status));
+        ensure!(status == 0, "{name} returned {}", self.api.status_name(status));
         Ok(())
     }
 
@@ -183,10 +180,11 @@ fn expect(got: &[u32], wanted: &[u32]) -> anyhow::Result<()> {
     }
 }
 
-/// It uses one device for each architecture that it is given.
-pub fn program(Program { test, runtime, architectures }: &Program) -> anyhow::Result<u8> {
-    let hip = Runtime::load(Platform::Amd, None, Some(runtime), None)?;
-    let mut gpus = Gpus { hip, modules: Vec::new() };
+/// Runs a program, on one device for each of `architectures`.
+pub fn run(test: Test, runtime: &Path, architectures: &[String]) -> anyhow::Result<()> {
+    let api = Api::of_symbol(b"hipInit").context("the table lacks HIP")?;
+    let hip = Runtime::load(api.platform, None, Some(runtime), None)?;
+    let mut gpus = Gpus { hip, api, modules: Vec::new() };
     for (device, architecture) in (0..).zip(architectures) {
         gpus.call("hipSetDevice", &[device])?;
         // The runtime may keep a pointer to the code.
@@ -199,5 +197,4 @@ pub fn program(Program { test, runtime, architectures }: &Program) -> anyhow::Re
         Test::Graph => gpus.graph(),
         Test::Fault => gpus.fault(),
     }
-    .map(|()| 0)
 }

@@ -2,12 +2,10 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ExitStatus};
 use std::time::Instant;
 
-use hrr_format::Exit;
-use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, setrlimit};
+use rustix::process::{Resource, Rlimit, setrlimit};
 
 const FORWARDED: [i32; 8] = [
     libc::SIGHUP,
@@ -20,13 +18,9 @@ const FORWARDED: [i32; 8] = [
     libc::SIGUSR2,
 ];
 
-pub fn exit_of(status: ExitStatus) -> Exit {
-    status.signal().map_or(Exit::Code(status.code().unwrap_or(1)), Exit::Signal)
-}
-
 /// Waits for the child, and passes on the signals that other processes send to hrr. Those from the
 /// terminal reach the child by themselves. No handler is installed, so none is inherited or lost.
-/// `takes` may keep a signal for hrr. `None` at the deadline.
+/// A signal for which `takes` returns true is not passed on. Returns `None` at the deadline.
 pub fn wait_forwarding(
     child: &mut Child,
     mut takes: impl FnMut(i32) -> bool,
@@ -63,42 +57,7 @@ pub fn wait_forwarding(
     }
 }
 
-/// Kills a process and its descendants, and gives their ids. Each is stopped first, so that none
-/// forks, or sees another die.
-pub fn kill_all_from(root: u32) -> Vec<u32> {
-    let send = |pid: u32, signal| Pid::from_raw(pid as i32).map(|pid| kill_process(pid, signal));
-    let parent_of = |pid: u32| {
-        let status = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
-        let after_name = str::from_utf8(status.rsplit(|byte| *byte == b')').next()?).ok()?;
-        after_name.split_whitespace().nth(1)?.parse::<u32>().ok()
-    };
-    let (mut all, mut new) = (Vec::new(), vec![root]);
-    while !new.is_empty() {
-        new.iter().for_each(|pid| _ = send(*pid, Signal::STOP));
-        all.append(&mut new);
-        new.extend(all_processes().filter(|pid| {
-            !all.contains(pid) && parent_of(*pid).is_some_and(|it| all.contains(&it))
-        }));
-    }
-    all.iter().for_each(|pid| _ = send(*pid, Signal::KILL));
-    all
-}
-
-fn all_processes() -> impl Iterator<Item = u32> {
-    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-}
-
-/// The newest process that was started with this in its environment.
-pub fn process_with_variable(name: &str, value: &std::ffi::OsStr) -> Option<u32> {
-    let wanted = [name.as_bytes(), b"=", value.as_encoded_bytes()].concat();
-    let has_it = |pid: &u32| {
-        let environment = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-        environment.split(|byte| *byte == 0).any(|variable| variable == wanted)
-    };
-    all_processes().filter(has_it).max()
-}
-
+/// Ends hrr by a signal, so that its parent sees the same death as the program's.
 pub fn die_of(signal: i32) -> ! {
     // A core dump of hrr would replace the program's.
     let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });

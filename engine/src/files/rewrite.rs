@@ -1,21 +1,23 @@
-//! Writes a trace anew, with changes. It stays a member of its set, and ends as the old one did.
+//! Writes a new trace from the calls of another.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
 
 use hrr_analysis::Summary;
 use hrr_format::{Call, End, Gone, Trace, TraceBuilder};
 
-/// `copy` is given each call. `last` may add more.
+/// Writes a changed copy of a trace, which stays a member of its set and ends as the original did.
+/// `copy` is given each call, and `last` may add more.
 pub fn rewrite(
     trace: &Trace,
     path: &Path,
     mut copy: impl FnMut(&mut TraceBuilder, Call) -> io::Result<()>,
     last: impl FnOnce(&mut TraceBuilder) -> io::Result<()>,
 ) -> io::Result<()> {
-    TraceBuilder::write(trace, path, |draft| {
-        trace.calls().try_for_each(|call| copy(draft, call.map_err(io::Error::other)?))?;
-        last(draft)
+    TraceBuilder::write(trace, path, |builder| {
+        trace.calls().try_for_each(|call| copy(builder, call.map_err(io::Error::other)?))?;
+        last(builder)
     })?;
     let header = &trace.header;
     header.roster.iter().try_for_each(|roster| hrr_format::enrol(path, roster.clone()))?;
@@ -32,4 +34,21 @@ pub fn rewrite(
             hrr_format::seal_unseen(path, Gone { missed: missed(&gone.missed), ..gone })
         }
     }
+}
+
+/// Copies the calls whose numbers are in `kept`. `before` is called ahead of each.
+pub fn copy_calls(
+    trace: &Trace,
+    kept: &BTreeSet<u64>,
+    builder: &mut TraceBuilder,
+    mut before: impl FnMut(&mut TraceBuilder, &Call) -> io::Result<()>,
+) -> io::Result<()> {
+    for call in trace.calls().take(kept.last().map_or(0, |last| *last as usize)) {
+        let call = call.map_err(io::Error::other)?;
+        if kept.contains(&call.number) {
+            before(builder, &call)?;
+            builder.copy(call)?;
+        }
+    }
+    Ok(())
 }

@@ -1,42 +1,67 @@
-//! Finds and opens the traces that a command was given.
+//! Finds and opens the traces that a user names: files, sets of them, and folders.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail};
-use hrr_format::{Error, Trace, set};
+use hrr_format::{Error as FormatError, Trace, set};
 
-use crate::destination::is_member;
-use crate::gather::uses_gpu;
+use crate::error::{Error, Result};
 
+/// The trace of one process.
 pub struct Member {
     pub path: PathBuf,
     pub trace: Trace,
 }
 
-pub struct Set {
+/// The traces that a task works on.
+pub struct TraceSet {
     pub members: Vec<Member>,
-    /// The labels of the other traces of their runs.
+    /// The labels of the traces that the members' runs also made, and that are not here.
     pub absent: Vec<String>,
     /// One file was named, and it stands for itself alone.
     pub is_single: bool,
 }
 
-pub fn open(path: &Path) -> anyhow::Result<Trace> {
-    Trace::open(path).with_context(|| path.display().to_string())
+/// Opens one file. An error names it.
+pub fn open(path: &Path) -> Result<Trace> {
+    Trace::open(path).map_err(|error| Error::Trace { path: path.into(), error })
 }
 
-fn first_damage(trace: &Trace) -> Result<(), Error> {
-    trace.damage().into_iter().try_for_each(|damage| Err(Error::Corrupt(damage)))
+/// The id of the run that a trace is from.
+pub fn run_of(trace: &Trace) -> Option<&str> {
+    trace.header.process.origin.as_ref().map(|origin| &*origin.run)
+}
+
+/// Whether a trace's process did more than register its code at start-up.
+pub fn uses_gpu(trace: &Trace) -> bool {
+    let is_use = |name: &String| !hrr_api::is_registration(name);
+    let mut calls = trace.calls().map_while(Result::ok);
+    trace.header.stopped.is_some()
+        || calls.any(|call| trace.functions().get(call.function).is_some_and(is_use))
+}
+
+/// Whether a file with a member's name is a member, and not a capture of its own or no trace at
+/// all.
+pub fn is_member(path: &Path) -> bool {
+    match Trace::open(path) {
+        Ok(trace) => trace.header.roster.is_some() || trace.header.end.is_none(),
+        Err(error) => !matches!(error, FormatError::Foreign | FormatError::NotAFile),
+    }
+}
+
+fn first_damage(trace: &Trace) -> Result<(), FormatError> {
+    trace.damage().into_iter().try_for_each(|damage| Err(FormatError::Corrupt(damage)))
 }
 
 impl Member {
-    pub fn run(&self) -> Option<&str> {
-        self.trace.header.process.origin.as_ref().map(|origin| &*origin.run)
+    /// Adds the member's path to an error.
+    pub(crate) fn error(&self, error: FormatError) -> Error {
+        Error::Trace { path: self.path.clone(), error }
     }
 
-    /// A roster may name a whole rank. A trace that outlived its hrr has only its file's name.
-    fn answers_to(&self, label: &str) -> bool {
+    /// Whether this is the trace that a roster lists under `label`, which may stand for a whole
+    /// rank. A trace that outlived its `hrr capture` has no roster, so its file's name is used.
+    fn has_label(&self, label: &str) -> bool {
         let name = match &self.trace.header.roster {
             Some(roster) => return format!("{}.", roster.label).starts_with(&format!("{label}.")),
             None => self.path.file_name().unwrap_or_default().to_string_lossy(),
@@ -46,12 +71,10 @@ impl Member {
 }
 
 /// The traces in a folder and below it, in order. Any other name stands for itself.
-pub fn expand(name: &Path) -> anyhow::Result<Vec<PathBuf>> {
-    fn walk(folder: &Path, found: &mut Vec<PathBuf>) -> anyhow::Result<()> {
-        for entry in folder
-            .read_dir()
-            .with_context(|| format!("cannot read the folder {}", folder.display()))?
-        {
+pub fn expand(name: &Path) -> Result<Vec<PathBuf>> {
+    fn walk(folder: &Path, found: &mut Vec<PathBuf>) -> Result<()> {
+        let unreadable = |error| Error::UnreadableFolder { path: folder.into(), error };
+        for entry in folder.read_dir().map_err(unreadable)? {
             let (kind, path) = entry.and_then(|it| Ok((it.file_type()?, it.path())))?;
             match kind.is_dir() {
                 _ if path
@@ -71,7 +94,7 @@ pub fn expand(name: &Path) -> anyhow::Result<Vec<PathBuf>> {
     }
     walk(name, &mut found)?;
     if found.is_empty() {
-        bail!("{} is a folder with no .hrr file in it; name a trace", name.display());
+        return Err(Error::NoTraceInFolder(name.into()));
     }
     found.sort();
     Ok(found)
@@ -79,7 +102,7 @@ pub fn expand(name: &Path) -> anyhow::Result<Vec<PathBuf>> {
 
 /// The trace of that name, and the members of the set of that name. There are both if
 /// `hrr capture` has not ended, or a process outlived it.
-pub fn find(name: &Path) -> anyhow::Result<Vec<Member>> {
+pub fn find_members(name: &Path) -> Result<Vec<Member>> {
     let mut others = set::members(name);
     others.retain(|(_, path)| is_member(path));
     let own = (others.is_empty() || name.exists()).then(|| open(name)).transpose()?;
@@ -87,23 +110,23 @@ pub fn find(name: &Path) -> anyhow::Result<Vec<Member>> {
         own.map(|trace| Member { path: name.into(), trace }).into_iter().collect();
     let has_own = !found.is_empty();
     for (label, path) in others {
-        let is_draft = label.contains("pid");
+        let is_pending = label.contains("pid");
         let member = match Trace::open(&path) {
-            Ok(trace) if is_draft && !uses_gpu(&trace) => continue,
-            Err(Error::Empty | Error::Headless) if is_draft => continue,
+            Ok(trace) if is_pending && !uses_gpu(&trace) => continue,
+            Err(FormatError::Empty | FormatError::Headless) if is_pending => continue,
             Err(_) if has_own => continue,
-            trace => Member { trace: trace.with_context(|| path.display().to_string())?, path },
+            Err(error) => return Err(Error::Trace { path, error }),
+            Ok(trace) => Member { path, trace },
         };
         match found.first() {
-            Some(first) if first.run().is_some() && first.run() == member.run() => {
+            Some(first)
+                if run_of(&first.trace).is_some()
+                    && run_of(&first.trace) == run_of(&member.trace) =>
+            {
                 found.push(member)
             }
             Some(_) if has_own => {}
-            Some(first) => bail!(
-                "{} and {} are from different runs; name the files that you mean",
-                first.path.display(),
-                member.path.display()
-            ),
+            Some(first) => return Err(Error::DifferentRuns(first.path.clone(), member.path)),
             None => found.push(member),
         }
     }
@@ -111,48 +134,90 @@ pub fn find(name: &Path) -> anyhow::Result<Vec<Member>> {
         open(name)?;
     }
     if let Some(Member { path, .. }) = found.iter().find(|it| hrr_analysis::is_uncut(&it.trace)) {
-        bail!(
-            "{0} is a window whose capture has not ended; once it has, `hrr pack {0} -o FILE` cuts the window out",
-            path.display()
-        );
+        return Err(Error::UncutWindow(path.clone()));
     }
     Ok(found)
 }
 
-impl Set {
-    /// Also checks the payloads and the records, so that damage shows before anything is reported.
-    pub fn open(names: &[PathBuf]) -> anyhow::Result<Self> {
-        let set = Self::find(names)?;
-        set.examine()?;
-        set.require_calls()?;
-        set.check_calls()?;
+impl TraceSet {
+    /// Finds the traces, and checks all their bytes, so that damage shows before anything is
+    /// reported.
+    pub fn open(name: &Path) -> Result<Self> {
+        let set = Self::find(&[name])?;
+        set.check_all()?;
         Ok(set)
     }
 
-    /// For a command that takes one process.
-    pub fn open_one(name: &Path) -> anyhow::Result<Self> {
-        let set = Self::open(&[name.into()])?;
+    /// [`Self::open`] for a task that takes one process.
+    pub fn open_one(name: &Path) -> Result<Self> {
+        let set = Self::open(name)?;
         if let [first, _, ..] = &set.members[..] {
-            bail!(
-                "{} is a set of traces; name one of them, such as {}",
-                name.display(),
-                first.path.display()
-            );
+            return Err(Error::SeveralTraces { name: name.into(), first: first.path.clone() });
         }
         Ok(set)
     }
 
-    pub fn examine(&self) -> anyhow::Result<()> {
+    /// Finds the traces, and checks only their framing.
+    pub fn find(names: &[impl AsRef<Path>]) -> Result<Self> {
+        let mut members = Vec::new();
+        for name in names {
+            for file in expand(name.as_ref())? {
+                members.extend(find_members(&file)?);
+            }
+        }
+        let is_single = matches!((names, &members[..]), ([name], [only])
+            if name.as_ref() == only.path || name.as_ref().is_dir());
+        Ok(Self { is_single, ..Self::of(members) })
+    }
+
+    /// A set of these traces. A file that is given twice counts once.
+    pub fn of(mut members: Vec<Member>) -> Self {
+        let mut seen = HashSet::new();
+        members.retain(|member| seen.insert(member.path.canonicalize().ok()));
+        let mut absent = Vec::new();
+        let mut runs = HashSet::new();
+        for member in &members {
+            let labels = member.trace.header.roster.iter().flat_map(|roster| &roster.members);
+            let is_here = |label: &str| {
+                members.iter().any(|other| {
+                    run_of(&other.trace) == run_of(&member.trace) && other.has_label(label)
+                })
+            };
+            let labels = labels.filter(|label| runs.insert((run_of(&member.trace), *label)));
+            absent.extend(labels.filter(|label| !is_here(label)).cloned());
+        }
+        Self { members, absent, is_single: false }
+    }
+
+    /// The member of a set from [`Self::open_one`].
+    pub fn first(&self) -> &Member {
+        &self.members[0]
+    }
+
+    /// Whether the user asked about whole runs, and some of their traces are absent.
+    pub fn is_incomplete(&self) -> bool {
+        !self.is_single && !self.absent.is_empty()
+    }
+
+    /// Checks the payloads and the records. Damage is an error only if it leaves a trace no call.
+    pub(crate) fn check_all(&self) -> Result<()> {
+        self.examine()?;
+        self.require_calls()?;
+        self.check_calls()
+    }
+
+    /// Looks for damage, which each trace then remembers.
+    pub(crate) fn examine(&self) -> Result<()> {
         self.check(Trace::examine)
     }
 
     /// Fails with the first damage that has been found.
-    pub fn require_sound(&self) -> anyhow::Result<()> {
+    pub fn require_undamaged(&self) -> Result<()> {
         self.check(first_damage)
     }
 
-    /// The same, where no call comes before it.
-    pub fn require_calls(&self) -> anyhow::Result<()> {
+    /// Fails if a trace is damaged before its first call.
+    pub(crate) fn require_calls(&self) -> Result<()> {
         self.check(|trace| {
             if trace.is_damaged() && trace.calls().next().is_none() {
                 first_damage(trace)
@@ -162,50 +227,12 @@ impl Set {
         })
     }
 
-    pub fn check_calls(&self) -> anyhow::Result<()> {
+    /// Fails if a call cannot be decoded.
+    pub(crate) fn check_calls(&self) -> Result<()> {
         self.check(|trace| trace.calls().try_for_each(|call| call.map(drop)))
     }
 
-    fn check(&self, check: impl Fn(&Trace) -> Result<(), Error>) -> anyhow::Result<()> {
-        let own = |it: &Member| check(&it.trace).with_context(|| it.path.display().to_string());
-        self.members.iter().try_for_each(own)
-    }
-
-    /// Checks only the framing.
-    pub fn find(names: &[PathBuf]) -> anyhow::Result<Self> {
-        let mut members = Vec::new();
-        for name in names {
-            for file in expand(name)? {
-                members.extend(find(&file)?);
-            }
-        }
-        let is_single = matches!((names, &members[..]), ([name], [only]) if *name == only.path || name.is_dir());
-        Ok(Self { is_single, ..Self::of(members) })
-    }
-
-    /// Takes each file once.
-    pub fn of(mut members: Vec<Member>) -> Self {
-        let mut seen = HashSet::new();
-        members.retain(|member| seen.insert(member.path.canonicalize().ok()));
-        let mut absent = Vec::new();
-        let mut runs = HashSet::new();
-        for member in &members {
-            let labels = member.trace.header.roster.iter().flat_map(|roster| &roster.members);
-            let is_here = |label: &str| {
-                members.iter().any(|other| other.run() == member.run() && other.answers_to(label))
-            };
-            let labels = labels.filter(|label| runs.insert((member.run(), *label)));
-            absent.extend(labels.filter(|label| !is_here(label)).cloned());
-        }
-        Self { members, absent, is_single: false }
-    }
-
-    /// `None` if no trace is absent.
-    pub fn absent_text(&self) -> Option<String> {
-        const SHOWN: usize = 8;
-        let shown = self.absent[..self.absent.len().min(SHOWN)].join(", ");
-        let more = self.absent.len().saturating_sub(SHOWN);
-        let more = if more > 0 { format!(" and {more} more") } else { String::new() };
-        (!self.absent.is_empty()).then(|| format!("the run also has the traces of {shown}{more}"))
+    fn check(&self, check: impl Fn(&Trace) -> Result<(), FormatError>) -> Result<()> {
+        self.members.iter().try_for_each(|it| check(&it.trace).map_err(|error| it.error(error)))
     }
 }

@@ -1,22 +1,22 @@
-//! The choice between a real AMD GPU and the software one.
+//! Chooses between a real AMD GPU and the software GPU, and sets up a child's environment for it.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
+use hrr_api::Api;
 use hrr_api::code_object::{Stored, architectures, chip_for, chip_of, has_xnack, runs_on};
-use hrr_format::{Platform, Trace};
+use hrr_format::Trace;
 use rustix::fs::{Access, access};
 
-use crate::output::say;
+use crate::frontend::{Event, Frontend};
 
-const SOFTWARE_ARCHITECTURES: [&str; 5] = ["gfx900", "gfx906", "gfx908", "gfx90a", "gfx942"];
+/// The chips that the software GPU can be.
+pub const SOFTWARE_CHIPS: [&str; 5] = ["gfx900", "gfx906", "gfx908", "gfx90a", "gfx942"];
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+/// The device for AMD's runtime.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Gpu {
-    /// A real GPU if there is one, and otherwise the software GPU
+    /// A real GPU if there is one, and otherwise the software GPU.
+    #[default]
     Auto,
-    /// Only a real GPU
     Real,
-    /// hrr's software GPU
     Soft,
 }
 
@@ -26,11 +26,10 @@ impl Gpu {
         self == Self::Soft || self == Self::Auto && !has_amd_gpu()
     }
 
-    /// Called once it is known that AMD's runtime was used.
-    pub fn announce_fallback(self) {
-        static IS_SAID: AtomicBool = AtomicBool::new(false);
-        if self == Self::Auto && self.is_software() && !IS_SAID.swap(true, Relaxed) {
-            say!("no AMD GPU can be opened, so the software GPU stands in");
+    /// To be called once it is known that the software GPU is in use.
+    pub(crate) fn notify_of_fallback(self, frontend: &dyn Frontend) {
+        if self == Self::Auto {
+            frontend.notify(Event::FellBackToSoftwareGpu);
         }
     }
 }
@@ -51,30 +50,37 @@ fn used_targets(trace: &Trace) -> Vec<Vec<String>> {
     targets.filter(|all| !all.is_empty()).collect()
 }
 
-/// The runtime's own message for this names neither the cause nor the cure. `targets` has those of
-/// each code object that the program loaded. Unless it failed, only code that it used matters.
-pub fn warn_of_other_architecture(trace: &Trace, targets: &[Vec<String>], has_failed: bool) {
-    let own = trace.header.device.as_ref().map_or("", |it| chip_of(&it.architecture));
-    let is_foreign = |all: &&Vec<String>| !all.iter().any(|it| runs_on(it, own));
-    let Some(loaded) = targets.iter().find(is_foreign) else { return };
-    let used = used_targets(trace);
-    let Some(others) = used.iter().find(is_foreign).or(has_failed.then_some(loaded)) else {
-        return;
-    };
-    let advice = match chips_for(std::slice::from_ref(others)).next() {
-        Some(_) if own.is_empty() => {
-            "the runtime does not know that one; it needs a newer ROCm".into()
-        }
-        Some(other) => format!("the software GPU had become a {own}; set HRR_SOFTGPU_ARCH={other}"),
-        None => format!(
-            "the software GPU runs {}; build it with --offload-arch=gfx90a",
-            SOFTWARE_ARCHITECTURES.join(", ")
-        ),
-    };
-    say!("the program has kernels for {}, and {advice}", others.join(", "));
+/// A program's kernels are built for other chips than the one that the software GPU was. The
+/// runtime's own message for this names neither the cause nor the cure.
+#[derive(Debug)]
+pub struct ForeignCode {
+    /// The targets that the kernels are built for.
+    pub targets: Vec<String>,
+    /// The chip that the software GPU was. `None` if the runtime did not accept it.
+    pub chip: Option<String>,
+    /// A chip of the software GPU that would run the kernels.
+    pub suitable: Option<&'static str>,
 }
 
-pub fn is_from_silicon(trace: &Trace) -> bool {
+impl ForeignCode {
+    /// `loaded` has the targets of each code object that the program loaded. Unless the program
+    /// failed, only the code that it used matters.
+    pub(crate) fn find(trace: &Trace, loaded: &[Vec<String>], has_failed: bool) -> Option<Self> {
+        let own = trace.header.device.as_ref().map_or("", |it| chip_of(&it.architecture));
+        let is_foreign = |all: &&Vec<String>| !all.iter().any(|it| runs_on(it, own));
+        let loaded = loaded.iter().find(is_foreign)?;
+        let used = used_targets(trace);
+        let targets = used.iter().find(is_foreign).or(has_failed.then_some(loaded))?;
+        Some(Self {
+            targets: targets.clone(),
+            chip: (!own.is_empty()).then(|| own.into()),
+            suitable: chips_for(std::slice::from_ref(targets)).next(),
+        })
+    }
+}
+
+/// Whether the trace was recorded on a real GPU.
+pub fn is_from_hardware(trace: &Trace) -> bool {
     trace.header.device.as_ref().is_some_and(|it| it.name != "hrr software GPU")
 }
 
@@ -82,7 +88,7 @@ pub fn is_from_silicon(trace: &Trace) -> bool {
 /// the code in use is built for, unless the user has chosen.
 fn architecture_for(trace: &Trace, any_gpu: bool) -> Option<String> {
     let recorded = trace.header.device.as_ref().map(|it| it.architecture.clone());
-    recorded.filter(|it| SOFTWARE_ARCHITECTURES.contains(&chip_of(it))).or_else(|| {
+    recorded.filter(|it| SOFTWARE_CHIPS.contains(&chip_of(it))).or_else(|| {
         (any_gpu && std::env::var_os("HRR_SOFTGPU_ARCH").is_none()).then_some(())?;
         chips_for(&used_targets(trace)).next().map(String::from)
     })
@@ -90,14 +96,14 @@ fn architecture_for(trace: &Trace, any_gpu: bool) -> Option<String> {
 
 /// The variables that make AMD's runtime, and the software GPU, as they were in the recording.
 pub fn environment(trace: &Trace, any_gpu: bool) -> Vec<(&'static str, String)> {
-    if trace.header.process.platform != Platform::Amd {
+    if !Api::of_trace(trace).behaviour.runs_on_software_gpu {
         return Vec::new();
     }
     let recorded = |name| Some((name, trace.header.process.settings.get(name)?.clone()));
     let architecture = trace.header.device.as_ref().map_or("", |it| &it.architecture);
     let xnack =
         architecture.contains(":xnack").then(|| u8::from(has_xnack(architecture)).to_string());
-    // With these a user may try what the recording did not.
+    // The user's own values of these win, so as to try what the recording did not.
     let unless_set = ["HRR_SOFTGPU_SEED", "HRR_SOFTGPU_CHECKS"].into_iter().filter_map(recorded);
     let unless_set = unless_set.chain(xnack.map(|it| ("HSA_XNACK", it)));
     let all = unless_set

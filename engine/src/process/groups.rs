@@ -7,18 +7,20 @@ use hrr_api::{Function, Invocation, Kind};
 use hrr_format::{Error, Trace};
 use hrr_playback::returned_at;
 
-/// How long passes may stand still: this, and a multiple of the longest recorded call.
-const PATIENCE: Duration = Duration::from_secs(20);
+/// By default, passes may make no progress for this long, plus [`SLOWDOWN`] times the longest
+/// recorded call.
+const BASE_STALL_LIMIT: Duration = Duration::from_secs(20);
 const SLOWDOWN: u32 = 10;
 
 #[derive(Default)]
 pub struct Group {
-    /// Places among the traces that were given.
+    /// Indices into the traces that were given.
     pub members: Vec<usize>,
     /// When a member first exported something that a process outside the group may have used.
     pub exposed_at: Option<u64>,
-    /// `None` for a process that had nothing to do with others.
-    pub patience: Option<Duration>,
+    /// How long the passes may make no progress. `None` for a process that had nothing to do with
+    /// others.
+    pub stall_limit: Option<Duration>,
 }
 
 /// A call that exports or imports a handle.
@@ -28,7 +30,8 @@ struct Use {
     exports: bool,
 }
 
-fn has_ticket(function: &Function) -> bool {
+/// Whether a call takes or gives a handle for sharing between processes.
+fn has_ipc_handle(function: &Function) -> bool {
     fn within(kind: &Kind) -> bool {
         match kind {
             Kind::Ticket(_) => true,
@@ -40,7 +43,7 @@ fn has_ticket(function: &Function) -> bool {
     function.spec.params.iter().any(|param| within(&param.kind))
 }
 
-/// `all_here` says that no trace of their runs is absent.
+/// Sorts traces into groups. `all_here` says that no trace of their runs is absent.
 pub fn groups(traces: &[&Trace], all_here: bool) -> Result<Vec<Group>, Error> {
     let mut uses = HashMap::<_, Vec<Use>>::new();
     let mut longest = vec![0; traces.len()];
@@ -49,7 +52,7 @@ pub fn groups(traces: &[&Trace], all_here: bool) -> Result<Vec<Group>, Error> {
         let origin = trace.header.process.origin.clone().unwrap_or_default();
         let functions = Function::all_of(trace);
         has_peers[at] |= origin.rank.is_some() || trace.header.roster.is_some();
-        if !has_peers[at] && !functions.iter().flatten().any(has_ticket) {
+        if !has_peers[at] && !functions.iter().flatten().any(has_ipc_handle) {
             continue;
         }
         for call in trace.calls() {
@@ -69,13 +72,13 @@ pub fn groups(traces: &[&Trace], all_here: bool) -> Result<Vec<Group>, Error> {
         }
     }
 
-    // Each trace is in the group of the first that it is linked to.
+    // Each trace is in the group of the first trace that it is linked to.
     let mut first: Vec<_> = (0..traces.len()).collect();
     let mut exposures = Vec::new();
     let all_recorded = all_here && traces.iter().all(|trace| trace.missing().is_empty());
     for same in uses.values_mut() {
         same.sort_by_key(|it| it.returned);
-        // The same bytes may be given out again, by the same process or a later one.
+        // An export may return the bytes of an earlier handle, in the same process or a later one.
         let is_one_export = |a: &Use, b: &Use| !b.exports || a.exports && a.trace == b.trace;
         for run in same.chunk_by(is_one_export).filter(|run| run[0].exports) {
             for import in &run[1..] {
@@ -92,8 +95,8 @@ pub fn groups(traces: &[&Trace], all_here: bool) -> Result<Vec<Group>, Error> {
         let longest = Duration::from_nanos(members.iter().map(|at| longest[*at]).max()?);
         let own = exposures.iter().filter(|it| first[it.trace] == leader);
         let exposed_at = own.map(|it| it.returned).min();
-        let patience = has_peers[leader].then(|| PATIENCE + longest * SLOWDOWN);
-        Some(Group { members, exposed_at, patience })
+        let stall_limit = has_peers[leader].then(|| BASE_STALL_LIMIT + longest * SLOWDOWN);
+        Some(Group { members, exposed_at, stall_limit })
     };
     Ok((0..traces.len()).filter_map(group).collect())
 }

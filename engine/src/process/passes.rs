@@ -1,49 +1,165 @@
-//! Runs passes, each in a child, which the runtime may abort and which may hang.
+//! Runs passes, each in a child, since the runtime may abort or hang.
+//!
+//! The child's standard input is its journal: a temporary file that holds the settings until the
+//! child has read them, and then its progress and findings.
 
 use std::fs::File;
 use std::io;
-use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, bail};
-use hrr_playback::{KillReason, Pass, Progress, Settings};
+use hrr_playback::{Event as Entry, KillReason, Pass, Progress, Settings};
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::process::{
-    Pid, PidfdFlags, Resource, Rlimit, Signal, pidfd_open, set_parent_process_death_signal,
-    setrlimit,
-};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
-use crate::judging::Watchdog;
-use crate::output::ending;
-use crate::progress::Bar;
-use crate::set::{self, Member};
-use crate::{COULD_NOT_RUN, args, signals};
+use super::gpu::environment;
+use super::tree::exit_of;
+use super::watchdog::{StallLimit, TICK, Watchdog};
+use crate::error::{Error, Result, describe_exit};
+use crate::files::{Member, private_folder};
+use crate::frontend::{Event, Frontend};
 
-/// Before this the journal has its numbers, which must read as 0.
+/// The offset of the settings in a new journal. The progress comes before, and must read as 0.
 const SETTINGS_AT: u64 = 4096;
-pub const NO_TEMPORARY: &str = "cannot make a temporary file; set TMPDIR";
+/// The exit status of a pass that could not go on, and has said why.
+const GAVE_UP: i32 = 2;
+/// How much of the end of a pass's standard error is kept.
+const STDERR_KEPT: u64 = 64 << 10;
+/// How often a pass is started. Each new process lays out its address space anew, and may have the
+/// recorded addresses free.
+const PLACEMENT_TRIES: u32 = 3;
 
-/// The least that a runtime gets to start in, whatever the timeout.
-const FOR_START: Duration = Duration::from_secs(60);
-/// Without a timeout, what a call gets that never returned in the recording.
-const FOR_UNRETURNED: Duration = Duration::from_secs(20);
+/// The time that a runtime gets to start in, however short the timeout is.
+const START_LIMIT: Duration = Duration::from_secs(60);
+/// Without a timeout, the time that a call gets if it never returned in the recording.
+const UNRETURNED_LIMIT: Duration = Duration::from_secs(20);
 
-/// How long passes may stand still if they could be waiting for a peer.
-#[derive(Clone, Copy)]
-pub struct Patience {
-    pub limit: Duration,
-    /// It is the timeout, so to run out of it is a hang.
-    pub is_timeout: bool,
+/// Runs passes of the traces of one [`super::Group`].
+pub struct Runner<'a> {
+    pub frontend: &'a dyn Frontend,
+    pub members: &'a [&'a Member],
+    /// `None` for a process that cannot be waiting for another.
+    pub stall_limit: Option<StallLimit>,
 }
 
-/// It is killed if it is dropped early.
+impl Runner<'_> {
+    /// Runs one pass of each member, with the settings at its index.
+    pub fn run(&self, settings: &[Settings]) -> Result<Vec<Pass>> {
+        let mut attempt = 1;
+        loop {
+            let require_placement = attempt < PLACEMENT_TRIES;
+            let settings = settings.iter().map(|own| Settings { require_placement, ..own.clone() });
+            let passes = match self.stall_limit {
+                Some(limit) => self.run_together(settings, limit),
+                None => self.run_in_turn(settings),
+            };
+            self.frontend.notify(Event::PassesEnded);
+            let passes = passes.map_err(|error| match error {
+                Error::Io(error) => Error::PassLost(error),
+                other => other,
+            })?;
+            let mut entries = passes.iter().flat_map(|pass| &pass.events);
+            match entries.find(|it| matches!(it, Entry::Refused(_) | Entry::AddressesTaken)) {
+                Some(Entry::Refused(why)) => return Err(Error::Refused(why.clone())),
+                Some(_) => attempt += 1,
+                None => return Ok(passes),
+            }
+        }
+    }
+
+    fn run_in_turn(&self, settings: impl Iterator<Item = Settings>) -> Result<Vec<Pass>> {
+        let run = |(member, settings): (&&Member, Settings)| {
+            let mut running = Running::start(self.frontend, member, &settings)?;
+            let killed = running.wait(self.frontend, settings.timeout)?;
+            running.collect(killed)
+        };
+        self.members.iter().zip(settings).map(run).collect()
+    }
+
+    fn run_together(
+        &self,
+        settings: impl Iterator<Item = Settings>,
+        limit: StallLimit,
+    ) -> Result<Vec<Pass>> {
+        let folder = private_folder("hrr-group-").map_err(Error::NoTemporaryFile)?;
+        let names = self.members.iter().map(|member| member.path.display().to_string()).collect();
+        let mut watchdog =
+            Watchdog::new(folder.path(), names, limit).map_err(Error::NoTemporaryFile)?;
+        let mut all = Vec::new();
+        for (index, (member, settings)) in self.members.iter().zip(settings).enumerate() {
+            let settings = Settings { group: Some(watchdog.member(index)), ..settings };
+            all.push(Running::start(self.frontend, member, &settings)?);
+        }
+        while watchdog
+            .tick(&all.iter_mut().map(Running::current_call).collect::<io::Result<Vec<_>>>()?)
+        {
+            notify_of_progress(self.frontend, all.iter().map(|it| Progress::of(&it.journal)));
+            std::thread::sleep(TICK);
+        }
+        all.iter_mut()
+            .zip(watchdog.into_given_up())
+            .map(|(it, killed)| it.collect(killed))
+            .collect()
+    }
+}
+
+fn notify_of_progress(frontend: &dyn Frontend, passes: impl IntoIterator<Item = Progress>) {
+    let add = |(done, total), own: Progress| (done + own.call, total + own.last_call);
+    let (done, total) = passes.into_iter().fold((0, 0), add);
+    frontend.notify(Event::Progress { done, total });
+}
+
+/// Runs one pass of one trace, for what it leaves in its journal.
+pub fn run_alone(frontend: &dyn Frontend, member: &Member, settings: Settings) -> Result<Pass> {
+    let runner = Runner { frontend, members: &[member], stall_limit: None };
+    let pass = runner.run(&[settings])?.swap_remove(0);
+    Started::of(&pass)?;
+    Ok(pass)
+}
+
+/// Runs a pass in which the software GPU notes what each kernel touches.
+pub fn observe_kernels(frontend: &dyn Frontend, member: &Member, plain: Settings) -> Result<Pass> {
+    let stop_after = plain.stop_after.or(Some(u64::MAX));
+    let settings =
+        Settings { observe: true, isolate_faults: true, serial: true, stop_after, ..plain };
+    run_alone(frontend, member, settings)
+}
+
+/// For the child: reads its settings from its new journal, and empties that.
+pub fn take_settings(journal: &File) -> io::Result<Settings> {
+    let mut text = vec![0; journal.metadata()?.len().saturating_sub(SETTINGS_AT) as usize];
+    journal.read_exact_at(&mut text, SETTINGS_AT)?;
+    journal.set_len(0)?;
+    Ok(serde_json::from_slice(&text)?)
+}
+
+/// The machine that a pass ran on.
+pub struct Started<'a> {
+    pub runtime_version: &'a str,
+    pub device: &'a str,
+    pub notes: &'a [String],
+}
+
+impl<'a> Started<'a> {
+    /// Fails if the pass ended before its runtime had started.
+    pub fn of(pass: &'a Pass) -> Result<Self> {
+        match (pass.events.first(), &pass.killed) {
+            (Some(Entry::Started { runtime_version, device, notes }), _) => {
+                Ok(Self { runtime_version, device, notes })
+            }
+            (_, Some(KillReason::Hung(_))) => Err(Error::RuntimeDidNotStart(None)),
+            _ => Err(Error::RuntimeDidNotStart(Some(pass.exit))),
+        }
+    }
+}
+
+/// A pass's process, which is killed when this is dropped.
 struct Running {
     child: Child,
     journal: File,
-    /// Takes a narrowing pass's standard error.
-    said: Option<File>,
+    /// Takes the standard error of a pass that isolates a fault.
+    stderr: Option<File>,
 }
 
 impl Drop for Running {
@@ -54,49 +170,64 @@ impl Drop for Running {
 }
 
 impl Running {
-    /// The journal is the child's standard input. It holds the settings until the child has read them.
-    fn start(member: &Member, settings: &Settings) -> anyhow::Result<Self> {
-        let journal = tempfile::tempfile().context(NO_TEMPORARY)?;
-        journal.write_all_at(&serde_json::to_vec(settings)?, SETTINGS_AT).context(NO_TEMPORARY)?;
-        let said =
-            settings.isolate_faults.then(tempfile::tempfile).transpose().context(NO_TEMPORARY)?;
-        // What kernels print is shown once, and never among the results.
+    fn start(frontend: &dyn Frontend, member: &Member, settings: &Settings) -> Result<Self> {
+        let journal = tempfile::tempfile().map_err(Error::NoTemporaryFile)?;
+        let text = serde_json::to_vec(settings).map_err(io::Error::from)?;
+        journal.write_all_at(&text, SETTINGS_AT).map_err(Error::NoTemporaryFile)?;
+        let stderr = settings
+            .isolate_faults
+            .then(tempfile::tempfile)
+            .transpose()
+            .map_err(Error::NoTemporaryFile)?;
+        // What kernels print is shown only for the first pass, and never on standard output.
         let printed =
             || if settings.stop_after.is_some() { Stdio::null() } else { io::stderr().into() };
-        let child = Command::new("/proc/self/exe")
+        let child = Command::new(frontend.hrr())
             .args(["internal-pass", "--"])
             .arg(&member.path)
-            .envs(crate::gpu::environment(&member.trace, settings.any_gpu))
+            .envs(environment(&member.trace, settings.any_gpu))
             .stdin(journal.try_clone()?)
             .stdout(printed())
             .stderr(
-                said.as_ref().map(File::try_clone).transpose()?.map_or_else(printed, Stdio::from),
+                stderr.as_ref().map(File::try_clone).transpose()?.map_or_else(printed, Stdio::from),
             )
             .spawn()
-            .context("cannot start a process to replay in")?;
-        Ok(Self { child, journal, said })
+            .map_err(Error::PassNotStarted)?;
+        Ok(Self { child, journal, stderr })
     }
 
-    /// Waits until it ends, or has stood still for too long.
-    fn attend(&mut self, timeout: Option<u64>, bar: &Bar) -> io::Result<Option<KillReason>> {
+    /// `None` if the process has ended.
+    fn current_call(&mut self) -> io::Result<Option<u64>> {
+        Ok(self.child.try_wait()?.is_none().then(|| Progress::of(&self.journal).call))
+    }
+
+    /// Waits until the process ends. If it stays in one call for too long, returns why to kill it.
+    fn wait(
+        &mut self,
+        frontend: &dyn Frontend,
+        timeout: Option<u64>,
+    ) -> io::Result<Option<KillReason>> {
         let handle = pidfd_open(Pid::from_child(&self.child), PidfdFlags::empty()).ok();
-        let tick = Watchdog::TICK.try_into().map_err(io::Error::other)?;
-        // Counted in ticks, so that time spent suspended is not held against it.
+        let tick = TICK.try_into().map_err(io::Error::other)?;
+        // Counted in ticks, so that time spent suspended does not count.
         let (mut call, mut still) = (0, Duration::ZERO);
         while self.child.try_wait()?.is_none() {
             let progress = Progress::of(&self.journal);
-            bar.show([progress].into_iter());
+            notify_of_progress(frontend, [progress]);
             let has_moved = std::mem::replace(&mut call, progress.call) != call;
-            still = if has_moved { Duration::ZERO } else { still + Watchdog::TICK };
+            still = if has_moved { Duration::ZERO } else { still + TICK };
             match timeout {
-                _ if call == 0 && still < FOR_START => {}
+                _ if call == 0 && still < START_LIMIT => {}
                 Some(seconds) if still.as_secs() >= seconds => {
                     return Ok(Some(KillReason::Hung(seconds)));
                 }
-                None if call > 0 && call == progress.unreturned_call && still > FOR_UNRETURNED => {
+                None if call > 0
+                    && call == progress.unreturned_call
+                    && still > UNRETURNED_LIMIT =>
+                {
                     return Ok(Some(KillReason::Blocked(format!(
                         "it never returned in the recording, nor here in {} s; with --timeout, hrr looks for the cause",
-                        FOR_UNRETURNED.as_secs()
+                        UNRETURNED_LIMIT.as_secs()
                     ))));
                 }
                 _ => {}
@@ -108,99 +239,23 @@ impl Running {
         Ok(None)
     }
 
-    fn collect(&mut self, cut: Option<KillReason>) -> anyhow::Result<Pass> {
-        const LAST_WORDS: u64 = 64 << 10;
-        if cut.is_some() {
+    /// Kills the process if there is a reason to, and reads what it left.
+    fn collect(&mut self, killed: Option<KillReason>) -> Result<Pass> {
+        if killed.is_some() {
             self.child.kill()?;
         }
         let status = self.child.wait()?;
-        if status.code() == Some(COULD_NOT_RUN.into()) {
-            bail!("the replay could not go on");
+        if status.code() == Some(GAVE_UP) {
+            return Err(Error::PassGaveUp);
         }
-        let mut said = Vec::new();
-        if let Some(file) = &self.said {
+        let mut stderr = Vec::new();
+        if let Some(file) = &self.stderr {
             let len = file.metadata()?.len();
-            said.resize(len.min(LAST_WORDS) as usize, 0);
-            file.read_exact_at(&mut said, len.saturating_sub(LAST_WORDS))?;
+            stderr.resize(len.min(STDERR_KEPT) as usize, 0);
+            file.read_exact_at(&mut stderr, len.saturating_sub(STDERR_KEPT))?;
         }
-        let exit = signals::exit_of(status);
-        let how = if let Some(KillReason::Hung(_)) = cut {
-            "ran out of time".into()
-        } else {
-            ending(exit)
-        };
-        Ok(Pass::read(&self.journal, (exit, how), cut, String::from_utf8_lossy(&said).into())?)
+        let exit = exit_of(status);
+        let stderr = String::from_utf8_lossy(&stderr).into();
+        Ok(Pass::read(&self.journal, (exit, describe_exit(exit)), killed, stderr)?)
     }
-}
-
-/// One pass of each member, at the same time.
-pub fn run(
-    members: &[&Member],
-    settings: &[Settings],
-    patience: Option<Patience>,
-) -> anyhow::Result<Vec<Pass>> {
-    let bar = Bar::new();
-    let Some(Patience { limit, is_timeout }) = patience else {
-        let alone = |(member, settings): (&&Member, &Settings)| {
-            let mut running = Running::start(member, settings)?;
-            let cut = running.attend(settings.timeout, &bar)?;
-            running.collect(cut)
-        };
-        return members.iter().zip(settings).map(alone).collect();
-    };
-    let folder = tempfile::Builder::new().prefix("hrr-group-").permissions(private()).tempdir();
-    let folder = folder.context(NO_TEMPORARY)?;
-    let names = members.iter().map(|member| member.path.display().to_string()).collect();
-    let mut watch = Watchdog::new(folder.path(), names, limit, is_timeout).context(NO_TEMPORARY)?;
-    let mut all = Vec::new();
-    for (index, (member, settings)) in members.iter().zip(settings).enumerate() {
-        all.push(Running::start(
-            member,
-            &Settings { group: Some(watch.seat(index)), ..settings.clone() },
-        )?);
-    }
-    let progress = |running: &mut Running| -> io::Result<_> {
-        Ok(running.child.try_wait()?.is_none().then(|| Progress::of(&running.journal).call))
-    };
-    while watch.goes_on(&all.iter_mut().map(progress).collect::<Result<Vec<_>, _>>()?) {
-        bar.show(all.iter().map(|running| Progress::of(&running.journal)));
-        std::thread::sleep(Watchdog::TICK);
-    }
-    all.iter_mut().zip(watch.stranded()).map(|(running, cut)| running.collect(cut)).collect()
-}
-
-/// One pass of one trace, for what it leaves in its journal.
-pub fn alone(member: &Member, settings: Settings) -> anyhow::Result<Pass> {
-    let run = |settings: &[Settings]| {
-        run(&[member], settings, None).map_err(|error| format!("{error:#}"))
-    };
-    crate::judging::play_alone(settings, run).map_err(anyhow::Error::msg)
-}
-
-/// A pass in which the software GPU tells what each kernel touches.
-pub fn observed(member: &Member, plain: Settings) -> anyhow::Result<Pass> {
-    let stop_after = plain.stop_after.or(Some(u64::MAX));
-    alone(
-        member,
-        Settings { observe: true, isolate_faults: true, serial: true, stop_after, ..plain },
-    )
-}
-
-pub fn private() -> std::fs::Permissions {
-    std::os::unix::fs::PermissionsExt::from_mode(0o700)
-}
-
-pub fn pass(args: &args::Pass) -> anyhow::Result<u8> {
-    set_parent_process_death_signal(Some(Signal::KILL))?;
-    let journal = File::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let mut text = vec![0; journal.metadata()?.len().saturating_sub(SETTINGS_AT) as usize];
-    journal.read_exact_at(&mut text, SETTINGS_AT)?;
-    journal.set_len(0)?;
-    let (trace, settings): (_, Settings) =
-        (set::open(&args.trace)?, serde_json::from_slice(&text)?);
-    if settings.stop_after.is_some() {
-        // The first pass's core dump is the one to keep.
-        let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
-    }
-    match hrr_playback::play(trace, settings, journal)? {}
 }

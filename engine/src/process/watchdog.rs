@@ -1,7 +1,7 @@
 //! Watches passes that may wait for another process, so that none waits for ever.
 //!
-//! A pass that cannot go on is stranded. Its process stays until the rest are done, as they may
-//! still be using its memory.
+//! The watchdog gives up on a pass that cannot go on. Its process stays until the rest are done, as
+//! they may still be using its memory.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -10,86 +10,92 @@ use std::time::Duration;
 
 use hrr_playback::{GroupMember, KillReason, PeerProgress};
 
+/// How often a running pass is looked at.
+pub const TICK: Duration = Duration::from_millis(10);
+
+/// How long passes may make no progress if they could be waiting for a peer.
+#[derive(Clone, Copy)]
+pub struct StallLimit {
+    pub time: Duration,
+    /// The time is the user's timeout, so a call that exceeds it has hung.
+    pub is_timeout: bool,
+}
+
 pub struct Watchdog {
     folder: PathBuf,
-    board: PeerProgress,
+    peers: PeerProgress,
     names: Vec<String>,
-    stranded: Vec<Option<KillReason>>,
-    patience: Duration,
-    /// To run out of it in a call is a hang.
-    is_timeout: bool,
+    /// For each pass that cannot go on, why.
+    given_up: Vec<Option<KillReason>>,
+    limit: StallLimit,
+    /// The passes' calls at the last tick.
     progress: Vec<Option<u64>>,
-    /// Counted in ticks, so that time spent suspended is not held against anyone.
+    /// How long no pass has moved. It is counted in ticks, so that time spent suspended does not
+    /// count.
     quiet: Duration,
 }
 
 impl Watchdog {
-    /// The time between calls of [`Self::goes_on`].
-    pub const TICK: Duration = Duration::from_millis(10);
-
     /// `folder` is empty and private.
-    pub fn new(
-        folder: &Path,
-        names: Vec<String>,
-        patience: Duration,
-        is_timeout: bool,
-    ) -> io::Result<Self> {
+    pub fn new(folder: &Path, names: Vec<String>, limit: StallLimit) -> io::Result<Self> {
         Ok(Self {
             folder: folder.into(),
-            board: PeerProgress::create(folder, names.len())?,
-            stranded: vec![None; names.len()],
+            peers: PeerProgress::create(folder, names.len())?,
+            given_up: vec![None; names.len()],
             names,
-            patience,
-            is_timeout,
+            limit,
             progress: Vec::new(),
             quiet: Duration::ZERO,
         })
     }
 
-    pub fn seat(&self, index: usize) -> GroupMember {
+    /// Tells the pass of this index where to find its peers.
+    pub fn member(&self, index: usize) -> GroupMember {
         GroupMember { folder: self.folder.clone(), index }
     }
 
-    /// Takes each pass's current call, or `None` if its process has ended. False once all have
-    /// ended or are stranded.
-    pub fn goes_on(&mut self, progress: &[Option<u64>]) -> bool {
-        let slots = self.board.slots();
+    /// To be called every [`TICK`], with each pass's current call, or `None` if its process has
+    /// ended. Returns whether any pass is still worth waiting for.
+    pub fn tick(&mut self, progress: &[Option<u64>]) -> bool {
+        let slots = self.peers.slots();
         let is_starting = progress.contains(&Some(0));
         let is_quiet = self.progress == progress && !is_starting;
-        self.quiet = if is_quiet { self.quiet + Self::TICK } else { Duration::ZERO };
+        self.quiet = if is_quiet { self.quiet + TICK } else { Duration::ZERO };
         self.progress = progress.into();
         let mut live = Vec::new();
         for (at, slot) in slots.iter().enumerate() {
-            match (progress[at], &self.stranded[at]) {
+            match (progress[at], &self.given_up[at]) {
                 (Some(_), None) => live.push(at),
                 _ => slot.stopped.store(true, SeqCst),
             }
         }
         // The pass that has stopped furthest from its end.
         let stopped = slots.iter().zip(&self.names).filter(|(slot, _)| slot.stopped.load(SeqCst));
-        let fallen = stopped.map(|(slot, name)| (slot.done_until.load(SeqCst), name)).min();
-        let fallen = fallen.filter(|(horizon, _)| *horizon < u64::MAX);
-        let is_stalled = self.quiet > self.patience;
+        let ended_early = stopped.map(|(slot, name)| (slot.done_until.load(SeqCst), name)).min();
+        let ended_early = ended_early.filter(|(done_until, _)| *done_until < u64::MAX);
+        let is_stalled = self.quiet > self.limit.time;
         let is_in_call = |at: &usize| {
             slots[*at].waits_until.load(SeqCst) == 0 && !slots[*at].stopped.load(SeqCst)
         };
         let any_in_call = live.iter().any(is_in_call);
         for at in &live {
             let is_stuck = is_stalled && (is_in_call(at) || !any_in_call);
-            self.stranded[*at] = match fallen {
-                Some((horizon, name))
-                    if is_stuck || slots[*at].waits_until.load(SeqCst) > horizon =>
+            self.given_up[*at] = match ended_early {
+                Some((done_until, name))
+                    if is_stuck || slots[*at].waits_until.load(SeqCst) > done_until =>
                 {
                     Some(KillReason::Blocked(format!(
                         "it depends on a peer, {name}, whose replay ended early"
                     )))
                 }
-                _ if is_stuck && self.is_timeout => Some(KillReason::Hung(self.patience.as_secs())),
+                _ if is_stuck && self.limit.is_timeout => {
+                    Some(KillReason::Hung(self.limit.time.as_secs()))
+                }
                 _ => is_stuck.then(|| {
                     KillReason::Blocked(format!(
                         "it was still waiting after {} s, probably for a peer outside the set; \
                          replay all of the run's traces together, or raise --peer-timeout",
-                        self.patience.as_secs()
+                        self.limit.time.as_secs()
                     ))
                 }),
             };
@@ -100,8 +106,7 @@ impl Watchdog {
         !live.is_empty()
     }
 
-    /// For each pass that was stranded, why.
-    pub fn stranded(self) -> Vec<Option<KillReason>> {
-        self.stranded
+    pub fn into_given_up(self) -> Vec<Option<KillReason>> {
+        self.given_up
     }
 }

@@ -1,278 +1,235 @@
-//! `hrr capture`: runs the program with the capture library preloaded, then ends its traces.
+//! Starts a program with the capture library preloaded, and waits for it.
 
-use crate::gpu::Gpu;
-use crate::output::print_lines;
-use crate::window;
 use std::ffi::OsString;
-use std::io::ErrorKind;
+use std::io;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::Context;
-use hrr_analysis::Summary;
+use hrr_api::Api;
 use hrr_format::run::{
-    ALL_CODE, BACKTRACES, CHECKPOINTS, DIGESTS_ONLY, EXTRAS_VARIABLE, Event, FOLDER_VARIABLE,
+    self, ALL_CODE, BACKTRACES, CHECKPOINTS, DIGESTS_ONLY, EXTRAS_VARIABLE, FOLDER_VARIABLE,
     MAX_SIZE_VARIABLE, OUTPUT_VARIABLE, RUN_VARIABLE, SIGNALS, TICKET, WINDOW_VARIABLE, Window,
 };
-use hrr_format::{Exit, Platform, Trace, set};
+use hrr_format::{Exit, Trace, is_being_written, set};
 
-use crate::args::Capture;
-use crate::destination::Destination;
-use crate::gather::gather;
-use crate::job::Job;
-use crate::ledger::Ledger;
-use crate::output::{count, ending, say};
-use crate::program::why_not_recorded;
-use crate::{carried, gpu, inspect, passes, signals};
+use super::destination::Destination;
+use super::finish::finish_traces;
+use super::job::Job;
+use super::obstacles::{NotStarted, Obstacle};
+use super::process_log::ProcessLog;
+use super::window::cut_window;
+use crate::error::{Error, Result};
+use crate::files::{Output, private_folder};
+use crate::frontend::{Event, Frontend, Library};
+use crate::process::{self, ForeignCode, Gpu};
 
 const NVTX_TOOL: &str = "NVTX_INJECTION64_PATH";
 
-/// As from `timeout`.
+/// The exit status that the `timeout` command gives for a program that it has killed.
 const TIMED_OUT: i32 = 124;
 
-pub enum Captured {
-    /// The program ran. If it left no trace, the reason has been said.
-    Ran { exit: Exit, traces: Vec<PathBuf> },
-    /// With the status that a shell would give.
-    NotStarted(u8),
+/// What to run, and what to record of it.
+#[derive(Clone, Default)]
+pub struct Options {
+    pub program: PathBuf,
+    pub args: Vec<OsString>,
+    pub gpu: Gpu,
+    /// Keep only hashes of what copies read back.
+    pub digests_only: bool,
+    /// Keep each call's host stack.
+    pub backtraces: bool,
+    /// Hash what each launch may have written.
+    pub checkpoints: bool,
+    /// Also store the code objects that no call uses.
+    pub all_code: bool,
+    /// The size in bytes at which recording stops.
+    pub max_size: Option<u64>,
+    /// The seconds after which the program is killed.
+    pub timeout: Option<u64>,
+    /// The part of the run to record, if not all.
+    pub window: Option<Window>,
 }
 
-pub fn command(args: &Capture) -> anyhow::Result<u8> {
-    let output = args.output.as_deref().unwrap_or(Path::new("trace.hrr"));
-    let (captured, ()) = capture(args, output, Stdio::inherit(), |traces| {
-        traces.iter().for_each(|path| summarise(path));
-        if traces.len() > 1 {
-            say!("`hrr replay {}` takes them all", output.display());
-        }
-    })?;
-    match captured {
-        Captured::Ran { exit: Exit::Signal(signal), .. } => signals::die_of(signal),
-        Captured::Ran { exit: Exit::Code(code), .. } => Ok(code as u8),
-        Captured::NotStarted(code) => Ok(code),
-    }
+pub enum Captured<'a> {
+    Ran(Recording<'a>),
+    NotStarted(NotStarted),
 }
 
-fn summarise(path: &Path) {
-    match Trace::open(path).and_then(|trace| Ok((Summary::of(&trace)?, trace))) {
-        Ok((summary, trace)) => {
-            let Summary { counts, not_replayable, missing, .. } = &summary;
-            let (calls, size) = (count(counts.calls, "call"), count(counts.file_bytes, "byte"));
-            say!("recorded {calls} in {} ({size})", path.display());
-            for (function, calls) in not_replayable {
-                say!("not replayable: {} to {function}", count(*calls, "call"));
-            }
-            missing.iter().for_each(|what| say!("incomplete: {what}"));
-            inspect::last_calls(&trace, &summary)
-                .iter()
-                .for_each(|(label, text)| say!("{label}: {text}"));
-            if summary.last_launch.is_some() && trace.header.stopped.is_none() {
-                say!("`hrr replay {}` looks for the cause", path.display());
-            }
-        }
-        Err(error) => say!("{}: {error}", path.display()),
-    }
+/// A run that has ended. Under a launcher such as `mpirun`, the last rank to finish may rename the
+/// traces, but not before this is dropped.
+pub struct Recording<'a> {
+    pub exit: Exit,
+    /// At least one trace, or the reason why there is none.
+    pub traces: Result<Vec<PathBuf>, NoTrace>,
+    /// Kernels that the software GPU could not run.
+    pub foreign_code: Option<ForeignCode>,
+    _job: Option<Job<'a>>,
 }
 
-pub fn print_preload(gpu: Gpu) -> anyhow::Result<u8> {
-    print_lines([preload(gpu)?.to_string_lossy().into()])?;
-    Ok(0)
+/// The likeliest reason why a run left no trace.
+#[derive(Debug)]
+pub enum NoTrace {
+    /// There were traces, and they could not be finished.
+    Unfinished(io::Error),
+    /// A process could not be recorded. The text is the one that a trace would store.
+    Missed(String),
+    Obstacle(Obstacle),
+    /// The program left this process running, as a daemon does. It may use the GPU later.
+    LeftRunning {
+        pid: u32,
+    },
+    /// The exit status is 126 or 127, which the dynamic loader and shells give if they cannot
+    /// start a program.
+    FailedToStart {
+        on_software_gpu: bool,
+    },
+    WindowNeverOpened(Window),
+    NoGpuCall,
 }
 
-fn preload(gpu: Gpu) -> anyhow::Result<OsString> {
+/// The value of `LD_PRELOAD` with which a program records itself.
+pub fn preload(frontend: &dyn Frontend, gpu: Gpu) -> Result<OsString> {
     // Whatever is there already goes first: a sanitizer insists on it.
     let mut libraries: Vec<_> = std::env::var_os("LD_PRELOAD").into_iter().collect();
-    libraries.push(carried::CAPTURE.unpack()?.into());
+    libraries.push(frontend.library(Library::Capture)?.into());
     if gpu.is_software() {
-        libraries.push(carried::SOFTWARE_GPU.unpack()?.into());
+        libraries.push(frontend.library(Library::SoftwareGpu)?.into());
     }
     Ok(libraries.join(":".as_ref()))
 }
 
-/// `then` gets the traces, if any, before another rank's hrr may rename them.
-pub fn capture<T>(
-    args: &Capture,
-    output: &Path,
+/// Runs a program, and records it into `output`, or into a set of that name if several of its
+/// processes use the GPU. `stdout` becomes the program's standard output.
+pub fn capture<'a>(
+    frontend: &'a dyn Frontend,
+    options: &Options,
+    output: Output,
     stdout: Stdio,
-    then: impl FnOnce(&[PathBuf]) -> T,
-) -> anyhow::Result<(Captured, T)> {
-    let mut job = Job::find(output, args.force)?;
-    let captured = run(args, output, stdout, job.as_mut());
-    let traces = match &captured {
-        Ok(Captured::Ran { traces, .. }) => &traces[..],
-        _ => &[],
-    };
-    let (has_trace, result) = (!traces.is_empty(), then(traces));
-    job.into_iter().for_each(|job| job.leave(has_trace));
-    Ok((captured?, result))
-}
-
-fn run(
-    args: &Capture,
-    output: &Path,
-    stdout: Stdio,
-    mut job: Option<&mut Job>,
-) -> anyhow::Result<Captured> {
-    const NO_TEMPORARY: &str = "cannot make a temporary folder; set TMPDIR";
-    let (program, preload) = (Path::new(&args.command[0]), preload(args.gpu)?);
-    let own = job.as_ref().map_or(output.into(), |job| set::member(output, &job.label(None)));
-    let absolute = std::path::absolute(&own).context("the trace needs a name; give one with -o")?;
-    let folder = tempfile::Builder::new().prefix("hrr-").permissions(passes::private()).tempdir();
-    let folder = folder.context(NO_TEMPORARY)?;
-    Ledger::create(folder.path()).context(NO_TEMPORARY)?;
-    let destination = Destination::claim(own, args.force)?;
+) -> Result<Captured<'a>> {
+    let mut job = Job::find(frontend, output)?;
+    let mut command = command(frontend, options)?;
+    let own =
+        job.as_ref().map_or(output.path.into(), |job| set::member(output.path, &job.label(None)));
+    let absolute = std::path::absolute(&own).map_err(Error::Unnamed)?;
+    let folder = private_folder("hrr-").map_err(Error::NoTemporaryFolder)?;
+    ProcessLog::create(folder.path()).map_err(Error::NoTemporaryFolder)?;
+    let destination = Destination::claim(own, output.force)?;
     if destination.is_reserved {
-        // Without it, the trace is only given its name later.
+        // The process that takes the ticket writes to the final name. Without one, its trace is
+        // renamed afterwards.
         let _ = std::fs::write(folder.path().join(TICKET), "");
     }
-    job.iter_mut().for_each(|job| job.join());
+    job.iter_mut().for_each(Job::join);
     let unique = blake3::hash(format!("{folder:?} {:?}", SystemTime::now()).as_bytes());
-    let id = job.as_ref().map_or(unique.to_hex()[..16].into(), |job| job.run.clone());
-    let extras = [
-        args.backtraces.then_some(BACKTRACES),
-        args.checkpoints.then_some(CHECKPOINTS),
-        args.all_code.then_some(ALL_CODE),
-    ];
-    let wanted = args.window.wanted();
-    // Another tool that is there already keeps the markers.
-    let markers =
-        std::env::var_os(NVTX_TOOL).is_none().then(|| carried::CAPTURE.unpack()).transpose()?;
-    let started = Command::new(program)
-        .envs(markers.map(|library| (NVTX_TOOL, library)))
-        .env_remove(WINDOW_VARIABLE)
-        .envs(wanted.iter().map(|it| (WINDOW_VARIABLE, it.to_string())))
-        .args(&args.command[1..])
-        .env("LD_PRELOAD", preload)
+    let run = job.as_ref().map_or(unique.to_hex()[..16].into(), |job| job.run.clone());
+    let started = command
         .env(OUTPUT_VARIABLE, absolute)
-        .env(RUN_VARIABLE, id.clone() + if args.digests_only { DIGESTS_ONLY } else { "" })
+        .env(RUN_VARIABLE, run.clone() + if options.digests_only { DIGESTS_ONLY } else { "" })
         .env(FOLDER_VARIABLE, folder.path())
-        .env(EXTRAS_VARIABLE, extras.into_iter().flatten().collect::<Vec<_>>().join(" "))
-        .env_remove(MAX_SIZE_VARIABLE)
-        .envs(args.max_size.map(|bytes| (MAX_SIZE_VARIABLE, bytes.to_string())))
         .stdout(stdout)
         .spawn();
-    let mut child = match started {
+    let child = match started {
         Ok(child) => child,
         Err(error) => {
             if destination.is_reserved {
                 std::fs::remove_file(&destination.path)?;
             }
-            return Ok(not_started(program, &error));
+            return Ok(Captured::NotStarted(NotStarted::new(&options.program, error)));
         }
     };
-    let timeout = args.timeout.map(u64::from);
-    let mut toggles = 0;
-    let takes = |signal| {
-        let is_ours = signal == libc::SIGUSR1 && wanted == Some(Window::Signalled);
-        if is_ours {
-            toggles += 1;
-            match std::fs::write(folder.path().join(SIGNALS), vec![0; toggles]) {
-                Ok(()) => say!(
-                    "the window {}",
-                    ["opens", "closes", "has closed already"][toggles.min(3) - 1]
-                ),
-                Err(error) => say!("the signal cannot be passed on: {error}"),
-            }
-        }
-        is_ours
-    };
-    let status = signals::wait_forwarding(
-        &mut child,
-        takes,
-        timeout.map(|it| Instant::now() + Duration::from_secs(it)),
-    )?;
-    let pids = if status.is_some() { vec![child.id()] } else { signals::kill_all_from(child.id()) };
-    let mut exit = signals::exit_of(child.wait()?);
-    let mut ledger =
-        Ledger::read(folder.path(), pids.into_iter().map(|pid| Event::Reaped { pid, exit }));
-    if let (None, Some(seconds)) = (status, timeout) {
-        say!("{} was still running after {seconds} s, so it is killed", program.display());
-        (ledger.timeout, exit) = (timeout, Exit::Code(TIMED_OUT));
-    }
-    // From here on, nothing may change the exit status.
+    let (exit, mut log) = wait(frontend, options, child, folder.path())?;
+
+    // The caller must get the program's exit status, so nothing from here on is an error.
+    // The folder is removed now, and only its name is kept.
     let folder = { folder }.path().to_owned();
-    let unseen: Vec<_> = ledger.unseen_ranks().filter(|_| job.is_none()).collect();
-    ledger.missed.extend(unseen);
-    let traces = match gather(&destination, &id, &ledger, job.as_deref()) {
-        Ok(traces) if traces.is_empty() => {
-            let why = ledger.missed.first().cloned().or_else(|| why_not_recorded(program));
-            let why = why.or_else(|| left_running(program, &folder, output));
-            let why = why.or_else(|| failed_to_start(program, exit, args.gpu));
-            let why = why.or(wanted.as_ref().map(window::why_never_open));
-            let why = why.unwrap_or_else(|| ended_early(program, exit));
-            say!("there is no trace: {why}");
-            traces
-        }
-        Ok(traces) => traces,
-        Err(error) => {
-            say!("cannot finish {}: {error}; capture it again to another place", output.display());
-            Vec::new()
-        }
-    };
-    for path in traces.iter().filter(|path| wanted.is_some() && !hrr_format::is_being_written(path))
-    {
-        let _ = window::cut(path, path, true).inspect_err(|error| {
-            say!("the window could not be cut out: {error:#}; `hrr pack` tries again")
-        });
+    if job.is_none() {
+        log.note_unseen_ranks();
     }
-    let is_amd = |trace: &Trace| trace.header.process.platform == Platform::Amd;
-    let mut opened = traces.iter().filter_map(|path| Trace::open(path).ok());
-    if let Some(trace) = opened.find(is_amd).filter(|_| args.gpu.is_software()) {
-        args.gpu.announce_fallback();
-        gpu::warn_of_other_architecture(&trace, &ledger.targets, exit != Exit::Code(0));
+    let traces = match finish_traces(frontend, &destination, &run, &log, job.as_ref()) {
+        Ok(traces) if traces.is_empty() => Err(why_no_trace(options, exit, &log, &folder)),
+        Ok(traces) => Ok(traces),
+        Err(error) => Err(NoTrace::Unfinished(error)),
+    };
+    let paths = traces.as_deref().unwrap_or_default();
+    for path in paths.iter().filter(|path| options.window.is_some() && !is_being_written(path)) {
+        if let Err(error) = cut_window(path, path) {
+            frontend.notify(Event::WindowNotCut(&error));
+        }
     }
-    Ok(Captured::Ran { exit, traces })
+    let has_software_gpu = |trace: &Trace| Api::of_trace(trace).behaviour.runs_on_software_gpu;
+    let mut opened = paths.iter().filter_map(|path| Trace::open(path).ok());
+    let on_software_gpu = opened.find(has_software_gpu).filter(|_| options.gpu.is_software());
+    let foreign_code = on_software_gpu.and_then(|trace| {
+        options.gpu.notify_of_fallback(frontend);
+        ForeignCode::find(&trace, &log.targets, exit != Exit::Code(0))
+    });
+    job.iter_mut().for_each(|job| job.has_trace = traces.is_ok());
+    Ok(Captured::Ran(Recording { exit, traces, foreign_code, _job: job }))
 }
 
-/// A daemon's first process ends at once, and the one that stays may use the GPU later.
-fn left_running(program: &Path, folder: &Path, output: &Path) -> Option<String> {
-    let pid = signals::process_with_variable(FOLDER_VARIABLE, folder.as_os_str())?;
-    Some(format!(
-        "{} left process {pid} running, which has not used the GPU yet; if it or a child does, that writes {}",
-        program.display(),
-        set::member(output, "pid*").display()
-    ))
+/// The program, with the variables that load the capture library and say what to record.
+fn command(frontend: &dyn Frontend, options: &Options) -> Result<Command> {
+    let extras = [
+        options.backtraces.then_some(BACKTRACES),
+        options.checkpoints.then_some(CHECKPOINTS),
+        options.all_code.then_some(ALL_CODE),
+    ];
+    let mut command = Command::new(&options.program);
+    command
+        .args(&options.args)
+        .env("LD_PRELOAD", preload(frontend, options.gpu)?)
+        .env(EXTRAS_VARIABLE, extras.into_iter().flatten().collect::<Vec<_>>().join(" "))
+        .env_remove(WINDOW_VARIABLE)
+        .envs(options.window.iter().map(|it| (WINDOW_VARIABLE, it.to_string())))
+        .env_remove(MAX_SIZE_VARIABLE)
+        .envs(options.max_size.map(|bytes| (MAX_SIZE_VARIABLE, bytes.to_string())));
+    // NVTX takes one tool. If the user has named another, that one keeps the markers.
+    if std::env::var_os(NVTX_TOOL).is_none() {
+        command.env(NVTX_TOOL, frontend.library(Library::Capture)?);
+    }
+    Ok(command)
 }
 
-/// The dynamic loader and shells exit with 127 or 126 if they cannot start a program.
-fn failed_to_start(program: &Path, exit: Exit, gpu: Gpu) -> Option<String> {
-    let hint = match gpu.is_software() {
-        true => {
-            "; if that names an hsa_ function, the software GPU lacks it, so upgrade hrr or use an older ROCm"
+/// Waits for the program, and at the timeout kills it with its descendants.
+fn wait(
+    frontend: &dyn Frontend,
+    options: &Options,
+    mut child: Child,
+    folder: &Path,
+) -> io::Result<(Exit, ProcessLog)> {
+    // The capture library reads the number of toggles from the length of this file.
+    let mut toggles = 0;
+    let mut toggle = || {
+        toggles += 1;
+        match std::fs::write(folder.join(SIGNALS), vec![0; toggles]) {
+            Ok(()) => frontend.notify(Event::WindowToggled { nth: toggles }),
+            Err(error) => frontend.notify(Event::WindowNotToggled(&error)),
         }
-        false => "",
     };
-    matches!(exit, Exit::Code(126 | 127)).then(|| {
-        format!(
-            "{} {}, as when it or a program that it runs cannot start; see the message above{hint}",
-            program.display(),
-            ending(exit)
-        )
-    })
+    let toggle = (options.window == Some(Window::Signalled)).then_some(&mut toggle as _);
+    let deadline = options.timeout.map(|seconds| Instant::now() + Duration::from_secs(seconds));
+    let has_ended = frontend.wait_for_program(&mut child, deadline, toggle)?.is_some();
+    let pids = if has_ended { vec![child.id()] } else { process::kill_tree(child.id()) };
+    let exit = process::exit_of(child.wait()?);
+    let mut log =
+        ProcessLog::read(folder, pids.into_iter().map(|pid| run::Event::Reaped { pid, exit }));
+    log.timeout = options.timeout.filter(|_| !has_ended);
+    let Some(seconds) = log.timeout else { return Ok((exit, log)) };
+    frontend.notify(Event::TimedOut { program: &options.program, seconds });
+    Ok((Exit::Code(TIMED_OUT), log))
 }
 
-fn ended_early(program: &Path, exit: Exit) -> String {
-    let what = match exit {
-        Exit::Code(0) => "made no GPU call".into(),
-        failure => format!("{} before any GPU call", ending(failure)),
-    };
-    format!(
-        "{} {what}; hrr records programs that call libamdhip64 or libcuda through the dynamic loader",
-        program.display()
-    )
-}
-
-fn not_started(program: &Path, error: &std::io::Error) -> Captured {
-    let bare_name = program.parent() == Some("".as_ref()) && program.is_file();
-    let advice = match bare_name {
-        true => format!("try ./{}", program.display()),
-        false if error.kind() == ErrorKind::NotFound && program.is_file() => {
-            "its interpreter is missing; check a script's first line, and that it has Unix line endings".into()
-        }
-        false => (why_not_recorded(program)
-            .filter(|_| error.kind() != ErrorKind::PermissionDenied))
-        .unwrap_or("check its path and mode".into()),
-    };
-    say!("cannot run {}: {error}; {advice}", program.display());
-    Captured::NotStarted(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
+fn why_no_trace(options: &Options, exit: Exit, log: &ProcessLog, folder: &Path) -> NoTrace {
+    if let Some(what) = log.missed.first() {
+        NoTrace::Missed(what.clone())
+    } else if let Some(obstacle) = Obstacle::of(&options.program) {
+        NoTrace::Obstacle(obstacle)
+    } else if let Some(pid) = process::newest_with_variable(FOLDER_VARIABLE, folder.as_os_str()) {
+        NoTrace::LeftRunning { pid }
+    } else if matches!(exit, Exit::Code(126 | 127)) {
+        NoTrace::FailedToStart { on_software_gpu: options.gpu.is_software() }
+    } else {
+        options.window.clone().map_or(NoTrace::NoGpuCall, NoTrace::WindowNeverOpened)
+    }
 }

@@ -1,4 +1,4 @@
-//! When the program has ended: ends the traces of its processes, and names them.
+//! Once the program has ended: marks the end of each process's trace, and gives it its final name.
 
 use std::collections::HashSet;
 use std::io::{self, ErrorKind};
@@ -8,14 +8,17 @@ use std::time::{Duration, Instant};
 use hrr_analysis::Summary;
 use hrr_format::{End, Error, Exit, Gone, Origin, Roster, Trace, is_being_written, set};
 
-use crate::destination::Destination;
-use crate::job::Job;
-use crate::ledger::{Fate, Ledger};
-use crate::output::say;
+use super::destination::Destination;
+use super::job::Job;
+use super::process_log::{Fate, ProcessLog};
+use super::symbols::symbolise;
+use crate::files::uses_gpu;
+use crate::frontend::{Event, Frontend};
 
-/// For processes that are on their way out as the program ends.
+/// How long to wait for processes that are still exiting when the program has ended.
 const GRACE: Duration = Duration::from_secs(1);
 
+/// A trace of the run, under the name that its process gave it.
 struct PendingTrace {
     path: PathBuf,
     pid: u32,
@@ -23,31 +26,25 @@ struct PendingTrace {
     fate: Fate,
 }
 
-pub fn uses_gpu(trace: &Trace) -> bool {
-    let is_use = |name: &String| !hrr_api::is_registration(name);
-    let mut calls = trace.calls().map_while(Result::ok);
-    trace.header.stopped.is_some()
-        || calls.any(|call| trace.functions().get(call.function).is_some_and(is_use))
-}
-
-/// Returns the run's traces.
-pub fn gather(
+/// Returns the paths of the traces of the run with the id `run`.
+pub fn finish_traces(
+    frontend: &dyn Frontend,
     destination: &Destination,
     run: &str,
-    ledger: &Ledger,
+    log: &ProcessLog,
     job: Option<&Job>,
 ) -> io::Result<Vec<PathBuf>> {
-    let (mut drafts, deadline) =
-        (Vec::new(), Instant::now() + if ledger.timeout.is_some() { 10 * GRACE } else { GRACE });
-    for path in destination.drafts() {
+    let (mut pending, deadline) =
+        (Vec::new(), Instant::now() + if log.timeout.is_some() { 10 * GRACE } else { GRACE });
+    for path in destination.candidates() {
         while is_being_written(&path) && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(10));
         }
-        drafts.extend(examine(destination, path, run, ledger)?);
+        pending.extend(examine(frontend, destination, path, run, log)?);
     }
     // In the order in which the processes were made, which does not depend on their speed.
-    drafts.sort_by_key(|draft| (draft.fate.born, draft.pid, draft.origin.start_ns));
-    let labels = labels(&drafts, job);
+    pending.sort_by_key(|trace| (trace.fate.born, trace.pid, trace.origin.start_ns));
+    let labels = labels(&pending, job);
     let in_set = |label: &Option<String>| match job {
         Some(job) => job.label(label.as_deref()),
         None => label.clone().unwrap_or_default(),
@@ -57,19 +54,18 @@ pub fn gather(
     set::sort(&mut members);
 
     let mut published = Vec::new();
-    for (draft, label) in drafts.iter().zip(&labels) {
+    for (trace, label) in pending.iter().zip(&labels) {
         let roster = Roster { label: in_set(label), members: members.clone() };
-        let ended = end(draft, roster, ledger);
-        let path = destination.publish(&draft.path, label.as_deref()).unwrap_or_else(|error| {
-            say!("{} could not be given its name: {error}", draft.path.display());
-            draft.path.clone()
+        let ended = seal(trace, roster, log);
+        let path = destination.publish(&trace.path, label.as_deref()).unwrap_or_else(|error| {
+            frontend.notify(Event::TraceNotRenamed { path: &trace.path, error: &error });
+            trace.path.clone()
         });
-        match ended {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => say!(
-                "the program left a process running, which is still being recorded in {}",
-                path.display()
-            ),
-            Err(error) => say!("cannot mark the end of {}: {error}", path.display()),
+        match &ended {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                frontend.notify(Event::StillRecording(&path))
+            }
+            Err(error) => frontend.notify(Event::TraceNotSealed { path: &path, error }),
             Ok(()) => {}
         }
         published.push((label.as_deref().and_then(set::order), path));
@@ -82,12 +78,14 @@ pub fn gather(
     Ok(published)
 }
 
-/// Removes the file if its process never used the GPU, or never came to its window.
+/// `None` unless the file is a trace of this run that is worth keeping. Removes the file if its
+/// process never used the GPU, or never came to its window.
 fn examine(
+    frontend: &dyn Frontend,
     destination: &Destination,
     path: PathBuf,
     run: &str,
-    ledger: &Ledger,
+    log: &ProcessLog,
 ) -> io::Result<Option<PendingTrace>> {
     let is_live = is_being_written(&path);
     let trace = match Trace::open(&path) {
@@ -97,7 +95,7 @@ fn examine(
         }
         Err(Error::Missing | Error::Empty | Error::Foreign | Error::Headless) => return Ok(None),
         Err(error) => {
-            say!("{}: {error}", path.display());
+            frontend.notify(Event::TraceUnreadable { path: &path, error: &error });
             return Ok(None);
         }
     };
@@ -106,29 +104,24 @@ fn examine(
         return Ok(None);
     };
     if uses_gpu(&trace) && (is_live || !hrr_analysis::is_unopened(&trace)) {
-        return Ok(Some(PendingTrace {
-            path,
-            pid: process.pid,
-            origin,
-            fate: ledger.fate(process),
-        }));
+        return Ok(Some(PendingTrace { path, pid: process.pid, origin, fate: log.fate(process) }));
     } else if !is_live {
         std::fs::remove_file(path)?;
     } else if path == destination.path {
-        // It may yet use the GPU. If it does not, it removes the file itself.
+        // The process may yet use the GPU. If it does not, it removes the file itself.
         destination.publish(&path, Some(&format!("pid{}", process.pid)))?;
     }
     Ok(None)
 }
 
-/// A lone trace has none.
-fn labels(drafts: &[PendingTrace], job: Option<&Job>) -> Vec<Option<String>> {
+/// Each trace's label in its set, such as `rank0` or `process2`. A lone trace has none.
+fn labels(pending: &[PendingTrace], job: Option<&Job>) -> Vec<Option<String>> {
     let (mut taken, mut unranked) = (HashSet::new(), 0);
     // Where the launcher runs hrr, its rank is in the name already.
-    let all_inherit = |job: &Job| drafts.iter().all(|it| it.origin.rank == Some(job.rank.number));
+    let all_inherit = |job: &Job| pending.iter().all(|it| it.origin.rank == Some(job.rank.number));
     let by_rank = !job.is_some_and(all_inherit);
-    let mut label = |draft: &PendingTrace| {
-        let label = match draft.origin.rank.filter(|_| by_rank) {
+    let mut label = |trace: &PendingTrace| {
+        let label = match trace.origin.rank.filter(|_| by_rank) {
             Some(rank) => format!("rank{rank}"),
             None => {
                 unranked += 1;
@@ -137,17 +130,18 @@ fn labels(drafts: &[PendingTrace], job: Option<&Job>) -> Vec<Option<String>> {
         };
         set::variants(&label).find(|label| taken.insert(label.clone()))
     };
-    drafts.iter().map(|draft| label(draft).filter(|_| drafts.len() > 1)).collect()
+    pending.iter().map(|trace| label(trace).filter(|_| pending.len() > 1)).collect()
 }
 
-/// The end comes last, so that a copy which lacks the roster shows as cut short.
-fn end(draft: &PendingTrace, roster: Roster, ledger: &Ledger) -> io::Result<()> {
-    let path: &Path = &draft.path;
+/// Appends the roster, source lines, counts and end. The end comes last, so that a copy which lacks
+/// the roster shows as cut short.
+fn seal(trace: &PendingTrace, roster: Roster, log: &ProcessLog) -> io::Result<()> {
+    let path: &Path = &trace.path;
     if roster.members.len() > 1 {
         hrr_format::enrol(path, roster)?;
     }
     if !is_being_written(path) {
-        crate::lines::name(path)?;
+        symbolise(path)?;
     }
     // Without counts, a trace is only slower to ask about.
     if !is_being_written(path)
@@ -155,13 +149,13 @@ fn end(draft: &PendingTrace, roster: Roster, ledger: &Ledger) -> io::Result<()> 
     {
         let _ = hrr_format::keep_census(path, census);
     }
-    match (draft.fate, ledger.missed.clone()) {
+    match (trace.fate, log.missed.clone()) {
         (Fate { exit: Some(exit), .. }, missed) => hrr_format::seal(
             path,
             End {
                 exit,
                 missed,
-                timeout: ledger.timeout.filter(|_| exit == Exit::Signal(libc::SIGKILL)),
+                timeout: log.timeout.filter(|_| exit == Exit::Signal(libc::SIGKILL)),
             },
         ),
         (Fate { exec, .. }, missed) => hrr_format::seal_unseen(path, Gone { exec, missed }),

@@ -1,8 +1,8 @@
 //! `mpirun hrr capture ./app`: each rank has an hrr of its own, and all write one set.
 //!
-//! Each records under its rank's name, and presumes that the others leave traces too. They hold a
-//! lock on a list beside the set, in which they say whether they did. The last to leave puts right
-//! what was presumed.
+//! Each hrr records under its rank's name, and assumes that all other ranks leave a trace too.
+//! While it runs, it holds a shared lock on a list beside the set, where it notes whether its rank
+//! did. The last to leave corrects the traces' rosters from that list.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -14,10 +14,11 @@ use std::path::{Path, PathBuf};
 use hrr_format::run::Rank;
 use hrr_format::{Roster, Trace, set};
 
-use crate::destination::{is_member, is_taken, rename};
-use crate::output::say;
+use crate::error::Result;
+use crate::files::{Output, is_member, rename, run_of};
+use crate::frontend::{Event, Frontend};
 
-/// What launchers give to all ranks of a job alike.
+/// The variables that launchers set to the same values for all ranks of a job.
 const IDENTITY: &[&str] = &[
     "MASTER_ADDR",
     "MASTER_PORT",
@@ -32,40 +33,42 @@ const IDENTITY: &[&str] = &[
     "TORCHELASTIC_RUN_ID",
 ];
 
-pub struct Job {
+/// This process's part in a job of several ranks. It leaves the job when it is dropped.
+pub struct Job<'a> {
+    frontend: &'a dyn Frontend,
     pub rank: Rank,
+    /// The id of the run, which all ranks compute alike.
     pub run: String,
+    pub has_trace: bool,
     set: PathBuf,
     force: bool,
     list: Option<File>,
-}
-
-fn run_of(trace: &Trace) -> Option<&str> {
-    trace.header.process.origin.as_ref().map(|origin| &*origin.run)
 }
 
 fn rank_of(label: &str) -> Option<u32> {
     label.split('.').next()?.strip_prefix("rank")?.parse().ok()
 }
 
-impl Job {
-    /// `None` unless a launcher started this hrr.
-    pub fn find(set: &Path, force: bool) -> anyhow::Result<Option<Self>> {
+impl<'a> Job<'a> {
+    /// `None` unless a launcher started this process.
+    pub fn find(frontend: &'a dyn Frontend, output: Output) -> Result<Option<Self>> {
+        let Output { path: set, force, .. } = output;
         let Some(rank) = Rank::of_this_process() else { return Ok(None) };
         let values: Vec<_> = IDENTITY.iter().map(std::env::var_os).collect();
         let run =
             blake3::hash(format!("{values:?} {}", rank.size).as_bytes()).to_hex()[..16].into();
-        let job = Self { rank, run, set: set.into(), force, list: None };
-        is_taken(set, force)?;
+        let job =
+            Self { frontend, rank, run, has_trace: false, set: set.into(), force, list: None };
+        output.is_taken()?;
         let is_older =
             |path: &Path| Trace::open(path).is_ok_and(|it| run_of(&it) != Some(&job.run));
         if let Some((_, older)) = set::members(set).iter().find(|(_, path)| is_older(path)) {
-            is_taken(older, force)?;
+            Output::new(older, force).is_taken()?;
         }
         Ok(Some(job))
     }
 
-    /// In the whole set, for a label among this rank's own traces.
+    /// A trace's label in the whole set, given its label among this rank's own traces.
     pub fn label(&self, own: Option<&str>) -> String {
         format!("rank{}{}", self.rank.number, own.map_or(String::new(), |own| format!(".{own}")))
     }
@@ -83,37 +86,23 @@ impl Job {
         self.set.with_file_name(name)
     }
 
-    /// Without the list, the traces are as good, and what they presume stays.
+    /// Enters this rank in the list. If the list cannot be opened, the traces are still good, but
+    /// their rosters are not corrected.
     pub fn join(&mut self) {
         let mut options = File::options();
         options.read(true).append(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
         self.list = options.open(self.list_path()).ok();
         let _ = self.list.as_ref().map(File::lock_shared);
-        self.report("busy");
+        self.note("busy");
     }
 
-    fn report(&self, state: &str) {
+    fn note(&self, state: &str) {
         let line = format!("{} {state}\n", self.rank.number);
         let _ = self.list.as_ref().map(|mut list| list.write_all(line.as_bytes()));
     }
 
-    pub fn leave(self, has_trace: bool) {
-        if !has_trace {
-            self.report("idle");
-        }
-        let Some(list) = &self.list else { return };
-        let _ = list.unlock();
-        let result = match list.try_lock() {
-            Ok(()) => self.tidy(list, true),
-            Err(std::fs::TryLockError::WouldBlock) => Ok(()),
-            // Some cluster file systems have no locks, so other ranks may be here too.
-            Err(_) => self.tidy(list, false),
-        };
-        if let Some(error) = result.err().filter(|error| error.kind() != io::ErrorKind::NotFound) {
-            say!("cannot put the set {} in order: {error}", self.set.display());
-        }
-    }
-
+    /// Removes older traces if `--force` allows it. If no other rank holds the list, also corrects
+    /// the rosters, and gives a lone trace the name of the set.
     fn tidy(&self, mut list: &File, is_alone: bool) -> io::Result<()> {
         let mut text = String::new();
         list.rewind().and_then(|()| list.read_to_string(&mut text))?;
@@ -151,20 +140,35 @@ impl Job {
         members.extend(to_come);
         set::sort(&mut members);
         for (label, path, header) in ours.into_iter().filter(|_| is_alone) {
-            // One without a roster is still being written, or the launcher gave no size.
+            // A trace without a roster is still being written, or the launcher gave no size.
             let has_ended = header.end.is_some() || header.gone.is_some();
             if has_ended && header.roster.is_none_or(|roster| roster.members != members) {
                 hrr_format::enrol(&path, Roster { label, members: members.clone() }).ok();
             }
             if members.len() == 1 && self.rank.size > 0 {
                 rename(&path, &self.set, false)?;
-                say!(
-                    "no other rank used the GPU, so {} is now {}",
-                    path.display(),
-                    self.set.display()
-                );
+                self.frontend.notify(Event::LoneRankRenamed { from: &path, to: &self.set });
             }
         }
         Ok(())
+    }
+}
+
+impl Drop for Job<'_> {
+    fn drop(&mut self) {
+        if !self.has_trace {
+            self.note("idle");
+        }
+        let Some(list) = &self.list else { return };
+        let _ = list.unlock();
+        let result = match list.try_lock() {
+            Ok(()) => self.tidy(list, true),
+            Err(std::fs::TryLockError::WouldBlock) => Ok(()),
+            // Some cluster file systems have no locks, so other ranks may be here too.
+            Err(_) => self.tidy(list, false),
+        };
+        if let Some(error) = result.err().filter(|error| error.kind() != io::ErrorKind::NotFound) {
+            self.frontend.notify(Event::SetNotTidied { set: &self.set, error: &error });
+        }
     }
 }

@@ -1,4 +1,5 @@
-//! What the run's processes have told `hrr capture`.
+//! The log in which the run's processes note their starts and exits, and what could not be
+//! recorded.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
@@ -7,21 +8,24 @@ use std::path::Path;
 use hrr_format::run::{Event, LEDGER};
 use hrr_format::{Exit, Process};
 
+/// How the process that wrote one trace began and ended.
 #[derive(Clone, Copy, Default)]
 pub struct Fate {
     /// When the process was created.
     pub born: u64,
     /// `None` if nobody saw how it ended, or it became another program.
     pub exit: Option<Exit>,
+    /// Whether it became another program.
     pub exec: bool,
 }
 
 #[derive(Default)]
-pub struct Ledger {
-    /// By the process and the start of its trace.
+pub struct ProcessLog {
+    /// By the process's id and the start time of its trace.
     fates: HashMap<(u32, u64), Fate>,
     /// The ranks that started, by the size of their job.
     ranks: BTreeMap<u32, BTreeSet<u32>>,
+    /// What could not be recorded, in the words that the traces store.
     pub missed: Vec<String>,
     /// On the software GPU, the targets of each code object that was loaded.
     pub targets: Vec<Vec<String>>,
@@ -29,23 +33,23 @@ pub struct Ledger {
     pub timeout: Option<u64>,
 }
 
-impl Ledger {
+impl ProcessLog {
     pub fn create(folder: &Path) -> io::Result<()> {
         std::fs::write(folder.join(LEDGER), "")
     }
 
-    /// `last` is what hrr itself saw.
+    /// `last` has the exits that this process saw, which come after all that is in the file.
     pub fn read(folder: &Path, last: impl IntoIterator<Item = Event>) -> Self {
         let text = std::fs::read(folder.join(LEDGER)).unwrap_or_default();
-        let (mut ledger, mut running) = (Self::default(), HashMap::new());
+        let (mut log, mut running) = (Self::default(), HashMap::new());
         for event in String::from_utf8_lossy(&text).lines().filter_map(Event::parse).chain(last) {
             match event {
                 Event::Began { pid, born, start_ns } => {
-                    ledger.fates.insert((pid, start_ns), Fate { born, ..Fate::default() });
+                    log.fates.insert((pid, start_ns), Fate { born, ..Fate::default() });
                     running.insert(pid, start_ns);
                 }
                 Event::Started { pid, .. } | Event::Reaped { pid, .. } => {
-                    let fate = running.remove(&pid).and_then(|at| ledger.fates.get_mut(&(pid, at)));
+                    let fate = running.remove(&pid).and_then(|at| log.fates.get_mut(&(pid, at)));
                     match (fate, event) {
                         (Some(fate), Event::Reaped { exit, .. }) => fate.exit = Some(exit),
                         // A later process may have been given the same id.
@@ -54,15 +58,15 @@ impl Ledger {
                     }
                 }
                 Event::Ranked(rank) => {
-                    _ = ledger.ranks.entry(rank.size).or_default().insert(rank.number)
+                    _ = log.ranks.entry(rank.size).or_default().insert(rank.number)
                 }
                 Event::Targets(names) => {
-                    ledger.targets.push(names.split(' ').map(String::from).collect())
+                    log.targets.push(names.split(' ').map(String::from).collect())
                 }
-                Event::Missed(what) => ledger.missed.push(what),
+                Event::Missed(what) => log.missed.push(what),
             }
         }
-        ledger
+        log
     }
 
     pub fn fate(&self, process: &Process) -> Fate {
@@ -70,14 +74,16 @@ impl Ledger {
         self.fates.get(&(process.pid, start_ns)).copied().unwrap_or_default()
     }
 
-    /// A launcher does not pass hrr's environment on to other hosts.
-    pub fn unseen_ranks(&self) -> impl Iterator<Item = String> {
-        self.ranks.iter().filter(|(size, seen)| seen.len() < **size as usize).map(|(size, seen)| {
+    /// Notes the ranks that never started under capture as missed. A launcher does not pass hrr's
+    /// environment on to other hosts.
+    pub fn note_unseen_ranks(&mut self) {
+        let partial = self.ranks.iter().filter(|(size, seen)| seen.len() < **size as usize);
+        self.missed.extend(partial.map(|(size, seen)| {
             format!(
                 "only {} of {size} ranks started under hrr; for ranks on other hosts, \
                  let the launcher run `hrr capture`",
                 seen.len()
             )
-        })
+        }));
     }
 }

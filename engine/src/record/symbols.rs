@@ -1,6 +1,7 @@
 //! Gives the native frames of a trace their functions, files and lines.
 //!
-//! It opens the paths that the trace names, so it is only for a run that this command has just made.
+//! This opens the paths that the trace names, so it is only for a trace that has just been
+//! recorded.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -9,7 +10,7 @@ use std::path::Path;
 use addr2line::Loader;
 use hrr_format::{Line, Trace};
 
-/// These keep a note well below the format's limit.
+/// These limits keep each note that is added to the trace well below the format's limit.
 const LONGEST: usize = 512;
 const MOST_INLINED: usize = 8;
 const IN_ONE_NOTE: usize = 256;
@@ -35,7 +36,7 @@ fn lines_at(loader: &Loader, offset: u64) -> Vec<Line> {
             line: frame.location.and_then(|it| it.line).unwrap_or(0),
         })
         .collect();
-    // The outermost are the likeliest to be the user's.
+    // The outermost frames are the likeliest to be the user's.
     lines.drain(..lines.len().saturating_sub(MOST_INLINED));
     let symbol = || {
         loader
@@ -45,7 +46,8 @@ fn lines_at(loader: &Loader, offset: u64) -> Vec<Line> {
     if lines.is_empty() { symbol().into_iter().collect() } else { lines }
 }
 
-pub fn name(path: &Path) -> io::Result<()> {
+/// Looks up each frame in its module's debug information, and appends the results to the trace.
+pub fn symbolise(path: &Path) -> io::Result<()> {
     let Ok(trace) = Trace::open(path) else { return Ok(()) };
     let mut modules = BTreeMap::<_, Vec<_>>::new();
     for (number, location) in

@@ -4,25 +4,27 @@ use hrr_api::{Function, Invocation, Memory, Ranges};
 use hrr_format::Trace;
 use hrr_playback::{Event, GUARD_GAP, Guard, Pass, Progress, Settings};
 
-use super::verdict::failure;
-use super::{FaultDiagnosis, Near};
+use super::findings::failure;
+use super::report::{FaultDiagnosis, Near};
+use crate::error::Result;
 
-/// Each takes a pass.
+/// How many allocations are guarded one at a time. Each takes a pass.
 const MOST_CANDIDATES: usize = 8;
 const LONGEST_LINE: usize = 700;
 
-/// The last line in which the runtime speaks of a failure.
-fn last_words(said: &str) -> Option<&str> {
+/// The last line of a pass's standard error in which the runtime speaks of a failure.
+fn failure_message(stderr: &str) -> Option<&str> {
     const SIGNS: [&str; 6] =
         ["hrr: software GPU: ", "fault", "Assertion", "abort", "error", "terminate"];
-    let lines = || said.lines().map(str::trim).rev();
+    let lines = || stderr.lines().map(str::trim).rev();
     SIGNS
         .iter()
         .find_map(|sign| lines().find(|line| line.contains(sign)))
         .or(lines().find(|line| !line.is_empty()))
 }
 
-/// The software GPU gives the byte, and AMD's driver its page. CUDA gives none.
+/// The faulting address in a runtime's message. The software GPU gives the byte, and AMD's driver
+/// its page. CUDA gives none.
 fn address_in(line: &str) -> Option<u64> {
     let (_, rest) = ["memory access fault at ", " on address "]
         .iter()
@@ -46,7 +48,7 @@ fn nearest(pass: &Pass, address: u64) -> Option<Near> {
 }
 
 /// The calls that made the device allocations which a launch's arguments point into.
-fn given_to(trace: &Trace, launch: u64) -> Vec<u64> {
+fn allocations_passed_to(trace: &Trace, launch: u64) -> Vec<u64> {
     let (functions, mut made_by, mut given) = (Function::all_of(trace), Ranges::new(), Vec::new());
     for call in trace.calls().map_while(Result::ok).take(launch as usize) {
         let Some(invocation) = functions[call.function].map(|it| Invocation::of(it, &call)) else {
@@ -68,43 +70,45 @@ fn given_to(trace: &Trace, launch: u64) -> Vec<u64> {
     given
 }
 
-/// `narrowed` is a narrowing pass. `play` gives another, with its settings changed.
-pub fn hold(
+/// `isolated` is a pass that let each piece of work end before the next. `play` runs a further
+/// pass, with changed settings.
+pub fn diagnose(
     trace: &Trace,
     is_guarded: bool,
-    narrowed: &Pass,
-    mut play: impl FnMut(&dyn Fn(Settings) -> Settings) -> Result<Pass, String>,
-) -> Result<FaultDiagnosis, String> {
-    if failure(narrowed).is_none() {
+    isolated: &Pass,
+    play: impl Fn(&dyn Fn(Settings) -> Settings) -> Result<Pass>,
+) -> Result<FaultDiagnosis> {
+    if failure(isolated).is_none() {
         return Ok(FaultDiagnosis { is_guarded, ..FaultDiagnosis::default() });
     }
-    let Progress { oldest_unfinished: oldest, unfinished: under_way, .. } = narrowed.progress;
-    let culprit = if under_way == 0 { narrowed.progress.call } else { oldest };
-    let said = last_words(&narrowed.stderr).filter(|_| narrowed.killed.is_none());
-    let address = said.and_then(address_in).filter(|address| *address < u64::MAX);
-    let mut inquest = FaultDiagnosis {
+    let Progress { oldest_unfinished: oldest, unfinished, .. } = isolated.progress;
+    let culprit = if unfinished == 0 { isolated.progress.call } else { oldest };
+    let message = failure_message(&isolated.stderr).filter(|_| isolated.killed.is_none());
+    let address = message.and_then(address_in).filter(|address| *address < u64::MAX);
+    let mut diagnosis = FaultDiagnosis {
         culprit: Some(culprit),
-        under_way,
-        said: said.map(|line| line.chars().take(LONGEST_LINE).collect()),
+        unfinished,
+        message: message.map(|line| line.chars().take(LONGEST_LINE).collect()),
         address,
-        near: address.and_then(|address| nearest(narrowed, address)),
+        near: address.and_then(|address| nearest(isolated, address)),
         overrun: Vec::new(),
         is_guarded,
     };
     // With no address, guard one allocation at a time.
-    if address.is_none() && is_guarded && under_way > 0 && narrowed.killed.is_none() {
-        let mut faults = |only| {
+    if address.is_none() && is_guarded && unfinished > 0 && isolated.killed.is_none() {
+        let faults = |only| {
             let guard = Some(Guard::Only(only));
             play(&|own| Settings { guard, isolate_faults: true, stop_after: Some(culprit), ..own })
                 .map(|pass| failure(&pass).is_some())
         };
+        // No allocation is from call 0. If it faults with no guard at all, guards tell nothing.
         if !faults(0)? {
-            for call in given_to(trace, culprit).into_iter().take(MOST_CANDIDATES) {
-                inquest.overrun.extend(faults(call)?.then_some(call));
+            for call in allocations_passed_to(trace, culprit).into_iter().take(MOST_CANDIDATES) {
+                diagnosis.overrun.extend(faults(call)?.then_some(call));
             }
         }
     }
-    Ok(inquest)
+    Ok(diagnosis)
 }
 
 #[cfg(test)]
@@ -115,10 +119,10 @@ mod tests {
     #[test]
     fn the_address_is_found_in_what_amds_driver_prints() {
         for (shown, address) in [("0x7f3a1c400000", 0x7f3a_1c40_0000), ("(nil)", 0)] {
-            let said = format!(
+            let stderr = format!(
                 "a kernel's error\nMemory access fault by GPU node-2 (Agent handle: 0x55d0c0) on address {shown}. Reason: Unknown.\n"
             );
-            assert_eq!(last_words(&said).and_then(address_in), Some(address));
+            assert_eq!(failure_message(&stderr).and_then(address_in), Some(address));
         }
     }
 }

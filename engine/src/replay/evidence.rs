@@ -1,27 +1,41 @@
-//! What to make of readbacks that were not as recorded.
+//! Decides what to make of each readback that was not as recorded, by comparing it with two probes.
 
 use std::collections::HashMap;
 
 use hrr_format::{CHUNK, Error, Flow, Payload, Trace};
 use hrr_playback::{Event, Pass, ReadbackContext, returned_at};
 
-use super::{Cause, Difference, Excerpt, Finding, Gap, Tolerance, Tolerated};
+use super::causes::Races;
+use super::options::Fill;
+use super::report::{Cause, Difference, Excerpt, Finding, Gap, Tolerated};
+use super::tolerance::Tolerance;
 
 const SHOWN_BYTES: usize = 16;
 const EXCERPT: usize = 128;
+
+// The reasons why a readback that differs proves nothing.
 const RACED: &str =
     "its hash differs, but another stream may have been writing to the same allocation";
-
 const EXPOSED: &str = "its bytes differ, but they may depend on a peer outside the set, with \
     which memory was shared; replay all of the run's traces together";
-const UNTOLD: &str = "its hash differs, but it holds bytes that nothing wrote, and a hash cannot \
+const HASH_OF_UNWRITTEN: &str = "its hash differs, but it holds bytes that nothing wrote, and a hash cannot \
     tell whether the rest are equal; capture without --digests-only";
 
-/// A repeatable pass, played to explain another.
+#[derive(Clone, Copy)]
+pub struct CompareOptions {
+    /// How many replays there are: at least one.
+    pub replays: usize,
+    pub tolerance: Option<Tolerance>,
+    /// See [`crate::process::Group::exposed_at`].
+    pub exposed_at: Option<u64>,
+}
+
+/// A repeatable pass that was run to explain another.
 #[derive(Clone, Copy)]
 pub struct Probe<'a> {
     pass: &'a Pass,
-    /// It finished with every status as recorded, so its silence on a readback means "equal".
+    /// The pass finished with every status as recorded, so a readback that it does not list is
+    /// equal.
     sound: bool,
 }
 
@@ -31,37 +45,36 @@ impl<'a> Probe<'a> {
         Self { pass, sound: pass.finished().is_some() && !failed }
     }
 
-    /// What it read back, if it got that far.
+    /// What the pass read back, if it got that far.
     fn bytes(self, call: u64, recorded: &'a [u8]) -> Option<&'a [u8]> {
         self.pass.bytes(call).or(self.sound.then_some(recorded))
     }
 }
 
-/// The pass that is judged, and two repeatable ones that differ only in their fill.
+/// The pass that is judged, and two probes that differ only in their fill.
 pub struct Evidence<'a> {
     pub trace: &'a Trace,
     pub pass: &'a Pass,
     pub probes: [Probe<'a>; 2],
     pub fills: [u8; 2],
-    pub first_left_out: Option<u64>,
-    /// See [`super::Group::exposed_at`].
-    pub exposed_at: Option<u64>,
-    pub tolerance: Option<Tolerance>,
-    pub races: &'a super::Races,
+    pub options: CompareOptions,
+    pub races: &'a Races,
     pub is_stressed: bool,
 }
 
 /// Equal for two replays of a readback that are wrong in the same way.
-pub type Print = blake3::Hash;
+pub type Fingerprint = blake3::Hash;
 
+/// The readbacks of one pass that were not as recorded, sorted by what they amount to.
 #[derive(Default)]
-pub struct Weighed {
+pub struct Readbacks {
     pub differences: Vec<Difference>,
     /// By call.
-    pub prints: HashMap<u64, Print>,
+    pub fingerprints: HashMap<u64, Fingerprint>,
     pub tolerated: Vec<Tolerated>,
+    /// How many bytes differ only because nothing wrote them.
     pub never_written: u64,
-    /// By function and reason. They prove nothing, and count as not compared.
+    /// The readbacks that prove nothing, and count as not compared, by function and reason.
     pub undecided: HashMap<(usize, &'static str), Gap>,
     pub undecided_bytes: u64,
 }
@@ -69,21 +82,24 @@ pub struct Weighed {
 enum Outcome {
     Equal,
     Tolerated(Tolerated),
-    Differs(Finding, Print),
+    Differs(Finding, Fingerprint),
     Undecided(&'static str),
 }
 
 /// What the probes show of the bytes that differ.
 #[derive(Default)]
 struct Signs {
+    /// A byte is each probe's fill, so nothing wrote it.
     unwritten: bool,
+    /// A byte differs between the probes.
     follows_fill: bool,
     wrong_in_probes: bool,
 }
 
 impl Evidence<'_> {
-    pub fn weigh(&self) -> Result<Weighed, Error> {
-        let mut weighed = Weighed::default();
+    /// `first_left_out` is the first call that the pass could not replay whole.
+    pub fn compare(&self, first_left_out: Option<u64>) -> Result<Readbacks, Error> {
+        let mut readbacks = Readbacks::default();
         let start_ns = self.trace.header.process.origin.as_ref().map_or(0, |it| it.start_ns);
         for call in self.trace.calls() {
             let call = call?;
@@ -94,7 +110,8 @@ impl Evidence<'_> {
                 true => self.examine(call.number, &self.trace.read(payload)?, context),
                 false => self.examine_hashes(call.number, payload, context)?,
             };
-            let is_exposed = self.exposed_at.is_some_and(|at| at <= returned_at(start_ns, &call));
+            let is_exposed =
+                self.options.exposed_at.is_some_and(|at| at <= returned_at(start_ns, &call));
             if is_exposed && matches!(outcome, Outcome::Differs(..)) {
                 outcome = Outcome::Undecided(EXPOSED);
             }
@@ -105,37 +122,43 @@ impl Evidence<'_> {
             }
             match outcome {
                 Outcome::Equal => {}
-                Outcome::Tolerated(tolerated) => weighed.tolerated.push(tolerated),
-                Outcome::Differs(finding, print) => {
-                    weighed.differences.push(Difference::new(call.number, finding));
-                    weighed.prints.insert(call.number, print);
+                Outcome::Tolerated(tolerated) => readbacks.tolerated.push(tolerated),
+                Outcome::Differs(mut finding, fingerprint) => {
+                    if let Some(left_out_call) = first_left_out.filter(|first| *first < call.number)
+                        && let Some(cause) = finding.cause_mut()
+                    {
+                        *cause = Cause::AfterLeftOut { left_out_call };
+                    }
+                    readbacks.differences.push(Difference::new(call.number, finding));
+                    readbacks.fingerprints.insert(call.number, fingerprint);
                 }
                 Outcome::Undecided(reason) => {
                     let gap =
-                        weighed.undecided.entry((call.function, reason)).or_insert_with(|| Gap {
+                        readbacks.undecided.entry((call.function, reason)).or_insert_with(|| Gap {
                             function: self.trace.functions()[call.function].clone(),
                             reason: reason.into(),
                             count: 0,
                             first_call: call.number,
                         });
                     gap.count += 1;
-                    weighed.undecided_bytes += payload.size();
+                    readbacks.undecided_bytes += payload.size();
                     continue;
                 }
             }
-            weighed.never_written += excused;
+            readbacks.never_written += excused;
         }
-        Ok(weighed)
+        Ok(readbacks)
     }
 
     /// Fresh memory holds zeros or the software GPU's pattern. Anything else in the recording is
     /// either stale, or was written there, and then it is the replay that lacks a write.
     fn fresh(&self) -> [u8; 2] {
         let pattern = self.trace.header.process.settings.get("HRR_SOFTGPU_FILL");
-        [0, pattern.and_then(|text| super::parse_byte(text)).unwrap_or(0)]
+        [0, pattern.and_then(|text| Fill::parse(text)?.0).unwrap_or(0)]
     }
 
-    /// Also counts the bytes that differ only because nothing wrote them.
+    /// Compares a readback with its recorded bytes. Also counts the bytes that differ only because
+    /// nothing wrote them.
     fn examine(&self, call: u64, recorded: &[u8], context: ReadbackContext) -> (Outcome, u64) {
         let replayed = self.pass.bytes(call).unwrap_or(recorded);
         let [first, second] = self.probes.map(|probe| probe.bytes(call, recorded));
@@ -145,12 +168,13 @@ impl Evidence<'_> {
             probed(at) == Some(self.fills)
                 && (context.memory_reused || fresh.contains(&recorded[at]))
         };
-        let tolerance = self.tolerance.filter(|it| recorded.len().is_multiple_of(it.width()));
+        let tolerance =
+            self.options.tolerance.filter(|it| recorded.len().is_multiple_of(it.width()));
         let width = tolerance.map_or(1, Tolerance::width);
 
         let (mut excused, mut differing, mut first_offset) = (0, 0, None);
         let (mut elements, mut largest_error) = (0, 0f64);
-        let (mut signs, mut print) = (Signs::default(), blake3::Hasher::new());
+        let (mut signs, mut fingerprint) = (Signs::default(), blake3::Hasher::new());
         for element in (0..recorded.len()).step_by(width).map(|start| start..start + width) {
             let unequal = element.clone().filter(|at| replayed[*at] != recorded[*at]);
             excused += unequal.clone().filter(|at| is_excused(*at)).count() as u64;
@@ -165,7 +189,7 @@ impl Evidence<'_> {
             for at in wrong {
                 differing += 1;
                 first_offset.get_or_insert(at);
-                print.update(&(at << 8 | usize::from(replayed[at])).to_le_bytes());
+                fingerprint.update(&(at << 8 | usize::from(replayed[at])).to_le_bytes());
                 signs.unwritten |= probed(at) == Some(self.fills);
                 signs.follows_fill |= probed(at).is_some_and(|[a, b]| a != b);
                 signs.wrong_in_probes |= probed(at) != Some([recorded[at]; 2]);
@@ -196,13 +220,14 @@ impl Evidence<'_> {
                     replayed: hexadecimal(&replayed[at..]),
                     cause: self.cause(call, signs, context),
                 };
-                Outcome::Differs(finding, print.finalize())
+                Outcome::Differs(finding, fingerprint.finalize())
             }
         };
         (outcome, excused)
     }
 
-    /// The same, a chunk at a time. Bytes that nothing wrote can only be guessed to have been fresh.
+    /// [`Self::examine`] for a trace that has only a hash of each chunk. Bytes that nothing wrote
+    /// can only be guessed to have held what fresh memory does.
     fn examine_hashes(
         &self,
         call: u64,
@@ -210,8 +235,8 @@ impl Evidence<'_> {
         context: ReadbackContext,
     ) -> Result<(Outcome, u64), Error> {
         let replayed = self.pass.bytes(call).unwrap_or_default();
-        let (mut excused, mut first_offset, mut is_untold) = (0, None, false);
-        let (mut signs, mut print) = (Signs::default(), blake3::Hasher::new());
+        let (mut excused, mut first_offset, mut is_undecided) = (0, None, false);
+        let (mut signs, mut fingerprint) = (Signs::default(), blake3::Hasher::new());
         'chunks: for (chunk, start) in replayed.chunks(CHUNK).zip((0..).step_by(CHUNK)) {
             let matches = |bytes: &[u8]| self.trace.matches(payload, start as u64, bytes);
             if matches(chunk)? {
@@ -246,24 +271,24 @@ impl Evidence<'_> {
                 [Some(only), None] | [None, Some(only)] => !matches(only)?,
             };
             if !follows_fill && (0..chunk.len()).any(is_unwritten) {
-                is_untold = true;
+                is_undecided = true;
                 continue;
             }
             first_offset.get_or_insert(start as u64);
-            print.update(&start.to_le_bytes()).update(&with(0));
+            fingerprint.update(&start.to_le_bytes()).update(&with(0));
             signs.follows_fill |= follows_fill;
             for bytes in probed.into_iter().flatten() {
                 signs.wrong_in_probes |= !matches(bytes)?;
             }
         }
         let outcome = match first_offset {
-            None if is_untold => Outcome::Undecided(UNTOLD),
+            None if is_undecided => Outcome::Undecided(HASH_OF_UNWRITTEN),
             None => Outcome::Equal,
             Some(first_offset) => {
                 let cause = self.cause(call, signs, context);
                 Outcome::Differs(
                     Finding::Digest { size: payload.size(), first_offset, cause },
-                    print.finalize(),
+                    fingerprint.finalize(),
                 )
             }
         };
@@ -271,9 +296,6 @@ impl Evidence<'_> {
     }
 
     fn cause(&self, call: u64, signs: Signs, context: ReadbackContext) -> Cause {
-        if let Some(left_out_call) = self.first_left_out.filter(|first| *first < call) {
-            return Cause::AfterLeftOut { left_out_call };
-        }
         match context.undrained {
             _ if self.probes.iter().any(|probe| probe.bytes(call, &[]).is_none()) => Cause::Unknown,
             _ if self.is_stressed && !signs.wrong_in_probes => Cause::Unstable,

@@ -1,43 +1,44 @@
-//! Tells what the software GPU cannot compute as silicon does from a regression.
+//! Tells a regression from what the software GPU cannot compute as a real GPU does.
 
 use std::collections::BTreeMap;
 
 use hrr_playback::Settings;
 
-use crate::judging::{Cause, Finding, Report, Verdict};
-use crate::set::Member;
-use crate::{gpu, passes};
+use super::report::{Cause, Report};
+use crate::error::Result;
+use crate::files::Member;
+use crate::frontend::Frontend;
+use crate::process::{is_from_hardware, observe_kernels};
 
-/// Looks again at the true differences of a trace from silicon, with one more pass.
-pub fn reconsider(member: &Member, settings: &Settings, report: &mut Report) -> anyhow::Result<()> {
-    let offsets = report.differences.iter().filter_map(|it| match it.finding {
-        Finding::Bytes { first_offset, cause: Cause::Repeatable, .. }
-        | Finding::Digest { first_offset, cause: Cause::Repeatable, .. } => {
-            Some((it.call, first_offset))
-        }
+/// For a trace from a real GPU that was replayed on the software GPU: finds, with one more pass,
+/// the repeatable differences that depend on inexact instructions, and gives them that cause.
+pub fn mark_inexact(
+    frontend: &dyn Frontend,
+    member: &Member,
+    settings: &Settings,
+    report: &mut Report,
+) -> Result<()> {
+    let offsets = report.differences.iter().filter_map(|it| match it.finding.readback()? {
+        (first_offset, Cause::Repeatable) => Some((it.call, first_offset)),
         _ => None,
     });
     let offsets: BTreeMap<_, _> = offsets.collect();
-    if offsets.is_empty() || settings.software_gpu.is_none() || !gpu::is_from_silicon(&member.trace)
-    {
+    if offsets.is_empty() || settings.software_gpu.is_none() || !is_from_hardware(&member.trace) {
         return Ok(());
     }
     let stop_after = offsets.keys().last().copied();
-    let pass = passes::observed(
+    let pass = observe_kernels(
+        frontend,
         member,
         Settings { stop_after, stress: None, guard: None, timing: false, ..settings.clone() },
     )?;
     let mut sources = hrr_analysis::inexact_sources(&member.trace, pass.observed(), &offsets)?;
     for difference in &mut report.differences {
-        if let Finding::Bytes { cause, .. } | Finding::Digest { cause, .. } =
-            &mut difference.finding
+        if let Some(cause) = difference.finding.cause_mut()
             && let Some((launch, instructions)) = sources.remove(&difference.call)
         {
             (*cause, difference.instructions) = (Cause::Inexact { launch }, instructions);
         }
-    }
-    if report.differences.iter().all(|it| !it.instructions.is_empty()) {
-        report.verdict = Verdict::Inexact;
     }
     Ok(())
 }

@@ -1,27 +1,12 @@
-//! What a replay found. These are the fields of `hrr replay --json`.
+//! What a replay found. With the verdict, these are the fields of `hrr replay --json`.
 
 use hrr_format::Exit;
 use hrr_playback::{Cost, Stress, Tally, Timed};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Verdict {
-    /// Everything compared is equal, and nothing was left out.
-    Verified,
-    /// The same, but some readbacks were only close.
-    WithinTolerance,
-    Different,
-    /// Each difference is a readback that also differs between replays.
-    Unstable,
-    /// Each difference may come from what the software GPU computes otherwise than silicon.
-    Inexact,
-    /// No difference, but a kernel takes longer than in the baseline.
-    Slower,
-    /// No difference, but something was left out.
-    Incomplete,
-}
+use crate::error::describe_exit;
 
+/// A kernel that takes longer than in the baseline.
 #[derive(Clone, Debug, Serialize)]
 pub struct Slowdown {
     pub name: String,
@@ -33,9 +18,9 @@ pub struct Slowdown {
 #[derive(Clone, Debug, Serialize)]
 pub struct Tolerated {
     pub call: u64,
-    /// Without the bytes that count as never written.
+    /// The readback's size, without the bytes that count as never written.
     pub size: u64,
-    /// How many differ.
+    /// How many elements differ.
     pub elements: u64,
     pub largest_error: f64,
 }
@@ -49,6 +34,7 @@ pub struct Gap {
     pub first_call: u64,
 }
 
+/// Why the bytes of a readback differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Cause {
@@ -56,17 +42,18 @@ pub enum Cause {
     AfterLeftOut { left_out_call: u64 },
     /// The bytes change with the fill of new allocations.
     ComputedFromUnwritten,
-    /// The replay never wrote them, but the recording has data there, in fresh memory.
+    /// The replay never wrote the bytes, but the recording has data there, in fresh memory.
     NotWritten,
-    /// They are right once the null stream is drained.
+    /// The bytes are right once the null stream is drained.
     Race { null_stream_call: u64, unordered_call: u64 },
-    /// They change with the order of work that the program leaves unordered.
+    /// The bytes change with the order of work that the program leaves unordered.
     Order,
-    /// They differ between replays, and not by a race that the trace shows.
+    /// The bytes differ between replays, and not by a race that the trace shows.
     Unstable,
-    /// Neither the fill nor the drains change them.
+    /// Neither the fill nor the drains change the bytes.
     Repeatable,
-    /// The trace is from silicon, and this launch fed them with what silicon computes its own way.
+    /// The trace is from a real GPU, and the bytes depend on this launch, which ran instructions
+    /// that a real GPU approximates or orders in its own way.
     Inexact { launch: u64 },
     /// The further replays did not get this far.
     Unknown,
@@ -89,7 +76,7 @@ pub enum Finding {
     /// The trace has only the hashes of the bytes.
     Digest {
         size: u64,
-        /// Of the first chunk that differs.
+        /// The start of the first chunk that differs.
         first_offset: u64,
         cause: Cause,
     },
@@ -99,11 +86,10 @@ pub enum Finding {
     },
     /// The process that ran the runtime died in this call, or in earlier asynchronous work.
     Death {
-        how: String,
-        #[serde(skip)]
+        #[serde(rename = "how", serialize_with = "in_words")]
         exit: Exit,
     },
-    /// The runtime told of a kernel that faulted.
+    /// The runtime reported a kernel that faulted.
     Fault {
         status: i32,
     },
@@ -111,6 +97,10 @@ pub enum Finding {
     Hang {
         seconds: u64,
     },
+}
+
+fn in_words<S: Serializer>(exit: &Exit, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&describe_exit(*exit))
 }
 
 /// The bytes around the first that differs.
@@ -122,6 +112,23 @@ pub struct Excerpt {
 }
 
 impl Finding {
+    /// For a readback: the offset at which it first differs, and the cause.
+    pub fn readback(&self) -> Option<(u64, Cause)> {
+        match *self {
+            Self::Bytes { first_offset, cause, .. } | Self::Digest { first_offset, cause, .. } => {
+                Some((first_offset, cause))
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) fn cause_mut(&mut self) -> Option<&mut Cause> {
+        match self {
+            Self::Bytes { cause, .. } | Self::Digest { cause, .. } => Some(cause),
+            _ => None,
+        }
+    }
+
     /// Whether it ended the replay.
     pub fn is_failure(&self) -> bool {
         matches!(self, Self::Death { .. } | Self::Fault { .. } | Self::Hang { .. })
@@ -138,17 +145,18 @@ pub struct Near {
 /// What further passes showed of a death, a fault or a hang.
 #[derive(Clone, Debug, Default)]
 pub struct FaultDiagnosis {
-    /// `None` if it did not happen again.
+    /// The call to blame. `None` if the failure did not happen again.
     pub culprit: Option<u64>,
-    /// How many pieces of work had not ended. The culprit is the oldest, or with none the call itself.
-    pub under_way: u64,
+    /// How many pieces of work had not ended. The culprit is the oldest, or with none the call
+    /// itself.
+    pub unfinished: u64,
     /// The runtime's own message.
-    pub said: Option<String>,
+    pub message: Option<String>,
     pub address: Option<u64>,
     pub near: Option<Near>,
     /// The calls that made the allocations whose guards the culprit runs into.
     pub overrun: Vec<u64>,
-    /// It happens only with guards.
+    /// The failure happens only with guard pages.
     pub is_guarded: bool,
 }
 
@@ -160,48 +168,53 @@ pub struct Difference {
     /// How many different results repeated replays gave for a readback.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outcomes: Option<usize>,
-    /// With [`Cause::Inexact`].
+    /// With [`Cause::Inexact`], the instructions that it is about.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub instructions: Vec<String>,
-    /// The command adds the names.
+    /// For a death, a fault or a hang. [`super::explain`] adds the names.
     #[serde(skip)]
-    pub inquest: Option<FaultDiagnosis>,
+    pub diagnosis: Option<FaultDiagnosis>,
 }
 
 impl Difference {
-    pub(crate) fn new(call: u64, finding: Finding) -> Self {
-        Self { call, finding, outcomes: None, instructions: Vec::new(), inquest: None }
+    pub fn new(call: u64, finding: Finding) -> Self {
+        Self { call, finding, outcomes: None, instructions: Vec::new(), diagnosis: None }
     }
 
+    /// The call to blame, which may be before the one in which a failure came to light.
+    pub fn culprit(&self) -> u64 {
+        self.diagnosis.as_ref().and_then(|it| it.culprit).unwrap_or(self.call)
+    }
+
+    /// Whether repeated replays gave different results.
     pub fn is_unstable(&self) -> bool {
         self.outcomes > Some(1)
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Report {
-    pub verdict: Verdict,
-    /// The runtime's version and the device's name.
     pub runtime_version: String,
     pub device: String,
     pub replays: usize,
     pub differences: Vec<Difference>,
-    /// As it was given, in full.
+    /// The tolerance, with both of its bounds.
     pub tolerance: Option<String>,
     pub within_tolerance: Vec<Tolerated>,
     pub left_out: Vec<Gap>,
-    /// The order in which it differed, or else the last that was tried.
+    /// The order in which the replay differed, or else the last that was tried.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stress: Option<Stress>,
     /// The kernels that came from another file.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub replaced: Vec<String>,
-    /// The command fills these in: with a baseline, and with the readbacks that it has accepted.
+    /// The kernels that take longer than in a baseline.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub slower: Vec<Slowdown>,
+    /// How many readbacks the trace was updated to expect.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub updated: Option<usize>,
-    /// What the trace itself lacks.
+    /// What the trace itself, or a baseline, lacks.
     pub missing: Vec<String>,
     /// What a reader must know of the two machines. They do not change the verdict.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -210,7 +223,7 @@ pub struct Report {
     pub counts: Option<Tally>,
     #[serde(flatten)]
     pub cost: Option<Cost>,
-    /// The command adds the names.
+    /// The GPU times, if they were measured. [`super::kernel_times`] adds the names.
     #[serde(skip)]
     pub timing: Option<Vec<Timed>>,
 }

@@ -26,7 +26,7 @@ pub struct Tolerance {
 
 impl Tolerance {
     /// The bytes of one element.
-    pub(crate) fn width(self) -> usize {
+    pub(super) fn width(self) -> usize {
         match self.float {
             Float::F16 | Float::Bf16 => 2,
             Float::F32 => 4,
@@ -34,8 +34,9 @@ impl Tolerance {
         }
     }
 
-    /// `None` unless it is finite. A trace does not know what its bytes are, and a small integer
-    /// reads as a subnormal number, so those are refused too, except where they are common.
+    /// An element's value, if it is finite. A trace does not know the type of its bytes, and a
+    /// small integer reads as a subnormal number. So those are refused too, except in f16, where
+    /// they are common.
     fn number(self, bytes: &[u8]) -> Option<f64> {
         let bits = word(bytes);
         let (number, least) = match self.float {
@@ -48,7 +49,7 @@ impl Tolerance {
     }
 
     /// How far apart two elements are, if that is allowed.
-    pub(crate) fn error(self, recorded: &[u8], replayed: &[u8]) -> Option<f64> {
+    pub(super) fn error(self, recorded: &[u8], replayed: &[u8]) -> Option<f64> {
         let (recorded, replayed) = (self.number(recorded)?, self.number(replayed)?);
         let error = (replayed - recorded).abs();
         (error.is_finite() && error <= self.absolute + self.relative * recorded.abs())
@@ -56,23 +57,27 @@ impl Tolerance {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "give a type (f16, bf16, f32 or f64) and bounds that are not negative, such as f32:1e-5 or f16:abs=1e-4,rel=1e-2"
+)]
+pub struct BadTolerance;
+
 impl FromStr for Tolerance {
-    type Err = &'static str;
+    type Err = BadTolerance;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        const FORM: &str = "give a type (f16, bf16, f32 or f64) and bounds that are not negative, \
-            such as f32:1e-5 or f16:abs=1e-4,rel=1e-2";
         let bound = |text: &str| text.parse().ok().filter(|it| (0.0..f64::INFINITY).contains(it));
-        let (name, bounds) = text.split_once(':').ok_or(FORM)?;
-        let &(_, float) = FLOATS.iter().find(|(known, _)| *known == name).ok_or(FORM)?;
+        let (name, bounds) = text.split_once(':').ok_or(BadTolerance)?;
+        let &(_, float) = FLOATS.iter().find(|(known, _)| *known == name).ok_or(BadTolerance)?;
         let (mut absolute, mut relative) = (bound(bounds), bound(bounds));
         for part in bounds.split(',').filter(|_| bound(bounds).is_none()) {
             let (own, number) = match part.split_once('=') {
                 Some(("abs", number)) if absolute.is_none() => (&mut absolute, number),
                 Some(("rel", number)) if relative.is_none() => (&mut relative, number),
-                _ => return Err(FORM),
+                _ => return Err(BadTolerance),
             };
-            *own = Some(bound(number).ok_or(FORM)?);
+            *own = Some(bound(number).ok_or(BadTolerance)?);
         }
         Ok(Self { float, absolute: absolute.unwrap_or(0.0), relative: relative.unwrap_or(0.0) })
     }

@@ -1,21 +1,23 @@
-//! With XNACK, a kernel may use ordinary host memory. The trace lacks that memory, so a replay faults.
+//! With XNACK, a kernel may use ordinary host memory. The trace lacks that memory, so a replay
+//! faults.
 
+use super::failure::Failure;
+use super::report::{Gap, Report};
+use crate::error::Result;
 use hrr_api::code_object::has_xnack;
 use hrr_format::Trace;
 
-use crate::failure::Failure;
-use crate::judging::{Gap, Report, Verdict};
-
 const REASON: &str = "its kernel uses ordinary host memory, which XNACK allows and hrr does not record, so the replay ends here";
 
-/// Takes such a fault out of the differences: it is no fault of the program or of the GPU.
-pub fn reconsider(trace: &Trace, report: &mut Report) -> anyhow::Result<()> {
+/// Turns a fault on such memory from a difference into a gap, since neither the program nor the GPU
+/// is to blame.
+pub fn excuse_host_fault(trace: &Trace, report: &mut Report) -> Result<()> {
     if !trace.header.device.as_ref().is_some_and(|it| has_xnack(&it.architecture)) {
         return Ok(());
     }
     let mut differences = report.differences.iter().enumerate();
     let failure =
-        differences.find_map(|(at, it)| Some((at, Failure::of(trace, it, it.inquest.as_ref()?))));
+        differences.find_map(|(at, it)| Some((at, Failure::of(trace, it, it.diagnosis.as_ref()?))));
     let Some((at, failure)) = failure else { return Ok(()) };
     if let Some((first_call, function)) = failure?.new_fault_on_host_memory() {
         report.differences.remove(at);
@@ -25,9 +27,6 @@ pub fn reconsider(trace: &Trace, report: &mut Report) -> anyhow::Result<()> {
             count: 1,
             first_call,
         });
-        if report.differences.is_empty() {
-            report.verdict = Verdict::Incomplete;
-        }
     }
     Ok(())
 }

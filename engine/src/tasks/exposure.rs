@@ -1,52 +1,50 @@
-//! What a trace gives away, and the copy of `hrr pack --no-data` that gives away less.
+//! What a trace gives away about its program, and a copy without data that gives away less.
 
 use std::io;
 use std::path::Path;
 
 use hrr_analysis::Summary;
-use hrr_api::{Function, Kind};
+use hrr_api::{Function, HostAct, Kind};
 use hrr_format::{Call, Trace, TraceBuilder, Value};
 
-use crate::rewrite::rewrite;
+use crate::files::rewrite;
 
-/// Each with a name for JSON, and in words.
-pub fn exposed(trace: &Trace, summary: &Summary) -> Vec<(&'static str, &'static str)> {
+/// Something that a reader of a trace can learn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Exposure {
+    Code,
+    Uploads,
+    Readbacks,
+    /// Hashes of the readbacks.
+    Hashes,
+    /// Host memory that kernels reach.
+    HostMemory,
+    CommandLine,
+    /// The runtime's path and the host's boot id.
+    Host,
+    Stacks,
+    Markers,
+    Calls,
+}
+
+pub fn exposed(trace: &Trace, summary: &Summary) -> Vec<Exposure> {
     let (header, has_data) = (&trace.header, !trace.header.no_data);
-    let has = |parts: &[&str]| {
-        trace.functions().iter().any(|name| parts.iter().any(|part| name.contains(part)))
-    };
+    let functions = || Function::all_of(trace).into_iter().flatten();
+    let has = |act| functions().any(|it| it.host_act() == Some(act));
     let all = [
-        (
-            has_data && has(&["RegisterFatBinary", "ModuleLoad", "LibraryLoad"]),
-            "code",
-            "the kernels' code",
-        ),
-        (has_data && summary.counts.bytes_uploaded > 0, "uploads", "the data uploaded"),
-        (
-            has_data && summary.counts.readbacks > 0 && !header.digests_only,
-            "readbacks",
-            "the data read back",
-        ),
-        (has_data && header.digests_only, "hashes", "hashes of the data read back"),
-        (has_data && has(&["hostShares"]), "host_memory", "host memory that kernels reach"),
-        (!header.process.command.is_empty(), "command_line", "the command line"),
-        (
-            header.process.runtime_path.contains('/'),
-            "host",
-            "the runtime's path and the host's boot id",
-        ),
-        (
-            trace.stacks().get(1).next().is_some(),
-            "stacks",
-            "source paths, lines and function names",
-        ),
-        (has(&["hostEntersRange", "hostMarks"]), "markers", "the text of markers"),
-        (true, "calls", "the calls, with kernels' names and arguments"),
+        (Exposure::Code, has_data && functions().any(|it| it.loads_code())),
+        (Exposure::Uploads, has_data && summary.counts.bytes_uploaded > 0),
+        (Exposure::Readbacks, has_data && summary.counts.readbacks > 0 && !header.digests_only),
+        (Exposure::Hashes, has_data && header.digests_only),
+        (Exposure::HostMemory, has_data && has(HostAct::Shares)),
+        (Exposure::CommandLine, !header.process.command.is_empty()),
+        (Exposure::Host, header.process.runtime_path.contains('/')),
+        (Exposure::Stacks, trace.stacks().get(1).next().is_some()),
+        (Exposure::Markers, has(HostAct::EntersRange) || has(HostAct::Marks)),
+        (Exposure::Calls, true),
     ];
-    all.into_iter()
-        .filter(|(is_there, ..)| *is_there)
-        .map(|(_, name, words)| (name, words))
-        .collect()
+    all.into_iter().filter_map(|(exposure, is_there)| is_there.then_some(exposure)).collect()
 }
 
 fn blank(value: &mut Value) {
@@ -65,8 +63,9 @@ fn holds_data(kind: Kind) -> bool {
     }
 }
 
-/// `trace` is changed too, in memory.
-pub fn write_without_data(trace: &mut Trace, path: &Path) -> io::Result<()> {
+/// Writes a copy with no payloads, code, stacks, command line or paths. The header of `trace` is
+/// blanked too, in memory.
+pub(super) fn write_without_data(trace: &mut Trace, path: &Path) -> io::Result<()> {
     let header = &mut trace.header;
     header.no_data = true;
     let process = &mut header.process;
@@ -74,7 +73,7 @@ pub fn write_without_data(trace: &mut Trace, path: &Path) -> io::Result<()> {
     (process.command, process.pid, process.started) = Default::default();
     process.settings.retain(|name, _| !name.contains("VISIBLE"));
     process.origin.iter_mut().for_each(|origin| origin.clock.clear());
-    // They name programs and libraries.
+    // The notes of what was missed name programs and libraries.
     let missed = header
         .end
         .iter_mut()
@@ -84,7 +83,7 @@ pub fn write_without_data(trace: &mut Trace, path: &Path) -> io::Result<()> {
     header.stopped.iter_mut().for_each(|why| *why = "it could not go on".into());
 
     let functions = Function::all_of(trace);
-    let copy = |draft: &mut TraceBuilder, mut call: Call| {
+    let copy = |builder: &mut TraceBuilder, mut call: Call| {
         let params = functions[call.function].map_or(&[][..], |it| it.spec.params);
         call.args
             .iter_mut()
@@ -92,7 +91,7 @@ pub fn write_without_data(trace: &mut Trace, path: &Path) -> io::Result<()> {
             .filter(|(_, param)| holds_data(param.kind))
             .for_each(|(value, _)| blank(value));
         call.outcome.iter_mut().flat_map(|it| &mut it.data).for_each(|data| data.sample = None);
-        draft.copy(Call { stack: 0, ..call }).map(drop)
+        builder.copy(Call { stack: 0, ..call }).map(drop)
     };
     rewrite(trace, path, copy, |_| Ok(()))
 }

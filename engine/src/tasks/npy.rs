@@ -1,82 +1,72 @@
-//! `hrr dump --save`: replays up to a call, and writes a buffer in NumPy's format.
+//! Replays up to a call, and writes a buffer in NumPy's format.
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, bail};
 use hrr_analysis::MemoryState;
 use hrr_playback::{Area, Settings, Snapshots};
 
-use crate::args::{Device, Machine};
-use crate::destination::write_whole;
-use crate::output::say;
-use crate::set::Set;
-use crate::{extract, passes, replay};
+use super::snapshots::{notify_of_departure, require_call};
+use crate::error::{Error, Result};
+use crate::files::{Output, TraceSet};
+use crate::frontend::Frontend;
+use crate::process::run_alone;
+use crate::replay::Target;
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Element {
-    U8,
-    I8,
-    U16,
-    I16,
-    U32,
-    I32,
-    U64,
-    I64,
-    F16,
-    Bf16,
-    F32,
-    F64,
-}
-
-#[derive(clap::Args)]
-pub struct Save {
-    /// A buffer's number, or a name such as "block 7", or a variable's
-    #[arg(long, value_name = "BUFFER", requires_all = ["at", "output"], conflicts_with_all = ["calls", "function", "stream", "kernel", "json"])]
-    pub save: Option<String>,
-    /// As it is once this call's work has ended
-    #[arg(long, value_name = "CALL", requires = "save", value_parser = clap::value_parser!(u64).range(1..1 << 62))]
-    at: Option<u64>,
-    /// The .npy file to write
-    #[arg(short, long, value_name = "FILE", requires = "save")]
-    output: Option<PathBuf>,
-    /// Replace it if it exists
-    #[arg(long, requires = "save")]
-    force: bool,
-    /// The type of its elements; bf16 is widened to f32
-    #[arg(long, default_value = "u8", ignore_case = true)]
-    dtype: Element,
-    /// Such as 64,128 [default: all of it, flat]
-    #[arg(long, value_delimiter = ',', requires = "save")]
-    shape: Vec<u64>,
-    #[command(flatten)]
-    device: Device,
-    #[command(flatten)]
-    machine: Machine,
+/// The type of a buffer's elements.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Element {
+    pub name: &'static str,
+    /// NumPy's letter for its kind.
+    letter: char,
+    /// Its size in the buffer, in bytes.
+    width: u64,
 }
 
 impl Element {
-    /// NumPy's letter, and the bytes of one in memory.
-    fn form(self) -> (char, u64) {
-        use Element::*;
-        match self {
-            U8 => ('u', 1),
-            I8 => ('i', 1),
-            U16 => ('u', 2),
-            I16 => ('i', 2),
-            U32 => ('u', 4),
-            I32 => ('i', 4),
-            U64 => ('u', 8),
-            I64 => ('i', 8),
-            F16 | Bf16 => ('f', 2),
-            F32 => ('f', 4),
-            F64 => ('f', 8),
-        }
+    /// NumPy lacks this type, so it is widened to `f32`.
+    const BF16: Self = Self::new("bf16", 'f', 2);
+
+    pub const ALL: [Self; 12] = [
+        Self::new("u8", 'u', 1),
+        Self::new("i8", 'i', 1),
+        Self::new("u16", 'u', 2),
+        Self::new("i16", 'i', 2),
+        Self::new("u32", 'u', 4),
+        Self::new("i32", 'i', 4),
+        Self::new("u64", 'u', 8),
+        Self::new("i64", 'i', 8),
+        Self::new("f16", 'f', 2),
+        Self::BF16,
+        Self::new("f32", 'f', 4),
+        Self::new("f64", 'f', 8),
+    ];
+
+    const fn new(name: &'static str, letter: char, width: u64) -> Self {
+        Self { name, letter, width }
     }
 }
 
+/// Which buffer to save, and as what.
+pub struct Request<'a> {
+    /// A buffer's number, a name such as "block 7", or a variable's name.
+    pub buffer: &'a str,
+    /// The buffer is saved once this call's work has ended.
+    pub call: u64,
+    pub element: Element,
+    /// Empty for the whole buffer, flat.
+    pub shape: &'a [u64],
+}
+
+pub struct SavedBuffer {
+    /// The buffer's full name.
+    pub buffer: String,
+    pub bytes: u64,
+}
+
 fn header(element: Element, shape: &[u64]) -> Vec<u8> {
-    let (letter, width) = if element == Element::Bf16 { Element::F32 } else { element }.form();
+    let (letter, width) =
+        (element.letter, if element == Element::BF16 { 4 } else { element.width });
     let shape: String = shape.iter().map(|len| format!("{len},")).collect();
     let text =
         format!("{{'descr': '<{letter}{width}', 'fortran_order': False, 'shape': ({shape}), }}");
@@ -89,53 +79,45 @@ fn header(element: Element, shape: &[u64]) -> Vec<u8> {
     .concat()
 }
 
-pub fn save(trace: &Path, name: &str, args: &Save) -> anyhow::Result<u8> {
-    let (set, (at, output)) =
-        (Set::open_one(trace)?, args.at.zip(args.output.as_ref()).expect("clap requires them"));
-    let member = &set.members[0];
-    extract::require_call(&member.trace, at)?;
-    let scene = MemoryState::after(&member.trace, at)?;
-    let (buffer, symbol) = scene
-        .named(name.trim())
-        .with_context(|| format!("there is no {name} at call {at}; `hrr dump` shows the names"))?;
-    if let Some(freed) = buffer.freed_by {
-        bail!("call {freed} freed {}; give an earlier call", buffer.allocation);
+pub fn save(
+    frontend: &dyn Frontend,
+    trace: &Path,
+    &Request { buffer: name, call, element, shape }: &Request,
+    target: &Target,
+    output: Output,
+) -> Result<SavedBuffer> {
+    let set = TraceSet::open_one(trace)?;
+    let member = set.first();
+    require_call(&member.trace, call)?;
+    let memory = MemoryState::after(&member.trace, call)?;
+    let (buffer, symbol) =
+        memory.named(name.trim()).ok_or_else(|| Error::NoSuchBuffer { name: name.into(), call })?;
+    let name = || buffer.allocation.to_string();
+    if let Some(call) = buffer.freed_by {
+        return Err(Error::BufferFreed { buffer: name(), call });
     }
-    let width = args.dtype.form().1;
-    let shape = if args.shape.is_empty() { &[buffer.size / width][..] } else { &args.shape };
+    let shape = if shape.is_empty() { &[buffer.size / element.width][..] } else { shape };
     let len = shape
         .iter()
-        .try_fold(width, |len, it| len.checked_mul(*it))
-        .filter(|len| *len <= buffer.size && shape.len() <= 32);
-    let len = len.with_context(|| {
-        format!(
-            "{} has {} bytes, and the shape needs more; give a smaller one",
-            buffer.allocation, buffer.size
-        )
-    })?;
-    write_whole(output, args.force, |file| {
+        .try_fold(element.width, |len, it| len.checked_mul(*it))
+        .filter(|len| *len <= buffer.size && shape.len() <= 32)
+        .ok_or_else(|| Error::ShapeTooLarge { buffer: name(), size: buffer.size })?;
+    output.write(|file| {
         let areas =
             vec![Area { start: symbol.unwrap_or(buffer.start), len, is_symbol: symbol.is_some() }];
-        let snapshots = Some(Snapshots { after: vec![at], areas, follow_pointers: false });
-        let pass = passes::alone(
-            member,
-            Settings {
-                snapshots,
-                stop_after: Some(at),
-                ..replay::plain_settings(&member.trace, &args.machine, args.device)?
-            },
-        )?;
-        let Some(saved) = pass.saved(at).next() else {
-            bail!(
-                "the replay did not get to {} at call {at}; `hrr replay` says why",
-                buffer.allocation
-            )
-        };
-        extract::warn_of_doubts(&pass);
+        let snapshots = Some(Snapshots { after: vec![call], areas, follow_pointers: false });
+        let plain = target.settings(frontend, &member.trace)?;
+        let pass =
+            run_alone(frontend, member, Settings { snapshots, stop_after: Some(call), ..plain })?;
+        let saved = pass
+            .saved(call)
+            .next()
+            .ok_or_else(|| Error::BufferNotReached { buffer: name(), call })?;
+        notify_of_departure(frontend, &pass);
         let mut out = std::io::BufWriter::new(file);
-        out.write_all(&header(args.dtype, shape))?;
-        match args.dtype {
-            Element::Bf16 => saved
+        out.write_all(&header(element, shape))?;
+        match element {
+            Element::BF16 => saved
                 .bytes
                 .chunks(2)
                 .try_for_each(|high| out.write_all(&[0, 0, high[0], high[1]]))?,
@@ -143,10 +125,5 @@ pub fn save(trace: &Path, name: &str, args: &Save) -> anyhow::Result<u8> {
         }
         Ok(out.flush()?)
     })?;
-    say!(
-        "saved {len} bytes of {}, as a replay has them after call {at}, in {}",
-        buffer.allocation,
-        output.display()
-    );
-    Ok(0)
+    Ok(SavedBuffer { buffer: name(), bytes: len })
 }

@@ -1,77 +1,90 @@
-//! `hrr pack`: makes a trace small enough to send.
+//! Makes a trace small enough to send.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
-use tempfile::NamedTempFile;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail};
 use hrr_analysis::Summary;
 use hrr_api::LoadedCode;
-use hrr_format::{Error, Omissions, PackError, Trace, is_being_written, set};
+use hrr_format::{Omissions, PackError, Trace, is_being_written, set};
+use tempfile::NamedTempFile;
 
-use crate::args::Pack;
-use crate::destination::{is_taken, write_whole};
-use crate::output::{count, say};
-use crate::set::{Member, Set};
+use super::exposure::write_without_data;
+use crate::error::{Error, Result};
+use crate::files::{self, Member, Output, TraceSet};
+use crate::record::cut_window;
 
-pub fn command(args: &Pack) -> anyhow::Result<u8> {
+/// One trace that has been packed.
+pub struct Packed<'a> {
+    pub source: &'a Path,
+    pub source_bytes: u64,
+    pub output: &'a Path,
+    pub output_bytes: u64,
+    /// The unused code objects that were left out, and the calls that load them.
+    pub omissions: Omissions,
+}
+
+/// Packs a trace, or each member of a set, and calls `done` after each. Returns the labels of the
+/// run's traces that were not there to be packed.
+pub fn pack(
+    name: &Path,
+    output: Output,
+    no_data: bool,
+    mut done: impl FnMut(Packed),
+) -> Result<Vec<String>> {
     let scratch = || {
-        NamedTempFile::new_in(set::folder_of(&args.output)).with_context(|| {
-            format!("cannot write {}; give another name with -o", args.output.display())
-        })
+        NamedTempFile::new_in(set::folder_of(output.path))
+            .map_err(|error| Error::NoScratchFile { path: output.path.into(), error })
     };
-    let is_uncut = Trace::open(&args.trace).is_ok_and(|it| hrr_analysis::is_uncut(&it))
-        && !is_being_written(&args.trace);
+    let is_uncut =
+        Trace::open(name).is_ok_and(|it| hrr_analysis::is_uncut(&it)) && !is_being_written(name);
     let cut = is_uncut.then(scratch).transpose()?;
-    cut.iter().try_for_each(|cut| crate::window::cut(&args.trace, cut.path(), true))?;
-    let mut set = Set::open(&[cut.as_ref().map_or(args.trace.clone(), |it| it.path().into())])?;
-    if args.trace.is_dir() && !set.is_single {
-        bail!("{} has several traces; pack one at a time", args.trace.display());
+    cut.iter().try_for_each(|cut| cut_window(name, cut.path()))?;
+    let mut set = TraceSet::open(cut.as_ref().map_or(name, |it| it.path()))?;
+    if name.is_dir() && !set.is_single {
+        return Err(Error::PackFolder(name.into()));
     }
-    set.require_sound()?;
+    set.require_undamaged()?;
     let labels: HashMap<PathBuf, String> =
-        set::members(&args.trace).into_iter().map(|(label, path)| (path, label)).collect();
+        set::members(name).into_iter().map(|(label, path)| (path, label)).collect();
     let output_of = |path: &PathBuf| {
-        labels.get(path).map_or(args.output.clone(), |label| set::member(&args.output, label))
+        labels.get(path).map_or(output.path.into(), |label| set::member(output.path, label))
     };
     for Member { path, trace } in &set.members {
-        is_taken(&output_of(path), args.force)?;
-        if trace.is_packed() && !args.no_data {
-            bail!("{} is packed already; send it as it is", path.display());
+        Output { path: &output_of(path), ..output }.is_taken()?;
+        if trace.is_packed() && !no_data {
+            return Err(Error::AlreadyPacked(path.clone()));
         } else if is_being_written(path) {
-            bail!("{} is still being written; pack it when its process has ended", path.display());
+            return Err(Error::StillBeingWritten(path.clone()));
         }
     }
     for member in &mut set.members {
-        let (output, size) = (output_of(&member.path), member.trace.file_size());
-        let plain = args.no_data.then(scratch).transpose()?;
+        let (path, source_bytes) = (&output_of(&member.path), member.trace.file_size());
+        let plain = no_data.then(scratch).transpose()?;
         if let Some(plain) = &plain {
-            crate::exposure::write_without_data(&mut member.trace, plain.path())
-                .context("the copy without data cannot be written")?;
-            member.trace = crate::set::open(plain.path())?;
+            write_without_data(&mut member.trace, plain.path())
+                .map_err(Error::NoDataCopyUnwritable)?;
+            member.trace = files::open(plain.path())?;
         }
-        let name = if is_uncut { &args.trace } else { &member.path }.display();
-        let omissions = write_whole(&output, args.force, |file| {
-            fill(&member.trace, file).map_err(|error| {
-                if error.is::<Error>() { error.context(name.to_string()) } else { error }
+        let source = if is_uncut { name } else { &member.path };
+        let omissions = Output { path, ..output }.write(|file| {
+            pack_into(&member.trace, file).map_err(|error| match error {
+                Error::Format(error) => Error::Trace { path: source.into(), error },
+                other => other,
             })
         })?;
-        say!(
-            "packed {name} into {} ({}, from {size})",
-            output.display(),
-            count(output.metadata()?.len(), "byte")
-        );
-        if !omissions.payloads.is_empty() {
-            let objects = count(omissions.payloads.len() as u64, "unused code object");
-            say!("left out {objects}, in {}", count(omissions.calls.len() as u64, "call"));
-        }
+        done(Packed {
+            source,
+            source_bytes,
+            output: path,
+            output_bytes: path.metadata()?.len(),
+            omissions,
+        });
     }
-    set.absent_text().inspect(|absent| say!("incomplete: {absent}"));
-    Ok(0)
+    Ok(set.absent)
 }
 
 /// Packs a trace into an empty file.
-pub fn fill(trace: &Trace, file: &NamedTempFile) -> anyhow::Result<Omissions> {
+pub(super) fn pack_into(trace: &Trace, file: &NamedTempFile) -> Result<Omissions> {
     let omissions = unused_code(trace)?;
     match hrr_format::pack(trace, &omissions, file.as_file()) {
         Err(PackError::Trace(error)) => return Err(error.into()),
@@ -86,9 +99,9 @@ pub fn fill(trace: &Trace, file: &NamedTempFile) -> anyhow::Result<Omissions> {
     Ok(omissions)
 }
 
-/// The code objects that no call uses, and the calls that load them. One who asked for all the code
-/// when capturing wants it sent too.
-fn unused_code(trace: &Trace) -> Result<Omissions, Error> {
+/// The code objects that no call uses, and the calls that load them. A trace that was captured with
+/// `--all-code` keeps them all.
+fn unused_code(trace: &Trace) -> Result<Omissions> {
     let mut omissions = Omissions::default();
     let loaded = if trace.header.all_code { Vec::new() } else { hrr_api::loaded_code(trace)? };
     for LoadedCode { image, calls, .. } in loaded.into_iter().filter(|code| !code.is_used) {

@@ -1,45 +1,81 @@
-//! `hrr reduce`: leaves out work, and replays what is left, for as long as that fails in the same way.
+//! Shrinks a trace whose replay fails: leaves out work, and replays what is left, for as long as
+//! that fails in the same way.
 //!
-//! It first tries what is likely: the failing call alone, and then with the work that its data came
-//! from. From the first that still fails it removes halves, then quarters, and so on.
+//! The likeliest candidates come first: the failing call alone, and then with the work that its
+//! data came from. From the first that still fails, halves are removed, then quarters, and so on.
 
 use std::collections::{BTreeSet, HashMap};
 use std::mem::discriminant;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, bail};
 use hrr_analysis::{Problem, Slice};
 use hrr_format::{Trace, TraceBuilder};
-use hrr_playback::Settings;
-use serde_json::json;
+use hrr_playback::{Settings, Stress};
 
-use crate::args::{Device, Playing};
-use crate::destination::write_whole;
-use crate::extract::copy_calls;
-use crate::judging::{Cause, Difference, Finding, Report};
-use crate::output::{count, print_json, print_lines, say};
-use crate::set::Set;
-use crate::{passes, replay, report};
+use crate::error::{Error, Result};
+use crate::files::{Output, TraceSet, copy_calls};
+use crate::frontend::{Event, Frontend};
+use crate::process::run_alone;
+use crate::replay::{self, Cause, Difference, Finding, Options, Replayed, Report};
 
-#[derive(clap::Args)]
-pub struct Reduce {
-    /// A trace for which `hrr replay`, with the same flags, finds a difference
-    trace: PathBuf,
-    /// The smaller trace
-    #[arg(short, long, value_name = "FILE")]
-    output: PathBuf,
-    /// Replace it if it exists
-    #[arg(long)]
-    force: bool,
-    #[command(flatten)]
-    device: Device,
-    #[command(flatten)]
-    playing: Playing,
+pub struct Reduced {
+    pub calls_before: u64,
+    pub calls: u64,
+    /// How many candidates were tried.
+    pub tries: usize,
+    /// The smaller trace, and its replay.
+    pub trace: Trace,
+    pub replayed: Replayed,
 }
 
-/// The call that is to blame, by the numbers of the first trace.
-fn blamed(difference: &Difference, original: impl Fn(u64) -> u64) -> u64 {
-    original(difference.inquest.as_ref().and_then(|it| it.culprit).unwrap_or(difference.call))
+pub fn reduce(
+    frontend: &dyn Frontend,
+    name: &Path,
+    options: &Options,
+    output: Output,
+) -> Result<Reduced> {
+    let set = TraceSet::open_one(name)?;
+    let trace = &set.first().trace;
+    output.write(|file| {
+        let Replayed { settings, report: first } = replay::replay_one(frontend, &set, options)?;
+        let usable =
+            first.differences.iter().filter(|it| !matches!(it.finding, Finding::Digest { .. }));
+        let wanted = match usable.min_by_key(|it| (!it.finding.is_failure(), it.is_unstable())) {
+            Some(wanted) => wanted,
+            None if first.differences.is_empty() => return Err(Error::NothingToReduce),
+            None => return Err(Error::OnlyHashesDiffer),
+        };
+        // With fewer calls, an earlier round of the stress may show the failure.
+        let stress = settings.stress.map(|it| Stress { round: 0, ..it });
+        let settings = Settings { stress, stop_after: Some(u64::MAX), ..settings };
+        let races =
+            races(trace)?.into_iter().map(|(calls, count)| (count == 1).then_some(calls)).collect();
+        let options = &Options { last_stress_round: first.stress.map(|it| it.round), ..options.clone() };
+        let slice = Slice::of(trace, 0, u64::MAX)?;
+        let is_only_raced = matches!(&wanted.finding, Finding::Bytes { cause, .. } if is_race(cause))
+            && verifies_in_call_order(frontend, &set, &settings)?;
+        let mut reducer = Reducer {
+            trace,
+frontend, options,
+            settings,
+            slice,
+            first: &first,
+            wanted,
+            tried: HashMap::new(),
+            races,
+            is_only_raced,
+        };
+        let kept = reducer.reduce()?;
+        reducer.write(&kept, file.path())?;
+        let (mut set, replayed) = reducer.replay(file.path())?;
+        Ok(Reduced {
+            calls_before: reducer.slice.last_call,
+            calls: kept.len() as u64,
+            tries: reducer.tried.len(),
+            trace: set.members.swap_remove(0).trace,
+            replayed,
+        })
+    })
 }
 
 fn is_race(cause: &Cause) -> bool {
@@ -47,18 +83,25 @@ fn is_race(cause: &Cause) -> bool {
 }
 
 /// Whether all is as recorded when each piece of work ends before the next call.
-fn is_right_in_turn(set: &Set, settings: &Settings) -> anyhow::Result<bool> {
-    let pass = passes::alone(
-        &set.members[0],
+fn verifies_in_call_order(
+    frontend: &dyn Frontend,
+    set: &TraceSet,
+    settings: &Settings,
+) -> Result<bool> {
+    let pass = run_alone(
+        frontend,
+        set.first(),
         Settings { stress: None, serial: true, ..settings.clone() },
     )?;
     Ok(pass.first_doubt().or(pass.ended_in()).is_none())
 }
 
-/// `original` gives the first trace's number for a call of `found`.
+/// Whether a candidate's difference is the wanted one. `original` turns the candidate's call
+/// numbers into those of the full trace.
 fn is_same(wanted: &Difference, found: &Difference, original: impl Fn(u64) -> u64) -> bool {
     let is_alike = match (&wanted.finding, &found.finding) {
-        // Without the work that wrote them, bytes differ too. So they must be wrong in the same way.
+        // Without the work that wrote them, bytes differ too. So they must be wrong in the same
+        // way.
         (
             Finding::Bytes { differing, first_offset, replayed, cause, .. },
             Finding::Bytes {
@@ -83,24 +126,24 @@ fn is_same(wanted: &Difference, found: &Difference, original: impl Fn(u64) -> u6
         _ => false,
     };
     let place = |it: &Difference, original: &dyn Fn(u64) -> u64| {
-        let inquest = it.inquest.as_ref()?;
-        let near = inquest
+        let diagnosis = it.diagnosis.as_ref()?;
+        let near = diagnosis
             .near
             .filter(|near| near.offset.abs() < 1 << 20)
             .map(|near| (original(near.made_by), near.offset));
         Some((
             near,
-            inquest.address.filter(|_| near.is_none()),
-            inquest.overrun.iter().map(|it| original(*it)).collect::<Vec<_>>(),
+            diagnosis.address.filter(|_| near.is_none()),
+            diagnosis.overrun.iter().map(|it| original(*it)).collect::<Vec<_>>(),
         ))
     };
     is_alike
-        && blamed(wanted, |it| it) == blamed(found, &original)
+        && wanted.culprit() == original(found.culprit())
         && place(wanted, &|it| it) == place(found, &original)
 }
 
-/// The two calls of each, and how often the like of it came up.
-fn races(trace: &Trace) -> anyhow::Result<Vec<([u64; 2], u64)>> {
+/// The two calls of each race, and how many similar races it stands for.
+fn races(trace: &Trace) -> Result<Vec<([u64; 2], u64)>> {
     let findings = hrr_analysis::check(trace, Default::default(), false)?.findings.into_iter();
     Ok(findings
         .filter(|it| it.kind == Problem::Race)
@@ -110,58 +153,64 @@ fn races(trace: &Trace) -> anyhow::Result<Vec<([u64; 2], u64)>> {
 
 struct Reducer<'a> {
     trace: &'a Trace,
-    playing: &'a Playing,
+    frontend: &'a dyn Frontend,
+    options: &'a Options,
     settings: Settings,
     slice: Slice,
+    /// The report on the full trace.
     first: &'a Report,
     wanted: &'a Difference,
     /// Whether each set of calls fails in the same way.
     tried: HashMap<BTreeSet<u64>, bool>,
-    /// Those of the first trace, unless it has some that the check lists as one.
+    /// The races of the full trace. `None` if they are not all known, as the check lists similar
+    /// races as one.
     races: Option<Vec<[u64; 2]>>,
-    /// The first trace is wrong only by a race. So a smaller one must keep the data that makes it right.
+    /// The full trace is wrong only by a race, so a candidate must still verify in call order.
     is_only_raced: bool,
 }
 
 impl Reducer<'_> {
     fn write(&self, kept: &BTreeSet<u64>, path: &Path) -> std::io::Result<()> {
-        TraceBuilder::write(self.trace, path, |draft| {
-            copy_calls(self.trace, kept, draft, |_, _| Ok(()))
+        TraceBuilder::write(self.trace, path, |builder| {
+            copy_calls(self.trace, kept, builder, |_, _| Ok(()))
         })?;
         TraceBuilder::seal(path, self.trace.header.end.clone())
     }
 
-    fn replay(&self, path: &Path) -> anyhow::Result<(Set, Settings, Report)> {
-        let set = Set::open_one(path)?;
-        let (settings, report) =
-            replay::replay_one(&set, self.playing, |_| Ok(self.settings.clone()))?;
-        Ok((set, settings, report))
+    fn replay(&self, path: &Path) -> Result<(TraceSet, Replayed)> {
+        let set = TraceSet::open_one(path)?;
+        let replayed = replay::replay_again(self.frontend, &set, self.options, &self.settings)?;
+        Ok((set, replayed))
     }
 
     /// Without its waits any trace has races, and one of those could pass for the fault.
-    fn has_new_race(&self, path: &Path, original: impl Fn(u64) -> u64) -> anyhow::Result<bool> {
+    fn has_new_race(&self, path: &Path, original: impl Fn(u64) -> u64) -> Result<bool> {
         let Some(known) = &self.races else { return Ok(false) };
-        Ok(races(&Set::open_one(path)?.members[0].trace)?
+        Ok(races(&TraceSet::open_one(path)?.first().trace)?
             .iter()
             .any(|(calls, _)| !known.contains(&calls.map(&original))))
     }
 
-    fn fails(&mut self, calls: &BTreeSet<u64>) -> anyhow::Result<bool> {
+    /// Whether these calls, with those that they need, fail in the same way as the full trace.
+    fn fails(&mut self, calls: &BTreeSet<u64>) -> Result<bool> {
         let kept = self.slice.close(calls.iter().copied());
         if let Some(known) = self.tried.get(&kept) {
             return Ok(*known);
         }
-        let file = tempfile::NamedTempFile::new().context(passes::NO_TEMPORARY)?;
-        self.write(&kept, file.path())
-            .map_err(|error| anyhow::anyhow!("cannot write a smaller trace: {error}"))?;
+        let file = tempfile::NamedTempFile::new().map_err(Error::NoTemporaryFile)?;
+        self.write(&kept, file.path()).map_err(Error::CandidateUnwritable)?;
         let numbers = Vec::from_iter(kept.iter().copied());
         let original =
             |call: u64| numbers.get((call as usize).wrapping_sub(1)).copied().unwrap_or(0);
-        // It may have no fault of its own making.
+        // A candidate may have no race, difference or gap that the full trace lacks.
         let fails = !self.has_new_race(file.path(), original)?
             && (!self.is_only_raced
-                || is_right_in_turn(&Set::open_one(file.path())?, &self.settings)?)
-            && self.replay(file.path()).is_ok_and(|(.., report)| {
+                || verifies_in_call_order(
+                    self.frontend,
+                    &TraceSet::open_one(file.path())?,
+                    &self.settings,
+                )?)
+            && self.replay(file.path()).is_ok_and(|(_, Replayed { report, .. })| {
                 tracing::debug!("{} calls give {:?}", numbers.len(), report.differences);
                 let is_wanted = |it: &Difference| is_same(self.wanted, it, original);
                 let is_old = |it: &Difference| {
@@ -169,8 +218,7 @@ impl Reducer<'_> {
                 };
                 // The first replay may have died before it could say what it left out there.
                 let is_beyond = |call| {
-                    self.wanted.finding.is_failure()
-                        && original(call) >= blamed(self.wanted, |it| it)
+                    self.wanted.finding.is_failure() && original(call) >= self.wanted.culprit()
                 };
                 report.differences.iter().any(is_wanted)
                     && report.differences.iter().all(|it| is_wanted(it) || is_old(it))
@@ -180,20 +228,19 @@ impl Reducer<'_> {
                     })
             });
         if fails {
-            say!("it still fails with {}", count(kept.len() as u64, "call"));
+            self.frontend.notify(Event::StillFails { calls: kept.len() as u64 });
         }
         self.tried.insert(kept, fails);
         Ok(fails)
     }
 
-    fn reduce(&mut self) -> anyhow::Result<BTreeSet<u64>> {
-        let (culprit, all) =
-            (blamed(self.wanted, |it| it), BTreeSet::from_iter(self.slice.free_calls()));
+    fn reduce(&mut self) -> Result<BTreeSet<u64>> {
+        let (culprit, all) = (self.wanted.culprit(), BTreeSet::from_iter(self.slice.free_calls()));
         let last = culprit.max(self.wanted.call);
         let mut guesses = vec![BTreeSet::from([self.wanted.call])];
         for writers in [1, 4, 32, u64::MAX] {
             let sources = &self.slice.sources(culprit, writers) | &guesses[0];
-            // The waits among the latest of them.
+            // Each guess is also tried with the waits that lie among its latest calls.
             let since =
                 sources.iter().rev().nth(4 * writers.min(1 << 32) as usize).map_or(0, |it| *it);
             let waits = all
@@ -211,8 +258,7 @@ impl Reducer<'_> {
                 found = Some(guess);
             }
         }
-        let mut kept =
-            found.context("it did not fail in the same way again; a race may need --stress")?;
+        let mut kept = found.ok_or(Error::FailureNotRepeated)?;
         let mut size = kept.len().div_ceil(2);
         loop {
             let before = kept.len();
@@ -228,73 +274,4 @@ impl Reducer<'_> {
             size = size.min(kept.len()).div_ceil(2);
         }
     }
-}
-
-pub fn command(args: &Reduce) -> anyhow::Result<u8> {
-    let set = Set::open_one(&args.trace)?;
-    let trace = &set.members[0].trace;
-    let (sizes, tries, (new, settings, report)) = write_whole(&args.output, args.force, |file| {
-        let (settings, first) = replay::replay_one(&set, &args.playing, |it| {
-            replay::settings(it, &args.playing, args.device)
-        })?;
-        let usable =
-            first.differences.iter().filter(|it| !matches!(it.finding, Finding::Digest { .. }));
-        let wanted = match usable.min_by_key(|it| (!it.finding.is_failure(), it.is_unstable())) {
-            Some(wanted) => wanted,
-            None if first.differences.is_empty() => bail!(
-                "the replay finds no difference, so there is nothing to keep; a race may need --stress"
-            ),
-            None => bail!(
-                "only hashes differ, which do not show whether it fails in the same way; use `hrr extract` on that launch"
-            ),
-        };
-        // With fewer calls, an earlier round may show it.
-        let stress = settings.stress.map(|it| hrr_playback::Stress { round: 0, ..it });
-        let settings = Settings { stress, stop_after: Some(u64::MAX), ..settings };
-        let races =
-            races(trace)?.into_iter().map(|(calls, count)| (count == 1).then_some(calls)).collect();
-        let playing =
-            &Playing { last_round: first.stress.map(|it| it.round), ..args.playing.clone() };
-        let slice = Slice::of(trace, 0, u64::MAX)?;
-        let is_only_raced = matches!(&wanted.finding, Finding::Bytes { cause, .. } if is_race(cause))
-            && is_right_in_turn(&set, &settings)?;
-        let mut reducer = Reducer {
-            trace,
-            playing,
-            settings,
-            slice,
-            first: &first,
-            wanted,
-            tried: HashMap::new(),
-            races,
-            is_only_raced,
-        };
-        let kept = reducer.reduce()?;
-        reducer.write(&kept, file.path())?;
-        Ok((
-            [reducer.slice.last_call, kept.len() as u64],
-            reducer.tried.len(),
-            reducer.replay(file.path())?,
-        ))
-    })?;
-    let ([before, after], new) = (sizes, &new.members[0].trace);
-    if args.playing.json {
-        print_json(
-            &json!({"calls_before": before, "calls": after, "tries": tries, "replay": report::json(new, &report)?}),
-        )?;
-    } else {
-        let summary = format!(
-            "REDUCED: from {} to {after}, in {}, after {}",
-            count(before, "call"),
-            args.output.display(),
-            count(tries as u64, "replay")
-        );
-        print_lines([summary, String::new()].into_iter().chain(report::lines(
-            new,
-            &args.output,
-            &settings,
-            &report,
-        )?))?;
-    }
-    Ok(0)
 }

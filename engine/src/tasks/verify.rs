@@ -1,46 +1,71 @@
-//! `hrr verify`: checks every byte of a trace, with no GPU.
+//! Checks every byte of a trace, with no GPU.
 
 use std::path::Path;
 
 use hrr_api::Audit;
 use hrr_format::{Damage, Error, Trace};
 use serde::Serialize;
-use serde_json::json;
 
-use crate::args::Inspect;
-use crate::output::{count, print_json, print_lines};
-use crate::set::Set;
+use crate::error::Result;
+use crate::files::{Member, TraceSet};
+use crate::grade::Grade;
 
 /// From the best to the worst.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-enum Verdict {
+pub enum Verdict {
     #[default]
     Intact,
     Incomplete,
     Damaged,
 }
 
+impl Verdict {
+    pub fn grade(self) -> Grade {
+        match self {
+            Self::Intact => Grade::Passed,
+            Self::Incomplete => Grade::Incomplete,
+            Self::Damaged => Grade::Failed,
+        }
+    }
+}
+
 #[derive(Serialize)]
-struct Malformed {
-    call: u64,
-    what: &'static str,
+pub struct Malformed {
+    pub call: u64,
+    pub what: &'static str,
 }
 
+/// The state of one file.
 #[derive(Default, Serialize)]
-struct Checked {
-    path: String,
-    verdict: Verdict,
-    file_bytes: u64,
-    /// Those before any damage.
-    usable_calls: u64,
-    damage: Vec<Damage>,
+pub struct Integrity {
+    pub path: String,
+    pub verdict: Verdict,
+    pub file_bytes: u64,
+    /// How many calls come before any damage.
+    pub usable_calls: u64,
+    pub damage: Vec<Damage>,
     /// The first call that contradicts itself.
-    malformed: Option<Malformed>,
-    missing: Vec<String>,
+    pub malformed: Option<Malformed>,
+    pub missing: Vec<String>,
 }
 
-impl Checked {
+pub struct Verification {
+    pub set: TraceSet,
+    pub members: Vec<Integrity>,
+    pub verdict: Verdict,
+}
+
+pub fn verify(name: &Path) -> Result<Verification> {
+    let set = TraceSet::find(&[name])?;
+    let check = |it: &Member| Integrity::of(&it.path, &it.trace).map_err(|error| it.error(error));
+    let members = set.members.iter().map(check).collect::<Result<Vec<_>>>()?;
+    let best = if set.is_incomplete() { Verdict::Incomplete } else { Verdict::Intact };
+    let verdict = members.iter().map(|it| it.verdict).fold(best, Verdict::max);
+    Ok(Verification { set, members, verdict })
+}
+
+impl Integrity {
     fn of(path: &Path, trace: &Trace) -> Result<Self, Error> {
         trace.examine()?;
         let (path, file_bytes, damage) =
@@ -78,56 +103,4 @@ impl Checked {
         };
         Ok(checked)
     }
-
-    fn lines(&self) -> Vec<String> {
-        const SHOWN: usize = 8;
-        let (path, calls) = (&self.path, count(self.usable_calls, "call"));
-        let mut lines = vec![match self.verdict {
-            Verdict::Intact => format!(
-                "INTACT: {path}: {calls}, and all {} pass their checks",
-                count(self.file_bytes, "byte")
-            ),
-            Verdict::Incomplete => format!("INCOMPLETE: {path}: no damage in its {calls}"),
-            Verdict::Damaged if self.malformed.is_some() => {
-                format!("DAMAGED: {path}: it cannot be replayed")
-            }
-            Verdict::Damaged => format!("DAMAGED: {path}: {calls} can still be used"),
-        }];
-        lines.extend(
-            self.damage.iter().take(SHOWN).map(|it| format!("  at byte {}: {}", it.at, it.what)),
-        );
-        lines.extend((self.damage.len() > SHOWN).then(|| "  and more, which --json lists".into()));
-        lines.extend(self.malformed.iter().map(|it| format!("  at call {}: {}", it.call, it.what)));
-        lines.extend(self.missing.iter().map(|why| format!("  {why}")));
-        lines.extend(
-            (self.verdict == Verdict::Damaged).then(|| "  next: copy or capture it again".into()),
-        );
-        lines
-    }
-}
-
-pub fn command(args: &Inspect) -> anyhow::Result<u8> {
-    let set = Set::find(std::slice::from_ref(&args.trace))?;
-    let mut all = Vec::new();
-    for member in &set.members {
-        let checked = Checked::of(&member.path, &member.trace);
-        all.push(anyhow::Context::with_context(checked, || member.path.display().to_string())?);
-    }
-    let absent = set.absent_text().filter(|_| !set.is_single);
-    let floor = absent.as_ref().map_or(Verdict::Intact, |_| Verdict::Incomplete);
-    let verdict = all.iter().map(|checked| checked.verdict).fold(floor, Verdict::max);
-    match (args.json, set.is_single) {
-        (true, true) => print_json(&all[0]),
-        (true, false) => {
-            print_json(&json!({"verdict": verdict, "absent": set.absent, "members": all}))
-        }
-        (false, _) => print_lines(
-            all.iter().flat_map(Checked::lines).chain(absent.map(|it| format!("INCOMPLETE: {it}"))),
-        ),
-    }?;
-    Ok(match verdict {
-        Verdict::Intact => 0,
-        Verdict::Damaged => 1,
-        Verdict::Incomplete => 3,
-    })
 }

@@ -1,0 +1,110 @@
+//! One status or readback that a replay did not give as it was recorded.
+
+use hrr_analysis::{Place, Writer};
+use hrr_api::Api;
+use hrr_engine::replay::{Cause, Explained, Finding};
+
+use super::words::whereabouts;
+use crate::terminal::{Line, Tone};
+
+/// `replays` is how many replays there were. A death, a fault or a hang is for [`super::failure`].
+pub fn lines(explained: &Explained, api: &Api, replays: usize) -> Vec<Line> {
+    let difference = explained.difference;
+    let (at, site, range) = match &explained.launch {
+        Some(launch) => {
+            (format!(" after call {}: {}", launch.call, launch.text), &launch.site, &launch.range)
+        }
+        None => (
+            format!(" at call {}: {}", difference.call, explained.text),
+            &explained.site,
+            &explained.range,
+        ),
+    };
+    let mut rows: Vec<_> = whereabouts(site, range).collect();
+    let source = explained.source.as_ref().map(|Place { allocation, size, made_by, offset }| {
+        format!("that is offset {offset} of {allocation} ({size} B, from call {made_by})")
+    });
+    match &difference.finding {
+        &Finding::Status { recorded, replayed } => {
+            let [recorded, replayed] = [recorded, replayed].map(|status| api.status_name(status));
+            rows.push(format!("returned {replayed}, recorded {recorded}"));
+        }
+        Finding::Bytes { size, differing, first_offset, recorded, replayed, .. } => {
+            rows.push(format!("{differing} of {size} bytes differ, from offset {first_offset}"));
+            rows.extend(source);
+            rows.extend([format!("recorded  {recorded}"), format!("replayed  {replayed}")]);
+        }
+        Finding::Digest { size, first_offset, .. } if explained.launch.is_some() => {
+            rows.push(format!("it is the first launch whose output differs: the hash of {size} bytes, in the chunk from offset {first_offset}"));
+            rows.extend(source);
+        }
+        Finding::Digest { size, first_offset, .. } => {
+            rows.push(format!(
+                "the hash of its {size} bytes differs, in the chunk from offset {first_offset}"
+            ));
+            rows.extend(source);
+            rows.push("a hash cannot tell which bytes differ, or by how much, or allow for moved pointers".into());
+            rows.push("capture without --digests-only to see them".into());
+        }
+        Finding::Death { .. } | Finding::Fault { .. } | Finding::Hang { .. } => {
+            unreachable!("a failure has a diagnosis")
+        }
+    }
+    let cause = difference.finding.readback().map(|(_, cause)| cause);
+    if let Some(cause) = cause {
+        rows.extend(explained.writer.as_ref().filter(|_| explained.launch.is_none()).map(writer));
+        rows.extend(difference.outcomes.map(|outcomes| match outcomes {
+            1 => "the replays agree with each other".into(),
+            _ => format!("{replays} replays gave {outcomes} different results"),
+        }));
+        rows.push(format!("cause: {}", why(explained, cause)));
+    }
+    let heading = match cause {
+        Some(Cause::Inexact { .. }) => Line::verdict(Tone::Unsure, "INEXACT", at),
+        _ if difference.is_unstable() => Line::verdict(Tone::Bad, "UNSTABLE", at),
+        _ => Line::verdict(Tone::Bad, "MISMATCH", at),
+    };
+    [heading].into_iter().chain(rows.iter().map(|row| format!("  {row}").into())).collect()
+}
+
+fn writer(Writer { by, certain }: &Writer) -> String {
+    let guess = if *certain { "" } else { " (a guess from its arguments)" };
+    let site = by.site.as_ref().map_or(String::new(), |it| format!(", at {it}"));
+    format!("last written by {}{guess}: {}{site}", by.title(), by.text)
+}
+
+fn why(explained: &Explained, cause: Cause) -> String {
+    match cause {
+        Cause::AfterLeftOut { left_out_call } => format!(
+            "perhaps hrr's own: call {left_out_call}, before it, could not be replayed whole"
+        ),
+        Cause::ComputedFromUnwritten => {
+            "computed from memory that was never written: another fill changes it".into()
+        }
+        Cause::NotWritten => "the replay never wrote these bytes, but the recorded run did".into(),
+        Cause::Race { null_stream_call, unordered_call } => format!(
+            "a race: it is right once the null stream is drained, \
+                 and call {null_stream_call} there is not ordered before call {unordered_call}"
+        ),
+        Cause::Order => {
+            let race = explained.race.as_ref().and_then(|it| it.race.as_ref());
+            let race =
+                race.map_or(String::new(), |it| format!("; {}", it.describe("the same bytes")));
+            format!("a race: it changes with the order of the streams{race}")
+        }
+        Cause::Unstable if explained.difference.is_unstable() => {
+            "floating-point atomics, a clock or a race; --tolerance allows for the first".into()
+        }
+        Cause::Unstable => String::from(
+            "an unstable kernel (atomics, a clock), or a race that the trace does not show: \
+             it changes from replay to replay",
+        ),
+        Cause::Inexact { launch } => format!(
+            "perhaps no fault: call {launch} fed these bytes, and ran what silicon approximates or \
+             orders in its own way ({}); --tolerance allows for that",
+            explained.difference.instructions.join(", ")
+        ),
+        Cause::Repeatable => "a true difference: neither the fill nor the order changes it".into(),
+        Cause::Unknown => "not known: further replays failed before this call".into(),
+    }
+}

@@ -1,0 +1,138 @@
+//! A replay that died, faulted or hung.
+
+use hrr_analysis::{Buffer, Carrier, Ending, Lies, Pointer, Whereabouts};
+use hrr_api::{Api, ILLEGAL_ADDRESS};
+use hrr_engine::describe_exit;
+use hrr_engine::replay::{Explained, Failure, Finding};
+use hrr_format::Trace;
+
+use super::words::{count, whereabouts};
+use crate::terminal::{Line, Tone};
+
+/// How the recorded run ended, to follow "it".
+pub fn recorded_end(trace: &Trace, Ending { in_flight, fault, .. }: &Ending) -> String {
+    let how = match &trace.header.end {
+        Some(end) => end
+            .timeout
+            .map_or(describe_exit(end.exit), |limit| format!("was killed after {limit} s")),
+        None => "ended in a way that nobody saw".into(),
+    };
+    match (fault, &in_flight[..]) {
+        (Some(fault), _) => format!(
+            "got {} at call {}, and {how}",
+            fault.result.as_deref().unwrap_or_default(),
+            fault.call
+        ),
+        (None, []) => how,
+        (None, [only]) => format!("{how} in call {}", only.call),
+        (None, all) => format!("{how} with {} in flight", count(all.len() as u64, "call")),
+    }
+}
+
+/// `explained` is of the call in which the failure came to light.
+pub fn lines(trace: &Trace, explained: &Explained, failure: &Failure) -> Vec<Line> {
+    let Explained { difference, function, text, .. } = explained;
+    let (label, what) = match difference.finding {
+        Finding::Death { exit } => ("FAULT", format!("the runtime {}", describe_exit(exit))),
+        Finding::Fault { status } => {
+            ("FAULT", format!("the device reported {}", Api::of_trace(trace).status_name(status)))
+        }
+        Finding::Hang { seconds } => ("HANG", format!("the replay stood still for {seconds} s")),
+        _ => unreachable!("only these have a diagnosis"),
+    };
+    let (call, text) =
+        failure.culprit.as_ref().map_or((difference.call, text), |it| (it.call, &it.text));
+    let mut lines = Vec::new();
+    lines.extend(
+        failure
+            .culprit
+            .iter()
+            .flat_map(|it| whereabouts(&it.site, &it.range))
+            .map(|text| format!("  {text}")),
+    );
+    lines.push(match call == difference.call {
+        true => format!("  {what} in this call"),
+        false => format!("  {what} in call {}, {function}", difference.call),
+    });
+    let mut row = |label: &str, text: String| lines.push(format!("  {label:<9} {text}"));
+    match (&failure.culprit, failure.under_way) {
+        (None, _) => row(
+            "cause",
+            "perhaps a race: it did not happen when each piece of work ended before the next"
+                .into(),
+        ),
+        (_, all @ 2..) => {
+            row("culprit", format!("the oldest of {all} pieces of work that had not ended"))
+        }
+        _ => {}
+    }
+    failure.runtime_said.iter().for_each(|said| row("it said", said.clone()));
+    let known = failure.address.iter().map(|it| ("address", it));
+    for (label, Whereabouts { address, lies, pointer }) in
+        known.chain(failure.suspects.iter().map(|it| ("suspect", it)))
+    {
+        row(label, format!("{address:#x} is {}", place(lies)));
+        pointer.iter().for_each(|pointer| row("", carried(failure, pointer)));
+    }
+    failure
+        .overrun
+        .iter()
+        .for_each(|buffer| row("overrun", format!("past the end of {}", described(buffer))));
+    let has_no_address =
+        failure.address.is_none() && failure.overrun.is_empty() && failure.is_launch;
+    if has_no_address && matches!(difference.finding, Finding::Fault { status: ILLEGAL_ADDRESS }) {
+        row("address", "the driver gives none".into());
+    }
+    if failure.only_with_guard {
+        row(
+            "guard",
+            "it happens only with --guard, which moves memory and translates pointers by a guess"
+                .into(),
+        );
+    }
+    let way = if failure.same_as_recorded { "the same way" } else { "another way" };
+    row(
+        "recorded",
+        format!("the run ended in {way}: it {}", recorded_end(trace, &failure.recorded)),
+    );
+    let heading = Line::verdict(Tone::Bad, label, format!(" at call {call}: {text}"));
+    [heading].into_iter().chain(lines.into_iter().map(Line::from)).collect()
+}
+
+/// How a pointer got to the kernel.
+fn carried(failure: &Failure, Pointer { value, carrier }: &Pointer) -> String {
+    match carrier {
+        Carrier::Argument { index, offset } => {
+            format!("the pointer {value:#x} is at offset {offset} of argument {index}")
+        }
+        Carrier::Upload { call, offset, into } => {
+            let function =
+                failure.carriers.iter().find(|it| it.call == *call).map_or("", |it| &it.function);
+            let into = into.as_ref().map_or(String::new(), |it| {
+                format!(", to offset {} of {}", it.offset, it.allocation)
+            });
+            format!(
+                "call {call}, {function}, carried the pointer {value:#x} at offset {offset} of its bytes{into}"
+            )
+        }
+    }
+}
+
+fn described(Buffer { allocation, size, made_by, freed_by, .. }: &Buffer) -> String {
+    let freed = freed_by.map_or(String::new(), |call| format!(", freed by call {call}"));
+    format!("{allocation} ({size} B, from call {made_by}{freed})")
+}
+
+fn place(lies: &Lies) -> String {
+    let (buffer, offset) = match lies {
+        Lies::Host => return "host memory, which was never given to the device".into(),
+        Lies::Nowhere => return "in no allocation, and near none".into(),
+        Lies::Allocation { buffer, offset } => (buffer, *offset),
+    };
+    match u64::try_from(offset).map(|offset| offset.checked_sub(buffer.size)) {
+        Err(_) => format!("{} before {}", count(offset.unsigned_abs(), "byte"), described(buffer)),
+        Ok(Some(0)) => format!("just past the end of {}", described(buffer)),
+        Ok(Some(past)) => format!("{} past the end of {}", count(past, "byte"), described(buffer)),
+        Ok(None) => format!("offset {offset} of {}", described(buffer)),
+    }
+}

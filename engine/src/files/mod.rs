@@ -1,0 +1,11 @@
+//! Finds, opens and safely replaces traces.
+
+mod output;
+mod rewrite;
+mod set;
+
+pub use output::Output;
+pub(crate) use output::{private_folder, rename};
+pub(crate) use rewrite::{copy_calls, rewrite};
+pub use set::{Member, TraceSet, open};
+pub(crate) use set::{expand, find_members, is_member, run_of, uses_gpu};

@@ -1,0 +1,112 @@
+//! Finds races and misuse of memory in traces.
+
+use std::path::Path;
+
+use hrr_analysis::Checked;
+use hrr_api::Observed;
+
+use crate::error::Result;
+use crate::files::{Member, TraceSet};
+use crate::frontend::Frontend;
+use crate::grade::Grade;
+use crate::process;
+use crate::replay::Target;
+
+#[derive(Clone, Default)]
+pub struct Options {
+    /// Where to replay, to see exactly what the kernels touch. It must be the software GPU.
+    /// Without a replay, that is guessed from their arguments.
+    pub observe_on: Option<Target>,
+    /// Whether a finding that is only possible fails the check.
+    pub strict: bool,
+    /// Whether each allocation that is never freed is a finding.
+    pub leaks: bool,
+}
+
+/// From the best to the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Clean,
+    Incomplete,
+    Failed,
+}
+
+impl Verdict {
+    pub fn of(checked: &Checked, is_strict: bool) -> Self {
+        let Totals { errors, possible } = Totals::of(checked);
+        match () {
+            _ if errors > 0 || is_strict && possible > 0 => Self::Failed,
+            _ if !checked.unchecked.is_empty() || !checked.missing.is_empty() => Self::Incomplete,
+            _ => Self::Clean,
+        }
+    }
+
+    pub fn grade(self) -> Grade {
+        match self {
+            Self::Clean => Grade::Passed,
+            Self::Incomplete => Grade::Incomplete,
+            Self::Failed => Grade::Failed,
+        }
+    }
+}
+
+/// How many findings there are, including those that were only counted.
+pub struct Totals {
+    pub errors: u64,
+    pub possible: u64,
+}
+
+impl Totals {
+    pub fn of(checked: &Checked) -> Self {
+        let listed =
+            |certain| checked.findings.iter().filter(|it| it.certain == certain).count() as u64;
+        Self {
+            errors: listed(true) + checked.unlisted[0],
+            possible: listed(false) + checked.unlisted[1],
+        }
+    }
+}
+
+pub struct Checks {
+    pub set: TraceSet,
+    /// What was found in each member, and the verdict on it.
+    pub members: Vec<(Checked, Verdict)>,
+    pub verdict: Verdict,
+}
+
+pub fn check(frontend: &dyn Frontend, name: &Path, options: &Options) -> Result<Checks> {
+    let set = TraceSet::open(name)?;
+    let judge = |member| {
+        let checked = examine(frontend, member, options)?;
+        let verdict = Verdict::of(&checked, options.strict);
+        Ok((checked, verdict))
+    };
+    let members = set.members.iter().map(judge).collect::<Result<Vec<_>>>()?;
+    let best = if set.is_incomplete() { Verdict::Incomplete } else { Verdict::Clean };
+    let verdict = members.iter().map(|(_, verdict)| *verdict).fold(best, Verdict::max);
+    Ok(Checks { set, members, verdict })
+}
+
+fn examine(frontend: &dyn Frontend, member: &Member, options: &Options) -> Result<Checked> {
+    let observe = |target: &Target| {
+        process::observe_kernels(frontend, member, target.settings(frontend, &member.trace)?)
+    };
+    let pass = options.observe_on.as_ref().map(observe).transpose()?;
+    let mut checked = hrr_analysis::check(
+        &member.trace,
+        pass.as_ref().map_or(Observed::new(), |it| it.observed()),
+        options.leaks,
+    )?;
+    if let Some(call) = pass.as_ref().and_then(|pass| pass.ended_in()) {
+        checked.missing.push(format!(
+            "the replay on the software GPU ended in call {call}; `hrr replay --gpu soft` says why"
+        ));
+    } else if pass.is_some() && checked.launches_guessed > 0 {
+        checked.unchecked.insert(
+            "they could not be observed, so what they touch is a guess".into(),
+            checked.launches_guessed,
+        );
+    }
+    Ok(checked)
+}
