@@ -89,8 +89,8 @@ dist() {
   rm -rf target/dist
   install -D -s -t "$top/bin" $hrr
   install -D -m 644 -t "$top/include" include/hrr.h
-  install -D -m 644 -t "$top/share/doc/hrr" README.md LICENSE-*
-  install -D -m 644 -t "$top/share/doc/hrr/docs" docs/*
+  install -D -m 644 -t "$top/share/doc/hrr" README.md CONTRIBUTING.md LICENSE-*
+  find docs -xtype f -exec install -D -m 644 {} "$top/share/doc/hrr/{}" \;
   mkdir -p "$top"/share/{man/man1,bash-completion/completions,zsh/site-functions,fish/vendor_completions.d}
   $hrr man >"$top/share/man/man1/hrr.1"
   $hrr completions bash >"$top/share/bash-completion/completions/hrr"
