@@ -1,26 +1,15 @@
 //! Installs the last commit in both ways, and uses what that gives with the checkout gone.
 
+#[path = "harness/install_steps.rs"]
+mod install_steps;
+
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-/// The manual's commands that build or install, as it shows them. `tests/cli/manual.rs` looks for each here.
-const INSTALL: &str = "cargo install --locked --git \"$REPOSITORY\"";
-const DEMO: &str = "./do demo";
-const DIST: &str = "./do dist";
-const BENCH: &str = "./do bench interpreter";
-const UNPACK: &str = "tar -xf hrr-*-x86_64-linux.tar.gz -C ~/.local --strip-components 1";
-/// Those that run this very test, need an NVIDIA GPU or gigabytes of libraries, or install what it has already.
-const _ELSEWHERE: [&str; 6] = [
-    "./do test",
-    "./do check",
-    "./do libraries",
-    "./do nvidia",
-    "./do frameworks",
-    "sudo apt-get update && sudo apt-get install -y libamdhip64-dev",
-];
+use install_steps::{Place, STEPS};
 
 fn succeeds(command: &mut Command) -> String {
     let output = command.output().unwrap();
@@ -44,25 +33,34 @@ fn cargo_and_the_archive_both_give_a_working_hrr() {
     let checkout = top.join("checkout");
     succeeds(&mut shell(&checkout, "git switch -qC installed"));
 
-    // They share a build folder, which saves compiling the dependencies twice.
-    let mut cargo = shell(top, INSTALL);
-    cargo
-        .env("REPOSITORY", format!("file://{}", checkout.display()))
-        .env("CARGO_INSTALL_ROOT", top.join("cargo"));
-    succeeds(cargo.env("CARGO_TARGET_DIR", checkout.join("target")));
-    assert!(succeeds(&mut shell(&checkout, DEMO)).contains("VERIFIED"));
-    assert!(succeeds(&mut shell(&checkout, BENCH)).contains("saxpy"));
-    succeeds(&mut shell(&checkout, DIST));
+    fs::create_dir_all(top.join("home/.local")).unwrap();
+    for (line, place, printed) in STEPS {
+        let mut step = shell(top, line);
+        match place {
+            // Sharing the checkout's build folder saves compiling the dependencies twice.
+            Place::Outside => step
+                .env("REPOSITORY", format!("file://{}", checkout.display()))
+                .env("CARGO_INSTALL_ROOT", top.join("cargo"))
+                .env("CARGO_TARGET_DIR", checkout.join("target")),
+            Place::Checkout => step.current_dir(&checkout),
+            Place::Archive => {
+                step.current_dir(checkout.join("target/dist")).env("HOME", top.join("home"))
+            }
+        };
+        assert!(succeeds(&mut step).contains(printed), "`{line}` does not print {printed:?}");
+    }
     succeeds(&mut shell(
         top,
-        "mv checkout/target/dist/*.tar.gz checkout/target/demo/vector_add .; rm -rf checkout; mkdir -p home/.local",
+        "diff -r checkout/docs home/.local/share/doc/hrr/docs; mv checkout/target/demo/vector_add .; rm -rf checkout",
     ));
-    succeeds(shell(top, UNPACK).env("HOME", top.join("home")));
-    assert!(
-        ["share/man/man1/hrr.1", "include/hrr.h", "share/doc/hrr/LICENSE-MIT"]
-            .iter()
-            .all(|file| top.join("home/.local").join(file).is_file())
-    );
+    for file in [
+        "share/man/man1/hrr.1",
+        "include/hrr.h",
+        "share/doc/hrr/LICENSE-MIT",
+        "share/doc/hrr/CONTRIBUTING.md",
+    ] {
+        assert!(top.join("home/.local").join(file).is_file(), "the archive lacks {file}");
+    }
 
     // Several at once, with a home that cannot be written. Only root can be several users.
     fs::create_dir(top.join("tmp")).unwrap();
