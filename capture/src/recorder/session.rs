@@ -1,6 +1,8 @@
 //! This process's part in the run: its trace, and what it does if it cannot write one.
 
+#[path = "../output/fork_gate.rs"]
 pub mod fork;
+#[path = "../interpose/wait.rs"]
 mod ledger;
 
 use std::collections::HashMap;

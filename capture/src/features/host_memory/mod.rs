@@ -5,10 +5,15 @@
 //! or waits for it, the host's stores are recorded. When no work is under way any more, the pages
 //! that changed meanwhile are recorded as a readback. `docs/host-memory.md` has the limits.
 
+#[path = "../../sys/pages.rs"]
 mod kernel;
+#[path = "tracked_regions.rs"]
 mod ledger;
+#[path = "graph_ranges.rs"]
 mod loans;
+#[path = "pointers.rs"]
 mod pointers;
+#[path = "region.rs"]
 mod region;
 
 use std::io;

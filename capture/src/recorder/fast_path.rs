@@ -5,6 +5,7 @@
 //! know of kernels and of host memory, each thread keeps a copy of. Anything unusual sends the call
 //! to the `recorder`, which writes the same record.
 
+#[path = "../encode/plan.rs"]
 mod recipe;
 
 use hrr_api::Effect;
