@@ -1,74 +1,46 @@
-//! The library that `hrr capture` preloads into a program.
+//! The library that `hrr capture` preloads into a program, to record its GPU calls.
 //!
-//! It points the runtime's own symbols at stubs (`redirect`), so each way to an entry point ends in
-//! one stub (`entry`, `hooks`). The stub hands the registers and the stack to `recorder`, which
-//! reads them as the API table says, and passes them on to the real function untouched.
+//! When a runtime is loaded, its own exported symbols are pointed at stubs. So every way to an entry
+//! point ends in a stub: linking, `dlsym`, or the runtime's own look-up functions. The stub saves the
+//! argument registers. The recorder reads them as the API table says, writes the call's entry, makes
+//! the real call with the same arguments, and writes its outcome.
 //!
-//! The program must not be able to tell. So nothing here waits for the GPU, starts the runtime
-//! early, or calls it except where that leaves the last error as it was. If recording fails, the
-//! program runs on.
+//! Ordinary calls (queries, launches, events, and copies and fills on the device) take the *fast
+//! path*. All others take the *slow path*, where the *features* record what the arguments do not
+//! show: the bytes of a copy, the host's stores to pinned memory, edits to a graph, and so on.
+//!
+//! | layer | job |
+//! |---|---|
+//! | `interpose` | every symbol that the program can reach, and the patching that leads there |
+//! | `recorder` | the fast and the slow path; owns the features, and calls them in order |
+//! | `features` | one module for each thing that is recorded beyond a call's arguments |
+//! | `encode` | turns arguments and outputs into stored values |
+//! | `state` | what earlier calls made, and capture's own calls to the runtime |
+//! | `output` | this process's trace, and how recording stops safely |
+//! | `sys` | the process: memory, ELF objects, registers and threads |
+//!
+//! # Invariants
+//!
+//! - The program cannot tell. Capture preserves `errno` and the runtime's last error, never starts
+//!   the runtime, and waits for the GPU only to open a window. The only argument that it replaces is
+//!   a host callback.
+//! - If recording fails, the program runs on: capture's own work runs in `output::guarded`.
+//! - A call's entry is in the file before the call is made, so a run that dies keeps its last call.
+//! - The fast path takes no lock, allocates nothing and makes no system call.
+//! - A lock is taken only inside `output::fork_gate`, so that a forked child never copies one taken.
+//! - Nothing here goes by a call's name or by the platform. The `hrr-api` crate says what calls do,
+//!   and how runtimes differ.
+//!
+//! # Adding a feature
+//!
+//! Write a module in `features`, whose functions take a `Recording`. If it keeps state, give it a
+//! field in `recorder::session`. Call it from `recorder::slow_path`, at its place in the order. If it
+//! must at times see ordinary calls too, add that condition to `recorder::fast_path`.
 
-#[path = "features/hidden_kernels.rs"]
-mod adoption;
-#[path = "state/kpack.rs"]
-mod archives;
-#[path = "encode/arguments.rs"]
-mod arguments;
-#[path = "interpose/allocators.rs"]
-mod blocks;
-#[path = "features/callbacks.rs"]
-mod callbacks;
-#[path = "features/checkpoints.rs"]
-mod checkpoints;
-#[path = "state/code.rs"]
-mod code;
-#[path = "features/deferred_readback.rs"]
-mod deferral;
-#[path = "interpose/stubs.rs"]
-mod entry;
-#[path = "sys/call.rs"]
-mod frame;
-#[path = "features/graph_edits.rs"]
-mod graphs;
-#[path = "interpose/hooks.rs"]
-mod hooks;
-#[path = "sys/memory.rs"]
-mod host;
-#[path = "state/images.rs"]
-mod images;
-#[path = "state/kernels.rs"]
-mod kernels;
-#[path = "state/tracker.rs"]
-mod knowledge;
-#[path = "output/thread_log.rs"]
-mod log;
-#[path = "features/markers.rs"]
-mod markers;
-#[path = "sys/objects.rs"]
-mod objects;
-#[path = "features/payloads.rs"]
-mod payloads;
-#[path = "sys/python.rs"]
-mod python;
-#[path = "recorder/fast_path.rs"]
-mod quick;
-#[path = "recorder/slow_path.rs"]
+mod encode;
+mod features;
+mod interpose;
+mod output;
 mod recorder;
-#[path = "interpose/redirect.rs"]
-mod redirect;
-#[path = "state/runtime.rs"]
-mod runtime;
-#[path = "recorder/session.rs"]
-mod session;
-#[path = "features/window/snapshot.rs"]
-mod snapshot;
-#[path = "state/software_gpu.rs"]
-mod software_gpu;
-#[path = "features/backtraces.rs"]
-mod stacks;
-#[path = "interpose/thread_exit.rs"]
-mod thread_exit;
-#[path = "features/host_memory/mod.rs"]
-mod watch;
-#[path = "features/window/mod.rs"]
-mod window;
+mod state;
+mod sys;

@@ -1,33 +1,39 @@
-//! A table entry with every offset worked out, for the calls that need nothing but to be written down.
+//! A table entry with every offset worked out in advance, for the calls that no feature needs to
+//! see.
 
 use hrr_api::{
     Abi, Direction, Effect, Field, Function, Kind, Object, Returns, Shape, Style, count_of,
 };
 use hrr_format::Clock;
 
+use crate::state::Runtime;
+
 /// A number's place in the struct or frame around it.
 #[derive(Clone, Copy)]
-pub struct Slot {
+pub(super) struct Slot {
     pub at: u64,
     pub width: usize,
     pub signed: bool,
 }
 
-pub enum Step {
+/// How to write one argument, or one field of a struct.
+pub(super) enum Step {
     Number(Slot),
-    /// It must not be host memory.
+    /// An address. If it is host-visible memory, the call needs the slow path.
     Address(Slot),
     Kernel(Slot),
-    /// A kernel that has been given another handle before.
+    /// A kernel's handle, for which an earlier call must have given an alias.
     Aliased(Slot),
-    /// The call needs more than this path does, unless it has this value.
+    /// A number. If it does not have this value, the call needs the slow path.
     Exactly(Slot, u64),
-    Packed(Slot),
+    /// A launch's `extra` list, which holds its kernel's arguments in one buffer.
+    PackedArguments(Slot),
     Nothing,
     Output(Slot),
-    Arguments(Slot),
+    /// A launch's list of pointers to its kernel's arguments.
+    KernelArguments(Slot),
     List(Vec<Step>),
-    Behind(Slot, Box<Step>),
+    Pointee(Slot, Box<Step>),
     Items {
         pointer: Slot,
         count: Slot,
@@ -40,18 +46,20 @@ pub enum Step {
     },
 }
 
-pub struct Recipe {
-    pub args: Step,
-    /// Each output's pointer in the frame, and the number behind it.
-    pub outputs: Vec<(Slot, Slot)>,
+/// How to record the calls of one function on the fast path.
+pub struct Plan {
+    pub(super) params: &'static [Field],
+    pub(super) args: Step,
+    /// For each output, its pointer in the frame and the number that the pointer leads to.
+    pub(super) outputs: Vec<(Slot, Slot)>,
     pub is_query: bool,
-    /// A query with no recorded arguments.
+    /// The call is a query with no recorded arguments.
     pub is_bare: bool,
-    /// The kernel for which it gives another handle, as its one output.
-    pub aliased: Option<Slot>,
+    /// The kernel for which the call gives another handle, as its one output.
+    pub(super) aliased: Option<Slot>,
 }
 
-/// `hipMemcpyDeviceToDevice`.
+/// The kind of a copy from device to device.
 const ON_DEVICE: u64 = 3;
 
 fn slot(abi: Abi, kind: Kind, at: usize) -> Slot {
@@ -62,7 +70,7 @@ fn slot(abi: Abi, kind: Kind, at: usize) -> Slot {
     }
 }
 
-/// Whether no other part of capture follows what a call does with this.
+/// Whether an argument of this kind is stored as it is, and no feature looks at it.
 fn is_plain(kind: Kind) -> bool {
     match kind {
         Kind::Number(_, style) => !matches!(style, Style::InvertedInRocm5),
@@ -71,6 +79,7 @@ fn is_plain(kind: Kind) -> bool {
     }
 }
 
+/// The steps for the fields of a struct or a frame, which lie at these offsets.
 fn list(abi: Abi, fields: &[Field], places: Vec<usize>) -> Option<Vec<Step>> {
     let slot_of = |index: usize| slot(abi, fields[index].kind, places[index]);
     let tag = fields.iter().position(|field| matches!(field.kind, Kind::Number(_, Style::Tag)));
@@ -92,17 +101,18 @@ fn list(abi: Abi, fields: &[Field], places: Vec<usize>) -> Option<Vec<Step>> {
     steps.collect()
 }
 
+/// `None` if a value of this kind always needs the slow path.
 fn step(abi: Abi, kind: Kind, at: usize) -> Option<Step> {
     let slot = slot(abi, kind, at);
     Some(match kind {
         _ if is_plain(kind) => Step::Number(slot),
         Kind::Address => Step::Address(slot),
         Kind::Handle(Object::Kernel) => Step::Kernel(slot),
-        Kind::KernelArgs => Step::Arguments(slot),
-        Kind::PackedArgs => Step::Packed(slot),
+        Kind::KernelArgs => Step::KernelArguments(slot),
+        Kind::PackedArgs => Step::PackedArguments(slot),
         Kind::Reserved(_) => Step::Nothing,
         Kind::Out(&kind) if is_plain(kind) => Step::Output(slot),
-        Kind::In(&kind) => Step::Behind(slot, step(abi, kind, 0)?.into()),
+        Kind::In(&kind) => Step::Pointee(slot, step(abi, kind, 0)?.into()),
         Kind::Struct(fields) => Step::List(list(
             abi,
             fields,
@@ -112,18 +122,29 @@ fn step(abi: Abi, kind: Kind, at: usize) -> Option<Step> {
     })
 }
 
-impl Recipe {
+impl Plan {
+    /// Queries are not timed, since reading the clock takes longer than most of them do.
     pub fn clock(&self) -> Clock {
         if self.is_query { Clock::Skipped } else { Clock::Read }
     }
 
-    pub fn of(function: Function, abi: Abi) -> Option<Self> {
+    #[inline]
+    pub fn has_outputs(&self) -> bool {
+        !self.outputs.is_empty()
+    }
+
+    /// `None` for a function whose calls always need the slow path.
+    pub fn of(function: Function, runtime: &Runtime) -> Option<Self> {
+        let abi = runtime.abi;
         let (spec, is_query) = (function.spec, function.is_query());
         let places: Vec<_> = abi.in_frame(spec.params).map(|place| place.start).collect();
-        if let ([Effect::SameKernel(alias, original)], Abi::Cuda) = (spec.effects, abi) {
+        if let [Effect::SameKernel(alias, original)] = spec.effects
+            && runtime.describes_kernels()
+        {
             let [alias, original] =
                 [alias, original].map(|at| slot(abi, spec.params[*at].kind, places[*at]));
             return Some(Self {
+                params: spec.params,
                 args: Step::List(vec![Step::Output(alias), Step::Aliased(original)]),
                 outputs: vec![(alias, Slot { at: 0, ..original })],
                 is_query,
@@ -138,8 +159,8 @@ impl Recipe {
                 | Effect::Launches
                 | Effect::RunsOn(_)
                 | Effect::Fills(_)
-                | Effect::AwaitsEvent
-                | Effect::Selects(_) => {}
+                | Effect::AwaitsEvent => {}
+                _ if effect.is_passive() => {}
                 Effect::Copies(Shape::Linear { direction: Direction::OnDevice, .. }) => {}
                 Effect::Copies(Shape::Linear { direction: Direction::Given(at), .. }) => {
                     steps[at] =
@@ -152,19 +173,15 @@ impl Recipe {
             Kind::Out(&kind) => Some((slot(abi, param.kind, at), slot(abi, kind, 0))),
             _ => None,
         });
-        // What these free is looked for afterwards.
-        let may_end_context = spec.name.starts_with("cuCtxDe")
-            || spec.name.starts_with("cuDevicePrimaryCtx") && !is_query;
         let names_kernel =
             || spec.params.iter().any(|param| matches!(param.kind, Kind::Handle(Object::Kernel)));
-        (spec.returns == Returns::Status && !may_end_context && !(is_query && names_kernel())).then(
-            || Self {
-                args: Step::List(steps),
-                outputs: outputs.collect(),
-                is_query,
-                is_bare: is_query && spec.params.is_empty(),
-                aliased: None,
-            },
-        )
+        (spec.returns == Returns::Status && !(is_query && names_kernel())).then(|| Self {
+            params: spec.params,
+            args: Step::List(steps),
+            outputs: outputs.collect(),
+            is_query,
+            is_bare: is_query && spec.params.is_empty(),
+            aliased: None,
+        })
     }
 }

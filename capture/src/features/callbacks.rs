@@ -1,107 +1,129 @@
-//! Stands between the runtime and the program's callbacks, to record what they write.
+//! Stands between the runtime and the program's host callbacks, to record what they write.
 //!
-//! Only the function is replaced, by one of a fixed set of stand-ins. The user data stays the
+//! Only the function is replaced, by one of a fixed set of trampolines. The user data stays the
 //! program's own, so nothing is allocated for a call, and nothing must outlive a graph.
 #![allow(unsafe_code)]
 
 use std::sync::OnceLock;
 
 use hrr_api::layout::{Frame, word};
-use hrr_api::{Abi, Field, Kind, Signature};
+use hrr_api::{Abi, Kind, Signature};
 
-use crate::arguments::bytes_at;
-use crate::host;
-use crate::recorder::guarded;
-use crate::session::Session;
+use super::host_memory::HostMemory;
+use crate::output::guarded;
+use crate::state::Recording;
+use crate::sys::call::{CallFrame, Returned};
+use crate::sys::memory::{read_vec, replace_pointer};
 
 type Callback = unsafe extern "C-unwind" fn(u64, u64, u64);
 
+/// The callback that one trampoline stands for.
 struct Slot {
     function: u64,
     signature: Signature,
-    session: &'static Session,
+    recording: &'static Recording,
+    host_memory: &'static HostMemory,
 }
 
+/// The trampolines form a square of this side, so that a short macro can list them all.
 const SIDE: usize = 16;
 static SLOTS: [OnceLock<Slot>; SIDE * SIDE] = [const { OnceLock::new() }; SIDE * SIDE];
 
-extern "C-unwind" fn stand_in<const ROW: usize, const COLUMN: usize>(a: u64, b: u64, c: u64) {
+extern "C-unwind" fn trampoline<const ROW: usize, const COLUMN: usize>(a: u64, b: u64, c: u64) {
     run(ROW * SIDE + COLUMN, [a, b, c]);
 }
 
 macro_rules! grid {
     ($all:tt: $($row:literal)*) => { [$(grid!($row, $all)),*] };
-    ($row:literal, [$($column:literal)*]) => { [$(stand_in::<$row, $column>),*] };
+    ($row:literal, [$($column:literal)*]) => { [$(trampoline::<$row, $column>),*] };
 }
-static STAND_INS: [[Callback; SIDE]; SIDE] =
+static TRAMPOLINES: [[Callback; SIDE]; SIDE] =
     grid!([0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15]: 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
 
+/// Runs the program's callback between two scans of tracked host memory.
 #[inline(never)]
 fn run(slot: usize, [a, b, c]: [u64; 3]) {
-    let Some(&Slot { function, signature, session }) = SLOTS[slot].get() else { return };
+    let Some(&Slot { function, signature, recording, host_memory }) = SLOTS[slot].get() else {
+        return;
+    };
     let data = if signature == Signature::StreamAndStatus { c } else { a };
-    let running =
-        guarded(|| session.known.watch.callback_begins(session, function, data).map(Some));
+    let running = guarded(|| host_memory.callback_begins(recording, function, data));
     // SAFETY: this is the program's function, with the registers that the runtime set for it.
     unsafe { std::mem::transmute::<u64, Callback>(function)(a, b, c) };
-    guarded(|| {
-        running
-            .map(|run| session.known.watch.callback_ends(session, run, function, data))
-            .transpose()
-    });
+    if let Some(run) = running {
+        guarded(|| host_memory.callback_ends(recording, run, function, data));
+    }
 }
 
+/// Each slot, with the address of its trampoline.
 fn slots() -> impl Iterator<Item = (&'static OnceLock<Slot>, u64)> {
-    SLOTS.iter().zip(STAND_INS.as_flattened().iter().map(|stand_in| *stand_in as usize as u64))
+    SLOTS
+        .iter()
+        .zip(TRAMPOLINES.as_flattened().iter().map(|trampoline| *trampoline as usize as u64))
 }
 
-/// A call's frame with a stand-in for its callback, and the copy of the struct that holds it.
-pub struct Wrapped {
-    pub frame: Frame,
+/// A call whose callback has been replaced by a trampoline.
+pub struct Wrapped<'a> {
+    original: &'a CallFrame<'a>,
+    words: Frame,
+    /// A copy of the struct that holds the callback, which `words` points to.
     _copy: Vec<u8>,
 }
 
-/// `None` if the program has more callbacks than there are stand-ins.
-pub fn wrap(
-    session: &'static Session,
-    params: &[Field],
-    frame: &Frame,
+impl Wrapped<'_> {
+    /// Makes the real call.
+    pub fn forward(&self) -> Returned {
+        // SAFETY: the trampoline calls the program's function, and the copy is alive.
+        unsafe { self.original.forward_changed(&self.words) }
+    }
+}
+
+/// Replaces a call's callback. `None` if the program has more callbacks than there are trampolines.
+pub fn wrap<'a>(
+    recording: &'static Recording,
+    host_memory: &'static HostMemory,
+    original: &'a CallFrame,
     (function, signature): (u64, Signature),
-) -> Option<Wrapped> {
-    let (_, stand_in) = slots().find(|(slot, _)| {
-        let slot = slot.get_or_init(|| Slot { function, signature, session });
+) -> Option<Wrapped<'a>> {
+    let (_, trampoline) = slots().find(|(slot, _)| {
+        let slot = slot.get_or_init(|| Slot { function, signature, recording, host_memory });
         (slot.function, slot.signature) == (function, signature)
-            && std::ptr::eq(slot.session, session)
+            && std::ptr::eq(slot.recording, recording)
     })?;
-    let (abi, mut frame, mut copy) = (session.runtime.abi, *frame, Vec::new());
+    let (abi, params) = (recording.runtime.abi, original.params());
+    let (mut words, mut copy) = (*original.words(), Vec::new());
     for (param, place) in params.iter().zip(abi.in_frame(params)) {
-        let bytes = &mut frame.as_flattened_mut()[place];
+        let bytes = &mut words.as_flattened_mut()[place];
         let replacement = match param.kind {
-            Kind::Callback(_) => stand_in,
+            Kind::Callback(_) => trampoline,
             Kind::In(&kind) | Kind::InOut(&kind) if word(bytes) != 0 => {
                 let Some(offset) = offset_of_callback(abi, kind) else { continue };
-                copy = bytes_at(word(bytes), abi.measure(kind).0);
-                copy[offset..][..8].copy_from_slice(&stand_in.to_le_bytes());
+                // SAFETY: the runtime is about to read this struct.
+                copy = unsafe { read_vec(word(bytes), abi.measure(kind).0) };
+                copy[offset..][..8].copy_from_slice(&trampoline.to_le_bytes());
                 copy.as_mut_ptr() as u64
             }
             _ => continue,
         };
         bytes.copy_from_slice(&replacement.to_le_bytes());
     }
-    Some(Wrapped { frame, _copy: copy })
+    Some(Wrapped { original, words, _copy: copy })
 }
 
-/// Gives the program its own function back, where a successful call has stored a stand-in.
-pub fn unwrap(abi: Abi, params: &[Field], frame: &Frame) {
+/// Gives the program its own function back, where a successful call has stored a trampoline.
+pub fn unwrap(abi: Abi, frame: &CallFrame) {
+    let params = frame.params();
     for (param, place) in params.iter().zip(abi.in_frame(params)) {
         if let Kind::Out(&kind) = param.kind
             && let Some(offset) = offset_of_callback(abi, kind)
-            && let address @ 1.. = word(&frame.as_flattened()[place])
+            && let address @ 1.. = word(&frame.words().as_flattened()[place])
         {
-            host::replace_pointer(address + offset as u64, |stored| {
-                let slot = slots().find(|(_, stand_in)| *stand_in == stored as u64);
+            let original = |stored| {
+                let slot = slots().find(|(_, trampoline)| *trampoline == stored as u64);
                 slot.and_then(|(slot, _)| slot.get()).map_or(stored, |slot| slot.function as usize)
-            });
+            };
+            // SAFETY: the runtime has just stored a function's address there.
+            unsafe { replace_pointer(address + offset as u64, original) };
         }
     }
 }

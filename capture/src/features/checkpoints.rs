@@ -7,35 +7,32 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::io;
 use std::ops::Range;
-use std::sync::Arc;
 
-use hrr_api::{Invocation, Memory};
-use hrr_format::{Data, Flow, Keep, Moment, Outcome, Platform, Value};
+use hrr_api::{Invocation, Memory, OwnCall};
+use hrr_format::{Data, Flow, Keep};
 
-use crate::host::read_trusted;
-use crate::log::with_log;
-use crate::recorder::guarded;
-use crate::session::Session;
+use crate::output::guarded;
+use crate::state::runtime::PinnedBuffer;
+use crate::state::{ANY_HOST_ADDRESS, Recording, Runtime, StateTracker};
 
 const PIECE: u64 = 8 << 20;
-const PAGE: u64 = 4096;
 
 thread_local! {
-    /// By stream, and by device or context. They are never freed.
-    static BUFFERS: RefCell<HashMap<(u64, u64), u64>> = RefCell::default();
+    /// One buffer for each stream in each scope.
+    static BUFFERS: RefCell<HashMap<(u64, u64), PinnedBuffer>> = RefCell::default();
 }
 
-/// The blocks, or else the allocations, that its arguments point into.
-fn outputs(session: &Session, launch: Invocation) -> Vec<Range<u64>> {
-    let (memory, blocks) = (session.known.memory.read(), session.known.blocks.read());
+/// The blocks, or else the allocations, that a launch's arguments point into.
+fn possible_outputs(state: &StateTracker, launch: Invocation) -> Vec<Range<u64>> {
+    let (memory, blocks) = (state.memory.lock(), state.blocks.read());
     let reached = launch.kernel_words().into_iter().filter_map(|(.., word)| {
         let whole = memory
             .at(word)
-            .filter(|it| matches!(it.value, Memory::Device | Memory::Pooled | Memory::Virtual))?;
+            .filter(|it| matches!(it.memory, Memory::Device | Memory::Pooled | Memory::Virtual))?;
         match blocks.at(word) {
             Some(block) => block.value.then_some(block.start..block.end.min(whole.end)),
             // Not all of a reservation is mapped.
-            None if whole.value == Memory::Virtual => None,
+            None if whole.memory == Memory::Virtual => None,
             None => blocks
                 .overlapping(whole.start, whole.end)
                 .next()
@@ -49,60 +46,43 @@ fn outputs(session: &Session, launch: Invocation) -> Vec<Range<u64>> {
     reached
 }
 
-fn buffer(session: &Session, stream: u64) -> io::Result<u64> {
-    let key = (stream, session.runtime.scope());
+fn buffer_for(runtime: &Runtime, stream: u64) -> io::Result<PinnedBuffer> {
+    let key = (stream, runtime.scope());
     let known = BUFFERS.try_with(|buffers| buffers.borrow().get(&key).copied()).ok().flatten();
     let new = || {
-        let room = vec![0u8; (PIECE + PAGE) as usize].leak();
-        let start = (room.as_mut_ptr() as u64).next_multiple_of(PAGE);
-        let _ = BUFFERS.try_with(|buffers| buffers.borrow_mut().insert(key, start));
-        session.runtime.pin(start, PIECE).then_some(start)
+        let buffer = runtime.new_pinned_buffer(PIECE)?;
+        let _ = BUFFERS.try_with(|buffers| buffers.borrow_mut().insert(key, buffer));
+        Some(buffer)
     };
     known.or_else(new).ok_or_else(|| io::Error::other("no memory could be pinned for checkpoints"))
 }
 
-/// After a call that succeeded, and has been recorded.
-pub fn follow(session: &'static Session, call: Invocation) -> io::Result<()> {
-    let (known, runtime, writer) = (session.known, session.runtime, &session.writer);
-    // A replay waits at each checkpoint, which it cannot where work may be waiting for the host.
-    let is_free = || {
-        !known.graphs.is_capturing()
-            && Arc::strong_count(&known.awaiting) == 1
-            && known.watch.has_no_work()
-    };
-    let (&[stream], true) = (&call.streams()[..], call.launches() && is_free()) else {
+/// After a successful call has been recorded: if it is a launch, adds its checkpoints.
+pub fn record(recording: &Recording, call: Invocation) -> io::Result<()> {
+    let Recording { trace, runtime, state } = *recording;
+    // A replay waits at each checkpoint, which it cannot do where work may be waiting for the host.
+    let can_wait = || !state.captures.any() && !state.work_may_await_host();
+    let (&[stream], true) = (&call.streams()[..], call.launches() && can_wait()) else {
         return Ok(());
     };
-    let name = if runtime.platform == Platform::Amd {
-        "hostChecksHipOutput"
-    } else {
-        "hostChecksCudaOutput"
-    };
-    for range in outputs(session, call) {
+    for range in possible_outputs(state, call) {
         for start in range.clone().step_by(PIECE as usize) {
-            let (len, buffer) = (PIECE.min(range.end - start), buffer(session, stream)?);
-            let promise = writer.promise(len)?;
-            let data = vec![Data::new(Flow::Readback, Some(promise.payload()))];
-            let read = move |offset, into: &mut [u8]| {
-                read_trusted(buffer + offset, into);
-                true
-            };
-            let hash = move |healthy: bool| {
-                _ = guarded(|| {
-                    healthy.then(|| writer.fulfil(&promise, Keep::Digests, &read)).transpose()
-                })
+            let (len, buffer) = (PIECE.min(range.end - start), buffer_for(runtime, stream)?);
+            let promise = trace.writer.promise(len)?;
+            let data = Data::new(Flow::Readback, Some(promise.payload()));
+            let hash = move |is_healthy: bool| {
+                let read = |offset, into: &mut [u8]| buffer.read(offset, into);
+                if is_healthy {
+                    guarded(|| trace.writer.fulfil(&promise, Keep::Digests, &read));
+                }
             };
             if !runtime.queue_download(buffer, start, len, stream)
                 || !runtime.when_reached(stream, hash)
             {
                 return Ok(());
             }
-            let function = writer.function(name)?;
-            // Any address of ordinary memory will do for the destination.
-            with_log(session, |log| {
-                log.enter(function, &[PAGE, start, len, stream].map(Value::Number))?;
-                log.leave(&Outcome { data, ..Outcome::default() }, Moment::Entry)
-            })?;
+            let args = [ANY_HOST_ADDRESS, start, len, stream];
+            recording.add_own_call(OwnCall::Checkpoint, &args, Some(data))?;
         }
     }
     Ok(())

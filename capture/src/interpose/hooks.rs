@@ -1,169 +1,133 @@
-//! Ties each stub to a name and to the real function.
+//! Ties each stub to an entry point and to its real function, and takes each call from its stub.
 
-use std::cell::Cell;
 use std::ffi::CStr;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use hrr_api::layout::word;
-use hrr_api::{Function, is_registration};
-use hrr_format::Platform;
+use hrr_api::{Api, is_registration};
 
-use crate::entry::{STUBS, index_of, stub};
-use crate::frame::{Arguments, Returned, forward};
-use crate::quick::Recipe;
-use crate::{arguments, host, recorder, session};
+use crate::output::status::report_missed;
+use crate::recorder::{self, EntryPoint, caller};
+use crate::state::runtime::is_recorded_copy;
+use crate::sys::call::{RawCall, Returned, SavedRegisters};
+use crate::sys::loader::leak;
+use crate::sys::memory::{CheckedMemory, replace_pointer};
+use crate::sys::stubs;
 
 /// One loaded copy of a runtime.
 #[derive(Clone, Copy)]
 pub struct Library {
-    pub platform: Platform,
+    pub api: &'static Api,
     pub path: &'static CStr,
 }
 
 pub struct Hook {
-    pub name: String,
-    pub platform: Platform,
-    /// `None` for a call that the table does not have.
-    pub function: Option<Function>,
-    /// Its number in the trace.
-    pub id: OnceLock<usize>,
+    entry: EntryPoint,
+    library: Library,
+    /// The address of the real function.
     pub real: usize,
-    /// The name in the runtime's own table, if it is exported.
+    /// The function's name in the runtime's symbol table, if it is exported.
     pub symbol: Option<&'static CStr>,
-    path: &'static CStr,
+    /// Whether the library is the copy of its runtime that is recorded. Set at the first call.
     is_recorded: OnceLock<bool>,
-    /// It takes a name, and a place for the function.
-    hands_out_functions: bool,
-    pub recipe: OnceLock<Option<Recipe>>,
+    /// The function takes a name and a place, and stores a pointer to another function there.
+    looks_up_calls: bool,
 }
 
-static HOOKS: [OnceLock<Box<Hook>>; STUBS] = [const { OnceLock::new() }; STUBS];
-static TAKEN: AtomicUsize = AtomicUsize::new(0);
-
-/// For each platform, the copy of its runtime that is recorded.
-static FIRST_CALLED: [OnceLock<&CStr>; 2] = [OnceLock::new(), OnceLock::new()];
-
-thread_local! {
-    /// The runtime calls its own exports, and only the outermost call is the program's.
-    static INSIDE: Cell<bool> = const { Cell::new(false) };
-}
+/// By the index of its stub.
+static HOOKS: [OnceLock<Box<Hook>>; stubs::COUNT] = [const { OnceLock::new() }; stubs::COUNT];
 
 impl Library {
-    /// A new stub that records calls to `real`, unless none is left.
+    /// Returns the address of a new stub that records calls to `real`. `None` if no stub is left.
     pub fn hook(self, name: &[u8], symbol: Option<&CStr>, real: usize) -> Option<usize> {
-        let (Self { platform, path }, index) = (self, TAKEN.fetch_add(1, Relaxed));
-        let name = String::from_utf8_lossy(name).into_owned();
-        HOOKS.get(index)?.get_or_init(|| {
-            let (function, symbol) = (Function::named(&name), symbol.map(keep));
-            let (id, is_recorded, recipe) = Default::default();
-            let stems = ["hipGetProcAddress", "hipGetDriverEntryPoint", "cuGetProcAddress"];
-            let hands_out_functions = stems.iter().any(|stem| name.starts_with(stem));
-            Box::new(Hook {
-                name,
-                platform,
-                function,
-                id,
-                real,
-                symbol,
-                path,
-                is_recorded,
-                hands_out_functions,
-                recipe,
-            })
-        });
-        Some(stub(index))
+        let (index, name) = (stubs::take(real)?, String::from_utf8_lossy(name).into_owned());
+        let _ = HOOKS[index].set(Box::new(Hook {
+            looks_up_calls: self.api.looks_up_calls(&name),
+            entry: EntryPoint::new(name, self.api),
+            library: self,
+            real,
+            symbol: symbol.map(leak),
+            is_recorded: OnceLock::new(),
+        }));
+        Some(stubs::address(index))
     }
-}
 
-/// A copy that outlives the library.
-pub fn keep(text: &CStr) -> &'static CStr {
-    Box::leak(text.into())
-}
-
-pub fn is_inside() -> bool {
-    INSIDE.get()
-}
-
-pub fn first_called() -> impl Iterator<Item = &'static CStr> {
-    FIRST_CALLED.iter().filter_map(|path| path.get().copied())
+    /// The stub to give the program in place of a function that it looked up in this library. The
+    /// program asks for a name without its version, so only the address tells which entry it got.
+    fn stub_for_looked_up(self, name: &[u8], real: usize) -> usize {
+        if real == 0 || behind(real).is_some() {
+            return real;
+        }
+        let stub = stub_for(real, name);
+        let stub = match stub.and_then(behind) {
+            Some(known) if known.library.path == self.path => stub,
+            // A driver may be a thin library that hands out the functions of another.
+            known => self.hook(known.map_or(name, |it| it.entry.name.as_bytes()), None, real),
+        };
+        stub.unwrap_or_else(|| {
+            report_missed("looked up more functions than can be recorded");
+            real
+        })
+    }
 }
 
 /// The hook whose stub has this address.
 pub fn behind(address: usize) -> Option<&'static Hook> {
-    HOOKS[index_of(address)?].get().map(|hook| &**hook)
+    HOOKS[stubs::index_of(address)?].get().map(|hook| &**hook)
 }
 
-/// The stub that stands for `real`. Where several names share the function, the closest to `name`.
+/// The stub that stands for `real`. Where several names share the function, this picks the one
+/// closest to `name`.
 pub fn stub_for(real: usize, name: &[u8]) -> Option<usize> {
-    let hooks = HOOKS.iter().take(TAKEN.load(Relaxed)).enumerate();
-    let hooks = hooks.filter_map(|(index, hook)| Some((index, hook.get()?)));
+    let hooks = stubs::standing_for(real).filter_map(|index| Some((index, HOOKS[index].get()?)));
     let closeness = |known: &[u8]| (known == name, known.starts_with(name));
-    let same = hooks.filter(|(_, hook)| hook.real == real);
-    same.max_by_key(|(_, hook)| closeness(hook.name.as_bytes())).map(|(index, _)| stub(index))
+    let (index, _) = hooks.max_by_key(|(_, hook)| closeness(hook.entry.name.as_bytes()))?;
+    Some(stubs::address(index))
 }
 
 impl Hook {
-    /// What to give the program in place of a function that this call handed out. Names are asked
-    /// for without their version, which only the address tells.
-    fn stand_in(&self, name: &[u8], real: usize) -> usize {
-        if real == 0 || behind(real).is_some() {
-            return real;
-        }
-        let library = Library { platform: self.platform, path: self.path };
-        let stub = stub_for(real, name);
-        let stub = match stub.and_then(behind) {
-            Some(known) if known.path == self.path => stub,
-            // A driver may be a thin library that hands out the functions of another.
-            known => library.hook(known.map_or(name, |it| it.name.as_bytes()), None, real),
-        };
-        stub.unwrap_or_else(|| {
-            session::report_missed("looked up more functions than can be recorded");
-            real
-        })
-    }
-
-    /// Two copies of a runtime share no handles, so a trace can hold only one.
     fn is_recorded(&self) -> bool {
         self.is_recorded.get().copied().unwrap_or_else(|| {
-            let first = *FIRST_CALLED[self.platform as usize].get_or_init(|| self.path);
-            // One may be a thin layer, which depends on the other for the rest.
-            let mark = if self.platform == Platform::Amd { c"hipInit" } else { c"cuInit" };
-            let core = |path| host::pin(path).map(|handle| host::symbol(handle, mark));
-            let recorded = first == self.path || core(first) == core(self.path);
-            if !recorded && !is_registration(&self.name) {
-                let path = self.path.to_string_lossy();
+            let is_recorded = is_recorded_copy(self.library.api, self.library.path);
+            if !is_recorded && !is_registration(&self.entry.name) {
+                let path = self.library.path.to_string_lossy();
                 let path = path.escape_debug();
-                session::report_missed(&format!(
+                report_missed(&format!(
                     "made GPU calls that were not recorded: they went to a second runtime, {path}"
                 ));
             }
-            *self.is_recorded.get_or_init(|| recorded)
+            *self.is_recorded.get_or_init(|| is_recorded)
         })
     }
 }
 
-pub extern "C-unwind" fn intercept(index: u32, arguments: &Arguments) -> Returned {
-    let hook = HOOKS[index as usize].wait();
-    INSIDE.with(|inside| {
-        if inside.replace(true) {
-            return arguments.forward(hook.real);
-        }
-        let returned =
-            recorder::record_bare(hook, arguments).unwrap_or_else(|| record(hook, arguments));
-        inside.set(false);
-        returned
-    })
+/// Takes a call from the stub with this index, and returns the real function's result.
+///
+/// # Safety
+/// Only a stub may call this, with the registers that it has just saved.
+pub unsafe extern "C-unwind" fn intercept(index: u32, registers: &SavedRegisters) -> Returned {
+    let hook: &Hook = HOOKS[index as usize].wait();
+    // SAFETY: the program called the stub in place of this function.
+    let call = unsafe { RawCall::new(registers, hook.real) };
+    caller::dispatch(
+        || recorder::record_bare_query(&hook.entry, call).unwrap_or_else(|| record(hook, call)),
+        || call.forward(),
+    )
 }
 
 #[inline(never)]
-fn record(hook: &'static Hook, arguments: &Arguments) -> Returned {
-    let (frame, call) = (arguments.frame(), |frame: &_| forward(hook.real, frame));
+fn record(hook: &'static Hook, call: RawCall) -> Returned {
+    // SAFETY: `intercept` passes the hook of the function that was called.
+    let frame = unsafe { call.frame(hook.entry.function.map_or(&[], |it| it.spec.params)) };
     let returned =
-        if hook.is_recorded() { recorder::record(hook, &frame, call) } else { call(&frame) };
-    if hook.hands_out_functions && returned.0 as u32 == 0 && word(&frame[1]) != 0 {
-        let name = arguments::text(word(&frame[0])).unwrap_or_default();
-        host::replace_pointer(word(&frame[1]), |real| hook.stand_in(&name, real));
+        if hook.is_recorded() { recorder::record(&hook.entry, &frame) } else { frame.forward() };
+    if hook.looks_up_calls
+        && returned.status() == 0
+        && let place @ 1.. = word(&frame.words()[1])
+    {
+        let name = CheckedMemory(word(&frame.words()[0])).text().unwrap_or_default();
+        // SAFETY: the look-up succeeded, so it has stored a function's address there.
+        unsafe { replace_pointer(place, |real| hook.library.stub_for_looked_up(&name, real)) };
     }
     returned
 }

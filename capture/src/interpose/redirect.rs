@@ -1,92 +1,97 @@
 //! Points a runtime's exported symbols at stubs, as soon as it is loaded.
 //!
-//! The loader then finds a stub by whatever way it looks, and finds nothing that the runtime lacks.
-//! What it had bound already, in the libraries that came with the runtime, is bound again.
+//! The loader then finds a stub whichever way it looks, and finds nothing that the runtime lacks.
+//! The imports that it had already bound, in the libraries that came with the runtime, are bound
+//! again.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use hrr_api::platform_of;
-use hrr_format::Platform;
+use hrr_api::Api;
 
-use crate::hooks::{self, Library};
-use crate::objects::{self, Object};
-use crate::{host, runtime, session, thread_exit};
+use super::hooks::{self, Library};
+use super::{allocators, roctx, thread_exit};
+use crate::output::status::report_missed;
+use crate::sys::loader;
+use crate::sys::objects::{self, Object};
+use crate::sys::process::preserving_errno;
 
-/// How many objects the loader had loaded at the last look. 0 until the process is ready for one.
+/// How many objects the loader had loaded when they were last hooked. 0 until that first happens.
 static SEEN: AtomicU64 = AtomicU64::new(0);
 
-/// Does nothing before [`start`]: a sanitizer calls `dlsym` before memory can be allocated.
+/// Hooks any new libraries, but does nothing before [`start`] has run: a sanitizer calls `dlsym`
+/// before memory can be allocated.
 pub fn catch_up() {
     if SEEN.load(Relaxed) != 0 {
         start();
     }
 }
 
-/// If no library has announced itself by now, the program's own `__gmon_start__` takes their calls.
-/// It acts only on the first, which the program makes too, so `noticed` can have the later ones.
+/// Starts from capture's constructor. If no library has called `__gmon_start__` by now, the
+/// program's own function of that name is taking their calls. That function acts only on its first
+/// call, which the program makes too, so `noticed` can have the later ones.
 pub fn start_late(noticed: extern "C" fn()) {
     if SEEN.load(Relaxed) == 0 {
         objects::each(|object| {
             let mut own = object.path.is_empty().then(|| object.functions()).into_iter().flatten();
-            if let Some((_, word)) = own.find(|(name, _)| *name == c"__gmon_start__") {
-                word.set(noticed as usize);
+            if let Some((_, slot)) = own.find(|(name, _)| *name == c"__gmon_start__") {
+                // SAFETY: the function takes nothing, and does nothing on its later calls.
+                unsafe { slot.set(noticed as usize) };
             }
         });
     }
     start();
 }
 
+/// Hooks the libraries that have been loaded since the last time.
 pub fn start() {
-    let errno = host::errno();
-    while let Some(loads) = objects::locked(|loads| (loads != SEEN.load(Relaxed)).then_some(loads))
-    {
-        // The loader lists an object before it has relocated it.
-        host::wait_for_loader();
-        thread_exit::prepare();
-        objects::locked(|now| {
-            if now == loads && SEEN.swap(loads, Relaxed) != loads {
-                objects::each(redirect);
-                objects::each(crate::blocks::hook_pytorch);
-                objects::each(crate::markers::hook_roctx);
-            }
-        });
-    }
-    host::set_errno(errno);
+    preserving_errno(|| {
+        while let Some(loads) =
+            objects::locked(|loads| (loads != SEEN.load(Relaxed)).then_some(loads))
+        {
+            // The loader lists an object before it has relocated it.
+            loader::wait_until_idle();
+            thread_exit::prepare();
+            objects::locked(|now| {
+                if now == loads && SEEN.swap(loads, Relaxed) != loads {
+                    objects::each(redirect);
+                    objects::each(allocators::hook_pytorch);
+                    objects::each(roctx::hook);
+                }
+            });
+        }
+    })
 }
 
+/// Hooks an object's functions, if it is a runtime.
 fn redirect(object: &Object) {
-    let platforms = [Platform::Amd, Platform::Nvidia];
-    let Some(platform) = platforms.into_iter().find(|it| runtime::is_library_of(*it, object.path))
-    else {
-        return;
-    };
-    let is_call = |name: &[u8]| platform_of(name) == Some(platform);
+    let Some(api) = Api::of_library(object.path.to_bytes()) else { return };
+    let is_call = |name: &[u8]| Api::of_symbol(name) == Some(api);
     let calls = || object.functions().filter(|(name, _)| is_call(name.to_bytes()));
-    if calls().all(|(_, word)| hooks::behind(word.get()).is_some()) {
+    if calls().all(|(_, slot)| hooks::behind(slot.get()).is_some()) {
         return;
     }
-    let library = Library { platform, path: hooks::keep(object.path) };
-    let mut complete = true;
-    for (name, word) in calls().filter(|(_, word)| hooks::behind(word.get()).is_none()) {
-        let stub = library.hook(name.to_bytes(), Some(name), word.get());
-        complete &= stub.is_some_and(|stub| word.set(stub));
+    let library = Library { api, path: loader::leak(object.path) };
+    let mut is_complete = true;
+    for (name, slot) in calls().filter(|(_, slot)| hooks::behind(slot.get()).is_none()) {
+        let stub = library.hook(name.to_bytes(), Some(name), slot.get());
+        // SAFETY: the stub passes each call on to the function that it replaces.
+        is_complete &= stub.is_some_and(|stub| unsafe { slot.set(stub) });
     }
-    for (name, word) in object.bindings() {
-        complete &= thread_exit::stand_in(name).is_none_or(|stand_in| word.set(stand_in));
+    for (name, slot) in object.bindings() {
+        // SAFETY: the replacement has the import's signature, and also registers the destructor.
+        is_complete &= thread_exit::replacement(name).is_none_or(|it| unsafe { slot.set(it) });
     }
     objects::each(|user| {
         // The runtime's calls to itself are not the program's.
         let bound = user.bindings().filter(|_| user.path != object.path);
-        for (name, word) in bound.filter(|(name, _)| is_call(name.to_bytes())) {
-            let stub = hooks::stub_for(word.get(), name.to_bytes());
-            complete &= stub.is_none_or(|stub| word.set(stub));
+        for (name, slot) in bound.filter(|(name, _)| is_call(name.to_bytes())) {
+            let stub = hooks::stub_for(slot.get(), name.to_bytes());
+            // SAFETY: the stub passes each call on to the function that the import was bound to.
+            is_complete &= stub.is_none_or(|stub| unsafe { slot.set(stub) });
         }
     });
-    if !complete {
+    if !is_complete {
         let path = object.path.to_string_lossy();
-        session::report_missed(&format!(
-            "loaded {}, which could not be hooked",
-            path.escape_debug()
-        ));
+        report_missed(&format!("loaded {}, which could not be hooked", path.escape_debug()));
     }
 }

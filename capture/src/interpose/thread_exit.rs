@@ -1,17 +1,19 @@
-//! Lets our callbacks run while the program is inside `dlopen` or `dlclose`.
+//! Lets capture's stream callbacks run while the program is inside `dlopen` or `dlclose`.
 //!
-//! glibc takes the loader's lock to register a thread-local's destructor, as we and ROCm 6 do on the
-//! thread that runs callbacks. A plug-in's constructor holds that lock, and would wait for ever for
-//! a stream on which capture has put a callback. So these destructors hang on a pthread key instead.
-#![allow(unsafe_code)]
+//! glibc takes the loader's lock to register a thread-local's destructor, which both capture and
+//! ROCm 6 do on the thread that runs callbacks. A plug-in's constructor holds that lock, and would
+//! wait for ever for a stream on which capture has put a callback. So these destructors are run
+//! through a pthread key instead.
 
 use std::cell::RefCell;
 use std::ffi::{CStr, c_int, c_void};
 use std::sync::OnceLock;
 
-use crate::{hooks, host};
+use crate::recorder::caller;
+use crate::state::runtime;
+use crate::sys::loader;
 
-// Told that the function is absent, Rust's own library uses a key.
+// If this function seems to be absent, Rust's standard library uses a pthread key.
 std::arch::global_asm!(
     ".globl __cxa_thread_atexit_impl",
     ".hidden __cxa_thread_atexit_impl",
@@ -33,24 +35,22 @@ impl Drop for Pending {
 
 thread_local!(static PENDING: Pending = const { Pending(RefCell::new(Vec::new())) });
 
-/// Finds glibc's function, while waiting for the loader does no harm.
+/// Looks up glibc's function at a time when waiting for the loader does no harm.
 pub fn prepare() {
-    host::original(c"__cxa_thread_atexit_impl", c"GLIBC_2.18", &ORIGINAL);
+    loader::glibc_function(c"__cxa_thread_atexit_impl", c"GLIBC_2.18", &ORIGINAL);
 }
 
 /// What a runtime is to call in place of this import, if it is one that registers destructors.
-pub fn stand_in(import: &CStr) -> Option<usize> {
+pub fn replacement(import: &CStr) -> Option<usize> {
     let registers = [c"__cxa_thread_atexit", c"__cxa_thread_atexit_impl"].contains(&import);
     registers.then_some(register as Register as usize)
 }
 
-/// Only the runtime's own threads get here from outside a call.
+/// Registers a thread-local's destructor for a runtime. If the thread is not inside a call, it is
+/// one of the runtime's own, and the destructor is kept from glibc.
 extern "C" fn register(destroy: Destructor, object: *mut c_void, library: *mut c_void) -> c_int {
     let keep = |pending: &Pending| pending.0.borrow_mut().push((destroy, object));
-    if hooks::first_called().next().is_some()
-        && !hooks::is_inside()
-        && PENDING.try_with(keep).is_ok()
-    {
+    if runtime::is_any_called() && !caller::is_in_call() && PENDING.try_with(keep).is_ok() {
         return 0;
     }
     // SAFETY: this is the signature of glibc's function.

@@ -1,4 +1,4 @@
-//! Each thread's run of calls in the trace.
+//! Each thread's own sequence of records in the trace.
 
 use std::cell::Cell;
 use std::ffi::c_void;
@@ -6,68 +6,71 @@ use std::io;
 use std::mem::ManuallyDrop;
 use std::sync::LazyLock;
 
+use hrr_api::HostRecord;
 use hrr_format::{Moment, Outcome, ThreadLog, Value};
 
-use crate::host;
-use crate::quick::Notebook;
-use crate::session::{self, Session, fork};
+use super::{ProcessTrace, fork_gate, status};
+use crate::sys::process::ThreadEndHandler;
 
-/// After a fork it may be the parent's, whose mappings are gone. Then it is never dropped.
-type Log = (&'static Session, ManuallyDrop<Box<(ThreadLog<'static>, Notebook)>>);
+/// A thread's log, and the trace that it writes to. After a fork that may be the parent's trace,
+/// whose mappings are gone, and then the log is never dropped.
+type OwnedLog = (&'static ProcessTrace, ManuallyDrop<Box<ThreadLog<'static>>>);
 
 thread_local! {
-    /// Has no destructor of its own: see [`host::on_thread_end`].
-    static LOG: Cell<Option<Log>> = const { Cell::new(None) };
+    /// This has no destructor of its own: see [`ThreadEndHandler`].
+    static LOG: Cell<Option<OwnedLog>> = const { Cell::new(None) };
 }
 
-pub fn with_log<T>(session: &'static Session, work: impl FnOnce(&mut ThreadLog) -> T) -> T {
-    with_thread(session, |log, _| work(log))
-}
-
-/// False if this thread has no log yet.
+/// Runs `work` on the calling thread's log and returns its result. Returns false, without running
+/// it, if the thread has no log yet or calls are not being recorded.
 #[inline]
-pub fn try_log(work: impl FnOnce(&mut ThreadLog) -> bool) -> bool {
+pub fn try_with_log(work: impl FnOnce(&mut ThreadLog) -> bool) -> bool {
     LOG.with(|slot| {
         let mut own = slot.take();
-        let is_done = own.as_mut().is_some_and(|(owner, log)| {
-            session::records(owner) && owner.is_in_window() && work(&mut log.0)
+        let is_done = own.as_mut().is_some_and(|(trace, log)| {
+            status::is_own(trace) && !status::is_stopped() && trace.is_in_window() && work(log)
         });
         slot.set(own);
         is_done
     })
 }
 
-pub fn with_thread<T>(
-    session: &'static Session,
-    work: impl FnOnce(&mut ThreadLog, &mut Notebook) -> T,
-) -> T {
-    extern "C" fn close(_: *mut c_void) {
-        let own = LOG.take().filter(|(session, _)| session::is_current(session));
-        drop(own.map(|(_, log)| ManuallyDrop::into_inner(log)));
-    }
-    static CLOSE_AT_END: LazyLock<Box<dyn Fn() + Send + Sync>> =
-        LazyLock::new(|| Box::new(host::on_thread_end(close)));
-    let own = LOG.take().filter(|(owner, _)| std::ptr::eq(*owner, session));
-    let (_, mut log) = own.unwrap_or_else(|| {
-        fork::apart(|| LazyLock::force(&CLOSE_AT_END))();
-        (session, ManuallyDrop::new(Box::new((session.writer.thread(), Notebook::default()))))
-    });
-    let (calls, notebook) = &mut **log;
-    let result = work(calls, notebook);
-    LOG.set(Some((session, log)));
-    result
+extern "C" fn close_log(_: *mut c_void) {
+    let own = LOG.take().filter(|(trace, _)| status::is_own(trace));
+    drop(own.map(|(_, log)| ManuallyDrop::into_inner(log)));
 }
 
-/// Adds a record that stands for no call of the program, but must be replayed on this thread.
-pub fn note(
-    session: &'static Session,
-    name: &str,
-    args: &[Value],
-    outputs: Vec<Value>,
-) -> io::Result<()> {
-    let function = session.writer.function(name)?;
-    with_log(session, |log| {
-        log.enter(function, args)?;
-        log.leave(&Outcome { outputs, ..Outcome::default() }, Moment::Entry)
-    })
+impl ProcessTrace {
+    /// Runs `work` on the calling thread's log, which is begun if need be.
+    pub fn with_log<T>(&'static self, work: impl FnOnce(&mut ThreadLog) -> T) -> T {
+        static CLOSE: LazyLock<ThreadEndHandler> =
+            LazyLock::new(|| ThreadEndHandler::new(close_log));
+        let own = LOG.take().filter(|(trace, _)| std::ptr::eq(*trace, self));
+        let (_, mut log) = own.unwrap_or_else(|| {
+            fork_gate::without_fork(|| LazyLock::force(&CLOSE)).enable_for_this_thread();
+            (self, ManuallyDrop::new(Box::new(self.writer.thread())))
+        });
+        let result = work(&mut log);
+        LOG.set(Some((self, log)));
+        result
+    }
+
+    /// Adds something that the host did to the calling thread's log.
+    pub fn add_host_record(&'static self, record: HostRecord) -> io::Result<()> {
+        self.add_record(record.name(), &record.args(), &Outcome::default())
+    }
+
+    /// Adds a whole record to the calling thread's log that stands for no call of the program.
+    pub fn add_record(
+        &'static self,
+        name: &str,
+        args: &[Value],
+        outcome: &Outcome,
+    ) -> io::Result<()> {
+        let function = self.writer.function(name)?;
+        self.with_log(|log| {
+            log.enter(function, args)?;
+            log.leave(outcome, Moment::Entry)
+        })
+    }
 }

@@ -1,7 +1,8 @@
-//! Stores each code object when a call first uses it.
+//! The modules that are loaded. Each one's code object is stored when a call first uses it.
 //!
-//! The record of the call that loads one holds only a promise of its bytes. They are written before
-//! the record of the first call that needs them, so a run that is killed has all that it used.
+//! The record of the call that loads a code object holds only a promise of its bytes. The bytes are
+//! written before the record of the first call that needs them, so a run that is killed has all the
+//! code that it used.
 
 use std::collections::HashMap;
 use std::io;
@@ -9,112 +10,120 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use hrr_api::code_object::{Source, argument_sizes, chip_of};
 use hrr_api::{Invocation, Object};
-use hrr_format::{Keep, Platform, Promise, Value};
+use hrr_format::{Keep, Promise, Value};
 use parking_lot::{Mutex, RwLock};
 
-use crate::images::Image;
-use crate::session::Session;
-
-pub const GONE: &str = "its code object was gone when it was first used; capture with --all-code";
+use super::images::Image;
+use super::{Recording, software_gpu};
+use crate::output::{ProcessTrace, settings};
 
 pub struct Module {
     handle: u64,
-    /// `None` from its first use on.
+    /// Where its code object can be read. `None` from the module's first use on.
     image: Mutex<Option<Image>>,
-    /// On AMD, the sizes of each kernel's arguments. They are read at the first use.
-    pub sizes: OnceLock<HashMap<String, Vec<usize>>>,
+    /// The sizes of each kernel's arguments, by its name. They are read from the metadata at the
+    /// module's first use, if the runtime does not tell them.
+    sizes: OnceLock<HashMap<String, Vec<usize>>>,
 }
 
-/// The modules that are loaded. A forked child keeps them, and has promises of its own.
+/// A forked child keeps its parent's modules, and its trace has its own promises for them.
 #[derive(Default)]
-pub struct Code {
+pub struct Modules {
     modules: RwLock<HashMap<u64, Arc<Module>>>,
     /// The module of each registered kernel and variable.
     owners: RwLock<HashMap<(Object, u64), Weak<Module>>>,
-    /// The first device's, once the runtime has started.
+    /// The architecture of the first device, once the runtime has started.
     pub architecture: OnceLock<String>,
 }
 
-/// A code object that the call under way loads.
-pub struct Loading {
+/// A code object that the current call is loading.
+pub struct PendingLoad {
     image: Image,
-    /// `None` if it is stored already.
+    /// `None` if the code object is stored already.
     promise: Option<Promise>,
 }
 
-fn store(session: &Session, promise: &Promise, bytes: &(dyn Source + Sync)) -> io::Result<bool> {
-    session.writer.fulfil(promise, Keep::Settled, &|offset, into| bytes.read(offset, into))
+fn store(trace: &ProcessTrace, promise: &Promise, bytes: &(dyn Source + Sync)) -> io::Result<bool> {
+    trace.writer.fulfil(promise, Keep::Settled, &|offset, into| bytes.read(offset, into))
 }
 
-impl Loading {
-    /// Before the call. Also returns the argument to record.
-    pub fn begin(session: &Session, image: Image) -> io::Result<(Self, Value)> {
-        crate::software_gpu::offer(&image);
-        let promise = session.writer.promise(image.len)?;
+impl PendingLoad {
+    /// Begins a load before its call is made. Also returns the argument to record for the image.
+    pub fn begin(trace: &ProcessTrace, image: Image) -> io::Result<(Self, Value)> {
+        software_gpu::offer(&image);
+        let promise = trace.writer.promise(image.len)?;
         let argument = Value::Payload(promise.payload());
-        let is_stored =
-            session.stores_all_code && image.open(|bytes| store(session, &promise, bytes))?;
+        let is_stored = settings().all_code && image.open(|bytes| store(trace, &promise, bytes))?;
         Ok((Self { image, promise: (!is_stored).then_some(promise) }, argument))
     }
 
-    /// After the call, with the module that it made. To fail again, a load needs its bytes.
-    pub fn end(self, session: &Session, module: Option<u64>) -> io::Result<()> {
-        let Self { image, promise } = self;
+    /// Ends a load after its call, which made `module`. A load that failed is stored at once, since
+    /// a replay needs its bytes to fail again.
+    pub fn end(self, recording: &Recording, module: Option<u64>) -> io::Result<()> {
+        let (Self { image, promise }, trace) = (self, recording.trace);
         let Some(handle) = module else {
-            let stored = promise.map(|promise| image.open(|bytes| store(session, &promise, bytes)));
+            let stored = promise.map(|promise| image.open(|bytes| store(trace, &promise, bytes)));
             return stored.transpose().map(drop);
         };
-        session.promised_code.lock().extend(promise.map(|promise| (handle, promise)));
-        let cannot_wait = image.is_one_copy_too_many();
+        trace.promised_code.lock().extend(promise.map(|promise| (handle, promise)));
+        let cannot_wait = image.exceeds_memory_budget();
         let module =
             Arc::new(Module { handle, image: Mutex::new(Some(image)), sizes: OnceLock::new() });
-        session.known.code.modules.write().insert(handle, module.clone());
-        cannot_wait.then(|| module.begin_use(session)).transpose().map(drop)
+        recording.state.modules.modules.write().insert(handle, module.clone());
+        cannot_wait.then(|| module.store(recording)).transpose().map(drop)
     }
 }
 
 impl Module {
-    /// Other threads wait here until it is stored. False if that finds its bytes gone.
-    fn begin_use(&self, session: &Session) -> io::Result<bool> {
+    pub(super) fn argument_sizes(&self, kernel_name: &str) -> Option<Vec<usize>> {
+        self.sizes.get()?.get(kernel_name).cloned()
+    }
+
+    /// Stores the code object at the module's first use, while other threads that use it wait.
+    /// Returns false if its bytes turn out to be gone.
+    fn store(&self, Recording { trace, runtime, state }: &Recording) -> io::Result<bool> {
         let mut kept = self.image.lock();
         let Some(image) = kept.take() else { return Ok(true) };
-        let promise = session.promised_code.lock().remove(&self.handle);
+        let promise = trace.promised_code.lock().remove(&self.handle);
         image.open(|bytes| {
-            if session.runtime.platform == Platform::Amd {
-                let chip = session.known.code.architecture.get().map_or("", |it| chip_of(it));
+            if !runtime.describes_kernels() {
+                let chip = state.modules.architecture.get().map_or("", |it| chip_of(it));
                 self.sizes.get_or_init(|| argument_sizes(bytes, chip));
             }
-            promise.map_or(Ok(true), |promise| store(session, &promise, bytes))
+            promise.map_or(Ok(true), |promise| store(trace, &promise, bytes))
         })
     }
 }
 
-impl Code {
-    /// The module that a handle is, or that registered it.
-    pub fn module_of(&self, object: Object, handle: u64) -> Option<Arc<Module>> {
+impl Recording {
+    /// Stores the code of a module, a kernel or a variable, unless that is done. This must come
+    /// before the record of a call that uses the handle. Returns false if the code is gone.
+    pub fn store_code(&self, object: Object, handle: u64) -> io::Result<bool> {
+        self.state.modules.module_of(object, handle).map_or(Ok(true), |module| module.store(self))
+    }
+}
+
+impl Modules {
+    /// The module with this handle, or the one that registered this kernel or variable.
+    pub(super) fn module_of(&self, object: Object, handle: u64) -> Option<Arc<Module>> {
         match object {
             Object::Module => self.modules.read().get(&handle).cloned(),
             _ => self.owners.read().get(&(object, handle))?.upgrade(),
         }
     }
 
-    /// Before the record of a call that uses a module, a kernel or a variable. False if the code
-    /// for it is gone.
-    pub fn store_for(&self, session: &Session, object: Object, handle: u64) -> io::Result<bool> {
-        self.module_of(object, handle).map_or(Ok(true), |module| module.begin_use(session))
-    }
-
     /// Whether any call has used the module of a registered variable.
-    pub fn may_have_changed(&self, symbol: u64) -> bool {
+    pub(super) fn is_variable_in_use(&self, symbol: u64) -> bool {
         self.module_of(Object::Symbol, symbol).is_some_and(|module| module.image.lock().is_none())
     }
 
-    /// After a call that succeeded.
-    pub fn follow(&self, session: &Session, call: Invocation) {
+    /// Updates the modules after a successful call that may have unloaded one, or registered a
+    /// kernel or variable in one.
+    pub fn update(&self, trace: &ProcessTrace, call: Invocation) {
         let Some(handle) = call.module_not_used() else { return };
         let Some(token) = call.registered() else {
             self.modules.write().remove(&handle);
-            session.promised_code.lock().remove(&handle);
+            trace.promised_code.lock().remove(&handle);
             return;
         };
         // Each source file that uses a template registers its kernels. The runtime keeps the first.

@@ -1,4 +1,4 @@
-//! Where the bytes of a code object can be had, from the call that loads it until its first use.
+//! Where the bytes of a code object can be read, from the call that loads it until its first use.
 
 use std::ffi::{CString, OsStr};
 use std::io;
@@ -6,12 +6,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use hrr_api::code_object::{self, CUDA_WRAPPER, HIP_WRAPPER, Source, kpack};
+use hrr_api::code_object::{self, CUDA_WRAPPER, HIP_WRAPPER, Source};
 
-use crate::host::Unknown;
-use crate::{archives, objects};
+use super::kpack;
+use crate::sys::memory::CheckedMemory;
+use crate::sys::objects;
 
-/// The bytes of all copies that are being kept.
+/// The total size of the code objects that capture holds copies of.
 static COPIED: AtomicU64 = AtomicU64::new(0);
 const MOST_COPIED: u64 = 128 << 20;
 
@@ -19,11 +20,13 @@ const MOST_COPIED: u64 = 128 << 20;
 type Binary = (usize, CString);
 
 enum Place {
-    /// In a read-only segment, so the bytes stay as they are for as long as the binary is loaded.
+    /// At this address in a read-only segment, so the bytes stay as they are for as long as the
+    /// binary is loaded.
     InBinary(u64, Binary),
     /// In `.kpack` archives, which the wrapper at this address refers to.
     Archived(u64),
-    /// The program may free the original, or change the file, once the call has returned.
+    /// In a copy, since the program may free the original, or change the file, once the call has
+    /// returned.
     Copied(Vec<u8>),
 }
 
@@ -32,10 +35,11 @@ pub struct Image {
     place: Place,
 }
 
-fn binary_with_constant(address: u64, len: u64) -> Option<Binary> {
+/// The binary that has these bytes in a read-only segment.
+fn binary_holding(address: u64, len: u64) -> Option<Binary> {
     let mut found = None;
     objects::each(|object| {
-        if object.has_constant(address as usize, len as usize) {
+        if object.is_read_only(address as usize, len as usize) {
             found = Some((object.base, object.path.into()));
         }
     });
@@ -43,30 +47,32 @@ fn binary_with_constant(address: u64, len: u64) -> Option<Binary> {
 }
 
 impl Image {
-    /// `address` is that of a code object, or of the wrapper that a compiler puts around one.
-    /// `None` if it cannot be read.
+    /// The code object at `address`, or in the wrapper that a compiler has put there. `None` if it
+    /// cannot be read.
     pub fn in_memory(mut address: u64) -> Option<Self> {
-        match Unknown(address).number(0, 4).map(|magic| magic as u32) {
-            Some(HIP_WRAPPER | CUDA_WRAPPER) => address = Unknown(address).number(8, 8)?,
-            Some(kpack::WRAPPER) => {
-                let len = archives::find(address, |found| found.size())?;
+        match CheckedMemory(address).number(0, 4).map(|magic| magic as u32) {
+            Some(HIP_WRAPPER | CUDA_WRAPPER) => address = CheckedMemory(address).number(8, 8)?,
+            Some(code_object::kpack::WRAPPER) => {
+                let len = kpack::find(address, |found| found.size())?;
                 return Some(Self { len, place: Place::Archived(address) });
             }
             _ => {}
         }
-        let len = code_object::size(&Unknown(address))?;
-        if let Some(binary) = binary_with_constant(address, len) {
+        let len = code_object::size(&CheckedMemory(address))?;
+        if let Some(binary) = binary_holding(address, len) {
             return Some(Self { len, place: Place::InBinary(address, binary) });
         }
-        // A damaged header may claim any length, so memory is taken only if the end is there.
-        Unknown(address).number(len.checked_sub(1)?, 1)?;
+        // A damaged header may claim any length, so the copy is allocated only if the last byte
+        // exists.
+        CheckedMemory(address).number(len.checked_sub(1)?, 1)?;
         let mut bytes = Vec::new();
         bytes.try_reserve_exact(len as usize).ok()?;
         bytes.resize(len as usize, 0);
-        Unknown(address).read(0, &mut bytes).then(|| Self::copied(bytes))
+        CheckedMemory(address).read(0, &mut bytes).then(|| Self::copied(bytes))
     }
 
-    /// Reading a pipe would take its bytes from the runtime, so only a regular file is read.
+    /// The code object in a regular file. A pipe is not read, since that would take its bytes from
+    /// the runtime.
     pub fn in_file(path: &[u8]) -> Option<Self> {
         let path = Path::new(OsStr::from_bytes(path));
         path.is_file().then(|| std::fs::read(path).ok())?.map(Self::copied)
@@ -78,33 +84,33 @@ impl Image {
         Self { len, place: Place::Copied(bytes) }
     }
 
-    /// Whether to keep it until its first use would take too much memory.
-    pub fn is_one_copy_too_many(&self) -> bool {
+    /// Whether keeping this image until its first use would take too much memory.
+    pub fn exceeds_memory_budget(&self) -> bool {
         matches!(self.place, Place::Copied(_)) && COPIED.load(Relaxed) > MOST_COPIED
     }
 
-    /// The AMD targets that it has code for.
+    /// The AMD targets that the image has code for.
     pub fn architectures(&self) -> Vec<String> {
         match &self.place {
-            Place::InBinary(address, _) => code_object::architectures(&Unknown(*address)),
+            Place::InBinary(address, _) => code_object::architectures(&CheckedMemory(*address)),
             Place::Archived(wrapper) => {
-                archives::find(*wrapper, |found| found.architectures()).unwrap_or_default()
+                kpack::find(*wrapper, |found| found.architectures()).unwrap_or_default()
             }
             Place::Copied(bytes) => code_object::architectures(bytes),
         }
     }
 
-    /// Gives `read` the bytes, and returns what that does. False if they are gone.
+    /// Calls `read` with the bytes, and returns its result. Returns false if the bytes are gone.
     pub fn open(
         &self,
         read: impl FnOnce(&(dyn Source + Sync)) -> io::Result<bool>,
     ) -> io::Result<bool> {
         match &self.place {
-            Place::InBinary(address, binary) => match binary_with_constant(*address, self.len) {
-                Some(now) if now == *binary => read(&Unknown(*address)),
+            Place::InBinary(address, binary) => match binary_holding(*address, self.len) {
+                Some(now) if now == *binary => read(&CheckedMemory(*address)),
                 _ => Ok(false),
             },
-            Place::Archived(wrapper) => match archives::find(*wrapper, |found| found.bundle()) {
+            Place::Archived(wrapper) => match kpack::find(*wrapper, |found| found.bundle()) {
                 Some(Some(bundle)) if bundle.len() as u64 == self.len => read(&bundle),
                 _ => Ok(false),
             },

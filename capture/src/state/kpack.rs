@@ -11,15 +11,16 @@ use hrr_api::code_object::Source;
 use hrr_api::code_object::kpack::{ANY_ARCHITECTURE, Archive, Found, Reference};
 use parking_lot::Mutex;
 
-use crate::host::Unknown;
-use crate::objects;
+use crate::sys::memory::CheckedMemory;
+use crate::sys::objects;
 
-/// A library registers hundreds of bundles from the same archives. Their files are not kept open.
+/// The index of each archive, since a library registers hundreds of bundles from the same ones. The
+/// files are not kept open.
 static INDEXES: Mutex<BTreeMap<PathBuf, Option<Archive>>> = Mutex::new(BTreeMap::new());
 
-pub struct Opened(pub File);
+pub struct FileSource(pub File);
 
-impl Source for Opened {
+impl Source for FileSource {
     fn read(&self, offset: u64, into: &mut [u8]) -> bool {
         self.0.read_exact_at(into, offset).is_ok()
     }
@@ -66,15 +67,15 @@ fn search_paths(reference: &Reference, binary: &Path) -> Vec<PathBuf> {
     })
 }
 
-/// Gives `then` the code that the wrapper at this address refers to.
-pub fn find<T>(wrapper: u64, then: impl FnOnce(&Found<Opened>) -> T) -> Option<T> {
-    let field = |offset, width| Unknown(wrapper).number(offset, width);
-    let reference = Reference::read(&Unknown(field(8, 8)?))?;
+/// Calls `then` with the code that the wrapper at this address refers to.
+pub fn find<T>(wrapper: u64, then: impl FnOnce(&Found<FileSource>) -> T) -> Option<T> {
+    let field = |offset, width| CheckedMemory(wrapper).number(offset, width);
+    let reference = Reference::read(&CheckedMemory(field(8, 8)?))?;
     let paths = search_paths(&reference, &binary_at(wrapper)?);
     // Opening a pipe could wait for ever.
     let paths = paths.iter().filter_map(|path| path.canonicalize().ok().filter(|it| it.is_file()));
     let files: Vec<_> =
-        paths.filter_map(|path| Some((Opened(File::open(&path).ok()?), path))).collect();
+        paths.filter_map(|path| Some((FileSource(File::open(&path).ok()?), path))).collect();
     let mut indexes = INDEXES.lock();
     for (file, path) in &files {
         indexes.entry(path.clone()).or_insert_with(|| Archive::read(file));

@@ -1,267 +1,359 @@
-//! The runtime that the program loaded, and the few calls that capture itself makes.
+//! The runtime that the program loaded, and the few calls that capture itself makes to it.
 //!
-//! ROCm up to 6 overwrites the thread's last error in every call, and ROCm 7 in every failed one.
-//! So AMD's runtime is called only just before a call of the program or after one that succeeded,
-//! and only in ways that succeed if that call does. If one fails all the same on ROCm 7, where the
-//! error would stay, it is taken back. The CUDA driver has no last error.
+//! These calls must not change the thread's last error. ROCm up to 6 overwrites it in every call,
+//! and ROCm 7 in every failed one. So AMD's runtime is called only just before a call of the
+//! program or after one that succeeded, and only in ways that succeed if that call does. If one
+//! fails all the same on ROCm 7, capture clears the error. The CUDA driver has no last error.
 #![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
-use std::ffi::{CStr, CString, c_void};
+use std::ffi::{CStr, CString};
 use std::sync::OnceLock;
 
-use hrr_api::{Abi, NULL_STREAM, Object, architecture_in, version_text};
-use hrr_format::{Device, Platform};
+use hrr_api::{Abi, Api, ArchitectureQuery, NULL_STREAM, Object, OwnCall, architecture_in};
+use hrr_format::Device;
 use parking_lot::RwLock;
 
-use crate::host;
+use crate::sys::loader::{self, Handle};
+use crate::sys::memory::{self, CheckedMemory, PAGE};
+
+/// For each API, the path of the copy of its library that the program called first.
+static FIRST_CALLED: [OnceLock<&CStr>; Api::COUNT] = [const { OnceLock::new() }; Api::COUNT];
+
+/// Notes that the program is calling the library at `path`, and says whether its calls are the ones
+/// to record. Two copies of a runtime share no handles, so a trace can hold only the first.
+pub fn is_recorded_copy(api: &Api, path: &'static CStr) -> bool {
+    let first = *FIRST_CALLED[api.index()].get_or_init(|| path);
+    // One library may be a thin layer that depends on the other for most functions.
+    let core = |path| Some(Handle::pin(path)?.symbol(api.own(OwnCall::Init)?));
+    first == path || core(first) == core(path)
+}
+
+/// Whether the program has called any runtime yet.
+pub fn is_any_called() -> bool {
+    FIRST_CALLED.iter().any(|path| path.get().is_some())
+}
 
 pub struct Runtime {
-    pub platform: Platform,
+    pub api: &'static Api,
     pub abi: Abi,
-    pub path: CString,
-    handle: usize,
-    found: RwLock<BTreeMap<CString, usize>>,
+    pub path: &'static CStr,
+    library: Library,
 }
 
-pub fn is_library_of(platform: Platform, path: &CStr) -> bool {
-    let name = path.to_bytes().rsplit(|byte| *byte == b'/').next().unwrap_or_default();
-    name.starts_with(match platform {
-        Platform::Amd => b"libamdhip64",
-        Platform::Nvidia => b"libcuda.so",
-    })
+/// A loaded library, and the addresses of the symbols that have been looked up in it.
+struct Library {
+    handle: Handle,
+    symbols: RwLock<BTreeMap<CString, usize>>,
 }
 
-fn text(bytes: &[u8]) -> String {
-    CStr::from_bytes_until_nul(bytes).unwrap_or_default().to_string_lossy().into_owned()
-}
-
-fn place<T: ?Sized>(value: &mut T) -> u64 {
-    std::ptr::from_mut(value).cast::<u8>() as u64
-}
-
-pub type Work = Box<dyn FnOnce(bool) + Send>;
-
-/// A stream as any thread can name it: with its context, if it needs one.
-#[derive(Clone, Copy, PartialEq)]
-pub struct StreamOf(u64, Option<u64>);
-
-impl Runtime {
-    pub fn loaded(platform: Platform) -> Option<&'static Self> {
-        static LOADED: [OnceLock<Runtime>; 2] = [OnceLock::new(), OnceLock::new()];
-        let slot = &LOADED[platform as usize];
-        slot.get().or_else(|| {
-            let (path, handle) = host::find_library(|path| is_library_of(platform, path))?;
-            let mut runtime =
-                Self { platform, abi: Abi::Cuda, path, handle, found: RwLock::default() };
-            runtime.abi =
-                Abi::of(|name| CString::new(name).is_ok_and(|name| runtime.symbol(&name) != 0));
-            Some(slot.get_or_init(|| runtime))
-        })
-    }
-
-    pub fn symbol(&self, name: &CStr) -> usize {
-        let found = self.found.read().get(name).copied();
-        found.unwrap_or_else(|| {
-            let address = host::symbol(self.handle as *mut c_void, name);
-            host::clear_loader_error();
-            self.found.write().insert(name.into(), address);
+impl Library {
+    /// 0 if the library lacks the symbol.
+    fn symbol(&self, name: &CStr) -> usize {
+        let known = self.symbols.read().get(name).copied();
+        known.unwrap_or_else(|| {
+            let address = self.handle.symbol(name);
+            loader::clear_error();
+            self.symbols.write().insert(name.into(), address);
             address
         })
     }
 
-    /// The status, or `None` if the runtime lacks the function.
-    fn call(&self, name: &CStr, args: [u64; 4]) -> Option<i32> {
-        let had_no_error =
-            self.abi == Abi::Rocm7 && self.invoke(c"hipPeekAtLastError", [0; 4]) == Some(0);
-        let status = self.invoke(name, args)?;
-        if had_no_error && status != 0 {
-            self.invoke(c"hipGetLastError", [0; 4]);
-        }
-        Some(status)
-    }
-
-    fn invoke(&self, name: &CStr, [a, b, c, d]: [u64; 4]) -> Option<i32> {
+    /// Returns the status, or `None` if the library lacks the function.
+    ///
+    /// # Safety
+    /// The arguments must be what the function's declaration asks for.
+    unsafe fn call(&self, name: &CStr, [a, b, c, d]: [u64; 4]) -> Option<i32> {
         type Function = unsafe extern "C" fn(u64, u64, u64, u64) -> i32;
-        // SAFETY: each caller in this file passes what the function's declaration asks for.
+        // SAFETY: the caller vouches for the arguments, and a function ignores those it does not take.
         unsafe {
             std::mem::transmute::<usize, Option<Function>>(self.symbol(name)).map(|f| f(a, b, c, d))
         }
     }
+}
 
-    fn pick(&self, amd: &'static CStr, nvidia: &'static CStr) -> &'static CStr {
-        if self.platform == Platform::Amd { amd } else { nvidia }
+/// An argument of one of capture's own calls. A pointer can only be made from a reference.
+enum Arg<'a> {
+    Number(u64),
+    Out(&'a mut [u8]),
+}
+use Arg::Number;
+
+/// A place for the runtime to store a result in.
+fn out<T: bytemuck::Pod>(place: &mut T) -> Arg<'_> {
+    Arg::Out(bytemuck::bytes_of_mut(place))
+}
+
+/// What to do when a stream reaches some point. It is told whether all went well until then.
+pub type StreamWork = Box<dyn FnOnce(bool) + Send>;
+
+/// A stream as any thread can name it.
+#[derive(Clone, Copy, PartialEq)]
+pub struct SharedStream {
+    handle: u64,
+    /// The context, if the handle means nothing without it.
+    context: Option<u64>,
+}
+
+/// Host memory of capture's own that every device can copy to. It is never freed.
+#[derive(Clone, Copy)]
+pub struct PinnedBuffer {
+    address: u64,
+    len: u64,
+}
+
+impl PinnedBuffer {
+    /// Copies bytes out. Returns false if they do not lie in the buffer.
+    pub fn read(self, offset: u64, into: &mut [u8]) -> bool {
+        let fits = offset <= self.len && into.len() as u64 <= self.len - offset;
+        if fits {
+            // SAFETY: the bytes lie in the buffer, which is never freed.
+            unsafe { memory::read(self.address + offset, into) };
+        }
+        fits
+    }
+}
+
+impl Runtime {
+    /// The copy of an API's runtime that is recorded. `None` until the program has called it.
+    pub fn loaded(api: &'static Api) -> Option<&'static Self> {
+        static LOADED: [OnceLock<Runtime>; Api::COUNT] = [const { OnceLock::new() }; Api::COUNT];
+        let slot = &LOADED[api.index()];
+        slot.get().or_else(|| {
+            let path = *FIRST_CALLED[api.index()].get()?;
+            let library = Library { handle: Handle::pin(path)?, symbols: RwLock::default() };
+            let abi = api
+                .abi_of_exports(|name| CString::new(name).is_ok_and(|it| library.symbol(&it) != 0));
+            Some(slot.get_or_init(|| Self { api, abi, path, library }))
+        })
     }
 
-    /// The first device.
-    pub fn describe(&self) -> Device {
+    /// Calls a function by its name, and leaves the thread's last error as it was. Returns the
+    /// status, or `None` if the runtime lacks the function.
+    ///
+    /// # Safety
+    /// The arguments must be what the function's declaration asks for.
+    unsafe fn call_named(&self, name: &CStr, args: [u64; 4]) -> Option<i32> {
+        // SAFETY: the calls that ask for the last error take no arguments.
+        let last_error = |call| unsafe { self.library.call(self.api.own(call)?, [0; 4]) };
+        let had_no_error =
+            self.abi.last_error_is_sticky() && last_error(OwnCall::PeekLastError) == Some(0);
+        // SAFETY: the caller vouches for the arguments.
+        let status = unsafe { self.library.call(name, args) }?;
+        if had_no_error && status != 0 {
+            last_error(OwnCall::TakeLastError);
+        }
+        Some(status)
+    }
+
+    /// Makes one of capture's own calls. Returns the status, or `None` if the runtime lacks it.
+    fn status_of<const COUNT: usize>(&self, call: OwnCall, args: [Arg; COUNT]) -> Option<i32> {
+        let mut words = [0; 4];
+        for (word, arg) in words.iter_mut().zip(args) {
+            *word = match arg {
+                Number(number) => number,
+                Arg::Out(place) => place.as_mut_ptr() as u64,
+            };
+        }
+        // SAFETY: only this file calls this, and each call passes what `OwnCall` documents.
+        unsafe { self.call_named(self.api.own(call)?, words) }
+    }
+
+    /// Makes one of capture's own calls, and says whether it succeeded.
+    fn call<const COUNT: usize>(&self, call: OwnCall, args: [Arg; COUNT]) -> bool {
+        self.status_of(call, args) == Some(0)
+    }
+
+    /// Whether the runtime is asked for the sizes of a kernel's arguments. If not, the kernel's
+    /// code object has them.
+    pub fn describes_kernels(&self) -> bool {
+        !self.api.behaviour.code_describes_arguments
+    }
+
+    /// Describes the runtime and its first device.
+    pub fn describe_device(&self) -> Device {
         let (mut version, mut name) = (0i32, [0u8; 256]);
-        self.call(
-            self.pick(c"hipRuntimeGetVersion", c"cuDriverGetVersion"),
-            [place(&mut version), 0, 0, 0],
-        );
-        self.call(
-            self.pick(c"hipDeviceGetName", c"cuDeviceGetName"),
-            [place(&mut name), 255, 0, 0],
-        );
-        let architecture = if self.platform == Platform::Amd {
-            let mut properties = [0u64; 1024];
-            self.call(self.abi.properties_call(), [place(&mut properties), 0, 0, 0]);
-            architecture_in(&properties)
-        } else {
-            let (mut major, mut minor) = (0i32, 0i32);
-            self.call(c"cuDeviceComputeCapability", [place(&mut major), place(&mut minor), 0, 0]);
-            format!("sm_{major}{minor}")
+        self.call(OwnCall::RuntimeVersion, [out(&mut version)]);
+        self.call(OwnCall::DeviceName, [out(&mut name), Number(255), Number(0)]);
+        let has_attribute = |attribute: &u64| {
+            let mut value = 0i32;
+            self.call(OwnCall::DeviceAttribute, [out(&mut value), Number(*attribute), Number(0)]);
+            value != 0
         };
         Device {
-            runtime_version: version_text(self.platform, version),
-            name: text(&name),
-            architecture,
-            host_reaches_memory: self.platform == Platform::Amd && self.host_reaches_memory(),
+            runtime_version: self.api.version_text(version),
+            name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into(),
+            architecture: self.architecture(),
+            host_reaches_memory: self
+                .api
+                .behaviour
+                .host_access_attributes
+                .iter()
+                .any(has_attribute),
         }
     }
 
-    /// AMD only: whether the first device has a large BAR, or is an APU.
-    fn host_reaches_memory(&self) -> bool {
-        const IS_INTEGRATED: u64 = 16;
-        const IS_LARGE_BAR: u64 = 10011;
-        [IS_INTEGRATED, IS_LARGE_BAR].into_iter().any(|attribute| {
-            let mut value = 0i32;
-            self.call(c"hipDeviceGetAttribute", [place(&mut value), attribute, 0, 0]);
-            value != 0
-        })
+    fn architecture(&self) -> String {
+        match self.api.behaviour.architecture_query {
+            ArchitectureQuery::Properties => {
+                let mut properties = [0u64; 1024];
+                let args = [properties.as_mut_ptr() as u64, 0, 0, 0];
+                // SAFETY: the buffer is larger than the struct of any release.
+                unsafe { self.call_named(self.abi.properties_call(), args) };
+                architecture_in(&properties)
+            }
+            ArchitectureQuery::ComputeCapability => {
+                let (mut major, mut minor) = (0i32, 0i32);
+                self.call(
+                    OwnCall::ComputeCapability,
+                    [out(&mut major), out(&mut minor), Number(0)],
+                );
+                format!("sm_{major}{minor}")
+            }
+        }
     }
 
     /// Whether work on the stream goes into a graph, and does not run.
     pub fn is_capturing(&self, stream: u64) -> bool {
         let mut state = 0u32;
-        self.call(
-            self.pick(c"hipStreamIsCapturing", c"cuStreamIsCapturing"),
-            [stream, place(&mut state), 0, 0],
-        );
+        self.call(OwnCall::IsCapturing, [Number(stream), out(&mut state)]);
         state != 0
     }
 
-    /// NVIDIA only: on AMD, "not ready" would become the last error.
+    /// Whether a stream has finished its work. This must not be asked of a runtime that keeps a
+    /// last error, since "not ready" would become that error.
     pub fn is_idle(&self, stream: u64) -> bool {
-        self.call(c"cuStreamQuery", [stream, 0, 0, 0]) == Some(0)
+        self.call(OwnCall::QueryStream, [Number(stream)])
     }
 
-    /// Runs `work` when the stream gets here, and tells it whether all went well until then.
+    /// Queues a callback that runs `work` when the stream gets here, and tells it whether all went
+    /// well until then. Returns false if the runtime refuses.
     pub fn when_reached(&self, stream: u64, work: impl FnOnce(bool) + Send + 'static) -> bool {
-        extern "C" fn reached(_stream: u64, status: i32, work: Box<Work>) {
+        extern "C" fn reached(_stream: u64, status: i32, work: Box<StreamWork>) {
             work(status == 0);
         }
-        let work = Box::into_raw(Box::<Work>::new(Box::new(work)));
-        let name = self.pick(c"hipStreamAddCallback", c"cuStreamAddCallback");
-        let queued =
-            self.call(name, [stream, reached as *const () as u64, work as u64, 0]) == Some(0);
-        if !queued {
+        let work = Box::into_raw(Box::<StreamWork>::new(Box::new(work)));
+        let args = [stream, reached as *const () as u64, work as u64, 0].map(Number);
+        let is_queued = self.call(OwnCall::AddCallback, args);
+        if !is_queued {
             // SAFETY: the runtime refused the box, so it is still ours.
             drop(unsafe { Box::from_raw(work) });
         }
-        queued
+        is_queued
     }
 
-    /// `None` for a default stream that only this thread can name.
-    pub fn stream_of(&self, stream: u64) -> Option<StreamOf> {
+    /// Names a stream so that any thread can use it. `None` for a default stream that only this
+    /// thread can name.
+    pub fn shared_stream(&self, handle: u64) -> Option<SharedStream> {
+        if !Object::Stream.is_constant(handle) {
+            return Some(SharedStream { handle, context: None });
+        }
         let mut context = 0u64;
-        match stream {
-            _ if !Object::Stream.is_constant(stream) => Some(StreamOf(stream, None)),
-            NULL_STREAM
-                if self.call(c"cuCtxGetCurrent", [place(&mut context), 0, 0, 0]) == Some(0) =>
-            {
-                Some(StreamOf(stream, Some(context)))
+        let is_found = handle == NULL_STREAM
+            && self.api.behaviour.has_contexts
+            && self.call(OwnCall::CurrentContext, [out(&mut context)]);
+        is_found.then_some(SharedStream { handle, context: Some(context) })
+    }
+
+    /// Like [`Self::when_reached`], for a stream that another thread named.
+    pub fn when_shared_reached(
+        &self,
+        stream: SharedStream,
+        work: impl FnOnce(bool) + Send + 'static,
+    ) {
+        match stream.context {
+            None => _ = self.when_reached(stream.handle, work),
+            Some(context) if self.call(OwnCall::PushContext, [Number(context)]) => {
+                self.when_reached(stream.handle, work);
+                self.call(OwnCall::PopContext, [out(&mut 0u64)]);
             }
-            _ => None,
+            Some(_) => {}
         }
     }
 
-    /// As [`Self::when_reached`], from any thread.
-    pub fn when_reached_of(&self, stream: StreamOf, work: impl FnOnce(bool) + Send + 'static) {
-        let pushed = stream.1.map(|context| self.call(c"cuCtxPushCurrent_v2", [context, 0, 0, 0]));
-        if pushed.is_none_or(|status| status == Some(0)) {
-            self.when_reached(stream.0, work);
-            pushed.inspect(|_| _ = self.call(c"cuCtxPopCurrent_v2", [place(&mut 0u64), 0, 0, 0]));
-        }
-    }
-
-    /// The thread's device on AMD, and its context on NVIDIA.
+    /// The thread's current scope: its context if the API has contexts, and otherwise its device.
     pub fn scope(&self) -> u64 {
         let mut scope = 0u64;
-        self.call(self.pick(c"hipGetDevice", c"cuCtxGetCurrent"), [place(&mut scope), 0, 0, 0]);
+        self.call(OwnCall::CurrentScope, [out(&mut scope)]);
         scope
     }
 
-    pub fn has_scope(&self, scope: u64) -> bool {
-        self.platform == Platform::Amd
-            || self.call(c"cuCtxGetApiVersion", [scope, place(&mut 0u32), 0, 0]) == Some(0)
+    /// Whether a scope still exists. A device always does.
+    pub fn is_live_scope(&self, scope: u64) -> bool {
+        !self.api.behaviour.has_contexts
+            || self.call(OwnCall::ContextVersion, [Number(scope), out(&mut 0u32)])
     }
 
-    /// Runs `work` in another scope, and then goes back.
-    pub fn within(&self, scope: u64, work: impl FnOnce() -> bool) -> bool {
-        let (own, set) = (self.scope(), self.pick(c"hipSetDevice", c"cuCtxSetCurrent"));
+    /// Waits for all work in a scope, and says whether that succeeded. The thread's own scope stays
+    /// as it was.
+    pub fn synchronize(&self, scope: u64) -> bool {
+        let (own, wait) = (self.scope(), || self.call(OwnCall::SynchronizeDevice, []));
         if scope == own {
-            return work();
+            return wait();
         }
-        let is_done = self.call(set, [scope, 0, 0, 0]) == Some(0) && work();
-        self.call(set, [own, 0, 0, 0]);
+        let is_done = self.call(OwnCall::SelectScope, [Number(scope)]) && wait();
+        self.call(OwnCall::SelectScope, [Number(own)]);
         is_done
     }
 
-    pub fn synchronize(&self) -> bool {
-        self.call(self.pick(c"hipDeviceSynchronize", c"cuCtxSynchronize"), [0; 4]) == Some(0)
-    }
-
+    /// Copies device memory to the host, and waits for the copy.
     pub fn download(&self, into: &mut [u8], from: u64) -> bool {
-        self.call(
-            self.pick(c"hipMemcpyDtoH", c"cuMemcpyDtoH_v2"),
-            [place(into), from, into.len() as u64, 0],
-        ) == Some(0)
+        let len = into.len() as u64;
+        self.call(OwnCall::Download, [Arg::Out(into), Number(from), Number(len)])
     }
 
-    /// AMD only: where a registered variable lies.
-    pub fn address_of(&self, symbol: u64) -> Option<u64> {
-        let mut address = 0;
-        (self.call(c"hipGetSymbolAddress", [place(&mut address), symbol, 0, 0]) == Some(0))
-            .then_some(address)
+    /// `None` if the runtime refuses to pin the memory.
+    pub fn new_pinned_buffer(&self, len: u64) -> Option<PinnedBuffer> {
+        const FOR_EVERY_DEVICE: u64 = 1;
+        let room = vec![0u8; (len + PAGE) as usize].leak();
+        let address = (room.as_mut_ptr() as u64).next_multiple_of(PAGE);
+        let is_pinned =
+            self.call(OwnCall::PinHostMemory, [address, len, FOR_EVERY_DEVICE].map(Number));
+        is_pinned.then_some(PinnedBuffer { address, len })
     }
 
-    /// Pins memory of ours for every device.
-    pub fn pin(&self, address: u64, len: u64) -> bool {
-        self.call(self.pick(c"hipHostRegister", c"cuMemHostRegister_v2"), [address, len, 1, 0])
-            == Some(0)
+    /// Queues a copy of device memory to the start of a buffer.
+    pub fn queue_download(&self, to: PinnedBuffer, from: u64, len: u64, stream: u64) -> bool {
+        len <= to.len
+            && self.call(OwnCall::DownloadAsync, [to.address, from, len, stream].map(Number))
     }
 
-    pub fn queue_download(&self, to: u64, from: u64, len: u64, stream: u64) -> bool {
-        self.call(
-            self.pick(c"hipMemcpyDtoHAsync", c"cuMemcpyDtoHAsync_v2"),
-            [to, from, len, stream],
-        ) == Some(0)
+    /// Where a registered variable lies on the device. `None` if the API has no such variables.
+    pub fn variable_address(&self, symbol: u64) -> Option<u64> {
+        let mut address = 0u64;
+        self.call(OwnCall::SymbolAddress, [out(&mut address), Number(symbol)]).then_some(address)
+    }
+
+    /// Repeats a look-up of a variable in a module, this time asking for its size.
+    ///
+    /// # Safety
+    /// `function` must take `(&address, &size, module, name)`, and have just accepted this module
+    /// and this pointer to a name.
+    pub unsafe fn variable_size(&self, function: &str, module: u64, name: u64) -> Option<u64> {
+        let (mut address, mut size) = (0u64, 0u64);
+        let args = [&raw mut address as u64, &raw mut size as u64, module, name];
+        // SAFETY: the caller vouches for the function and for the last two arguments.
+        unsafe { self.call_named(&CString::new(function).ok()?, args) };
+        Some(size)
     }
 
     /// The kernel nodes of a graph, and of the graphs inside it.
     pub fn kernel_nodes(&self, graph: u64) -> Vec<u64> {
         const KERNEL: u32 = 0;
         const CHILD: u32 = 4;
-        let (list, mut count) = (self.pick(c"hipGraphGetNodes", c"cuGraphGetNodes"), 0usize);
-        self.call(list, [graph, 0, place(&mut count), 0]);
+        let mut count = 0usize;
+        self.call(OwnCall::GraphNodes, [Number(graph), Number(0), out(&mut count)]);
         let mut nodes = vec![0u64; count];
         if count > 0 {
-            self.call(list, [graph, place(&mut nodes[..]), place(&mut count), 0]);
+            let list = Arg::Out(bytemuck::cast_slice_mut(&mut nodes));
+            self.call(OwnCall::GraphNodes, [Number(graph), list, out(&mut count)]);
         }
         let kernels = nodes.into_iter().flat_map(|node| {
             let (mut kind, mut child) = (u32::MAX, 0u64);
-            self.call(
-                self.pick(c"hipGraphNodeGetType", c"cuGraphNodeGetType"),
-                [node, place(&mut kind), 0, 0],
-            );
-            let graph_of =
-                self.pick(c"hipGraphChildGraphNodeGetGraph", c"cuGraphChildGraphNodeGetGraph");
-            // ROCm 5.2 counts the kinds from 1.
-            match kind.wrapping_sub(u32::from(self.abi == Abi::EarlyRocm5)) {
+            self.call(OwnCall::NodeType, [Number(node), out(&mut kind)]);
+            match kind.wrapping_sub(self.abi.first_node_type()) {
                 KERNEL => vec![node],
-                CHILD if self.call(graph_of, [node, place(&mut child), 0, 0]) == Some(0) => {
+                CHILD if self.call(OwnCall::ChildGraph, [Number(node), out(&mut child)]) => {
                     self.kernel_nodes(child)
                 }
                 _ => Vec::new(),
@@ -270,72 +362,63 @@ impl Runtime {
         kernels.collect()
     }
 
-    /// The struct that describes a kernel node.
+    /// The struct that describes a kernel node, as raw words.
     pub fn kernel_node(&self, node: u64) -> Option<[u64; 16]> {
-        let (name, mut raw) =
-            (self.pick(c"hipGraphKernelNodeGetParams", c"cuGraphKernelNodeGetParams_v2"), [0; 16]);
-        (self.call(name, [node, place(&mut raw), 0, 0]) == Some(0)).then_some(raw)
+        let mut raw = [0; 16];
+        self.call(OwnCall::KernelNodeParams, [Number(node), out(&mut raw)]).then_some(raw)
     }
 
-    /// The bytes from an address to the end of its allocation.
+    /// The number of bytes from an address to the end of its allocation.
     pub fn size_from(&self, address: u64) -> u64 {
         let (mut base, mut size) = (0u64, 0u64);
-        let name = self.pick(c"hipMemGetAddressRange", c"cuMemGetAddressRange_v2");
-        self.call(name, [place(&mut base), place(&mut size), address, 0]);
+        self.call(OwnCall::AddressRange, [out(&mut base), out(&mut size), Number(address)]);
         (base + size).saturating_sub(address)
     }
 
-    /// NVIDIA only: a function's module and name.
-    pub fn origin_of(&self, function: u64) -> Option<(u64, Vec<u8>)> {
-        let (mut module, mut name) = (0u64, 0u64);
-        let found = self.call(c"cuFuncGetModule", [place(&mut module), function, 0, 0]) == Some(0)
-            && self.call(c"cuFuncGetName", [place(&mut name), function, 0, 0]) == Some(0);
-        Some((module, found.then(|| crate::arguments::text(name))??))
-    }
-
-    /// NVIDIA only.
-    pub fn kernel_attribute(&self, function: u64, attribute: u64) -> u64 {
-        let mut value = 0u32;
-        self.call(c"cuFuncGetAttribute", [place(&mut value), attribute, function, 0]);
-        value.into()
-    }
-
-    /// NVIDIA only: whether the driver still has memory here.
-    pub fn knows(&self, address: u64) -> bool {
+    /// Whether the runtime still has memory at this address.
+    pub fn has_memory_at(&self, address: u64) -> bool {
         const MEMORY_TYPE: u64 = 2;
-        self.call(c"cuPointerGetAttribute", [place(&mut 0u64), MEMORY_TYPE, address, 0]) == Some(0)
+        self.call(OwnCall::PointerAttribute, [out(&mut 0u64), Number(MEMORY_TYPE), Number(address)])
     }
 
-    /// Whether a module's variable is a `__managed__` one. AMD's have a call of their own.
+    /// Whether a module's variable is a `__managed__` one. This is always false where managed
+    /// variables are found through a call of their own.
     pub fn is_managed(&self, address: u64) -> bool {
         const IS_MANAGED: u64 = 8;
         let mut managed = 0u64;
-        if self.platform == Platform::Nvidia {
-            self.call(c"cuPointerGetAttribute", [place(&mut managed), IS_MANAGED, address, 0]);
+        if self.api.behaviour.managed_is_device_memory {
+            let args = [out(&mut managed), Number(IS_MANAGED), Number(address)];
+            self.call(OwnCall::PointerAttribute, args);
         }
         managed != 0
     }
 
-    /// Repeats a successful look-up of a variable in a module, this time asking for its size.
-    pub fn variable_size(&self, function: &str, module: u64, name: u64) -> Option<u64> {
-        let (mut address, mut size) = (0u64, 0u64);
-        self.call(
-            &CString::new(function).ok()?,
-            [place(&mut address), place(&mut size), module, name],
-        );
-        Some(size)
+    /// A kernel's module and name.
+    pub fn origin_of(&self, kernel: u64) -> Option<(u64, Vec<u8>)> {
+        let (mut module, mut name) = (0u64, 0u64);
+        let is_found = self.call(OwnCall::KernelModule, [out(&mut module), Number(kernel)])
+            && self.call(OwnCall::KernelName, [out(&mut name), Number(kernel)]);
+        Some((module, is_found.then(|| CheckedMemory(name).text())??))
     }
 
-    /// NVIDIA only. A handle is a module's function or a library's kernel, and each has its call.
-    pub fn argument_sizes(&self, handle: u64, is_library_kernel: bool) -> Option<Vec<usize>> {
+    pub fn kernel_attribute(&self, kernel: u64, attribute: u64) -> u64 {
+        let mut value = 0u32;
+        self.call(OwnCall::KernelAttribute, [out(&mut value), Number(attribute), Number(kernel)]);
+        value.into()
+    }
+
+    /// The sizes of a kernel's arguments. A module's kernel and a library's each have their own call.
+    pub fn argument_sizes(&self, kernel: u64, is_library_kernel: bool) -> Option<Vec<usize>> {
         const PAST_THE_LAST: i32 = 1;
-        let name = if is_library_kernel { c"cuKernelGetParamInfo" } else { c"cuFuncGetParamInfo" };
+        let call = match is_library_kernel {
+            true => OwnCall::LibraryKernelParam,
+            false => OwnCall::ModuleKernelParam,
+        };
         let mut sizes = Vec::new();
         loop {
-            let (mut offset, mut size) = (0usize, 0usize);
-            match self
-                .call(name, [handle, sizes.len() as u64, place(&mut offset), place(&mut size)])?
-            {
+            let (index, mut offset, mut size) = (sizes.len() as u64, 0usize, 0usize);
+            let args = [Number(kernel), Number(index), out(&mut offset), out(&mut size)];
+            match self.status_of(call, args)? {
                 0 => sizes.push(size),
                 PAST_THE_LAST => return Some(sizes),
                 _ => return None,

@@ -1,23 +1,46 @@
-//! The process around us: its memory, its libraries and its `errno`.
+//! Reads the program's memory by address.
+//!
+//! [`CheckedMemory`] lets Linux check each read, at the cost of a system call. The `unsafe`
+//! functions read directly, and are for memory that the runtime itself uses for the current call.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
-use std::sync::OnceLock;
+use std::ffi::c_void;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use hrr_api::code_object::Source;
+use hrr_api::code_object::{Source, text_size};
 
-use crate::hooks;
+use super::process::errno;
 
-/// Reads memory that the runtime is about to read, or has just written, for this very call.
-pub fn read_trusted(address: u64, into: &mut [u8]) {
-    // SAFETY: if the address is bad, the runtime faults on it as well.
+pub const PAGE: u64 = 4096;
+
+/// Copies the bytes at `address` into a buffer.
+///
+/// # Safety
+/// The bytes must be readable, or be bytes on which the runtime is about to fault anyway.
+#[inline]
+pub unsafe fn read(address: u64, into: &mut [u8]) {
+    // SAFETY: the caller vouches for the address.
     unsafe { (address as *const u8).copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) }
 }
 
-/// The same, for a number of 1, 2, 4 or 8 bytes.
+/// Copies `len` bytes at `address` into a new vector.
+///
+/// # Safety
+/// As for [`read`].
+pub unsafe fn read_vec(address: u64, len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    // SAFETY: the caller vouches for the address.
+    unsafe { read(address, &mut bytes) };
+    bytes
+}
+
+/// Reads an unsigned number of 1, 2, 4 or 8 bytes.
+///
+/// # Safety
+/// As for [`read`].
 #[inline]
-pub fn word_at(address: u64, width: usize) -> u64 {
-    // SAFETY: as above.
+pub unsafe fn read_number(address: u64, width: usize) -> u64 {
+    // SAFETY: the caller vouches for the address.
     unsafe {
         match width {
             8 => (address as *const u64).read_unaligned(),
@@ -28,123 +51,68 @@ pub fn word_at(address: u64, width: usize) -> u64 {
     }
 }
 
-/// Replaces a function pointer that the runtime has just stored.
-pub fn replace_pointer(address: u64, replace: impl FnOnce(usize) -> usize) {
-    // SAFETY: the runtime wrote a pointer here.
+/// Reads the pageable side of a copy. Returns false if the address is not host memory after all.
+///
+/// Linux is asked only whether a page is the host's, so a small read from a page that was read
+/// before costs no system call.
+///
+/// # Safety
+/// The runtime must be copying, or have just copied, these bytes for the current call.
+pub unsafe fn read_pageable(address: u64, into: &mut [u8]) -> bool {
+    static READ_BEFORE: [AtomicU64; 1024] = [const { AtomicU64::new(u64::MAX) }; 1024];
+    let page = address / PAGE;
+    let seen = &READ_BEFORE[page as usize % READ_BEFORE.len()];
+    if address % PAGE + into.len() as u64 <= PAGE && seen.load(Relaxed) == page {
+        // SAFETY: the page is the host's, and the copy shows that it is still mapped.
+        unsafe { read(address, into) };
+        return true;
+    }
+    let is_read = CheckedMemory(address).read(0, into);
+    seen.store(if is_read { page } else { u64::MAX }, Relaxed);
+    is_read
+}
+
+/// Replaces the function pointer at `address` with what `replace` makes of it.
+///
+/// # Safety
+/// The runtime must have just stored a pointer there.
+pub unsafe fn replace_pointer(address: u64, replace: impl FnOnce(usize) -> usize) {
+    // SAFETY: the caller vouches for the address.
     unsafe { *(address as *mut usize) = replace(*(address as *const usize)) }
 }
 
-/// Memory from an address on, which may end anywhere. The kernel does the reading.
-pub struct Unknown(pub u64);
+/// Memory from an address on, which may end anywhere. Linux does the reading, so a bad address
+/// fails the read instead of crashing the program.
+pub struct CheckedMemory(pub u64);
 
-impl Source for Unknown {
+impl Source for CheckedMemory {
     fn read(&self, offset: u64, into: &mut [u8]) -> bool {
         let address = self.0.wrapping_add(offset);
         let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
         let remote = libc::iovec { iov_base: address as *mut c_void, iov_len: into.len() };
-        // SAFETY: `local` is our buffer, and the kernel checks `remote`.
-        let read = unsafe { libc::process_vm_readv(libc::getpid(), &local, 1, &remote, 1, 0) };
-        let forbidden = read < 0 && errno() != libc::EFAULT;
-        if forbidden {
-            read_trusted(address, into); // some sandboxes refuse the system call
+        // SAFETY: `local` is our buffer, and Linux checks `remote`.
+        let count = unsafe { libc::process_vm_readv(libc::getpid(), &local, 1, &remote, 1, 0) };
+        let is_forbidden = count < 0 && errno() != libc::EFAULT;
+        if is_forbidden {
+            // SAFETY: some sandboxes refuse the system call. Capture cannot work there unless it
+            // trusts the addresses that the program passes.
+            unsafe { read(address, into) };
         }
-        forbidden || read as usize == into.len()
+        is_forbidden || count as usize == into.len()
     }
 }
 
-pub fn errno() -> c_int {
-    // SAFETY: the location is this thread's own.
-    unsafe { *libc::__errno_location() }
-}
-
-pub fn set_errno(value: c_int) {
-    // SAFETY: as above.
-    unsafe { *libc::__errno_location() = value }
-}
-
-type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
-type Dladdr = unsafe extern "C" fn(*const c_void, *mut libc::Dl_info) -> c_int;
-
-/// The C library's own function. Two threads may both look, as waiting could deadlock with `dlopen`.
-pub fn original(name: &CStr, version: &CStr, known: &OnceLock<usize>) -> usize {
-    known.get().copied().unwrap_or_else(|| {
-        // SAFETY: both strings are terminated.
-        let found = unsafe { libc::dlvsym(libc::RTLD_NEXT, name.as_ptr(), version.as_ptr()) };
-        *known.get_or_init(|| found as usize)
-    })
-}
-
-pub fn real_dlsym() -> Dlsym {
-    static REAL: OnceLock<usize> = OnceLock::new();
-    // SAFETY: every glibc for x86-64 has `dlsym` in that version, with this signature.
-    unsafe { std::mem::transmute::<usize, Dlsym>(original(c"dlsym", c"GLIBC_2.2.5", &REAL)) }
-}
-
-pub fn real_dladdr() -> Dladdr {
-    static REAL: OnceLock<usize> = OnceLock::new();
-    // SAFETY: as above.
-    unsafe { std::mem::transmute::<usize, Dladdr>(original(c"dladdr", c"GLIBC_2.2.5", &REAL)) }
-}
-
-/// Returns once no other thread is in the middle of a `dlopen` that began before.
-pub fn wait_for_loader() {
-    // SAFETY: `dladdr` takes the loader's lock, follows no pointer, and may fill the struct.
-    unsafe { real_dladdr()(std::ptr::null(), &mut std::mem::zeroed()) };
-}
-
-/// The real function, never a stub, or 0. `handle` came from `dlopen`, or is `RTLD_NEXT`.
-pub fn symbol(handle: *mut c_void, name: &CStr) -> usize {
-    // SAFETY: see above.
-    let found = unsafe { real_dlsym()(handle, name.as_ptr()) } as usize;
-    hooks::behind(found).map_or(found, |hook| hook.real)
-}
-
-/// `function` takes the address and the length of some text, and returns nothing.
-pub fn call_with_text(function: usize, text: &str) {
-    // SAFETY: see above.
-    unsafe {
-        std::mem::transmute::<usize, extern "C" fn(*const u8, usize)>(function)(
-            text.as_ptr(),
-            text.len(),
-        )
+impl CheckedMemory {
+    /// The first `len` bytes, if all can be read.
+    pub fn bytes(&self, len: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; len];
+        self.read(0, &mut bytes).then_some(bytes)
     }
-}
 
-/// The path of the runtime that was called first of those that `wanted` accepts, and a handle that
-/// keeps it loaded.
-pub fn find_library(wanted: impl Fn(&CStr) -> bool) -> Option<(CString, usize)> {
-    let path = hooks::first_called().find(|path| wanted(path))?;
-    Some((path.into(), pin(path)? as usize))
-}
-
-/// A handle that keeps a loaded library loaded.
-pub fn pin(path: &CStr) -> Option<*mut c_void> {
-    // SAFETY: with RTLD_NOLOAD nothing is loaded or run.
-    let handle = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
-    (!handle.is_null()).then_some(handle)
-}
-
-/// Forgets the error that a failed look-up of ours left for `dlerror`.
-pub fn clear_loader_error() {
-    // SAFETY: it takes nothing, and its result is not used.
-    unsafe { libc::dlerror() };
-}
-
-pub fn on_fork(in_child: extern "C" fn()) {
-    // SAFETY: the handler is a plain function.
-    unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
-}
-
-/// Runs `finish` when each thread that calls the returned function ends. Unlike a `thread_local`'s
-/// destructor it does not run at `exit`, after which the main thread still makes GPU calls.
-pub fn on_thread_end(finish: extern "C" fn(*mut c_void)) -> impl Fn() + Send + Sync {
-    let mut key = 0;
-    // SAFETY: `key` is written before it is used, and the value is never followed.
-    let created = unsafe { libc::pthread_key_create(&mut key, Some(finish)) } == 0;
-    move || {
-        if created {
-            // SAFETY: as above.
-            unsafe { libc::pthread_setspecific(key, std::ptr::dangling()) };
-        }
+    /// The C string that starts here, without its terminator. `None` for a null pointer too.
+    pub fn text(&self) -> Option<Vec<u8>> {
+        let len = (self.0 != 0).then(|| text_size(self))??;
+        // SAFETY: finding the length has just read every one of these bytes.
+        Some(unsafe { read_vec(self.0, len as usize - 1) })
     }
 }

@@ -1,4 +1,5 @@
-//! The program and its libraries as the loader has mapped them: what they export and have bound.
+//! The program and its libraries as the loader has mapped them: the functions that each exports,
+//! and the imports that each has bound.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_int, c_void};
@@ -8,7 +9,7 @@ use object::LittleEndian as LE;
 use object::elf::FileHeader64;
 use object::read::elf::{GnuHashTable, HashTable};
 
-const PAGE: usize = 4096;
+const PAGE: usize = super::memory::PAGE as usize;
 
 // Tags of the dynamic section.
 const PLT_RELOCATIONS_SIZE: usize = 2;
@@ -33,20 +34,21 @@ struct Relocation {
 }
 
 pub struct Object<'a> {
-    /// Empty for the program.
+    /// The library's path. It is empty for the program itself.
     pub path: &'a CStr,
     pub base: usize,
     segments: &'a [Elf64_Phdr],
 }
 
-/// A place in an object that holds an address, less `bias`.
-pub struct Word<'a> {
+/// A word in an object that holds a function's address, minus `bias`.
+pub struct AddressSlot<'a> {
     object: &'a Object<'a>,
     at: usize,
     bias: usize,
 }
 
-/// Stops when `visit` returns true. The loader neither adds nor removes an object meanwhile.
+/// Visits each loaded object until `visit` returns true. The loader neither adds nor removes an
+/// object meanwhile.
 fn iterate(mut visit: &mut dyn FnMut(&dl_phdr_info) -> bool) {
     unsafe extern "C" fn one(info: *mut dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
         // SAFETY: the loader passes a valid entry, and our own closure.
@@ -79,7 +81,7 @@ pub fn each(mut visit: impl FnMut(&Object)) {
 }
 
 impl Object<'_> {
-    /// Each segment of this kind, with its addresses.
+    /// The flags and the addresses of each segment of this kind.
     fn segments(&self, kind: u32) -> impl Iterator<Item = (u32, std::ops::Range<usize>)> {
         self.segments.iter().filter(move |segment| segment.p_type == kind).map(|segment| {
             let start = self.base.wrapping_add(segment.p_vaddr as usize);
@@ -96,15 +98,16 @@ impl Object<'_> {
     }
 
     /// Whether these bytes lie in a segment that is not writable.
-    pub fn has_constant(&self, address: usize, len: usize) -> bool {
+    pub fn is_read_only(&self, address: usize, len: usize) -> bool {
         let segment = self.loaded_at(address);
         segment.is_some_and(|(flags, range)| flags & libc::PF_W == 0 && len <= range.end - address)
     }
 
-    /// Plain data, from here to the end of the segment.
+    /// The memory from `address` to the end of its segment, as plain data.
     fn items<T>(&self, address: usize) -> &[T] {
         match self.loaded_at(address).filter(|_| address.is_multiple_of(align_of::<T>())) {
-            // SAFETY: it is mapped and aligned, and each `T` used here is valid with any bytes.
+            // SAFETY: the range is mapped and aligned, and each `T` used here is valid with any
+            // bytes.
             Some((_, range)) => unsafe {
                 std::slice::from_raw_parts(address as _, (range.end - address) / size_of::<T>())
             },
@@ -118,13 +121,14 @@ impl Object<'_> {
         entries.take_while(|[it, _]| *it != 0).find(|[it, _]| *it == tag).map(|[_, value]| *value)
     }
 
-    /// The loader adds the base to these entries only where the section is writable.
+    /// The address that an entry of the dynamic section holds. The loader adds the base to these
+    /// entries only where the section is writable.
     fn address(&self, tag: usize) -> usize {
         let relocated = |at| self.loaded_at(at).map_or(self.base.wrapping_add(at), |_| at);
         self.entry(tag).map_or(0, relocated)
     }
 
-    /// Each symbol by its number, with its name and its own address.
+    /// Looks a symbol up by its index, and gives its name, its entry and the address of that entry.
     fn symbols<'a>(&'a self) -> impl Fn(usize) -> Option<(&'a CStr, Elf64_Sym, usize)> {
         let (table, strings) = (self.address(SYMBOLS), self.address(STRINGS));
         move |index| {
@@ -143,8 +147,8 @@ impl Object<'_> {
         self.functions().find(|(own, _)| *own == name).map(|(_, word)| word.get())
     }
 
-    /// The functions that it exports, in every version.
-    pub fn functions(&self) -> impl Iterator<Item = (&CStr, Word<'_>)> {
+    /// The functions that the object exports, in every version.
+    pub fn functions(&self) -> impl Iterator<Item = (&CStr, AddressSlot<'_>)> {
         let table = |tag| self.items(self.address(tag));
         let gnu = GnuHashTable::<FileHeader64<LE>>::parse(LE, table(GNU_HASH)).ok();
         let classic = || HashTable::<FileHeader64<LE>>::parse(LE, table(HASH)).ok();
@@ -154,12 +158,12 @@ impl Object<'_> {
         let defined = symbols.filter(|(_, it, _)| it.st_shndx != 0 && it.st_info & 15 == FUNCTION);
         defined.map(|(name, _, at)| {
             let at = at + std::mem::offset_of!(Elf64_Sym, st_value);
-            (name, Word { object: self, at, bias: self.base })
+            (name, AddressSlot { object: self, at, bias: self.base })
         })
     }
 
     /// The places where the loader has put, or will put, the address of a symbol.
-    pub fn bindings(&self) -> impl Iterator<Item = (&CStr, Word<'_>)> {
+    pub fn bindings(&self) -> impl Iterator<Item = (&CStr, AddressSlot<'_>)> {
         let tables = [(RELOCATIONS, RELOCATIONS_SIZE), (PLT_RELOCATIONS, PLT_RELOCATIONS_SIZE)];
         let all = tables.into_iter().flat_map(|(start, size)| {
             let count = self.entry(size).unwrap_or(0) / size_of::<Relocation>();
@@ -167,12 +171,12 @@ impl Object<'_> {
         });
         let symbol = self.symbols();
         all.filter(|it| STORES_ADDRESS.contains(&it.kind) && it.addend == 0).filter_map(move |it| {
-            let word = Word { object: self, at: self.base.wrapping_add(it.offset), bias: 0 };
+            let word = AddressSlot { object: self, at: self.base.wrapping_add(it.offset), bias: 0 };
             Some((symbol(it.symbol as usize)?.0, word))
         })
     }
 
-    /// What the loader left the page with, once it had relocated the object.
+    /// The protection that the loader left a page with, once it had relocated the object.
     fn protection(&self, address: usize) -> Option<c_int> {
         let (flags, _) = self.loaded_at(address)?;
         let mut sealed = self.segments(libc::PT_GNU_RELRO);
@@ -188,14 +192,17 @@ impl Object<'_> {
     }
 }
 
-impl Word<'_> {
+impl AddressSlot<'_> {
     pub fn get(&self) -> usize {
         // SAFETY: the loader itself has read or written this word.
         unsafe { (self.at as *const usize).read_unaligned() }.wrapping_add(self.bias)
     }
 
-    /// False if the system does not allow it.
-    pub fn set(&self, address: usize) -> bool {
+    /// Points the slot at another function. Returns false if the system does not allow it.
+    ///
+    /// # Safety
+    /// The function at `address` must behave as the one that it replaces.
+    pub unsafe fn set(&self, address: usize) -> bool {
         let Some(before) = self.object.protection(self.at) else { return false };
         let (page, len) = (self.at / PAGE * PAGE, self.at % PAGE + size_of::<usize>());
         // SAFETY: the page is the object's, and loses no right that the loader gave it.
@@ -204,7 +211,7 @@ impl Word<'_> {
         if sealed && !protect(before | libc::PROT_WRITE) {
             return false;
         }
-        // SAFETY: it is writable now, and the new address behaves as the old one did.
+        // SAFETY: the word is writable now, and the caller vouches for the new address.
         unsafe { (self.at as *mut usize).write_unaligned(address.wrapping_sub(self.bias)) };
         !sealed || protect(before)
     }

@@ -1,15 +1,15 @@
 //! What Linux can tell of the program's pages: which can be read, and which the CPU has written.
 //!
-//! Asynchronous write-protection needs Linux 6.7. The kernel resolves each fault by itself, so there
-//! is no signal, and a system call can write to a protected page. A GPU's writes do not show.
+//! Writes are found by asynchronous write-protection, which needs Linux 6.7. Linux resolves each
+//! fault by itself, so there is no signal, and a system call can write to a protected page. A GPU's
+//! writes do not show.
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_ulong};
 use std::ops::Range;
 
-use crate::host::{errno, read_trusted};
-
-pub const PAGE: u64 = 4096;
+use super::memory::{self, PAGE};
+use super::process::errno;
 
 const UFFD_USER_MODE_ONLY: c_int = 1;
 const UFFD_API: u64 = 0xAA;
@@ -22,19 +22,21 @@ const PAGEMAP_SCAN: c_ulong = 0xC060_6610;
 const SCAN_FLAGS: u64 = 3; // protect again, and fail on a range that is not registered
 const PAGE_IS_WRITTEN: u64 = 2;
 
-/// Reads part of one page, unless it is unmapped. Unlike `process_vm_readv`, this serves a driver's
-/// mappings too.
+/// Reads part of one page, and returns false if the page is unmapped. Unlike `process_vm_readv`,
+/// this works on a driver's mappings too.
 pub fn read(address: u64, into: &mut [u8]) -> bool {
-    // SAFETY: the kernel only reads the signal set, and then refuses the first argument.
+    // SAFETY: Linux only reads the signal set, and then refuses the first argument.
     unsafe { libc::syscall(libc::SYS_rt_sigprocmask, -1, address / PAGE * PAGE, 0, 8) };
     let readable = address >= PAGE && errno() != libc::EFAULT;
+    assert!(address % PAGE + into.len() as u64 <= PAGE);
     if readable {
-        read_trusted(address, into);
+        // SAFETY: Linux has just read from this page.
+        unsafe { memory::read(address, into) };
     }
     readable
 }
 
-/// Whether other processes may map it too. Their writes would pass for the device's.
+/// Whether other processes may map this memory too. Their writes would look like the device's.
 pub fn is_shared_mapping(address: u64) -> bool {
     let maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
     maps.lines().any(|line| {
@@ -45,19 +47,23 @@ pub fn is_shared_mapping(address: u64) -> bool {
     })
 }
 
-/// The descriptors are never closed: the program may have done so, and be using their numbers.
-pub struct Tracker {
+/// Lists the pages that the CPU has written.
+///
+/// Its file descriptors are never closed: the program may have closed them already, and be using
+/// their numbers for something else.
+pub struct DirtyPages {
     faults: c_int,
     pagemap: c_int,
 }
 
-fn control<const WORDS: usize>(
+/// # Safety
+/// `words` must be the struct that the request takes, with room behind any pointer in it.
+unsafe fn control<const WORDS: usize>(
     file: c_int,
     request: c_ulong,
     words: &mut [u64; WORDS],
 ) -> Option<usize> {
-    // SAFETY: each caller passes the struct that its request takes, and no other kind of file
-    // knows these requests.
+    // SAFETY: the caller vouches for the struct, and no other kind of file knows these requests.
     unsafe { libc::ioctl(file, request, words.as_mut_ptr()) }.try_into().ok()
 }
 
@@ -65,9 +71,10 @@ fn whole_pages(bytes: &Range<u64>) -> Range<u64> {
     bytes.start / PAGE * PAGE..bytes.end.next_multiple_of(PAGE)
 }
 
-impl Tracker {
+impl DirtyPages {
     pub fn open() -> Option<Self> {
-        // SAFETY: the path is a terminated string, and neither call keeps a pointer.
+        // SAFETY: the request is a `uffdio_api`, the path is terminated, and no call keeps a
+        // pointer.
         let (faults, pagemap) = unsafe {
             let faults = libc::syscall(libc::SYS_userfaultfd, libc::O_CLOEXEC | UFFD_USER_MODE_ONLY)
                 as c_int;
@@ -80,24 +87,26 @@ impl Tracker {
         Some(Self { faults, pagemap })
     }
 
-    /// False if this memory refuses. Every page counts as written until it is first scanned.
+    /// Starts tracking writes to these bytes. Returns false if this memory does not allow it. Every
+    /// page counts as written until it is first scanned.
     pub fn track(&self, bytes: &Range<u64>) -> bool {
         let Range { start, end } = whole_pages(bytes);
-        control(self.faults, UFFDIO_REGISTER, &mut [start, end - start, REGISTER_WRITE_PROTECT, 0])
-            .is_some()
+        let mut request = [start, end - start, REGISTER_WRITE_PROTECT, 0];
+        // SAFETY: this is a `uffdio_register`.
+        unsafe { control(self.faults, UFFDIO_REGISTER, &mut request) }.is_some()
     }
 
-    /// A page that it only partly covers may have another user, and stays tracked.
+    /// Stops tracking these bytes. A page that they only partly cover may hold other tracked bytes,
+    /// so it stays tracked.
     pub fn release(&self, bytes: &Range<u64>) {
         let start = bytes.start.next_multiple_of(PAGE);
-        control(
-            self.faults,
-            UFFDIO_UNREGISTER,
-            &mut [start, (bytes.end / PAGE * PAGE).saturating_sub(start)],
-        );
+        let mut request = [start, (bytes.end / PAGE * PAGE).saturating_sub(start)];
+        // SAFETY: this is a `uffdio_range`.
+        unsafe { control(self.faults, UFFDIO_UNREGISTER, &mut request) };
     }
 
-    /// Gives each page that the CPU wrote since the last scan. False if tracking has been lost.
+    /// Calls `written` with each page that the CPU wrote since the last scan. Returns false if
+    /// tracking has been lost.
     pub fn scan(&self, bytes: &Range<u64>, mut written: impl FnMut(u64)) -> bool {
         let Range { mut start, end } = whole_pages(bytes);
         let mut found = [[0u64; 3]; 128];
@@ -117,7 +126,8 @@ impl Tracker {
                 0,
                 PAGE_IS_WRITTEN,
             ];
-            let Some(count) = control(self.pagemap, PAGEMAP_SCAN, &mut request) else {
+            // SAFETY: this is a `pm_scan_arg`, and `found` has the room that it claims.
+            let Some(count) = (unsafe { control(self.pagemap, PAGEMAP_SCAN, &mut request) }) else {
                 return false;
             };
             for [first, end, _] in &found[..count] {

@@ -1,8 +1,8 @@
 //! The Python frames of the calling thread, for CPython 3.8 to 3.14.
 //!
 //! Frameworks call the GPU without the interpreter's lock, and to take it here could deadlock. A
-//! thread's own frames cannot change while it is in a call, so they are read where they lie. The
-//! kernel does the reading until the layout has been seen to fit.
+//! thread's own frames cannot change while it is in a call, so they are read in place. Every read
+//! is checked until one stack has been decoded, which confirms the layout.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_char, c_int};
@@ -13,18 +13,18 @@ use hrr_api::code_object::Source;
 use hrr_api::layout::word;
 use hrr_format::Line;
 
-use crate::host::{Unknown, read_trusted};
-use crate::objects;
+use super::memory::{self, CheckedMemory};
+use super::objects;
 
 /// Offsets in CPython's structs.
 struct Layout {
-    /// From the thread's state to its newest frame.
+    /// The chain of offsets that leads from the thread's state to its newest frame.
     newest: &'static [u64],
     previous: u64,
     code: u64,
-    /// `None` where a frame object knows its own line.
+    /// The offset of a frame's instruction pointer. `None` where a frame object knows its own line.
     instruction: Option<u64>,
-    /// In a code object. The function's name follows.
+    /// The offset of the file's name in a code object. The function's name follows it.
     file: u64,
     /// Where the characters of a string start, if it is ASCII and if it is not.
     characters: [u64; 2],
@@ -59,9 +59,9 @@ pub struct Python {
     layout: Layout,
     thread_state: extern "C" fn() -> u64,
     is_initialised: extern "C" fn() -> c_int,
-    /// Takes a frame, or a code object and an offset in it.
+    /// Gives a line number. It takes a frame, or a code object and an offset in it.
     line: extern "C" fn(u64, c_int) -> c_int,
-    fits: AtomicBool,
+    is_layout_confirmed: AtomicBool,
 }
 
 impl Python {
@@ -106,20 +106,21 @@ impl Python {
                 line: transmute::<usize, extern "C" fn(u64, c_int) -> c_int>(
                     object.function(line)?,
                 ),
-                fits: AtomicBool::new(false),
+                is_layout_confirmed: AtomicBool::new(false),
             })
         }
     }
 
     fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
-        match self.fits.load(Relaxed) {
-            true => read_trusted(address, into),
-            false => Unknown(address).read(0, into).then_some(())?,
+        match self.is_layout_confirmed.load(Relaxed) {
+            // SAFETY: the layout is right, so the address leads to a live object of this thread.
+            true => unsafe { memory::read(address, into) },
+            false => CheckedMemory(address).read(0, into).then_some(())?,
         }
         Some(())
     }
 
-    /// A field that is not null.
+    /// Reads a word of an object. `None` if it is 0 or cannot be read.
     fn field(&self, object: u64, offset: u64) -> Option<u64> {
         let mut bytes = [0; 8];
         self.read(object.checked_add(offset)?, &mut bytes)?;
@@ -148,7 +149,7 @@ impl Python {
         )
     }
 
-    /// `None` for a frame that only marks a call from C.
+    /// The source line that a frame is at. `None` for a frame that only marks a call from C.
     fn line_of(&self, frame: u64) -> Option<Line> {
         let layout = &self.layout;
         // From 3.14 on the low bits are a tag.
@@ -170,7 +171,7 @@ impl Python {
         Some(Line { function, file, line: line.max(0) as u32 })
     }
 
-    /// The innermost first.
+    /// At most `most` frames of the calling thread, innermost first.
     pub fn frames(&self, most: usize) -> Vec<Line> {
         let state =
             ((self.is_initialised)() != 0).then(|| (self.thread_state)()).filter(|it| *it != 0);
@@ -181,7 +182,7 @@ impl Python {
             std::iter::successors(newest, |frame| self.field(*frame, self.layout.previous));
         let lines: Vec<_> =
             frames.take(2 * most).filter_map(|frame| self.line_of(frame)).take(most).collect();
-        self.fits.fetch_or(!lines.is_empty(), Relaxed);
+        self.is_layout_confirmed.fetch_or(!lines.is_empty(), Relaxed);
         lines
     }
 }

@@ -1,53 +1,57 @@
-//! The ordinary memory that each graph copies from and to.
+//! The pageable memory that each graph copies from and to.
 //!
-//! The program may free it once it launches the graph no more, so it is watched only during a launch.
+//! The program may free that memory once it no longer launches the graph, so it is tracked only
+//! during a launch.
 
 use std::collections::HashMap;
 use std::ops::Range;
 
 use hrr_api::{Effect, Invocation, Location, Object};
 
-use super::locate;
-use super::region::Sort;
-use crate::session::Session;
+use super::region::RegionKind;
+use crate::state::StateTracker;
 
-pub type Loan = (Range<u64>, Sort);
+pub type HostRange = (Range<u64>, RegionKind);
 
 /// Stands for the graphs that streams are being captured into.
 const CAPTURED: u64 = 0;
 
 #[derive(Default)]
-pub struct Loans {
-    /// By graph or instance, each with its node if that is known.
-    held: HashMap<u64, Vec<(u64, Loan)>>,
+pub struct GraphHostRanges {
+    /// The ranges of each graph or instantiated graph. Each comes with its node, or 0 if that is
+    /// not known.
+    ranges: HashMap<u64, Vec<(u64, HostRange)>>,
     /// The graph of each node, and the parent of each graph that a node gave.
     owners: HashMap<u64, u64>,
 }
 
-/// The ordinary memory that a node, a captured copy or a batch names.
-pub fn named_by(session: &Session, call: Invocation) -> Vec<Loan> {
+/// The pageable memory that a node, a captured copy or a batch names.
+pub fn pageable_ranges(state: &StateTracker, call: Invocation) -> Vec<HostRange> {
     let copies = call.transfers().into_iter();
-    let sides =
-        copies.flat_map(|copy| [(copy, copy.from, Sort::Source), (copy, copy.to, Sort::Target)]);
-    let loans = sides.filter(|(_, side, _)| locate(session, *side) == Location::Pageable);
-    loans
-        .filter_map(|(copy, side, sort)| {
-            Some((side.base..side.base.checked_add(copy.reach(&side))?, sort))
+    let sides = copies.flat_map(|copy| {
+        [(copy, copy.from, RegionKind::PageableSource), (copy, copy.to, RegionKind::PageableTarget)]
+    });
+    let pageable = sides.filter(|(_, side, _)| state.memory.locate(*side) == Location::Pageable);
+    pageable
+        .filter_map(|(copy, side, kind)| {
+            Some((side.base..side.base.checked_add(copy.reach(&side))?, kind))
         })
         .collect()
 }
 
-impl Loans {
-    pub fn of(&self, executable: u64) -> Vec<Loan> {
-        self.held.get(&executable).into_iter().flatten().map(|(_, loan)| loan.clone()).collect()
+impl GraphHostRanges {
+    pub fn of(&self, executable: u64) -> Vec<HostRange> {
+        self.ranges.get(&executable).into_iter().flatten().map(|(_, range)| range.clone()).collect()
     }
 
+    /// The outermost graph that a node or a graph belongs to.
     fn root(&self, handle: u64) -> u64 {
         self.owners.get(&handle).copied().unwrap_or(handle)
     }
 
-    /// After a successful call that names a graph, an instance or a node, or that was captured.
-    pub fn follow(&mut self, session: &Session, call: Invocation, captured: bool) {
+    /// Updates the ranges after a successful call that concerns graphs, or that was captured into
+    /// one.
+    pub fn update(&mut self, state: &StateTracker, call: Invocation, is_captured: bool) {
         let (mut given, made) = (Vec::new(), call.handles_made());
         call.inputs(|part| given.extend(part.handle()));
         let first = |handles: &[(Object, u64)], wanted| {
@@ -58,49 +62,49 @@ impl Loans {
         };
         let [executable, graph, node] =
             [Object::Executable, Object::Graph, Object::Node].map(|object| first(&given, object));
-        let new_whole = first(&made, Object::Executable).or(first(&made, Object::Graph));
+        let new_graph = first(&made, Object::Executable).or(first(&made, Object::Graph));
         let new_node = first(&made, Object::Node);
         let subject = executable
             .or(graph)
             .or(node)
-            .or(new_whole)
+            .or(new_graph)
             .map_or(CAPTURED, |handle| self.root(handle));
         let parts = made.iter().filter(|(object, _)| {
             *object == Object::Node || *object == Object::Graph && node.or(new_node).is_some()
         });
         self.owners.extend(parts.map(|(_, part)| (*part, subject)));
 
-        let new_whole = new_whole.filter(|_| node.is_none() && new_node.is_none());
-        let holder = new_whole.unwrap_or(subject);
-        new_whole.map(|whole| self.owners.remove(&whole));
+        let new_graph = new_graph.filter(|_| node.is_none() && new_node.is_none());
+        let holder = new_graph.unwrap_or(subject);
+        new_graph.map(|graph| self.owners.remove(&graph));
         let source = call.find(|effect| match effect {
             Effect::ReadsGraph(at) => Some(self.root(call.number(at))),
             Effect::EndsCapture(_) => Some(CAPTURED),
             _ => None,
         });
         if let Some(source) = source {
-            let taken = self.held.get(&source).cloned().unwrap_or_default();
-            let held = self.held.entry(holder).or_default();
+            let taken = self.ranges.get(&source).cloned().unwrap_or_default();
+            let ranges = self.ranges.entry(holder).or_default();
             if source != CAPTURED && new_node.or(node).is_none() {
-                held.clear();
+                ranges.clear();
             }
-            held.extend(taken);
-            if !session.known.graphs.is_capturing() {
-                self.held.remove(&CAPTURED);
+            ranges.extend(taken);
+            if !state.captures.any() {
+                self.ranges.remove(&CAPTURED);
             }
-        } else if call.is_in_graph() || captured {
-            let (node, held) =
-                (new_node.or(node).unwrap_or(0), self.held.entry(holder).or_default());
-            held.retain(|(of, _)| node == 0 || *of != node);
-            held.extend(named_by(session, call).into_iter().map(|loan| (node, loan)));
+        } else if call.is_in_graph() || is_captured {
+            let (node, ranges) =
+                (new_node.or(node).unwrap_or(0), self.ranges.entry(holder).or_default());
+            ranges.retain(|(of, _)| node == 0 || *of != node);
+            ranges.extend(pageable_ranges(state, call).into_iter().map(|range| (node, range)));
         }
         match call.destroyed() {
             Some((Object::Node, node)) => {
-                self.held.entry(subject).or_default().retain(|(of, _)| *of != node)
+                self.ranges.entry(subject).or_default().retain(|(of, _)| *of != node)
             }
-            Some((_, whole)) => {
-                self.held.remove(&whole);
-                self.owners.retain(|_, owner| *owner != whole);
+            Some((_, graph)) => {
+                self.ranges.remove(&graph);
+                self.owners.retain(|_, owner| *owner != graph);
             }
             None => {}
         }

@@ -5,27 +5,28 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use hrr_api::code_object::Source;
 use hrr_api::{Allocation, Effect, Invocation, Kind, Location, Object, Transfer};
 
-use super::locate;
-use crate::host::{Unknown, read_trusted};
-use crate::session::Session;
+use crate::state::StateTracker;
+use crate::sys::memory::CheckedMemory;
 
 /// How much of an upload is searched for pointers. A replay reports any that this misses.
 const SEARCHED: u64 = 256 << 10;
 
 #[derive(Default)]
-pub struct Pointers {
-    /// The bounds of all host-visible allocations. The lower one is kept inverted, to start out empty.
+pub struct PointerFinder {
+    /// The lowest and highest address of all host-visible allocations. The lowest is kept inverted,
+    /// so that zeros stand for an empty range.
     bounds: [AtomicU64; 2],
 }
 
-impl Pointers {
+impl PointerFinder {
+    /// Widens the bounds to cover a new host-visible allocation.
     pub fn include(&self, new: Allocation) {
         self.bounds[0].fetch_max(!new.address, Relaxed);
         self.bounds[1].fetch_max(new.address + new.len, Relaxed);
     }
 
     /// Whether the program has had any host-visible memory.
-    pub fn are_possible(&self) -> bool {
+    fn are_possible(&self) -> bool {
         self.bounds[1].load(Relaxed) != 0
     }
 
@@ -33,7 +34,8 @@ impl Pointers {
         (!self.bounds[0].load(Relaxed)..=self.bounds[1].load(Relaxed)).contains(&address)
     }
 
-    /// Adds each aligned word that may point to host-visible memory. The bytes lie at `address`.
+    /// Adds to `found` each aligned word that may point to host-visible memory. `address` is where
+    /// the bytes lie.
     pub fn find(&self, address: u64, bytes: &[u8], found: &mut Vec<u64>) {
         let bounds = !self.bounds[0].load(Relaxed)..=self.bounds[1].load(Relaxed);
         let aligned = bytes.get(address.wrapping_neg() as usize % 8..).unwrap_or_default();
@@ -41,17 +43,18 @@ impl Pointers {
         found.extend(words.filter(|word| bounds.contains(word)));
     }
 
-    /// The addresses that a call gives to the device, other than to copy, fill or free. `direct` is
-    /// the copy or fill that it runs by itself.
+    /// The host-visible addresses that a call gives to the device, other than to copy, fill or
+    /// free. `direct` is the copy or fill that the call itself runs, whose source is searched for
+    /// pointers.
     pub fn handed_over(
         &self,
-        session: &Session,
+        state: &StateTracker,
         call: Invocation,
         direct: Option<Transfer>,
-    ) -> Handed {
-        let Handed { mut named, mut published } = Handed::default();
+    ) -> HandedOver {
+        let HandedOver { mut named, mut escaped } = HandedOver::default();
         if !self.are_possible() {
-            return Handed { named, published };
+            return HandedOver { named, escaped };
         }
         let manages =
             call.has(|effect| matches!(effect, Effect::Allocates { .. } | Effect::Frees(_)));
@@ -69,17 +72,19 @@ impl Pointers {
             Kind::Address
                 if direct.is_none() && !manages && self.is_in_bounds(part.value.number()) =>
             {
-                (if for_image { &mut published } else { &mut named }).push(part.value.number());
+                (if for_image { &mut escaped } else { &mut named }).push(part.value.number());
             }
             Kind::KernelArgs => {
                 part.value.list().iter().for_each(|arg| self.find(0, arg.bytes(), &mut named));
             }
             Kind::PackedArgs => self.find(0, part.value.bytes(), &mut named),
-            Kind::Bytes => self.find(0, part.value.bytes(), &mut published),
+            Kind::Bytes => self.find(0, part.value.bytes(), &mut escaped),
             _ => {}
         });
-        if let Some(copy) = direct.filter(|copy| locate(session, copy.from) != Location::Device) {
-            // In pieces, since a larger buffer would be mapped and faulted in afresh each time.
+        if let Some(copy) = direct.filter(|copy| state.memory.locate(copy.from) != Location::Device)
+        {
+            // The source is read in pieces, since a larger buffer would be mapped and faulted in
+            // afresh each time.
             const PIECE: u64 = 32 << 10;
             let (len, mut bytes) = (copy.size().min(SEARCHED), Vec::new());
             for first in (0..len).step_by(PIECE as usize) {
@@ -87,34 +92,28 @@ impl Pointers {
                 bytes.resize(PIECE.min(len - first) as usize, 0);
                 for (offset, part) in copy.runs(copy.from, first, bytes.len()) {
                     // What cannot be read stays zero. The call will fail.
-                    read_host(session, copy.from.base.wrapping_add(offset), &mut bytes[part]);
+                    let address = copy.from.base.wrapping_add(offset);
+                    state.memory.read_host(address, &mut bytes[part], |into| {
+                        CheckedMemory(address).read(0, into)
+                    });
                 }
-                self.find(0, &bytes, &mut published);
+                self.find(0, &bytes, &mut escaped);
             }
         }
-        let memory = session.known.memory.read();
+        let memory = state.memory.lock();
         let is_on_host = |address: &u64| {
-            memory.at_or_ending_at(*address).is_some_and(|range| range.value.is_host_visible())
+            memory.at_or_ending_at(*address).is_some_and(|range| range.memory.is_host_visible())
         };
         named.retain(is_on_host);
-        published.retain(is_on_host);
-        Handed { named, published }
+        escaped.retain(is_on_host);
+        HandedOver { named, escaped }
     }
 }
 
 #[derive(Default)]
-pub struct Handed {
-    /// For this call's own work.
+pub struct HandedOver {
+    /// Addresses that only this call's own work is given.
     pub named: Vec<u64>,
-    /// For any later kernel.
-    pub published: Vec<u64>,
-}
-
-fn read_host(session: &Session, address: u64, into: &mut [u8]) {
-    // While the lock is held, the program cannot free the memory.
-    let memory = session.known.memory.read();
-    match memory.at(address).filter(|range| range.value.is_host_visible()) {
-        Some(range) if into.len() as u64 <= range.end - address => read_trusted(address, into),
-        _ => _ = Unknown(address).read(0, into),
-    }
+    /// Addresses that any later kernel may find.
+    pub escaped: Vec<u64>,
 }

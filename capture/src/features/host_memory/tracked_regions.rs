@@ -1,115 +1,144 @@
-//! The watched regions, and the records that keep a replay's copy of them the same.
+//! The tracked regions, and the records that keep a replay's copy of them the same.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::Range;
-use std::sync::Weak;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
-use hrr_api::{Author, Memory, Ranges};
-use hrr_format::{Data, Flow, Moment, Outcome, Platform, ThreadLog, Value};
+use hrr_api::{Api, Author, Change, Changes, HostRecord, Memory, Piece, Pieces, Ranges};
+use hrr_format::{Data, Flow, Moment, Outcome, ThreadLog, Value};
 
-use super::kernel::{self, PAGE, Tracker};
-use super::region::{Change, Region, Sort};
-use crate::arguments::data;
-use crate::session::Session;
-use crate::software_gpu;
+use super::pointers::PointerFinder;
+use super::region::{ChangedBytes, Region, RegionKind};
+use crate::encode::data_value;
+use crate::state::{Recording, software_gpu};
+use crate::sys::memory::PAGE;
+use crate::sys::pages::{self, DirtyPages};
 
-/// Set to `compare`, it does without the kernel's help, as on Linux before 6.7.
+/// If this is set to `compare`, capture does not ask Linux for dirty pages, as on Linux before 6.7.
 const METHOD_VARIABLE: &str = "HRR_CAPTURE_PAGES";
 
-/// In one record, which keeps it well below the format's limit.
-pub const MOST_CHANGES: usize = 8192;
+/// The most changes in one record, which keeps it well below the format's limit.
+const MOST_CHANGES: usize = 8192;
 
-/// A copy to host memory that is under way for as long as it has an owner.
-pub type Arrival = Vec<Range<u64>>;
+/// The bytes that a copy to host memory writes. The copy is in flight while this has an owner.
+pub type IncomingCopy = Vec<Range<u64>>;
 
-pub struct Ledger {
-    pub session: &'static Session,
+pub struct TrackedRegions {
+    pub recording: &'static Recording,
+    pointers: &'static PointerFinder,
+    /// Set as soon as a region's address escapes, so that launches leave the fast path.
+    is_reached_by_any_launch: &'static AtomicBool,
+    /// These records belong to no thread of the program, and so have a log of their own.
     log: ThreadLog<'static>,
     pub regions: Ranges<Region>,
-    /// `None` until it is first needed.
-    tracker: Option<Option<Tracker>>,
-    pub arrivals: Vec<Weak<Arrival>>,
+    /// `None` until it is first needed, and then `Some(None)` if dirty pages cannot be listed.
+    dirty_pages: Option<Option<DirtyPages>>,
+    incoming: Vec<Weak<IncomingCopy>>,
     /// The aligned words that streams have waited on.
-    pub awaited: BTreeSet<u64>,
-    /// What each callback that is running has changed so far.
-    pub callbacks: BTreeMap<u64, Vec<Value>>,
-    /// Results that are not yet compared have been noted.
-    glimpsed: bool,
+    pub awaited_words: BTreeSet<u64>,
+    /// For each host callback that is running, the changes that have been found since it began.
+    callbacks: BTreeMap<u64, Vec<Value>>,
+    /// A record already says that the host may have read results that are not yet compared.
+    has_noted_possible_read: bool,
 }
 
-pub fn list(items: Vec<Value>) -> [Value; 2] {
-    let count = Value::Number(items.len() as u64);
-    [Value::List(items), count]
+/// Some drivers follow changes to the page tables of pinned memory. Write-protecting it then stops
+/// the process's queues, and stores to a page that the driver has pinned again may go unseen.
+fn may_write_protect(api: &Api) -> bool {
+    let disturbs_driver =
+        api.behaviour.driver_follows_page_protection && !software_gpu::is_present();
+    !disturbs_driver && std::env::var_os(METHOD_VARIABLE).is_none_or(|method| method != "compare")
 }
 
-/// AMD's driver follows changes to the page tables of pinned memory. To write-protect it stops the
-/// process's queues, and stores to a page that the driver has pinned again may go unseen.
-fn may_write_protect(session: &Session) -> bool {
-    let on_amd_silicon = session.runtime.platform == Platform::Amd && !software_gpu::is_present();
-    !on_amd_silicon && std::env::var_os(METHOD_VARIABLE).is_none_or(|method| method != "compare")
-}
-
-impl Ledger {
-    pub fn new(session: &'static Session) -> Self {
-        let (regions, arrivals, awaited, callbacks) = Default::default();
-        let log = session.writer.threadless();
-        Self { session, log, regions, tracker: None, arrivals, awaited, callbacks, glimpsed: false }
+impl TrackedRegions {
+    pub fn new(
+        recording: &'static Recording,
+        pointers: &'static PointerFinder,
+        is_reached_by_any_launch: &'static AtomicBool,
+    ) -> Self {
+        Self {
+            recording,
+            pointers,
+            is_reached_by_any_launch,
+            log: recording.trace.writer.threadless(),
+            regions: Ranges::new(),
+            dirty_pages: None,
+            incoming: Vec::new(),
+            awaited_words: BTreeSet::new(),
+            callbacks: BTreeMap::new(),
+            has_noted_possible_read: false,
+        }
     }
 
-    pub fn note(&mut self, name: &str, args: &[Value], data: Option<Data>) -> io::Result<()> {
-        self.log.enter(self.session.writer.function(name)?, args)?;
-        self.log.leave(
-            &Outcome { data: data.into_iter().collect(), ..Outcome::default() },
-            Moment::Entry,
-        )
+    fn write(&mut self, record: HostRecord, data: Option<Data>) -> io::Result<()> {
+        self.log.enter(self.recording.trace.writer.function(record.name())?, &record.args())?;
+        let outcome = Outcome { data: data.into_iter().collect(), ..Outcome::default() };
+        self.log.leave(&outcome, Moment::Entry)
     }
 
-    /// The bytes that copies are under way to, in runs that do not overlap.
-    fn landing(&self) -> Vec<Range<u64>> {
-        let arrivals = self.arrivals.iter().filter_map(Weak::upgrade);
-        hrr_api::merged(arrivals.flat_map(|arrival| (*arrival).clone()).collect())
+    /// The start of the tracked allocation that holds an address.
+    pub fn allocation_at(&self, address: u64) -> Option<u64> {
+        let region = self.regions.at(address)?;
+        (region.value.kind == RegionKind::Allocation).then_some(region.start)
     }
 
-    /// Watches the host-visible allocation that an address lies in, and gives its region.
-    fn watch(&mut self, address: u64, pointers: &mut Vec<u64>) -> io::Result<Option<&mut Region>> {
-        let found = self.session.known.memory.read().at_or_ending_at(address).cloned();
-        let Some(found) = found.filter(|found| found.value.is_host_visible()) else {
+    /// Makes scans skip the bytes of a copy, until the result and all its clones are dropped.
+    pub fn expect_copy(&mut self, bytes: IncomingCopy) -> Arc<IncomingCopy> {
+        let copy = Arc::new(bytes);
+        self.incoming.retain(|other| other.strong_count() > 0);
+        self.incoming.push(Arc::downgrade(&copy));
+        copy
+    }
+
+    /// The bytes that copies in flight write to, in runs that do not overlap.
+    fn incoming_bytes(&self) -> Vec<Range<u64>> {
+        let copies = self.incoming.iter().filter_map(Weak::upgrade);
+        hrr_api::merged(copies.flat_map(|copy| (*copy).clone()).collect())
+    }
+
+    /// Tracks the host-visible allocation that an address lies in, and returns its region. If that
+    /// is new, the pointers in it are added to `pointers`.
+    fn track(&mut self, address: u64, pointers: &mut Vec<u64>) -> io::Result<Option<&mut Region>> {
+        let live = self.recording.state.memory.lock();
+        let found = live.at_or_ending_at(address).filter(|it| it.memory.is_host_visible());
+        let Some((start, end, memory)) = found.map(|it| (it.start, it.end, it.memory)) else {
             return Ok(None);
         };
-        if self.regions.at(found.start).is_none() {
-            let trackable =
-                found.value != Memory::Registered || !kernel::is_shared_mapping(found.start);
-            self.add(found.start..found.end, Sort::Known, trackable, pointers)?;
+        drop(live);
+        if self.regions.at(start).is_none() {
+            let is_private = memory != Memory::Registered || !pages::is_shared_mapping(start);
+            self.add(start..end, RegionKind::Allocation, is_private, pointers)?;
         }
-        Ok(self.regions.at_mut(found.start).map(|region| &mut region.value))
+        Ok(self.regions.at_mut(start).map(|region| &mut region.value))
     }
 
-    /// Watches what the call at hand names.
-    pub fn name(&mut self, addresses: Vec<u64>) -> io::Result<()> {
+    /// Tracks the memory that the current call names.
+    pub fn track_named(&mut self, addresses: Vec<u64>) -> io::Result<()> {
         let mut pointers = Vec::new();
         for address in addresses {
-            self.watch(address, &mut pointers)?.into_iter().for_each(|region| region.named = true);
+            if let Some(region) = self.track(address, &mut pointers)? {
+                region.is_named = true;
+            }
         }
-        self.publish(pointers)
+        self.track_escaped(pointers)
     }
 
-    /// Watches what any kernel may reach from now on, and what that points to.
-    pub fn publish(&mut self, mut addresses: Vec<u64>) -> io::Result<()> {
-        let watch = &self.session.known.watch;
+    /// Tracks memory that any kernel may reach from now on, and the memory that it points to.
+    pub fn track_escaped(&mut self, mut addresses: Vec<u64>) -> io::Result<()> {
         while let Some(address) = addresses.pop() {
-            if let Some(region) = self.watch(address, &mut addresses)? {
-                region.published = true;
-                watch.awake.store(true, Relaxed);
+            if let Some(region) = self.track(address, &mut addresses)? {
+                region.has_escaped = true;
+                self.is_reached_by_any_launch.store(true, Relaxed);
             }
         }
         Ok(())
     }
 
-    /// Watches ordinary memory that a graph or a batch is about to copy, until no work is under way.
-    pub fn lend(&mut self, bytes: Range<u64>, sort: Sort) -> io::Result<()> {
-        let is_readable = |at| kernel::read(at, &mut [0]);
+    /// Tracks pageable memory that a graph or a batch is about to copy, until no work is in flight.
+    pub fn track_pageable(&mut self, bytes: Range<u64>, kind: RegionKind) -> io::Result<()> {
+        let is_readable = |at| pages::read(at, &mut [0]);
         if bytes.is_empty() || !is_readable(bytes.start) || !is_readable(bytes.end - 1) {
             return Ok(());
         }
@@ -117,177 +146,211 @@ impl Ledger {
         let overlaps =
             |region: &&mut Region| region.bytes.start < bytes.end && bytes.start < region.bytes.end;
         for region in self.regions.values_mut().filter(overlaps) {
-            region.sort = if region.sort == Sort::Source { sort } else { region.sort };
+            if region.kind == RegionKind::PageableSource {
+                region.kind = kind;
+            }
             gaps.push(start..region.bytes.start);
             start = region.bytes.end;
         }
         gaps.push(start..bytes.end);
         for gap in gaps.into_iter().filter(|gap| !gap.is_empty()) {
-            // The runtime may fill it with the CPU, so the kernel cannot tell whose writes are whose.
-            self.add(gap, sort, false, &mut pointers)?;
+            // The runtime may fill it with the CPU, so a dirty page need not be the program's doing.
+            self.add(gap, kind, false, &mut pointers)?;
         }
-        self.publish(pointers)
+        self.track_escaped(pointers)
     }
 
     fn add(
         &mut self,
         bytes: Range<u64>,
-        sort: Sort,
-        trackable: bool,
+        kind: RegionKind,
+        may_list_dirty_pages: bool,
         pointers: &mut Vec<u64>,
     ) -> io::Result<()> {
-        let open = || may_write_protect(self.session).then(Tracker::open)?;
-        let tracked = trackable
+        let open = || may_write_protect(self.recording.runtime.api).then(DirtyPages::open)?;
+        let lists_dirty_pages = may_list_dirty_pages
             && self
-                .tracker
+                .dirty_pages
                 .get_or_insert_with(open)
                 .as_ref()
-                .is_some_and(|tracker| tracker.track(&bytes));
+                .is_some_and(|it| it.track(&bytes));
         let (start, len) = (bytes.start, bytes.end - bytes.start);
-        self.regions.insert(start, len, Region::new(bytes, sort, tracked));
-        self.find_written();
-        let landing = self.landing();
+        self.regions.insert(start, len, Region::new(bytes, kind, lists_dirty_pages));
+        self.collect_dirty_pages();
+        let incoming = self.incoming_bytes();
         let region = &mut self.regions.at_mut(start).expect("it was just added").value;
-        region.written.clear();
+        region.dirty.clear();
         for page in region.pages() {
-            region.changed(page, &landing).into_iter().for_each(|now| region.keep(page, now));
+            if let Some(now) = region.read_if_changed(page, &incoming) {
+                region.update_page(page, now);
+            }
         }
-        self.announce(start, pointers)
+        self.record_contents(start, pointers)
     }
 
-    /// Records that a region is watched, and what it holds.
-    pub fn announce(&mut self, start: u64, pointers: &mut Vec<u64>) -> io::Result<()> {
-        let (landing, session) = (self.landing(), self.session);
-        let Some(region) = self.regions.at_mut(start).map(|it| &mut it.value) else {
-            return Ok(());
-        };
-        let (len, sort) = (region.bytes.end - start, region.sort);
-        let pieces = region.runs(region.pages(), &landing).into_iter().map(|(run, has_data)| {
-            let held = has_data.then(|| region.held(&run));
-            held.iter()
-                .for_each(|held| session.known.watch.pointers.find(run.start, held, pointers));
-            let held = held.map_or(Ok(Value::None), |held| data(session, held))?;
-            Ok(Value::List(vec![
-                Value::Number(run.start),
-                Value::Number(run.end - run.start),
-                held,
-            ]))
+    /// Records that a region is tracked, and what it holds. Adds the pointers in it to `pointers`.
+    pub fn record_contents(&mut self, start: u64, pointers: &mut Vec<u64>) -> io::Result<()> {
+        let (incoming, trace) = (self.incoming_bytes(), self.recording.trace);
+        let Some(region) = self.regions.at(start).map(|it| &it.value) else { return Ok(()) };
+        let (size, is_pageable) = (region.bytes.end - start, region.kind != RegionKind::Allocation);
+        let pieces = region.runs(region.pages(), &incoming).into_iter().map(|(run, has_data)| {
+            let bytes = has_data.then(|| region.shadow_of(&run));
+            bytes.iter().for_each(|bytes| self.pointers.find(run.start, bytes, pointers));
+            let bytes = bytes.map_or(Ok(Value::None), |bytes| data_value(trace, bytes))?;
+            Ok(Piece::store(run.start, run.end - run.start, bytes))
         });
-        let pieces = list(pieces.collect::<io::Result<_>>()?);
-        let head = [start, len, u64::from(sort != Sort::Known)].map(Value::Number);
-        self.note("hostShares", &[&head[..], &pieces].concat(), None)
+        let pieces: Vec<_> = pieces.collect::<io::Result<_>>()?;
+        self.write(
+            HostRecord::Tracks { at: start, size, is_pageable, contents: Pieces(&pieces) },
+            None,
+        )
     }
 
+    /// Stops tracking every region that overlaps these addresses.
     pub fn forget(&mut self, start: u64, end: u64) {
         for region in self.regions.remove_all(start, end) {
-            if let (true, Some(Some(tracker))) = (region.value.tracked, &self.tracker) {
-                tracker.release(&region.value.bytes);
+            if let (true, Some(Some(dirty))) = (region.value.lists_dirty_pages, &self.dirty_pages) {
+                dirty.release(&region.value.bytes);
             }
         }
     }
 
-    fn find_written(&mut self) {
-        let Some(Some(tracker)) = &self.tracker else { return };
-        let mut written = BTreeSet::new();
-        for region in self.regions.values_mut().filter(|region| region.tracked) {
-            region.tracked = tracker.scan(&region.bytes, |page| _ = written.insert(page));
+    /// Notes new work in every region, and says whether it may reach any.
+    pub fn note_work(&mut self, reaches_all: bool) -> bool {
+        self.regions.values_mut().fold(false, |any, region| region.note_work(reaches_all) | any)
+    }
+
+    /// Asks Linux which pages the CPU has written, and adds them to their regions.
+    fn collect_dirty_pages(&mut self) {
+        let Some(Some(dirty_pages)) = &self.dirty_pages else { return };
+        let mut all = BTreeSet::new();
+        for region in self.regions.values_mut().filter(|region| region.lists_dirty_pages) {
+            region.lists_dirty_pages = dirty_pages.scan(&region.bytes, |page| _ = all.insert(page));
         }
         // Regions may share a page, which only the first scan lists.
-        for region in self.regions.values_mut().filter(|region| region.tracked) {
-            region
-                .written
-                .extend(written.range(region.bytes.start / PAGE * PAGE..region.bytes.end));
+        for region in self.regions.values_mut().filter(|region| region.lists_dirty_pages) {
+            region.dirty.extend(all.range(region.bytes.start / PAGE * PAGE..region.bytes.end));
         }
     }
 
-    /// Takes in what changed in the regions that `wanted` accepts, and returns what the host may
-    /// have written, in the order in which to replay it. With `whole`, the device's writes are looked for too.
-    pub fn scan(
+    /// Finds what the host may have written in the regions that `wanted` accepts. Returns the
+    /// changes in the order in which to replay them.
+    pub fn scan_host_stores(&mut self, wanted: impl Fn(&Region) -> bool) -> io::Result<Vec<Value>> {
+        self.scan(false, wanted)
+    }
+
+    /// Like [`Self::scan_host_stores`], but also takes the device's writes into the shadow copies.
+    pub fn scan_all_writes(&mut self, wanted: impl Fn(&Region) -> bool) -> io::Result<Vec<Value>> {
+        self.scan(true, wanted)
+    }
+
+    fn scan(
         &mut self,
-        whole: bool,
+        includes_device: bool,
         wanted: impl Fn(&Region) -> bool,
     ) -> io::Result<Vec<Value>> {
         if !self.regions.iter().any(|region| wanted(&region.value)) {
             return Ok(Vec::new());
         }
-        let landing = self.landing();
-        // These are read before the kernel is asked, so no store of the host can hide among them.
-        let reached =
-            self.regions.values_mut().filter(|region| whole && region.reached && region.tracked);
-        let changed: Vec<Vec<_>> = reached
-            .map(|region| {
-                let pages =
-                    region.pages().filter_map(|page| Some((page, region.changed(page, &landing)?)));
-                pages.map(|(page, now)| (region.bytes.start, page, now)).collect()
-            })
-            .collect();
-        self.find_written();
-        for (start, page, now) in changed.into_iter().flatten() {
+        let incoming = self.incoming_bytes();
+        // These pages are read before Linux is asked which are dirty. So a change in a page that
+        // turns out to be clean cannot be a store of the host.
+        let mut changed = Vec::new();
+        for region in self.regions.iter().map(|region| &region.value) {
+            if includes_device && region.is_reached && region.lists_dirty_pages {
+                changed.extend(region.pages().filter_map(|page| {
+                    Some((region.bytes.start, page, region.read_if_changed(page, &incoming)?))
+                }));
+            }
+        }
+        self.collect_dirty_pages();
+        for (start, page, now) in changed {
             let region = self.regions.at_mut(start).map(|region| &mut region.value);
             if let Some(region) =
-                region.filter(|region| region.tracked && !region.written.contains(&page))
+                region.filter(|it| it.lists_dirty_pages && !it.dirty.contains(&page))
             {
-                region.keep(page, now);
+                region.update_page(page, now);
             }
         }
         let regions = self.regions.values_mut().filter(|region| wanted(region));
-        let mut changes: Vec<_> =
-            regions.flat_map(|region| region.take_changes(&landing, &self.awaited)).collect();
+        let mut changes: Vec<_> = regions
+            .flat_map(|region| region.take_changes(&incoming, &self.awaited_words))
+            .collect();
         // The device may be waiting for a flag, which is small, before it reads the rest.
         changes.sort_by_key(|change| {
-            (self.awaited.contains(&(change.at & !7)), usize::MAX - change.after.len())
+            (self.awaited_words.contains(&(change.at & !7)), usize::MAX - change.after.len())
         });
-        let (session, mut pointers) = (self.session, Vec::new());
-        let values = changes.into_iter().map(|Change { at, before, after, by }| {
-            session.known.watch.pointers.find(at, &after, &mut pointers);
+        let (trace, mut pointers) = (self.recording.trace, Vec::new());
+        let values = changes.into_iter().map(|ChangedBytes { at, before, after, by }| {
+            self.pointers.find(at, &after, &mut pointers);
             let by =
                 if self.callbacks.is_empty() || by == Author::Host { by } else { Author::Both };
-            let [at, size, by] = [at, after.len() as u64, by as u64].map(Value::Number);
-            Ok(Value::List(vec![at, size, data(session, before)?, data(session, after)?, by]))
+            let size = after.len() as u64;
+            Ok(Change::store(at, size, data_value(trace, before)?, data_value(trace, after)?, by))
         });
         let values = values.collect::<io::Result<_>>()?;
-        self.publish(pointers)?;
+        self.track_escaped(pointers)?;
         Ok(values)
     }
 
-    /// A callback that is running may have made the changes, and must make them in a replay. Only
-    /// work that is about to be queued needs them sooner.
-    pub fn record(&mut self, changes: Vec<Value>, for_new_work: bool) -> io::Result<()> {
+    /// Records the result of a scan. A callback that is running may have made the changes, and must
+    /// then make them in a replay too. So they wait for its record, unless new work needs them sooner.
+    pub fn record_stores(&mut self, changes: Vec<Value>, is_for_new_work: bool) -> io::Result<()> {
         self.callbacks.values_mut().for_each(|so_far| so_far.extend_from_slice(&changes));
-        match !changes.is_empty() && (for_new_work || self.callbacks.is_empty()) {
-            true => changes
-                .chunks(MOST_CHANGES)
-                .try_for_each(|some| self.note("hostStores", &list(some.into()), None)),
-            false => Ok(()),
+        if self.has_running_callback() && !is_for_new_work {
+            return Ok(());
         }
+        let mut records = changes.chunks(MOST_CHANGES).map(|it| HostRecord::Stores(Changes(it)));
+        records.try_for_each(|record| self.write(record, None))
     }
 
-    /// After a whole scan. If no work was under way when it began, what it saw is final.
-    pub fn read_back(&mut self, is_final: bool) -> io::Result<()> {
-        if !is_final {
-            let mut pages = self
-                .regions
-                .iter()
-                .filter_map(|region| Some(region.start.max(*region.value.unverified.first()?)));
-            let first = pages.next().filter(|_| !self.glimpsed);
-            drop(pages);
-            self.glimpsed |= first.is_some();
-            return first
-                .map_or(Ok(()), |at| self.note("hostGlimpses", &[Value::Number(at)], None));
-        }
-        let (landing, mut seen) = (self.landing(), Vec::new());
+    /// Records the pages that changed during work as readbacks. This follows a scan of all writes
+    /// that began with no work in flight, so what it saw is final.
+    pub fn record_readbacks(&mut self) -> io::Result<()> {
+        let (incoming, mut seen) = (self.incoming_bytes(), Vec::new());
         for region in self.regions.values_mut() {
-            region.reached = false;
+            region.is_reached = false;
             let pages = std::mem::take(&mut region.unverified);
-            for (run, _) in region.runs(pages.into_iter(), &landing) {
-                seen.push((run.start, self.session.writer.store(&region.held(&run))?));
+            for (run, _) in region.runs(pages.into_iter(), &incoming) {
+                seen.push((run.start, self.recording.trace.writer.store(&region.shadow_of(&run))?));
             }
         }
-        self.regions.retain(|region| region.value.sort == Sort::Known);
-        self.glimpsed = false;
+        self.regions.retain(|region| region.value.kind == RegionKind::Allocation);
+        self.has_noted_possible_read = false;
         seen.into_iter().try_for_each(|(at, payload)| {
-            let args = [at, payload.size()].map(Value::Number);
-            self.note("hostSees", &args, Some(Data::new(Flow::Readback, Some(payload))))
+            let record = HostRecord::ReadsBack { at, size: payload.size() };
+            self.write(record, Some(Data::new(Flow::Readback, Some(payload))))
+        })
+    }
+
+    /// Records that the host may have read results which work in flight keeps from being compared.
+    /// One such record is enough until the next readbacks.
+    pub fn record_possible_read(&mut self) -> io::Result<()> {
+        let first = (self.regions.iter())
+            .find_map(|region| Some(region.start.max(*region.value.unverified.first()?)));
+        let Some(at) = first.filter(|_| !self.has_noted_possible_read) else { return Ok(()) };
+        self.has_noted_possible_read = true;
+        self.write(HostRecord::MayHaveRead { at }, None)
+    }
+
+    pub fn has_running_callback(&self) -> bool {
+        !self.callbacks.is_empty()
+    }
+
+    /// Records all changes so far, and then the start of a host callback.
+    pub fn begin_callback(&mut self, run: u64, function: u64, data: u64) -> io::Result<()> {
+        let changes = self.scan_all_writes(|_| true)?;
+        self.record_stores(changes, false)?;
+        self.callbacks.insert(run, Vec::new());
+        self.write(HostRecord::EntersCallback { function, data }, None)
+    }
+
+    /// Records the changes that were made while a host callback ran.
+    pub fn end_callback(&mut self, run: u64, function: u64, data: u64) -> io::Result<()> {
+        let last = self.scan_host_stores(|_| true)?;
+        let changes = [self.callbacks.remove(&run).unwrap_or_default(), last].concat();
+        changes.chunks(MOST_CHANGES).try_for_each(|some| {
+            self.write(HostRecord::RanCallback { function, data, changes: Changes(some) }, None)
         })
     }
 }

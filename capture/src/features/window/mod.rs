@@ -4,64 +4,67 @@
 //! The window opens with a snapshot, just before a call of the program. `hrr capture` later cuts
 //! away the set-up that the window does not need.
 
+mod snapshot;
+
 use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
-use hrr_api::{Effect, Function, Returns};
+use hrr_api::{Effect, Function, HostRecord, Invocation, Returns};
 use hrr_format::run;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
-use crate::log;
-use crate::recorder::guarded;
-use crate::session::Session;
-use crate::snapshot::Contents;
+use super::deferred_readback::DeferredReadback;
+use super::host_memory::HostMemory;
+use crate::output::guarded;
+use crate::state::{Recording, Runtime};
+use snapshot::Snapshots;
 
+/// How often the file of signals is looked at.
 const POLL: Duration = Duration::from_millis(5);
 /// How long other threads' calls get to return, and how long until the next try if they do not.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Window {
     wanted: run::Window,
-    signals: Option<PathBuf>,
-    pub contents: Contents,
-    /// Each call that is no query holds it, so that none slips past a snapshot.
+    signals_file: Option<PathBuf>,
+    snapshots: Snapshots,
+    /// Each call that is not a query holds this for reading, so that none slips past a snapshot.
     gate: RwLock<()>,
-    launches: AtomicU64,
-    /// How many ranges of the name have begun, and the highest that has ended.
-    begun: AtomicU64,
-    ended: AtomicU64,
-    signalled: AtomicU64,
-    snapshots: AtomicU64,
-    /// The value of `begun` at the last snapshot.
-    served: AtomicU64,
+    counts: Counts,
     is_closed: AtomicBool,
     next_poll: Mutex<Instant>,
     next_try: Mutex<Instant>,
 }
 
+#[derive(Default)]
+struct Counts {
+    launches: AtomicU64,
+    signals: AtomicU64,
+    snapshots: AtomicU64,
+    /// How many ranges with the wanted name have begun.
+    ranges_begun: AtomicU64,
+    /// The value of `ranges_begun` at the last snapshot.
+    ranges_at_snapshot: AtomicU64,
+    /// The highest number among those ranges that have ended.
+    last_range_ended: AtomicU64,
+}
+
+/// What the window is ready to do.
+#[derive(Clone, Copy, PartialEq)]
+enum Due {
+    Nothing,
+    Snapshot,
+    Close,
+}
+
 impl Window {
-    pub fn new(wanted: run::Window, signals: Option<PathBuf>) -> Self {
-        let (contents, gate, launches, begun, ended, signalled, snapshots, served, is_closed) =
-            Default::default();
+    pub fn new(wanted: run::Window, signals_file: Option<PathBuf>) -> Self {
+        let (snapshots, gate, counts, is_closed) = Default::default();
         let [next_poll, next_try] = [Instant::now(); 2].map(Mutex::new);
-        Self {
-            wanted,
-            signals,
-            contents,
-            gate,
-            launches,
-            begun,
-            ended,
-            signalled,
-            snapshots,
-            served,
-            is_closed,
-            next_poll,
-            next_try,
-        }
+        Self { wanted, signals_file, snapshots, gate, counts, is_closed, next_poll, next_try }
     }
 
     /// How many of the last snapshots the trace keeps.
@@ -69,22 +72,18 @@ impl Window {
         if let run::Window::Last(count, _) = self.wanted { count } else { 1 }
     }
 
-    #[inline]
-    pub fn is_open(&self) -> bool {
-        self.snapshots.load(Relaxed) > 0 && !self.is_closed()
-    }
-
     pub fn is_closed(&self) -> bool {
         self.is_closed.load(Relaxed)
     }
 
-    /// It closes only at the program's next call.
+    /// Whether the window has closed, or its last range has ended. In the second case it closes only
+    /// at the program's next call.
     pub fn is_over(&self) -> bool {
-        self.is_closed()
-            || matches!(self.wanted, run::Window::Ranges(_, last, _) if self.ended.load(Relaxed) >= last)
+        let ended = self.counts.last_range_ended.load(Relaxed);
+        self.is_closed() || matches!(self.wanted, run::Window::Ranges(_, last, _) if ended >= last)
     }
 
-    /// Gives a number to a range that the window goes by.
+    /// Counts a range if it has the wanted name, and returns its number.
     pub fn range_begins(&self, name: &[u8]) -> Option<u64> {
         let (run::Window::Ranges(.., wanted) | run::Window::Last(_, wanted)) = &self.wanted else {
             return None;
@@ -92,92 +91,119 @@ impl Window {
         let is_wanted = wanted
             .strip_suffix('*')
             .map_or(name == wanted.as_bytes(), |start| name.starts_with(start.as_bytes()));
-        is_wanted.then(|| self.begun.fetch_add(1, Relaxed) + 1)
+        is_wanted.then(|| self.counts.ranges_begun.fetch_add(1, Relaxed) + 1)
     }
 
     pub fn range_ends(&self, number: u64) {
-        self.ended.fetch_max(number, Relaxed);
+        self.counts.last_range_ended.fetch_max(number, Relaxed);
+    }
+
+    /// Before a call that is not a query: opens or closes the window if that is due. The caller
+    /// must keep the result until the call has been recorded.
+    pub fn admit(
+        &self,
+        recording: &'static Recording,
+        host_memory: &'static HostMemory,
+        deferred: &DeferredReadback,
+        function: Option<Function>,
+    ) -> RwLockReadGuard<'_, ()> {
+        let is_launch = |effect| matches!(effect, Effect::Launches | Effect::LaunchesGraph);
+        self.counts
+            .launches
+            .fetch_add(function.is_some_and(|it| it.has(is_launch)).into(), Relaxed);
+        // Registering a kernel must not start the runtime.
+        let is_started = function.is_some_and(|it| it.spec.returns == Returns::Status)
+            && recording.state.is_runtime_started();
+        if is_started && self.due() != Due::Nothing {
+            guarded(|| self.advance(recording, host_memory, deferred));
+        }
+        self.gate.read()
+    }
+
+    /// After a successful call: notes what a snapshot will need to know of it.
+    pub fn after(&self, runtime: &Runtime, call: Invocation) {
+        self.snapshots.update(runtime, call);
     }
 
     fn signals(&self) -> u64 {
         if let Some(mut next) = self.next_poll.try_lock().filter(|next| **next <= Instant::now()) {
-            let about = self.signals.as_ref().and_then(|path| path.metadata().ok());
-            self.signalled.fetch_max(about.map_or(0, |it| it.len()), Relaxed);
+            let about = self.signals_file.as_ref().and_then(|path| path.metadata().ok());
+            self.counts.signals.fetch_max(about.map_or(0, |it| it.len()), Relaxed);
             *next = Instant::now() + POLL;
         }
-        self.signalled.load(Relaxed)
+        self.counts.signals.load(Relaxed)
     }
 
-    /// Whether a snapshot is due, and whether the window's time is over.
-    fn due(&self) -> (bool, bool) {
-        let (is_first, begun) = (self.snapshots.load(Relaxed) == 0, self.begun.load(Relaxed));
-        let (has_come, is_over) = match self.wanted {
+    fn due(&self) -> Due {
+        let Counts { launches, snapshots, ranges_begun, ranges_at_snapshot, .. } = &self.counts;
+        let (is_first, begun) = (snapshots.load(Relaxed) == 0, ranges_begun.load(Relaxed));
+        let (wants_snapshot, is_over) = match self.wanted {
             run::Window::Launches(first, last) => {
-                (self.launches.load(Relaxed) >= first, self.launches.load(Relaxed) > last)
+                (is_first && launches.load(Relaxed) >= first, launches.load(Relaxed) > last)
             }
-            run::Window::Signalled => (self.signals() >= 1, self.signals() >= 2),
+            run::Window::Signalled => (self.signals() >= 1 && is_first, self.signals() >= 2),
             run::Window::Ranges(first, last, _) => {
-                (begun >= first, self.ended.load(Relaxed) >= last)
+                (is_first && begun >= first, self.counts.last_range_ended.load(Relaxed) >= last)
             }
-            run::Window::Last(..) => return (begun > self.served.load(Relaxed), false),
+            run::Window::Last(..) => (begun > ranges_at_snapshot.load(Relaxed), false),
         };
-        (has_come && is_first, is_over)
+        match (is_over, wants_snapshot) {
+            (true, _) => Due::Close,
+            (false, true) => Due::Snapshot,
+            (false, false) => Due::Nothing,
+        }
     }
 
-    fn advance(&self, session: &'static Session) -> io::Result<()> {
-        let (known, is_time) = (session.known, *self.next_try.lock() <= Instant::now());
+    fn retry_later(&self) -> io::Result<()> {
+        *self.next_try.lock() = Instant::now() + TIMEOUT;
+        Ok(())
+    }
+
+    /// Does what is due, once no other thread is in a call.
+    fn advance(
+        &self,
+        recording: &'static Recording,
+        host_memory: &'static HostMemory,
+        deferred: &DeferredReadback,
+    ) -> io::Result<()> {
+        let is_time = *self.next_try.lock() <= Instant::now();
         // A graph that is half captured can be neither waited for nor replayed.
-        if known.graphs.is_capturing() || !is_time {
+        if recording.state.captures.any() || !is_time {
             return Ok(());
         }
-        let (Some(_alone), (wants_snapshot, is_over)) =
-            (self.gate.try_write_for(PATIENCE), self.due())
-        else {
-            *self.next_try.lock() = Instant::now() + PATIENCE;
-            return Ok(());
-        };
-        known.deferral.before(session.runtime, None);
-        if is_over && !self.is_closed.swap(true, Relaxed) {
-            return log::note(session, "hostClosesWindow", &[], Vec::new());
-        } else if is_over || !wants_snapshot {
-            return Ok(());
+        let Some(_alone) = self.gate.try_write_for(TIMEOUT) else { return self.retry_later() };
+        let due = self.due();
+        deferred.before(recording.runtime, None);
+        match due {
+            Due::Snapshot => self.take_snapshot(recording, host_memory),
+            Due::Close if !self.is_closed.swap(true, Relaxed) => {
+                recording.trace.set_in_window(false);
+                recording.trace.add_host_record(HostRecord::ClosesWindow)
+            }
+            _ => Ok(()),
         }
-        // Work that may be waiting for the host would make a wait for it last for ever.
-        let is_free =
-            || std::sync::Arc::strong_count(&known.awaiting) == 1 && known.watch.has_no_work();
-        let deadline = Instant::now() + PATIENCE;
-        while !is_free() && Instant::now() < deadline {
+    }
+
+    fn take_snapshot(
+        &self,
+        recording: &'static Recording,
+        host_memory: &'static HostMemory,
+    ) -> io::Result<()> {
+        let Recording { trace, runtime, state } = *recording;
+        let deadline = Instant::now() + TIMEOUT;
+        while state.work_may_await_host() && Instant::now() < deadline {
             std::thread::sleep(Duration::from_micros(200));
         }
-        let (era, expires) =
-            (self.snapshots.load(Relaxed) + 1, matches!(self.wanted, run::Window::Last(..)));
-        if !is_free() || !self.contents.await_work(session) {
-            *self.next_try.lock() = Instant::now() + PATIENCE;
-            return Ok(());
+        if state.work_may_await_host() || !self.snapshots.synchronize(runtime) {
+            return self.retry_later();
         }
-        session.writer.begin_era(if expires { era } else { 0 });
-        self.contents.save(session)?;
-        self.snapshots.store(era, Relaxed);
-        self.served.store(self.begun.load(Relaxed), Relaxed);
-        session.writer.expire((era + 1).saturating_sub(self.kept()))
-    }
-
-    /// Before a call that is no query. The result is to be kept until the call has been recorded.
-    pub fn admit(
-        &self,
-        session: &'static Session,
-        function: Option<Function>,
-    ) -> RwLockReadGuard<'_, ()> {
-        let effects = function.map_or(&[][..], |it| it.spec.effects);
-        let launches =
-            effects.iter().any(|it| matches!(it, Effect::Launches | Effect::LaunchesGraph));
-        self.launches.fetch_add(launches.into(), Relaxed);
-        // Registering a kernel must not start the runtime.
-        let is_started = function.is_some_and(|it| it.spec.returns == Returns::Status)
-            && session.described.load(Relaxed);
-        if is_started && self.due() != (false, false) {
-            guarded(|| self.advance(session).map(Some));
-        }
-        self.gate.read()
+        let era = self.counts.snapshots.load(Relaxed) + 1;
+        let expires = matches!(self.wanted, run::Window::Last(..));
+        trace.writer.begin_era(if expires { era } else { 0 });
+        self.snapshots.save(recording, host_memory)?;
+        self.counts.snapshots.store(era, Relaxed);
+        trace.set_in_window(true);
+        self.counts.ranges_at_snapshot.store(self.counts.ranges_begun.load(Relaxed), Relaxed);
+        trace.writer.expire((era + 1).saturating_sub(self.kept()))
     }
 }

@@ -1,131 +1,145 @@
-//! Saves the device's memory at the start of a window, as uploads that a replay makes.
+//! Saves the device's memory at the start of a window, as uploads for a replay to make.
 
 use std::collections::BTreeSet;
 use std::io;
 
-use hrr_api::{Invocation, Memory, Ranges};
-use hrr_format::{Data, Flow, Keep, Moment, Outcome, Platform, Value};
+use hrr_api::{Effect, HostRecord, Invocation, Memory, OwnCall, Ranges};
+use hrr_format::{Data, Flow, Keep};
 use parking_lot::Mutex;
 
-use crate::log::{self, with_log};
-use crate::session::{self, Session};
+use crate::features::host_memory::HostMemory;
+use crate::output::status::report_missed;
+use crate::state::{ANY_HOST_ADDRESS, Recording, Runtime};
 
 const PIECE: u64 = 32 << 20;
-/// Any address of ordinary memory will do for the host's side of a copy.
-const HOST: u64 = 4096;
+/// The kind of a copy from host to device.
+const TO_DEVICE: u64 = 1;
 
-/// What a snapshot must know, beyond the allocations.
+/// What a snapshot must know, beyond the live allocations.
 #[derive(Default)]
-pub struct Contents {
+pub struct Snapshots {
     /// The devices or contexts that have memory.
     scopes: Mutex<BTreeSet<u64>>,
-    /// The parts of reservations that a device can read.
+    /// The parts of reserved address ranges that a device can read.
     mapped: Mutex<Ranges<()>>,
 }
 
-impl Contents {
-    /// After a call that succeeded.
-    pub fn follow(&self, session: &Session, call: Invocation) {
-        let name = call.function.spec.name;
+/// Device memory to save.
+struct Area {
+    start: u64,
+    end: u64,
+    /// Set for a variable whose address the program never asked for. A replay can then find it only
+    /// by its symbol.
+    symbol: Option<u64>,
+}
+
+impl Snapshots {
+    /// Updates the scopes and the mapped ranges after a successful call.
+    pub fn update(&self, runtime: &Runtime, call: Invocation) {
         if call.allocation().is_some() {
-            self.scopes.lock().insert(session.runtime.scope());
-        } else if call.may_end_context() {
-            self.scopes.lock().retain(|scope| session.runtime.has_scope(*scope));
-        } else if name.ends_with("MemSetAccess") {
-            let mut mapped = self.mapped.lock();
-            if mapped.at(call.number(0)).is_none_or(|it| it.end - call.number(0) < call.number(1)) {
-                mapped.insert(call.number(0), call.number(1), ());
-            }
-        } else if name.ends_with("MemUnmap") {
-            let (mut mapped, start, end) =
-                (self.mapped.lock(), call.number(0), call.number(0) + call.number(1));
-            for old in mapped.remove_all(start, end) {
-                (old.start < start).then(|| mapped.insert(old.start, start - old.start, ()));
-                (old.end > end).then(|| mapped.insert(end, old.end - end, ()));
+            self.scopes.lock().insert(runtime.scope());
+        } else if call.function.may_end_context() {
+            self.scopes.lock().retain(|scope| runtime.is_live_scope(*scope));
+        }
+        for effect in call.function.spec.effects {
+            match *effect {
+                Effect::Permits { at, len } => self.map(call.number(at), call.number(len)),
+                Effect::Unmaps { at, len } => self.unmap(call.number(at), call.number(len)),
+                _ => {}
             }
         }
     }
 
-    /// False if a device has faulted.
-    pub fn await_work(&self, session: &Session) -> bool {
-        self.scopes
-            .lock()
-            .iter()
-            .all(|scope| session.runtime.within(*scope, || session.runtime.synchronize()))
+    fn map(&self, start: u64, len: u64) {
+        let mut mapped = self.mapped.lock();
+        if mapped.at(start).is_none_or(|it| it.end - start < len) {
+            mapped.insert(start, len, ());
+        }
     }
 
-    pub fn save(&self, session: &'static Session) -> io::Result<()> {
-        let (known, runtime) = (session.known, session.runtime);
-        let pick = |amd, nvidia| if runtime.platform == Platform::Amd { amd } else { nvidia };
-        let wait = || {
-            log::note(session, pick("hipDeviceSynchronize", "cuCtxSynchronize"), &[], Vec::new())
+    fn unmap(&self, start: u64, len: u64) {
+        let (mut mapped, end) = (self.mapped.lock(), start + len);
+        for old in mapped.remove_all(start, end) {
+            (old.start < start).then(|| mapped.insert(old.start, start - old.start, ()));
+            (old.end > end).then(|| mapped.insert(end, old.end - end, ()));
+        }
+    }
+
+    /// Waits until every device is idle. Returns false if one has faulted.
+    pub fn synchronize(&self, runtime: &Runtime) -> bool {
+        self.scopes.lock().iter().all(|scope| runtime.synchronize(*scope))
+    }
+
+    /// Records a snapshot. Every device must be idle.
+    pub fn save(
+        &self,
+        recording: &'static Recording,
+        host_memory: &'static HostMemory,
+    ) -> io::Result<()> {
+        let Recording { trace, runtime, state } = *recording;
+        // A replay's wait would fail on a thread that has no context.
+        let can_wait = !runtime.api.behaviour.has_contexts || runtime.scope() != 0;
+        let record_wait = || match can_wait {
+            true => recording.add_own_call(OwnCall::SynchronizeDevice, &[], None),
+            false => Ok(()),
         };
-        let has_context = runtime.platform == Platform::Amd || runtime.scope() != 0;
-        has_context.then(wait).transpose()?;
-        known.watch.settle(session)?;
-        log::note(session, "hostBeginsSnapshot", &[], Vec::new())?;
-        known.watch.announce(session)?;
-
-        let is_plain =
-            |memory| matches!(memory, Memory::Device | Memory::Pooled | Memory::Variable);
-        let mut areas: Vec<_> = known
-            .memory
-            .read()
-            .iter()
-            .filter(|it| is_plain(it.value))
-            .map(|it| (it.start, it.end, None))
-            .collect();
-        areas.extend(self.mapped.lock().iter().map(|it| (it.start, it.end, None)));
-        let variables = known
-            .variables()
-            .into_iter()
-            .filter_map(|(symbol, len)| Some((runtime.address_of(symbol)?, len, symbol)));
-        areas.extend(
-            variables
-                .filter(|(start, ..)| known.memory_at(*start).is_none())
-                .map(|(start, len, symbol)| (start, start + len, Some(symbol))),
-        );
+        record_wait()?;
+        host_memory.record_all_changes(recording)?;
+        trace.add_host_record(HostRecord::BeginsSnapshot)?;
+        host_memory.record_all_contents(recording)?;
         let mut buffer = Vec::new();
-        for (start, end, symbol) in areas {
-            for at in (start..end).step_by(PIECE as usize) {
-                let len = PIECE.min(end - at);
-                buffer.resize(len as usize, 0);
-                if !runtime.download(&mut buffer, at) {
-                    session::report_missed(
-                        "had memory that could not be saved when the window opened",
-                    );
-                    break;
-                }
-                let payload = session.writer.take(len, Keep::Staged, &|offset, into| {
-                    into.copy_from_slice(&buffer[offset as usize..][..into.len()]);
-                    true
-                })?;
-                let (name, args) = match symbol {
-                    Some(symbol) => ("hipMemcpyToSymbol", &[symbol, HOST, len, at - start, 1][..]),
-                    None => (pick("hipMemcpyHtoD", "cuMemcpyHtoD_v2"), &[at, HOST, len][..]),
-                };
-                let function = session.writer.function(name)?;
-                with_log(session, |log| {
-                    log.enter(
-                        function,
-                        &args.iter().copied().map(Value::Number).collect::<Vec<_>>(),
-                    )?;
-                    log.leave(
-                        &Outcome {
-                            data: vec![Data::new(Flow::Upload, payload)],
-                            ..Outcome::default()
-                        },
-                        Moment::Entry,
-                    )
-                })?;
-            }
+        for area in self.areas(recording) {
+            area.save(recording, &mut buffer)?;
         }
-        if known.has_arrays() {
-            session::report_missed(
+        if state.has_arrays() {
+            report_missed(
                 "had made arrays before the window opened, and what they held is not saved",
             );
         }
-        has_context.then(wait).transpose()?;
-        log::note(session, "hostEndsSnapshot", &[], Vec::new())
+        record_wait()?;
+        trace.add_host_record(HostRecord::EndsSnapshot)
+    }
+
+    fn areas(&self, Recording { runtime, state, .. }: &Recording) -> Vec<Area> {
+        let area = |start, end| Area { start, end, symbol: None };
+        let is_plain =
+            |memory| matches!(memory, Memory::Device | Memory::Pooled | Memory::Variable);
+        let live = state.memory.lock();
+        let mut areas: Vec<_> =
+            live.iter().filter(|it| is_plain(it.memory)).map(|it| area(it.start, it.end)).collect();
+        drop(live);
+        areas.extend(self.mapped.lock().iter().map(|it| area(it.start, it.end)));
+        areas.extend(state.changed_variables().into_iter().filter_map(|(symbol, len)| {
+            let start = runtime.variable_address(symbol)?;
+            let is_new = state.memory.kind_at(start).is_none();
+            is_new.then_some(Area { start, end: start + len, symbol: Some(symbol) })
+        }));
+        areas
+    }
+}
+
+impl Area {
+    fn save(&self, recording: &Recording, buffer: &mut Vec<u8>) -> io::Result<()> {
+        for at in (self.start..self.end).step_by(PIECE as usize) {
+            let len = PIECE.min(self.end - at);
+            buffer.resize(len as usize, 0);
+            if !recording.runtime.download(buffer, at) {
+                report_missed("had memory that could not be saved when the window opened");
+                break;
+            }
+            let payload = recording.trace.writer.take(len, Keep::Staged, &|offset, into| {
+                into.copy_from_slice(&buffer[offset as usize..][..into.len()]);
+                true
+            })?;
+            let (call, args) = match self.symbol {
+                Some(symbol) => (
+                    OwnCall::UploadToSymbol,
+                    &[symbol, ANY_HOST_ADDRESS, len, at - self.start, TO_DEVICE][..],
+                ),
+                None => (OwnCall::Upload, &[at, ANY_HOST_ADDRESS, len][..]),
+            };
+            recording.add_own_call(call, args, Some(Data::new(Flow::Upload, payload)))?;
+        }
+        Ok(())
     }
 }

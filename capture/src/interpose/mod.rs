@@ -1,0 +1,14 @@
+//! Every symbol that the program can reach, and the patching that leads its calls there.
+//!
+//! These functions only decode their C arguments, and hand them to the recorder.
+#![allow(unsafe_code)]
+
+mod allocators;
+mod hooks;
+mod loader;
+mod nvtx;
+mod redirect;
+mod roctx;
+mod stubs;
+mod thread_exit;
+mod wait;

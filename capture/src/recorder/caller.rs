@@ -1,0 +1,37 @@
+//! Tells the program's calls from those that a runtime makes itself.
+//!
+//! A runtime calls its own exports, and one API may run on another, as HIP does on HSA. Only the
+//! outermost call on a thread is the program's. So each thread has one flag, for all APIs together,
+//! that is set while the thread is inside a hooked call.
+//!
+//! The flag has two limits:
+//!
+//! - It does not cover a runtime's own threads, whose calls look like the program's. A runtime's
+//!   calls to its own exports mostly bypass the stubs, since its imports are not rebound. Before an
+//!   API is hooked that another runs on, the upper runtime's imports of it must likewise be bound to
+//!   the real functions. That tells the caller by library, on any thread, at no cost for each call.
+//! - A `longjmp` or an exception out of a call leaves it set, so later calls are not recorded.
+
+use std::cell::Cell;
+
+thread_local! {
+    static IS_IN_CALL: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether this thread is inside a hooked call.
+pub fn is_in_call() -> bool {
+    IS_IN_CALL.get()
+}
+
+/// Runs `outermost` with the thread marked as inside a call, or `nested` if it already is.
+#[inline(always)]
+pub fn dispatch<T>(outermost: impl FnOnce() -> T, nested: impl FnOnce() -> T) -> T {
+    IS_IN_CALL.with(|is_in_call| {
+        if is_in_call.replace(true) {
+            return nested();
+        }
+        let result = outermost();
+        is_in_call.set(false);
+        result
+    })
+}

@@ -1,0 +1,72 @@
+//! Records each call: its entry before the runtime sees it, and its outcome afterwards.
+//!
+//! A call takes the first of these ways that applies. All of them write the same record.
+//!
+//! 1. [`record_bare_query`]: a query with no recorded arguments costs a few stores.
+//! 2. `fast_path`: an ordinary call is encoded with no lock, allocation or system call.
+//! 3. `slow_path`: any other call goes past every feature, in the order that is written there.
+//!
+//! The process's `session` owns the features. This layer is the only one that calls them.
+
+pub mod annotations;
+pub mod caller;
+mod fast_path;
+mod lifecycle;
+mod session;
+mod slow_path;
+
+use std::sync::OnceLock;
+
+use hrr_api::{Api, Function};
+
+pub use fast_path::record_bare_query;
+pub use lifecycle::follow_forks;
+
+use crate::encode::Plan;
+use crate::output::{guarded_lock_free, settings};
+use crate::sys::call::{CallFrame, Returned};
+
+/// A function of a runtime that the program can call.
+pub struct EntryPoint {
+    pub name: String,
+    pub api: &'static Api,
+    /// `None` for a function that the table does not have.
+    pub function: Option<Function>,
+    /// The function's number in the trace, from its first call on. A forked child keeps it.
+    id: OnceLock<usize>,
+    /// Made at the function's second call. `None` if its calls always need the slow path.
+    plan: OnceLock<Option<Plan>>,
+}
+
+impl EntryPoint {
+    pub fn new(name: String, api: &'static Api) -> Self {
+        let function = Function::named(&name);
+        Self { name, api, function, id: OnceLock::new(), plan: OnceLock::new() }
+    }
+
+    fn is_query(&self) -> bool {
+        self.function.is_some_and(|function| function.is_query())
+    }
+}
+
+/// Makes a call of the program, and records it if this process is being recorded.
+pub fn record(entry: &'static EntryPoint, frame: &CallFrame) -> Returned {
+    // The window's gate is held until the call has been recorded.
+    let mut _gate = None;
+    if settings().window.is_some()
+        && let Some(session) = guarded_lock_free(|| Ok(lifecycle::session_for(entry))).flatten()
+        && let Some(window) = &session.window
+    {
+        let (recording, features) = (&session.recording, session.inherited);
+        if !entry.is_query() && !window.is_closed() {
+            let (host_memory, deferred) = (&features.host_memory, &features.deferred_readback);
+            _gate = Some(window.admit(recording, host_memory, deferred, entry.function));
+        }
+        let is_in_window = recording.trace.is_in_window();
+        let leaves_no_state = || entry.is_query() || fast_path::is_mere_work(session, entry, frame);
+        if window.is_closed() || !is_in_window && leaves_no_state() {
+            return frame.forward();
+        }
+    }
+    fast_path::record(entry, frame).unwrap_or_else(|| slow_path::record(entry, frame))
+}
