@@ -11,7 +11,8 @@ use crate::harness::{Lab, Output, TRACE, Target, root};
 
 on!([rocm7, rocm6, nvidia]: from_python, plug_ins, before_and_after_main);
 on!([system, rocm6]: symbols_look_as_without_hrr, bundled_under_each_soname, bundled_as_in_a_wheel,
-    a_call_newer_than_the_table_is_named, functions_that_rocm_7_hands_out);
+    a_call_newer_than_the_table_is_named, functions_that_rocm_7_hands_out,
+    calls_after_an_exception_are_recorded);
 
 /// Builds a fixture of `ways_in/` that is plain C++.
 fn plain(fixture: &str, flags: &[&str]) -> PathBuf {
@@ -54,8 +55,9 @@ impl Lab {
         fs::copy(file, self.path(name)).unwrap();
     }
 
-    fn put_newer_runtime(&self, flags: &[&str]) -> PathBuf {
-        let object = plain("newer_runtime", &["-c"]);
+    /// Puts a fixture here as a library that has ROCm 7's name, and depends on the target's runtime.
+    fn put_layer(&self, fixture: &str, flags: &[&str]) -> PathBuf {
+        let object = plain(fixture, &["-c"]);
         let shared = ["-shared", "-Wl,--no-as-needed,-soname,libamdhip64.so.7"];
         let layer = self.target.link(&object, &[&shared, flags].concat());
         self.put("libamdhip64.so.7", &layer);
@@ -64,7 +66,11 @@ impl Lab {
 
     /// Puts a fixture here as `./app`, linked with what stands for ROCm 7.
     pub fn install_on_newer_runtime(&self, fixture: &str) {
-        let layer = self.put_newer_runtime(&[]);
+        self.install_on_layer(fixture, "newer_runtime");
+    }
+
+    fn install_on_layer(&self, fixture: &str, layer: &str) {
+        let layer = self.put_layer(layer, &[]);
         let flags = ["-Wl,--no-as-needed,-rpath,$ORIGIN", text(&layer)];
         self.put("app", self.target.link(&self.target.compile(fixture, "-c"), &flags));
     }
@@ -190,10 +196,23 @@ fn a_call_newer_than_the_table_is_named(target: Target) {
     assert!(lab.replay_text(&[]).exits(3).stdout.contains("hipCallOfTheFuture"));
 }
 
+fn calls_after_an_exception_are_recorded(target: Target) {
+    let lab = Lab::new(target);
+    lab.install_on_layer("ways_in/catching", "throwing_runtime");
+    lab.capture_and_clear(&["./app"]);
+    let counts = ["hipSetDevice", "hipGetLastError", "hipMemcpy"].map(|it| lab.calls_to(it));
+    assert_eq!(counts, [3, 3, 2]);
+    let report = lab.replay(&[], 3);
+    assert_eq!(report["counts"]["readbacks"], 1);
+    let [left_out] = &report["left_out"].as_array().unwrap()[..] else { panic!("{report}") };
+    assert_eq!(left_out["function"], "hipSetDevice");
+    assert!(left_out["reason"].as_str().unwrap().contains("exception"));
+}
+
 /// Without start-up code the layer does not announce itself, so only `dlsym` can find it.
 fn functions_that_rocm_7_hands_out(target: Target) {
     let lab = Lab::new(target);
-    lab.put_newer_runtime(&["-nostartfiles"]);
+    lab.put_layer("newer_runtime", &["-nostartfiles"]);
     lab.install("ways_in/handed_out");
     lab.capture_and_clear(&["./app"]);
     assert_eq!(lab.calls_to("hipMemcpy"), 4);

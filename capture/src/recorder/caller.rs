@@ -10,7 +10,8 @@
 //!   calls to its own exports mostly bypass the stubs, since its imports are not rebound. Before an
 //!   API is hooked that another runs on, the upper runtime's imports of it must likewise be bound to
 //!   the real functions. That tells the caller by library, on any thread, at no cost for each call.
-//! - A `longjmp` or an exception out of a call leaves it set, so later calls are not recorded.
+//! - A `longjmp` out of a call leaves it set, so the thread's later calls are not recorded. An
+//!   exception, or the cancellation of the thread, does clear it.
 
 use std::cell::Cell;
 
@@ -30,8 +31,7 @@ pub fn dispatch<T>(outermost: impl FnOnce() -> T, nested: impl FnOnce() -> T) ->
         if is_in_call.replace(true) {
             return nested();
         }
-        let result = outermost();
-        is_in_call.set(false);
-        result
+        scopeguard::defer!(is_in_call.set(false));
+        outermost()
     })
 }

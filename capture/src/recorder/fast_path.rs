@@ -9,7 +9,7 @@ use hrr_api::{Effect, Invocation};
 use hrr_format::{Moment, Value};
 
 use super::session::Session;
-use super::{EntryPoint, lifecycle};
+use super::{EntryPoint, lifecycle, unwinding};
 use crate::encode::{Plan, ThreadCache};
 use crate::output::fork_gate::without_fork;
 use crate::output::{guarded_lock_free, try_with_log};
@@ -21,7 +21,7 @@ use crate::sys::call::{CallFrame, RawCall, Returned};
 pub fn record_bare_query(entry: &'static EntryPoint, call: RawCall) -> Option<Returned> {
     let plan = entry.plan.get()?.as_ref().filter(|plan| plan.is_bare)?;
     entry.id.get().filter(|id| try_with_log(|log| log.try_enter_bare(**id)))?;
-    let returned = call.forward();
+    let returned = forward(|| call.forward());
     if returned.status() != 0 || !try_with_log(|log| log.try_leave_bare()) {
         lifecycle::session_for(entry).inspect(|session| {
             guarded_lock_free(|| leave_without_outputs(session, plan, returned.status()));
@@ -34,12 +34,25 @@ pub fn record_bare_query(entry: &'static EntryPoint, call: RawCall) -> Option<Re
 #[inline]
 pub fn record(entry: &'static EntryPoint, frame: &CallFrame) -> Option<Returned> {
     let (session, plan) = guarded_lock_free(|| enter(entry, frame))??;
-    let returned = frame.forward();
+    let returned = forward(|| frame.forward());
     guarded_lock_free(|| match returned.status() {
         0 if plan.has_outputs() => leave_with_outputs(session, entry, plan, frame),
         status => leave_without_outputs(session, plan, status),
     });
     Some(returned)
+}
+
+/// Makes a call whose entry is written, and closes its record if it unwinds.
+#[inline(always)]
+fn forward(call: impl FnOnce() -> Returned) -> Returned {
+    #[cold]
+    fn close((): ()) {
+        if let Some(session) = lifecycle::current_session() {
+            let (trace, outcome) = (session.recording.trace, unwinding::outcome());
+            guarded_lock_free(|| trace.with_log(|log| log.leave(&outcome, Moment::Entry)));
+        }
+    }
+    unwinding::run((), call, close).1
 }
 
 /// Whether a call is an ordinary one that queues work, and so leaves nothing behind but what is in

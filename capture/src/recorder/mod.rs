@@ -14,6 +14,7 @@ mod fast_path;
 mod lifecycle;
 mod session;
 mod slow_path;
+mod unwinding;
 
 use std::sync::OnceLock;
 

@@ -13,7 +13,7 @@ use hrr_api::{
 use hrr_format::{Moment, Outcome, Taking, Value};
 
 use super::session::Session;
-use super::{EntryPoint, lifecycle};
+use super::{EntryPoint, lifecycle, unwinding};
 use crate::encode::{ArgumentReader, read_outputs};
 use crate::features::deferred_readback::Deferred;
 use crate::features::host_memory::{DeviceWrites, HostAccess};
@@ -35,7 +35,8 @@ pub fn record(entry: &'static EntryPoint, frame: &CallFrame) -> Returned {
         return frame.forward();
     };
     let wrapped = call.wrap_callback(frame);
-    let returned = wrapped.as_ref().map_or_else(|| frame.forward(), callbacks::Wrapped::forward);
+    let forward = || wrapped.as_ref().map_or_else(|| frame.forward(), callbacks::Wrapped::forward);
+    let (call, returned) = unwinding::run(call, forward, |call| _ = guarded(|| call.abandon()));
     guarded(|| call.leave(frame, returned));
     returned
 }
@@ -155,6 +156,13 @@ impl OpenCall {
             outputs.extend((returns == Returns::Module).then_some(Value::Number(returned.0)));
         }
         self.close(Outcome { status, ..Outcome::default() }, outputs)
+    }
+
+    /// Records the outcome of a call that unwound. The features treat it as one that failed.
+    fn abandon(self) -> io::Result<()> {
+        let outcome = unwinding::outcome();
+        self.release_awaited(outcome.status);
+        self.close(outcome, Vec::new())
     }
 
     fn release_awaited(&self, status: i32) {
