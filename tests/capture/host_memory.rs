@@ -14,6 +14,7 @@ on!([main, nvidia]:
     comparing_stands_in_for_the_kernel, a_callback_writes_in_stream_order,
     pinned_memory_gets_its_recorded_address, launches_that_do_not_name_the_memory, a_callback_is_a_wait,
 );
+on!([main]: a_launch_in_steps_is_followed_on_its_stream);
 
 fn comparing(target: Target, fixture: &str, args: &[&str]) -> Lab {
     let mut lab = Lab::new(target);
@@ -147,4 +148,9 @@ fn a_callback_writes_in_stream_order(target: Target) {
         }
     });
     assert_eq!(lab.replay(&[], 1)["differences"][0]["kind"], json!("bytes"));
+}
+
+/// The launch is configured before any host memory is tracked.
+fn a_launch_in_steps_is_followed_on_its_stream(target: Target) {
+    Lab::with(target, "special/launch_in_steps", &[]).verifies(1);
 }

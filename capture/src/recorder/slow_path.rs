@@ -4,7 +4,6 @@
 //! [`OpenCall::before`], then the call itself, then [`OpenCall::after`] while the call's record is
 //! still open, and [`OpenCall::after_record`] once it is whole. Queries skip all three.
 
-use std::cell::RefCell;
 use std::io;
 
 use hrr_api::{
@@ -19,13 +18,8 @@ use crate::features::deferred_readback::Deferred;
 use crate::features::host_memory::{DeviceWrites, HostAccess};
 use crate::features::{callbacks, checkpoints, hidden_kernels, payloads};
 use crate::output::guarded;
-use crate::state::Recording;
+use crate::state::{Recording, pending_launch};
 use crate::sys::call::{CallFrame, Returned};
-
-thread_local! {
-    /// The stream of the launch that the thread is setting up in steps.
-    static CONFIGURED: RefCell<Vec<u64>> = const { RefCell::new(Vec::new()) };
-}
 
 /// Makes a call, and records it if this process is being recorded.
 pub fn record(entry: &'static EntryPoint, frame: &CallFrame) -> Returned {
@@ -207,6 +201,7 @@ impl OpenCall {
         features.graph_edits.after(recording, call)?;
         state.modules.update(trace, call);
         state.update(runtime, call);
+        pending_launch::update(call);
         self.cache_argument_sizes(call);
         let orphans = state.remove_orphans(runtime, call);
         features.host_memory.after(recording, call, self.is_captured, &orphans);
@@ -278,8 +273,7 @@ impl OpenCall {
         let value_wait = (call.awaits_value() && call.is_open_ended() && !self.is_captured)
             .then(|| state.value_waits.add());
         if access.work.is_some() || value_wait.is_some() {
-            let streams = CONFIGURED.try_with(|it| call.streams_after(&mut it.borrow_mut()));
-            for stream in streams.unwrap_or_else(|_| call.streams()) {
+            for stream in pending_launch::streams(call) {
                 let tokens = (access.work.clone(), value_wait.clone());
                 runtime.when_reached(stream, move |_| drop(tokens));
             }

@@ -7,6 +7,7 @@ pub mod images;
 mod kernels;
 mod kpack;
 mod memory;
+pub mod pending_launch;
 pub mod runtime;
 pub mod software_gpu;
 mod streams;
