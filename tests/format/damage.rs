@@ -4,40 +4,26 @@ use std::collections::HashSet;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use hrr_api::Audit;
-use hrr_format::{Error, Trace};
+use hrr_engine::tasks::verify::{Verdict, verify};
 use serde_json::json;
 
 use crate::capture::entry_points::place_of;
 use crate::format::golden::golden;
 use crate::harness::{Lab, TRACE, Target, root, rounds};
 
-/// Checks a trace through the libraries. Returns the exit code that `hrr verify` should have, and
+/// Verifies a trace through the engine. Returns the exit code that `hrr verify` should have, and
 /// some text that it should print.
-fn check_in_process(path: &Path) -> (i32, String) {
-    let check = || {
-        let trace = Trace::open(path)?;
-        trace.examine()?;
-        let (mut audit, mut damage) = (Audit::new(&trace), trace.damage());
-        for call in trace.calls() {
-            match call.map(|call| audit.check(&call)) {
-                Ok(Ok(())) => {}
-                Ok(Err(malformed)) => return Ok((1, malformed.to_string())),
-                Err(Error::Corrupt(more)) => damage.push(more),
-                Err(other) => return Err(other),
-            }
-        }
-        Ok(match (damage.into_iter().next(), trace.why_cut_short()) {
-            (Some(damage), _) => (1, format!("at byte {}: {}", damage.at, damage.what)),
-            (None, Some(why)) => (3, why),
-            (None, None) => match trace.check_unused() {
-                Ok(Some(damage)) => (1, format!("at byte {}: {}", damage.at, damage.what)),
-                Ok(None) => (0, "INTACT".into()),
-                Err(why) => (3, why.into()),
-            },
-        })
+fn verify_in_process(path: &Path) -> (i32, String) {
+    let checked = match verify(path) {
+        Ok(mut verification) => verification.members.remove(0),
+        Err(error) => return (2, format!("{:#}", anyhow::Error::from(error))),
     };
-    check().unwrap_or_else(|error: Error| (2, error.to_string()))
+    match (checked.verdict, checked.damage.first()) {
+        (Verdict::Intact, _) => (0, "INTACT".into()),
+        (Verdict::Incomplete, _) => (3, checked.missing[0].clone()),
+        (Verdict::Damaged, Some(damage)) => (1, format!("at byte {}: {}", damage.at, damage.what)),
+        (Verdict::Damaged, None) => (1, checked.malformed.unwrap().what.into()),
+    }
 }
 
 /// Every damaged trace is checked in this process. `hrr verify` itself runs on the first trace
@@ -51,27 +37,27 @@ fn no_cut_or_flip_passes_verify() {
     for is_packed in [false, true] {
         let lab = golden();
         is_packed.then(|| lab.hrr(&["pack", "--force", "-o", TRACE, TRACE]).exits(0));
-        let mut seen = HashSet::new();
-        let mut verify = |change: &str| {
-            let (code, text) = check_in_process(&lab.path(TRACE));
+        let (path, mut seen) = (lab.path(TRACE), HashSet::new());
+        let mut exit_code = |change: &str| {
+            let (code, text) = verify_in_process(&path);
             let without_numbers = text.replace(|c: char| c.is_ascii_digit(), "");
             if seen.insert((change.to_owned(), code, without_numbers)) {
-                let output = lab.hrr(&["verify", TRACE]).exits(code);
+                let output = lab.hrr(&["verify", path.to_str().unwrap()]).exits(code);
                 let printed = if code == 2 { output.stderr } else { output.stdout };
                 assert!(printed.contains(&text), "the output lacks {text:?}");
             }
             code
         };
-        assert_eq!(verify("none"), 0);
+        assert_eq!(exit_code("none"), 0);
         let bytes = std::fs::read(lab.path(TRACE)).unwrap();
         let mut places: Vec<_> = (0..bytes.len()).collect();
         random.shuffle(&mut places[ALWAYS..]);
         let file = std::fs::File::options().write(true).open(lab.path(TRACE)).unwrap();
         for at in places.into_iter().take(ALWAYS + rounds(1000)) {
             file.write_all_at(&[bytes[at] ^ random.u8(1..)], at as u64).unwrap();
-            assert!(matches!(verify("flip"), 1..=3), "byte {at} flipped");
+            assert!(matches!(exit_code("flip"), 1..=3), "byte {at} flipped");
             file.set_len(at as u64).unwrap();
-            assert!(matches!(verify("cut"), 2 | 3), "cut at {at}");
+            assert!(matches!(exit_code("cut"), 2 | 3), "cut at {at}");
             file.write_all_at(&bytes[at..], at as u64).unwrap();
         }
         let codes: HashSet<_> = seen.into_iter().map(|(_, code, _)| code).collect();
