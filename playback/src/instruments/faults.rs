@@ -8,11 +8,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hrr_api::{Allocation, Effect, Object};
+use hrr_api::{Effect, Object};
 use parking_lot::Mutex;
 
-use super::Instrument;
-use crate::protocol::{Counter, Event, Journal};
+use super::{Instrument, NewMemory};
+use crate::protocol::{Counter, Journal};
 use crate::state::{State, Step};
 
 const BRIEF_WAIT: Duration = Duration::from_secs(1);
@@ -62,16 +62,9 @@ impl Instrument for FaultIsolator {
     }
 
     /// The parent looks up a fault's address among these allocations.
-    fn new_memory(
-        &mut self,
-        state: &State,
-        made_by: Option<u64>,
-        recorded: Allocation,
-        start: u64,
-    ) {
-        if let Some(call) = made_by.filter(|_| state.settings.isolate_faults) {
-            let Allocation { address: recorded, len, .. } = recorded;
-            state.journal.write(&Event::Allocated { call, start, len, recorded });
+    fn new_memory(&mut self, state: &State, memory: NewMemory) {
+        if memory.made_by.is_some() && state.settings.isolate_faults {
+            state.journal.write(&memory.event());
         }
     }
 

@@ -12,13 +12,15 @@ mod timing;
 
 use hrr_api::Allocation;
 
+use crate::protocol::Event;
 use crate::state::{State, Step};
 
 /// For one call the hooks run in this order: `between_calls`, `before`, `just_before`, the runtime's
 /// function, `just_after`, `new_memory`, `after`.
 pub trait Instrument: Send {
     /// Whether the instrument must see every call. A call on the fast path runs no hook but
-    /// `between_calls`. Only launches, waits for events, settings and graph edits can take it.
+    /// `between_calls`. Only simple calls take that path, such as launches, event
+    /// records and settings.
     fn needs_slow_path(&self) -> bool;
 
     /// The call with this number comes next. At the end of the trace the number is `u64::MAX`.
@@ -34,16 +36,8 @@ pub trait Instrument: Send {
     /// The runtime's function has returned this status, and replay has queued nothing since.
     fn just_after(&mut self, _state: &mut State, _status: i32) {}
 
-    /// Recorded memory lies at `actual` in the replay. `made_by` is the call that allocated it, or
-    /// `None` if the call only gave the address of memory that exists, such as a variable.
-    fn new_memory(
-        &mut self,
-        _state: &State,
-        _made_by: Option<u64>,
-        _recorded: Allocation,
-        _actual: u64,
-    ) {
-    }
+    /// The call has given the program an address. New memory is not filled yet.
+    fn new_memory(&mut self, _state: &State, _memory: NewMemory) {}
 
     /// The player is done with the call. This follows every `before`, even if the call was left out.
     fn after(&mut self, _state: &mut State, _step: &Step) {}
@@ -53,6 +47,23 @@ pub trait Instrument: Send {
 
     /// The pass is over, and every readback has been compared.
     fn finish(&mut self, _state: &mut State) {}
+}
+
+/// Where some recorded memory lies in the replay.
+#[derive(Clone, Copy)]
+pub struct NewMemory {
+    /// The call that allocated it. `None` if the call only gave the address of memory that exists
+    /// already, such as a variable.
+    pub made_by: Option<u64>,
+    pub recorded: Allocation,
+    pub actual: u64,
+}
+
+impl NewMemory {
+    fn event(self) -> Event {
+        let Allocation { address: recorded, len, .. } = self.recorded;
+        Event::Allocated { call: self.made_by.unwrap_or(0), start: self.actual, len, recorded }
+    }
 }
 
 /// The instruments of one pass. An ordinary replay has none.

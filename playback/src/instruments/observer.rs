@@ -7,9 +7,9 @@
 use std::cell::RefCell;
 use std::sync::OnceLock;
 
-use hrr_api::{Allocation, Api, Dispatch};
+use hrr_api::{Api, Dispatch};
 
-use super::Instrument;
+use super::{Instrument, NewMemory};
 use crate::protocol::{Counter, Event, Journal};
 use crate::state::State;
 use crate::sys::HostSlice;
@@ -50,16 +50,9 @@ impl Instrument for Observer {
 
     /// Kernels also touch variables, and host memory by its device address. The fault isolator
     /// journals the allocations themselves.
-    fn new_memory(
-        &mut self,
-        state: &State,
-        made_by: Option<u64>,
-        recorded: Allocation,
-        start: u64,
-    ) {
-        if made_by.is_none() {
-            let Allocation { address: recorded, len, .. } = recorded;
-            state.journal.write(&Event::Allocated { call: 0, start, len, recorded });
+    fn new_memory(&mut self, state: &State, memory: NewMemory) {
+        if memory.made_by.is_none() {
+            state.journal.write(&memory.event());
         }
     }
 }

@@ -4,8 +4,9 @@
 use hrr_api::{Allocation, Effect, Invocation, Memory};
 use hrr_format::Value;
 
-use super::fill::Filler;
+use super::fill::{Filler, fill_new};
 use super::issue::Issuer;
+use crate::instruments::NewMemory;
 use crate::state::{Guards, Mapping, Placement, Skip, State, Step, left_out};
 use crate::sys::{PAGE, Pages};
 
@@ -48,13 +49,14 @@ impl Allocator {
         let Some(mapping) = mapping else { return Ok(()) };
         let actual = mapping.actual;
         state.addresses.add(recorded, mapping);
-        issuer.instruments.each().for_each(|it| it.new_memory(state, Some(call), recorded, actual));
+        let memory = NewMemory { made_by: Some(call), recorded, actual };
+        issuer.instruments.each().for_each(|it| it.new_memory(state, memory));
         if recorded.memory == Memory::Variable {
             return Ok(());
         }
         state.tally.allocations += 1;
         state.tally.allocations_at_recorded_address += u64::from(actual == recorded.address);
-        super::fill::fill_new(state, step, recorded, actual)
+        fill_new(state, step, recorded, actual)
     }
 
     /// Makes the allocation with guard pages, if it is to have them, and returns its address.

@@ -3,7 +3,7 @@
 use hrr_api::{Allocation, Effect, Invocation, Memory, Object, Variables};
 use hrr_format::Value;
 
-use crate::instruments::Instruments;
+use crate::instruments::{Instruments, NewMemory};
 use crate::prepare::{Arguments, StandIns, Storage};
 use crate::state::{Mapping, Skip, State, Step, left_out};
 use crate::sys::{HostSlice, Pages};
@@ -101,7 +101,8 @@ impl Issuer {
 
     fn add_alias(&mut self, state: &mut State, recorded: Allocation, actual: u64) {
         state.addresses.add(recorded, Mapping::new(actual, recorded.memory));
-        self.instruments.each().for_each(|it| it.new_memory(state, None, recorded, actual));
+        let memory = NewMemory { made_by: None, recorded, actual };
+        self.instruments.each().for_each(|it| it.new_memory(state, memory));
     }
 }
 

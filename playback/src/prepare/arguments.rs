@@ -15,7 +15,7 @@ use crate::runtime::{EntryPoint, wrapper_of};
 use crate::state::{Callbacks, Skip, State, Step, data_bytes, left_out};
 use crate::sys::{HostSlice, Pages};
 
-/// Far above any list that a runtime is asked to fill.
+/// The longest list that replay lets a runtime fill. Real lists are far shorter.
 const MOST_ITEMS: u64 = 1 << 20;
 
 /// What a call's pointers lead to.
@@ -297,7 +297,7 @@ impl Builder<'_> {
     }
 
     fn image(&mut self, kind: Kind, value: &Value) -> Result<u64, Skip> {
-        // Without the option that says otherwise, CUDA's driver makes its own copy.
+        // CUDA's driver copies the image unless an option tells it not to.
         self.storage.must_outlive_call = self.state.runtime.api.behaviour.keeps_pointer_to_image
             || matches!(kind, Kind::ImageFile);
         let Value::Payload(payload) = value else {

@@ -41,7 +41,8 @@ pub struct Delays {
     held: HashMap<u64, Held>,
     /// The ticks of the calls that are held back on each queue.
     queues: BTreeMap<QueueId, BTreeSet<u64>>,
-    /// A wait is for the last record before it, so the calls of one event keep their order.
+    /// The tick of the last call that used each event. A wait is for the last record before it, so
+    /// the calls of one event keep their order.
     last_uses: HashMap<u64, u64>,
     /// Each thread's last call that may have changed its device or context.
     switches: HashMap<u32, (usize, Vec<Value>)>,

@@ -86,7 +86,7 @@ impl Addresses {
     pub fn track(&mut self, address: u64) -> Option<HostSlice> {
         let mapping = &mut self.ranges.at_mut(address).filter(|range| range.value.live)?.value;
         if mapping.memory == Memory::Variable {
-            mapping.memory = Memory::Managed; // CUDA gives both by the same call
+            mapping.memory = Memory::Managed; // CUDA looks up managed and device variables alike
         }
         mapping.tracked = true;
         self.host_slice(address).map(|(slice, _)| slice)
@@ -149,7 +149,8 @@ impl Addresses {
     /// Host-visible memory, from `address` to the end of its allocation.
     pub fn host_slice(&self, address: u64) -> Option<(HostSlice, &Mapping)> {
         let range = self.live(address).filter(|range| range.value.memory.is_host_visible())?;
-        // SAFETY: the allocation is live, and the host can reach it.
+        // SAFETY: `actual` never comes from the trace. It is where the replay got at least this many
+        // bytes that the host can reach, and they have not been freed.
         let whole = unsafe { HostSlice::from_raw(range.value.actual, range.end - range.start) };
         Some((whole.skip(address - range.start), &range.value))
     }

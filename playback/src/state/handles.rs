@@ -6,7 +6,7 @@ use hrr_api::{Invocation, Kind, Object};
 #[derive(Default)]
 pub struct Handles {
     actual: HashMap<(Object, u64), u64>,
-    /// The graph of each node that a call of its own made.
+    /// The graph of each node that the program added by a call, and not by capturing a stream.
     node_graphs: HashMap<u64, u64>,
     /// The streams that are sure to be alive.
     streams: HashMap<u64, u64>,

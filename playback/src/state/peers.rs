@@ -78,7 +78,8 @@ impl Peers {
         }
     }
 
-    /// The replay's handle for a recorded one that a call imports. `None` if its exporter is outside the set.
+    /// The replay's handle for a recorded one that a call imports. `None` if its exporter is not
+    /// being replayed.
     pub fn look_up(&mut self, recorded: &[u8]) -> Option<Vec<u8>> {
         let shared = |group: &Group| std::fs::read(group.file_of(recorded)).ok();
         self.group.as_ref().and_then(shared).or_else(|| self.exported.get(recorded).cloned())

@@ -18,7 +18,8 @@ pub static TRACKED: Mutex<TrackedMemory> = Mutex::new(TrackedMemory {
     bytes_stored: 0,
 });
 
-/// The unit in which a byte is the host's or the device's. A smaller one is too often equal by chance.
+/// Bytes are put down to the host or to the device in words of this size. Smaller words are too often
+/// unchanged by chance.
 const WORD: u64 = 4;
 
 /// Bytes of tracked memory that changed with no call.
