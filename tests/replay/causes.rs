@@ -14,7 +14,7 @@ fn first(report: &Value) -> &Value {
 fn stress_shows_case_d(target: Target) {
     for (variant, racer) in [("3d", "Memcpy3D"), ("2d", "Memcpy2DUnaligned"), ("memset", "Memset")]
     {
-        // ROCm 5 makes the call wait, but the program may not count on that.
+        // On ROCm 5 the racing call happens to wait, but the program must not count on that.
         let lab = Lab::with(target, "null_stream_race", &[variant]);
         for seed in 0..if variant == "3d" { rounds(2) } else { 1 } {
             let report = lab.replay(&[&format!("--stress={seed}")], 1);

@@ -97,7 +97,7 @@ fn a_runtime_too_old_for_the_code_is_refused(target: Target) {
     lab.replay_text(&[]).exits(2).says_only(&["too old", "a generic target", "ROCm 6.4"]);
 }
 
-/// ROCm 7 refuses to register such code once it has started, as it has in a replay.
+/// ROCm 7 refuses to register code for another chip once it has started, and in a replay it has.
 fn launches_that_had_no_code_are_no_fault(target: Target) {
     let mut lab = Lab::new(target);
     lab.set("HRR_SOFTGPU_ARCH", "gfx942");
@@ -118,7 +118,7 @@ fn the_table_of_chips_is_llvms(target: Target) {
     }
 }
 
-/// Objects that are linked into one keep a note each, as after `-fgpu-rdc`.
+/// Objects that are linked into one each keep their own metadata note, as after `-fgpu-rdc`.
 fn each_metadata_note_is_read(target: Target) {
     let lab = Lab::new(target);
     lab.compile_bare(&kernel("early", "*out = 1;"), "gfx90a", "early.o");

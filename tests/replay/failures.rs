@@ -16,7 +16,7 @@ fn capture(target: Target, fixture: &str, command: &[&str]) -> (Lab, Output) {
     (lab, output)
 }
 
-/// The one difference.
+/// The only difference in a report.
 #[track_caller]
 fn failure(lab: &Lab, flags: &[&str]) -> Value {
     let mut report = lab.replay(flags, 1);
@@ -25,7 +25,7 @@ fn failure(lab: &Lab, flags: &[&str]) -> Value {
 }
 
 /// Hides addresses, and the call in which a failure came to light, which depends on timing. The
-/// tests for NVIDIA run where there is no source, so theirs are only checked as JSON.
+/// tests for NVIDIA run where there is no source, so their reports are only checked as JSON.
 fn assert_snapshot(lab: &Lab, name: &str, text: &str) {
     let filters = vec![
         (r"0x[57][0-9a-f]{11}\b", "HOST"),
@@ -48,7 +48,7 @@ fn case_b(target: Target) {
     if target == Target::Nvidia {
         assert_eq!((&found["status"], &lab.info()["fault"]["status"]), (&json!(710), &json!(710)));
     } else if target == Target::Rocm7 && output.status.code() == Some(1) {
-        // With core dumps off it does not abort.
+        // With core dumps off, this runtime returns an error and does not abort.
         assert_eq!(lab.info()["fault"]["result"], "hipErrorLaunchFailure");
     } else {
         assert!(output.status.signal() == Some(libc::SIGABRT) && output.stderr.contains("0x1016"));
@@ -158,7 +158,7 @@ fn a_hang_is_reported_by_capture_and_replay(target: Target) {
         (&json!(lab.last_call_with("await(")), &json!(true))
     );
 
-    // Killed by someone else, the run may only have been slow.
+    // A run that was killed from outside, and not by hrr's timeout, may only have been slow.
     lab.edit_header(|header| header.end.as_mut().unwrap().timeout = None);
     assert!(
         lab.replay_text(&[]).exits(3).stdout.contains("never returned in the recording, nor here")

@@ -74,7 +74,7 @@ fn an_edit_in_place_is_recorded(target: Target) {
             *name = "hipGetLastError".into();
         }
     });
-    // CUDA does not promise to notice such an edit.
+    // CUDA does not promise to notice arguments that the program edits inside a node.
     if target != Target::Nvidia {
         lab.replay(&[], 1);
     }
@@ -113,7 +113,7 @@ fn the_families_round_trip_on_early_rocm_6() {
     replays_on(Target::EarlyRocm6, Target::EarlyRocm6);
 }
 
-/// ROCm 5 takes the layers of a 1D array for rows, and 5.2 answers calls for mipmaps otherwise.
+/// ROCm 5 takes the layers of a 1D array for rows, and 5.2 answers calls for mipmaps differently.
 #[test]
 fn each_change_between_two_runtimes_is_reported() {
     let mut lab = Lab::with(Target::System, "families/arrays", &[]);
@@ -126,7 +126,7 @@ fn each_change_between_two_runtimes_is_reported() {
     assert_eq!(changed.iter().any(|it| it["function"] == "hipMipmappedArrayCreate"), had_mipmaps);
 }
 
-/// `HRR_TEST_ROUNDS=100` makes it a soak test.
+/// `HRR_TEST_ROUNDS=100` makes this a soak test.
 fn many_threads_again_and_again(target: Target) {
     for _ in 0..crate::harness::rounds(3) {
         let lab = Lab::new(target);

@@ -38,7 +38,7 @@ fn fresh_memory_is_zero_filled(target: Target) {
     );
 }
 
-/// Without the null stream's own drains, only that of the fill orders it before the first write.
+/// With `--no-drain`, only replay's wait after a fill orders the fill before the first write.
 fn the_fill_is_drained(target: Target) {
     let lab = Lab::with(target, "first_write", &[]);
     let counts = lab.replay(&["--no-drain"], 0)["counts"].take();
@@ -61,7 +61,8 @@ fn padding_is_counted_apart(target: Target) {
     }
 }
 
-/// Case D. `racer` is in the name of the call on the null stream.
+/// A read on a non-blocking stream overtakes a write on the null stream.
+/// `racer` is in the name of the call on the null stream.
 fn races(target: Target, variant: &str, racer: &str) -> Value {
     let lab = Lab::with(target, "null_stream_race", &[variant]);
     assert_eq!(lab.replay(&[], 0)["counts"]["drains"], 1);
@@ -193,7 +194,7 @@ fn a_buffer_is_stored_once(target: Target) {
     assert!(counts["file_bytes"].as_u64().unwrap() < 16 * 65536);
 }
 
-/// Case A.
+/// A copy that one runtime accepts and another rejects.
 #[test]
 fn a_call_that_another_runtime_rejects_is_named() {
     let mut lab = Lab::with(Target::Rocm6, "managed_copy_2d", &[]);

@@ -62,7 +62,8 @@ fn families_round_trip(target: Target) {
     }
 }
 
-/// The driver would evict the process's queues, and might hide stores.
+/// If pinned memory were write-protected, the driver would evict the process's queues, and might
+/// hide stores.
 fn pinned_memory_is_not_write_protected(target: Target) {
     recorded(target, "no_page_is_write_protected", &[]).verifies(3);
 }
@@ -110,7 +111,7 @@ fn an_override_of_the_chip_is_compared(target: Target) {
     assert_eq!(lab.replay(&[], 0)["notes"], json!([note]));
 }
 
-/// The result of each test.
+/// Runs `hrr doctor --self-test`, and returns the result of each of its tests.
 fn self_test(lab: &Lab, exit: i32) -> Vec<String> {
     let output = lab.on_device(&["doctor", "--self-test", "--json"]).exits(exit);
     let text = |value: &Value| value.as_str().unwrap().to_owned();
@@ -128,7 +129,7 @@ fn the_self_test_passes(target: Target) {
     assert!(table.contains("HIP 7.") && table.ends_with("PASSED\n"));
 }
 
-/// A driver that passes over the address that it is asked to reserve.
+/// A driver that ignores the address that it is asked to reserve.
 const DEAF_DRIVER: &str = r#"
     #define _GNU_SOURCE
     #include <dlfcn.h>
@@ -168,7 +169,7 @@ fn the_self_test_finds_a_planted_fault(target: Target) {
     }
 }
 
-/// The manual lists them. A later ROCm may have none of them, and must then pass with hrr too.
+/// The manual lists these faults. A later ROCm may have none of them, and must then pass with hrr too.
 fn the_runtimes_own_faults_show_without_hrr(target: Target) {
     let lab = Lab::new(target);
     lab.install("special/runtime_faults");

@@ -1,4 +1,4 @@
-//! Every fixture passes its own checks under capture, and replays byte-exact once it is deleted.
+//! Every fixture passes its own checks under capture, and replays byte-exact after its program is deleted.
 
 use crate::harness::{Lab, Memo, TRACE, Target, root};
 
@@ -21,7 +21,7 @@ pub fn verified(target: Target, fixture: &str) -> Lab {
     lab
 }
 
-/// Every call is accounted for, and every readback is compared.
+/// Checks that the replay accounts for every call, and compares every readback.
 pub fn verifies(lab: &Lab, fixture: &str) {
     crate::analysis::check::finds_only_what_is_there(
         &lab.hrr(&["check", "--json", TRACE]).json(),

@@ -23,7 +23,7 @@ fn large_copies_are_compared_whole(target: Target) {
     assert!(found.iter().all(|it| it["differing"] == 1 && it["first_offset"] == at));
 }
 
-/// It is not checked before the replay begins.
+/// A large trace is not checked before the replay begins, so the pass itself must find the damage.
 fn damage_in_a_large_trace_is_found(target: Target) {
     let lab = Lab::with(target, "special/large_copies", &[]);
     let mut bytes = std::fs::read(lab.path(TRACE)).unwrap();
