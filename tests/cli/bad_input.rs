@@ -166,7 +166,7 @@ fn a_program_that_makes_no_gpu_call() {
         .says_only(&["sh exited with 7 before any GPU call"]);
     lab.hrr(&["roundtrip", "true"]).exits(2).says_only(&["true made no GPU call"]);
     assert_eq!(std::fs::read_dir(lab.path("")).unwrap().count(), 0);
-    // It registers its kernels, and ends before it uses them.
+    // The program registers its kernels, and ends before it uses them.
     lab.install("special/unruly");
     lab.hrr(&["roundtrip", "./app", "idle"]).exits(2).says_only(&["./app made no GPU call"]);
 }

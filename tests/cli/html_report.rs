@@ -32,7 +32,7 @@ fn measure(lab: &Lab, width: u32) -> Value {
         "--user-data-dir=profile",
         "--dump-dom",
     ]);
-    // It refuses to start as root with its sandbox.
+    // The browser refuses to start as root with its sandbox.
     browser
         .args(rustix::process::geteuid().is_root().then_some("--no-sandbox"))
         .env("HOME", lab.path(""));

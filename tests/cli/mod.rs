@@ -3,5 +3,6 @@
 mod bad_input;
 mod conventions;
 mod html_report;
+mod library;
 mod manual;
 mod text_reports;

@@ -13,9 +13,11 @@ use super::replay::{self, verdict_line, words};
 use super::words::{absent, count, row, under_path};
 use crate::terminal::{Line, Tone};
 
+fn could_not_run(error: &Error) -> Value {
+    json!({"verdict": Verdict::CouldNotRun.name(), "error": error.to_string()})
+}
+
 pub fn json(results: &Results) -> Result<Value> {
-    let could_not_run =
-        |error: &Error| json!({"verdict": Verdict::CouldNotRun.name(), "error": error.to_string()});
     let mut members = Vec::new();
     let mut add = |path: &Path, mut fields: Value| {
         fields["path"] = path.to_string_lossy().into();

@@ -4,7 +4,19 @@ use std::ops::Range;
 
 use anstyle::AnsiColor;
 
-use super::output::printable;
+/// Escapes what could move the cursor, change colours or reorder the line.
+pub fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        let reorders = matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if character.is_control() || reorders {
+            safe.extend(character.escape_default());
+        } else {
+            safe.push(character);
+        }
+    }
+    safe
+}
 
 /// How a verdict is coloured.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

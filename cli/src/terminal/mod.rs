@@ -5,7 +5,7 @@ mod output;
 mod progress;
 mod signals;
 
-pub use line::{Line, Tone};
-pub use output::{json_text, print_json, print_lines, printable, say, start_logging};
+pub use line::{Line, Tone, printable};
+pub use output::{json_text, print_json, print_lines, say, start_logging};
 pub use progress::Bar;
 pub use signals::{die_of, wait_forwarding};

@@ -10,7 +10,7 @@ use hrr_format::{End, Error, Exit, Gone, Origin, Roster, Trace, is_being_written
 
 use super::destination::Destination;
 use super::job::Job;
-use super::process_log::{Fate, ProcessLog};
+use super::process_log::{Lifetime, ProcessLog};
 use super::symbols::symbolise;
 use crate::files::uses_gpu;
 use crate::frontend::{Event, Frontend};
@@ -23,7 +23,7 @@ struct PendingTrace {
     path: PathBuf,
     pid: u32,
     origin: Origin,
-    fate: Fate,
+    lifetime: Lifetime,
 }
 
 /// Returns the paths of the traces of the run with the id `run`.
@@ -43,7 +43,7 @@ pub fn finish_traces(
         pending.extend(examine(frontend, destination, path, run, log)?);
     }
     // In the order in which the processes were made, which does not depend on their speed.
-    pending.sort_by_key(|trace| (trace.fate.born, trace.pid, trace.origin.start_ns));
+    pending.sort_by_key(|trace| (trace.lifetime.born, trace.pid, trace.origin.start_ns));
     let labels = labels(&pending, job);
     let in_set = |label: &Option<String>| match job {
         Some(job) => job.label(label.as_deref()),
@@ -104,7 +104,12 @@ fn examine(
         return Ok(None);
     };
     if uses_gpu(&trace) && (is_live || !hrr_analysis::is_unopened(&trace)) {
-        return Ok(Some(PendingTrace { path, pid: process.pid, origin, fate: log.fate(process) }));
+        return Ok(Some(PendingTrace {
+            path,
+            pid: process.pid,
+            origin,
+            lifetime: log.lifetime(process),
+        }));
     } else if !is_live {
         std::fs::remove_file(path)?;
     } else if path == destination.path {
@@ -149,8 +154,8 @@ fn seal(trace: &PendingTrace, roster: Roster, log: &ProcessLog) -> io::Result<()
     {
         let _ = hrr_format::keep_census(path, census);
     }
-    match (trace.fate, log.missed.clone()) {
-        (Fate { exit: Some(exit), .. }, missed) => hrr_format::seal(
+    match (trace.lifetime, log.missed.clone()) {
+        (Lifetime { exit: Some(exit), .. }, missed) => hrr_format::seal(
             path,
             End {
                 exit,
@@ -158,6 +163,6 @@ fn seal(trace: &PendingTrace, roster: Roster, log: &ProcessLog) -> io::Result<()
                 timeout: log.timeout.filter(|_| exit == Exit::Signal(libc::SIGKILL)),
             },
         ),
-        (Fate { exec, .. }, missed) => hrr_format::seal_unseen(path, Gone { exec, missed }),
+        (Lifetime { exec, .. }, missed) => hrr_format::seal_unseen(path, Gone { exec, missed }),
     }
 }

@@ -10,7 +10,7 @@ use hrr_format::{Exit, Process};
 
 /// How the process that wrote one trace began and ended.
 #[derive(Clone, Copy, Default)]
-pub struct Fate {
+pub struct Lifetime {
     /// When the process was created.
     pub born: u64,
     /// `None` if nobody saw how it ended, or it became another program.
@@ -22,7 +22,7 @@ pub struct Fate {
 #[derive(Default)]
 pub struct ProcessLog {
     /// By the process's id and the start time of its trace.
-    fates: HashMap<(u32, u64), Fate>,
+    lifetimes: HashMap<(u32, u64), Lifetime>,
     /// The ranks that started, by the size of their job.
     ranks: BTreeMap<u32, BTreeSet<u32>>,
     /// What could not be recorded, in the words that the traces store.
@@ -45,15 +45,18 @@ impl ProcessLog {
         for event in String::from_utf8_lossy(&text).lines().filter_map(Event::parse).chain(last) {
             match event {
                 Event::Began { pid, born, start_ns } => {
-                    log.fates.insert((pid, start_ns), Fate { born, ..Fate::default() });
+                    log.lifetimes.insert((pid, start_ns), Lifetime { born, ..Lifetime::default() });
                     running.insert(pid, start_ns);
                 }
                 Event::Started { pid, .. } | Event::Reaped { pid, .. } => {
-                    let fate = running.remove(&pid).and_then(|at| log.fates.get_mut(&(pid, at)));
-                    match (fate, event) {
-                        (Some(fate), Event::Reaped { exit, .. }) => fate.exit = Some(exit),
+                    let lifetime =
+                        running.remove(&pid).and_then(|at| log.lifetimes.get_mut(&(pid, at)));
+                    match (lifetime, event) {
+                        (Some(lifetime), Event::Reaped { exit, .. }) => lifetime.exit = Some(exit),
                         // A later process may have been given the same id.
-                        (Some(fate), Event::Started { born, .. }) => fate.exec = born == fate.born,
+                        (Some(lifetime), Event::Started { born, .. }) => {
+                            lifetime.exec = born == lifetime.born
+                        }
                         _ => {}
                     }
                 }
@@ -69,9 +72,9 @@ impl ProcessLog {
         log
     }
 
-    pub fn fate(&self, process: &Process) -> Fate {
+    pub fn lifetime(&self, process: &Process) -> Lifetime {
         let start_ns = process.origin.as_ref().map_or(0, |origin| origin.start_ns);
-        self.fates.get(&(process.pid, start_ns)).copied().unwrap_or_default()
+        self.lifetimes.get(&(process.pid, start_ns)).copied().unwrap_or_default()
     }
 
     /// Notes the ranks that never started under capture as missed. A launcher does not pass hrr's

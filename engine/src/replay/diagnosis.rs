@@ -47,7 +47,8 @@ fn nearest(pass: &Pass, address: u64) -> Option<Near> {
     all.min_by_key(|(distance, _)| *distance).map(|(_, near)| near)
 }
 
-/// The calls that made the device allocations which a launch's arguments point into.
+/// The calls that made the device allocations which a launch's arguments point into. Freed
+/// allocations count too.
 fn allocations_passed_to(trace: &Trace, launch: u64) -> Vec<u64> {
     let (functions, mut made_by, mut given) = (Function::all_of(trace), Ranges::new(), Vec::new());
     for call in trace.calls().map_while(Result::ok).take(launch as usize) {

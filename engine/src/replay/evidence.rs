@@ -36,18 +36,18 @@ pub struct Probe<'a> {
     pass: &'a Pass,
     /// The pass finished with every status as recorded, so a readback that it does not list is
     /// equal.
-    sound: bool,
+    is_complete: bool,
 }
 
 impl<'a> Probe<'a> {
     pub fn new(pass: &'a Pass) -> Self {
         let failed = pass.events.iter().any(|event| matches!(event, Event::Status { .. }));
-        Self { pass, sound: pass.finished().is_some() && !failed }
+        Self { pass, is_complete: pass.finished().is_some() && !failed }
     }
 
     /// What the pass read back, if it got that far.
     fn bytes(self, call: u64, recorded: &'a [u8]) -> Option<&'a [u8]> {
-        self.pass.bytes(call).or(self.sound.then_some(recorded))
+        self.pass.bytes(call).or(self.is_complete.then_some(recorded))
     }
 }
 
@@ -88,7 +88,7 @@ enum Outcome {
 
 /// What the probes show of the bytes that differ.
 #[derive(Default)]
-struct Signs {
+struct ProbeResults {
     /// A byte is each probe's fill, so nothing wrote it.
     unwritten: bool,
     /// A byte differs between the probes.
@@ -174,7 +174,7 @@ impl Evidence<'_> {
 
         let (mut excused, mut differing, mut first_offset) = (0, 0, None);
         let (mut elements, mut largest_error) = (0, 0f64);
-        let (mut signs, mut fingerprint) = (Signs::default(), blake3::Hasher::new());
+        let (mut seen, mut fingerprint) = (ProbeResults::default(), blake3::Hasher::new());
         for element in (0..recorded.len()).step_by(width).map(|start| start..start + width) {
             let unequal = element.clone().filter(|at| replayed[*at] != recorded[*at]);
             excused += unequal.clone().filter(|at| is_excused(*at)).count() as u64;
@@ -190,9 +190,9 @@ impl Evidence<'_> {
                 differing += 1;
                 first_offset.get_or_insert(at);
                 fingerprint.update(&(at << 8 | usize::from(replayed[at])).to_le_bytes());
-                signs.unwritten |= probed(at) == Some(self.fills);
-                signs.follows_fill |= probed(at).is_some_and(|[a, b]| a != b);
-                signs.wrong_in_probes |= probed(at) != Some([recorded[at]; 2]);
+                seen.unwritten |= probed(at) == Some(self.fills);
+                seen.follows_fill |= probed(at).is_some_and(|[a, b]| a != b);
+                seen.wrong_in_probes |= probed(at) != Some([recorded[at]; 2]);
             }
         }
         let size = recorded.len() as u64;
@@ -218,7 +218,7 @@ impl Evidence<'_> {
                     first_offset: at as u64,
                     recorded: hexadecimal(&recorded[at..]),
                     replayed: hexadecimal(&replayed[at..]),
-                    cause: self.cause(call, signs, context),
+                    cause: self.cause(call, seen, context),
                 };
                 Outcome::Differs(finding, fingerprint.finalize())
             }
@@ -236,7 +236,7 @@ impl Evidence<'_> {
     ) -> Result<(Outcome, u64), Error> {
         let replayed = self.pass.bytes(call).unwrap_or_default();
         let (mut excused, mut first_offset, mut is_undecided) = (0, None, false);
-        let (mut signs, mut fingerprint) = (Signs::default(), blake3::Hasher::new());
+        let (mut seen, mut fingerprint) = (ProbeResults::default(), blake3::Hasher::new());
         'chunks: for (chunk, start) in replayed.chunks(CHUNK).zip((0..).step_by(CHUNK)) {
             let matches = |bytes: &[u8]| self.trace.matches(payload, start as u64, bytes);
             if matches(chunk)? {
@@ -248,7 +248,7 @@ impl Evidence<'_> {
             let is_unwritten = |at: usize| match probed {
                 [Some(a), Some(b)] => [a[at], b[at]] == self.fills,
                 [None, Some(b)] => {
-                    self.probes[0].sound && b[at] == self.fills[1] && b[at] != chunk[at]
+                    self.probes[0].is_complete && b[at] == self.fills[1] && b[at] != chunk[at]
                 }
                 _ => false,
             };
@@ -276,16 +276,16 @@ impl Evidence<'_> {
             }
             first_offset.get_or_insert(start as u64);
             fingerprint.update(&start.to_le_bytes()).update(&with(0));
-            signs.follows_fill |= follows_fill;
+            seen.follows_fill |= follows_fill;
             for bytes in probed.into_iter().flatten() {
-                signs.wrong_in_probes |= !matches(bytes)?;
+                seen.wrong_in_probes |= !matches(bytes)?;
             }
         }
         let outcome = match first_offset {
             None if is_undecided => Outcome::Undecided(HASH_OF_UNWRITTEN),
             None => Outcome::Equal,
             Some(first_offset) => {
-                let cause = self.cause(call, signs, context);
+                let cause = self.cause(call, seen, context);
                 Outcome::Differs(
                     Finding::Digest { size: payload.size(), first_offset, cause },
                     fingerprint.finalize(),
@@ -295,13 +295,13 @@ impl Evidence<'_> {
         Ok((outcome, excused))
     }
 
-    fn cause(&self, call: u64, signs: Signs, context: ReadbackContext) -> Cause {
+    fn cause(&self, call: u64, seen: ProbeResults, context: ReadbackContext) -> Cause {
         match context.undrained {
             _ if self.probes.iter().any(|probe| probe.bytes(call, &[]).is_none()) => Cause::Unknown,
-            _ if self.is_stressed && !signs.wrong_in_probes => Cause::Unstable,
-            _ if signs.unwritten => Cause::NotWritten,
-            _ if signs.follows_fill => Cause::ComputedFromUnwritten,
-            _ if signs.wrong_in_probes => Cause::Repeatable,
+            _ if self.is_stressed && !seen.wrong_in_probes => Cause::Unstable,
+            _ if seen.unwritten => Cause::NotWritten,
+            _ if seen.follows_fill => Cause::ComputedFromUnwritten,
+            _ if seen.wrong_in_probes => Cause::Repeatable,
             Some((null_stream_call, unordered_call)) => {
                 Cause::Race { null_stream_call, unordered_call }
             }

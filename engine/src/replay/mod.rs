@@ -1,9 +1,9 @@
 //! Replays traces, explains their differences, and gives the verdict.
 //!
-//! [`replay`] sorts a set into groups of traces that share memory, and `judge` chooses each group's
+//! [`replay()`] sorts a set into groups of traces that share memory, and `judge` chooses each group's
 //! passes: one for each replay that was asked for, and more to find out why bytes differ or what
 //! faulted. What the passes show goes into a [`Report`], and [`Report::verdict`] grades it.
-//! [`explain`] adds what the trace says about each difference.
+//! [`explain()`] adds what the trace says about each difference.
 
 mod baseline;
 mod causes;
@@ -28,10 +28,11 @@ pub use explain::{Explained, explain};
 pub use failure::{CallText, Failure};
 pub use options::{Fill, Options, Target};
 pub use report::{
-    Cause, Difference, Excerpt, FaultDiagnosis, Finding, Gap, Near, Report, Slowdown, Tolerated,
+    Cause, Difference, Excerpt, FaultDiagnosis, Finding, Gap, Near, Replayed, Report, Slowdown,
+    Tolerated,
 };
 pub(crate) use run::replay_again;
-pub use run::{Replayed, Results, Unread, replay, replay_one};
+pub use run::{Results, Unread, replay, replay_one};
 pub use timing::{KernelTime, kernel_times};
 pub use tolerance::{BadTolerance, Tolerance};
 pub use verdict::Verdict;

@@ -1,7 +1,7 @@
 //! What a replay found. With the verdict, these are the fields of `hrr replay --json`.
 
 use hrr_format::Exit;
-use hrr_playback::{Cost, Stress, Tally, Timed};
+use hrr_playback::{Cost, Settings, Stress, Tally, Timed};
 use serde::{Serialize, Serializer};
 
 use crate::error::describe_exit;
@@ -226,4 +226,12 @@ pub struct Report {
     /// The GPU times, if they were measured. [`super::kernel_times`] adds the names.
     #[serde(skip)]
     pub timing: Option<Vec<Timed>>,
+}
+
+/// The replay of one trace.
+#[derive(Clone)]
+pub struct Replayed {
+    /// The settings of its first pass.
+    pub settings: Settings,
+    pub report: Report,
 }

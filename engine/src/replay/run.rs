@@ -10,7 +10,7 @@ use hrr_playback::{Settings, Stress};
 use super::evidence::CompareOptions;
 use super::judge::judge;
 use super::options::Options;
-use super::report::Report;
+use super::report::Replayed;
 use super::verdict::Verdict;
 use super::{inexact, xnack};
 use crate::error::{Error, Result};
@@ -20,14 +20,6 @@ use crate::process::{Group, Runner, StallLimit, groups};
 
 /// Payloads of up to this many bytes take less time to check than a runtime takes to load.
 const CHECKED_FIRST: u64 = 16 << 20;
-
-/// The replay of one trace.
-#[derive(Clone)]
-pub struct Replayed {
-    /// The settings of its first pass.
-    pub settings: Settings,
-    pub report: Report,
-}
 
 /// A file of a suite that could not be read.
 pub struct Unread {

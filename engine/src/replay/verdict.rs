@@ -1,7 +1,6 @@
 //! The verdict on a replay, which follows from its report and from nothing else.
 
-use super::report::{Cause, Difference, Report};
-use super::run::Replayed;
+use super::report::{Cause, Difference, Replayed, Report};
 use crate::error::Result;
 use crate::grade::Grade;
 
