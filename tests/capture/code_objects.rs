@@ -60,7 +60,7 @@ fn compress(lab: &Lab, bundle: &[u8], architecture: &str, version: u8, method: u
     [b"CCOB", &[version, 0, method, 0][..], &sizes, hash, &stream].concat()
 }
 
-/// Puts something else where the program has its bundle, which is left in `plain.bundle`.
+/// Replaces the bundle inside the program, and leaves the original in `plain.bundle`.
 fn replace_fat_binary(lab: &Lab, replace: impl FnOnce(&[u8]) -> Vec<u8>) {
     let mut program = fs::read(lab.path("app")).unwrap();
     let start = place_of(b"__CLANG_OFFLOAD_BUNDLE__\x02", &program);

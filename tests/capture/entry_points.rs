@@ -41,7 +41,7 @@ fn runtime(target: Target) -> PathBuf {
     })
 }
 
-/// Where these bytes are, which must be there once.
+/// The offset of `wanted` in `bytes`, where it must occur exactly once.
 pub fn place_of(wanted: &[u8], bytes: &[u8]) -> usize {
     let mut places = bytes.windows(wanted.len()).enumerate().filter(|(_, it)| *it == wanted);
     let (first, _) = places.next().unwrap();
@@ -55,7 +55,7 @@ impl Lab {
         fs::copy(file, self.path(name)).unwrap();
     }
 
-    /// Puts a fixture here as a library that has ROCm 7's name, and depends on the target's runtime.
+    /// Puts a fixture here as a library with ROCm 7's name that depends on the target's runtime.
     fn put_layer(&self, fixture: &str, flags: &[&str]) -> PathBuf {
         let object = plain(fixture, &["-c"]);
         let shared = ["-shared", "-Wl,--no-as-needed,-soname,libamdhip64.so.7"];
@@ -64,7 +64,7 @@ impl Lab {
         layer
     }
 
-    /// Puts a fixture here as `./app`, linked with what stands for ROCm 7.
+    /// Puts a fixture here as `./app`, linked with a layer that imitates ROCm 7.
     pub fn install_on_newer_runtime(&self, fixture: &str) {
         self.install_on_layer(fixture, "newer_runtime");
     }
@@ -123,7 +123,7 @@ impl Lab {
         self.hrr(&["replay", TRACE, "--gpu=soft", "--runtime=lib", "--json"]).exits(0).json()
     }
 
-    /// Returns the plug-in as it was built.
+    /// Puts the plug-in and its libraries in `plugins/`, and returns the path where it was built.
     fn put_plug_in(&self, scratch: &str) -> PathBuf {
         let needed = plain("sibling", &["-shared", "-Wl,-soname,libneeded.so", scratch]);
         let plugin = if self.target == Target::Nvidia {

@@ -1,9 +1,9 @@
-//! Ordinary calls take a short way through capture, and are recorded as on the long one.
+//! Ordinary calls take capture's fast path, and are recorded as on its slow path.
 
 use crate::harness::{Lab, Target};
 
 on!([main]: ordinary_calls_allocate_nothing);
-on!([main, nvidia]: both_ways_write_the_same_record);
+on!([main, nvidia]: both_paths_write_the_same_record);
 
 fn ordinary_calls_allocate_nothing(target: Target) {
     let lab = Lab::new(target);
@@ -15,8 +15,8 @@ fn ordinary_calls_allocate_nothing(target: Target) {
     assert!(counts[1] > 0, "a readback allocates, so the counter works");
 }
 
-/// A function's first call always takes the long way.
-fn both_ways_write_the_same_record(target: Target) {
+/// A function's first call always takes the slow path, and its later ones take the fast path.
+fn both_paths_write_the_same_record(target: Target) {
     let lab = Lab::with(target, "special/ordinary", &[]);
     let calls = lab.calls();
     for name in ["LaunchKernel", "EventRecord", "StreamWaitEvent", "Async"] {

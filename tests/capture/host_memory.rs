@@ -133,7 +133,7 @@ fn comparing_stands_in_for_the_kernel(target: Target) {
             comparing(target, fixture, &[]).replay(&[], 0)["counts"]["bytes_stored_by_host"] != 0
         );
     }
-    // It fills one half of a buffer while a kernel may be writing the other.
+    // This fixture fills one half of a buffer while a kernel may be writing the other.
     assert_eq!(
         the_one_gap(&comparing(target, "families/host_memory", &[]))["function"],
         "hostStores"

@@ -12,7 +12,8 @@ use crate::harness::{Lab, TRACE, Target, rounds};
 
 on!([main, nvidia]: a_run_killed_at_random_loses_nothing);
 
-/// See `fixtures/failures/busy.hip`.
+/// The words that `fixtures/failures/busy.hip` keeps in a file: its pid, and then how many calls
+/// each thread has seen return.
 fn seen(lab: &Lab) -> Vec<u64> {
     std::fs::read(lab.path("seen"))
         .unwrap()
@@ -44,7 +45,7 @@ fn recorded(calls: &[Value]) -> HashMap<usize, u64> {
 
 fn a_run_killed_at_random_loses_nothing(target: Target) {
     let mut random = fastrand::Rng::with_seed(target as u64);
-    // The first is for hrr too, and the fixture answers the last with `_exit`.
+    // The first signal also goes to hrr. The fixture answers the last one with `_exit`.
     let signals = [Signal::KILL, Signal::KILL, Signal::ABORT, Signal::SEGV, Signal::USR1];
     for round in 0..rounds(signals.len()) {
         let (lab, threads) = (Lab::new(target), random.choice([1, 2, 8]).unwrap());
@@ -53,8 +54,8 @@ fn a_run_killed_at_random_loses_nothing(target: Target) {
         let mut command =
             lab.command(&["capture", "--timeout=60", target.gpu(), "./app", &threads.to_string()]);
         let mut hrr = command.process_group(0).stderr(Stdio::null()).spawn().unwrap();
-        // Most die at work, and some while the runtime is still starting.
-        // Its compiler then has handlers of its own for the other signals.
+        // Most runs are killed at work, and some while the runtime is still starting. Only SIGKILL
+        // is sent that early, since the runtime's compiler then handles the other signals itself.
         let (signal, is_for_all) = (signals[round % signals.len()], round % signals.len() == 0);
         let (word, longest) =
             if signal == Signal::KILL && random.bool() { (0, 300_000) } else { (1, 60_000) };

@@ -10,11 +10,12 @@ use crate::harness::{Lab, Output, TRACE, Target};
 
 on!([main, nvidia]: each_child_of_a_script_has_a_trace, a_fork_inherits_the_kernels, exec_begins_a_new_trace);
 on!([main]: forks_among_threads_do_not_deadlock);
-// The system has MPI.
+// These link against the system's MPI.
 on!([rocm6]: ranks_under_a_captured_mpirun, ranks_that_each_run_hrr);
 
 const MPIRUN: &str = "mpirun --allow-run-as-root --oversubscribe --host localhost:4";
-/// As variables, which Open MPI 4 and 5 both take, each passing over what it does not know.
+/// Open MPI's options, as environment variables. Versions 4 and 5 both take these, and each ignores
+/// the ones that it does not know.
 const MPI_SETTINGS: [(&str, &str); 4] = [
     ("OMPI_MCA_pml", "ob1"),
     ("OMPI_MCA_btl", "^tcp,openib,ofi,uct"),
@@ -35,7 +36,7 @@ fn job(target: Target) -> Lab {
     lab
 }
 
-/// A line for the shell, in which `$CAPTURE` and `$MPIRUN` are commands.
+/// Runs a line in the shell, in which `$CAPTURE` and `$MPIRUN` are commands.
 fn shell_command(lab: &Lab, line: &str) -> Command {
     let hrr = crate::harness::binary().display().to_string();
     let mut command = lab.program("sh");
@@ -49,7 +50,7 @@ fn shell(lab: &Lab, line: &str) -> Output {
     Output::of(&mut shell_command(lab, line))
 }
 
-/// All that is named like a trace, hidden files too.
+/// The files and folders that are named like a trace, hidden ones too.
 fn files(lab: &Lab) -> Vec<String> {
     let names = lab.path("").read_dir().unwrap().map(|entry| entry.unwrap().file_name());
     let mut names: Vec<_> = names.map(|name| name.into_string().unwrap()).collect();
@@ -131,7 +132,7 @@ fn an_exit_status_that_nobody_saw_is_not_invented() {
 
 #[test]
 fn a_process_that_outlives_hrr_ends_its_own_trace() {
-    // The first has yet to begin its trace when hrr ends. The second has it renamed.
+    // When hrr ends, the first process has yet to begin its trace, and the second's is renamed.
     let started = "./app 3; exec 3<&0; ./app daemon busy 2 <&3 >said & \
         until [ -s said ]; do sleep 0.1; done";
     for (script, bytes) in [("./app 3; ./app daemon 2", [12, 8]), (started, [12, 12])] {
@@ -287,7 +288,7 @@ fn the_ranks_of_other_launchers() {
     }
     shell(&lab, "$CAPTURE --force env PMI_SIZE=2 PMI_RANK=0 ./app").exits(0);
     assert!(lab.replay(&[], 3)["missing"][0].as_str().unwrap().contains("only 1 of 2 ranks"));
-    // A batch script is no rank.
+    // A batch script has the launcher's variables, but is not a rank.
     shell(&lab, "SLURM_NTASKS=2 SLURM_PROCID=0 $CAPTURE --force ./app").exits(0);
     assert_eq!(files(&lab), [TRACE]);
     // Ranks that do not overlap, one of which has two processes.
@@ -299,10 +300,9 @@ fn the_ranks_of_other_launchers() {
 }
 
 on!([main, nvidia]: shared_memory_keeps_its_order, a_peer_outside_the_set_is_named, a_kernel_that_waits_for_an_absent_peer_is_ended);
-// ROCm 6.3 never tells the other process that an event was recorded.
-// ROCm 5.7 to 6.3 never tell the other process of a record.
+// ROCm 5.7 to 6.3 never tell the other process that an event was recorded.
 on!([rocm7, nvidia]: a_shared_event_orders_the_work);
-// On NVIDIA a fault is a status, and no death.
+// On NVIDIA a GPU fault gives a status, and does not kill the process.
 on!([main]: a_death_strands_the_peer);
 
 const EXPORTER: &str = "trace.process1.hrr";
@@ -318,7 +318,7 @@ fn left_out_for(report: &Value, words: &str) {
 fn shared_memory_keeps_its_order(target: Target) {
     let lab = Lab::with(target, "processes/sharing", &[]);
     assert_eq!(each(&lab.replay(&[], 0), "/counts/readbacks"), json!([21, 20]));
-    // It takes further passes of both to show that these bytes were never written.
+    // Only further passes of both processes can show that these bytes were never written.
     let report = lab.replay(&["--fill=0xA5"], 0);
     assert_eq!(each(&report, "/counts/bytes_never_written"), json!([20 * 256, 0]));
 }

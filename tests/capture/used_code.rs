@@ -22,7 +22,7 @@ fn program(target: Target) -> Lab {
     lab
 }
 
-/// Records, and gives the bytes that the trace stores.
+/// Captures a run, verifies it, and returns how many bytes its trace stores.
 fn stored(lab: &Lab, args: &[&str]) -> u64 {
     lab.hrr(&[&["capture", "--force", lab.gpu()], args].concat());
     lab.verifies(1);

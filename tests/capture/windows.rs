@@ -47,7 +47,7 @@ fn a_step_from_the_middle_verifies_alone(target: Target) {
     assert_eq!(lab.info()["counts"]["allocations"], 3, "those of the other steps are gone");
     assert_eq!(lab.check(&[], 0)["findings"], Value::Array(Vec::new()));
 
-    // It is the snapshot that makes the bytes right.
+    // The replay's bytes are right only because of the snapshot.
     lab.edit_payloads(|_, flow, bytes| {
         bytes[0] ^= u8::from(flow == Some(hrr_format::Flow::Upload) && bytes.len() == 4)
     });
@@ -72,7 +72,7 @@ fn a_step_from_the_middle_verifies_alone(target: Target) {
     assert_eq!(steps(&lab), numbered(7..=9), "the older trace stays");
 }
 
-/// Lets the program run, and calls `at` before each step. It stops there if that says so.
+/// Lets the program run, and calls `at` before each step. The run stops there if `at` says so.
 fn converse(
     lab: &Lab,
     flags: &[&str],
@@ -155,7 +155,7 @@ fn older_steps_leave_the_disk_and_a_window_outlives_hrr() {
         converse(&lab, &["--range=step", "--keep-last=2"], &["heavy"], |step, _| step < 45);
     let about = lab.path(TRACE).metadata().unwrap();
     assert!(about.len() > 40 << 20 && about.blocks() * 512 < 20 << 20, "{about:?}");
-    // As a batch system ends a job.
+    // This is how a batch system ends a job.
     Output::of(lab.program("bash").args([
         "-c",
         &format!("all=$(cat /proc/{0}/task/{0}/children); kill -9 {0}; kill -9 $all", hrr.id()),

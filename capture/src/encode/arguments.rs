@@ -205,7 +205,8 @@ impl ArgumentReader {
         let size = |kind| runtime.abi.measure(kind).0;
         // The runtime checks a count or a descriptor before it reads, so either may be wrong.
         let checked = |len| CheckedMemory(address).bytes(len);
-        // SAFETY: the runtime reads all that is read unchecked here, and follows the pointers in it.
+        // SAFETY: the runtime reads all that is read unchecked here, and follows the pointers in
+        // it.
         Ok(unsafe {
             match kind {
                 // The program need only have room for the variant that the tag selects.

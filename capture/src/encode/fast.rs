@@ -192,7 +192,8 @@ impl StepWriter<'_> {
     /// `step` must have been made for that frame or struct.
     unsafe fn write(&mut self, step: &Step, base: u64) -> Option<()> {
         // SAFETY: the step's slots lie in what `base` points to. Each pointer that is followed from
-        // there is one that the runtime is about to follow, and its step describes what it leads to.
+        // there is one that the runtime is about to follow, and its step describes what it leads
+        // to.
         unsafe {
             match *step {
                 Step::Number(slot) => self.to.number(slot.read(base)),

@@ -1,7 +1,8 @@
 //! Edits to a graph that the program makes with no call.
 //!
-//! A kernel node hands out pointers to its own arguments, and programs write through them. So before
-//! the runtime reads a graph, each node that was handed out is compared with what it held then.
+//! A kernel node hands out pointers to its own arguments, and programs write through them. So
+//! before the runtime reads a graph, each node that was handed out is compared with what it held
+//! then.
 
 use std::collections::HashMap;
 use std::io;
@@ -31,7 +32,8 @@ fn parameters(recording: &'static Recording, node: u64) -> io::Result<Value> {
 }
 
 impl GraphEdits {
-    /// Before a call: records the edits to a graph that it reads, or forgets a graph that it destroys.
+    /// Before a call: records the edits to a graph that it reads, or forgets a graph that it
+    /// destroys.
     pub fn before(&self, recording: &'static Recording, call: Invocation) -> io::Result<()> {
         let read =
             call.find(|effect| if let Effect::ReadsGraph(at) = effect { Some(at) } else { None });

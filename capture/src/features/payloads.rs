@@ -1,4 +1,5 @@
-//! Records the host side of a copy or fill, at the moment when its bytes are the ones that were copied.
+//! Records the host side of a copy or fill, at the moment when its bytes are the ones that were
+//! copied.
 //!
 //! For pageable memory and blocking copies that is when the call returns. An asynchronous copy
 //! reaches pinned memory only when its stream does, so a callback is queued behind it. Nothing can

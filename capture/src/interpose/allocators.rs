@@ -37,7 +37,7 @@ extern "C-unwind" fn report(address: u64, size: i64, allocated: u64, reserved: u
         Ok(size) => block_allocated(address, size),
         Err(_) => block_freed(address),
     }
-    // SAFETY: it is the function that the caller imported.
+    // SAFETY: this is the function that the caller imported.
     let original = unsafe { std::mem::transmute::<usize, Report>(*ORIGINAL.wait()) };
     original(address, size, allocated, reserved, device);
 }

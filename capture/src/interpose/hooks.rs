@@ -8,7 +8,7 @@ use hrr_api::{Api, is_registration};
 
 use crate::output::status::report_missed;
 use crate::recorder::{self, EntryPoint, caller};
-use crate::state::runtime::is_recorded_copy;
+use crate::state::library::is_recorded_copy;
 use crate::sys::call::{RawCall, Returned, SavedRegisters};
 use crate::sys::loader::leak;
 use crate::sys::memory::{CheckedMemory, replace_pointer};

@@ -10,7 +10,7 @@ use std::ffi::{CStr, c_int, c_void};
 use std::sync::OnceLock;
 
 use crate::recorder::caller;
-use crate::state::runtime;
+use crate::state::library;
 use crate::sys::loader;
 
 // If this function seems to be absent, Rust's standard library uses a pthread key.
@@ -50,7 +50,7 @@ pub fn replacement(import: &CStr) -> Option<usize> {
 /// one of the runtime's own, and the destructor is kept from glibc.
 extern "C" fn register(destroy: Destructor, object: *mut c_void, library: *mut c_void) -> c_int {
     let keep = |pending: &Pending| pending.0.borrow_mut().push((destroy, object));
-    if runtime::is_any_called() && !caller::is_in_call() && PENDING.try_with(keep).is_ok() {
+    if library::is_any_called() && !caller::is_in_call() && PENDING.try_with(keep).is_ok() {
         return 0;
     }
     // SAFETY: this is the signature of glibc's function.

@@ -1,4 +1,5 @@
-//! Records what the program says about itself between GPU calls: markers, and its allocator's blocks.
+//! Records what the program says about itself between GPU calls: markers, and its allocator's
+//! blocks.
 
 use std::io;
 

@@ -8,8 +8,9 @@
 //!
 //! - It does not cover a runtime's own threads, whose calls look like the program's. A runtime's
 //!   calls to its own exports mostly bypass the stubs, since its imports are not rebound. Before an
-//!   API is hooked that another runs on, the upper runtime's imports of it must likewise be bound to
-//!   the real functions. That tells the caller by library, on any thread, at no cost for each call.
+//!   API is hooked that another runs on, the upper runtime's imports of it must likewise be bound
+//!   to the real functions. That tells the caller by library, on any thread, at no cost for each
+//!   call.
 //! - A `longjmp` out of a call leaves it set, so the thread's later calls are not recorded. An
 //!   exception, or the cancellation of the thread, does clear it.
 

@@ -30,7 +30,8 @@ pub fn record_bare_query(entry: &'static EntryPoint, call: RawCall) -> Option<Re
     Some(returned)
 }
 
-/// Makes and records an ordinary call. Returns `None`, without making it, if it needs the slow path.
+/// Makes and records an ordinary call. Returns `None`, without making it, if it needs the slow
+/// path.
 #[inline]
 pub fn record(entry: &'static EntryPoint, frame: &CallFrame) -> Option<Returned> {
     let (session, plan) = guarded_lock_free(|| enter(entry, frame))??;

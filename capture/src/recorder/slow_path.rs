@@ -237,7 +237,8 @@ impl OpenCall {
         }
         if let Some((described, new)) = follow_up.allocated {
             host_memory.allocated(recording, new);
-            // Only the record that it is tracked tells a replay that the host reaches this variable.
+            // Only the record that it is tracked tells a replay that the host reaches this
+            // variable.
             if (described, new.memory) == (Memory::Variable, Memory::Managed) {
                 host_memory.track(recording, new.address)?;
             }
@@ -280,7 +281,8 @@ impl OpenCall {
         }
     }
 
-    /// Describes the device in the trace, after the first call that shows that the runtime has started.
+    /// Describes the device in the trace, after the first call that shows that the runtime has
+    /// started.
     fn describe_device_once(&self, call: Invocation) -> io::Result<()> {
         let Recording { trace, runtime, state } = self.session.recording;
         if call.function.spec.returns != Returns::Status || !state.note_runtime_started() {

@@ -1,4 +1,5 @@
-//! Calls that never return, because a C++ exception or a thread's cancellation unwinds through them.
+//! Calls that never return, because a C++ exception or a thread's cancellation unwinds through
+//! them.
 //!
 //! Such a call's record must still be closed: the thread may go on to make other calls, and in a
 //! thread's log every entry but the last is followed by its outcome.

@@ -44,7 +44,8 @@ impl LiveMemory {
         let all = self.lock();
         match all.at(address).filter(|range| range.memory.is_host_visible()) {
             Some(range) if into.len() as u64 <= range.end - address => {
-                // SAFETY: the bytes lie in a live allocation, which the lock keeps from being freed.
+                // SAFETY: the bytes lie in a live allocation, which the lock keeps from being
+                // freed.
                 unsafe { memory::read(address, into) };
                 true
             }

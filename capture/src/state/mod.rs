@@ -6,6 +6,7 @@ pub mod code;
 pub mod images;
 mod kernels;
 mod kpack;
+pub mod library;
 mod memory;
 pub mod pending_launch;
 pub mod runtime;

@@ -6,33 +6,14 @@
 //! fails all the same on ROCm 7, capture clears the error. The CUDA driver has no last error.
 #![allow(unsafe_code)]
 
-use std::collections::BTreeMap;
 use std::ffi::{CStr, CString};
 use std::sync::OnceLock;
 
 use hrr_api::{Abi, Api, ArchitectureQuery, NULL_STREAM, Object, OwnCall, architecture_in};
 use hrr_format::Device;
-use parking_lot::RwLock;
 
-use crate::sys::loader::{self, Handle};
+use super::library::Library;
 use crate::sys::memory::{self, CheckedMemory, PAGE};
-
-/// For each API, the path of the copy of its library that the program called first.
-static FIRST_CALLED: [OnceLock<&CStr>; Api::COUNT] = [const { OnceLock::new() }; Api::COUNT];
-
-/// Notes that the program is calling the library at `path`, and says whether its calls are the ones
-/// to record. Two copies of a runtime share no handles, so a trace can hold only the first.
-pub fn is_recorded_copy(api: &Api, path: &'static CStr) -> bool {
-    let first = *FIRST_CALLED[api.index()].get_or_init(|| path);
-    // One library may be a thin layer that depends on the other for most functions.
-    let core = |path| Some(Handle::pin(path)?.symbol(api.own(OwnCall::Init)?));
-    first == path || core(first) == core(path)
-}
-
-/// Whether the program has called any runtime yet.
-pub fn is_any_called() -> bool {
-    FIRST_CALLED.iter().any(|path| path.get().is_some())
-}
 
 pub struct Runtime {
     pub api: &'static Api,
@@ -41,38 +22,7 @@ pub struct Runtime {
     library: Library,
 }
 
-/// A loaded library, and the addresses of the symbols that have been looked up in it.
-struct Library {
-    handle: Handle,
-    symbols: RwLock<BTreeMap<CString, usize>>,
-}
-
-impl Library {
-    /// 0 if the library lacks the symbol.
-    fn symbol(&self, name: &CStr) -> usize {
-        let known = self.symbols.read().get(name).copied();
-        known.unwrap_or_else(|| {
-            let address = self.handle.symbol(name);
-            loader::clear_error();
-            self.symbols.write().insert(name.into(), address);
-            address
-        })
-    }
-
-    /// Returns the status, or `None` if the library lacks the function.
-    ///
-    /// # Safety
-    /// The arguments must be what the function's declaration asks for.
-    unsafe fn call(&self, name: &CStr, [a, b, c, d]: [u64; 4]) -> Option<i32> {
-        type Function = unsafe extern "C" fn(u64, u64, u64, u64) -> i32;
-        // SAFETY: the caller vouches for the arguments, and a function ignores those it does not take.
-        unsafe {
-            std::mem::transmute::<usize, Option<Function>>(self.symbol(name)).map(|f| f(a, b, c, d))
-        }
-    }
-}
-
-/// An argument of one of capture's own calls. A pointer can only be made from a reference.
+/// An argument of one of capture's own calls.
 enum Arg<'a> {
     Number(u64),
     Out(&'a mut [u8]),
@@ -120,11 +70,10 @@ impl Runtime {
         static LOADED: [OnceLock<Runtime>; Api::COUNT] = [const { OnceLock::new() }; Api::COUNT];
         let slot = &LOADED[api.index()];
         slot.get().or_else(|| {
-            let path = *FIRST_CALLED[api.index()].get()?;
-            let library = Library { handle: Handle::pin(path)?, symbols: RwLock::default() };
+            let library = Library::recorded(api)?;
             let abi = api
                 .abi_of_exports(|name| CString::new(name).is_ok_and(|it| library.symbol(&it) != 0));
-            Some(slot.get_or_init(|| Self { api, abi, path, library }))
+            Some(slot.get_or_init(|| Self { api, abi, path: library.path, library }))
         })
     }
 
@@ -407,7 +356,8 @@ impl Runtime {
         value.into()
     }
 
-    /// The sizes of a kernel's arguments. A module's kernel and a library's each have their own call.
+    /// The sizes of a kernel's arguments. A module's kernel and a library's each have their own
+    /// call.
     pub fn argument_sizes(&self, kernel: u64, is_library_kernel: bool) -> Option<Vec<usize>> {
         const PAST_THE_LAST: i32 = 1;
         let call = match is_library_kernel {

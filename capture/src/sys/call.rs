@@ -129,7 +129,8 @@ unsafe fn call(
     ) -> Returned;
     let [a, b, c, d, e, f] = integers;
     let [s, t, u, v, w, x, y, z] = std::array::from_fn(|n| f64::from_bits(floats[n]));
-    // SAFETY: under the System V convention, a function ignores the arguments that it does not take.
+    // SAFETY: under the System V convention, a function ignores the arguments that it does not
+    // take.
     unsafe {
         std::mem::transmute::<usize, Any>(function)(a, b, c, d, e, f, s, t, u, v, w, x, y, z, stack)
     }

@@ -79,7 +79,8 @@ impl Python {
 
     fn of(object: &objects::Object) -> Option<Self> {
         use std::mem::transmute;
-        // SAFETY: these are the functions' signatures, and none of them needs the interpreter's lock.
+        // SAFETY: these are the functions' signatures, and none of them needs the interpreter's
+        // lock.
         unsafe {
             let version = transmute::<usize, extern "C" fn() -> *const c_char>(
                 object.function(c"Py_GetVersion")?,

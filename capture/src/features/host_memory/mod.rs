@@ -3,7 +3,8 @@
 //! Memory is tracked from the moment when a kernel, a graph or a stream's wait could reach it.
 //! Until then only copies reach it, and their payloads say all. Before each call that gives the
 //! device work or waits for it, the host's stores are recorded. When no work is in flight any more,
-//! the pages that changed meanwhile are recorded as a readback. `docs/host-memory.md` has the limits.
+//! the pages that changed meanwhile are recorded as a readback. `docs/internals/host-memory.md` has
+//! the limits.
 //!
 //! This file decides when to start tracking and when to scan. `tracked_regions` does the scanning,
 //! and writes the records.

@@ -91,7 +91,8 @@ impl PointerFinder {
                 bytes.clear();
                 bytes.resize(PIECE.min(len - first) as usize, 0);
                 for (offset, part) in copy.runs(copy.from, first, bytes.len()) {
-                    // What cannot be read stays zero. The call will fail.
+                    // Bytes that cannot be read stay zero, and the program's call will fail on
+                    // them.
                     let address = copy.from.base.wrapping_add(offset);
                     state.memory.read_host(address, &mut bytes[part], |into| {
                         CheckedMemory(address).read(0, into)

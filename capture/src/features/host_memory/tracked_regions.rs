@@ -154,7 +154,8 @@ impl TrackedRegions {
         }
         gaps.push(start..bytes.end);
         for gap in gaps.into_iter().filter(|gap| !gap.is_empty()) {
-            // The runtime may fill it with the CPU, so a dirty page need not be the program's doing.
+            // The runtime may fill it with the CPU, so a dirty page need not be the program's
+            // doing.
             self.add(gap, kind, false, &mut pointers)?;
         }
         self.track_escaped(pointers)
@@ -294,7 +295,8 @@ impl TrackedRegions {
     }
 
     /// Records the result of a scan. A callback that is running may have made the changes, and must
-    /// then make them in a replay too. So they wait for its record, unless new work needs them sooner.
+    /// then make them in a replay too. So they wait for its record, unless new work needs them
+    /// sooner.
     pub fn record_stores(&mut self, changes: Vec<Value>, is_for_new_work: bool) -> io::Result<()> {
         self.callbacks.values_mut().for_each(|so_far| so_far.extend_from_slice(&changes));
         if self.has_running_callback() && !is_for_new_work {

@@ -76,8 +76,8 @@ impl Window {
         self.is_closed.load(Relaxed)
     }
 
-    /// Whether the window has closed, or its last range has ended. In the second case it closes only
-    /// at the program's next call.
+    /// Whether the window has closed, or its last range has ended. In the second case it closes
+    /// only at the program's next call.
     pub fn is_over(&self) -> bool {
         let ended = self.counts.last_range_ended.load(Relaxed);
         self.is_closed() || matches!(self.wanted, run::Window::Ranges(_, last, _) if ended >= last)
