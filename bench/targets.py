@@ -1,4 +1,4 @@
-"""Measures capture and replay against the project's targets. docs/performance.md has the method."""
+"""Measures capture and replay against the project's targets. docs/reference/performance.md has the method."""
 
 import functools
 import itertools

@@ -1,5 +1,5 @@
 //! The trace file: a writer that survives the death of its process, a reader that trusts nothing,
-//! and the tools that make one trace from another. `docs/format.md` specifies the bytes.
+//! and the tools that make one trace from another. `docs/reference/format.md` specifies the bytes.
 //!
 //! # How a trace is stored
 //!

@@ -1,4 +1,4 @@
-//! The bytes on disk, as `docs/format.md` specifies them, and the mappings that reach them.
+//! The bytes on disk, as `docs/reference/format.md` specifies them, and the mappings that reach them.
 
 pub mod cell;
 pub mod decoder;

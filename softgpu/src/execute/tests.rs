@@ -67,7 +67,7 @@ fn disassemble(architecture: &Architecture, all: &[[u32; 2]]) -> Vec<Option<(Str
 
 #[test]
 fn every_opcode_has_llvms_name_and_length_and_the_manual_lists_those_that_do_not_run() {
-    let manual = include_str!("../../../docs/software-gpu.md");
+    let manual = include_str!("../../../docs/reference/software-gpu.md");
     let section = manual.split("\n## ").find(|it| it.starts_with("What is not modelled")).unwrap();
     let listed: Vec<_> = section.split('`').skip(1).step_by(2).collect();
     let matches = |pattern: &&str, name: &str| {
