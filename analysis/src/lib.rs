@@ -37,19 +37,19 @@ mod model;
 mod query;
 mod slice;
 
-pub use describe::{CallFormatter, FormattedCall, Named};
+pub use describe::{CallFormatter, CallRef, FormattedCall};
 pub use model::{
-    Buffer, BufferName, Carrier, HandleName, Lies, MemoryState, Place, Pointer, Whereabouts,
-    demangle,
+    AddressKind, BadAddress, Buffer, BufferName, HandleName, MemoryState, Place, Pointer,
+    PointerSource, demangle,
 };
-pub use query::check::{Bytes, Checked, Finding, Problem, Race, check};
-pub use query::cpp::{Refusal, write_cpp};
-pub use query::diff::{Aspect, Diff, Unlike, diff};
+pub use query::check::{BufferRange, CheckReport, Finding, FindingKind, Race, check};
+pub use query::cpp::{ExportError, write_cpp};
+pub use query::diff::{CallDifference, Diff, DifferenceKind, diff};
 pub use query::ending::Ending;
 pub use query::filter::{Filter, kernel_names};
 pub use query::inexact::inexact_sources;
 pub use query::summary::Summary;
-pub use query::timeline::{Bar, Track, timeline};
-pub use query::window::{Cut, is_uncut, is_unopened};
-pub use query::writers::{Writer, checked_launches, last_writers};
+pub use query::timeline::{Bar, BarKind, Track, timeline};
+pub use query::window::{WindowCut, is_uncut, is_unopened};
+pub use query::writers::{LastWriter, checkpointed_launches, last_writers};
 pub use slice::Slice;

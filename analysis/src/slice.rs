@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 
 use hrr_api::{
-    ContextSwitch, Effect, Function, HostAct, Invocation, Kind, Memory, Object, Observed, merged,
+    ContextSwitch, Effect, Function, HostRecordKind, Invocation, Kind, Memory, Object, Observed,
+    merged,
 };
 use hrr_format::{Call, Error, Flow, Trace, Value};
 
@@ -237,9 +238,9 @@ impl Slice {
                 });
             }
         }
-        let host_act = function
-            .host_act()
-            .filter(|host_act| !matches!(host_act, HostAct::Shares | HostAct::ComesTo(_)));
+        let host_record_kind = function.host_record_kind().filter(|host_record_kind| {
+            !matches!(host_record_kind, HostRecordKind::Tracks | HostRecordKind::ReplayedAs(_))
+        });
         let is_queued = invocation.is_work()
             || invocation.launches()
             || has(|it| matches!(it, Effect::RunsOn(_) | Effect::AwaitsEvent));
@@ -264,7 +265,11 @@ impl Slice {
                 self.frees.extend(allocations().map(|made_by| (made_by, number)));
                 Some(Vec::new())
             }
-            _ if made.is_empty() && (is_queued || invocation.waits() || host_act.is_some()) => None,
+            _ if made.is_empty()
+                && (is_queued || invocation.waits() || host_record_kind.is_some()) =>
+            {
+                None
+            }
             _ if has(|it| matches!(it, Effect::Selects(_) | Effect::SelectsContext(_))) => {
                 Some(vec![Resource::Thread(thread)])
             }
@@ -280,7 +285,7 @@ impl Slice {
             _ => Some(used.iter().copied().filter(|it| self.last.contains_key(it)).collect()),
         };
         entry.is_optional = changed.is_none();
-        if host_act.is_some() {
+        if host_record_kind.is_some() {
             entry.reads.extend(allocations());
             entry.writes.extend(allocations().filter(|_| !entry.reads_back));
         }
@@ -330,7 +335,7 @@ impl Slice {
     }
 
     /// The optional calls.
-    pub fn free_calls(&self) -> Vec<u64> {
+    pub fn optional_calls(&self) -> Vec<u64> {
         self.entries
             .iter()
             .filter(|(_, entry)| entry.is_optional)
@@ -345,7 +350,7 @@ impl Slice {
 
     /// These calls and all that they need. An allocation's free is kept if it comes before the last
     /// of them.
-    pub fn close(&self, calls: impl IntoIterator<Item = u64>) -> BTreeSet<u64> {
+    pub fn with_dependencies(&self, calls: impl IntoIterator<Item = u64>) -> BTreeSet<u64> {
         let (mut open, mut kept): (Vec<_>, _) = (calls.into_iter().collect(), BTreeSet::new());
         let last = open.iter().max().copied().unwrap_or(0);
         while let Some(call) = open.pop() {
@@ -401,12 +406,12 @@ impl Slice {
     }
 
     /// The last call that made or changed the allocation at an address, as of the mark.
-    pub fn maker(&self, address: u64) -> Option<u64> {
+    pub fn allocating_call(&self, address: u64) -> Option<u64> {
         self.allocations.at(address).map(|range| range.value)
     }
 
-    /// [`Self::maker`] for every allocation that was live at the mark.
-    pub fn makers(&self) -> impl Iterator<Item = u64> {
+    /// [`Self::allocating_call`] for every allocation that was live at the mark.
+    pub fn allocating_calls(&self) -> impl Iterator<Item = u64> {
         self.allocations.iter().map(|range| range.value)
     }
 

@@ -31,7 +31,7 @@ mod table;
 pub use call::*;
 pub use ranges::{Range, Ranges, merged};
 pub use spec::{
-    Abi, BundleSupport, ContextSwitch, Direction, Effect, Field, GraphEdit, HostAct,
+    Abi, BundleSupport, ContextSwitch, Direction, Effect, Field, GraphEdit, HostRecordKind,
     ILLEGAL_ADDRESS, Kind, Memory, NOT_READY, Object, Shape, Signature, Style, architecture_in,
     count_of, is_fault, is_probe, layout, release_of,
 };
@@ -39,5 +39,5 @@ pub use state::*;
 pub use table::host::Author;
 pub use table::{
     Api, ArchitectureQuery, Behaviour, Function, ModuleKind, NOT_CALLS, OwnCall, Returns, Spec,
-    Words, exports, is_registration, is_unregistration, platform_of, status_name, version_text,
+    Words, exports, is_registration, is_unregistration,
 };

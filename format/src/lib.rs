@@ -55,14 +55,16 @@ mod wire;
 mod write;
 
 pub use edit::{
-    Omissions, PackError, TraceBuilder, enrol, is_being_written, keep_census, name_lines, pack,
-    seal, seal_unseen,
+    Omissions, PackError, TraceBuilder, add_call_totals, add_membership, add_source_lines,
+    is_being_written, pack, seal, seal_unobserved,
 };
 pub use model::{
-    CHUNK, Call, Census, Damage, Data, Device, End, Error, Exit, Flow, Gone, Header, Line,
-    Location, NO_THREAD, Origin, Outcome, Payload, Platform, Process, Roster, Stacks, VERSION,
-    Value, sample,
+    CHUNK, Call, CallTotals, Damage, Data, Device, End, Error, Exit, Flow, Header, Line, Location,
+    NO_THREAD, Origin, Outcome, Payload, Platform, Process, SetMembership, Stacks, UnobservedEnd,
+    VERSION, Value, sample,
 };
 pub use read::{Batch, Calls, Trace};
 pub use wire::encoder::Encoder;
-pub use write::{Clock, ForkSnapshot, Keep, Moment, Promise, Source, Taking, ThreadLog, Writer};
+pub use write::{
+    Clock, ForkSnapshot, Keep, Moment, PendingCopy, Promise, Source, ThreadLog, Writer,
+};

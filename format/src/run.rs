@@ -29,10 +29,10 @@ pub const AMD_OUTPUT_VARIABLE: &str = "HIP_HRR_CAPTURE_OUTPUT";
 pub const FOLDER_VARIABLE: &str = "HRR_CAPTURE_FOLDER";
 
 /// The process log: a file in the run's folder, with an [`Event`] on each line.
-pub const LEDGER: &str = "ledger";
+pub const PROCESS_LOG: &str = "ledger";
 /// A file in the run's folder that exists if the output path is an empty file. The process that
 /// manages to remove it writes its trace to that path.
-pub const TICKET: &str = "ticket";
+pub const OUTPUT_CLAIM: &str = "ticket";
 
 /// A file in the run's folder that grows by a byte for each signal that opens or closes the window.
 pub const SIGNALS: &str = "signals";

@@ -90,7 +90,9 @@ fn cut_at_every_length(file: NamedTempFile) {
                 assert!(!whole && count <= longest, "cut at {len}");
                 longest = count;
             }
-            Err(error) => assert!(matches!(error, Error::Headless | Error::Empty) && longest == 0),
+            Err(error) => {
+                assert!(matches!(error, Error::TruncatedHeader | Error::Empty) && longest == 0)
+            }
         }
     }
 }

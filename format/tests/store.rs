@@ -34,7 +34,7 @@ fn bytes(seed: u64, len: usize) -> Vec<u8> {
 
 fn copy(writer: &Writer, log: &mut ThreadLog, keep: Keep, bytes: &[u8]) {
     log.enter(writer.function("copy").unwrap(), &[]).unwrap();
-    let payload = writer.take(bytes.len() as u64, keep, &|offset, into| {
+    let payload = writer.store_from(bytes.len() as u64, keep, &|offset, into| {
         into.copy_from_slice(&bytes[offset as usize..][..into.len()]);
         true
     });

@@ -55,7 +55,8 @@ fn read(file: &File) -> Result<Trace, Error> {
     let (mut formatter, mut audit, mut last) = (CallFormatter::new(&trace), Audit::new(&trace), 0);
     for call in trace.calls() {
         let call = call?;
-        let _ = (audit.check(&call), formatter.tell(&call).to_string(), formatter.source(&call, 1));
+        let _ =
+            (audit.check(&call), formatter.format(&call).to_string(), formatter.source(&call, 1));
         last = call.number;
     }
     let _ = (Summary::of(&trace), Summary::census(&trace));
@@ -66,8 +67,8 @@ fn read(file: &File) -> Result<Trace, Error> {
     hrr_analysis::timeline(&trace, drop)?;
     hrr_analysis::last_writers(&trace, &[(last, 1)].into())?;
     let slice = hrr_analysis::Slice::of(&trace, last / 2, last)?;
-    slice.areas(&Vec::from_iter(slice.close(slice.sources(last, 2))));
-    hrr_analysis::Cut::of(&trace)?;
+    slice.areas(&Vec::from_iter(slice.with_dependencies(slice.sources(last, 2))));
+    hrr_analysis::WindowCut::of(&trace)?;
     let _ = hrr_analysis::write_cpp(&trace, &mut std::io::sink());
     Ok(trace)
 }

@@ -64,7 +64,7 @@ impl Lab {
         edit_header(&mut trace.header);
         std::fs::write(&path, []).unwrap();
         let writer = Writer::begin(&path, trace.header.process.clone()).unwrap();
-        writer.describe(trace.header.device.clone().unwrap()).unwrap();
+        writer.note_device(trace.header.device.clone().unwrap()).unwrap();
         let mut log = writer.thread();
         for mut call in trace.calls().map(Result::unwrap) {
             let (number, mut name) = (call.number, trace.functions()[call.function].clone());

@@ -47,7 +47,7 @@ fn issued_by(target: Target, fixture: &str) -> Vec<String> {
     let traces = dump["members"].as_array().map_or(std::slice::from_ref(&dump), Vec::as_slice);
     let calls = traces.iter().flat_map(|trace| trace["calls"].as_array().unwrap());
     let names = calls.filter(|call| call["status"] == 0).map(|it| it["function"].as_str().unwrap());
-    let has_effect = |it: Function| !it.is_query() && it.host_act().is_none();
+    let has_effect = |it: Function| !it.is_query() && it.host_record_kind().is_none();
     names.filter(|name| Function::named(name).is_some_and(has_effect)).map(String::from).collect()
 }
 
@@ -83,7 +83,7 @@ fn the_list_is_true(platform: &str, runs: &[(Target, String)]) {
     assert!(
         issued == listed,
         "not listed: {missing:?}\nno longer issued: {stale:?}\n\
-         to accept this: cp target/{name} cli/src/coverage/"
+         to accept this: cp target/{name} engine/src/tasks/coverage/"
     );
 }
 

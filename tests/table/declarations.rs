@@ -6,7 +6,7 @@ mod headers;
 
 use std::sync::LazyLock;
 
-use hrr_api::{Abi, Field, Function, Kind, Spec, Style, exports, is_registration};
+use hrr_api::{Abi, Api, Field, Function, Kind, Spec, Style, exports, is_registration};
 
 use compare::{differences, is_replayed};
 use headers::Declared;
@@ -30,6 +30,10 @@ const NEWER: [(&str, &[&str]); 2] = [
 
 static SYSTEM: LazyLock<Declared> = LazyLock::new(headers::system_hip);
 
+fn abi_of(declares: impl Fn(&str) -> bool) -> Abi {
+    Api::of_exports(&declares).unwrap().abi_of_exports(declares)
+}
+
 #[test]
 fn every_declared_call_has_an_entry_that_agrees_with_it() {
     let (cuda, releases) =
@@ -40,7 +44,7 @@ fn every_declared_call_has_an_entry_that_agrees_with_it() {
     let (listed, mut problems) = (exports(), Vec::new());
     for (source, declared) in &sources {
         assert!(declared.len() > 300, "{source} declares only {} calls", declared.len());
-        let abi = Abi::of(|name| declared.contains_key(name));
+        let abi = abi_of(|name| declared.contains_key(name));
         let mut found: Vec<_> = (declared.iter())
             .flat_map(|(name, of)| match Function::named(name) {
                 Some(function) => differences(abi, function.spec, of),
@@ -71,14 +75,11 @@ fn every_declared_call_has_an_entry_that_agrees_with_it() {
 /// Changes one parameter of a real entry, and holds it against the distribution's header.
 fn spoilt(name: &str, spoil: impl Fn(&mut Vec<Field>)) -> String {
     let spec = Function::named(name).unwrap().spec;
-    assert_eq!(
-        differences(Abi::of(|name| SYSTEM.contains_key(name)), spec, &SYSTEM[name]),
-        [""; 0]
-    );
+    assert_eq!(differences(abi_of(|name| SYSTEM.contains_key(name)), spec, &SYSTEM[name]), [""; 0]);
     let mut params = spec.params.to_vec();
     spoil(&mut params);
     differences(
-        Abi::of(|name| SYSTEM.contains_key(name)),
+        abi_of(|name| SYSTEM.contains_key(name)),
         &Spec { params: params.leak(), ..*spec },
         &SYSTEM[name],
     )

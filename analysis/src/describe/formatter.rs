@@ -76,12 +76,12 @@ impl<'a> CallFormatter<'a> {
     }
 
     /// Takes in a call and formats it.
-    pub fn tell(&mut self, call: &Call) -> FormattedCall {
+    pub fn format(&mut self, call: &Call) -> FormattedCall {
         self.around(call, |formatter| formatter.describe(call))
     }
 
     /// Formats the calls with these numbers, reading the trace up to the last of them.
-    pub fn tell_only(
+    pub fn format_only(
         trace: &Trace,
         numbers: impl IntoIterator<Item = u64>,
     ) -> Result<BTreeMap<u64, FormattedCall>, Error> {
@@ -90,7 +90,7 @@ impl<'a> CallFormatter<'a> {
         for call in trace.calls().take(wanted.last().map_or(0, |last| *last as usize)) {
             let call = call?;
             match wanted.contains(&call.number) {
-                true => _ = formatted.insert(call.number, formatter.tell(&call)),
+                true => _ = formatted.insert(call.number, formatter.format(&call)),
                 false => formatter.skip(&call),
             }
         }
@@ -132,7 +132,7 @@ impl<'a> CallFormatter<'a> {
         let result =
             match invocation.map(|invocation| (invocation.function.spec.returns, invocation)) {
                 Some((Returns::Nothing, _)) => None,
-                Some((_, call)) if call.function.host_act().is_some() => None,
+                Some((_, call)) if call.function.host_record_kind().is_some() => None,
                 Some((Returns::Module, call)) => {
                     call.handles_made().pop().map(|(kind, made)| self.handle(kind, made))
                 }
@@ -238,7 +238,7 @@ impl<'a> CallFormatter<'a> {
                 value.list().iter().map(|item| self.value(kind, item)).collect()
             }
             Kind::KernelArgs => value.list().iter().map(|arg| self.raw(arg.bytes())).collect(),
-            Kind::Bytes | Kind::PackedArgs | Kind::Ticket(_) | Kind::Opaque(_) => {
+            Kind::Bytes | Kind::PackedArgs | Kind::IpcHandle(_) | Kind::Opaque(_) => {
                 self.raw(value.bytes())
             }
             Kind::Image | Kind::WrappedImage | Kind::ImageFile => match value {

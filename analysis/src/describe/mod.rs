@@ -1,13 +1,13 @@
 //! Calls and places in words.
 
+mod call_ref;
 mod formatter;
 mod markers;
-mod named;
 mod site;
 
+pub use call_ref::CallRef;
 pub use formatter::{CallFormatter, FormattedCall};
 pub use markers::{MarkerRange, Markers};
-pub use named::Named;
 
 use crate::model::{StreamName, demangle};
 

@@ -20,7 +20,9 @@ use hrr_format::{Call, Error, Trace};
 
 use graphs::{Action, Graph, Graphs};
 pub use kernel::{Kernel, Parameter};
-pub use memory::{Buffer, Carrier, Lies, MemoryState, Pointer, Whereabouts, host_stores};
+pub use memory::{
+    AddressKind, BadAddress, Buffer, MemoryState, Pointer, PointerSource, host_stores,
+};
 pub use names::{BufferName, HandleName, Names, Place, StreamName, demangle};
 pub use shadow::Shadow;
 pub use work::{AccessKind, Work, WorkKey, WorkKind};
@@ -166,13 +168,13 @@ impl<'a> Model<'a> {
 
     /// The queue of the call's `stream` parameter.
     fn stream_argument(&mut self, thread: u32, call: Invocation) -> Option<QueueId> {
-        Some(self.order.lane(thread, call.stream(call.named("stream")?.handle()?.1)))
+        Some(self.order.queue(thread, call.stream(call.named("stream")?.handle()?.1)))
     }
 
     /// The queue of a stream. Its name is kept, since a report may need it after the stream is
     /// destroyed.
     fn name_stream(&mut self, thread: u32, stream: u64) -> QueueId {
-        let queue = self.order.lane(thread, stream);
+        let queue = self.order.queue(thread, stream);
         self.stream_names.entry(queue).or_insert_with(|| match stream {
             hrr_api::PER_THREAD_STREAM => StreamName::PerThread { thread },
             hrr_api::NULL_STREAM => StreamName::Null { device: self.order.device(queue) },
@@ -195,7 +197,7 @@ impl<'a> Model<'a> {
     }
 
     fn run(&mut self, call: &Call, invocation: Invocation, epoch: Epoch, visit: &mut Visit) {
-        let (number, stream) = (call.number, epoch.lane);
+        let (number, stream) = (call.number, epoch.queue);
         let mut work = self.work_of(call, invocation, false);
         if invocation.has(|effect| matches!(effect, Effect::LaunchesGraph)) {
             let graph = self.graphs.get(Object::Executable, invocation.number(0));
@@ -205,7 +207,7 @@ impl<'a> Model<'a> {
             );
             match self.run_graph(&graph, start, &mut launch) {
                 Some(end) => {
-                    self.order.queue(stream, &end);
+                    self.order.enqueue(stream, &end);
                     return;
                 }
                 None => work.kind = WorkKind::Opaque,
@@ -228,7 +230,7 @@ impl<'a> Model<'a> {
                 .entry((invocation.number(1), invocation.number(2)))
                 .or_default()
                 .push_back((stream, clock));
-            self.after_callbacks.insert(stream, self.order.queue(stream, &Clock::default()));
+            self.after_callbacks.insert(stream, self.order.enqueue(stream, &Clock::default()));
         }
     }
 

@@ -10,7 +10,7 @@ use hrr_format::{Call, Error, Trace};
 
 use super::Model;
 use super::kernel::{Kernel, Parameter};
-use super::memory::{Carrier, Pointer};
+use super::memory::{Pointer, PointerSource};
 
 /// A copy with more rows counts as one uncertain access, from its first byte to its last.
 const MAX_ROWS: u64 = 1 << 16;
@@ -207,7 +207,7 @@ impl Model<'_> {
             if parameter == Parameter::Number || object.is_none() && !self.memory.is_host(value) {
                 continue;
             }
-            let carrier = Carrier::Argument { index: index + 1, offset };
+            let carrier = PointerSource::Argument { index: index + 1, offset };
             pointers.push((Pointer { value, carrier }, parameter, args[index].bytes().len()));
             let Some(object) = object.filter(|it| it.freed_by.is_none()) else { continue };
             let next = self

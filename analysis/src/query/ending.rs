@@ -39,7 +39,7 @@ impl Ending {
             }
         }
         let wanted = in_flight.iter().copied().chain(fault).chain(last_launch);
-        let mut formatted = CallFormatter::tell_only(trace, wanted)?;
+        let mut formatted = CallFormatter::format_only(trace, wanted)?;
         let mut take = |number| formatted.remove(&number);
         Ok(Self {
             fault: fault.and_then(&mut take),

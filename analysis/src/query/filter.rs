@@ -41,7 +41,7 @@ fn is_stream(stream: &HandleName, wanted: &str) -> bool {
 
 impl Filter {
     /// Gives `visit` the calls that match.
-    pub fn tell<E: From<Error>>(
+    pub fn for_each_match<E: From<Error>>(
         &self,
         trace: &Trace,
         mut visit: impl FnMut(FormattedCall) -> Result<(), E>,
@@ -78,7 +78,7 @@ impl Filter {
         {
             let call = call?;
             match fits(&formatter, &call) {
-                true => visit(formatter.tell(&call))?,
+                true => visit(formatter.format(&call))?,
                 false => formatter.skip(&call),
             }
         }

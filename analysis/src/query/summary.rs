@@ -5,7 +5,7 @@ use std::ops::Not;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use hrr_api::{Effect, Function, Invocation, Memory, NOT_READY, is_fault, why_not_replayable};
-use hrr_format::{Call, Census, Device, Error, Exit, Flow, Process, Trace};
+use hrr_format::{Call, CallTotals, Device, Error, Exit, Flow, Process, Trace};
 use serde::Serialize;
 
 use super::ending::Ending;
@@ -110,12 +110,12 @@ impl Summary {
     }
 
     /// Counts a trace's calls on all cores, so that the counts can be stored in the trace.
-    pub fn census(trace: &Trace) -> Result<Census, Error> {
+    pub fn census(trace: &Trace) -> Result<CallTotals, Error> {
         count_in_batches(trace).map_or_else(|| count_in_order(trace), Ok)
     }
 }
 
-fn count_in_order(trace: &Trace) -> Result<Census, Error> {
+fn count_in_order(trace: &Trace) -> Result<CallTotals, Error> {
     let mut counter = Counter::new(trace);
     for call in trace.calls() {
         let call = call?;
@@ -126,7 +126,7 @@ fn count_in_order(trace: &Trace) -> Result<Census, Error> {
     Ok(total([counter]))
 }
 
-fn count_in_batches(trace: &Trace) -> Option<Census> {
+fn count_in_batches(trace: &Trace) -> Option<CallTotals> {
     let (batches, next) = (trace.batches()?, AtomicUsize::new(0));
     let count = || {
         let mut counter = Counter::new(trace);
@@ -166,7 +166,7 @@ impl<'a> Counter<'a> {
 
     fn add(&mut self, call: &Call) {
         let (function, counts) = (self.functions[call.function], &mut self.counts);
-        let is_call = function.is_none_or(|function| function.host_act().is_none());
+        let is_call = function.is_none_or(|function| function.host_record_kind().is_none());
         counts.calls += u64::from(is_call);
         self.threads.extend(is_call.then_some(call.thread));
         match &call.outcome {
@@ -208,8 +208,8 @@ impl<'a> Counter<'a> {
     }
 }
 
-fn total<'a>(counters: impl IntoIterator<Item = Counter<'a>>) -> Census {
-    let (mut census, mut threads) = (Census::default(), BTreeSet::new());
+fn total<'a>(counters: impl IntoIterator<Item = Counter<'a>>) -> CallTotals {
+    let (mut census, mut threads) = (CallTotals::default(), BTreeSet::new());
     let mut ends = BTreeMap::<u32, u64>::new();
     for Counter {
         trace, counts, not_replayable, never_returned, threads: own, ends: spans, ..

@@ -20,15 +20,41 @@ pub enum Track {
     Stream(QueueId, QueueId),
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum BarKind {
+    Kernel,
+    /// A copy or a fill.
+    Copy,
+    /// An event or a callback on a stream.
+    Order,
+    /// A call in which a thread only waits.
+    Wait,
+    Call,
+    /// A marker's range.
+    Range,
+}
+
+/// The category in a Perfetto timeline, and the class in the HTML report.
+impl std::fmt::Display for BarKind {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str(match self {
+            Self::Kernel => "kernel",
+            Self::Copy => "copy",
+            Self::Order => "order",
+            Self::Wait => "wait",
+            Self::Call => "call",
+            Self::Range => "range",
+        })
+    }
+}
+
 #[derive(Clone)]
 pub struct Bar {
     pub call: u64,
     pub node: Option<u64>,
     pub track: Track,
     pub label: String,
-    /// On a stream: `kernel`, `copy`, or `order` for an event or a callback. On a thread: `wait` or
-    /// `call`. For a marker: `range`.
-    pub kind: &'static str,
+    pub kind: BarKind,
     pub start_ns: u64,
     pub duration_ns: u64,
 }
@@ -57,7 +83,7 @@ pub fn timeline(
             node: None,
             track: Track::Markers(thread),
             label: title,
-            kind: "range",
+            kind: BarKind::Range,
             start_ns,
             duration_ns,
         }
@@ -77,9 +103,9 @@ pub fn timeline(
             let (track, kind) = (
                 Track::Thread(call.thread),
                 if invocation.is_some_and(|it| it.waits() && !it.is_work()) {
-                    "wait"
+                    BarKind::Wait
                 } else {
-                    "call"
+                    BarKind::Call
                 },
             );
             names.entry(track).or_insert_with(|| {
@@ -100,7 +126,7 @@ pub fn timeline(
             });
         }
         model.follow(&call, &mut |model, execution| {
-            let (work, Epoch { lane: queue, tick }) = (execution.work, execution.epoch);
+            let (work, Epoch { queue, tick }) = (execution.work, execution.epoch);
             if !is_shown
                 || work.kind == WorkKind::Ordering && invocation.is_some_and(|it| it.waits())
             {
@@ -110,12 +136,12 @@ pub fn timeline(
                 .clock
                 .epochs()
                 .iter()
-                .filter_map(|it| ends.get(&it.lane)?.range(..=it.tick).next_back());
+                .filter_map(|it| ends.get(&it.queue)?.range(..=it.tick).next_back());
             let start_ns = before.map(|(_, end)| *end).fold(call.start_ns, u64::max);
             let queue_ends = ends.entry(queue).or_default();
             while queue_ends
                 .first_key_value()
-                .is_some_and(|(&tick, _)| model.order.is_finished(Epoch { lane: queue, tick }))
+                .is_some_and(|(&tick, _)| model.order.is_finished(Epoch { queue, tick }))
             {
                 queue_ends.pop_first();
             }
@@ -135,9 +161,9 @@ pub fn timeline(
                 .map(|it| shortened(it.kernel.title(), 120))
                 .filter(|it| !it.is_empty());
             let kind = match work.kind {
-                WorkKind::Kernel | WorkKind::Opaque => "kernel",
-                WorkKind::Copy => "copy",
-                _ => "order",
+                WorkKind::Kernel | WorkKind::Opaque => BarKind::Kernel,
+                WorkKind::Copy => BarKind::Copy,
+                _ => BarKind::Order,
             };
             let (label, node) = (
                 title.unwrap_or_else(|| labels[work.key.function].clone()),

@@ -25,7 +25,7 @@ pub fn is_unopened(trace: &Trace) -> bool {
 }
 
 /// The calls to keep.
-pub struct Cut {
+pub struct WindowCut {
     /// The earlier calls that the window needs.
     set_up: BTreeSet<u64>,
     window: RangeInclusive<u64>,
@@ -35,7 +35,7 @@ pub struct Cut {
     pub is_closed: bool,
 }
 
-impl Cut {
+impl WindowCut {
     /// Returns `None` if the window never opened.
     pub fn of(trace: &Trace) -> Result<Option<Self>, Error> {
         let (functions, mut markers, mut blocks) =
@@ -81,8 +81,9 @@ impl Cut {
             Slice::with_data_from(trace, *first.start(), *first.start(), last)?,
             *first.start()..=last,
         );
-        let mut set_up =
-            slice.close(slice.calls_in(window.clone()).into_iter().chain(slice.makers()));
+        let mut set_up = slice.with_dependencies(
+            slice.calls_in(window.clone()).into_iter().chain(slice.allocating_calls()),
+        );
         set_up.extend(annotations);
         set_up.split_off(first.start());
         Ok(Some(Self { set_up, window, later, is_closed }))

@@ -6,13 +6,13 @@ use hrr_api::{Function, HostRecord, Invocation, Observed};
 use hrr_format::{Error, Trace};
 use serde::Serialize;
 
-use crate::describe::Named;
+use crate::describe::CallRef;
 use crate::model::{AccessKind, Model, WorkKind};
 
 #[derive(Clone, Serialize)]
-pub struct Writer {
+pub struct LastWriter {
     #[serde(flatten)]
-    pub by: Named,
+    pub by: CallRef,
     /// False if the writer is a kernel, whose writes are a guess.
     pub certain: bool,
 }
@@ -46,10 +46,10 @@ pub(crate) fn sources(
 pub fn last_writers(
     trace: &Trace,
     readbacks: &BTreeMap<u64, u64>,
-) -> Result<HashMap<u64, Writer>, Error> {
+) -> Result<HashMap<u64, LastWriter>, Error> {
     let Some(&last) = readbacks.keys().last() else { return Ok(HashMap::new()) };
     let addresses = sources(trace, readbacks)?;
-    let mut writers: BTreeMap<u64, Option<Writer>> =
+    let mut writers: BTreeMap<u64, Option<LastWriter>> =
         addresses.values().map(|address| (*address, None)).collect();
     let (mut model, mut found) = (Model::new(trace, Observed::new())?, HashMap::new());
     for call in trace.calls().take(last as usize) {
@@ -65,7 +65,7 @@ pub fn last_writers(
         });
         model.follow(&call, &mut |_, execution| {
             let writer = |certain| {
-                Some(Writer { by: Named::work(execution.call, execution.work.call), certain })
+                Some(LastWriter { by: CallRef::work(execution.call, execution.work.call), certain })
             };
             // A kernel that is only given another part of the allocation is the last resort.
             for (range, _) in execution.work.reach.iter().filter(|(_, may_write)| *may_write) {
@@ -83,12 +83,12 @@ pub fn last_writers(
             }
         })?;
     }
-    Named::tell(trace, found.values_mut().map(|it| &mut it.by))?;
+    CallRef::fill_in(trace, found.values_mut().map(|it| &mut it.by))?;
     Ok(found)
 }
 
 /// For each checkpoint among these calls, the launch whose output it holds.
-pub fn checked_launches(
+pub fn checkpointed_launches(
     trace: &Trace,
     calls: impl IntoIterator<Item = u64>,
 ) -> Result<HashMap<u64, u64>, Error> {

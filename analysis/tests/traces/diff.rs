@@ -1,12 +1,12 @@
 //! What `diff` ignores, and what it reports.
 
-use hrr_analysis::{Aspect, Diff, diff};
+use hrr_analysis::{Diff, DifferenceKind, diff};
 use hrr_format::Value;
 
 use crate::builder::*;
 
 /// A kind of difference, its first call in each run, and how many calls differ in that way.
-type Expected = (Aspect, [Option<u64>; 2], u64);
+type Expected = (DifferenceKind, [Option<u64>; 2], u64);
 
 #[track_caller]
 fn check(one: Vec<Step>, other: Vec<Step>, expected: &[Expected]) -> Diff {
@@ -54,7 +54,7 @@ fn a_handle_that_is_fetched_again_keeps_its_identity() {
     check(
         [get.clone(), trim.clone()].concat(),
         [get.clone(), get, trim].concat(),
-        &[(Aspect::Call, [None, Some(2)], 1)],
+        &[(DifferenceKind::Call, [None, Some(2)], 1)],
     );
 }
 
@@ -68,7 +68,7 @@ fn threads_are_paired_by_their_calls() {
         }
     };
     check(run(0, 1), run(1, 0), &[]);
-    check(run(0, 1), run(2, 0), &[(Aspect::Call, [Some(3), Some(2)], 1)]);
+    check(run(0, 1), run(2, 0), &[(DifferenceKind::Call, [Some(3), Some(2)], 1)]);
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn another_buffer_offset_or_value_is_another_call() {
         }
     };
     for other in [fill(B, 0), fill(A + 8, 0), fill(A, 1)] {
-        let diff = check(fill(A, 0), other, &[(Aspect::Call, [Some(3); 2], 1)]);
+        let diff = check(fill(A, 0), other, &[(DifferenceKind::Call, [Some(3); 2], 1)]);
         assert_eq!(diff.calls_aligned, 3);
     }
 }
@@ -92,7 +92,7 @@ fn calls_that_one_run_lacks() {
     check(
         calls! { hipInit(0); hipSetDevice(1); hipSetDevice(2); hipDeviceSynchronize(); },
         calls! { hipInit(0); hipDeviceSynchronize(); },
-        &[(Aspect::Call, [Some(2), None], 2)],
+        &[(DifferenceKind::Call, [Some(2), None], 2)],
     );
 }
 
@@ -101,7 +101,7 @@ fn statuses_and_code() {
     let diff = check(
         calls! { hipModuleLoadData(MODULE, "old"); hipDeviceSynchronize(); },
         calls! { hipModuleLoadData(MODULE, "new"); hipDeviceSynchronize().returns(700); },
-        &[(Aspect::Code, [Some(1); 2], 1), (Aspect::Status, [Some(2); 2], 1)],
+        &[(DifferenceKind::Code, [Some(1); 2], 1), (DifferenceKind::Status, [Some(2); 2], 1)],
     );
     assert_eq!(diff.differences[1].statuses, [Some(0), Some(700)]);
 }
@@ -119,7 +119,7 @@ fn data_is_reported_from_its_first_differing_byte() {
     let diff = check(
         run([1, 2, 3, 4], [5, 6, 7, 8]),
         run([1, 2, 0xff, 4], [5, 6, 7, 9]),
-        &[(Aspect::Upload, [Some(2); 2], 1), (Aspect::Readback, [Some(3); 2], 2)],
+        &[(DifferenceKind::Upload, [Some(2); 2], 1), (DifferenceKind::Readback, [Some(3); 2], 2)],
     );
     let [upload, readback] = &diff.differences[..] else { unreachable!() };
     assert_eq!((upload.offset, readback.offset), (Some(2), Some(3)));
@@ -137,6 +137,9 @@ fn a_struct_argument_is_listed_last_since_padding_may_differ() {
     check(
         run(0),
         run(1),
-        &[(Aspect::Readback, [Some(2); 2], 1), (Aspect::StructArgument, [Some(1); 2], 1)],
+        &[
+            (DifferenceKind::Readback, [Some(2); 2], 1),
+            (DifferenceKind::StructArgument, [Some(1); 2], 1),
+        ],
     );
 }

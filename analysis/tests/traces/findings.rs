@@ -1,6 +1,6 @@
 //! What `check` finds besides races.
 
-use hrr_analysis::{Checked, Finding};
+use hrr_analysis::{CheckReport, Finding};
 use hrr_api::{Dispatch, Observed};
 use hrr_format::NO_THREAD;
 
@@ -9,7 +9,7 @@ use crate::builder::*;
 /// Compares the findings with lines such as `race? at second with first: 0..256 of buffer 1`.
 /// A question mark says that the finding is not certain.
 #[track_caller]
-pub fn assert_findings(run: &Run, checked: &Checked, expected: &[&str]) {
+pub fn assert_findings(run: &Run, checked: &CheckReport, expected: &[&str]) {
     let line = |finding: &Finding| {
         let kind = serde_json::to_value(finding.kind).unwrap();
         let doubt = if finding.certain { "" } else { "?" };
@@ -28,7 +28,7 @@ pub fn assert_findings(run: &Run, checked: &Checked, expected: &[&str]) {
 }
 
 #[track_caller]
-pub fn check(steps: Vec<Step>, expected: &[&str]) -> Checked {
+pub fn check(steps: Vec<Step>, expected: &[&str]) -> CheckReport {
     check_observed(steps, Vec::new(), expected)
 }
 
@@ -38,7 +38,7 @@ pub fn check_observed(
     steps: Vec<Step>,
     observed: Vec<(&str, Dispatch)>,
     expected: &[&str],
-) -> Checked {
+) -> CheckReport {
     let run = Run::after_set_up(steps);
     let observed = observed.into_iter().map(|(label, dispatch)| {
         (run.number(label), vec![Dispatch { kernel: COPY_SYMBOL.into(), ..dispatch }])

@@ -11,7 +11,7 @@ fn check(steps: Vec<Step>, expected: &[&str]) {
     let run = Run::after_set_up(steps);
     let mut formatter = CallFormatter::new(&run.trace);
     let lines = run.trace.calls().map(|call| {
-        let call = formatter.tell(&call.unwrap());
+        let call = formatter.format(&call.unwrap());
         call.to_string().split_once(&format!("s t{} ", call.thread)).unwrap().1.to_owned()
     });
     let lines: Vec<_> = lines.collect();
@@ -140,7 +140,7 @@ fn filters_select_by_stream_function_and_kernel() {
             found.push(run.label(call.call));
             Ok::<_, Error>(())
         };
-        filter.tell(&run.trace, visit).unwrap();
+        filter.for_each_match(&run.trace, visit).unwrap();
         assert_eq!(found.join(" "), expected);
     }
 }

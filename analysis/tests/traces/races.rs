@@ -1,6 +1,6 @@
 //! Each way to order two pieces of work, and the race that is left without it.
 
-use hrr_analysis::Checked;
+use hrr_analysis::CheckReport;
 use hrr_api::{Dispatch, Observed};
 use hrr_format::{Platform, Value};
 
@@ -17,7 +17,7 @@ fn fills(first: u64, between: Vec<Step>, second: u64) -> Vec<Step> {
     [first, between, second].concat()
 }
 
-fn why(checked: &Checked) -> &str {
+fn why(checked: &CheckReport) -> &str {
     checked.findings[0].why.as_deref().unwrap()
 }
 

@@ -1,6 +1,6 @@
 //! Which calls a slice keeps.
 
-use hrr_analysis::{Cut, Slice, is_uncut, is_unopened};
+use hrr_analysis::{Slice, WindowCut, is_uncut, is_unopened};
 
 use crate::builder::*;
 
@@ -19,7 +19,7 @@ fn labels(run: &Run, calls: impl IntoIterator<Item = u64>) -> String {
 #[track_caller]
 fn check(steps: Vec<Step>, expected: &str) {
     let run = Run::after_set_up(steps);
-    let mut kept = slice(&run).close([run.number("wanted")]);
+    let mut kept = slice(&run).with_dependencies([run.number("wanted")]);
     assert!(kept.remove(&run.number("wanted")));
     assert_eq!(labels(&run, kept), expected);
 }
@@ -64,7 +64,7 @@ fn a_free_is_kept_only_if_it_comes_before_the_last_wanted_call() {
         'fill_b: hipMemset(B, 0, 8);
         hipFree(B);
     });
-    let kept = slice(&run).close(["zero_a", "fill_b"].map(|label| run.number(label)));
+    let kept = slice(&run).with_dependencies(["zero_a", "fill_b"].map(|label| run.number(label)));
     assert_eq!(labels(&run, kept), "malloc_a malloc_b zero_a free_a fill_b");
 }
 
@@ -145,7 +145,7 @@ fn work_waits_and_failures_are_optional() {
         hipFree(A);
     });
     let slice = slice(&run);
-    assert_eq!(labels(&run, slice.free_calls()), "zero_a zero_b ready failed record");
+    assert_eq!(labels(&run, slice.optional_calls()), "zero_a zero_b ready failed record");
     let only_orders = ["zero_a", "ready", "record"].map(|it| slice.only_orders(run.number(it)));
     assert_eq!(only_orders, [false, true, true]);
 }
@@ -177,7 +177,10 @@ fn areas_are_merged_within_an_allocation() {
     let slice = Slice::of(&run.trace, first, last).unwrap();
     // A kernel may touch the whole of each allocation that it is given.
     assert_eq!(slice.areas(&slice.calls_in(first..=last)), [A..A + 24, A + 64..A + 72, B..B + 256]);
-    assert_eq!([B + 255, B + 256].map(|at| slice.maker(at)), [Some(run.number("malloc_b")), None]);
+    assert_eq!(
+        [B + 255, B + 256].map(|at| slice.allocating_call(at)),
+        [Some(run.number("malloc_b")), None]
+    );
 }
 
 #[test]
@@ -199,11 +202,11 @@ fn a_window_keeps_its_calls_and_the_set_up_that_is_still_live() {
         'after: hipFree(A);
     };
     let unopened = Run::new(before.clone());
-    assert!(is_unopened(&unopened.trace) && Cut::of(&unopened.trace).unwrap().is_none());
+    assert!(is_unopened(&unopened.trace) && WindowCut::of(&unopened.trace).unwrap().is_none());
 
     let run = Run::new([before, window].concat());
     assert!(is_uncut(&run.trace) && !is_unopened(&run.trace));
-    let cut = Cut::of(&run.trace).unwrap().unwrap();
+    let cut = WindowCut::of(&run.trace).unwrap().unwrap();
     let kept = (1..=run.number("after")).filter(|call| cut.keeps(*call));
     assert_eq!(labels(&run, kept), "malloc_a stream range begin end work close");
     assert!(cut.is_closed);

@@ -4,7 +4,7 @@
 use hrr_format::Value;
 
 use crate::call::Invocation;
-use crate::spec::HostAct;
+use crate::spec::HostRecordKind;
 use crate::table::host::Author;
 
 /// A part of some host memory when tracking began.
@@ -212,34 +212,36 @@ impl<'a> Invocation<'a> {
     /// as a call, whose effects say what it does.
     pub fn host_record(&self) -> Option<HostRecord<'a>> {
         use HostRecord::*;
-        let act = self.function.host_act()?;
+        let act = self.function.host_record_kind()?;
         let [a, b, c, d] = std::array::from_fn(|index| Value::nth(self.args, index));
         let (first, second) = (a.number(), b.number());
         Some(match act {
-            HostAct::Shares => Tracks {
+            HostRecordKind::Tracks => Tracks {
                 at: first,
                 size: second,
                 is_pageable: c.number() != 0,
                 contents: Pieces(d.list()),
             },
-            HostAct::Stores => Stores(Changes(a.list())),
-            HostAct::Sees => ReadsBack { at: first, size: second },
-            HostAct::Glimpses => MayHaveRead { at: first },
-            HostAct::EntersCallback => EntersCallback { function: first, data: second },
-            HostAct::RunsCallback => {
+            HostRecordKind::Stores => Stores(Changes(a.list())),
+            HostRecordKind::ReadsBack => ReadsBack { at: first, size: second },
+            HostRecordKind::MayHaveRead => MayHaveRead { at: first },
+            HostRecordKind::EntersCallback => EntersCallback { function: first, data: second },
+            HostRecordKind::RanCallback => {
                 RanCallback { function: first, data: second, changes: Changes(c.list()) }
             }
-            HostAct::AllocatesBlock => AllocatesBlock { at: first, size: second },
-            HostAct::FreesBlock => FreesBlock { at: first },
-            HostAct::EntersRange => EntersRange { name: a.bytes(), nth: second, id: c.number() },
-            HostAct::LeavesRange => LeavesRange { id: first },
-            HostAct::Marks => Marks { name: a.bytes() },
-            HostAct::Window => {
+            HostRecordKind::AllocatesBlock => AllocatesBlock { at: first, size: second },
+            HostRecordKind::FreesBlock => FreesBlock { at: first },
+            HostRecordKind::EntersRange => {
+                EntersRange { name: a.bytes(), nth: second, id: c.number() }
+            }
+            HostRecordKind::LeavesRange => LeavesRange { id: first },
+            HostRecordKind::Marks => Marks { name: a.bytes() },
+            HostRecordKind::Window => {
                 let all =
                     [AwaitsWindow { kept: first }, BeginsSnapshot, EndsSnapshot, ClosesWindow];
                 all.into_iter().find(|it| it.name() == self.function.spec.name)?
             }
-            HostAct::ComesTo(_) => return None,
+            HostRecordKind::ReplayedAs(_) => return None,
         })
     }
 }

@@ -105,7 +105,7 @@ impl<'a> Invocation<'a> {
     /// The IPC handle that a successful call made for other processes.
     pub fn exported(&self) -> Option<&'a [u8]> {
         let mut tickets =
-            self.stored().filter(|(kind, _)| matches!(kind, Kind::Out(Kind::Ticket(_))));
+            self.stored().filter(|(kind, _)| matches!(kind, Kind::Out(Kind::IpcHandle(_))));
         tickets.next().map(|(_, ticket)| ticket.bytes())
     }
 
@@ -113,7 +113,7 @@ impl<'a> Invocation<'a> {
     pub fn imported(&self) -> Option<&'a [u8]> {
         let mut ticket = None;
         self.inputs(|part| {
-            if let Kind::Ticket(_) = part.kind {
+            if let Kind::IpcHandle(_) = part.kind {
                 ticket = Some(part.value.bytes());
             }
         });
@@ -278,17 +278,6 @@ impl<'a> Invocation<'a> {
         streams
     }
 
-    /// The same, for a launch in steps too. `configured` is the caller's note of the thread's last one.
-    pub fn streams_after(&self, configured: &mut Vec<u64>) -> Vec<u64> {
-        if self.has(|effect| matches!(effect, Effect::Configures)) {
-            *configured = self.streams();
-        }
-        match self.has(|effect| matches!(effect, Effect::LaunchesAsConfigured)) {
-            true => configured.clone(),
-            false => self.streams(),
-        }
-    }
-
     /// The stream that the call synchronizes with, if that is all that it does.
     pub fn awaited_stream(&self) -> Option<u64> {
         let [Effect::WaitsForStream(at)] = self.function.spec.effects else { return None };
@@ -304,11 +293,6 @@ impl<'a> Invocation<'a> {
     pub fn ends_something(&self) -> bool {
         self.has(|effect| matches!(effect, Effect::Frees(_) | Effect::Destroys(_) | Effect::Resets))
             && !self.is_capturable()
-    }
-
-    /// Whether all that a context holds may go with it.
-    pub fn may_end_context(&self) -> bool {
-        self.function.may_end_context()
     }
 
     /// Whether the call returns only when some of the GPU's work is done.

@@ -94,13 +94,13 @@ pub enum Area {
 /// The kinds of host record: things that the host did with no call to the runtime.
 /// [`crate::HostRecord`] has their values and meanings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum HostAct {
-    Shares,
+pub enum HostRecordKind {
+    Tracks,
     Stores,
-    Sees,
-    Glimpses,
+    ReadsBack,
+    MayHaveRead,
     EntersCallback,
-    RunsCallback,
+    RanCallback,
     /// An allocator of the program hands out a part of an allocation, or takes it back.
     AllocatesBlock,
     FreesBlock,
@@ -112,7 +112,7 @@ pub enum HostAct {
     /// them.
     Window,
     /// Replay issues the call of this name, which takes the same arguments.
-    ComesTo(&'static str),
+    ReplayedAs(&'static str),
 }
 
 /// How a call changes its thread's stack of current contexts.
@@ -144,7 +144,7 @@ pub enum Effect {
     /// No replay can issue the call, for this reason.
     NotReplayable(&'static str),
     /// The entry is a host record, and not a call to the runtime.
-    Host(HostAct),
+    Host(HostRecordKind),
     /// Asks whether work is done. Replay skips a poll that said "not ready", and issues the waiting
     /// call of this name for one that said "done".
     Polls(&'static str),

@@ -103,7 +103,7 @@ pub enum Kind {
     /// A file descriptor that ROCm 6 takes by pointer, and other runtimes by value.
     IndirectDescriptor,
     /// An IPC handle of this many bytes, by which another process finds an object.
-    Ticket(usize),
+    IpcHandle(usize),
     /// An opaque struct of this many bytes. Replay gets it by repeating the call that made it.
     Opaque(usize),
     /// A function of the program, which the runtime calls with the [`Kind::UserData`] beside it.
@@ -309,12 +309,12 @@ params! {
     Reference = Kind::Handle(Object::Reference);
     Condition = Kind::Handle(Object::Condition);
     Partition = Kind::Handle(Object::Partition);
-    DeviceShare = Kind::Opaque(144);
+    DeviceResource = Kind::Opaque(144);
     LazyPeerAccess = Kind::Number(4, Style::InvertedInRocm5);
     MeasuredArray = Kind::MeasuredArray;
     TextureReference = Kind::TextureReference;
     IndirectDescriptor = Kind::IndirectDescriptor;
-    Ticket = Kind::Ticket(64);
+    IpcHandle = Kind::IpcHandle(64);
     HostFunction = Kind::Callback(Signature::Plain);
     StreamCallback = Kind::Callback(Signature::StreamAndStatus);
     Destructor = Kind::Callback(Signature::Destructor);

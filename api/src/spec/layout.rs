@@ -57,17 +57,6 @@ pub(crate) const ARRAY: u64 = 3;
 const UNKNOWN_TYPE: u64 = 1 << 32;
 
 impl Abi {
-    /// Tells a runtime by its exports, which needs no call into it.
-    pub fn of(exports: impl Fn(&str) -> bool) -> Self {
-        match (exports("hipInit"), exports("hipGetDevicePropertiesR0600")) {
-            (false, _) => Self::Cuda,
-            (true, false) if exports("hipUserObjectCreate") => Self::Rocm5,
-            (true, false) => Self::EarlyRocm5,
-            (true, true) if exports("hipLaunchKernelExC") => Self::Rocm7,
-            (true, true) => Self::Rocm6,
-        }
-    }
-
     /// Whether a failed call leaves an error that later successful calls do not overwrite.
     pub fn last_error_is_sticky(self) -> bool {
         self == Self::Rocm7
@@ -116,7 +105,7 @@ impl Abi {
             Kind::Number(width, _) => (width, width),
             Kind::MemoryType | Kind::Handle(Object::Descriptor) => (4, 4),
             Kind::WidenedSize if self.is_before_rocm_6() => (4, 4),
-            Kind::Ticket(len) | Kind::Reserved(len) => (len, 1),
+            Kind::IpcHandle(len) | Kind::Reserved(len) => (len, 1),
             Kind::Union(len, _) | Kind::Opaque(len) => (len, 8),
             Kind::Repeated(kind, len) => (self.measure(*kind).0 * len, self.measure(*kind).1),
             Kind::Struct(fields) => {
@@ -176,7 +165,7 @@ impl Abi {
             }
             Kind::Repeated(&kind, _) => self.decode_all(kind, bytes),
             Kind::Reserved(_) | Kind::Union(..) => Value::None,
-            Kind::Ticket(_) | Kind::Opaque(_) => Value::Bytes(bytes.to_vec()),
+            Kind::IpcHandle(_) | Kind::Opaque(_) => Value::Bytes(bytes.to_vec()),
             Kind::Number(_, Style::InvertedInRocm5) => Value::Number(self.inverted(word(bytes))),
             Kind::Number(4, Style::Signed) => Value::Number(word(bytes) as i32 as u64),
             Kind::MemoryType => {

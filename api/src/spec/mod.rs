@@ -5,7 +5,7 @@ pub mod kind;
 pub mod layout;
 pub mod names;
 
-pub use effect::{ContextSwitch, Direction, Effect, GraphEdit, HostAct, Memory, Shape};
+pub use effect::{ContextSwitch, Direction, Effect, GraphEdit, HostRecordKind, Memory, Shape};
 pub use kind::{Field, Kind, Object, Signature, Style, count_of};
 pub use layout::{Abi, BundleSupport};
 pub use names::{ILLEGAL_ADDRESS, NOT_READY, architecture_in, is_fault, is_probe, release_of};

@@ -9,7 +9,7 @@ use hrr_format::{Call, Payload, Trace, Value};
 
 use crate::call::{Invocation, Part, why_not_replayable};
 use crate::code_object::{self, Stored, chip_of};
-use crate::spec::{Effect, Field, HostAct, Kind, Object, count_of};
+use crate::spec::{Effect, Field, HostRecordKind, Kind, Object, count_of};
 use crate::table::{Api, Function};
 
 /// The size limit for a code object, or for data among the arguments. A replay holds these in
@@ -48,8 +48,8 @@ impl<'a> Audit<'a> {
         }
         self.fields(function.spec.params, &call.args)?;
         for payload in call.data().iter().filter_map(|data| data.payload.as_ref()) {
-            let size = match function.host_act() {
-                Some(HostAct::Sees) => Some(invocation.number(1)),
+            let size = match function.host_record_kind() {
+                Some(HostRecordKind::ReadsBack) => Some(invocation.number(1)),
                 _ => invocation.transfer().map(|copy| copy.size()),
             };
             require(size == Some(payload.size()), "its size disagrees with its payload")?;

@@ -23,7 +23,7 @@ pub type QueueId = usize;
 /// One piece of work: its queue, and its number among all work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Epoch {
-    pub lane: QueueId,
+    pub queue: QueueId,
     pub tick: u64,
 }
 
@@ -33,7 +33,7 @@ pub struct Clock(Vec<Epoch>);
 
 impl Clock {
     fn include(&mut self, epoch: Epoch) {
-        match self.0.binary_search_by_key(&epoch.lane, |it| it.lane) {
+        match self.0.binary_search_by_key(&epoch.queue, |it| it.queue) {
             Ok(at) => self.0[at].tick = self.0[at].tick.max(epoch.tick),
             Err(at) => self.0.insert(at, epoch),
         }
@@ -49,7 +49,7 @@ impl Clock {
 }
 
 #[derive(Default)]
-struct Track {
+struct Queue {
     clock: Clock,
     /// The last tick that the host has waited for.
     finished: u64,
@@ -63,10 +63,10 @@ struct Track {
 
 #[derive(Default)]
 pub struct Order {
-    tracks: Vec<Track>,
+    all: Vec<Queue>,
     /// Each stream's queue, by its handle. The default streams are also told apart by device and by
     /// thread.
-    lanes: HashMap<(u64, u64, u32), QueueId>,
+    queues: HashMap<(u64, u64, u32), QueueId>,
     /// Every stream that may have unfinished work.
     busy: Vec<QueueId>,
     events: HashMap<u64, Clock>,
@@ -76,7 +76,7 @@ pub struct Order {
     /// The device of each live allocation.
     allocations: Allocations<u64>,
     /// The unfinished waits for a value in memory.
-    gates: Vec<Epoch>,
+    value_waits: Vec<Epoch>,
     ticks: u64,
     /// Whether the program has used a context. A trace may not say which device a context is on, so
     /// from then on all devices count as one.
@@ -92,36 +92,36 @@ impl Order {
 
     /// Whether the host has waited for this work.
     pub fn is_finished(&self, epoch: Epoch) -> bool {
-        self.tracks.get(epoch.lane).is_none_or(|track| epoch.tick <= track.finished)
+        self.all.get(epoch.queue).is_none_or(|track| epoch.tick <= track.finished)
     }
 
     /// Whether the work at `epoch` must end before work that has this clock.
     pub fn is_before(&self, epoch: Epoch, clock: &Clock) -> bool {
-        let known = clock.0.binary_search_by_key(&epoch.lane, |it| it.lane);
+        let known = clock.0.binary_search_by_key(&epoch.queue, |it| it.queue);
         self.is_finished(epoch) || known.is_ok_and(|at| epoch.tick <= clock.0[at].tick)
     }
 
     /// Whether some stream waits for a value in memory. Anything may store that value, so the order
     /// is not known.
-    pub fn is_gated(&self) -> bool {
-        !self.gates.is_empty()
+    pub fn has_value_wait(&self) -> bool {
+        !self.value_waits.is_empty()
     }
 
-    pub fn is_null(&self, lane: QueueId) -> bool {
-        self.tracks[lane].is_null
+    pub fn is_null(&self, queue: QueueId) -> bool {
+        self.all[queue].is_null
     }
 
-    pub fn device(&self, lane: QueueId) -> u64 {
-        self.tracks[lane].device
+    pub fn device(&self, queue: QueueId) -> u64 {
+        self.all[queue].device
     }
 
-    pub fn is_non_blocking(&self, lane: QueueId) -> bool {
-        self.tracks[lane].is_non_blocking
+    pub fn is_non_blocking(&self, queue: QueueId) -> bool {
+        self.all[queue].is_non_blocking
     }
 
     /// The clock of the queue's last piece of work. It includes that piece.
-    pub fn clock(&self, lane: QueueId) -> &Clock {
-        &self.tracks[lane].clock
+    pub fn clock(&self, queue: QueueId) -> &Clock {
+        &self.all[queue].clock
     }
 
     /// The clock of the work that an event was last recorded after.
@@ -133,38 +133,38 @@ impl Order {
         self.devices.get(&thread).copied().unwrap_or(0)
     }
 
-    fn is_on(&self, lane: QueueId, device: u64) -> bool {
-        self.has_contexts || self.tracks[lane].device == device
+    fn is_on(&self, queue: QueueId, device: u64) -> bool {
+        self.has_contexts || self.all[queue].device == device
     }
 
     /// The queue of a stream, as this thread names it.
-    pub fn lane(&mut self, thread: u32, stream: u64) -> QueueId {
+    pub fn queue(&mut self, thread: u32, stream: u64) -> QueueId {
         let device = self.device_of(thread);
         let key = match stream {
             NULL_STREAM => (stream, device, 0),
             PER_THREAD_STREAM => (stream, device, thread),
             _ => (stream, 0, 0),
         };
-        *self.lanes.entry(key).or_insert_with(|| {
-            self.tracks.push(Track { is_null: stream == NULL_STREAM, device, ..Track::default() });
-            self.tracks.len() - 1
+        *self.queues.entry(key).or_insert_with(|| {
+            self.all.push(Queue { is_null: stream == NULL_STREAM, device, ..Queue::default() });
+            self.all.len() - 1
         })
     }
 
     /// The queue for one branch of a graph that is launched on this stream.
     pub fn branch(&mut self, stream: QueueId, nth: usize) -> QueueId {
-        while self.tracks[stream].branches.len() <= nth {
-            let new = self.tracks.len();
-            self.tracks[stream].branches.push(new);
-            self.tracks.push(Track::default());
+        while self.all[stream].branches.len() <= nth {
+            let new = self.all.len();
+            self.all[stream].branches.push(new);
+            self.all.push(Queue::default());
         }
-        self.tracks[stream].branches[nth]
+        self.all[stream].branches[nth]
     }
 
     /// Makes a new piece of work that waits for `clock`, and adds it to `clock`.
-    pub fn run(&mut self, lane: QueueId, clock: &mut Clock) -> Epoch {
+    pub fn run(&mut self, queue: QueueId, clock: &mut Clock) -> Epoch {
         self.ticks += 1;
-        let epoch = Epoch { lane, tick: self.ticks };
+        let epoch = Epoch { queue, tick: self.ticks };
         clock.0.retain(|it| !self.is_finished(*it));
         clock.include(epoch);
         epoch
@@ -172,20 +172,20 @@ impl Order {
 
     /// Adds a piece of work to a stream. It waits for the stream's earlier work, for `after`, and
     /// for what the rules of the null stream require.
-    pub fn queue(&mut self, lane: QueueId, after: &Clock) -> Epoch {
-        let mut clock = std::mem::take(&mut self.tracks[lane].clock);
+    pub fn enqueue(&mut self, queue: QueueId, after: &Clock) -> Epoch {
+        let mut clock = std::mem::take(&mut self.all[queue].clock);
         clock.join(after);
-        let Track { is_null, is_non_blocking, device, .. } = self.tracks[lane];
+        let Queue { is_null, is_non_blocking, device, .. } = self.all[queue];
         for &other in self.busy.iter().filter(|_| !is_non_blocking) {
-            let track = &self.tracks[other];
+            let track = &self.all[other];
             if (is_null || track.is_null) && !track.is_non_blocking && self.is_on(other, device) {
                 clock.join(&track.clock);
             }
         }
-        let epoch = self.run(lane, &mut clock);
-        let track = &mut self.tracks[lane];
+        let epoch = self.run(queue, &mut clock);
+        let track = &mut self.all[queue];
         track.clock = clock;
-        self.busy.extend((!std::mem::replace(&mut track.is_listed, true)).then_some(lane));
+        self.busy.extend((!std::mem::replace(&mut track.is_listed, true)).then_some(queue));
         epoch
     }
 
@@ -214,19 +214,19 @@ impl Order {
         let (&first, others) = streams.split_first()?;
         events.iter().filter(|_| awaits).for_each(|event| after.join(self.event(*event)));
         // A launch on several devices is one piece of work, for which all its streams wait.
-        let others: Vec<_> = others.iter().map(|stream| self.lane(thread, *stream)).collect();
+        let others: Vec<_> = others.iter().map(|stream| self.queue(thread, *stream)).collect();
         for &other in &others {
-            self.queue(other, &Clock::default());
+            self.enqueue(other, &Clock::default());
             after.join(self.clock(other));
         }
-        let lane = self.lane(thread, first);
-        let epoch = self.queue(lane, &after);
-        others.into_iter().for_each(|other| _ = self.queue(other, &self.clock(lane).clone()));
+        let queue = self.queue(thread, first);
+        let epoch = self.enqueue(queue, &after);
+        others.into_iter().for_each(|other| _ = self.enqueue(other, &self.clock(queue).clone()));
         events
             .iter()
             .filter(|_| !awaits)
-            .for_each(|it| *self.event(*it) = self.clock(lane).clone());
-        self.gates.extend(call.awaits_value().then_some(epoch));
+            .for_each(|it| *self.event(*it) = self.clock(queue).clone());
+        self.value_waits.extend(call.awaits_value().then_some(epoch));
         Some(epoch)
     }
 
@@ -243,9 +243,9 @@ impl Order {
         for (object, handle) in call.handles_made() {
             has_context |= object == Object::Context;
             if object == Object::Stream && !object.is_constant(handle) {
-                self.lanes.remove(&(handle, 0, 0));
-                let lane = self.lane(thread, handle);
-                self.tracks[lane].is_non_blocking = call.created_stream() == Some((handle, true));
+                self.queues.remove(&(handle, 0, 0));
+                let queue = self.queue(thread, handle);
+                self.all[queue].is_non_blocking = call.created_stream() == Some((handle, true));
             }
         }
         self.has_contexts |= has_context;
@@ -260,12 +260,12 @@ impl Order {
         let freed = freed
             .filter(|it| !matches!(it.memory, Memory::Pooled | Memory::OfGraph | Memory::Virtual));
         match (entered, &call.handles(Object::Event)[..], call.destroyed()) {
-            (Some(epoch), ..) if is_for_stream => self.learn(&self.clock(epoch.lane).clone()),
+            (Some(epoch), ..) if is_for_stream => self.learn(&self.clock(epoch.queue).clone()),
             (Some(_), ..) => {}
             (_, _, Some((Object::Event, event))) => _ = self.events.remove(&event),
             (_, _, Some((Object::Stream, stream))) => {
-                let lane = self.lanes.remove(&(stream, 0, 0)).filter(|_| self.waits_to_destroy);
-                lane.into_iter().for_each(|lane| self.learn(&self.clock(lane).clone()));
+                let queue = self.queues.remove(&(stream, 0, 0)).filter(|_| self.waits_to_destroy);
+                queue.into_iter().for_each(|queue| self.learn(&self.clock(queue).clone()));
             }
             (_, [event], _) if is_for_event => {
                 let clock = self.event(*event).clone();
@@ -275,7 +275,7 @@ impl Order {
             _ if has(|it| matches!(it, Effect::WaitsForDevice)) => {
                 self.learn(&self.of_all(Some(device)))
             }
-            _ if is_for_event && has_context || call.may_end_context() => {
+            _ if is_for_event && has_context || call.function.may_end_context() => {
                 self.learn(&self.of_all(None))
             }
             _ => freed.into_iter().for_each(|it| self.learn(&self.of_all(Some(it.value)))),
@@ -286,27 +286,29 @@ impl Order {
     }
 
     fn of_all(&self, device: Option<u64>) -> Clock {
-        let lanes =
-            self.busy.iter().filter(|lane| device.is_none_or(|device| self.is_on(**lane, device)));
+        let queues = self
+            .busy
+            .iter()
+            .filter(|queue| device.is_none_or(|device| self.is_on(**queue, device)));
         let mut clock = Clock::default();
-        lanes.for_each(|lane| clock.join(self.clock(*lane)));
+        queues.for_each(|queue| clock.join(self.clock(*queue)));
         clock
     }
 
     /// Notes that the host knows all the work in this clock to be done.
     pub fn learn(&mut self, clock: &Clock) {
-        for &Epoch { lane, tick } in &clock.0 {
-            self.tracks[lane].finished = self.tracks[lane].finished.max(tick);
+        for &Epoch { queue, tick } in &clock.0 {
+            self.all[queue].finished = self.all[queue].finished.max(tick);
         }
-        let gates = self.gates.len();
-        self.gates.retain(|gate| gate.tick > self.tracks[gate.lane].finished);
-        if self.gates.len() < gates {
+        let value_waits = self.value_waits.len();
+        self.value_waits.retain(|wait| wait.tick > self.all[wait.queue].finished);
+        if self.value_waits.len() < value_waits {
             return self.learn(&self.of_all(None));
         }
-        self.busy.retain(|lane| {
-            let track = &mut self.tracks[*lane];
+        self.busy.retain(|queue| {
+            let track = &mut self.all[*queue];
             track.is_listed =
-                track.clock.0.iter().any(|it| it.lane == *lane && it.tick > track.finished);
+                track.clock.0.iter().any(|it| it.queue == *queue && it.tick > track.finished);
             track.is_listed
         });
     }

@@ -97,7 +97,7 @@ fn work_on_two_streams_is_ordered_only_by_what_the_program_asked_for() {
         let first = issue(&mut order, fill(first)).unwrap();
         between.iter().for_each(|it| _ = issue(&mut order, *it));
         let second = issue(&mut order, fill(second)).unwrap();
-        order.is_before(first, order.clock(second.lane))
+        order.is_before(first, order.clock(second.queue))
     };
     assert!(is_ordered(BLOCKING, &[], BLOCKING));
     assert!(!is_ordered(BLOCKING, &[], OTHER));

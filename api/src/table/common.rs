@@ -10,7 +10,7 @@ structs! {
     Dim3 { x: Uint, y: Uint, z: Uint }
     Position { x: Size, y: Size, z: Size }
     Place { kind: Uint, id: Int }
-    ShareRequest { units: Uint, together: Uint, preferred: Uint, flags: Hex32, domain: Uint, reserved: Reserved<44> }
+    ResourceRequest { units: Uint, together: Uint, preferred: Uint, flags: Hex32, domain: Uint, reserved: Reserved<44> }
     Access { place: Place, flags: Hex32 }
     PoolProperties {
         kind: Uint, handles: Hex32, place: Place, security: Dropped, most: Size, usage: Hex16,

@@ -248,7 +248,7 @@ mod tests {
             for (call, symbol) in api.own_calls {
                 let function = api.own_function(*call).unwrap_or_else(|| panic!("{symbol:?}"));
                 let owner = Api::of_symbol(symbol.to_bytes());
-                assert!(owner == Some(api) || function.host_act().is_some(), "{symbol:?}");
+                assert!(owner == Some(api) || function.host_record_kind().is_some(), "{symbol:?}");
             }
         }
     }

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use hrr_format::Trace;
 
-use crate::spec::{ContextSwitch, Effect, GraphEdit, HostAct, Kind, Object, Signature};
+use crate::spec::{ContextSwitch, Effect, GraphEdit, HostRecordKind, Kind, Object, Signature};
 use crate::table::{OwnCall, Spec, host, specs};
 
 /// The three ways to load a code object. Each has its own calls for finding a kernel.
@@ -65,7 +65,7 @@ impl Function {
     }
 
     /// The kind of host record, if this entry is one.
-    pub fn host_act(&self) -> Option<HostAct> {
+    pub fn host_record_kind(&self) -> Option<HostRecordKind> {
         if let [Effect::Host(act), ..] = self.spec.effects { Some(*act) } else { None }
     }
 
@@ -78,14 +78,14 @@ impl Function {
     pub fn is_annotation(&self) -> bool {
         self.is_checkpoint()
             || matches!(
-                self.host_act(),
+                self.host_record_kind(),
                 Some(
-                    HostAct::AllocatesBlock
-                        | HostAct::FreesBlock
-                        | HostAct::EntersRange
-                        | HostAct::LeavesRange
-                        | HostAct::Marks
-                        | HostAct::Window
+                    HostRecordKind::AllocatesBlock
+                        | HostRecordKind::FreesBlock
+                        | HostRecordKind::EntersRange
+                        | HostRecordKind::LeavesRange
+                        | HostRecordKind::Marks
+                        | HostRecordKind::Window
                 )
             )
     }
@@ -106,7 +106,9 @@ impl Function {
     /// said "done" is replayed as a wait, and some host records are replayed as a call.
     pub fn replayed_as(&self) -> &'static str {
         match self.spec.effects {
-            [Effect::Polls(other), ..] | [Effect::Host(HostAct::ComesTo(other)), ..] => other,
+            [Effect::Polls(other), ..] | [Effect::Host(HostRecordKind::ReplayedAs(other)), ..] => {
+                other
+            }
             _ => self.spec.name,
         }
     }

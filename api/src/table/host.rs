@@ -33,35 +33,35 @@ structs! {
 }
 
 calls! {
-    hostShares(at: Addr, size: Size, lent: Uint, contents: Array<Piece>, count: Count) => [Host(HostAct::Shares)];
-    hostStores(changes: Array<Change>, count: Count) => [Host(HostAct::Stores)];
-    hostSees(src: Addr, size: Size) => [Host(HostAct::Sees)];
-    hostGlimpses(src: Addr) => [Host(HostAct::Glimpses)];
-    hostEntersCallback(function: Hex64, data: Hex64) => [Host(HostAct::EntersCallback)];
+    hostShares(at: Addr, size: Size, lent: Uint, contents: Array<Piece>, count: Count) => [Host(HostRecordKind::Tracks)];
+    hostStores(changes: Array<Change>, count: Count) => [Host(HostRecordKind::Stores)];
+    hostSees(src: Addr, size: Size) => [Host(HostRecordKind::ReadsBack)];
+    hostGlimpses(src: Addr) => [Host(HostRecordKind::MayHaveRead)];
+    hostEntersCallback(function: Hex64, data: Hex64) => [Host(HostRecordKind::EntersCallback)];
     hostRanCallback(function: Hex64, data: Hex64, changes: Array<Change>, count: Count)
-        => [Host(HostAct::RunsCallback)];
+        => [Host(HostRecordKind::RanCallback)];
     // See `include/hrr.h`.
-    hostAllocatesBlock(at: Addr, size: Size) => [Host(HostAct::AllocatesBlock)];
-    hostFreesBlock(at: Addr) => [Host(HostAct::FreesBlock)];
-    hostEntersRange(name: Text, nth: Size, id: Size) => [Host(HostAct::EntersRange)];
-    hostLeavesRange(id: Size) => [Host(HostAct::LeavesRange)];
-    hostMarks(name: Text) => [Host(HostAct::Marks)];
-    hostAwaitsWindow(kept: Size) => [Host(HostAct::Window)];
-    hostBeginsSnapshot() => [Host(HostAct::Window)];
-    hostEndsSnapshot() => [Host(HostAct::Window)];
-    hostClosesWindow() => [Host(HostAct::Window)];
+    hostAllocatesBlock(at: Addr, size: Size) => [Host(HostRecordKind::AllocatesBlock)];
+    hostFreesBlock(at: Addr) => [Host(HostRecordKind::FreesBlock)];
+    hostEntersRange(name: Text, nth: Size, id: Size) => [Host(HostRecordKind::EntersRange)];
+    hostLeavesRange(id: Size) => [Host(HostRecordKind::LeavesRange)];
+    hostMarks(name: Text) => [Host(HostRecordKind::Marks)];
+    hostAwaitsWindow(kept: Size) => [Host(HostRecordKind::Window)];
+    hostBeginsSnapshot() => [Host(HostRecordKind::Window)];
+    hostEndsSnapshot() => [Host(HostRecordKind::Window)];
+    hostClosesWindow() => [Host(HostRecordKind::Window)];
     hostChecksHipOutput(dst: Addr, src: Addr, size: Size, stream: Stream)
-        => [Host(HostAct::ComesTo("hipMemcpyDtoHAsync")), Checkpoint, copies(dst, src, size, ToHost), runs_on(stream)];
+        => [Host(HostRecordKind::ReplayedAs("hipMemcpyDtoHAsync")), Checkpoint, copies(dst, src, size, ToHost), runs_on(stream)];
     hostChecksCudaOutput(dst: Addr, src: Addr, size: Size, stream: Stream)
-        => [Host(HostAct::ComesTo("cuMemcpyDtoHAsync_v2")), Checkpoint, copies(dst, src, size, ToHost), runs_on(stream)];
+        => [Host(HostRecordKind::ReplayedAs("cuMemcpyDtoHAsync_v2")), Checkpoint, copies(dst, src, size, ToHost), runs_on(stream)];
     hostEditsHipNode(node: Node, params: In<hip::KernelNode>)
-        => [Host(HostAct::ComesTo("hipGraphKernelNodeSetParams")), EditsGraph(GraphEdit::SetNode)];
+        => [Host(HostRecordKind::ReplayedAs("hipGraphKernelNodeSetParams")), EditsGraph(GraphEdit::SetNode)];
     hostEditsCudaNode(node: Node, params: In<cuda::KernelNode>)
-        => [Host(HostAct::ComesTo("cuGraphKernelNodeSetParams_v2")), EditsGraph(GraphEdit::SetNode)];
+        => [Host(HostRecordKind::ReplayedAs("cuGraphKernelNodeSetParams_v2")), EditsGraph(GraphEdit::SetNode)];
     // One of CUDA's libraries got the kernel, and set its shared memory, through a private
     // interface.
     hostFindsKernel(kernel: Out<Kernel>, module: Module, name: Text)
-        => [Host(HostAct::ComesTo("cuModuleGetFunction")), names_kernel(kernel, module, name)];
+        => [Host(HostRecordKind::ReplayedAs("cuModuleGetFunction")), names_kernel(kernel, module, name)];
     hostSetsUpKernel(kernel: Kernel, attribute: KernelAttribute, value: Int)
-        => [Host(HostAct::ComesTo("cuFuncSetAttribute")), Sets];
+        => [Host(HostRecordKind::ReplayedAs("cuFuncSetAttribute")), Sets];
 }

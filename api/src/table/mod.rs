@@ -14,8 +14,6 @@ mod own_call;
 
 use std::collections::BTreeSet;
 
-use hrr_format::Platform;
-
 use crate::spec::{Effect, Field};
 pub use descriptor::{Api, ArchitectureQuery, Behaviour, NOT_CALLS, Words};
 pub use function::{Function, ModuleKind};
@@ -79,11 +77,11 @@ macro_rules! refused {
 
 /// Everything that a file of entries imports.
 mod words {
-    pub(super) use super::common::*;
-    pub(super) use super::{calls, queries, refused};
     pub(super) use crate::spec::effect::{Direction::*, Effect::*, Memory::*, *};
     pub(super) use crate::spec::kind::*;
     pub(super) use crate::spec::names::*;
+    pub(super) use crate::table::common::*;
+    pub(super) use crate::table::{calls, queries, refused};
 }
 use {calls, queries, refused};
 
@@ -112,18 +110,6 @@ pub fn is_unregistration(name: &str) -> bool {
     name.starts_with("__hipUnregister")
 }
 
-pub fn platform_of(name: &[u8]) -> Option<Platform> {
-    Api::of_symbol(name).map(|api| api.platform)
-}
-
-pub fn status_name(platform: Platform, status: i32) -> String {
-    Api::of(platform).status_name(status)
-}
-
-pub fn version_text(platform: Platform, version: i32) -> String {
-    Api::of(platform).version_text(version)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -137,7 +123,7 @@ mod tests {
             assert!(seen.insert(spec.name), "{} is there twice", spec.name);
         }
         for name in exports() {
-            assert!(platform_of(name.as_bytes()).is_some(), "{name}");
+            assert!(Api::of_symbol(name.as_bytes()).is_some(), "{name}");
         }
     }
 

@@ -169,7 +169,7 @@ impl ArgumentReader {
             | Kind::Address
             | Kind::Handle(_)
             | Kind::Token(_)
-            | Kind::Ticket(_)
+            | Kind::IpcHandle(_)
             | Kind::Opaque(_)
             | Kind::UserData
             | Kind::Repeated(..)

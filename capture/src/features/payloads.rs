@@ -11,7 +11,7 @@ use std::io;
 
 use hrr_api::code_object::Source;
 use hrr_api::{Effect, Invocation, Location, Memory, Side, Transfer};
-use hrr_format::{Data, Flow, Keep, Outcome, Taking};
+use hrr_format::{Data, Flow, Keep, Outcome, PendingCopy};
 
 use super::deferred_readback::DeferredReadback;
 use super::host_memory::{HostAccess, HostMemory};
@@ -43,7 +43,7 @@ unsafe fn reader(
 
 /// Before a call: starts to store a large upload from pageable memory in the background, so that
 /// capture copies it while the runtime does. The result goes to [`record`].
-pub fn begin_upload(recording: &Recording, call: Invocation) -> io::Result<Option<Taking>> {
+pub fn begin_upload(recording: &Recording, call: Invocation) -> io::Result<Option<PendingCopy>> {
     let Recording { trace, state, .. } = *recording;
     // A smaller upload is not worth waking threads for, and a call that fails may claim any size.
     let is_worth_it = |copy: &Transfer| {
@@ -55,7 +55,7 @@ pub fn begin_upload(recording: &Recording, call: Invocation) -> io::Result<Optio
     };
     let begin = |copy: Transfer| {
         // SAFETY: the recorder finishes or drops the result before the call returns to the program.
-        trace.writer.begin_taking(copy.size(), unsafe { reader(state, copy, copy.from, true) })
+        trace.writer.begin_store(copy.size(), unsafe { reader(state, copy, copy.from, true) })
     };
     call.transfer().filter(is_worth_it).map(begin).transpose()
 }
@@ -67,7 +67,7 @@ pub fn record(
     deferred: &DeferredReadback,
     call: Invocation,
     access: &HostAccess,
-    mut upload: Option<Taking>,
+    mut upload: Option<PendingCopy>,
     outcome: &mut Outcome,
 ) -> io::Result<()> {
     let Some(transfer) = call.transfer().filter(|transfer| transfer.size() > 0) else {
@@ -115,7 +115,7 @@ pub fn record(
         let payload = if let Some(upload) = upload.take() {
             upload.finish()?
         } else if is_done {
-            writer.take(len, keep, &read).inspect(|_| arrived())?
+            writer.store_from(len, keep, &read).inspect(|_| arrived())?
         } else {
             let promise = writer.promise(len)?;
             let payload = promise.payload();

@@ -6,7 +6,7 @@ use std::io::Write;
 use std::os::unix::ffi::OsStringExt;
 use std::sync::OnceLock;
 
-use hrr_format::run::{Event, LEDGER};
+use hrr_format::run::{Event, PROCESS_LOG};
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Resource, getrlimit};
 
@@ -26,7 +26,8 @@ impl ProcessLog {
     }
 
     fn open() -> Self {
-        let path = settings().folder.as_ref().map(|folder| folder.join(LEDGER).into_os_string());
+        let path =
+            settings().folder.as_ref().map(|folder| folder.join(PROCESS_LOG).into_os_string());
         let log = Self { path: path.and_then(|path| CString::new(path.into_vec()).ok()) };
         log.append(&Event::Started { pid: std::process::id(), born: start_time() });
         settings().rank.inspect(|rank| log.append(&Event::Ranked(*rank)));

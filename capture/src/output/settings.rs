@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use hrr_format::run::{
     ALL_CODE, AMD_OUTPUT_VARIABLE, BACKTRACES, CHECKPOINTS, DIGESTS_ONLY, EXTRAS_VARIABLE,
-    FOLDER_VARIABLE, MAX_SIZE_VARIABLE, OUTPUT_VARIABLE, RUN_VARIABLE, Rank, SIGNALS, TICKET,
+    FOLDER_VARIABLE, MAX_SIZE_VARIABLE, OUTPUT_CLAIM, OUTPUT_VARIABLE, RUN_VARIABLE, Rank, SIGNALS,
     WINDOW_VARIABLE, Window,
 };
 
@@ -59,7 +59,9 @@ impl Settings {
 
     /// Claims the output file itself for this process. At most one process of a run succeeds.
     pub(super) fn claim_output(&self) -> bool {
-        self.folder.as_ref().is_some_and(|folder| std::fs::remove_file(folder.join(TICKET)).is_ok())
+        self.folder
+            .as_ref()
+            .is_some_and(|folder| std::fs::remove_file(folder.join(OUTPUT_CLAIM)).is_ok())
     }
 
     /// The file that grows by a byte for each signal that is to open or close the window.

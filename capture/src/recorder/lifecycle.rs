@@ -127,7 +127,7 @@ extern "C" fn end_unsupervised_trace() {
     if let Some(session) = process.session().filter(|_| !settings().is_supervised()) {
         let writer = &session.recording.trace.writer;
         let _ = match process.has_used_gpu.load(Relaxed) {
-            true => writer.end_unseen(),
+            true => writer.end_unobserved(),
             false => writer.remove(),
         };
     }

@@ -127,7 +127,7 @@ fn inherit(
         unstored.as_ref().is_some_and(|it| it.contains_key(&module_of(outputs)))
     };
     let promised = trace
-        .with_log(|log| snapshot.pass_on(&trace.writer, log, is_registration, was_promised))?;
+        .with_log(|log| snapshot.copy_into(&trace.writer, log, is_registration, was_promised))?;
     let by_module = promised.into_iter().map(|(outputs, promise)| (module_of(&outputs), promise));
     trace.promised_code.lock().extend(by_module);
     Ok(())

@@ -9,7 +9,7 @@ use std::io;
 use hrr_api::{
     Allocation, Effect, Invocation, Location, Memory, Object, Returns, Side, is_registration,
 };
-use hrr_format::{Moment, Outcome, Taking, Value};
+use hrr_format::{Moment, Outcome, PendingCopy, Value};
 
 use super::session::Session;
 use super::{EntryPoint, lifecycle, unwinding};
@@ -51,7 +51,7 @@ struct OpenCall {
     /// The readback that the call waits for.
     awaited: Option<Deferred>,
     /// The call's upload, if that is being stored in the background.
-    upload: Option<Taking>,
+    upload: Option<PendingCopy>,
 }
 
 /// What [`OpenCall::after`] leaves to be done once the call's record is whole.
@@ -290,7 +290,7 @@ impl OpenCall {
         }
         let device = runtime.describe_device();
         state.modules.architecture.get_or_init(|| device.architecture.clone());
-        trace.writer.describe(device)
+        trace.writer.note_device(device)
     }
 
     /// Adds new memory to the state, as the kind that it turns out to be.

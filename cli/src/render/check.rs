@@ -1,6 +1,6 @@
 //! The findings of a check.
 
-use hrr_analysis::{Bytes, Checked, Finding, Named, Problem};
+use hrr_analysis::{BufferRange, CallRef, CheckReport, Finding, FindingKind};
 use hrr_engine::files::Member;
 use hrr_engine::tasks::check::{Checks, Totals, Verdict};
 use serde_json::{Value, json};
@@ -12,7 +12,7 @@ use crate::terminal::{Line, Tone};
 const SHOWN: [usize; 2] = [20, 5];
 
 pub fn json(Checks { set, members, verdict }: &Checks) -> Value {
-    let fields = |(member, (checked, verdict)): (&Member, &(Checked, Verdict))| {
+    let fields = |(member, (checked, verdict)): (&Member, &(CheckReport, Verdict))| {
         let verdict = [(String::from("verdict"), json!(verdict))];
         let path = (!set.is_single).then(|| ("path".into(), member.path.to_string_lossy().into()));
         let own = json!(checked).as_object().cloned().into_iter().flatten();
@@ -40,7 +40,7 @@ pub fn lines(Checks { set, members, .. }: &Checks) -> Vec<Line> {
     lines
 }
 
-fn member_lines(checked: &Checked, verdict: Verdict) -> Vec<Line> {
+fn member_lines(checked: &CheckReport, verdict: Verdict) -> Vec<Line> {
     let shown = |certain: bool| {
         checked
             .findings
@@ -63,23 +63,24 @@ fn member_lines(checked: &Checked, verdict: Verdict) -> Vec<Line> {
 /// The kind of problem, and the memory that it is about.
 pub fn heading(finding: &Finding) -> Line {
     let kind = match finding.kind {
-        Problem::Race => "RACE",
-        Problem::PinnedReuse => "PINNED MEMORY REUSED",
-        Problem::UseAfterFree => "USE AFTER FREE",
-        Problem::OutOfBounds => "OUT OF BOUNDS",
-        Problem::NeverWritten => "NEVER WRITTEN",
-        Problem::HostPointer => "HOST POINTER",
-        Problem::FailedCall => "FAILED CALL",
-        Problem::Leak => "LEAK",
+        FindingKind::Race => "RACE",
+        FindingKind::PinnedReuse => "PINNED MEMORY REUSED",
+        FindingKind::UseAfterFree => "USE AFTER FREE",
+        FindingKind::OutOfBounds => "OUT OF BOUNDS",
+        FindingKind::NeverWritten => "NEVER WRITTEN",
+        FindingKind::HostPointer => "HOST POINTER",
+        FindingKind::FailedCall => "FAILED CALL",
+        FindingKind::Leak => "LEAK",
     };
-    let bytes = finding.bytes.as_ref().map_or(String::new(), |Bytes { buffer, offset, length }| {
-        let part =
-            if *length > 1 { format!("{length} bytes from offset") } else { "offset".into() };
-        format!(
-            ": {part} {offset} of {} ({} B, from call {})",
-            buffer.allocation, buffer.size, buffer.made_by
-        )
-    });
+    let bytes =
+        finding.bytes.as_ref().map_or(String::new(), |BufferRange { buffer, offset, length }| {
+            let part =
+                if *length > 1 { format!("{length} bytes from offset") } else { "offset".into() };
+            format!(
+                ": {part} {offset} of {} ({} B, from call {})",
+                buffer.allocation, buffer.size, buffer.made_by
+            )
+        });
     match finding.certain {
         true => Line::verdict(Tone::Bad, kind, bytes),
         false => Line::verdict(Tone::Unsure, &format!("POSSIBLE {kind}"), bytes),
@@ -88,7 +89,7 @@ pub fn heading(finding: &Finding) -> Line {
 
 /// All that follows the heading, with a label for each row.
 pub fn rows(finding: &Finding) -> Vec<(String, String)> {
-    let call = |named: &Named| {
+    let call = |named: &CallRef| {
         let site = whereabouts(&named.site, &named.range).map(|text| (String::new(), text));
         let node = named
             .node
@@ -118,7 +119,7 @@ pub fn rows(finding: &Finding) -> Vec<(String, String)> {
 }
 
 /// The verdict, and what was and was not looked at.
-pub fn summary(checked: &Checked, verdict: Verdict) -> Vec<Line> {
+pub fn summary(checked: &CheckReport, verdict: Verdict) -> Vec<Line> {
     let Totals { errors, possible } = Totals::of(checked);
     let found: String = match (errors, possible) {
         (0, 0) => "nothing found".into(),
@@ -160,7 +161,7 @@ pub fn summary(checked: &Checked, verdict: Verdict) -> Vec<Line> {
     if checked.leaks.allocations > 0 {
         let (allocations, bytes) =
             (count(checked.leaks.allocations, "allocation"), checked.leaks.bytes);
-        let is_listed = checked.findings.iter().any(|it| it.kind == Problem::Leak);
+        let is_listed = checked.findings.iter().any(|it| it.kind == FindingKind::Leak);
         row(
             "leaks",
             format!(
@@ -181,14 +182,14 @@ pub fn summary(checked: &Checked, verdict: Verdict) -> Vec<Line> {
 mod tests {
     use super::*;
 
-    fn text(checked: &Checked, is_strict: bool) -> Vec<String> {
+    fn text(checked: &CheckReport, is_strict: bool) -> Vec<String> {
         let lines = member_lines(checked, Verdict::of(checked, is_strict));
         lines.into_iter().map(Line::into_text).collect()
     }
 
     #[test]
     fn a_possible_finding_passes_unless_the_check_is_strict() {
-        let mut checked = Checked::default();
+        let mut checked = CheckReport::default();
         (checked.calls, checked.streams) = (5, 1);
         assert_eq!(text(&checked, true), ["CLEAN: nothing found in 5 calls on 1 stream"]);
         checked.unlisted = [0, 1];
@@ -201,7 +202,7 @@ mod tests {
 
     #[test]
     fn what_was_not_checked_is_listed() {
-        let mut checked = Checked::default();
+        let mut checked = CheckReport::default();
         checked.unchecked.insert("the order is not known".into(), 2);
         let lines = text(&checked, false);
         assert!(lines[0].starts_with("INCOMPLETE: "));

@@ -1,6 +1,6 @@
 //! Where two runs first differ.
 
-use hrr_analysis::{Aspect, Unlike};
+use hrr_analysis::{CallDifference, DifferenceKind};
 use hrr_api::Api;
 use hrr_engine::tasks::diff::{Comparison, Verdict};
 use hrr_format::Platform;
@@ -43,15 +43,17 @@ pub fn lines(comparison: &Comparison) -> Vec<Line> {
         .collect()
 }
 
-fn difference(platforms: [Platform; 2], unlike: &Unlike) -> Vec<String> {
+fn difference(platforms: [Platform; 2], unlike: &CallDifference) -> Vec<String> {
     let what = match unlike.kind {
         _ if unlike.launches.is_some() => "OUTPUT of a launch",
-        Aspect::Call => "CALL",
-        Aspect::Status => "STATUS",
-        Aspect::Code => "CODE object",
-        Aspect::Upload => "UPLOAD",
-        Aspect::Readback => "READBACK",
-        Aspect::StructArgument => "STRUCT among a kernel's arguments, perhaps only in its padding,",
+        DifferenceKind::Call => "CALL",
+        DifferenceKind::Status => "STATUS",
+        DifferenceKind::Code => "CODE object",
+        DifferenceKind::Upload => "UPLOAD",
+        DifferenceKind::Readback => "READBACK",
+        DifferenceKind::StructArgument => {
+            "STRUCT among a kernel's arguments, perhaps only in its padding,"
+        }
     };
     let place = match (unlike.offset, &unlike.bytes) {
         (Some(offset), Some(_)) => format!(", from offset {offset}"),
@@ -69,7 +71,7 @@ fn difference(platforms: [Platform; 2], unlike: &Unlike) -> Vec<String> {
         lines.push(format!("  {name}  call {}: {}", call.call, call.text));
         lines.extend(whereabouts(&call.site, &call.range).map(|text| format!("     {text}")));
         lines.extend(unlike.bytes.iter().map(|bytes| format!("     {}", bytes[side])));
-        if unlike.kind == Aspect::Status {
+        if unlike.kind == DifferenceKind::Status {
             let status = unlike.statuses[side].map(|it| Api::of(platforms[side]).status_name(it));
             lines.push(format!(
                 "     {}",

@@ -1,6 +1,6 @@
 //! One status or readback that a replay did not give as it was recorded.
 
-use hrr_analysis::{Place, Writer};
+use hrr_analysis::{LastWriter, Place};
 use hrr_api::Api;
 use hrr_engine::replay::{Cause, Explained, Finding};
 
@@ -67,7 +67,7 @@ pub fn lines(explained: &Explained, api: &Api, replays: usize) -> Vec<Line> {
     [heading].into_iter().chain(rows.iter().map(|row| format!("  {row}").into())).collect()
 }
 
-fn writer(Writer { by, certain }: &Writer) -> String {
+fn writer(LastWriter { by, certain }: &LastWriter) -> String {
     let guess = if *certain { "" } else { " (a guess from its arguments)" };
     let site = by.site.as_ref().map_or(String::new(), |it| format!(", at {it}"));
     format!("last written by {}{guess}: {}{site}", by.title(), by.text)

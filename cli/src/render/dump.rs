@@ -47,7 +47,7 @@ fn calls(trace: &Trace, filter: &Filter, json: bool, out: &mut impl Write) -> Re
     if json {
         write!(out, "\"missing\":{},\"calls\":[", json_text(&trace.missing())?)?;
     }
-    filter.tell(trace, |call| -> Result<()> {
+    filter.for_each_match(trace, |call| -> Result<()> {
         Ok(match json {
             true => write!(out, "{}\n{}", std::mem::replace(&mut between, ","), json_text(&call)?),
             false => writeln!(out, "{}", printable(&call.to_string())),

@@ -1,6 +1,6 @@
 //! A replay that died, faulted or hung.
 
-use hrr_analysis::{Buffer, Carrier, Ending, Lies, Pointer, Whereabouts};
+use hrr_analysis::{AddressKind, BadAddress, Buffer, Ending, Pointer, PointerSource};
 use hrr_api::{Api, ILLEGAL_ADDRESS};
 use hrr_engine::describe_exit;
 use hrr_engine::replay::{Explained, Failure, Finding};
@@ -68,7 +68,7 @@ pub fn lines(trace: &Trace, explained: &Explained, failure: &Failure) -> Vec<Lin
     }
     failure.runtime_said.iter().for_each(|said| row("it said", said.clone()));
     let known = failure.address.iter().map(|it| ("address", it));
-    for (label, Whereabouts { address, lies, pointer }) in
+    for (label, BadAddress { address, lies, pointer }) in
         known.chain(failure.suspects.iter().map(|it| ("suspect", it)))
     {
         row(label, format!("{address:#x} is {}", place(lies)));
@@ -102,10 +102,10 @@ pub fn lines(trace: &Trace, explained: &Explained, failure: &Failure) -> Vec<Lin
 /// How a pointer got to the kernel.
 fn carried(failure: &Failure, Pointer { value, carrier }: &Pointer) -> String {
     match carrier {
-        Carrier::Argument { index, offset } => {
+        PointerSource::Argument { index, offset } => {
             format!("the pointer {value:#x} is at offset {offset} of argument {index}")
         }
-        Carrier::Upload { call, offset, into } => {
+        PointerSource::Upload { call, offset, into } => {
             let function =
                 failure.carriers.iter().find(|it| it.call == *call).map_or("", |it| &it.function);
             let into = into.as_ref().map_or(String::new(), |it| {
@@ -123,11 +123,11 @@ fn described(Buffer { allocation, size, made_by, freed_by, .. }: &Buffer) -> Str
     format!("{allocation} ({size} B, from call {made_by}{freed})")
 }
 
-fn place(lies: &Lies) -> String {
+fn place(lies: &AddressKind) -> String {
     let (buffer, offset) = match lies {
-        Lies::Host => return "host memory, which was never given to the device".into(),
-        Lies::Nowhere => return "in no allocation, and near none".into(),
-        Lies::Allocation { buffer, offset } => (buffer, *offset),
+        AddressKind::Host => return "host memory, which was never given to the device".into(),
+        AddressKind::Nowhere => return "in no allocation, and near none".into(),
+        AddressKind::Allocation { buffer, offset } => (buffer, *offset),
     };
     match u64::try_from(offset).map(|offset| offset.checked_sub(buffer.size)) {
         Err(_) => format!("{} before {}", count(offset.unsigned_abs(), "byte"), described(buffer)),

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::Write;
 
-use hrr_analysis::{Bar, Problem, Track};
+use hrr_analysis::{Bar, FindingKind, Track};
 use hrr_format::Trace;
 use serde_json::{Value, json};
 
@@ -21,7 +21,7 @@ fn ids(track: Track) -> (u64, u64) {
 
 pub fn write(trace: &Trace, out: &mut impl Write) -> hrr_engine::Result<()> {
     let checked = hrr_analysis::check(trace, Default::default(), false)?;
-    let races: Vec<_> = checked.findings.iter().filter(|it| it.kind == Problem::Race).collect();
+    let races: Vec<_> = checked.findings.iter().filter(|it| it.kind == FindingKind::Race).collect();
     let ends = races.iter().flat_map(|race| race.other.iter().chain([&race.at]));
     let mut places: HashMap<_, _> = ends.map(|end| ((end.call, end.node), None)).collect();
     let (mut between, mut written) = ("{\"displayTimeUnit\":\"ns\",\"traceEvents\":[", Ok(()));
@@ -46,7 +46,7 @@ pub fn write(trace: &Trace, out: &mut impl Write) -> hrr_engine::Result<()> {
                 .into_iter()
                 .for_each(|place| *place = Some((pid, tid, ts + dur / 2.0)));
             add(
-                json!({"ph": "X", "name": label, "cat": kind, "pid": pid, "tid": tid, "ts": ts, "dur": dur, "args": {"call": call}}),
+                json!({"ph": "X", "name": label, "cat": kind.to_string(), "pid": pid, "tid": tid, "ts": ts, "dur": dur, "args": {"call": call}}),
             );
         },
     )?;

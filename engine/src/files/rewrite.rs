@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 
 use hrr_analysis::Summary;
-use hrr_format::{Call, End, Gone, Trace, TraceBuilder};
+use hrr_format::{Call, End, Trace, TraceBuilder, UnobservedEnd};
 
 /// Writes a changed copy of a trace, which stays a member of its set and ends as the original did.
 /// `copy` is given each call, and `last` may add more.
@@ -20,19 +20,20 @@ pub fn rewrite(
         last(builder)
     })?;
     let header = &trace.header;
-    header.roster.iter().try_for_each(|roster| hrr_format::enrol(path, roster.clone()))?;
+    header.roster.iter().try_for_each(|roster| hrr_format::add_membership(path, roster.clone()))?;
     let census =
         Trace::open(path).and_then(|new| Summary::census(&new)).map_err(io::Error::other)?;
-    hrr_format::keep_census(path, census)?;
+    hrr_format::add_call_totals(path, census)?;
     let missed =
         |own: &[String]| trace.why_cut_short().into_iter().chain(own.iter().cloned()).collect();
     match (&header.end, header.gone.clone().unwrap_or_default()) {
         (Some(end), _) => {
             hrr_format::seal(path, End { missed: missed(&end.missed), ..end.clone() })
         }
-        (None, gone) => {
-            hrr_format::seal_unseen(path, Gone { missed: missed(&gone.missed), ..gone })
-        }
+        (None, gone) => hrr_format::seal_unobserved(
+            path,
+            UnobservedEnd { missed: missed(&gone.missed), ..gone },
+        ),
     }
 }
 

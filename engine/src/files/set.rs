@@ -113,7 +113,7 @@ pub fn find_members(name: &Path) -> Result<Vec<Member>> {
         let is_pending = label.contains("pid");
         let member = match Trace::open(&path) {
             Ok(trace) if is_pending && !uses_gpu(&trace) => continue,
-            Err(FormatError::Empty | FormatError::Headless) if is_pending => continue,
+            Err(FormatError::Empty | FormatError::TruncatedHeader) if is_pending => continue,
             Err(_) if has_own => continue,
             Err(error) => return Err(Error::Trace { path, error }),
             Ok(trace) => Member { path, trace },

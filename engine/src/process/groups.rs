@@ -34,7 +34,7 @@ struct Use {
 fn has_ipc_handle(function: &Function) -> bool {
     fn within(kind: &Kind) -> bool {
         match kind {
-            Kind::Ticket(_) => true,
+            Kind::IpcHandle(_) => true,
             Kind::In(kind) | Kind::Out(kind) | Kind::InOut(kind) => within(kind),
             Kind::Struct(fields) => fields.iter().any(|field| within(&field.kind)),
             _ => false,

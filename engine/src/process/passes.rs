@@ -16,7 +16,7 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use super::gpu::environment;
 use super::tree::exit_of;
 use super::watchdog::{StallLimit, TICK, Watchdog};
-use crate::error::{Error, Result, describe_exit};
+use crate::error::{Error, Result};
 use crate::files::{Member, private_folder};
 use crate::frontend::{Event, Frontend};
 
@@ -256,6 +256,6 @@ impl Running {
         }
         let exit = exit_of(status);
         let stderr = String::from_utf8_lossy(&stderr).into();
-        Ok(Pass::read(&self.journal, (exit, describe_exit(exit)), killed, stderr)?)
+        Ok(Pass::read(&self.journal, exit, killed, stderr)?)
     }
 }

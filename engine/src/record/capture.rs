@@ -9,7 +9,8 @@ use std::time::{Duration, Instant, SystemTime};
 use hrr_api::Api;
 use hrr_format::run::{
     self, ALL_CODE, BACKTRACES, CHECKPOINTS, DIGESTS_ONLY, EXTRAS_VARIABLE, FOLDER_VARIABLE,
-    MAX_SIZE_VARIABLE, OUTPUT_VARIABLE, RUN_VARIABLE, SIGNALS, TICKET, WINDOW_VARIABLE, Window,
+    MAX_SIZE_VARIABLE, OUTPUT_CLAIM, OUTPUT_VARIABLE, RUN_VARIABLE, SIGNALS, WINDOW_VARIABLE,
+    Window,
 };
 use hrr_format::{Exit, Trace, is_being_written, set};
 
@@ -118,7 +119,7 @@ pub fn capture<'a>(
     if destination.is_reserved {
         // The process that takes the ticket writes to the final name. Without one, its trace is
         // renamed afterwards.
-        let _ = std::fs::write(folder.path().join(TICKET), "");
+        let _ = std::fs::write(folder.path().join(OUTPUT_CLAIM), "");
     }
     job.iter_mut().for_each(Job::join);
     let unique = blake3::hash(format!("{folder:?} {:?}", SystemTime::now()).as_bytes());

@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use hrr_analysis::Summary;
-use hrr_format::{End, Error, Exit, Gone, Origin, Roster, Trace, is_being_written, set};
+use hrr_format::{
+    End, Error, Exit, Origin, SetMembership, Trace, UnobservedEnd, is_being_written, set,
+};
 
 use super::destination::Destination;
 use super::job::Job;
@@ -55,7 +57,7 @@ pub fn finish_traces(
 
     let mut published = Vec::new();
     for (trace, label) in pending.iter().zip(&labels) {
-        let roster = Roster { label: in_set(label), members: members.clone() };
+        let roster = SetMembership { label: in_set(label), members: members.clone() };
         let ended = seal(trace, roster, log);
         let path = destination.publish(&trace.path, label.as_deref()).unwrap_or_else(|error| {
             frontend.notify(Event::TraceNotRenamed { path: &trace.path, error: &error });
@@ -90,10 +92,12 @@ fn examine(
     let is_live = is_being_written(&path);
     let trace = match Trace::open(&path) {
         Ok(trace) => trace,
-        Err(Error::Empty | Error::Foreign | Error::Headless) if !is_live => {
+        Err(Error::Empty | Error::Foreign | Error::TruncatedHeader) if !is_live => {
             return std::fs::remove_file(path).map(|()| None);
         }
-        Err(Error::Missing | Error::Empty | Error::Foreign | Error::Headless) => return Ok(None),
+        Err(Error::Missing | Error::Empty | Error::Foreign | Error::TruncatedHeader) => {
+            return Ok(None);
+        }
         Err(error) => {
             frontend.notify(Event::TraceUnreadable { path: &path, error: &error });
             return Ok(None);
@@ -140,10 +144,10 @@ fn labels(pending: &[PendingTrace], job: Option<&Job>) -> Vec<Option<String>> {
 
 /// Appends the roster, source lines, counts and end. The end comes last, so that a copy which lacks
 /// the roster shows as cut short.
-fn seal(trace: &PendingTrace, roster: Roster, log: &ProcessLog) -> io::Result<()> {
+fn seal(trace: &PendingTrace, roster: SetMembership, log: &ProcessLog) -> io::Result<()> {
     let path: &Path = &trace.path;
     if roster.members.len() > 1 {
-        hrr_format::enrol(path, roster)?;
+        hrr_format::add_membership(path, roster)?;
     }
     if !is_being_written(path) {
         symbolise(path)?;
@@ -152,7 +156,7 @@ fn seal(trace: &PendingTrace, roster: Roster, log: &ProcessLog) -> io::Result<()
     if !is_being_written(path)
         && let Ok(census) = Trace::open(path).and_then(|trace| Summary::census(&trace))
     {
-        let _ = hrr_format::keep_census(path, census);
+        let _ = hrr_format::add_call_totals(path, census);
     }
     match (trace.lifetime, log.missed.clone()) {
         (Lifetime { exit: Some(exit), .. }, missed) => hrr_format::seal(
@@ -163,6 +167,8 @@ fn seal(trace: &PendingTrace, roster: Roster, log: &ProcessLog) -> io::Result<()
                 timeout: log.timeout.filter(|_| exit == Exit::Signal(libc::SIGKILL)),
             },
         ),
-        (Lifetime { exec, .. }, missed) => hrr_format::seal_unseen(path, Gone { exec, missed }),
+        (Lifetime { exec, .. }, missed) => {
+            hrr_format::seal_unobserved(path, UnobservedEnd { exec, missed })
+        }
     }
 }

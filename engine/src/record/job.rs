@@ -12,7 +12,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use hrr_format::run::Rank;
-use hrr_format::{Roster, Trace, set};
+use hrr_format::{SetMembership, Trace, set};
 
 use crate::error::Result;
 use crate::files::{Output, is_member, rename, run_of};
@@ -143,7 +143,11 @@ impl<'a> Job<'a> {
             // A trace without a roster is still being written, or the launcher gave no size.
             let has_ended = header.end.is_some() || header.gone.is_some();
             if has_ended && header.roster.is_none_or(|roster| roster.members != members) {
-                hrr_format::enrol(&path, Roster { label, members: members.clone() }).ok();
+                hrr_format::add_membership(
+                    &path,
+                    SetMembership { label, members: members.clone() },
+                )
+                .ok();
             }
             if members.len() == 1 && self.rank.size > 0 {
                 rename(&path, &self.set, false)?;

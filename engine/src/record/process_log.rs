@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::path::Path;
 
-use hrr_format::run::{Event, LEDGER};
+use hrr_format::run::{Event, PROCESS_LOG};
 use hrr_format::{Exit, Process};
 
 /// How the process that wrote one trace began and ended.
@@ -35,12 +35,12 @@ pub struct ProcessLog {
 
 impl ProcessLog {
     pub fn create(folder: &Path) -> io::Result<()> {
-        std::fs::write(folder.join(LEDGER), "")
+        std::fs::write(folder.join(PROCESS_LOG), "")
     }
 
     /// `last` has the exits that this process saw, which come after all that is in the file.
     pub fn read(folder: &Path, last: impl IntoIterator<Item = Event>) -> Self {
-        let text = std::fs::read(folder.join(LEDGER)).unwrap_or_default();
+        let text = std::fs::read(folder.join(PROCESS_LOG)).unwrap_or_default();
         let (mut log, mut running) = (Self::default(), HashMap::new());
         for event in String::from_utf8_lossy(&text).lines().filter_map(Event::parse).chain(last) {
             match event {

@@ -64,5 +64,5 @@ pub fn symbolise(path: &Path) -> io::Result<()> {
             locations.into_iter().map(|(number, offset)| (number, lines_at(&loader, offset))),
         );
     }
-    named.chunks(IN_ONE_NOTE).try_for_each(|lines| hrr_format::name_lines(path, lines.into()))
+    named.chunks(IN_ONE_NOTE).try_for_each(|lines| hrr_format::add_source_lines(path, lines.into()))
 }

@@ -3,8 +3,8 @@
 use std::cell::Cell;
 use std::path::Path;
 
-use hrr_analysis::Cut;
-use hrr_api::{Api, Function, HostAct, OwnCall};
+use hrr_analysis::WindowCut;
+use hrr_api::{Api, Function, HostRecordKind, OwnCall};
 use hrr_format::{Call, Exit, NO_THREAD, Outcome, TraceBuilder};
 
 use crate::error::{Error, Result};
@@ -13,7 +13,7 @@ use crate::files::{self, Output, rewrite};
 /// Writes the window's calls, and the earlier ones that they need, over `output`.
 pub fn cut_window(path: &Path, output: &Path) -> Result<()> {
     let mut trace = files::open(path)?;
-    let cut = Cut::of(&trace).map_err(|error| Error::Trace { path: path.into(), error })?;
+    let cut = WindowCut::of(&trace).map_err(|error| Error::Trace { path: path.into(), error })?;
     let cut = cut.ok_or(Error::WindowNeverOpened)?;
     // How the run ended later says nothing of the window.
     for end in trace.header.end.iter_mut().filter(|_| cut.is_closed) {
@@ -23,7 +23,7 @@ pub fn cut_window(path: &Path, output: &Path) -> Result<()> {
     let copy = |builder: &mut TraceBuilder, call: Call| {
         let function = functions[call.function];
         if cut.keeps(call.number)
-            && function.is_none_or(|it| it.host_act() != Some(HostAct::Window))
+            && function.is_none_or(|it| it.host_record_kind() != Some(HostRecordKind::Window))
         {
             if call.thread != NO_THREAD && function.is_some_and(|it| it.is_launch()) {
                 launching_thread.set(Some(call.thread));

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use hrr_analysis::Problem;
+use hrr_analysis::FindingKind;
 use hrr_format::Trace;
 use hrr_playback::{Pass, Settings, Stress};
 
@@ -21,7 +21,7 @@ pub struct Races {
 impl Races {
     pub fn of(trace: &Trace) -> Self {
         let checked = hrr_analysis::check(trace, Default::default(), false).unwrap_or_default();
-        let races = checked.findings.iter().filter(|it| it.kind == Problem::Race);
+        let races = checked.findings.iter().filter(|it| it.kind == FindingKind::Race);
         Self {
             first: races.filter_map(|it| Some(it.other.as_ref()?.call)).min(),
             checkpoints: checked.raced_checkpoints,

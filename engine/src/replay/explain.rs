@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hrr_analysis::{CallFormatter, Named, Place, Problem, Writer};
+use hrr_analysis::{CallFormatter, CallRef, FindingKind, LastWriter, Place};
 use hrr_format::Trace;
 use serde::Serialize;
 
@@ -25,10 +25,10 @@ pub struct Explained<'a> {
     pub source: Option<Place>,
     /// The call that last wrote that byte.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub writer: Option<Writer>,
+    pub writer: Option<LastWriter>,
     /// For a checkpoint, the launch whose output it hashes.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub launch: Option<Named>,
+    pub launch: Option<CallRef>,
     /// Where the order is the cause, the race that is nearest to it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub race: Option<hrr_analysis::Finding>,
@@ -44,7 +44,7 @@ pub fn explain<'a>(trace: &Trace, differences: &'a [Difference]) -> Result<Vec<E
         let mut found = None;
         while let Some(call) = calls.next().transpose()? {
             if call.number >= group[0].call {
-                found = Some((formatter.tell(&call), call));
+                found = Some((formatter.format(&call), call));
                 break;
             }
             formatter.skip(&call);
@@ -85,7 +85,7 @@ fn add_history(trace: &Trace, all: &mut [Explained]) -> Result<()> {
         .collect();
     let (mut writers, launches) = (
         hrr_analysis::last_writers(trace, &offsets)?,
-        hrr_analysis::checked_launches(trace, offsets.into_keys())?,
+        hrr_analysis::checkpointed_launches(trace, offsets.into_keys())?,
     );
     let is_of_order =
         |it: &Explained| matches!(it.difference.finding.readback(), Some((_, Cause::Order)));
@@ -97,11 +97,11 @@ fn add_history(trace: &Trace, all: &mut [Explained]) -> Result<()> {
     for explained in all.iter_mut().filter(|it| it.difference.finding.readback().is_some()) {
         let call = explained.difference.call;
         (explained.writer, explained.launch) =
-            (writers.remove(&call), launches.get(&call).copied().map(Named::call));
+            (writers.remove(&call), launches.get(&call).copied().map(CallRef::call));
         let races = checked
             .iter()
             .flat_map(|it| &it.findings)
-            .filter(|it| it.kind == Problem::Race && is_of_order(explained));
+            .filter(|it| it.kind == FindingKind::Race && is_of_order(explained));
         let races = races
             .filter_map(|it| Some((it, [it.other.as_ref()?.call, it.at.call])))
             .filter(|(_, calls)| calls[0] <= call);
@@ -114,5 +114,5 @@ fn add_history(trace: &Trace, all: &mut [Explained]) -> Result<()> {
         });
         explained.race = nearest.map(|(race, _)| race.clone());
     }
-    Ok(Named::tell(trace, all.iter_mut().flat_map(|it| &mut it.launch))?)
+    Ok(CallRef::fill_in(trace, all.iter_mut().flat_map(|it| &mut it.launch))?)
 }

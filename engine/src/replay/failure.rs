@@ -2,7 +2,8 @@
 //! recording.
 
 use hrr_analysis::{
-    Buffer, CallFormatter, Carrier, Ending, FormattedCall, Lies, MemoryState, Whereabouts,
+    AddressKind, BadAddress, Buffer, CallFormatter, Ending, FormattedCall, MemoryState,
+    PointerSource,
 };
 use hrr_api::Api;
 use hrr_format::{Exit, Trace};
@@ -43,11 +44,11 @@ pub struct Failure {
     pub under_way: u64,
     pub runtime_said: Option<String>,
     /// The faulting address, if the runtime gave one.
-    pub address: Option<Whereabouts>,
+    pub address: Option<BadAddress>,
     /// The buffers whose guard pages the culprit runs into.
     pub overrun: Vec<Buffer>,
     /// With neither of those, the pointers within the culprit's reach that look wrong.
-    pub suspects: Vec<Whereabouts>,
+    pub suspects: Vec<BadAddress>,
     pub only_with_guard: bool,
     /// Whether the recorded run ended in the same way.
     pub same_as_recorded: bool,
@@ -100,10 +101,10 @@ impl Failure {
             if address.is_none() && overrun.is_empty() { memory.suspects() } else { Vec::new() };
         let uploads =
             address.iter().chain(&suspects).filter_map(|it| match it.pointer.as_ref()?.carrier {
-                Carrier::Upload { call, .. } => Some(call),
-                Carrier::Argument { .. } => None,
+                PointerSource::Upload { call, .. } => Some(call),
+                PointerSource::Argument { .. } => None,
             });
-        let calls = CallFormatter::tell_only(trace, uploads.chain(diagnosis.culprit))?;
+        let calls = CallFormatter::format_only(trace, uploads.chain(diagnosis.culprit))?;
         let culprit = diagnosis.culprit.and_then(|call| calls.get(&call));
         Ok(Self {
             is_launch: culprit.is_some_and(|call| call.is_launch),
@@ -123,7 +124,8 @@ impl Failure {
     /// The culprit's number and function, if it faulted on host memory and the recorded run did
     /// not.
     pub(super) fn new_fault_on_host_memory(&self) -> Option<(u64, &str)> {
-        let is_on_host = self.address.as_ref().is_some_and(|it| matches!(it.lies, Lies::Host));
+        let is_on_host =
+            self.address.as_ref().is_some_and(|it| matches!(it.lies, AddressKind::Host));
         let culprit = self.culprit.as_ref().filter(|_| is_on_host && !self.same_as_recorded)?;
         Some((culprit.call, &culprit.function))
     }

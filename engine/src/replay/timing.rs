@@ -21,7 +21,7 @@ pub struct KernelTime {
 
 /// One entry for each name, the longest first.
 pub fn kernel_times(trace: &Trace, totals: &[Timed]) -> Result<Vec<KernelTime>> {
-    let calls = CallFormatter::tell_only(trace, totals.iter().map(|total| total.first_call))?;
+    let calls = CallFormatter::format_only(trace, totals.iter().map(|total| total.first_call))?;
     let mut sums = HashMap::<String, Timed>::new();
     for (total, call) in
         totals.iter().filter_map(|total| Some((total, calls.get(&total.first_call)?)))

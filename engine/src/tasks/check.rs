@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use hrr_analysis::Checked;
+use hrr_analysis::CheckReport;
 use hrr_api::Observed;
 
 use crate::error::Result;
@@ -33,7 +33,7 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    pub fn of(checked: &Checked, is_strict: bool) -> Self {
+    pub fn of(checked: &CheckReport, is_strict: bool) -> Self {
         let Totals { errors, possible } = Totals::of(checked);
         match () {
             _ if errors > 0 || is_strict && possible > 0 => Self::Failed,
@@ -58,7 +58,7 @@ pub struct Totals {
 }
 
 impl Totals {
-    pub fn of(checked: &Checked) -> Self {
+    pub fn of(checked: &CheckReport) -> Self {
         let listed =
             |certain| checked.findings.iter().filter(|it| it.certain == certain).count() as u64;
         Self {
@@ -71,7 +71,7 @@ impl Totals {
 pub struct Checks {
     pub set: TraceSet,
     /// What was found in each member, and the verdict on it.
-    pub members: Vec<(Checked, Verdict)>,
+    pub members: Vec<(CheckReport, Verdict)>,
     pub verdict: Verdict,
 }
 
@@ -88,7 +88,7 @@ pub fn check(frontend: &dyn Frontend, name: &Path, options: &Options) -> Result<
     Ok(Checks { set, members, verdict })
 }
 
-fn examine(frontend: &dyn Frontend, member: &Member, options: &Options) -> Result<Checked> {
+fn examine(frontend: &dyn Frontend, member: &Member, options: &Options) -> Result<CheckReport> {
     let observe = |target: &Target| {
         process::observe_kernels(frontend, member, target.settings(frontend, &member.trace)?)
     };

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use hrr_analysis::{Aspect, Diff};
+use hrr_analysis::{Diff, DifferenceKind};
 use hrr_format::Platform;
 
 use crate::error::Result;
@@ -49,7 +49,7 @@ impl Comparison {
 
     pub fn verdict(&self) -> Verdict {
         let differences = &self.diff.differences;
-        if differences.iter().any(|it| it.kind != Aspect::StructArgument) {
+        if differences.iter().any(|it| it.kind != DifferenceKind::StructArgument) {
             Verdict::Different
         } else if !differences.is_empty() || self.missing.iter().any(|it| !it.is_empty()) {
             Verdict::Incomplete

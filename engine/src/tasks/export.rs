@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use hrr_analysis::Refusal;
+use hrr_analysis::ExportError;
 use hrr_format::Trace;
 
 use crate::error::{Error, Result};
@@ -12,9 +12,9 @@ pub fn write_cpp(trace: &Trace, out: &mut impl Write) -> Result<()> {
         return Err(Error::NoDataToExport);
     }
     hrr_analysis::write_cpp(trace, out).map_err(|refusal| match refusal {
-        Refusal::At(call, why) => Error::CallNotExportable { call, why },
-        Refusal::Because(why) => Error::NotExportable(why),
-        Refusal::Trace(error) => error.into(),
-        Refusal::Output(error) => error.into(),
+        ExportError::UnsupportedCall(call, why) => Error::CallNotExportable { call, why },
+        ExportError::Unsupported(why) => Error::NotExportable(why),
+        ExportError::Trace(error) => error.into(),
+        ExportError::Output(error) => error.into(),
     })
 }

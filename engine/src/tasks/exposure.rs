@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 
 use hrr_analysis::Summary;
-use hrr_api::{Function, HostAct, Kind};
+use hrr_api::{Function, HostRecordKind, Kind};
 use hrr_format::{Call, Trace, TraceBuilder, Value};
 
 use crate::files::rewrite;
@@ -31,17 +31,17 @@ pub enum Exposure {
 pub fn exposed(trace: &Trace, summary: &Summary) -> Vec<Exposure> {
     let (header, has_data) = (&trace.header, !trace.header.no_data);
     let functions = || Function::all_of(trace).into_iter().flatten();
-    let has = |act| functions().any(|it| it.host_act() == Some(act));
+    let has = |act| functions().any(|it| it.host_record_kind() == Some(act));
     let all = [
         (Exposure::Code, has_data && functions().any(|it| it.loads_code())),
         (Exposure::Uploads, has_data && summary.counts.bytes_uploaded > 0),
         (Exposure::Readbacks, has_data && summary.counts.readbacks > 0 && !header.digests_only),
         (Exposure::Hashes, has_data && header.digests_only),
-        (Exposure::HostMemory, has_data && has(HostAct::Shares)),
+        (Exposure::HostMemory, has_data && has(HostRecordKind::Tracks)),
         (Exposure::CommandLine, !header.process.command.is_empty()),
         (Exposure::Host, header.process.runtime_path.contains('/')),
         (Exposure::Stacks, trace.stacks().get(1).next().is_some()),
-        (Exposure::Markers, has(HostAct::EntersRange) || has(HostAct::Marks)),
+        (Exposure::Markers, has(HostRecordKind::EntersRange) || has(HostRecordKind::Marks)),
         (Exposure::Calls, true),
     ];
     all.into_iter().filter_map(|(exposure, is_there)| is_there.then_some(exposure)).collect()

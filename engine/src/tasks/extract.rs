@@ -60,11 +60,11 @@ pub fn extract(
     require_call(trace, first)?;
     let slice = Slice::of(trace, first, *range.end())?;
     let (calls, last) = (slice.calls_in(range.clone()), slice.last_call);
-    if slice.free_calls().last().is_none_or(|last| *last < first) {
+    if slice.optional_calls().last().is_none_or(|last| *last < first) {
         return Err(Error::NothingToExtract);
     }
     let settings = target.settings(frontend, trace)?;
-    let (needed, mut areas) = (slice.close(calls.iter().copied()), slice.areas(&calls));
+    let (needed, mut areas) = (slice.with_dependencies(calls.iter().copied()), slice.areas(&calls));
     areas.retain(|area| !area.is_empty());
     let variables: Vec<_> = slice.variables(&needed).filter(|it| it.made_by < first).collect();
     let areas = areas.into_iter().map(|it| Area {
@@ -95,9 +95,14 @@ pub fn extract(
         let saved = [first - 1, last].map(|after| {
             pass.saved(after).filter(|it| it.is_tracked || !it.is_on_host).collect::<Vec<_>>()
         });
-        let makers = saved.iter().flatten().filter_map(|it| slice.maker(it.area.start));
-        let kept = slice.close(
-            calls.iter().copied().chain(makers).chain(variables.iter().map(|it| it.made_by)),
+        let allocating_calls =
+            saved.iter().flatten().filter_map(|it| slice.allocating_call(it.area.start));
+        let kept = slice.with_dependencies(
+            calls
+                .iter()
+                .copied()
+                .chain(allocating_calls)
+                .chain(variables.iter().map(|it| it.made_by)),
         );
         Ok((write(trace, file.path(), &kept, first, saved)?, pass.ended_in().is_some()))
     })?;

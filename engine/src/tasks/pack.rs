@@ -93,7 +93,7 @@ pub(super) fn pack_into(trace: &Trace, file: &NamedTempFile) -> Result<Omissions
     }
     let packed = Trace::open(file.path())?;
     if !packed.is_cut_short() {
-        hrr_format::keep_census(file.path(), Summary::census(&packed)?)?;
+        hrr_format::add_call_totals(file.path(), Summary::census(&packed)?)?;
     }
     file.as_file().sync_all()?;
     Ok(omissions)

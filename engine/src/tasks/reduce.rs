@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::mem::discriminant;
 use std::path::Path;
 
-use hrr_analysis::{Problem, Slice};
+use hrr_analysis::{FindingKind, Slice};
 use hrr_format::{Trace, TraceBuilder};
 use hrr_playback::{Settings, Stress};
 
@@ -146,7 +146,7 @@ fn is_same(wanted: &Difference, found: &Difference, original: impl Fn(u64) -> u6
 fn races(trace: &Trace) -> Result<Vec<([u64; 2], u64)>> {
     let findings = hrr_analysis::check(trace, Default::default(), false)?.findings.into_iter();
     Ok(findings
-        .filter(|it| it.kind == Problem::Race)
+        .filter(|it| it.kind == FindingKind::Race)
         .filter_map(|it| Some(([it.other?.call, it.at.call], it.count)))
         .collect())
 }
@@ -193,7 +193,7 @@ impl Reducer<'_> {
 
     /// Whether these calls, with those that they need, fail in the same way as the full trace.
     fn fails(&mut self, calls: &BTreeSet<u64>) -> Result<bool> {
-        let kept = self.slice.close(calls.iter().copied());
+        let kept = self.slice.with_dependencies(calls.iter().copied());
         if let Some(known) = self.tried.get(&kept) {
             return Ok(*known);
         }
@@ -235,7 +235,8 @@ impl Reducer<'_> {
     }
 
     fn reduce(&mut self) -> Result<BTreeSet<u64>> {
-        let (culprit, all) = (self.wanted.culprit(), BTreeSet::from_iter(self.slice.free_calls()));
+        let (culprit, all) =
+            (self.wanted.culprit(), BTreeSet::from_iter(self.slice.optional_calls()));
         let last = culprit.max(self.wanted.call);
         let mut guesses = vec![BTreeSet::from([self.wanted.call])];
         for writers in [1, 4, 32, u64::MAX] {
@@ -269,7 +270,7 @@ impl Reducer<'_> {
                 kept = if self.fails(&fewer)? { fewer } else { kept };
             }
             if size == 1 && kept.len() == before {
-                return Ok(self.slice.close(kept));
+                return Ok(self.slice.with_dependencies(kept));
             }
             size = size.min(kept.len()).div_ceil(2);
         }

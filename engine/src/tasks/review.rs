@@ -1,6 +1,6 @@
 //! Checks a trace and replays it, for a report that has both results.
 
-use hrr_analysis::Checked;
+use hrr_analysis::CheckReport;
 
 use super::check;
 use crate::error::Result;
@@ -10,7 +10,7 @@ use crate::grade::Grade;
 use crate::replay::{self, Options, Replayed};
 
 pub struct Review {
-    pub checked: Checked,
+    pub checked: CheckReport,
     /// `None` if no replay was asked for.
     pub replay: Option<Result<Replayed>>,
 }

@@ -29,7 +29,7 @@ impl TraceBuilder<'_> {
         fill: impl FnOnce(&mut TraceBuilder) -> io::Result<T>,
     ) -> io::Result<T> {
         let writer = Writer::begin(path, source.header.process.clone())?;
-        source.header.device.iter().try_for_each(|device| writer.describe(device.clone()))?;
+        source.header.device.iter().try_for_each(|device| writer.note_device(device.clone()))?;
         if source.header.digests_only {
             writer.note_digests_only()?;
         }

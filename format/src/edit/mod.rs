@@ -6,4 +6,6 @@ mod seal;
 
 pub use builder::TraceBuilder;
 pub use pack::{Omissions, PackError, pack};
-pub use seal::{enrol, is_being_written, keep_census, name_lines, seal, seal_unseen};
+pub use seal::{
+    add_call_totals, add_membership, add_source_lines, is_being_written, seal, seal_unobserved,
+};

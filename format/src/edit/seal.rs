@@ -7,7 +7,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use crate::model::{Census, End, Gone, Line, Note, Roster};
+use crate::model::{CallTotals, End, Line, Note, SetMembership, UnobservedEnd};
 use crate::read::Trace;
 use crate::wire::cell::{Cell, ChunkHeader, MIN_FILE_SIZE};
 use crate::wire::record::encode;
@@ -26,22 +26,22 @@ pub fn seal(path: &Path, end: End) -> io::Result<()> {
 }
 
 /// Like [`seal`], for a process whose exit status is not known.
-pub fn seal_unseen(path: &Path, gone: Gone) -> io::Result<()> {
+pub fn seal_unobserved(path: &Path, gone: UnobservedEnd) -> io::Result<()> {
     add_note(path, Note { gone: Some(gone), ..Note::default() })
 }
 
 /// Stores the totals over a trace's calls.
-pub fn keep_census(path: &Path, census: Census) -> io::Result<()> {
+pub fn add_call_totals(path: &Path, census: CallTotals) -> io::Result<()> {
     add_note(path, Note { census: Some(census), ..Note::default() })
 }
 
 /// Stores the source lines of the locations with these numbers.
-pub fn name_lines(path: &Path, lines: Vec<(u32, Vec<Line>)>) -> io::Result<()> {
+pub fn add_source_lines(path: &Path, lines: Vec<(u32, Vec<Line>)>) -> io::Result<()> {
     add_note(path, Note { lines: Some(lines), ..Note::default() })
 }
 
 /// Records which set the trace belongs to.
-pub fn enrol(path: &Path, roster: Roster) -> io::Result<()> {
+pub fn add_membership(path: &Path, roster: SetMembership) -> io::Result<()> {
     add_note(path, Note { roster: Some(roster), ..Note::default() })
 }
 

@@ -24,7 +24,7 @@ pub enum Error {
     #[error("has format version {0}, and this hrr reads up to {VERSION}; upgrade hrr")]
     TooNew(u32),
     #[error("ends before its header does; copy or capture it again")]
-    Headless,
+    TruncatedHeader,
     #[error("does not hold bytes that are needed; capture again, without --digests-only")]
     NotKept,
     #[error("is packed, and its calls cannot be expanded: {0}; set TMPDIR to a folder with room")]

@@ -10,7 +10,9 @@ mod value;
 pub use call::{Call, Data, Flow, NO_THREAD, Outcome};
 pub(crate) use error::corrupt;
 pub use error::{Damage, Error, VERSION};
-pub use notes::{Census, Device, End, Exit, Gone, Header, Origin, Platform, Process, Roster};
+pub use notes::{
+    CallTotals, Device, End, Exit, Header, Origin, Platform, Process, SetMembership, UnobservedEnd,
+};
 pub(crate) use notes::{Checksum, Note};
 pub use stacks::{Line, Location, Stacks};
 pub use value::{CHUNK, Payload, Value, sample};

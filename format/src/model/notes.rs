@@ -80,7 +80,7 @@ pub struct End {
 /// started with `exec`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Gone {
+pub struct UnobservedEnd {
     /// The process replaced itself with another program.
     pub exec: bool,
     /// See [`End::missed`].
@@ -90,7 +90,7 @@ pub struct Gone {
 /// The traces of a run, by their labels: see [`crate::set`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Roster {
+pub struct SetMembership {
     /// The label of this trace.
     pub label: String,
     pub members: Vec<String>,
@@ -100,7 +100,7 @@ pub struct Roster {
 /// reading every call. This crate only stores them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Census {
+pub struct CallTotals {
     pub counts: BTreeMap<String, u64>,
     pub not_replayable: BTreeMap<String, u64>,
     pub never_returned: Vec<u64>,
@@ -114,9 +114,9 @@ pub struct Header {
     /// Why recording stopped while the program ran on.
     pub stopped: Option<String>,
     pub end: Option<End>,
-    pub gone: Option<Gone>,
+    pub gone: Option<UnobservedEnd>,
     /// Set if the run has other traces.
-    pub roster: Option<Roster>,
+    pub roster: Option<SetMembership>,
     /// Readbacks were stored as hashes only.
     pub digests_only: bool,
     /// Code objects were stored even if no call used them.
@@ -144,7 +144,7 @@ pub(crate) struct Note {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub end: Option<End>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub gone: Option<Gone>,
+    pub gone: Option<UnobservedEnd>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub digests_only: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -152,7 +152,7 @@ pub(crate) struct Note {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub no_data: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub census: Option<Census>,
+    pub census: Option<CallTotals>,
     /// The calls that a packed trace omits, as runs of consecutive calls: (first number, count).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub packed: Option<Vec<(u64, u64)>>,
@@ -172,5 +172,5 @@ pub(crate) struct Note {
     pub lines: Option<Vec<(u32, Vec<Line>)>>,
     /// A later note replaces an earlier one.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub roster: Option<Roster>,
+    pub roster: Option<SetMembership>,
 }

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use crate::model::{Census, Checksum, Damage, Error, Header, Note, Stacks, corrupt, limits};
+use crate::model::{CallTotals, Checksum, Damage, Error, Header, Note, Stacks, corrupt, limits};
 use crate::wire::cell::CELL;
 use crate::wire::record::decode;
 use crate::wire::segment::{CELLS, HEADER, NOTES, PACKED_CALLS, PREAMBLE, SegmentHeader, u32_at};
@@ -54,7 +54,7 @@ pub(crate) struct Index {
     pub checksums: Option<Vec<Checksum>>,
     /// The first damaged segment. Nothing after it is indexed.
     pub damage: Option<Damage>,
-    pub census: Option<Census>,
+    pub census: Option<CallTotals>,
     /// See [`Note::packed`].
     pub packed: Option<Vec<(u64, u64)>>,
     /// The decompressed length of the packed records so far.
@@ -96,7 +96,7 @@ impl Index {
     /// Moves the header out of the index. Fails if the trace has no `process` note.
     pub fn take_header(&mut self) -> Result<Header, Error> {
         let notes = std::mem::take(&mut self.header_notes);
-        let no_process = || self.damage.clone().map_or(Error::Headless, Error::Corrupt);
+        let no_process = || self.damage.clone().map_or(Error::TruncatedHeader, Error::Corrupt);
         Ok(Header {
             process: notes.process.ok_or_else(no_process)?,
             device: notes.device,

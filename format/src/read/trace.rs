@@ -11,7 +11,7 @@ use memmap2::Mmap;
 
 use super::call_segments::CallSegments;
 use super::index::Index;
-use crate::model::{Census, Damage, Error, Header, Stacks, VERSION, corrupt};
+use crate::model::{CallTotals, Damage, Error, Header, Stacks, VERSION, corrupt};
 use crate::wire::cell::{Cell, MIN_FILE_SIZE};
 use crate::wire::mapping;
 use crate::wire::segment::{self, MAGIC, PREAMBLE, u32_at};
@@ -61,7 +61,7 @@ impl Trace {
         if !MAGIC.starts_with(&file[..file.len().min(MAGIC.len())]) {
             return Err(Error::Foreign);
         }
-        let preamble = file.first_chunk::<PREAMBLE>().ok_or(Error::Headless)?;
+        let preamble = file.first_chunk::<PREAMBLE>().ok_or(Error::TruncatedHeader)?;
         let version = u32_at(preamble, 2);
         if *preamble != segment::preamble(version) {
             return Err(corrupt(0, "the preamble fails its checksum"));
@@ -167,7 +167,7 @@ impl Trace {
     /// The stored totals over the calls. Returns `None` if there are none or they may be out of
     /// date: the trace is cut short, or another version of hrr, with another API table, counted
     /// them.
-    pub fn census(&self) -> Option<&Census> {
+    pub fn census(&self) -> Option<&CallTotals> {
         let is_ours = self.header.process.hrr_version == env!("CARGO_PKG_VERSION");
         self.index.census.as_ref().filter(|_| is_ours && !self.is_cut_short())
     }

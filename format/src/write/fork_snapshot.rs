@@ -35,7 +35,7 @@ impl ForkSnapshot {
     /// An argument that was only promised at the fork becomes a promise in the child too. Those
     /// promises are returned, each with the outputs of its call. The parent may have stored such an
     /// argument since, so `was_promised` identifies these calls by their outputs.
-    pub fn pass_on(
+    pub fn copy_into(
         self,
         writer: &Writer,
         log: &mut ThreadLog,
@@ -43,7 +43,7 @@ impl ForkSnapshot {
         was_promised: impl Fn(&[Value]) -> bool,
     ) -> io::Result<Vec<(Vec<Value>, Promise)>> {
         let parent = Trace::from_live_mapping(self.file)?;
-        parent.header.device.iter().try_for_each(|device| writer.describe(device.clone()))?;
+        parent.header.device.iter().try_for_each(|device| writer.note_device(device.clone()))?;
         parent.functions().iter().try_for_each(|name| writer.function(name).map(drop))?;
         let mut promised = Vec::new();
         for call in Merge::new(&parent).before(self.order) {

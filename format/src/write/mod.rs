@@ -16,7 +16,7 @@ mod writer;
 
 pub(crate) use allocator::Allocator;
 pub use fork_snapshot::ForkSnapshot;
-pub use store::{Keep, Promise, Source, Taking};
+pub use store::{Keep, PendingCopy, Promise, Source};
 pub(crate) use sys::is_locked;
 pub use thread_log::{Clock, Moment, ThreadLog};
 pub use writer::Writer;

@@ -14,10 +14,10 @@ use parking_lot::Mutex;
 use super::allocator::Allocator;
 use super::pool::WorkerPool;
 use super::segment_writer::SegmentWriter;
-use super::store::{Keep, PayloadStore, Promise, Source, Taking};
+use super::store::{Keep, PayloadStore, PendingCopy, Promise, Source};
 use super::sys::{is_locked, now};
 use super::thread_log::{ThreadLog, Timeline};
-use crate::model::{Device, Gone, Location, NO_THREAD, Note, Payload, Process, VERSION};
+use crate::model::{Device, Location, NO_THREAD, Note, Payload, Process, UnobservedEnd, VERSION};
 use crate::wire::mapping::OpenSegment;
 use crate::wire::record::encode;
 use crate::wire::segment::{self, CALLS, NOTES, PREAMBLE};
@@ -86,8 +86,8 @@ impl Writer {
 
     /// Marks the trace as ended, for a process that is about to exit when no other process will
     /// record its exit status.
-    pub fn end_unseen(&self) -> io::Result<()> {
-        self.note(&Note { gone: Some(Gone::default()), ..Note::default() })
+    pub fn end_unobserved(&self) -> io::Result<()> {
+        self.note(&Note { gone: Some(UnobservedEnd::default()), ..Note::default() })
     }
 
     /// Deletes the trace file.
@@ -96,7 +96,7 @@ impl Writer {
     }
 
     /// Records the device.
-    pub fn describe(&self, device: Device) -> io::Result<()> {
+    pub fn note_device(&self, device: Device) -> io::Result<()> {
         self.note(&Note { device: Some(device), ..Note::default() })
     }
 
@@ -172,17 +172,17 @@ impl Writer {
 
     /// Stores the `len` bytes that `read` supplies, on several threads if that is faster. Returns
     /// `None` if `read` fails.
-    pub fn take(&self, len: u64, keep: Keep, read: Source) -> io::Result<Option<Payload>> {
+    pub fn store_from(&self, len: u64, keep: Keep, read: Source) -> io::Result<Option<Payload>> {
         self.store.put(len, keep, read)
     }
 
-    /// Like [`Self::take`] with [`Keep::Staged`], but returns at once, while other threads copy the
+    /// Like [`Self::store_from`] with [`Keep::Staged`], but returns at once, while other threads copy the
     /// bytes.
-    pub fn begin_taking(
+    pub fn begin_store(
         &'static self,
         len: u64,
         read: impl Fn(u64, &mut [u8]) -> bool + Send + Sync + 'static,
-    ) -> io::Result<Taking> {
+    ) -> io::Result<PendingCopy> {
         self.store.begin_put(len, read)
     }
 
@@ -200,7 +200,7 @@ impl Writer {
 
     /// Tags the large [`Keep::Staged`] chunks that are stored from here on with an epoch, so that
     /// [`Self::expire`] can drop them. Chunks that are first stored in epoch 0 never expire.
-    pub fn begin_era(&self, epoch: u64) {
+    pub fn begin_epoch(&self, epoch: u64) {
         self.store.heap.begin_epoch(epoch);
     }
 

@@ -163,7 +163,7 @@ impl Builder<'_> {
                 let actual = self.state.handles.opaque(value.bytes()).unwrap_or_default();
                 into.iter_mut().zip(actual).for_each(|(to, from)| *to = *from)
             }
-            Kind::Ticket(_) => {
+            Kind::IpcHandle(_) => {
                 let ticket = self.stand_ins.ticket.as_deref().unwrap_or(value.bytes());
                 into.iter_mut().zip(ticket).for_each(|(to, from)| *to = *from)
             }
@@ -250,7 +250,7 @@ impl Builder<'_> {
             | Kind::Reserved(_)
             | Kind::Produced(_)
             | Kind::Opaque(_)
-            | Kind::Ticket(_) => 0,
+            | Kind::IpcHandle(_) => 0,
             Kind::Number(_, Style::InvertedInRocm5) => self.abi.inverted(number),
             Kind::Number(..) | Kind::WidenedSize => number,
             Kind::MemoryType => self.abi.memory_type(number),

@@ -7,7 +7,7 @@ use std::io;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
 use foldhash::HashMap;
-use hrr_api::{Abi, Function, HostAct, Invocation};
+use hrr_api::{Abi, Function, HostRecordKind, Invocation};
 use hrr_format::{Call, Error, Flow, Trace};
 
 use super::fast_path::{Arena, PreparedCall, may_use_fast_path};
@@ -175,8 +175,8 @@ impl Reader {
             held += read.held();
             contents.push((data.flow, read));
         }
-        let act = function.and_then(|function| function.host_act());
-        let is_call = act.is_none_or(|act| matches!(act, HostAct::ComesTo(_)));
+        let act = function.and_then(|function| function.host_record_kind());
+        let is_call = act.is_none_or(|act| matches!(act, HostRecordKind::ReplayedAs(_)));
         held += if is_call { 0 } else { memory_of(&call.args) };
         let (thread, entry) = (is_call.then_some(call.thread.max(1)), batch.entries.len());
         batch.items.push(Item::Call { number: call.number, thread, entry, prepared });

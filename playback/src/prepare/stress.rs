@@ -15,7 +15,7 @@ const MOST_HELD: usize = 1 << 16;
 
 /// Of two pieces of work that need not wait for each other, the one of higher rank goes first.
 fn rank(stress: Stress, epoch: Epoch) -> u64 {
-    let words = [stress.seed, stress.round.div_ceil(2), epoch.lane as u64].map(u64::to_le_bytes);
+    let words = [stress.seed, stress.round.div_ceil(2), epoch.queue as u64].map(u64::to_le_bytes);
     let hash = || hrr_api::layout::word(&blake3::hash(words.as_flattened()).as_bytes()[..8]);
     match stress.round {
         0 => epoch.tick,
@@ -76,7 +76,7 @@ impl Delays {
         let entered = (!self.captures.any())
             .then(|| self.order.enter(thread, invocation, &streams))
             .flatten();
-        let clock = entered.map(|epoch| self.order.clock(epoch.lane).clone()).unwrap_or_default();
+        let clock = entered.map(|epoch| self.order.clock(epoch.queue).clone()).unwrap_or_default();
         let completes = invocation.completes(|at| self.memory.memory_at(at));
         self.order.leave(thread, invocation, entered, completes);
         self.memory.follow(invocation, || ());
@@ -94,14 +94,14 @@ impl Delays {
             )
         });
         let may_hold =
-            !self.order.is_gated() && !self.captures.any() && self.held.len() < MOST_HELD;
+            !self.order.has_value_wait() && !self.captures.any() && self.held.len() < MOST_HELD;
         match entered {
             Some(epoch) if may_hold && !stays_in_place && streams.len() == 1 => {
                 let last_held =
-                    |it: &Epoch| self.queues.get(&it.lane)?.range(..=it.tick).next_back().copied();
+                    |it: &Epoch| self.queues.get(&it.queue)?.range(..=it.tick).next_back().copied();
                 after.extend(clock.epochs().iter().filter_map(last_held));
                 self.last_uses.extend(events.into_iter().map(|event| (event, epoch.tick)));
-                self.queues.entry(epoch.lane).or_default().insert(epoch.tick);
+                self.queues.entry(epoch.queue).or_default().insert(epoch.tick);
                 self.held.insert(epoch.tick, Held { call, epoch, after });
                 self.release(Vec::new())
             }
@@ -143,9 +143,7 @@ impl Delays {
     fn release(&mut self, mut open: Vec<u64>) -> Vec<Call> {
         for (&queue, ticks) in &self.queues {
             open.extend(
-                ticks
-                    .iter()
-                    .take_while(|&&tick| self.order.is_finished(Epoch { lane: queue, tick })),
+                ticks.iter().take_while(|&&tick| self.order.is_finished(Epoch { queue, tick })),
             );
         }
         let ranks = open
@@ -156,13 +154,13 @@ impl Delays {
         let lasts = self
             .queues
             .iter()
-            .filter_map(|(&queue, ticks)| Some(Epoch { lane: queue, tick: *ticks.last()? }));
+            .filter_map(|(&queue, ticks)| Some(Epoch { queue, tick: *ticks.last()? }));
         open.extend(lasts.filter(|last| rank(self.stress, *last) > lowest).map(|last| last.tick));
 
         let mut due = HashMap::new();
         while let Some(tick) = open.pop() {
             let Some(held) = self.held.remove(&tick) else { continue };
-            self.queues.entry(held.epoch.lane).or_default().remove(&tick);
+            self.queues.entry(held.epoch.queue).or_default().remove(&tick);
             open.extend(&held.after);
             due.insert(tick, held);
         }

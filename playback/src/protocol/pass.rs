@@ -35,8 +35,6 @@ pub struct Saved<'a> {
 pub struct Pass {
     /// How its process ended.
     pub exit: Exit,
-    /// How its process ended, in words.
-    pub exit_text: String,
     /// Set if its parent ended it.
     pub killed: Option<KillReason>,
     /// The end of its standard error, if it isolated faults.
@@ -55,7 +53,7 @@ impl Pass {
     /// The pass's process must have ended. An event that it did not write whole is dropped.
     pub fn read(
         journal: &File,
-        (exit, exit_text): (Exit, String),
+        exit: Exit,
         killed: Option<KillReason>,
         stderr: String,
     ) -> io::Result<Self> {
@@ -77,7 +75,7 @@ impl Pass {
                 _ => events.push(event),
             }
         }
-        Ok(Self { exit, exit_text, killed, stderr, progress, events, readbacks, saved, file })
+        Ok(Self { exit, killed, stderr, progress, events, readbacks, saved, file })
     }
 
     /// What the pass counted and what it cost, if it got to its end.

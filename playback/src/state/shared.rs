@@ -87,7 +87,8 @@ impl State {
         let Some(recorded) = step.call.outcome.as_ref().map(|outcome| outcome.status) else {
             return false;
         };
-        self.tally.calls_replayed += u64::from(step.invocation.function.host_act().is_none());
+        self.tally.calls_replayed +=
+            u64::from(step.invocation.function.host_record_kind().is_none());
         if replayed != recorded {
             self.end_if_faulted(recorded);
             self.journal.write(&Event::Status { call: step.call.number, recorded, replayed });

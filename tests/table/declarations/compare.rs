@@ -79,7 +79,7 @@ fn table_layouts(abi: Abi, kind: Kind, path: &str, start: usize) -> Layouts<Kind
             });
             each.collect()
         }
-        Kind::Reserved(_) | Kind::Ticket(_) => vec![Vec::new()],
+        Kind::Reserved(_) | Kind::IpcHandle(_) => vec![Vec::new()],
         _ => one(path, start, size, kind),
     }
 }

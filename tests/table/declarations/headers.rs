@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use hrr_api::{exports, platform_of};
+use hrr_api::{Api, exports};
 use serde_json::Value;
 
 use super::dwarf::{PROBE, Type, functions};
@@ -33,7 +33,7 @@ fn probed(name: &str, text: &str, compiler: &[&str]) -> Declared {
 }
 
 fn is_call(name: &&str) -> bool {
-    platform_of(name.as_bytes()).is_some()
+    Api::of_symbol(name.as_bytes()).is_some()
 }
 
 /// As C, in which no function has overloads.

@@ -3,7 +3,7 @@
 use hrr_api::{Effect, HostRecord, Invocation, Kind, Location, Memory, Object, Piece, Side};
 use hrr_format::{CHUNK, Call, Error, Flow, Trace, Value};
 
-use super::{Buffer, Carrier, MemoryState, Pointer};
+use super::{Buffer, MemoryState, Pointer, PointerSource};
 use crate::model::names::{BufferName, Names};
 
 const MAX_POINTERS: usize = 1 << 20;
@@ -107,7 +107,7 @@ impl MemoryState {
             }
         } else if let Some(record) = invocation.host_record() {
             self.follow_host(trace, names, number, record)?;
-        } else if invocation.function.host_act().is_none()
+        } else if invocation.function.host_record_kind().is_none()
             && !invocation.has(|effect| matches!(effect, Effect::Launches | Effect::Copies(_)))
         {
             self.follow_other(number, invocation);
@@ -229,7 +229,7 @@ impl MemoryState {
                 {
                     let into = place(offset).and_then(|at| names.place(at));
                     let pointer =
-                        Pointer { value, carrier: Carrier::Upload { call, offset, into } };
+                        Pointer { value, carrier: PointerSource::Upload { call, offset, into } };
                     match place(offset) {
                         Some(at) => _ = self.stored_pointers.insert(at, pointer),
                         None => self.unplaced_pointers.push(pointer),

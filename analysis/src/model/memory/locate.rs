@@ -16,7 +16,7 @@ const MAX_SUSPECTS: usize = 4;
 /// The kind of memory that an address lies in.
 #[derive(Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Lies {
+pub enum AddressKind {
     /// In or near an allocation: the offset may be negative, or past the end.
     Allocation {
         #[serde(flatten)]
@@ -29,9 +29,9 @@ pub enum Lies {
 
 /// An address that a kernel touched, or may have touched, and what is known of it.
 #[derive(Serialize)]
-pub struct Whereabouts {
+pub struct BadAddress {
     pub address: u64,
-    pub lies: Lies,
+    pub lies: AddressKind,
     /// The pointer that leads there, and how it got to the device.
     pub pointer: Option<Pointer>,
 }
@@ -39,7 +39,7 @@ pub struct Whereabouts {
 impl MemoryState {
     /// Explains an address at which the launch faulted. `near` is the call that made the nearest
     /// allocation in the replay, and the address's offset from the start of that allocation.
-    pub fn locate(&self, address: u64, near: Option<(u64, i64)>) -> Whereabouts {
+    pub fn locate(&self, address: u64, near: Option<(u64, i64)>) -> BadAddress {
         self.locate_from(&self.arguments, address, near)
     }
 
@@ -48,7 +48,7 @@ impl MemoryState {
         arguments: &[Pointer],
         address: u64,
         near: Option<(u64, i64)>,
-    ) -> Whereabouts {
+    ) -> BadAddress {
         let near = near.and_then(|(made_by, offset)| Some((self.buffer(made_by)?, offset)));
         let all =
             arguments.iter().chain(self.stored_pointers.values()).chain(&self.unplaced_pointers);
@@ -69,30 +69,30 @@ impl MemoryState {
                     outside(&near) <= value.abs_diff(address)
                 }) =>
             {
-                Whereabouts {
+                BadAddress {
                     address,
-                    lies: Lies::Allocation { buffer: near.0, offset: near.1 },
+                    lies: AddressKind::Allocation { buffer: near.0, offset: near.1 },
                     pointer: None,
                 }
             }
             (_, pointer) => {
                 let lies = if pointer.is_some() || self.is_host(address) {
-                    Lies::Host
+                    AddressKind::Host
                 } else {
-                    Lies::Nowhere
+                    AddressKind::Nowhere
                 };
-                Whereabouts { address, lies, pointer: pointer.cloned() }
+                BadAddress { address, lies, pointer: pointer.cloned() }
             }
         }
     }
 
     /// The pointers to host or freed memory that the launch can reach from its arguments, for a
     /// fault whose address is not known. They are guesses, since padding may hold such a word.
-    pub fn suspects(&self) -> Vec<Whereabouts> {
+    pub fn suspects(&self) -> Vec<BadAddress> {
         self.suspects_from(&self.arguments)
     }
 
-    pub(crate) fn suspects_from(&self, arguments: &[Pointer]) -> Vec<Whereabouts> {
+    pub(crate) fn suspects_from(&self, arguments: &[Pointer]) -> Vec<BadAddress> {
         let (mut open, mut seen, mut found) =
             (arguments.iter().collect::<Vec<_>>(), HashSet::new(), Vec::new());
         let mut next = 0;
@@ -103,7 +103,7 @@ impl MemoryState {
             let lies =
                 match self.by_address.at(address).map(|range| (range, &self.buffers[&range.value]))
                 {
-                    Some((range, buffer)) if buffer.freed_by.is_some() => Lies::Allocation {
+                    Some((range, buffer)) if buffer.freed_by.is_some() => AddressKind::Allocation {
                         buffer: buffer.clone(),
                         offset: (address - range.start) as i64,
                     },
@@ -122,11 +122,11 @@ impl MemoryState {
                         && address >= 1 << 32
                         && address as u32 >= 1 << 20 =>
                     {
-                        Lies::Host
+                        AddressKind::Host
                     }
                     _ => continue,
                 };
-            found.push(Whereabouts { address, lies, pointer: Some(pointer.clone()) });
+            found.push(BadAddress { address, lies, pointer: Some(pointer.clone()) });
         }
         found
     }

@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use super::names::{BufferName, Names, Place};
 pub use follow::host_stores;
-pub use locate::{Lies, Whereabouts};
+pub use locate::{AddressKind, BadAddress};
 
 /// An allocation, or a block of one.
 #[derive(Clone, Serialize)]
@@ -40,7 +40,7 @@ pub struct Buffer {
 /// How a pointer got to the device.
 #[derive(Clone, Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Carrier {
+pub enum PointerSource {
     /// In a kernel's argument. `index` counts from 1.
     Argument { index: usize, offset: usize },
     /// In the bytes that a call uploaded or the host stored. `offset` is within those bytes.
@@ -51,7 +51,7 @@ pub enum Carrier {
 pub struct Pointer {
     pub value: u64,
     #[serde(flatten)]
-    pub carrier: Carrier,
+    pub carrier: PointerSource,
 }
 
 /// The allocations, blocks and stored pointers of a run at one call.
@@ -121,7 +121,7 @@ impl MemoryState {
                 let words = invocation.kernel_words().into_iter();
                 memory.arguments.extend(words.map(|(index, offset, word)| Pointer {
                     value: word,
-                    carrier: Carrier::Argument { index: index + 1, offset },
+                    carrier: PointerSource::Argument { index: index + 1, offset },
                 }));
             } else if call.succeeded() && !invocation.function.is_query() {
                 memory.follow(trace, &names, &call, invocation)?;

@@ -6,10 +6,11 @@ use hrr_api::Memory;
 use hrr_api::code_object::has_xnack;
 use hrr_format::Exit;
 
-use super::finding::{Checked, Finding, FindingKey, Problem};
-use crate::describe::Named;
+use super::finding::{CheckReport, Finding, FindingKey, FindingKind};
+use crate::describe::CallRef;
 use crate::model::{
-    Buffer, Carrier, Execution, Lies, Model, Parameter, Pointer, Whereabouts, Work, WorkKind,
+    AddressKind, BadAddress, Buffer, Execution, Model, Parameter, Pointer, PointerSource, Work,
+    WorkKind,
 };
 
 /// Further than this into an upload, a word that looks like a host pointer is more likely chance.
@@ -17,12 +18,12 @@ const MAX_POINTER_OFFSET: u64 = 4096;
 /// In a larger kernel argument, a word that looks like a bad pointer may well be stale padding.
 const SMALL_STRUCT: usize = 64;
 
-fn after_free(buffer: &Buffer, certain: bool, at: Named, what: &str) -> Finding {
+fn after_free(buffer: &Buffer, certain: bool, at: CallRef, what: &str) -> Finding {
     let freed = buffer.freed_by.unwrap_or(0);
     Finding {
-        other: Some(Named::call(freed)),
+        other: Some(CallRef::call(freed)),
         ..Finding::new(
-            Problem::UseAfterFree,
+            FindingKind::UseAfterFree,
             certain,
             at,
             format!("{what}, but call {freed} freed it"),
@@ -36,9 +37,9 @@ pub fn check_operands(
     call: u64,
     work: &Work,
     has_succeeded: bool,
-    checked: &mut Checked,
+    checked: &mut CheckReport,
 ) -> bool {
-    let (at, mut is_found) = (|| Named::work(call, work.call), false);
+    let (at, mut is_found) = (|| CallRef::work(call, work.call), false);
     for (range, is_declared_device) in
         work.operands.iter().filter(|_| work.kind != WorkKind::Checkpoint)
     {
@@ -57,8 +58,8 @@ pub fn check_operands(
                 {
                     continue;
                 }
-                Some(_) => Problem::UseAfterFree,
-                None if is_bounded && range.end > buffer.range().end => Problem::OutOfBounds,
+                Some(_) => FindingKind::UseAfterFree,
+                None if is_bounded && range.end > buffer.range().end => FindingKind::OutOfBounds,
                 None => continue,
             };
             is_found = true;
@@ -67,7 +68,7 @@ pub fn check_operands(
                 [call, work.call],
                 || {
                     match kind {
-                        Problem::UseAfterFree => {
+                        FindingKind::UseAfterFree => {
                             after_free(buffer, true, at(), "this call is given that memory")
                         }
                         _ => Finding::new(
@@ -89,33 +90,33 @@ pub fn check_operands(
 fn report_bad_pointer(
     model: &Model,
     execution: &Execution,
-    found: Whereabouts,
+    found: BadAddress,
     is_seen: bool,
-    checked: &mut Checked,
+    checked: &mut CheckReport,
 ) {
-    let Whereabouts { address, lies, pointer } = found;
+    let BadAddress { address, lies, pointer } = found;
     let device = model.trace.header.device.as_ref();
     let (kind, buffer) = match &lies {
         // With XNACK, a kernel may use any memory of the host.
-        Lies::Host if device.is_some_and(|it| has_xnack(&it.architecture)) => return,
-        Lies::Host => (Problem::HostPointer, None),
-        Lies::Allocation { buffer, offset }
+        AddressKind::Host if device.is_some_and(|it| has_xnack(&it.architecture)) => return,
+        AddressKind::Host => (FindingKind::HostPointer, None),
+        AddressKind::Allocation { buffer, offset }
             if (0..buffer.size.cast_signed()).contains(offset) && buffer.freed_by.is_some() =>
         {
-            (Problem::UseAfterFree, Some(buffer))
+            (FindingKind::UseAfterFree, Some(buffer))
         }
-        Lies::Allocation { buffer, .. } => (Problem::OutOfBounds, Some(buffer)),
-        Lies::Nowhere => (Problem::OutOfBounds, None),
+        AddressKind::Allocation { buffer, .. } => (FindingKind::OutOfBounds, Some(buffer)),
+        AddressKind::Nowhere => (FindingKind::OutOfBounds, None),
     };
     let key = FindingKey::of(kind, is_seen, execution.work.key, buffer);
     checked.add(key, [execution.call, execution.work.call], || {
         let verb = if is_seen { "touches" } else { "is given" };
         let mut finding = match (kind, buffer) {
-            (Problem::UseAfterFree, Some(buffer)) => {
-                let at = Named::work(execution.call, execution.work.call);
+            (FindingKind::UseAfterFree, Some(buffer)) => {
+                let at = CallRef::work(execution.call, execution.work.call);
                 after_free(buffer, is_seen, at, &format!("the kernel {verb} that memory"))
             }
-            (Problem::HostPointer, _) => {
+            (FindingKind::HostPointer, _) => {
                 let what = format!(
                     "the kernel {verb} {address:#x}, host memory that was never given to the device"
                 );
@@ -128,11 +129,11 @@ fn report_bad_pointer(
             }
         };
         finding.why = pointer.map(|Pointer { carrier, .. }| match carrier {
-            Carrier::Argument { index, offset } => {
+            PointerSource::Argument { index, offset } => {
                 format!("the pointer is at offset {offset} of argument {index}")
             }
-            Carrier::Upload { call, offset, into } => {
-                finding.other.get_or_insert(Named::call(call));
+            PointerSource::Upload { call, offset, into } => {
+                finding.other.get_or_insert(CallRef::call(call));
                 let into = into.map_or(String::new(), |it| {
                     format!(", to offset {} of {}", it.offset, it.allocation)
                 });
@@ -145,7 +146,7 @@ fn report_bad_pointer(
 }
 
 /// Checks what a kernel was seen to touch or, failing that, the pointers that it was given.
-pub fn check_pointers(model: &Model, execution: &Execution, checked: &mut Checked) {
+pub fn check_pointers(model: &Model, execution: &Execution, checked: &mut CheckReport) {
     let (Some(launch), memory) = (&execution.work.launch, &model.memory) else { return };
     if let Some(address) = launch.fault {
         let pointers: Vec<_> =
@@ -164,9 +165,9 @@ pub fn check_pointers(model: &Model, execution: &Execution, checked: &mut Checke
         }
         return;
     }
-    let is_likely = |found: &Whereabouts| match found.pointer.as_ref().map(|it| &it.carrier) {
-        Some(Carrier::Upload { offset, .. }) => {
-            *offset < MAX_POINTER_OFFSET && matches!(found.lies, Lies::Host)
+    let is_likely = |found: &BadAddress| match found.pointer.as_ref().map(|it| &it.carrier) {
+        Some(PointerSource::Upload { offset, .. }) => {
+            *offset < MAX_POINTER_OFFSET && matches!(found.lies, AddressKind::Host)
         }
         _ => true,
     };
@@ -179,9 +180,9 @@ pub fn check_pointers(model: &Model, execution: &Execution, checked: &mut Checke
         .filter_map(|(pointer, ..)| {
             let buffer = memory.block_at(pointer.value).filter(|it| it.freed_by.is_some())?.clone();
             let offset = (pointer.value - buffer.start).cast_signed();
-            Some(Whereabouts {
+            Some(BadAddress {
                 address: pointer.value,
-                lies: Lies::Allocation { buffer, offset },
+                lies: AddressKind::Allocation { buffer, offset },
                 pointer: Some(pointer.clone()),
             })
         });
@@ -213,7 +214,12 @@ pub fn check_pointers(model: &Model, execution: &Execution, checked: &mut Checke
 
 /// Checks an observed access. The device does not fault on freed memory that a pool or an allocator
 /// still holds, nor on the rest of an allocation's last page.
-fn check_observed(model: &Model, execution: &Execution, range: &Range<u64>, checked: &mut Checked) {
+fn check_observed(
+    model: &Model,
+    execution: &Execution,
+    range: &Range<u64>,
+    checked: &mut CheckReport,
+) {
     let block =
         model.memory.block_at(range.start).filter(|_| execution.call == execution.work.call);
     let whole = model.memory.buffer_at(range.start).or_else(|| {
@@ -231,14 +237,14 @@ fn check_observed(model: &Model, execution: &Execution, range: &Range<u64>, chec
         .map(|it| (it, range.start))
         .or(outside.map(|it| (it, range.start.max(it.range().end))))
     {
-        let lies = Lies::Allocation {
+        let lies = AddressKind::Allocation {
             buffer: buffer.clone(),
             offset: address.wrapping_sub(buffer.start).cast_signed(),
         };
         report_bad_pointer(
             model,
             execution,
-            Whereabouts { address, lies, pointer: None },
+            BadAddress { address, lies, pointer: None },
             true,
             checked,
         );

@@ -6,7 +6,7 @@ use std::ops::Range;
 use serde::Serialize;
 
 use super::races::Race;
-use crate::describe::Named;
+use crate::describe::CallRef;
 use crate::model::{Buffer, Execution, WorkKey};
 
 /// Findings beyond this many are only counted.
@@ -15,7 +15,7 @@ const MAX_FINDINGS: usize = 10_000;
 /// The kinds of finding, in the order in which they are listed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Problem {
+pub enum FindingKind {
     Race,
     PinnedReuse,
     UseAfterFree,
@@ -28,7 +28,7 @@ pub enum Problem {
 
 /// The bytes that a finding is about.
 #[derive(Clone, Serialize)]
-pub struct Bytes {
+pub struct BufferRange {
     #[serde(flatten)]
     pub buffer: Buffer,
     pub offset: i64,
@@ -37,13 +37,13 @@ pub struct Bytes {
 
 #[derive(Clone, Serialize)]
 pub struct Finding {
-    pub kind: Problem,
+    pub kind: FindingKind,
     /// False if the finding rests on a guess, or the program may well mean to do this.
     pub certain: bool,
-    pub at: Named,
+    pub at: CallRef,
     /// The earlier call that conflicts with `at`, or that explains the finding.
-    pub other: Option<Named>,
-    pub bytes: Option<Bytes>,
+    pub other: Option<CallRef>,
+    pub bytes: Option<BufferRange>,
     /// What happened, in a sentence that calls the `bytes` "they" or "them".
     pub what: String,
     pub why: Option<String>,
@@ -59,7 +59,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub(crate) fn new(kind: Problem, certain: bool, at: Named, what: String) -> Self {
+    pub(crate) fn new(kind: FindingKind, certain: bool, at: CallRef, what: String) -> Self {
         Self {
             kind,
             certain,
@@ -75,12 +75,17 @@ impl Finding {
         }
     }
 
-    pub(crate) fn of(kind: Problem, certain: bool, execution: &Execution, what: String) -> Self {
-        Self::new(kind, certain, Named::work(execution.call, execution.work.call), what)
+    pub(crate) fn of(
+        kind: FindingKind,
+        certain: bool,
+        execution: &Execution,
+        what: String,
+    ) -> Self {
+        Self::new(kind, certain, CallRef::work(execution.call, execution.work.call), what)
     }
 
     pub(crate) fn within(self, buffer: Option<&Buffer>, range: Range<u64>) -> Self {
-        let bytes = buffer.map(|buffer| Bytes {
+        let bytes = buffer.map(|buffer| BufferRange {
             buffer: buffer.clone(),
             offset: range.start.wrapping_sub(buffer.start).cast_signed(),
             length: range.end - range.start,
@@ -92,7 +97,7 @@ impl Finding {
 /// What findings must share to be listed as one.
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) struct FindingKey {
-    pub kind: Problem,
+    pub kind: FindingKind,
     pub certain: bool,
     /// The work on both sides.
     pub work: [WorkKey; 2],
@@ -102,7 +107,7 @@ pub(crate) struct FindingKey {
 }
 
 impl FindingKey {
-    pub fn of(kind: Problem, certain: bool, work: WorkKey, buffer: Option<&Buffer>) -> Self {
+    pub fn of(kind: FindingKind, certain: bool, work: WorkKey, buffer: Option<&Buffer>) -> Self {
         Self { kind, certain, work: [work; 2], detail: buffer.map_or(0, |it| it.size) }
     }
 }
@@ -115,7 +120,7 @@ pub struct Leaks {
 
 /// The result of [`super::check`].
 #[derive(Default, Serialize)]
-pub struct Checked {
+pub struct CheckReport {
     /// The certain findings come first.
     pub findings: Vec<Finding>,
     /// How many certain and how many uncertain findings there were beyond those listed.
@@ -139,7 +144,7 @@ pub struct Checked {
     listed: HashMap<FindingKey, (usize, [u64; 2])>,
 }
 
-impl Checked {
+impl CheckReport {
     /// Lists a finding, or counts it with an earlier one that has the same key. If `calls` is also
     /// the same as last time, it is another part of that instance and is not counted again.
     pub(crate) fn add(

@@ -10,15 +10,15 @@ use std::collections::HashSet;
 use hrr_api::{Author, HostRecord, Invocation, Memory, Observed, is_fault, is_probe};
 use hrr_format::{Call, Error, Exit, Trace};
 
-use crate::describe::Named;
+use crate::describe::CallRef;
 use crate::model::{Buffer, BufferName, Execution, Model, WorkKind};
 use finding::FindingKey;
-pub use finding::{Bytes, Checked, Finding, Problem};
+pub use finding::{BufferRange, CheckReport, Finding, FindingKind};
 pub use races::Race;
 
 #[derive(Default)]
 struct Checker {
-    checked: Checked,
+    checked: CheckReport,
     races: races::Races,
     unwritten: unwritten::UnwrittenReads,
     streams: HashSet<usize>,
@@ -29,7 +29,7 @@ struct Checker {
 
 /// Checks a trace. `observed` has what kernels were seen to touch in a replay, if there was one.
 /// Leaks are always counted, and `with_leaks` also makes a finding of each.
-pub fn check(trace: &Trace, observed: Observed, with_leaks: bool) -> Result<Checked, Error> {
+pub fn check(trace: &Trace, observed: Observed, with_leaks: bool) -> Result<CheckReport, Error> {
     let (mut model, mut checker) = (Model::new(trace, observed)?, Checker::default());
     for call in trace.calls() {
         let call = call?;
@@ -56,14 +56,14 @@ pub fn check(trace: &Trace, observed: Observed, with_leaks: bool) -> Result<Chec
     checked.findings.sort_by_key(|it| (!it.certain, it.kind, !is_in_block(it), it.at.call));
     let named =
         checked.findings.iter_mut().flat_map(|it| std::iter::once(&mut it.at).chain(&mut it.other));
-    Named::tell(trace, named)?;
+    CallRef::fill_in(trace, named)?;
     Ok(checked)
 }
 
 impl Checker {
     /// Checks a call before the model is given it.
     fn before(&mut self, model: &Model, call: &Call, invocation: Option<Invocation>) {
-        let is_call = invocation.is_none_or(|it| it.function.host_act().is_none());
+        let is_call = invocation.is_none_or(|it| it.function.host_record_kind().is_none());
         self.checked.calls += u64::from(is_call);
         if model.is_incidental(call) {
             return;
@@ -87,7 +87,7 @@ impl Checker {
         match invocation.host_record() {
             // Pending accesses are kept: unfinished work for the block's previous owner is a race.
             Some(HostRecord::AllocatesBlock { at, size }) => self.unwritten.forget(range(at, size)),
-            Some(HostRecord::Stores(changes)) if !model.order.is_gated() => {
+            Some(HostRecord::Stores(changes)) if !model.order.has_value_wait() => {
                 for change in changes.iter().filter(|it| it.by == Author::Host) {
                     let range = range(change.at, change.size);
                     self.races.follow_host_stores(model, call.number, range, &mut self.checked);
@@ -112,7 +112,7 @@ impl Checker {
         if execution.work.kind == WorkKind::Opaque {
             self.unwritten.last_unknown = execution.call;
             checked.count_unchecked("its graph has a conditional node or a wait for a value, or a captured node was changed");
-        } else if model.order.is_gated() {
+        } else if model.order.has_value_wait() {
             self.unwritten.last_unknown = execution.call;
             checked
                 .raced_checkpoints
@@ -145,13 +145,13 @@ impl Checker {
         let certain = status.is_some_and(|status| !is_probe(status));
         let key = FindingKey {
             detail: status.unwrap_or(0) as u64,
-            ..FindingKey::of(Problem::FailedCall, certain, work.key, None)
+            ..FindingKey::of(FindingKind::FailedCall, certain, work.key, None)
         };
         self.checked.add(key, [call.number, 0], || {
             let what = status.map_or("it never returned".into(), |it| {
                 format!("it returned {}", model.api.status_name(it))
             });
-            Finding::new(Problem::FailedCall, certain, Named::call(call.number), what)
+            Finding::new(FindingKind::FailedCall, certain, CallRef::call(call.number), what)
         });
     }
 
@@ -165,11 +165,11 @@ impl Checker {
             self.checked.leaks.allocations += 1;
             self.checked.leaks.bytes = self.checked.leaks.bytes.saturating_add(buffer.size);
             if is_listed {
-                let (kind, made_by) = (Problem::Leak, buffer.made_by);
+                let (kind, made_by) = (FindingKind::Leak, buffer.made_by);
                 let key =
                     FindingKey { kind, certain: true, work: Default::default(), detail: made_by };
                 self.checked.add(key, [0; 2], || {
-                    Finding::new(kind, true, Named::call(made_by), "they are never freed".into())
+                    Finding::new(kind, true, CallRef::call(made_by), "they are never freed".into())
                         .within(Some(buffer), buffer.range())
                 });
             }

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use hrr_api::Memory;
 
-use super::finding::{Checked, Finding, FindingKey, Problem};
-use crate::describe::Named;
+use super::finding::{CheckReport, Finding, FindingKey, FindingKind};
+use crate::describe::CallRef;
 use crate::model::{AccessKind, Buffer, Execution, Model, Shadow, WorkKind};
 
 /// A run of fewer unwritten bytes than this, beside written ones, is taken for padding.
@@ -26,7 +26,7 @@ impl UnwrittenReads {
         self.written.set(range, false);
     }
 
-    pub fn follow(&mut self, model: &Model, execution: &Execution, checked: &mut Checked) {
+    pub fn follow(&mut self, model: &Model, execution: &Execution, checked: &mut CheckReport) {
         let work = execution.work;
         let is_guess = work.launch.as_ref().is_some_and(|launch| !launch.is_observed);
         if is_guess {
@@ -51,7 +51,7 @@ impl UnwrittenReads {
         model: &Model,
         execution: &Execution,
         (range, is_certain): (&Range<u64>, bool),
-        checked: &mut Checked,
+        checked: &mut CheckReport,
     ) {
         let is_known = |it: &&Buffer| {
             matches!(it.memory, Memory::Device | Memory::Pooled)
@@ -76,7 +76,7 @@ impl UnwrittenReads {
                 || execution.work.kind == WorkKind::Kernel
                 || gap == *range && execution.work.accesses.len() <= 2);
         checked.add(
-            FindingKey::of(Problem::NeverWritten, certain, execution.work.key, Some(object)),
+            FindingKey::of(FindingKind::NeverWritten, certain, execution.work.key, Some(object)),
             [execution.call, execution.work.call],
             || {
                 let verb = if is_certain { "reads" } else { "may read" };
@@ -85,12 +85,12 @@ impl UnwrittenReads {
                     object.made_by
                 );
                 Finding {
-                    other: Some(Named::call(object.made_by)),
+                    other: Some(CallRef::call(object.made_by)),
                     is_guess: !is_certain,
                     why: Some(
                         "new memory is often zero, but reused memory keeps its old bytes".into(),
                     ),
-                    ..Finding::of(Problem::NeverWritten, certain, execution, what)
+                    ..Finding::of(FindingKind::NeverWritten, certain, execution, what)
                         .within(Some(object), gap)
                 }
             },

@@ -7,7 +7,7 @@ use hrr_api::layout::word;
 use hrr_api::{Field, Kind, Object, OwnCall, Part, Style};
 use hrr_format::Value;
 
-use super::{Export, Refusal};
+use super::{Export, ExportError};
 
 fn is_dim3(kind: Kind) -> bool {
     matches!(kind, Kind::Struct([Field { name: "x", kind: Kind::Number(4, _), .. }, _, _]))
@@ -56,7 +56,11 @@ impl Export<'_> {
 
     /// An expression for a `char *` to these bytes. With `has_pointers`, each word that points into
     /// an allocation is replaced by the exported program's own pointer.
-    pub(super) fn bytes(&mut self, bytes: &[u8], has_pointers: bool) -> Result<String, Refusal> {
+    pub(super) fn bytes(
+        &mut self,
+        bytes: &[u8],
+        has_pointers: bool,
+    ) -> Result<String, ExportError> {
         let words = bytes
             .as_chunks()
             .0
@@ -88,7 +92,7 @@ impl Export<'_> {
     }
 
     /// A `Block` that holds these values in a row.
-    fn block(&mut self, kind: Kind, values: &[Value]) -> Result<String, Refusal> {
+    fn block(&mut self, kind: Kind, values: &[Value]) -> Result<String, ExportError> {
         let size = self.abi.measure(kind).0;
         let mut block = format!("Block({})", size * values.len());
         for (nth, value) in values.iter().enumerate() {
@@ -97,7 +101,7 @@ impl Export<'_> {
         Ok(block)
     }
 
-    fn put(&mut self, part: Part, at: usize, block: &mut String) -> Result<(), Refusal> {
+    fn put(&mut self, part: Part, at: usize, block: &mut String) -> Result<(), ExportError> {
         match part.kind {
             Kind::Struct(fields) => {
                 let places = self.abi.in_struct(fields).zip(fields).zip(part.value.list());
@@ -128,7 +132,7 @@ impl Export<'_> {
         Ok(())
     }
 
-    fn handle(&mut self, object: Object, handle: u64) -> Result<String, Refusal> {
+    fn handle(&mut self, object: Object, handle: u64) -> Result<String, ExportError> {
         match self.handles.get(&(object, handle)) {
             _ if handle == 0 => Ok("nullptr".into()),
             _ if object.is_constant(handle) => Ok(format!("(void *){handle}")),
@@ -139,13 +143,13 @@ impl Export<'_> {
                 self.helper_call(OwnCall::RetainPrimaryContext, &format!("&{name}, 0"));
                 Ok(name)
             }
-            None => Err(Refusal::Because(
+            None => Err(ExportError::Unsupported(
                 "it uses a handle that came in a list or from another process",
             )),
         }
     }
 
-    pub(super) fn argument(&mut self, part: Part) -> Result<String, Refusal> {
+    pub(super) fn argument(&mut self, part: Part) -> Result<String, ExportError> {
         let (value, number) = (part.value, part.value.number());
         if let Some((object, handle)) =
             part.handle().filter(|(object, _)| *object != Object::Descriptor)
@@ -231,7 +235,11 @@ impl Export<'_> {
                     self.constant(&self.read(value)?)?
                 )
             }
-            _ => return Err(Refusal::Because("it has an argument that only a replay can rebuild")),
+            _ => {
+                return Err(ExportError::Unsupported(
+                    "it has an argument that only a replay can rebuild",
+                ));
+            }
         })
     }
 }

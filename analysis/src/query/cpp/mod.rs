@@ -21,12 +21,12 @@ const CALLS_IN_FUNCTION: u64 = 100;
 
 /// Why a trace could not be written as C++.
 #[derive(Debug, thiserror::Error)]
-pub enum Refusal {
+pub enum ExportError {
     #[error("{0}")]
-    Because(&'static str),
+    Unsupported(&'static str),
     /// The number of the call that cannot be written, and the reason.
     #[error("call {0} cannot be written as C++: {1}")]
-    At(u64, &'static str),
+    UnsupportedCall(u64, &'static str),
     #[error(transparent)]
     Trace(#[from] Error),
     #[error(transparent)]
@@ -82,7 +82,7 @@ fn box_of(copy: &Transfer, side: &Side) -> String {
     )
 }
 
-pub fn write_cpp(trace: &Trace, out: &mut dyn Write) -> Result<(), Refusal> {
+pub fn write_cpp(trace: &Trace, out: &mut dyn Write) -> Result<(), ExportError> {
     let version = trace.header.device.as_ref().map_or("", |device| &device.runtime_version);
     let api = Api::of_trace(trace);
     let (abi, library, runtime) = (api.abi_of_version(version), api.words.link_flag, api.words.api);
@@ -107,7 +107,7 @@ pub fn write_cpp(trace: &Trace, out: &mut dyn Write) -> Result<(), Refusal> {
     let mut unstored = hrr_api::UnstoredCode::default();
     for call in trace.calls() {
         let (call, mut epoch) = (call?, Epoch::default());
-        let formatted = formatter.tell(&call);
+        let formatted = formatter.format(&call);
         let invocation = model.invocation(&call);
         model.follow(&call, &mut |_, execution| epoch = execution.epoch)?;
         if model.is_incidental(&call)
@@ -128,10 +128,14 @@ pub fn write_cpp(trace: &Trace, out: &mut dyn Write) -> Result<(), Refusal> {
         let invocation =
             invocation.filter(|it| hrr_api::why_not_replayable(Some(*it), &call).is_none());
         let done = invocation
-            .ok_or(Refusal::Because("it cannot be replayed"))
+            .ok_or(ExportError::Unsupported("it cannot be replayed"))
             .and_then(|it| export.call(&model, &call, it, epoch));
         done.map_err(|it| {
-            if let Refusal::Because(why) = it { Refusal::At(call.number, why) } else { it }
+            if let ExportError::Unsupported(why) = it {
+                ExportError::UnsupportedCall(call.number, why)
+            } else {
+                it
+            }
         })?;
         let due: Vec<_> =
             export.pending.extract_if(.., |it| model.order.is_finished(it.epoch)).collect();
@@ -179,25 +183,25 @@ impl<'a> Export<'a> {
         name
     }
 
-    fn read(&self, value: &Value) -> Result<Vec<u8>, Refusal> {
+    fn read(&self, value: &Value) -> Result<Vec<u8>, ExportError> {
         match value {
             Value::Payload(payload) if payload.size() > MAX_BYTES => {
-                Err(Refusal::Because("it has over 256 MiB of data"))
+                Err(ExportError::Unsupported("it has over 256 MiB of data"))
             }
-            Value::Payload(payload) if self.trace.is_promised(payload) => {
-                Err(Refusal::Because("the trace lacks its code object, which --all-code keeps"))
-            }
+            Value::Payload(payload) if self.trace.is_promised(payload) => Err(
+                ExportError::Unsupported("the trace lacks its code object, which --all-code keeps"),
+            ),
             Value::Payload(payload) => Ok(self.trace.read(payload)?),
             other => Ok(other.bytes().into()),
         }
     }
 
-    fn constant(&mut self, bytes: &[u8]) -> Result<String, Refusal> {
+    fn constant(&mut self, bytes: &[u8]) -> Result<String, ExportError> {
         let hash = blake3::hash(bytes);
         if !self.constants.contains_key(&hash) {
             self.bytes += bytes.len() as u64;
             if self.bytes > MAX_BYTES {
-                return Err(Refusal::Because("the data up to it are over 256 MiB"));
+                return Err(ExportError::Unsupported("the data up to it are over 256 MiB"));
             }
             let name = format!("data{}", self.constants.len() + 1);
             writeln!(
@@ -242,7 +246,7 @@ impl<'a> Export<'a> {
         call: &Call,
         invocation: Invocation,
         epoch: Epoch,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ExportError> {
         let function = invocation.function;
         if let Some(record) = invocation.host_record() {
             return self.host_record(call, record);
@@ -335,11 +339,11 @@ impl<'a> Export<'a> {
         call: &Call,
         (copy, is_direct): (Transfer, bool),
         epoch: Epoch,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ExportError> {
         for (flow, side) in [(Flow::Upload, copy.from), (Flow::Readback, copy.to)] {
             let location = side.locate(model.memory.memory_at(side.base));
             if location == Location::Pageable && !is_direct {
-                return Err(Refusal::Because(
+                return Err(ExportError::Unsupported(
                     "it has a graph or a batch copy ordinary host memory",
                 ));
             } else if location == Location::Pageable
@@ -384,12 +388,13 @@ impl<'a> Export<'a> {
     }
 
     /// Writes the stores that the host made, and compares the memory that it read.
-    fn host_record(&mut self, call: &Call, record: HostRecord) -> Result<(), Refusal> {
-        let unknown =
-            || Refusal::Because("it is about host memory that only a replay can stand in for");
+    fn host_record(&mut self, call: &Call, record: HostRecord) -> Result<(), ExportError> {
+        let unknown = || {
+            ExportError::Unsupported("it is about host memory that only a replay can stand in for")
+        };
         let stores = host_stores(record);
         if matches!(record, HostRecord::RanCallback { .. }) && !stores.is_empty() {
-            return Err(Refusal::Because("a callback of the program stores to memory"));
+            return Err(ExportError::Unsupported("a callback of the program stores to memory"));
         }
         for Piece { at, size, bytes } in stores {
             let to = self.pointer(at).ok_or_else(unknown)?;

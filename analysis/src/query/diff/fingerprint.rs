@@ -3,15 +3,17 @@
 use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use hrr_api::{Allocations, Effect, Function, HostAct, Invocation, Kind, Object, Part, Style};
+use hrr_api::{
+    Allocations, Effect, Function, HostRecordKind, Invocation, Kind, Object, Part, Style,
+};
 use hrr_format::{CHUNK, Call, Error, Payload, Trace, Value};
 
-use super::Aspect;
+use super::DifferenceKind;
 
 pub struct Fingerprint {
     pub call: u64,
-    /// One hash for each [`Aspect`].
-    pub hashes: [u64; Aspect::ALL.len()],
+    /// One hash for each [`DifferenceKind`].
+    pub hashes: [u64; DifferenceKind::ALL.len()],
     /// The hash of the call's data without pointers replaced, since a number can be mistaken for a
     /// pointer.
     pub raw_data: Option<u64>,
@@ -22,12 +24,14 @@ pub struct Fingerprint {
 impl Fingerprint {
     /// Whether a difference between two hashes means nothing: the raw data is equal, or only one
     /// trace holds the bytes of a code object.
-    pub fn is_incomparable(&self, other: &Self, aspect: Aspect) -> bool {
+    pub fn is_incomparable(&self, other: &Self, aspect: DifferenceKind) -> bool {
         match (aspect, self.code, other.code) {
-            (Aspect::Upload | Aspect::Readback, ..) => {
+            (DifferenceKind::Upload | DifferenceKind::Readback, ..) => {
                 self.raw_data.is_some() && self.raw_data == other.raw_data
             }
-            (Aspect::Code, Some(ours), Some(theirs)) => ours.0 == theirs.0 && ours.1 != theirs.1,
+            (DifferenceKind::Code, Some(ours), Some(theirs)) => {
+                ours.0 == theirs.0 && ours.1 != theirs.1
+            }
             _ => false,
         }
     }
@@ -168,12 +172,13 @@ impl<'a> Fingerprinter<'a> {
     }
 
     fn hash_part(&self, part: Part, hashers: &mut [DefaultHasher]) -> Result<(), Error> {
-        let (number, shape) = (part.value.number(), Aspect::Call as usize);
+        let (number, shape) = (part.value.number(), DifferenceKind::Call as usize);
         let raw = |bytes: &[u8], hashers: &mut [DefaultHasher]| {
             let mut bytes = bytes.to_vec();
             self.normalise(&mut bytes);
             bytes.hash(
-                &mut hashers[if bytes.len() > 8 { Aspect::StructArgument as usize } else { shape }],
+                &mut hashers
+                    [if bytes.len() > 8 { DifferenceKind::StructArgument as usize } else { shape }],
             );
         };
         if let Some(handle) = part.handle() {
@@ -197,18 +202,18 @@ impl<'a> Fingerprinter<'a> {
             }
             (Kind::Bytes | Kind::PackedArgs, bytes) => raw(bytes.bytes(), hashers),
             (Kind::Data, Value::Payload(payload)) => {
-                self.hash_data(payload, &mut hashers[Aspect::Upload as usize])?
+                self.hash_data(payload, &mut hashers[DifferenceKind::Upload as usize])?
             }
             (Kind::Data, bytes) => {
                 let mut bytes = bytes.bytes().to_vec();
                 self.normalise(&mut bytes);
-                bytes.hash(&mut hashers[Aspect::Upload as usize])
+                bytes.hash(&mut hashers[DifferenceKind::Upload as usize])
             }
             (_, Value::Payload(code)) if self.trace.is_promised(code) => {
-                code.size().hash(&mut hashers[Aspect::Code as usize])
+                code.size().hash(&mut hashers[DifferenceKind::Code as usize])
             }
             (_, Value::Payload(code)) => {
-                self.hash_data(code, &mut hashers[Aspect::Code as usize])?
+                self.hash_data(code, &mut hashers[DifferenceKind::Code as usize])?
             }
             _ => {}
         }
@@ -224,7 +229,9 @@ impl<'a> Fingerprinter<'a> {
                 || matches!(
                     it.spec.effects,
                     [Effect::Polls(_), ..]
-                        | [Effect::Host(HostAct::Glimpses | HostAct::EntersCallback)]
+                        | [Effect::Host(
+                            HostRecordKind::MayHaveRead | HostRecordKind::EntersCallback
+                        )]
                 )
         };
         if hrr_api::is_incidental(self.trace.header.process.platform, function, call)
@@ -233,12 +240,13 @@ impl<'a> Fingerprinter<'a> {
             return Ok(None);
         }
         self.thread = call.thread;
-        let (mut hashers, mut parts) = (Aspect::ALL.map(|_| DefaultHasher::new()), Vec::new());
-        self.trace.functions()[call.function].hash(&mut hashers[Aspect::Call as usize]);
+        let (mut hashers, mut parts) =
+            (DifferenceKind::ALL.map(|_| DefaultHasher::new()), Vec::new());
+        self.trace.functions()[call.function].hash(&mut hashers[DifferenceKind::Call as usize]);
         call.outcome
             .as_ref()
             .map(|outcome| outcome.status)
-            .hash(&mut hashers[Aspect::Status as usize]);
+            .hash(&mut hashers[DifferenceKind::Status as usize]);
         let invocation = function.map(|function| Invocation::of(function, call));
         invocation
             .inspect(|it| self.note_created(*it))
@@ -246,7 +254,7 @@ impl<'a> Fingerprinter<'a> {
         parts.into_iter().try_for_each(|part| self.hash_part(part, &mut hashers))?;
         let mut raw_data = DefaultHasher::new();
         for data in call.data() {
-            let into = &mut hashers[Aspect::of(data.flow) as usize];
+            let into = &mut hashers[DifferenceKind::of(data.flow) as usize];
             let Some(payload) = &data.payload else { continue };
             self.hash_data(payload, into)?;
             for nth in 0..payload.size().div_ceil(CHUNK as u64) {

@@ -10,7 +10,7 @@ use hrr_format::{CHUNK, Call, Error, Flow, Trace};
 use serde::Serialize;
 use similar::{Algorithm, DiffOp};
 
-use crate::describe::Named;
+use crate::describe::CallRef;
 use fingerprint::{Fingerprint, Fingerprinter};
 
 /// After this long, the rest of the runs is aligned only roughly. The first difference is still
@@ -21,7 +21,7 @@ const SHOWN_BYTES: usize = 16;
 /// A way in which two calls can differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Aspect {
+pub enum DifferenceKind {
     /// The function or the arguments differ, or only one run has the call.
     Call,
     Status,
@@ -32,7 +32,7 @@ pub enum Aspect {
     StructArgument,
 }
 
-impl Aspect {
+impl DifferenceKind {
     const ALL: [Self; 6] =
         [Self::Call, Self::Status, Self::Code, Self::Upload, Self::Readback, Self::StructArgument];
 
@@ -43,13 +43,13 @@ impl Aspect {
 
 /// The first difference of one kind.
 #[derive(Serialize)]
-pub struct Unlike {
-    pub kind: Aspect,
+pub struct CallDifference {
+    pub kind: DifferenceKind,
     /// The call in each run, or `None` where a run lacks it.
-    pub calls: [Option<Named>; 2],
+    pub calls: [Option<CallRef>; 2],
     /// If the calls are checkpoints, the launches whose output they hold.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub launches: Option<[Named; 2]>,
+    pub launches: Option<[CallRef; 2]>,
     /// The offset of the first byte that differs. If a trace has only hashes, that of the first
     /// chunk.
     pub offset: Option<u64>,
@@ -63,7 +63,7 @@ pub struct Unlike {
 #[derive(Default, Serialize)]
 pub struct Diff {
     /// The earliest difference comes first, but one in a struct argument comes last.
-    pub differences: Vec<Unlike>,
+    pub differences: Vec<CallDifference>,
     pub calls_aligned: u64,
 }
 
@@ -91,7 +91,7 @@ fn threads(
 /// then the rest in order.
 fn pair(mut a: Vec<Vec<Fingerprint>>, mut b: Vec<Vec<Fingerprint>>) -> Vec<[Vec<Fingerprint>; 2]> {
     let mut pairs = Vec::new();
-    for aspects in [Aspect::StructArgument as usize, 1, 0] {
+    for aspects in [DifferenceKind::StructArgument as usize, 1, 0] {
         let is_match = |x: &[Fingerprint], y: &[Fingerprint]| {
             aspects == 0
                 || x.iter()
@@ -116,7 +116,7 @@ pub fn diff(traces: [&Trace; 2]) -> Result<Diff, Error> {
         |trace: &&Trace| Function::all_of(trace).iter().flatten().any(Function::is_checkpoint);
     let with_checkpoints = traces.iter().all(has_checkpoints);
     let (mut diff, deadline) = (Diff::default(), Instant::now() + ALIGNMENT_TIME_LIMIT);
-    let mut first = BTreeMap::<Aspect, (u64, [Option<u64>; 2], u64)>::new();
+    let mut first = BTreeMap::<DifferenceKind, (u64, [Option<u64>; 2], u64)>::new();
     let mut note = |aspect, place: u64, calls, count| {
         let known = first.entry(aspect).or_insert((place, calls, 0));
         *known = if place < known.0 {
@@ -138,12 +138,12 @@ pub fn diff(traces: [&Trace; 2]) -> Result<Diff, Error> {
                 let calls =
                     [a[old.clone()].first(), b[new.clone()].first()].map(|it| it.map(|it| it.call));
                 let place = a.get(old.start).or(a.last()).or(b.first()).map_or(0, |it| it.call);
-                note(Aspect::Call, place, calls, old.len().max(new.len()) as u64);
+                note(DifferenceKind::Call, place, calls, old.len().max(new.len()) as u64);
                 continue;
             };
             diff.calls_aligned += len as u64;
             for (ours, other) in a[old].iter().zip(&b[new]) {
-                let difference = Aspect::ALL
+                let difference = DifferenceKind::ALL
                     .into_iter()
                     .filter(|it| ours.hashes[*it as usize] != other.hashes[*it as usize]);
                 let difference = difference.filter(|it| !ours.is_incomparable(other, *it));
@@ -154,13 +154,13 @@ pub fn diff(traces: [&Trace; 2]) -> Result<Diff, Error> {
         }
     }
     let mut first: Vec<_> = first.into_iter().collect();
-    first.sort_by_key(|(aspect, (place, ..))| (*aspect == Aspect::StructArgument, *place));
+    first.sort_by_key(|(aspect, (place, ..))| (*aspect == DifferenceKind::StructArgument, *place));
     for (kind, (_, calls, count)) in first {
         diff.differences.push(explain(
             traces,
-            Unlike {
+            CallDifference {
                 kind,
-                calls: calls.map(|it| it.map(Named::call)),
+                calls: calls.map(|it| it.map(CallRef::call)),
                 launches: None,
                 offset: None,
                 bytes: None,
@@ -180,20 +180,24 @@ fn seek(trace: &Trace, number: u64) -> Result<(Fingerprinter<'_>, Call, Option<u
         last = call?;
         fingerprinter.fingerprint(&last)?;
     }
-    Ok((fingerprinter, last, super::writers::checked_launches(trace, [number])?.remove(&number)))
+    Ok((
+        fingerprinter,
+        last,
+        super::writers::checkpointed_launches(trace, [number])?.remove(&number),
+    ))
 }
 
 /// Fills in the details of a difference whose calls are known.
-fn explain(traces: [&Trace; 2], mut difference: Unlike) -> Result<Unlike, Error> {
+fn explain(traces: [&Trace; 2], mut difference: CallDifference) -> Result<CallDifference, Error> {
     if let [Some(x), Some(y)] = &difference.calls {
         let sides = [seek(traces[0], x.call)?, seek(traces[1], y.call)?];
         difference.statuses =
             sides.each_ref().map(|(_, call, _)| call.outcome.as_ref().map(|it| it.status));
-        difference.launches = sides[0].2.zip(sides[1].2).map(|(x, y)| [x, y].map(Named::call));
+        difference.launches = sides[0].2.zip(sides[1].2).map(|(x, y)| [x, y].map(CallRef::call));
         let payloads = sides.each_ref().map(|(_, call, _)| {
             call.data()
                 .iter()
-                .find(|data| Aspect::of(data.flow) == difference.kind)
+                .find(|data| DifferenceKind::of(data.flow) == difference.kind)
                 .and_then(|it| it.payload.as_ref())
         });
         if let [Some(x), Some(y)] = payloads {
@@ -223,7 +227,7 @@ fn explain(traces: [&Trace; 2], mut difference: Unlike) -> Result<Unlike, Error>
         }
     }
     for (side, trace) in traces.into_iter().enumerate() {
-        Named::tell(
+        CallRef::fill_in(
             trace,
             difference.calls[side]
                 .iter_mut()

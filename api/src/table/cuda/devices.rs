@@ -45,16 +45,16 @@ calls! {
     cuCtxEnablePeerAccess(peer: Context, flags: Hex32) => [EnablesPeer];
     cuCtxDisablePeerAccess(peer: Context);
 
-    cuDeviceGetDevResource(device: Int, share: Out<DeviceShare>, kind: Uint);
-    cuStreamGetDevResource(stream: Stream, share: Out<DeviceShare>, kind: Uint);
-    cuDevSmResourceSplitByCount(parts: Filled<DeviceShare>, count: InOut<Count>, whole: In<DeviceShare>,
-        rest: Out<DeviceShare>, flags: Hex32, least: Uint);
-    cuDevSmResourceSplit(parts: Filled<DeviceShare>, count: Count, whole: In<DeviceShare>, rest: Out<DeviceShare>,
-        flags: Hex32, requests: Array<ShareRequest>);
-    cuDevResourceGenerateDesc(partition: Out<Partition>, shares: Array<DeviceShare>, count: Count);
+    cuDeviceGetDevResource(device: Int, share: Out<DeviceResource>, kind: Uint);
+    cuStreamGetDevResource(stream: Stream, share: Out<DeviceResource>, kind: Uint);
+    cuDevSmResourceSplitByCount(parts: Filled<DeviceResource>, count: InOut<Count>, whole: In<DeviceResource>,
+        rest: Out<DeviceResource>, flags: Hex32, least: Uint);
+    cuDevSmResourceSplit(parts: Filled<DeviceResource>, count: Count, whole: In<DeviceResource>, rest: Out<DeviceResource>,
+        flags: Hex32, requests: Array<ResourceRequest>);
+    cuDevResourceGenerateDesc(partition: Out<Partition>, shares: Array<DeviceResource>, count: Count);
     cuGreenCtxCreate(context: Out<Context>, partition: Partition, device: Int, flags: Hex32) => [CreatesContext];
-    cuCtxGetDevResource(context: Context, share: Out<DeviceShare>, kind: Uint);
-    cuGreenCtxGetDevResource(context: Context, share: Out<DeviceShare>, kind: Uint);
+    cuCtxGetDevResource(context: Context, share: Out<DeviceResource>, kind: Uint);
+    cuGreenCtxGetDevResource(context: Context, share: Out<DeviceResource>, kind: Uint);
     cuGreenCtxDestroy(context: Context) => [destroys(context), EndsContext];
     cuCtxFromGreenCtx(context: Out<Context>, green: Context);
     cuStreamGetGreenCtx(stream: Stream, context: Out<Context>) => [Finds];

@@ -13,17 +13,17 @@ unions! {
 }
 
 calls! {
-    cuIpcGetMemHandle(ticket: Out<Ticket>, ptr: Addr) => [NeedsOwnAllocation];
-    cuIpcOpenMemHandle(ptr: Out<Addr>, ticket: Ticket, flags: Hex32) => [imports(ptr)];
-    cuIpcOpenMemHandle_v2(ptr: Out<Addr>, ticket: Ticket, flags: Hex32) => [imports(ptr)];
+    cuIpcGetMemHandle(ticket: Out<IpcHandle>, ptr: Addr) => [NeedsOwnAllocation];
+    cuIpcOpenMemHandle(ptr: Out<Addr>, ticket: IpcHandle, flags: Hex32) => [imports(ptr)];
+    cuIpcOpenMemHandle_v2(ptr: Out<Addr>, ticket: IpcHandle, flags: Hex32) => [imports(ptr)];
     cuIpcCloseMemHandle(ptr: Addr) => [frees(ptr)];
-    cuIpcGetEventHandle(ticket: Out<Ticket>, event: Event);
-    cuIpcOpenEventHandle(event: Out<Event>, ticket: Ticket);
+    cuIpcGetEventHandle(ticket: Out<IpcHandle>, event: Event);
+    cuIpcOpenEventHandle(event: Out<Event>, ticket: IpcHandle);
 
     cuMemPoolExportToShareableHandle(file: Out<Descriptor>, pool: Pool, kind: Tag, flags: ExportFlags);
     cuMemPoolImportFromShareableHandle(pool: Out<Pool>, shared: SharedFile, kind: Tag, flags: Hex64);
-    cuMemPoolExportPointer(ticket: Out<Ticket>, ptr: Addr);
-    cuMemPoolImportPointer(ptr: Out<Addr>, pool: Pool, ticket: In<Ticket>) => [imports(ptr)];
+    cuMemPoolExportPointer(ticket: Out<IpcHandle>, ptr: Addr);
+    cuMemPoolImportPointer(ptr: Out<Addr>, pool: Pool, ticket: In<IpcHandle>) => [imports(ptr)];
     cuMemExportToShareableHandle(file: Out<Descriptor>, backing: Backing, kind: Tag, flags: ExportFlags);
     cuMemImportFromShareableHandle(backing: Out<Backing>, shared: SharedFile, kind: Tag);
     cuMemGetHandleForAddressRange(file: Out<Descriptor>, ptr: Addr, size: Size, kind: Uint, flags: Hex64)

@@ -31,15 +31,15 @@ calls! {
     hipCtxEnablePeerAccess(peer: Context, flags: Hex32) => [EnablesPeer];
     hipCtxDisablePeerAccess(peer: Context);
 
-    hipDeviceGetDevResource(device: Int, share: Out<DeviceShare>, kind: Uint);
-    hipStreamGetDevResource(stream: Stream, share: Out<DeviceShare>, kind: Uint);
-    hipDevSmResourceSplitByCount(parts: Filled<DeviceShare>, count: InOut<Count>, whole: In<DeviceShare>,
-        rest: Out<DeviceShare>, flags: Hex32, least: Uint);
-    hipDevSmResourceSplit(parts: Filled<DeviceShare>, count: Count, whole: In<DeviceShare>, rest: Out<DeviceShare>,
-        flags: Hex32, requests: Array<ShareRequest>);
-    hipDevResourceGenerateDesc(partition: Out<Partition>, shares: Array<DeviceShare>, count: Count);
+    hipDeviceGetDevResource(device: Int, share: Out<DeviceResource>, kind: Uint);
+    hipStreamGetDevResource(stream: Stream, share: Out<DeviceResource>, kind: Uint);
+    hipDevSmResourceSplitByCount(parts: Filled<DeviceResource>, count: InOut<Count>, whole: In<DeviceResource>,
+        rest: Out<DeviceResource>, flags: Hex32, least: Uint);
+    hipDevSmResourceSplit(parts: Filled<DeviceResource>, count: Count, whole: In<DeviceResource>, rest: Out<DeviceResource>,
+        flags: Hex32, requests: Array<ResourceRequest>);
+    hipDevResourceGenerateDesc(partition: Out<Partition>, shares: Array<DeviceResource>, count: Count);
     hipGreenCtxCreate(context: Out<Context>, partition: Partition, device: Int, flags: Hex32) => [CreatesContext];
-    hipExecutionCtxGetDevResource(context: Context, share: Out<DeviceShare>, kind: Uint);
+    hipExecutionCtxGetDevResource(context: Context, share: Out<DeviceResource>, kind: Uint);
     hipDeviceGetExecutionCtx(context: Out<Context>, device: Int) => [Finds];
     hipExecutionCtxDestroy(context: Context) => [destroys(context), EndsContext];
     hipExecutionCtxSynchronize(context: Context) => [WaitsForEvent];

@@ -199,7 +199,7 @@ impl Window {
         }
         let era = self.counts.snapshots.load(Relaxed) + 1;
         let expires = matches!(self.wanted, run::Window::Last(..));
-        trace.writer.begin_era(if expires { era } else { 0 });
+        trace.writer.begin_epoch(if expires { era } else { 0 });
         self.snapshots.save(recording, host_memory)?;
         self.counts.snapshots.store(era, Relaxed);
         trace.set_in_window(true);

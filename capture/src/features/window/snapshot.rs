@@ -127,10 +127,11 @@ impl Area {
                 report_missed("had memory that could not be saved when the window opened");
                 break;
             }
-            let payload = recording.trace.writer.take(len, Keep::Staged, &|offset, into| {
-                into.copy_from_slice(&buffer[offset as usize..][..into.len()]);
-                true
-            })?;
+            let payload =
+                recording.trace.writer.store_from(len, Keep::Staged, &|offset, into| {
+                    into.copy_from_slice(&buffer[offset as usize..][..into.len()]);
+                    true
+                })?;
             let (call, args) = match self.symbol {
                 Some(symbol) => (
                     OwnCall::UploadToSymbol,

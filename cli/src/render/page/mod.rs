@@ -10,7 +10,7 @@ mod timeline;
 use std::path::Path;
 
 use askama::Template;
-use hrr_analysis::{Finding, Named};
+use hrr_analysis::{CallRef, Finding};
 use hrr_format::Trace;
 
 use crate::terminal::Tone;
@@ -79,7 +79,7 @@ impl Excerpt<'_> {
 }
 
 /// The one or two calls that a finding is about, the earlier first.
-fn calls_of(finding: &Finding) -> impl Iterator<Item = &Named> {
+fn calls_of(finding: &Finding) -> impl Iterator<Item = &CallRef> {
     finding.other.iter().chain([&finding.at])
 }
 

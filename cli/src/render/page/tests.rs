@@ -1,4 +1,4 @@
-use hrr_analysis::{Bar, Problem, Track};
+use hrr_analysis::{Bar, FindingKind, Track};
 
 use super::timeline::{RaceLine, Step};
 use super::*;
@@ -17,9 +17,9 @@ fn page_with(text: &str) -> String {
     let device = trace.header.device.as_mut().unwrap();
     (device.name, device.runtime_version) = (own(), own());
 
-    let named = || Named { stack: vec![own()], ..Named::call(1) };
+    let named = || CallRef { stack: vec![own()], ..CallRef::call(1) };
     let finding = Finding {
-        kind: Problem::Race,
+        kind: FindingKind::Race,
         certain: true,
         at: named(),
         other: Some(named()),
@@ -52,7 +52,7 @@ fn page_with(text: &str) -> String {
         node: None,
         track: Track::Thread(1),
         label: own(),
-        kind: "copy",
+        kind: hrr_analysis::BarKind::Copy,
         start_ns: 0,
         duration_ns: 0,
     };

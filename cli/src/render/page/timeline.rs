@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 
-use hrr_analysis::{Bar, Finding, Named, Problem, Track};
+use hrr_analysis::{Bar, BarKind, CallRef, Finding, FindingKind, Track};
 use hrr_api::Api;
 use hrr_format::{Error, Trace};
 
@@ -66,7 +66,7 @@ fn select(trace: &Trace, blamed: &BTreeSet<u64>) -> Result<Selection, Error> {
     let (mut first, mut near, mut recent) = (Vec::new(), Vec::new(), VecDeque::new());
     let (mut total, mut until) = (0, 0);
     let track_names = hrr_analysis::timeline(trace, |bar| {
-        if ["call", "range"].contains(&bar.kind) {
+        if matches!(bar.kind, BarKind::Call | BarKind::Range) {
             return;
         }
         first.extend((total < MOST_BARS).then(|| (total, bar.clone())));
@@ -101,7 +101,7 @@ impl<'a> Timeline<'a> {
         }
         let races = findings
             .enumerate()
-            .filter(|(_, finding)| finding.kind == Problem::Race)
+            .filter(|(_, finding)| finding.kind == FindingKind::Race)
             .filter_map(|(number, finding)| RaceLine::of(finding, number, &steps))
             .collect();
         let lanes = tracks.iter().map(|track| track_names[track].clone()).collect();
@@ -118,7 +118,7 @@ impl Step {
     /// call without its API's prefix.
     pub fn short_label(&self) -> String {
         let label = self.bar.label.as_str();
-        let name = if self.bar.kind == "kernel" {
+        let name = if self.bar.kind == BarKind::Kernel {
             label.split('<').next().and_then(|path| path.rsplit("::").next()).unwrap_or(label)
         } else {
             Api::without_prefix(label)
@@ -130,7 +130,7 @@ impl Step {
 impl<'a> RaceLine<'a> {
     /// Returns `None` unless both calls of the race are drawn.
     fn of(finding: &'a Finding, number: usize, steps: &[Step]) -> Option<Self> {
-        let centre = |named: &Named| {
+        let centre = |named: &CallRef| {
             let is_it = |step: &&Step| (step.bar.call, step.bar.node) == (named.call, named.node);
             steps.iter().rfind(is_it).map(|step| (step.x + COLUMN_WIDTH / 2, step.y))
         };

@@ -59,21 +59,21 @@ impl FirstFailure {
 
 /// A payload that other threads are copying. Dropping it waits for them, so that nothing reads the
 /// source afterwards.
-pub struct Taking {
+pub struct PendingCopy {
     pool: &'static WorkerPool,
     job: Arc<ParallelJob>,
     failure: Arc<FirstFailure>,
     payload: Payload,
 }
 
-impl Taking {
+impl PendingCopy {
     /// Waits for the copy. Returns `None` if the source could not be read.
     pub fn finish(self) -> io::Result<Option<Payload>> {
         Ok(self.failure.result(self.pool.finish(&self.job))?.then(|| self.payload.clone()))
     }
 }
 
-impl Drop for Taking {
+impl Drop for PendingCopy {
     fn drop(&mut self) {
         self.pool.finish(&self.job);
     }
@@ -162,12 +162,12 @@ impl PayloadStore {
         &'static self,
         len: u64,
         read: impl Fn(u64, &mut [u8]) -> bool + Send + Sync + 'static,
-    ) -> io::Result<Taking> {
+    ) -> io::Result<PendingCopy> {
         let (promise, failure) = (self.promise(len)?, Arc::new(FirstFailure::default()));
         let (payload, chunks, shared) = (promise.payload(), promise.chunk_count(), failure.clone());
         let put = move |chunk| shared.record(self.put_chunk(&promise, chunk, Keep::Staged, &read));
         let job = self.pool.begin(chunks, Box::new(put));
-        Ok(Taking { pool: &self.pool, job, failure, payload })
+        Ok(PendingCopy { pool: &self.pool, job, failure, payload })
     }
 
     /// Stores a payload of which only the chunks' hashes are known.

@@ -10,8 +10,8 @@ use std::ops::Range;
 
 use hrr_api::{Abi, Epoch, QueueId};
 
-use super::finding::{Checked, Finding, FindingKey, Problem};
-use crate::describe::{Named, stream_phrase};
+use super::finding::{CheckReport, Finding, FindingKey, FindingKind};
+use crate::describe::{CallRef, stream_phrase};
 use crate::model::{AccessKind, Execution, Model, Shadow, StreamName, WorkKey, WorkKind};
 
 /// An access by work that the host may not have waited for yet.
@@ -70,8 +70,8 @@ impl PendingAccess {
             && (self.kind != WorkKind::Checkpoint) == (older.kind != WorkKind::Checkpoint)
     }
 
-    fn named(&self) -> Named {
-        Named::work(self.call, self.work)
+    fn named(&self) -> CallRef {
+        CallRef::work(self.call, self.work)
     }
 
     fn verb(&self) -> &'static str {
@@ -126,7 +126,7 @@ fn race(
         ),
     };
     let certain = first.is_certain && second.is_certain;
-    let finding = Finding::new(Problem::Race, certain, second.named(), race.describe("them"));
+    let finding = Finding::new(FindingKind::Race, certain, second.named(), race.describe("them"));
     Finding {
         other: Some(first.named()),
         why: Some(why),
@@ -145,7 +145,7 @@ impl Races {
     }
 
     /// Reports the pending accesses that conflict with an execution and are not ordered before it.
-    pub fn follow(&mut self, model: &Model, execution: &Execution, checked: &mut Checked) {
+    pub fn follow(&mut self, model: &Model, execution: &Execution, checked: &mut CheckReport) {
         let (&Execution { call, work, stream, epoch, clock }, order) = (execution, &model.order);
         for access in &work.accesses {
             let new = PendingAccess {
@@ -189,7 +189,7 @@ impl Races {
                 // Such guesses count as one finding.
                 let certain = old.is_certain && new.is_certain;
                 let sides = [old.key, if certain { new.key } else { old.key }];
-                let key = FindingKey { kind: Problem::Race, certain, work: sides, detail };
+                let key = FindingKey { kind: FindingKind::Race, certain, work: sides, detail };
                 checked.add(key, [call, work.call], || race(model, &old, &new, range));
             }
         }

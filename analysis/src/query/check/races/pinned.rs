@@ -6,9 +6,9 @@ use hrr_api::{Invocation, Location};
 use hrr_format::{Call, Flow};
 
 use super::{PendingAccess, Races};
-use crate::describe::Named;
+use crate::describe::CallRef;
 use crate::model::{AccessKind, Execution, Model, WorkKey, WorkKind};
-use crate::query::check::finding::{Checked, Finding, FindingKey, Problem};
+use crate::query::check::finding::{CheckReport, Finding, FindingKey, FindingKind};
 
 impl Races {
     /// The unfinished copies that touch a range.
@@ -35,7 +35,7 @@ impl Races {
         model: &Model,
         (call, invocation): (&Call, Invocation),
         execution: &Execution,
-        checked: &mut Checked,
+        checked: &mut CheckReport,
     ) {
         let Some(data) = call.data().iter().find(|data| data.flow == Flow::Upload) else { return };
         let Some((copy, sample)) = invocation.transfer().zip(data.sample) else { return };
@@ -79,7 +79,7 @@ impl Races {
         model: &Model,
         call: u64,
         range: Range<u64>,
-        checked: &mut Checked,
+        checked: &mut CheckReport,
     ) {
         for (copy, part) in self
             .unfinished_copies(model, range)
@@ -101,10 +101,10 @@ fn report_reuse(
     work: WorkKey,
     range: Range<u64>,
     what: String,
-    checked: &mut Checked,
+    checked: &mut CheckReport,
 ) {
     let buffer = model.memory.object_at(range.start);
-    checked.add(FindingKey::of(Problem::PinnedReuse, true, work, buffer), [copy, 0], || {
+    checked.add(FindingKey::of(FindingKind::PinnedReuse, true, work, buffer), [copy, 0], || {
         let why = "a copy from pinned memory reads it when its stream gets there, not at the call";
         let api = model.api.words.source_prefix;
         let fix = format!(
@@ -112,10 +112,10 @@ fn report_reuse(
              the next store"
         );
         Finding {
-            other: (copy != call).then(|| Named::call(copy)),
+            other: (copy != call).then(|| CallRef::call(copy)),
             why: Some(why.into()),
             fix: Some(fix),
-            ..Finding::new(Problem::PinnedReuse, true, Named::call(call), what)
+            ..Finding::new(FindingKind::PinnedReuse, true, CallRef::call(call), what)
                 .within(buffer, range)
         }
     });

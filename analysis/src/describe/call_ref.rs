@@ -7,7 +7,7 @@ use super::{CallFormatter, FormattedCall};
 
 /// A call's number with its text and its place in the program.
 #[derive(Clone, Default, Serialize)]
-pub struct Named {
+pub struct CallRef {
     pub call: u64,
     /// If the call launches a graph, the call that described the node in question. The function,
     /// text, site and stack are then those of the describing call.
@@ -21,8 +21,8 @@ pub struct Named {
     pub range: Option<String>,
 }
 
-impl Named {
-    /// Holds only the number, until [`Self::tell`] fills in the rest.
+impl CallRef {
+    /// Holds only the number, until [`Self::fill_in`] fills in the rest.
     pub fn call(call: u64) -> Self {
         Self { call, ..Self::default() }
     }
@@ -45,12 +45,12 @@ impl Named {
     }
 
     /// Fills in the text of each of these, in one pass over the trace.
-    pub fn tell<'a>(
+    pub fn fill_in<'a>(
         trace: &Trace,
         all: impl IntoIterator<Item = &'a mut Self>,
     ) -> Result<(), Error> {
         let all: Vec<_> = all.into_iter().collect();
-        let formatted = CallFormatter::tell_only(
+        let formatted = CallFormatter::format_only(
             trace,
             all.iter().flat_map(|it| it.node.into_iter().chain([it.call])),
         )?;
