@@ -11,4 +11,5 @@ mod cli;
 mod format;
 mod replay;
 mod softgpu;
+mod structure;
 mod table;
