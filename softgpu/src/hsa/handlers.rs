@@ -31,6 +31,22 @@ extern "C" fn begin_exit() {
     finish_if_exiting();
 }
 
+/// Has the main thread call [`begin_exit`] first of all when it exits. `atexit` is not enough if a
+/// library's constructor starts the runtime: what is registered before `main` runs only after the
+/// runtime's own destructors. A thread-local's destructor runs before all of those.
+pub fn watch_for_exit_of_main_thread() {
+    type Register = unsafe extern "C" fn(extern "C" fn(), usize, *const JobThread) -> i32;
+    // SAFETY: glibc's function takes a destructor, its argument, and an address in the library that
+    // has the destructor. `begin_exit` ignores the argument.
+    unsafe {
+        if libc::syscall(libc::SYS_gettid) == i64::from(libc::getpid()) {
+            let register = libc::dlsym(libc::RTLD_DEFAULT, c"__cxa_thread_atexit_impl".as_ptr());
+            let register = std::mem::transmute::<*mut libc::c_void, Option<Register>>(register);
+            register.inspect(|register| _ = register(begin_exit, 0, &HANDLERS));
+        }
+    }
+}
+
 pub fn finish_if_exiting() {
     let mut began = None;
     while IS_EXITING.get() && HANDLERS.has_work() {

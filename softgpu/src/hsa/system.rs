@@ -15,7 +15,9 @@ static USERS: AtomicU32 = AtomicU32::new(0);
 
 #[unsafe(no_mangle)]
 extern "C" fn hsa_init() -> Status {
-    USERS.fetch_add(1, SeqCst);
+    if USERS.fetch_add(1, SeqCst) == 0 {
+        super::handlers::watch_for_exit_of_main_thread();
+    }
     SUCCESS
 }
 
