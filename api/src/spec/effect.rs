@@ -271,6 +271,8 @@ pub enum Effect {
     CreatesContext,
     /// Destroys a context or drops a reference to one, so all that the context owns may go.
     EndsContext,
+    /// Drops a reference to the primary context of this device. The context ends with the last.
+    Releases(usize),
     EditsGraph(GraphEdit),
     /// Returns the node of a cloned graph that corresponds to a node of the original.
     FindsInClone,
@@ -412,6 +414,10 @@ pub const fn destroys<T>(handle: Arg<T>) -> Effect {
 
 pub const fn retains(context: Arg<Out<Context>>, device: Arg<Int>) -> Effect {
     Effect::Retains { context: context.0, device: device.0 }
+}
+
+pub const fn releases(device: Arg<Int>) -> Effect {
+    Effect::Releases(device.0)
 }
 
 pub const fn aliases(device: Arg<Out<Addr>>, host: Arg<Addr>) -> Effect {

@@ -63,7 +63,7 @@ impl Issuer {
     /// Takes note of a call that succeeded both times.
     fn follow(&mut self, state: &mut State, step: &Step, replayed: Invocation) -> Result<(), Skip> {
         let recorded = step.invocation;
-        state.handles.follow(recorded, replayed);
+        state.handles.follow(state.runtime.api, recorded, replayed);
         if let Some((recorded, actual)) = recorded.exported().zip(replayed.exported()) {
             state.peers.publish(recorded, actual);
         }

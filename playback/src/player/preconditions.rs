@@ -76,8 +76,11 @@ impl Preconditions {
             return true;
         }
         let device = self.primary_contexts.get(&handle).filter(|_| object == Object::Context);
-        let context = device.and_then(|device| state.runtime.retain_primary_context(*device));
-        context.map(|context| state.handles.insert(object, handle, context)).is_some()
+        let Some(&device) = device else { return false };
+        let Some(context) = state.runtime.retain_primary_context(device) else { return false };
+        state.handles.note_retain(device);
+        state.handles.insert(object, handle, context);
+        true
     }
 }
 

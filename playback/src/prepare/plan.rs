@@ -39,7 +39,7 @@ pub struct Plan {
 impl Plan {
     pub fn make(trace: &Trace) -> Result<Self, TraceError> {
         let functions = Function::all_of(trace);
-        let can_place_pinned = Api::of_trace(trace).behaviour.can_map_pinned_memory;
+        let behaviour = &Api::of_trace(trace).behaviour;
         let (mut plan, mut audit) = (Self::default(), Audit::new(trace));
         // The call that made each allocation, freed or not, and the calls whose memory is tracked.
         let (mut made_by, mut tracked) = (Ranges::new(), HashSet::new());
@@ -64,7 +64,7 @@ impl Plan {
             if let Some(new) = invocation.allocation() {
                 made_by.insert(new.address, new.len, call.number);
                 let bounds = (new.address, new.address + new.len);
-                let is_pinned = new.memory == Memory::Pinned && can_place_pinned;
+                let is_pinned = new.memory == Memory::Pinned && behaviour.can_map_pinned_memory;
                 plan.placeable.pinned.extend(is_pinned.then_some((call.number, bounds)));
                 // Mapped memory is coarse-grained and cached, whatever the program asked for.
                 let is_plain =
@@ -73,7 +73,7 @@ impl Plan {
                 plan.reserved.extend((new.memory == Memory::Virtual).then_some(bounds.0..bounds.1));
             }
             if let ([Effect::Retains { context, device }], true) =
-                (function.spec.effects, call.succeeded())
+                (function.spec.effects, call.succeeded() && behaviour.has_contexts)
             {
                 plan.primary_contexts
                     .insert(invocation.number(*context), invocation.number(*device));

@@ -1,7 +1,7 @@
 //! From recorded handles to the replay's.
 
 use foldhash::{HashMap, HashSet};
-use hrr_api::{Invocation, Kind, Object};
+use hrr_api::{Api, Effect, Invocation, Kind, Object};
 
 #[derive(Default)]
 pub struct Handles {
@@ -10,6 +10,8 @@ pub struct Handles {
     node_graphs: HashMap<u64, u64>,
     /// The streams that are sure to be alive.
     streams: HashMap<u64, u64>,
+    /// How many references the replay holds to each device's primary context.
+    references: HashMap<u64, u64>,
     destroyed: HashMap<(Object, u64), u64>,
     /// The bytes of opaque structs, such as a share of a device.
     opaque: HashMap<Vec<u8>, Vec<u8>>,
@@ -40,6 +42,26 @@ impl Handles {
         self.streams.extend((object == Object::Stream).then_some((recorded, actual)));
     }
 
+    /// Counts a reference that the replay has taken to a device's primary context.
+    pub fn note_retain(&mut self, device: u64) {
+        *self.references.entry(device).or_default() += 1;
+    }
+
+    /// Counts the references that a call takes or drops, and says whether streams may have ended
+    /// with a context. To release a primary context ends nothing while references remain.
+    fn may_end_streams(&mut self, api: &Api, call: Invocation) -> bool {
+        match *call.function.spec.effects {
+            [Effect::Retains { device, .. }] => self.note_retain(call.number(device)),
+            [.., Effect::Releases(device)] => {
+                let left = self.references.entry(call.number(device)).or_default();
+                *left = left.saturating_sub(1);
+                return *left == 0 && api.behaviour.has_contexts;
+            }
+            _ => {}
+        }
+        call.function.may_end_context()
+    }
+
     /// Brings back the destroyed handles that a call uses. It is for a call that never returned in the
     /// recording, where the use of a destroyed handle may be the reason.
     pub fn revive(&mut self, call: Invocation) {
@@ -53,7 +75,7 @@ impl Handles {
     }
 
     /// Takes note of what a call made and destroyed, once it has succeeded both times.
-    pub fn follow(&mut self, recorded: Invocation, replayed: Invocation) {
+    pub fn follow(&mut self, api: &Api, recorded: Invocation, replayed: Invocation) {
         let [was, is] = [recorded, replayed].map(|call| {
             let mut made = Vec::new();
             call.made(|part| {
@@ -84,7 +106,7 @@ impl Handles {
         for ((object, was), (_, is)) in was.into_iter().zip(is).filter(|(_, is)| is.1 != 0) {
             self.insert(object, was, is);
         }
-        if recorded.function.may_end_context() {
+        if self.may_end_streams(api, recorded) {
             self.streams.clear();
         }
         let Some(destroyed) = recorded.destroyed() else { return };
@@ -95,5 +117,35 @@ impl Handles {
             (Object::Node, node) => _ = self.node_graphs.remove(&node),
             _ => {}
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hrr_api::Function;
+    use hrr_format::Value;
+
+    use super::*;
+
+    /// Whether a stream is still known to be alive after these calls on device 0.
+    fn stream_outlives(names: &[&str]) -> bool {
+        let mut handles = Handles::default();
+        handles.insert(Object::Stream, 0xa0, 0xb0);
+        for name in names {
+            let function = Function::named(name).unwrap();
+            let (args, outputs) = (&[Value::Number(0), Value::Number(0)], &[Value::Number(0xc0)]);
+            let call = Invocation { function, args, outputs };
+            handles.follow(Api::of_symbol(name.as_bytes()).unwrap(), call, call);
+        }
+        handles.streams().eq([0xb0])
+    }
+
+    #[test]
+    fn streams_end_only_with_the_last_reference_to_their_context() {
+        let (retain, release) = ("cuDevicePrimaryCtxRetain", "cuDevicePrimaryCtxRelease_v2");
+        assert!(stream_outlives(&[retain, retain, release]));
+        assert!(!stream_outlives(&[retain, retain, release, release]));
+        assert!(!stream_outlives(&[retain, retain, "cuDevicePrimaryCtxReset_v2"]));
+        assert!(stream_outlives(&["hipDevicePrimaryCtxRetain", "hipDevicePrimaryCtxRelease"]));
     }
 }

@@ -12,8 +12,8 @@ structs! {
 calls! {
     cuInit(flags: Hex32);
     cuDevicePrimaryCtxRetain(context: Out<Context>, device: Int) => [retains(context, device)];
-    cuDevicePrimaryCtxRelease(device: Int) => [EndsContext];
-    cuDevicePrimaryCtxRelease_v2(device: Int) => [EndsContext];
+    cuDevicePrimaryCtxRelease(device: Int) => [EndsContext, releases(device)];
+    cuDevicePrimaryCtxRelease_v2(device: Int) => [EndsContext, releases(device)];
     cuDevicePrimaryCtxReset(device: Int) => [Resets];
     cuDevicePrimaryCtxReset_v2(device: Int) => [Resets];
     cuDevicePrimaryCtxSetFlags(device: Int, flags: DeviceFlags) => [Sets];

@@ -22,7 +22,7 @@ calls! {
     hipCtxPushCurrent(context: Context) => [SelectsContext(ContextSwitch::Push)];
     hipCtxPopCurrent(context: Out<Context>) => [SelectsContext(ContextSwitch::Pop)];
     hipDevicePrimaryCtxRetain(context: Out<Context>, device: Int) => [retains(context, device)];
-    hipDevicePrimaryCtxRelease(device: Int) => [EndsContext];
+    hipDevicePrimaryCtxRelease(device: Int) => [EndsContext, releases(device)];
     hipDevicePrimaryCtxReset(device: Int);
     hipDevicePrimaryCtxSetFlags(device: Int, flags: DeviceFlags) => [Sets];
     hipCtxSynchronize() => [WaitsForDevice];
