@@ -47,17 +47,23 @@ fn status_field(pid: u32, field: usize) -> Option<u64> {
 /// The environment that a process was started with. During an `exec` it reads as empty or cut
 /// short, so this tries again until it has the length that the kernel states.
 fn environment_of(pid: u32) -> Option<Vec<u8>> {
-    for _ in 0..200 {
+    let stated_length = |pid| {
+        let end = status_field(pid, ENVIRONMENT_END).filter(|end| *end != 0)?;
+        end.checked_sub(status_field(pid, ENVIRONMENT_START)?)
+    };
+    let read = || std::fs::read(format!("/proc/{pid}/environ")).ok();
+    // gVisor states no length for any process.
+    let retries = if stated_length(std::process::id()).is_some() { 200 } else { 0 };
+    for _ in 0..retries {
         // Kernel threads and zombies have no executable, and never get an environment.
         std::fs::read_link(format!("/proc/{pid}/exe")).ok()?;
-        let bytes = std::fs::read(format!("/proc/{pid}/environ")).ok()?;
-        let end = status_field(pid, ENVIRONMENT_END)?;
-        if end != 0 && end.checked_sub(bytes.len() as u64) == status_field(pid, ENVIRONMENT_START) {
+        let bytes = read()?;
+        if stated_length(pid) == Some(bytes.len() as u64) {
             return Some(bytes);
         }
         std::thread::sleep(Duration::from_millis(1));
     }
-    None
+    read()
 }
 
 /// The newest process that was started with this variable and value in its environment.
