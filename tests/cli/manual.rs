@@ -6,6 +6,7 @@ mod install_steps;
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
 
 use crate::harness::{Lab, Output, TRACE, Target, binary, root};
 
@@ -166,6 +167,18 @@ fn is_shown_as(line: &str, shown: &str) -> bool {
     })
 }
 
+/// A command must exit with 0, unless the page shows a finding or a fault that says otherwise.
+fn ends_as_shown(status: ExitStatus, shown: &[&str]) -> bool {
+    const FINDINGS: [&str; 7] =
+        ["MISMATCH", "UNSTABLE", "FAULT", "RACE", "OUT OF BOUNDS", "NEVER WRITTEN", "the first "];
+    let shows = |start: &str| shown.iter().any(|line| line.starts_with(start));
+    match status.code() {
+        Some(1) => FINDINGS.into_iter().any(shows),
+        Some(code) => code == 0,
+        None => shows("hrr: software GPU: memory access fault"),
+    }
+}
+
 /// Runs a page's examples in order, in one folder. Returns how many there were.
 fn run_examples(page: &Page) -> usize {
     let mut examples = page.examples();
@@ -190,7 +203,7 @@ fn run_examples(page: &Page) -> usize {
         }
         let line = command.replace("--gpu real", "--gpu soft").replace("-lamdhip64", &link_flags);
         let (output, page) = (run(&lab, &line), page.path.display());
-        assert!(output.status.success() || !shown.is_empty(), "{page}: `{command}` fails");
+        assert!(ends_as_shown(output.status, shown), "{page}: `{command}` fails");
         let mut printed = output.stdout.lines().map(without_padding);
         for shown in shown.iter().filter(|line| **line != "…") {
             let is_printed = printed.any(|line| is_shown_as(&line, &without_padding(shown)));
