@@ -4,7 +4,6 @@
 //! stands in. Division is done whole by the last instruction of the compiler's sequence, so the
 //! scaling steps before it need not scale.
 
-use std::array::from_fn;
 use std::f64::consts::TAU;
 use std::num::FpCategory;
 
@@ -220,7 +219,12 @@ fn packed(wave: &mut Wave, inst: &Inst, _: &mut WorkGroup) -> Step {
         with_simd(
             #[inline(always)]
             || {
-                let sources: [_; 3] = from_fn(|source| word(wave, inst, source, half.op_sel));
+                // Not in a closure, which would be compiled without the vector instructions.
+                let sources = [
+                    word(wave, inst, 0, half.op_sel),
+                    word(wave, inst, 1, half.op_sel),
+                    word(wave, inst, 2, half.op_sel),
+                ];
                 let operand = |source: usize, lane: usize| {
                     flush(f32::from_bits(
                         sources[source][lane] ^ u32::from(half.neg >> source & 1) << 31,

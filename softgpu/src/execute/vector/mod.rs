@@ -58,6 +58,7 @@ fn movement(inst: &Inst) -> Option<Handler> {
 }
 
 /// The word of a packed 64-bit operand that `selectors` picks.
+#[inline(always)]
 fn word(wave: &Wave, inst: &Inst, source: usize, selectors: u8) -> Vgpr {
     match selectors >> source & 1 {
         0 => raw_operand(wave, inst, source),
