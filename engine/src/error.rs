@@ -86,7 +86,7 @@ pub enum Error {
     #[error("the trace {0}")]
     UnreadableReadback(hrr_format::Error),
     #[error(
-        "the trace was packed with --no-data, so it can be read and checked, and not replayed; ask for the whole one"
+        "the trace was packed with --no-data, so it can be read and checked, and not replayed; ask for the full trace"
     )]
     NoDataToReplay,
     #[error("the trace is from NVIDIA's platform, and the software GPU is AMD's; use --gpu real")]
@@ -111,19 +111,19 @@ pub enum Error {
     ReplacementArguments { file: PathBuf, kernel: String, recorded: Vec<usize>, given: Vec<usize> },
     #[error("the trace has no kernel {0}; `hrr dump --function Launch` shows those that ran")]
     NoSuchKernel(String),
-    #[error("several kernels answer to {name}; give one symbol, such as {first} or {second}")]
+    #[error("several kernels match {name}; give one symbol, such as {first} or {second}")]
     AmbiguousKernel { name: String, first: String, second: String },
 
     // Suites.
     #[error("shard {nth}/{count} has no trace, as there are only {traces}; use fewer shards")]
     EmptyShard { nth: usize, count: usize, traces: usize },
-    #[error("{path} is no baseline: {problem}; make one with `hrr replay --timing --json`")]
+    #[error("{path} is not a baseline: {problem}; make one with `hrr replay --timing --json`")]
     NotABaseline { path: PathBuf, problem: BaselineProblem },
     #[error(
         "the baseline has no times for this trace; make it again with `hrr replay --timing --json`"
     )]
     NotInBaseline,
-    #[error("call {0} does not merely read back other bytes each time; mend that first")]
+    #[error("call {0} has a difference that is not a repeatable change of bytes; fix that first")]
     UpdateUnsteady(u64),
     #[error("it is one of a set; capture the set again")]
     UpdateMemberOfSet,
@@ -173,7 +173,7 @@ pub enum Error {
     NoScratchFile { path: PathBuf, error: io::Error },
     #[error("the copy without data cannot be written: {0}")]
     NoDataCopyUnwritable(io::Error),
-    #[error("the trace was packed with --no-data, so it has no kernels; ask for the whole one")]
+    #[error("the trace was packed with --no-data, so it has no kernels; ask for the full trace")]
     NoDataToExport,
     #[error(
         "call {call} cannot be written as C++: {why}; `hrr reduce` or `hrr extract` may leave it out"

@@ -72,7 +72,7 @@ fn case_c(target: Target) {
             .find(|it| it["kind"] == "host_pointer")
             .unwrap();
         assert!(found["other"]["function"].as_str().unwrap().contains("Memcpy"));
-        assert!(found["why"].as_str().unwrap().contains("carried the pointer at offset"));
+        assert!(found["why"].as_str().unwrap().contains("uploaded the pointer, from offset"));
         found["certain"].clone()
     };
     assert_eq!(pointer(lab.check(&["--strict"], 1)), false);

@@ -63,7 +63,7 @@ fn a_missing_write_of_the_device_is_caught(target: Target) {
 fn without_the_kernel_a_missing_write_is_not_passed(target: Target) {
     let lab = comparing(target, "special/shared", &["in_turn"]);
     launch_with(&lab, 3, 60);
-    assert!(the_one_gap(&lab)["reason"].as_str().unwrap().contains("taken for the host's"));
+    assert!(the_one_gap(&lab)["reason"].as_str().unwrap().contains("replayed as host writes"));
 }
 
 fn the_hosts_stores_reach_the_kernel(target: Target) {

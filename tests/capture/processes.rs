@@ -341,7 +341,7 @@ fn a_peer_outside_the_set_is_named(target: Target) {
         [EXPORTER, IMPORTER].map(|member| replay(&lab, &["--json", member]).exits(3).json());
     left_out_for(&exporter, "may depend on a peer outside the set");
     assert_eq!(exporter["counts"]["bytes_read_back"], 0, "none of them counts as matched");
-    left_out_for(&importer, "not in the set");
+    left_out_for(&importer, "whose trace is not being replayed");
 }
 
 fn a_kernel_that_waits_for_an_absent_peer_is_ended(target: Target) {

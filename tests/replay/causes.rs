@@ -51,7 +51,7 @@ fn a_race_of_kernels_is_told_from_an_unstable_one(target: Target) {
     assert!(
         lab.replay_text(&["--stress"])
             .stdout
-            .contains("cause: a race: it changes with the order of the streams; call")
+            .contains("cause: a race: the result changes with the order of the streams; call")
     );
 
     let lab = Lab::with(target, "special/unsteady", &["time_of_day"]);

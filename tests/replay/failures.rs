@@ -161,6 +161,9 @@ fn a_hang_is_reported_by_capture_and_replay(target: Target) {
     // A run that was killed from outside, and not by hrr's timeout, may only have been slow.
     lab.edit_header(|header| header.end.as_mut().unwrap().timeout = None);
     assert!(
-        lab.replay_text(&[]).exits(3).stdout.contains("never returned in the recording, nor here")
+        lab.replay_text(&[])
+            .exits(3)
+            .stdout
+            .contains("never returned in the recording, nor within")
     );
 }

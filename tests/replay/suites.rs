@@ -166,6 +166,6 @@ fn a_baseline_gates_a_slowdown(target: Target) {
         fs::write(lab.path("times.json"), text).unwrap();
         lab.on_device(&["replay", "new", "--baseline=times.json"])
             .exits(2)
-            .says_only(&["is no baseline", "--timing --json"]);
+            .says_only(&["is not a baseline", "--timing --json"]);
     }
 }

@@ -114,9 +114,9 @@ fn mistakes_are_named_with_their_work_item_and_line() {
         (
             "barriers",
             "wave-leaves",
-            &["only part", &at("// the barrier"), "work-item (64, 0, 0) is not there"],
+            &["only part", &at("// the barrier"), "work-item (64, 0, 0) did not reach it"],
         ),
-        ("barriers", "lanes-leave", &["work-item (100, 0, 0) is not there"]),
+        ("barriers", "lanes-leave", &["work-item (100, 0, 0) did not reach it"]),
     ] {
         lab.set("HRR_SOFTGPU_CHECKS", "");
         let mut said = lab.hrr(&["capture", "--force", "--gpu=soft", "./app", case]);

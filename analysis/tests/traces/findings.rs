@@ -111,7 +111,7 @@ fn out_of_bounds() {
         calls! { 'fill: hipMemset(A + 4, 0, 256); },
         &["out_of_bounds at fill: 4..260 of buffer 1"],
     );
-    assert_eq!(checked.findings[0].what, "they go 4 B past the end");
+    assert_eq!(checked.findings[0].what, "the access ends 4 B past the end of the buffer");
     // The last of four rows of 8 bytes starts at offset 3 * 80, or 3 * 84.
     check(calls! { hipMemset2D(A, 80, 0, 8, 4); }, &[]);
     check(

@@ -64,7 +64,7 @@ fn each_device_has_its_own_null_stream() {
     let checked = check(fills(NULL_STREAM, calls! { hipSetDevice(1); }, NULL_STREAM), RACE);
     assert_eq!(
         checked.findings[0].what,
-        "call 13 on the null stream writes them, and call 15 on the null stream of device 1 writes them"
+        "call 13 on the null stream writes these bytes, and call 15 on the null stream of device 1 writes these bytes"
     );
 }
 
@@ -345,9 +345,9 @@ fn the_advice_names_the_streams_and_the_platform() {
     let race = &checked.findings[0];
     assert_eq!(
         race.what,
-        "call 13 on stream 1 writes them, and call 14 on stream 3 (non-blocking) writes them"
+        "call 13 on stream 1 writes these bytes, and call 14 on stream 3 (non-blocking) writes these bytes"
     );
-    assert_eq!(why(&checked), "they are on two streams, with no event or wait between them");
+    assert_eq!(why(&checked), "the calls are on two streams, with no event or wait between them");
     assert_eq!(
         race.fix.as_deref().unwrap(),
         "before call 14, hipStreamSynchronize on stream 1; \

@@ -82,7 +82,10 @@ impl<'a> Audit<'a> {
                 _ => None,
             };
             let count = || count_of(fields, index).map(|at| values[at].number());
-            require(len.is_none() || len == count(), "a count disagrees with what it counts")?;
+            require(
+                len.is_none() || len == count(),
+                "a count disagrees with the length of its list",
+            )?;
             self.value(field.kind, value)?;
         }
         Ok(())

@@ -43,7 +43,7 @@ pub enum NotRecorded {
     NoOutput,
     #[error("its runtime library has an unknown name")]
     UnknownRuntime,
-    #[error("the trace could not be begun: {0}")]
+    #[error("the trace could not be started: {0}")]
     CannotBegin(Arc<io::Error>),
     #[error("its parent's calls could not be copied: {0}")]
     CannotInherit(Arc<io::Error>),

@@ -25,7 +25,7 @@ pub struct Capture {
     /// Replace the trace, or the set of traces, if it exists
     #[arg(long)]
     force: bool,
-    /// Keep only hashes of what copies read back: a replay then sees that they differ, and not how
+    /// Keep only hashes of what copies read back: a replay then detects a difference, but cannot show the bytes
     #[arg(long)]
     digests_only: bool,
     /// Keep each call's host stack, Python frames included, and the blocks of PyTorch's allocator
@@ -40,10 +40,10 @@ pub struct Capture {
     /// Stop recording at this size, such as 500M or 20G, and let the program run on
     #[arg(long, value_name = "SIZE", value_parser = size)]
     max_size: Option<u64>,
-    /// Kill the program after this long, and say where it stood
+    /// Kill the program after this long, and report the calls that were in progress
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
     pub timeout: Option<u32>,
-    /// The device for AMD's runtime
+    /// Which GPU AMD's runtime uses
     #[arg(long, default_value = "auto")]
     pub gpu: GpuChoice,
     #[command(flatten)]

@@ -13,21 +13,21 @@ use crate::terminal::{print_json, print_lines};
 
 #[derive(clap::Args)]
 pub struct Check {
-    /// A file that `hrr capture` wrote, or the name that it was given for several
+    /// A trace that `hrr capture` wrote, or the name of a set of traces
     trace: PathBuf,
-    /// Replay it on the software GPU, to see exactly what its kernels touch
+    /// Replay the trace on the software GPU, to see exactly what its kernels touch
     #[arg(long, value_parser = ["soft"])]
     gpu: Option<String>,
     /// With --gpu soft, the runtime to replay on: a library, or a ROCm prefix
     #[arg(long, value_name = "PATH", requires = "gpu")]
     runtime: Option<PathBuf>,
-    /// With --gpu soft, go on with guesses if one call takes this long
+    /// With --gpu soft, fall back to guessing what kernels touch if one call takes this long
     #[arg(long, value_name = "SECONDS", requires = "gpu", value_parser = clap::value_parser!(u32).range(1..))]
     timeout: Option<u32>,
-    /// Also fail for what is only possible, such as a guess about a kernel
+    /// Also fail on possible findings, such as those that rest on a guess about a kernel
     #[arg(long)]
     strict: bool,
-    /// Make an error of each allocation that is never freed
+    /// Report each allocation that is never freed as an error
     #[arg(long)]
     leaks: bool,
     /// Print JSON

@@ -12,7 +12,7 @@ use crate::terminal::{print_json, print_lines};
 pub struct Diff {
     /// The trace of one run
     a: PathBuf,
-    /// That of another
+    /// The trace of another run
     b: PathBuf,
     /// Print JSON
     #[arg(long)]

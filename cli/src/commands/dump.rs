@@ -15,7 +15,7 @@ use crate::terminal::say;
 
 #[derive(clap::Args)]
 pub struct Dump {
-    /// A file that `hrr capture` wrote, or the name that it was given for several
+    /// A trace that `hrr capture` wrote, or the name of a set of traces
     trace: PathBuf,
     /// Only this call, or this range of them, such as 41..60
     #[arg(long, value_name = "RANGE", value_parser = flags::calls)]
@@ -38,22 +38,22 @@ pub struct Dump {
 
 #[derive(clap::Args)]
 struct Save {
-    /// A buffer's number, or a name such as "block 7", or a variable's
+    /// A buffer's number, a name such as "block 7", or a device variable's name
     #[arg(long, value_name = "BUFFER", requires_all = ["at", "output"], conflicts_with_all = ["calls", "function", "stream", "kernel", "json"])]
     save: Option<String>,
-    /// As it is once this call's work has ended
+    /// Save the buffer as it is after this call's work has finished
     #[arg(long, value_name = "CALL", requires = "save", value_parser = clap::value_parser!(u64).range(1..1 << 62))]
     at: Option<u64>,
     /// The .npy file to write
     #[arg(short, long, value_name = "FILE", requires = "save")]
     output: Option<PathBuf>,
-    /// Replace it if it exists
+    /// Replace the output if it exists
     #[arg(long, requires = "save")]
     force: bool,
-    /// The type of its elements; bf16 is widened to f32
+    /// The type of the buffer's elements; bf16 is widened to f32
     #[arg(long, default_value = "u8", ignore_case = true, value_parser = element())]
     dtype: Element,
-    /// Such as 64,128 [default: all of it, flat]
+    /// The array's shape, such as 64,128 [default: all of it, flat]
     #[arg(long, value_delimiter = ',', requires = "save")]
     shape: Vec<u64>,
     #[command(flatten)]

@@ -27,7 +27,7 @@ pub struct Export {
     /// The file to write [default: standard output]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Replace it if it exists
+    /// Replace the output if it exists
     #[arg(long)]
     force: bool,
 }

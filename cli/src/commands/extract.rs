@@ -23,7 +23,7 @@ pub struct Extract {
     /// The new trace
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
-    /// Replace it if it exists
+    /// Replace the output if it exists
     #[arg(long)]
     force: bool,
     #[command(flatten)]

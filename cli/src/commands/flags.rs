@@ -29,7 +29,7 @@ impl From<GpuChoice> for Gpu {
 
 #[derive(Args)]
 pub struct Inspect {
-    /// A file that `hrr capture` wrote, or the name that it was given for several
+    /// A trace that `hrr capture` wrote, or the name of a set of traces
     pub trace: PathBuf,
     /// Print JSON
     #[arg(long)]
@@ -41,7 +41,7 @@ pub struct Device {
     /// Report a hang, and look for its cause, if one call takes this long
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
     pub timeout: Option<u32>,
-    /// The device for AMD's runtime
+    /// Which GPU AMD's runtime uses
     #[arg(long, default_value = "auto")]
     pub gpu: GpuChoice,
 }
@@ -69,16 +69,16 @@ impl Machine {
 
 #[derive(Args)]
 pub struct Replaying {
-    /// Replay as the program ran: no fill, no drains, and its own allocator calls
+    /// Replay as the program ran: do not fill new memory or add null-stream waits, and use the recorded allocator calls
     #[arg(long)]
     faithful: bool,
-    /// What new allocations start out holding [default: 0, or none with --faithful]
+    /// The byte that new allocations are filled with [default: 0, or none with --faithful]
     #[arg(long, value_name = "BYTE|none", value_parser = fill)]
     fill: Option<Fill>,
     /// Do not finish the null stream's work before work on a non-blocking stream
     #[arg(long)]
     no_drain: bool,
-    /// Replay this many times, to tell unstable readbacks from those that always differ alike
+    /// Replay this many times, to tell unstable readbacks from those that always differ in the same way
     #[arg(long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u16).range(1..=1000))]
     repeat: u16,
     /// Let floating-point results be this far off, as in f32:1e-5 or f16:abs=1e-4,rel=1e-2
@@ -90,7 +90,7 @@ pub struct Replaying {
     /// Put unmapped pages after each device allocation, so that an overrun faults
     #[arg(long)]
     guard: bool,
-    /// Hold streams back, to force the orders that the program allows but may not expect
+    /// Delay streams, to force orders of work that the program allows but may not expect
     #[arg(long, value_name = "SEED", num_args = 0..=1, require_equals = true, default_missing_value = "0", conflicts_with = "timing")]
     stress: Option<u64>,
     /// Take a kernel from this code object, in which it has the same signature; may be repeated

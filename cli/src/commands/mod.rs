@@ -54,7 +54,7 @@ enum Command {
     Check(check::Check),
     /// Show where two runs first differ, whatever their addresses. Needs no GPU.
     Diff(diff::Diff),
-    /// Cut one launch, or a range of calls, into a trace of its own.
+    /// Copy one launch, or a range of calls, into a trace of its own.
     Extract(extract::Extract),
     /// Shrink a trace whose replay fails, for as long as it fails in the same way.
     Reduce(reduce::Reduce),

@@ -11,12 +11,12 @@ use crate::terminal::say;
 
 #[derive(Args)]
 pub struct Pack {
-    /// A file that `hrr capture` wrote, or the name that it was given for several
+    /// A trace that `hrr capture` wrote, or the name of a set of traces
     trace: PathBuf,
     /// The packed trace, or the name of the packed set
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
-    /// Replace it if it exists
+    /// Replace the output if it exists
     #[arg(long)]
     force: bool,
     /// Leave out payloads, code, stacks, the command line and paths. It can then be read, and not replayed

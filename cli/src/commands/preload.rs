@@ -8,7 +8,7 @@ use crate::terminal::print_lines;
 
 #[derive(clap::Args)]
 pub struct Preload {
-    /// The device for AMD's runtime
+    /// Which GPU AMD's runtime uses
     #[arg(long, default_value = "auto")]
     gpu: GpuChoice,
 }

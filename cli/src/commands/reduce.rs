@@ -17,7 +17,7 @@ pub struct Reduce {
     /// The smaller trace
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
-    /// Replace it if it exists
+    /// Replace the output if it exists
     #[arg(long)]
     force: bool,
     #[command(flatten)]

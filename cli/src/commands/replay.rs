@@ -16,7 +16,7 @@ use crate::terminal::{print_json, print_lines, say};
 
 #[derive(Args)]
 pub struct Replay {
-    /// Files that `hrr capture` wrote, names that it was given for several, or folders of traces
+    /// Traces that `hrr capture` wrote, names of sets of traces, or folders of traces
     #[arg(required = true, value_name = "TRACE")]
     traces: Vec<PathBuf>,
     #[command(flatten)]
@@ -36,13 +36,13 @@ struct SuiteFlags {
     /// Replay only the Kth of N parts, counted from 1
     #[arg(long, value_name = "K/N", value_parser = shard)]
     shard: Option<Shard>,
-    /// Make the bytes that truly differ the expected ones, in the trace itself
+    /// Rewrite the trace so that it expects the replayed bytes, where they differ repeatably
     #[arg(long, conflicts_with_all = ["stress", "tolerance", "replace_kernel", "faithful"])]
     update: bool,
     /// Fail if a kernel is slower than in this output of --timing --json
     #[arg(long, value_name = "FILE", conflicts_with = "stress")]
     baseline: Option<PathBuf>,
-    /// By how much it may be slower
+    /// How much slower than the baseline a kernel may be
     #[arg(long, value_name = "PERCENT", default_value = "10", value_parser = percent, requires = "baseline")]
     max_slowdown: f64,
 }

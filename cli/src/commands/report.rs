@@ -21,7 +21,7 @@ pub struct Report {
     /// The page to write
     #[arg(short, long, value_name = "FILE", default_value = "report.html")]
     output: PathBuf,
-    /// Replace it if it exists
+    /// Replace the output if it exists
     #[arg(long)]
     force: bool,
     /// Only check the trace, which needs no GPU

@@ -114,9 +114,9 @@ fn never_opened(window: &Window) -> String {
 
 fn foreign_code(ForeignCode { targets, chip, suitable }: &ForeignCode) -> String {
     let advice = match (suitable, chip) {
-        (Some(_), None) => "the runtime does not know that one; it needs a newer ROCm".into(),
+        (Some(_), None) => "the runtime does not know that architecture; use a newer ROCm".into(),
         (Some(other), Some(own)) => {
-            format!("the software GPU had become a {own}; set HRR_SOFTGPU_ARCH={other}")
+            format!("the software GPU was emulating a {own}; set HRR_SOFTGPU_ARCH={other}")
         }
         (None, _) => format!(
             "the software GPU runs {}; build it with --offload-arch=gfx90a",
@@ -150,5 +150,5 @@ pub fn summary(path: &Path) -> Vec<String> {
 }
 
 pub fn several_traces(set: &Path) -> String {
-    format!("`hrr replay {}` takes them all", set.display())
+    format!("`hrr replay {}` replays them all", set.display())
 }

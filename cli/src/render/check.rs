@@ -108,11 +108,7 @@ pub fn rows(finding: &Finding) -> Vec<(String, String)> {
             "guess",
             finding.is_guess.then(|| "what a kernel touches is guessed from its arguments".into()),
         ),
-        (
-            "again",
-            (finding.count > 1)
-                .then(|| format!("the like of it {} more", count(finding.count - 1, "time"))),
-        ),
+        ("again", (finding.count > 1).then(|| format!("{} more like this", finding.count - 1))),
     ];
     rows.extend(more.into_iter().filter_map(|(label, text)| Some((label.into(), text?))));
     rows
@@ -153,7 +149,7 @@ pub fn summary(checked: &CheckReport, verdict: Verdict) -> Vec<Line> {
         row(
             "padding",
             format!(
-                "{} had structs with what look like stale pointers; the run ended well, so they are not listed",
+                "{} had structs with what look like stale pointers; the program succeeded, so they are not listed",
                 count(checked.launches_with_stray_words, "launch")
             ),
         );
@@ -165,7 +161,7 @@ pub fn summary(checked: &CheckReport, verdict: Verdict) -> Vec<Line> {
         row(
             "leaks",
             format!(
-                "{allocations} of {bytes} B in all never freed{}",
+                "{allocations} never freed, {bytes} B in total{}",
                 if is_listed { "" } else { "; --leaks lists them" }
             ),
         );

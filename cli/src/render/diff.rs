@@ -51,9 +51,7 @@ fn difference(platforms: [Platform; 2], unlike: &CallDifference) -> Vec<String> 
         DifferenceKind::Code => "CODE object",
         DifferenceKind::Upload => "UPLOAD",
         DifferenceKind::Readback => "READBACK",
-        DifferenceKind::StructArgument => {
-            "STRUCT among a kernel's arguments, perhaps only in its padding,"
-        }
+        DifferenceKind::StructArgument => "STRUCT argument of a kernel (perhaps only its padding)",
     };
     let place = match (unlike.offset, &unlike.bytes) {
         (Some(offset), Some(_)) => format!(", from offset {offset}"),

@@ -35,7 +35,7 @@ pub fn lines(explained: &Explained, api: &Api, replays: usize) -> Vec<Line> {
             rows.extend([format!("recorded  {recorded}"), format!("replayed  {replayed}")]);
         }
         Finding::Digest { size, first_offset, .. } if explained.launch.is_some() => {
-            rows.push(format!("it is the first launch whose output differs: the hash of {size} bytes, in the chunk from offset {first_offset}"));
+            rows.push(format!("this is the first launch whose output differs: the hash of {size} bytes, in the chunk from offset {first_offset}"));
             rows.extend(source);
         }
         Finding::Digest { size, first_offset, .. } => {
@@ -76,35 +76,35 @@ fn writer(LastWriter { by, certain }: &LastWriter) -> String {
 fn why(explained: &Explained, cause: Cause) -> String {
     match cause {
         Cause::AfterLeftOut { left_out_call } => format!(
-            "perhaps hrr's own: call {left_out_call}, before it, could not be replayed whole"
+            "possibly caused by hrr: the earlier call {left_out_call} was not fully replayed"
         ),
         Cause::ComputedFromUnwritten => {
-            "computed from memory that was never written: another fill changes it".into()
+            "computed from memory that was never written: the result changes with --fill".into()
         }
         Cause::NotWritten => "the replay never wrote these bytes, but the recorded run did".into(),
         Cause::Race { null_stream_call, unordered_call } => format!(
-            "a race: it is right once the null stream is drained, \
+            "a race: the bytes match once the null stream is drained, \
                  and call {null_stream_call} there is not ordered before call {unordered_call}"
         ),
         Cause::Order => {
             let race = explained.race.as_ref().and_then(|it| it.race.as_ref());
             let race =
                 race.map_or(String::new(), |it| format!("; {}", it.describe("the same bytes")));
-            format!("a race: it changes with the order of the streams{race}")
+            format!("a race: the result changes with the order of the streams{race}")
         }
         Cause::Unstable if explained.difference.is_unstable() => {
-            "floating-point atomics, a clock or a race; --tolerance allows for the first".into()
+            "floating-point atomics, a clock or a race; --tolerance allows for the atomics".into()
         }
         Cause::Unstable => String::from(
             "an unstable kernel (atomics, a clock), or a race that the trace does not show: \
-             it changes from replay to replay",
+             the result changes from replay to replay",
         ),
         Cause::Inexact { launch } => format!(
-            "perhaps no fault: call {launch} fed these bytes, and ran what silicon approximates or \
+            "possibly harmless: these bytes depend on call {launch}, which ran instructions that a real GPU approximates or \
              orders in its own way ({}); --tolerance allows for that",
             explained.difference.instructions.join(", ")
         ),
-        Cause::Repeatable => "a true difference: neither the fill nor the order changes it".into(),
+        Cause::Repeatable => "a true difference: it depends neither on uninitialized memory nor on the order of the streams".into(),
         Cause::Unknown => "not known: further replays failed before this call".into(),
     }
 }

@@ -15,7 +15,7 @@ pub fn recorded_end(trace: &Trace, Ending { in_flight, fault, .. }: &Ending) -> 
         Some(end) => end
             .timeout
             .map_or(describe_exit(end.exit), |limit| format!("was killed after {limit} s")),
-        None => "ended in a way that nobody saw".into(),
+        None => "ended with an unknown exit status".into(),
     };
     match (fault, &in_flight[..]) {
         (Some(fault), _) => format!(
@@ -37,7 +37,9 @@ pub fn lines(trace: &Trace, explained: &Explained, failure: &Failure) -> Vec<Lin
         Finding::Fault { status } => {
             ("FAULT", format!("the device reported {}", Api::of_trace(trace).status_name(status)))
         }
-        Finding::Hang { seconds } => ("HANG", format!("the replay stood still for {seconds} s")),
+        Finding::Hang { seconds } => {
+            ("HANG", format!("the replay made no progress for {seconds} s"))
+        }
         _ => unreachable!("only these have a diagnosis"),
     };
     let (call, text) =
@@ -58,15 +60,15 @@ pub fn lines(trace: &Trace, explained: &Explained, failure: &Failure) -> Vec<Lin
     match (&failure.culprit, failure.under_way) {
         (None, _) => row(
             "cause",
-            "perhaps a race: it did not happen when each piece of work ended before the next"
+            "perhaps a race: the failure did not recur when the work ran one operation at a time"
                 .into(),
         ),
         (_, all @ 2..) => {
-            row("culprit", format!("the oldest of {all} pieces of work that had not ended"))
+            row("culprit", format!("the oldest of {all} operations that had not finished"))
         }
         _ => {}
     }
-    failure.runtime_said.iter().for_each(|said| row("it said", said.clone()));
+    failure.runtime_said.iter().for_each(|said| row("message", said.clone()));
     let known = failure.address.iter().map(|it| ("address", it));
     for (label, BadAddress { address, lies, pointer }) in
         known.chain(failure.suspects.iter().map(|it| ("suspect", it)))
@@ -81,12 +83,12 @@ pub fn lines(trace: &Trace, explained: &Explained, failure: &Failure) -> Vec<Lin
     let has_no_address =
         failure.address.is_none() && failure.overrun.is_empty() && failure.is_launch;
     if has_no_address && matches!(difference.finding, Finding::Fault { status: ILLEGAL_ADDRESS }) {
-        row("address", "the driver gives none".into());
+        row("address", "not reported by the driver".into());
     }
     if failure.only_with_guard {
         row(
             "guard",
-            "it happens only with --guard, which moves memory and translates pointers by a guess"
+            "the failure happens only with --guard, which moves memory and translates pointers heuristically"
                 .into(),
         );
     }
@@ -109,10 +111,10 @@ fn carried(failure: &Failure, Pointer { value, carrier }: &Pointer) -> String {
             let function =
                 failure.carriers.iter().find(|it| it.call == *call).map_or("", |it| &it.function);
             let into = into.as_ref().map_or(String::new(), |it| {
-                format!(", to offset {} of {}", it.offset, it.allocation)
+                format!(" to offset {} of {}", it.offset, it.allocation)
             });
             format!(
-                "call {call}, {function}, carried the pointer {value:#x} at offset {offset} of its bytes{into}"
+                "call {call}, {function}, uploaded the pointer {value:#x}, from offset {offset} of its data{into}"
             )
         }
     }

@@ -47,7 +47,7 @@ fn exposure(exposure: Exposure) -> &'static str {
         Exposure::Uploads => "the data uploaded",
         Exposure::Readbacks => "the data read back",
         Exposure::Hashes => "hashes of the data read back",
-        Exposure::HostMemory => "host memory that kernels reach",
+        Exposure::HostMemory => "tracked host memory",
         Exposure::CommandLine => "the command line",
         Exposure::Host => "the runtime's path and the host's boot id",
         Exposure::Stacks => "source paths, lines and function names",
@@ -132,7 +132,7 @@ fn rows(trace: &Trace) -> Result<Vec<String>> {
         );
     }
     if let (None, Some(gone)) = (exit, &trace.header.gone) {
-        let how = if gone.exec { "called exec" } else { "ended, and nobody saw its exit status" };
+        let how = if gone.exec { "called exec" } else { "ended with an unknown exit status" };
         row("the program", how.into());
     }
     last_calls(trace, &summary).into_iter().for_each(|(label, text)| row(label, text));

@@ -14,7 +14,7 @@ pub fn event(event: Event) -> Option<String> {
     Some(match event {
         Event::Progress { .. } | Event::PassesEnded => return None,
         Event::FellBackToSoftwareGpu => {
-            "no AMD GPU can be opened, so the software GPU stands in".into()
+            "no AMD GPU can be opened, so hrr is using the software GPU".into()
         }
         Event::WindowToggled { nth: 1 } => "the window opens".into(),
         Event::WindowToggled { nth: 2 } => "the window closes".into(),
@@ -25,7 +25,7 @@ pub fn event(event: Event) -> Option<String> {
         }
         Event::TraceUnreadable { path, error } => format!("{}: {error}", path.display()),
         Event::TraceNotRenamed { path, error } => {
-            format!("{} could not be given its name: {error}", path.display())
+            format!("{} could not be renamed: {error}", path.display())
         }
         Event::TraceNotSealed { path, error } => {
             format!("cannot mark the end of {}: {error}", path.display())
@@ -35,16 +35,16 @@ pub fn event(event: Event) -> Option<String> {
             path.display()
         ),
         Event::WindowNotCut(error) => {
-            format!("the window could not be cut out: {error}; `hrr pack` tries again")
+            format!("the window could not be extracted: {error}; `hrr pack` tries again")
         }
         Event::SetNotTidied { set, error } => {
-            format!("cannot put the set {} in order: {error}", set.display())
+            format!("cannot finalize the set of traces {}: {error}", set.display())
         }
         Event::LoneRankRenamed { from, to } => {
             format!("no other rank used the GPU, so {} is now {}", from.display(), to.display())
         }
         Event::SavedAfterDeparture { call } => format!(
-            "call {call} was not replayed quite as recorded, so this memory may not be what the program had"
+            "call {call} was not replayed exactly as recorded, so this memory may not be what the program had"
         ),
         Event::StillFails { calls } => format!("it still fails with {}", count(calls, "call")),
         Event::NotUpdated { path, error } => format!("{} is not updated: {error}", path.display()),
@@ -82,9 +82,11 @@ pub fn extracted(new: &Extracted) -> impl Iterator<Item = String> {
 /// How the extracted calls did in a replay of their own.
 pub fn replayed_alone(new: &Extracted, first_difference: Option<u64>) -> String {
     match first_difference {
-        None => "alone, they give the same bytes as in the whole replay".into(),
+        None => {
+            "replayed alone, the extracted calls give the same bytes as in the whole replay".into()
+        }
         Some(call) => format!(
-            "alone, they differ at call {call}: a kernel is unstable, or needs state that was not saved; see `hrr replay {}`",
+            "replayed alone, the extracted calls differ at call {call}: a kernel is unstable, or needs state that was not saved; see `hrr replay {}`",
             new.path.display()
         ),
     }

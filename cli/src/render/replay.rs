@@ -184,7 +184,7 @@ fn summary(report: &Report) -> String {
             format!("{kernels} took longer than in the baseline; {compared}")
         }
         Verdict::Inexact => format!(
-            "{} may differ only because the software GPU is not silicon, and nothing else differed{more}",
+            "{} may differ only because the software GPU is not bit-exact with a real one, and nothing else differed{more}",
             count(all, "readback")
         ),
         Verdict::Unstable => {
@@ -255,14 +255,14 @@ fn details(tally: &Tally, settings: &Settings, row: &mut impl FnMut(&str, String
     }
     if tally.bytes_stored_by_host > 0 {
         let bytes = count(tally.bytes_stored_by_host, "byte");
-        row("host", format!("{bytes} stored with no call, in memory that the device reaches"));
+        row("host", format!("{bytes} written by the program directly to tracked host memory"));
     }
     if tally.pointers_translated > 0 {
         let words = count(tally.pointers_translated, "word");
         row(
             "pointers",
             format!(
-                "{words} in arguments and data taken for pointers and translated (a heuristic)"
+                "{words} in arguments and data treated as pointers and translated (a heuristic)"
             ),
         );
     }
@@ -391,7 +391,7 @@ mod tests {
                 "  recorded  01",
                 "  replayed  02",
                 "  the replays agree with each other",
-                "  cause: computed from memory that was never written: another fill changes it",
+                "  cause: computed from memory that was never written: the result changes with --fill",
                 "",
                 "UNSTABLE at call 4: ",
             ]

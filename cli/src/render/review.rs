@@ -20,7 +20,7 @@ pub fn headline(review: &Review) -> &'static str {
         (_, Failed) => "The check finds errors",
         (Some(CouldNotRun), _) => "The replay could not run",
         (Some(Incomplete), _) | (_, Incomplete) => {
-            "Nothing is found wrong, but not all could be checked"
+            "Nothing was found wrong, but not everything could be checked"
         }
         (Some(Passed), _) => "The replay matches, and the check finds no error",
         (None, _) => "The check finds no error; there was no replay",

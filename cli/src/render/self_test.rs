@@ -95,7 +95,7 @@ fn success(success: &Success) -> String {
 
 /// The last line of a child's standard error, without hrr's prefix.
 fn quoted(message: &Option<String>) -> &str {
-    message.as_deref().map_or("it said nothing", |line| line.trim_start_matches("hrr: "))
+    message.as_deref().map_or("it printed no message", |line| line.trim_start_matches("hrr: "))
 }
 
 fn failure(failure: &Failure) -> String {

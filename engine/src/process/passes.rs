@@ -226,7 +226,7 @@ impl Running {
                     && still > UNRETURNED_LIMIT =>
                 {
                     return Ok(Some(KillReason::Blocked(format!(
-                        "it never returned in the recording, nor here in {} s; with --timeout, hrr looks for the cause",
+                        "it never returned in the recording, nor within {} s in the replay; with --timeout, hrr looks for the cause",
                         UNRETURNED_LIMIT.as_secs()
                     ))));
                 }

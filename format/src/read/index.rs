@@ -74,7 +74,7 @@ impl Index {
                 Next::Segment(header) => index.add_segment(file, at, header).map(|()| header),
                 Next::End => return Ok(index),
                 Next::Truncated => return Ok(Self { truncated: true, ..index }),
-                Next::Damaged => Err(corrupt(at, "a segment's head fails its checksum")),
+                Next::Damaged => Err(corrupt(at, "a segment's header fails its checksum")),
             };
             match added {
                 Ok(header) => {

@@ -159,7 +159,7 @@ impl<'a> Merge<'a> {
             limits::check(
                 chunks <= self.chunks_left,
                 cursor.unread.start,
-                "its calls name each chunk over 64 times",
+                "its calls refer to each chunk over 64 times on average",
             )?;
             self.chunks_left -= chunks;
         }

@@ -72,7 +72,7 @@ impl Trace {
             }
             Some(Cell::Digest(_) | Cell::Dropped) => return Err(Error::NotKept),
             Some(_) => return Err(corrupt(place, MISSING)),
-            None => return Err(corrupt(place, "a payload's place fails its checksum")),
+            None => return Err(corrupt(place, "a payload's cell fails its checksum")),
         };
         if let Some(Cell::Packed(_)) = cell {
             bytes = zstd::bulk::decompress(&bytes, CHUNK).unwrap_or_default().into();

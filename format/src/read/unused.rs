@@ -75,7 +75,7 @@ impl Trace {
             .index
             .checksums
             .as_deref()
-            .ok_or("hrr did not seal it, so some bytes have no checksum")?;
+            .ok_or("hrr did not finalize the trace, so some bytes have no checksum")?;
         let mut end = 0;
         for entry @ &(start, len, _) in listed {
             let range = start..start.saturating_add(len);

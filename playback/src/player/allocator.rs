@@ -187,6 +187,6 @@ fn allocate_as_recorded(
         {
             Ok(Some(Mapping::new(first_output, memory)))
         }
-        _ => Err(left_out("it gave less memory than in the recording")),
+        _ => Err(left_out("it allocated less memory than in the recording")),
     }
 }

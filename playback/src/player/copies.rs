@@ -196,7 +196,7 @@ fn defer(
         if has_succeeded {
             work(&host, &checker)
         } else {
-            let reason = "its stream failed before its bytes could be handled";
+            let reason = "its stream failed before the bytes could be uploaded or compared";
             checker.journal.leave_out(call, function, reason)
         }
         checker.queued.fetch_sub(host.contents.held(), Relaxed);

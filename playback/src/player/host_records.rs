@@ -48,7 +48,7 @@ impl HostRecords {
 
     pub fn finish(&self, state: &State) {
         if let Some((call, function)) = self.uncompared {
-            let reason = "other work never let the device's results in host memory be compared";
+            let reason = "the results in tracked host memory were not compared, because other work was always running";
             state.journal.leave_out(call, function, reason);
         }
     }
@@ -96,7 +96,7 @@ fn store(state: &mut State, call: &Call, changes: Changes) -> Result<(), Skip> {
             None => result = Err(left_out(UNKNOWN_MEMORY)),
             Some(true) if change.by == Author::Unknown => {
                 result = Err(left_out(
-                    "the host or the device wrote these bytes, and as the replay's device did not, they were taken for the host's",
+                    "hrr cannot tell whether the host or the device wrote these bytes; the device did not in the replay, so they were replayed as host writes",
                 ));
             }
             Some(_) => {}

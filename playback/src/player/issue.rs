@@ -8,7 +8,7 @@ use crate::prepare::{Arguments, StandIns, Storage};
 use crate::state::{Mapping, Skip, State, Step, left_out};
 use crate::sys::{HostSlice, Pages};
 
-const OUTSIDE_THE_SET: &str = "it needs a process that is not in the set";
+const OUTSIDE_THE_SET: &str = "it needs a process whose trace is not being replayed";
 
 pub struct Issuer {
     pub instruments: Instruments,
@@ -122,7 +122,9 @@ fn follow_kernel_handles(
         let object = Allocation { address: was, len: 1, memory: Memory::Variable };
         state.addresses.add(object, Mapping::new(is, object.memory));
     } else if was != is {
-        return Err(left_out("it gave another number than the one that the recorded kernels use"));
+        return Err(left_out(
+            "it returned a different handle from the one that the recorded kernels use",
+        ));
     }
     Ok(())
 }

@@ -226,7 +226,7 @@ impl Player {
         self.replay(&step)?;
         self.state.journal.set(Counter::UnreturnedCall, 0);
         Err(left_out(match self.state.trace.header.stopped {
-            Some(_) => "recording stopped in it, so there is nothing to compare",
+            Some(_) => "recording stopped during the call, so there is nothing to compare",
             None => "it never returned in the recording, so there is nothing to compare",
         }))
     }
@@ -320,7 +320,9 @@ impl Player {
 #[inline]
 fn require_tracked(state: &State) -> Result<(), Skip> {
     match state.addresses.host_memory_exposed {
-        true => Err(left_out("it points the device to host memory that capture was not watching")),
+        true => Err(left_out(
+            "it gives the device a pointer to host memory that capture was not tracking",
+        )),
         false => Ok(()),
     }
 }

@@ -43,12 +43,12 @@ impl Preconditions {
             (Some((object, handle)), ..) if !self.has_handle(state, object, handle) => {
                 missing = Some(match object {
                     Object::Descriptor => Skip::WithoutPeer(FOREIGN_DESCRIPTOR),
-                    _ => left_out("it uses a handle that no replayed call made"),
+                    _ => left_out("it uses a handle that no replayed call created"),
                 });
             }
             (_, Kind::Opaque(_), _) if state.handles.opaque(part.value.bytes()).is_none() => {
                 missing =
-                    Some(left_out("it uses a share of the device that no replayed call gave"));
+                    Some(left_out("it uses a device resource that no replayed call returned"));
             }
             (_, Kind::Address, address @ 1..)
                 if !checks_own_memory && state.addresses.live(address).is_none() =>

@@ -11,7 +11,7 @@ pub enum Fault {
     #[error("stack access out of range at offset {0:#x}")]
     Scratch(u64),
     /// An access past the end of shared memory.
-    #[error("access at offset {offset} of {size} bytes of shared memory")]
+    #[error("out-of-bounds access at offset {offset} of {size} bytes of shared memory")]
     Shared { offset: u32, size: u32 },
     /// `item`, `pc` and `kind` describe the earlier of the two accesses.
     #[error("race at offset {offset} of shared memory")]
@@ -45,7 +45,7 @@ pub enum LaunchError {
     PacketType,
     #[error("no such kernel")]
     NoSuchKernel,
-    #[error("the kernel rounds other than to nearest")]
+    #[error("the kernel sets a rounding mode, and only round-to-nearest is supported")]
     Rounding,
     #[error("the work-group is empty or too large")]
     GroupSize,

@@ -58,7 +58,7 @@ fn nearest_allocation(address: u64) -> Option<String> {
     let position = match address.checked_sub(start) {
         None => format!("{} bytes before an", start - address),
         Some(offset) if !is_live => format!("{offset} bytes into a freed"),
-        Some(offset) if offset < size => format!("{offset} bytes into a closed or read-only"),
+        Some(offset) if offset < size => format!("{offset} bytes into a protected or read-only"),
         Some(offset) => format!("{} bytes past the end of an", offset - size),
     };
     Some(format!("; that is {position} allocation of {size} bytes at {start:#x}"))
@@ -82,12 +82,12 @@ impl fmt::Display for FaultReport {
                         (position.item(item.into()), ["read", "wrote", "updated"][kind as usize]);
                     write!(
                         f,
-                        "; with no barrier between, {item} {did} it by {}",
+                        "; with no barrier in between, {item} {did} it with {}",
                         instruction(code_object, pc)
                     )?;
                 }
                 Fault::PartialBarrier(item) => {
-                    write!(f, "; {} is not there", position.item(item.into()))?
+                    write!(f, "; {} did not reach it", position.item(item.into()))?
                 }
                 _ => {}
             }

@@ -69,13 +69,16 @@ pub fn check_operands(
                 || {
                     match kind {
                         FindingKind::UseAfterFree => {
-                            after_free(buffer, true, at(), "this call is given that memory")
+                            after_free(buffer, true, at(), "this call uses that memory")
                         }
                         _ => Finding::new(
                             kind,
                             true,
                             at(),
-                            format!("they go {} B past the end", range.end - buffer.range().end),
+                            format!(
+                                "the access ends {} B past the end of the buffer",
+                                range.end - buffer.range().end
+                            ),
                         ),
                     }
                     .within(Some(buffer), range.clone())
@@ -135,9 +138,9 @@ fn report_bad_pointer(
             PointerSource::Upload { call, offset, into } => {
                 finding.other.get_or_insert(CallRef::call(call));
                 let into = into.map_or(String::new(), |it| {
-                    format!(", to offset {} of {}", it.offset, it.allocation)
+                    format!(" to offset {} of {}", it.offset, it.allocation)
                 });
-                format!("call {call} carried the pointer at offset {offset} of its bytes{into}")
+                format!("call {call} uploaded the pointer, from offset {offset} of its data{into}")
             }
         });
         finding.is_guess = !is_seen;

@@ -44,7 +44,7 @@ pub struct Finding {
     /// The earlier call that conflicts with `at`, or that explains the finding.
     pub other: Option<CallRef>,
     pub bytes: Option<BufferRange>,
-    /// What happened, in a sentence that calls the `bytes` "they" or "them".
+    /// What happened, in a sentence that refers to `bytes` as "these bytes".
     pub what: String,
     pub why: Option<String>,
     pub fix: Option<String>,

@@ -148,8 +148,8 @@ impl Checker {
             ..FindingKey::of(FindingKind::FailedCall, certain, work.key, None)
         };
         self.checked.add(key, [call.number, 0], || {
-            let what = status.map_or("it never returned".into(), |it| {
-                format!("it returned {}", model.api.status_name(it))
+            let what = status.map_or("the call never returned".into(), |it| {
+                format!("the call returned {}", model.api.status_name(it))
             });
             Finding::new(FindingKind::FailedCall, certain, CallRef::call(call.number), what)
         });
@@ -169,8 +169,13 @@ impl Checker {
                 let key =
                     FindingKey { kind, certain: true, work: Default::default(), detail: made_by };
                 self.checked.add(key, [0; 2], || {
-                    Finding::new(kind, true, CallRef::call(made_by), "they are never freed".into())
-                        .within(Some(buffer), buffer.range())
+                    Finding::new(
+                        kind,
+                        true,
+                        CallRef::call(made_by),
+                        "the buffer is never freed".into(),
+                    )
+                    .within(Some(buffer), buffer.range())
                 });
             }
         }

@@ -81,7 +81,7 @@ impl UnwrittenReads {
             || {
                 let verb = if is_certain { "reads" } else { "may read" };
                 let what = format!(
-                    "this call {verb} them, and nothing has written them since call {}",
+                    "this call {verb} these bytes, and nothing has written them since call {}",
                     object.made_by
                 );
                 Finding {

@@ -201,7 +201,9 @@ impl<'a> Export<'a> {
         if !self.constants.contains_key(&hash) {
             self.bytes += bytes.len() as u64;
             if self.bytes > MAX_BYTES {
-                return Err(ExportError::Unsupported("the data up to it are over 256 MiB"));
+                return Err(ExportError::Unsupported(
+                    "the data of the calls so far exceeds 256 MiB",
+                ));
             }
             let name = format!("data{}", self.constants.len() + 1);
             writeln!(
@@ -344,7 +346,7 @@ impl<'a> Export<'a> {
             let location = side.locate(model.memory.memory_at(side.base));
             if location == Location::Pageable && !is_direct {
                 return Err(ExportError::Unsupported(
-                    "it has a graph or a batch copy ordinary host memory",
+                    "a graph or a batched copy uses pageable memory",
                 ));
             } else if location == Location::Pageable
                 && self.host_buffers.iter().all(|(at, _)| *at != side.base)
@@ -389,9 +391,8 @@ impl<'a> Export<'a> {
 
     /// Writes the stores that the host made, and compares the memory that it read.
     fn host_record(&mut self, call: &Call, record: HostRecord) -> Result<(), ExportError> {
-        let unknown = || {
-            ExportError::Unsupported("it is about host memory that only a replay can stand in for")
-        };
+        let unknown =
+            || ExportError::Unsupported("it uses tracked host memory that is in no allocation");
         let stores = host_stores(record);
         if matches!(record, HostRecord::RanCallback { .. }) && !stores.is_empty() {
             return Err(ExportError::Unsupported("a callback of the program stores to memory"));

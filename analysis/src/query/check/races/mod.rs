@@ -101,7 +101,7 @@ fn race(
         _ if has_null && is_non_blocking => {
             "the null stream and a non-blocking stream do not wait for each other"
         }
-        _ => "they are on two streams, with no event or wait between them",
+        _ => "the calls are on two streams, with no event or wait between them",
     });
     if first.looks_synchronous {
         let device = model.trace.header.device.as_ref();
@@ -126,7 +126,8 @@ fn race(
         ),
     };
     let certain = first.is_certain && second.is_certain;
-    let finding = Finding::new(FindingKind::Race, certain, second.named(), race.describe("them"));
+    let finding =
+        Finding::new(FindingKind::Race, certain, second.named(), race.describe("these bytes"));
     Finding {
         other: Some(first.named()),
         why: Some(why),

@@ -55,13 +55,13 @@ impl Races {
         {
             _ if found.is_some_and(|found| found != sample) => (
                 call.number,
-                "the host changed them after this call returned, and the copy took the new ones"
+                "the host changed these bytes after this call returned, and the copy read the new values"
                     .into(),
             ),
             Some((_, earlier, _)) => (
                 earlier,
                 format!(
-                    "the host changed them for this call, while call {earlier} may still have been reading them"
+                    "the host changed these bytes for this call, while call {earlier} may still have been reading them"
                 ),
             ),
             None => (0, String::new()),
@@ -87,7 +87,7 @@ impl Races {
             .filter(|(it, _)| it.access_kind == AccessKind::Read)
         {
             let what = format!(
-                "the host changed them, while call {} may still have been reading them",
+                "the host changed these bytes while call {} may still have been reading them",
                 copy.call
             );
             report_reuse(model, (call, copy.call), copy.key, part, what, checked);
@@ -105,7 +105,8 @@ fn report_reuse(
 ) {
     let buffer = model.memory.object_at(range.start);
     checked.add(FindingKey::of(FindingKind::PinnedReuse, true, work, buffer), [copy, 0], || {
-        let why = "a copy from pinned memory reads it when its stream gets there, not at the call";
+        let why =
+            "a copy reads pinned memory when the stream runs the copy, not when the call is made";
         let api = model.api.words.source_prefix;
         let fix = format!(
             "after call {copy}, wait with {api}StreamSynchronize or {api}EventSynchronize before \
