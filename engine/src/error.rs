@@ -29,6 +29,16 @@ pub enum Error {
     // Finding and opening traces.
     #[error("{path}: {error}")]
     Trace { path: PathBuf, error: hrr_format::Error },
+    #[error("{0}: is a terminal; pipe a trace into hrr, or name a file")]
+    StreamIsTerminal(PathBuf),
+    #[error(
+        "{0}: is not a regular file, and no bytes came from it; check the command that is to send the trace"
+    )]
+    StreamIsEmpty(PathBuf),
+    #[error(
+        "{path}: cannot be copied to a temporary file: {error}; set TMPDIR to a folder with room"
+    )]
+    StreamNotCopied { path: PathBuf, error: io::Error },
     #[error("cannot read the folder {path}: {error}")]
     UnreadableFolder { path: PathBuf, error: io::Error },
     #[error("{0} is a folder with no .hrr file in it; name a trace")]
@@ -70,10 +80,11 @@ pub enum Error {
     /// A child process gave this reason why it cannot use the runtime or the machine.
     #[error("{0}")]
     Refused(String),
-    /// Holds how the process ended, or `None` if it hung.
-    #[error("the runtime did not start: its process {}; try another with --runtime",
-        .0.map_or("ran out of time".into(), describe_exit))]
-    RuntimeDidNotStart(Option<Exit>),
+    /// `exit` is `None` if the process hung.
+    #[error("the runtime did not start: its process {}{}; try another with --runtime",
+        .exit.map_or("ran out of time".into(), describe_exit),
+        .said.as_ref().map_or(String::new(), |it| format!(", after it said: {it}")))]
+    RuntimeDidNotStart { exit: Option<Exit>, said: Option<String> },
 
     // Replaying.
     #[error("cannot start a process to replay in: {0}")]
@@ -81,8 +92,10 @@ pub enum Error {
     /// A pass could not be watched, or its journal not be read.
     #[error(transparent)]
     PassLost(io::Error),
-    #[error("the replay could not go on")]
-    PassGaveUp,
+    /// Holds the pass's last words, unless they went straight to standard error.
+    #[error("the replay could not go on{}",
+        .0.as_ref().map_or("; its process exited with 2, after any message above".into(), |it| format!(": {it}")))]
+    PassGaveUp(Option<String>),
     #[error("the trace {0}")]
     UnreadableReadback(hrr_format::Error),
     #[error(
@@ -127,6 +140,8 @@ pub enum Error {
     UpdateUnsteady(u64),
     #[error("it is one of a set; capture the set again")]
     UpdateMemberOfSet,
+    #[error("it came from standard input or a pipe; name its file")]
+    UpdateStream,
     #[error("it is damaged; capture it again")]
     UpdateDamaged,
     #[error("the next replay differed again; `--repeat` tells what is unstable")]

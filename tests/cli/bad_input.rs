@@ -30,6 +30,59 @@ fn what_is_no_trace() {
     }
 }
 
+#[test]
+fn a_wrapped_trace_is_named_for_what_it_is() {
+    let lab = golden();
+    let trace = std::fs::read(lab.path(TRACE)).unwrap();
+    let python = |code: &str| format!("python3 -c 'import sys, bz2, lzma; {code}' <{TRACE}");
+    let through = |module| {
+        python(&format!("sys.stdout.buffer.write({module}.compress(sys.stdin.buffer.read()))"))
+    };
+    for (command, words) in [
+        (format!("gzip -c {TRACE}"), ["gzip", "zcat"]),
+        (format!("tar -c {TRACE}"), ["tar archive", "tar -xf"]),
+        (format!("python3 -m zipfile -c a.zip {TRACE}; cat a.zip"), ["zip archive", "unzip"]),
+        (through("lzma"), ["with xz", "xzcat"]),
+        (through("bz2"), ["bzip2", "bzcat"]),
+        // An empty frame.
+        (r"printf '\50\265\57\375\40\0\1\0\0'".into(), ["zstd", "zstdcat"]),
+        (format!(r"sed 's/\r$//' {TRACE}"), ["line endings", ".gitattributes"]),
+        (format!(r"sed 's/$/\r/' {TRACE}"), ["line endings", ".gitattributes"]),
+        (
+            format!("echo version https://git-lfs.github.com/spec/v1; echo size {}", trace.len()),
+            ["Git LFS pointer", "git lfs pull"],
+        ),
+    ] {
+        Output::of(lab.tool("sh").args(["-c", &format!("({command}) >set.rank0.hrr")])).exits(0);
+        refused_by_all(&lab, "set.rank0.hrr", &words);
+        lab.hrr(&["info", "set.hrr"]).exits(2).says_only(&words);
+        let input = std::fs::File::open(lab.path("set.rank0.hrr")).unwrap();
+        Output::of(lab.command(&["info", "-"]).stdin(input)).exits(2).says_only(&words);
+    }
+}
+
+/// These passes show nothing of what they print, unless they fail.
+#[test]
+fn a_pass_that_cannot_go_on_says_why() {
+    let mut lab = golden();
+    let source = r#"#include <stdio.h>
+        #include <stdlib.h>
+        #include <string.h>
+        __attribute__((constructor)) static void fail(int argc, char **argv) {
+            if (strcmp(argv[1], "internal-pass") != 0) return;
+            fputs("first words\nthe driver is gone\n", stderr);
+            exit(atoi(getenv("STATUS")));
+        }"#;
+    std::fs::write(lab.path("fail.c"), source).unwrap();
+    Output::of(lab.tool("cc").args(["-shared", "-fPIC", "fail.c", "-o", "fail.so"])).exits(0);
+    lab.set("LD_PRELOAD", lab.path("fail.so").to_str().unwrap());
+    for (status, words) in [("2", "could not go on"), ("1", "did not start")] {
+        lab.set("STATUS", status);
+        lab.on_device(&["check", TRACE]).exits(2).says_only(&[words, ": the driver is gone"]);
+        assert!(lab.replay_text(&[]).exits(2).stderr.contains("the driver is gone"));
+    }
+}
+
 fn damaged(damage: impl FnOnce(&mut Vec<u8>)) -> Lab {
     let lab = golden();
     let mut bytes = std::fs::read(lab.path(TRACE)).unwrap();

@@ -5,4 +5,5 @@ mod conventions;
 mod html_report;
 mod library;
 mod manual;
+mod streams;
 mod text_reports;

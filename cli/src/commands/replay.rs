@@ -99,7 +99,8 @@ fn write_junit(output: Output, report: quick_junit::Report) -> hrr_engine::Resul
 pub fn print_results(mut results: Results, as_json: bool) -> anyhow::Result<u8> {
     let code = exit_code(results.verdict().grade());
     if results.set.is_single {
-        let (Member { path, trace }, replayed) = (results.set.first(), results.outcomes.remove(0)?);
+        let (Member { path, trace, .. }, replayed) =
+            (results.set.first(), results.outcomes.remove(0)?);
         match as_json {
             true => print_json(&render::replay::json(trace, &replayed.report)?)?,
             false => print_lines(render::replay::lines(trace, path, &replayed)?)?,

@@ -28,6 +28,8 @@ pub fn run(cli: &Cli, args: &Roundtrip) -> anyhow::Result<u8> {
     let folder = tempfile::Builder::new().prefix("hrr-roundtrip-").tempdir();
     let folder = folder.map_err(Error::NoTemporaryFolder)?;
     let path = args.capture.output.clone().unwrap_or_else(|| folder.path().join("trace.hrr"));
+    // To a replay, a bare `-` means standard input.
+    let path = if path.as_os_str() == "-" { "./-".into() } else { path };
     // With --json, standard output holds nothing else.
     let stdout = if args.replaying.json { io::stderr().into() } else { Stdio::inherit() };
     let captured = args.capture.record(cli, &path, stdout)?;

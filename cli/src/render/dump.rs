@@ -22,7 +22,7 @@ pub fn write(
     if in_list {
         write!(out, "{{\"absent\":{},\"members\":[", json_text(&set.absent)?)?;
     }
-    for (at, Member { path, trace }) in set.members.iter().enumerate() {
+    for (at, Member { path, trace, .. }) in set.members.iter().enumerate() {
         let path = path.to_string_lossy();
         let between = |mark| if at > 0 { mark } else { "" };
         match (json, set.is_single) {

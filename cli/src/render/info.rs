@@ -12,7 +12,7 @@ use super::words::{absent, count};
 
 pub fn json(set: &TraceSet) -> Result<Value> {
     let mut members = Vec::new();
-    for Member { path, trace } in &set.members {
+    for Member { path, trace, .. } in &set.members {
         let summary = Summary::of(trace)?;
         let mut fields = json!(summary);
         fields["exposes"] = json!(exposed(trace, &summary));
@@ -34,7 +34,7 @@ pub fn lines(set: &TraceSet) -> Result<Vec<String>> {
     }
     let mut lines = vec![format!("a set of {}", count(set.members.len() as u64, "trace"))];
     lines.extend(absent(&set.absent));
-    for Member { path, trace } in &set.members {
+    for Member { path, trace, .. } in &set.members {
         lines.extend([String::new(), format!("{}:", path.display())]);
         lines.extend(rows(trace)?.iter().map(|row| format!("  {row}")));
     }

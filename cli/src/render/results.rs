@@ -23,7 +23,7 @@ pub fn json(results: &Results) -> Result<Value> {
         fields["path"] = path.to_string_lossy().into();
         members.push(fields);
     };
-    for (Member { path, trace }, outcome) in results.set.members.iter().zip(&results.outcomes) {
+    for (Member { path, trace, .. }, outcome) in results.set.members.iter().zip(&results.outcomes) {
         match outcome {
             Ok(replayed) => add(path, replay::json(trace, &replayed.report)?),
             Err(error) => add(path, could_not_run(error)),

@@ -3,6 +3,7 @@
 mod output;
 mod rewrite;
 mod set;
+mod stream;
 
 pub use output::Output;
 pub(crate) use output::{private_folder, rename};

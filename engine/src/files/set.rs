@@ -5,12 +5,16 @@ use std::path::{Path, PathBuf};
 
 use hrr_format::{Error as FormatError, Trace, set};
 
+use super::stream::Received;
 use crate::error::{Error, Result};
 
 /// The trace of one process.
 pub struct Member {
+    /// The name that messages give it.
     pub path: PathBuf,
     pub trace: Trace,
+    /// Set if it came from standard input or a pipe.
+    received: Option<Received>,
 }
 
 /// The traces that a task works on.
@@ -45,7 +49,9 @@ pub fn uses_gpu(trace: &Trace) -> bool {
 pub fn is_member(path: &Path) -> bool {
     match Trace::open(path) {
         Ok(trace) => trace.header.roster.is_some() || trace.header.end.is_none(),
-        Err(error) => !matches!(error, FormatError::Foreign | FormatError::NotAFile),
+        Err(error) => {
+            !matches!(error, FormatError::Foreign | FormatError::Wrapped(_) | FormatError::NotAFile)
+        }
     }
 }
 
@@ -54,6 +60,28 @@ fn first_damage(trace: &Trace) -> Result<(), FormatError> {
 }
 
 impl Member {
+    pub(crate) fn new(path: PathBuf, trace: Trace) -> Self {
+        Self { path, trace, received: None }
+    }
+
+    /// Reads standard input or a pipe to its end. `None` for any other name.
+    pub(crate) fn receive(name: &Path) -> Result<Option<Self>> {
+        let Some(received) = Received::from(name)? else { return Ok(None) };
+        match Trace::open(&received.path()) {
+            Ok(trace) => Ok(Some(Self { path: name.into(), trace, received: Some(received) })),
+            Err(error) => Err(Error::Trace { path: name.into(), error }),
+        }
+    }
+
+    pub(crate) fn is_received(&self) -> bool {
+        self.received.is_some()
+    }
+
+    /// The path by which this process and its children can open the trace again.
+    pub(crate) fn file(&self) -> PathBuf {
+        self.received.as_ref().map_or_else(|| self.path.clone(), Received::path)
+    }
+
     /// Adds the member's path to an error.
     pub(crate) fn error(&self, error: FormatError) -> Error {
         Error::Trace { path: self.path.clone(), error }
@@ -100,14 +128,23 @@ pub fn expand(name: &Path) -> Result<Vec<PathBuf>> {
     Ok(found)
 }
 
+/// The traces that a name stands for, if it is not a folder's.
+pub fn find_members(name: &Path) -> Result<Vec<Member>> {
+    let found = Member::receive(name)?.map_or_else(|| find_files(name), |only| Ok(vec![only]))?;
+    if let Some(Member { path, .. }) = found.iter().find(|it| hrr_analysis::is_uncut(&it.trace)) {
+        return Err(Error::UncutWindow(path.clone()));
+    }
+    Ok(found)
+}
+
 /// The trace of that name, and the members of the set of that name. There are both if
 /// `hrr capture` has not ended, or a process outlived it.
-pub fn find_members(name: &Path) -> Result<Vec<Member>> {
+fn find_files(name: &Path) -> Result<Vec<Member>> {
     let mut others = set::members(name);
-    others.retain(|(_, path)| is_member(path));
+    let is_wrapped = |path: &Path| matches!(Trace::open(path), Err(FormatError::Wrapped(_)));
+    others.retain(|(_, path)| is_member(path) || is_wrapped(path));
     let own = (others.is_empty() || name.exists()).then(|| open(name)).transpose()?;
-    let mut found: Vec<_> =
-        own.map(|trace| Member { path: name.into(), trace }).into_iter().collect();
+    let mut found: Vec<_> = own.map(|trace| Member::new(name.into(), trace)).into_iter().collect();
     let has_own = !found.is_empty();
     for (label, path) in others {
         let is_pending = label.contains("pid");
@@ -116,7 +153,7 @@ pub fn find_members(name: &Path) -> Result<Vec<Member>> {
             Err(FormatError::Empty | FormatError::TruncatedHeader) if is_pending => continue,
             Err(_) if has_own => continue,
             Err(error) => return Err(Error::Trace { path, error }),
-            Ok(trace) => Member { path, trace },
+            Ok(trace) => Member::new(path, trace),
         };
         match found.first() {
             Some(first)
@@ -132,9 +169,6 @@ pub fn find_members(name: &Path) -> Result<Vec<Member>> {
     }
     if found.is_empty() {
         open(name)?;
-    }
-    if let Some(Member { path, .. }) = found.iter().find(|it| hrr_analysis::is_uncut(&it.trace)) {
-        return Err(Error::UncutWindow(path.clone()));
     }
     Ok(found)
 }
@@ -173,7 +207,8 @@ impl TraceSet {
     /// A set of these traces. A file that is given twice counts once.
     pub fn of(mut members: Vec<Member>) -> Self {
         let mut seen = HashSet::new();
-        members.retain(|member| seen.insert(member.path.canonicalize().ok()));
+        members
+            .retain(|member| member.is_received() || seen.insert(member.path.canonicalize().ok()));
         let mut absent = Vec::new();
         let mut runs = HashSet::new();
         for member in &members {

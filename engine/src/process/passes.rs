@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use hrr_playback::{Event as Entry, KillReason, Pass, Progress, Settings};
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use super::gpu::environment;
@@ -148,17 +149,26 @@ impl<'a> Started<'a> {
             (Some(Entry::Started { runtime_version, device, notes }), _) => {
                 Ok(Self { runtime_version, device, notes })
             }
-            (_, Some(KillReason::Hung(_))) => Err(Error::RuntimeDidNotStart(None)),
-            _ => Err(Error::RuntimeDidNotStart(Some(pass.exit))),
+            (_, killed) => Err(Error::RuntimeDidNotStart {
+                exit: (!matches!(killed, Some(KillReason::Hung(_)))).then_some(pass.exit),
+                said: last_words(&pass.stderr),
+            }),
         }
     }
+}
+
+/// The last line of a pass's standard error that is not blank.
+fn last_words(stderr: &str) -> Option<String> {
+    let line = stderr.lines().map(str::trim).rfind(|line| !line.is_empty())?;
+    Some(line.trim_start_matches("hrr: ").into())
 }
 
 /// A pass's process, which is killed when this is dropped.
 struct Running {
     child: Child,
     journal: File,
-    /// Takes the standard error of a pass that isolates a fault.
+    /// Takes the standard error of a pass that does not show it. It is in memory, since the pass
+    /// may have to say that the temporary folder is full.
     stderr: Option<File>,
 }
 
@@ -174,17 +184,16 @@ impl Running {
         let journal = tempfile::tempfile().map_err(Error::NoTemporaryFile)?;
         let text = serde_json::to_vec(settings).map_err(io::Error::from)?;
         journal.write_all_at(&text, SETTINGS_AT).map_err(Error::NoTemporaryFile)?;
-        let stderr = settings
-            .isolate_faults
-            .then(tempfile::tempfile)
+        let stderr = (settings.isolate_faults || settings.stop_after.is_some())
+            .then(|| memfd_create("stderr", MemfdFlags::CLOEXEC).map(File::from))
             .transpose()
-            .map_err(Error::NoTemporaryFile)?;
+            .map_err(|error| Error::PassNotStarted(error.into()))?;
         // What kernels print is shown only for the first pass, and never on standard output.
         let printed =
             || if settings.stop_after.is_some() { Stdio::null() } else { io::stderr().into() };
         let child = Command::new(frontend.hrr())
             .args(["internal-pass", "--"])
-            .arg(&member.path)
+            .arg(member.file())
             .envs(environment(&member.trace, settings.any_gpu))
             .stdin(journal.try_clone()?)
             .stdout(printed())
@@ -245,9 +254,6 @@ impl Running {
             self.child.kill()?;
         }
         let status = self.child.wait()?;
-        if status.code() == Some(GAVE_UP) {
-            return Err(Error::PassGaveUp);
-        }
         let mut stderr = Vec::new();
         if let Some(file) = &self.stderr {
             let len = file.metadata()?.len();
@@ -255,7 +261,10 @@ impl Running {
             file.read_exact_at(&mut stderr, len.saturating_sub(STDERR_KEPT))?;
         }
         let exit = exit_of(status);
-        let stderr = String::from_utf8_lossy(&stderr).into();
+        let stderr = String::from_utf8_lossy(&stderr).into_owned();
+        if status.code() == Some(GAVE_UP) {
+            return Err(Error::PassGaveUp(last_words(&stderr)));
+        }
         Ok(Pass::read(&self.journal, exit, killed, stderr)?)
     }
 }

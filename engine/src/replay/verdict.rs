@@ -160,7 +160,7 @@ mod tests {
         assert_eq!(results(&["", "close"], false).verdict(), Incomplete);
         let mut failing = results(&["wrong", "slower"], false);
         assert_eq!(failing.verdict(), Different);
-        failing.unread.push(Unread { path: "a.hrr".into(), error: Error::PassGaveUp });
+        failing.unread.push(Unread { path: "a.hrr".into(), error: Error::PassGaveUp(None) });
         assert_eq!(failing.verdict(), CouldNotRun);
     }
 }

@@ -21,7 +21,7 @@ fn with_stored_counts(path: &Path) -> Option<TraceSet> {
         && trace.header.roster.is_none()
         && set::members(path).is_empty();
     (is_alone && trace.census().is_some()).then(|| {
-        let members = vec![Member { path: path.into(), trace }];
+        let members = vec![Member::new(path.into(), trace)];
         TraceSet { members, absent: Vec::new(), is_single: true }
     })
 }

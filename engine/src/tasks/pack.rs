@@ -35,11 +35,18 @@ pub fn pack(
         NamedTempFile::new_in(set::folder_of(output.path))
             .map_err(|error| Error::NoScratchFile { path: output.path.into(), error })
     };
+    let received = Member::receive(name)?;
+    let file = &received.as_ref().map_or(name.into(), Member::file);
     let is_uncut =
-        Trace::open(name).is_ok_and(|it| hrr_analysis::is_uncut(&it)) && !is_being_written(name);
+        Trace::open(file).is_ok_and(|it| hrr_analysis::is_uncut(&it)) && !is_being_written(file);
     let cut = is_uncut.then(scratch).transpose()?;
-    cut.iter().try_for_each(|cut| cut_window(name, cut.path()))?;
-    let mut set = TraceSet::open(cut.as_ref().map_or(name, |it| it.path()))?;
+    cut.iter().try_for_each(|cut| cut_window(file, cut.path()))?;
+    let mut set = match (&cut, received) {
+        (Some(cut), _) => TraceSet::find(&[cut.path()])?,
+        (None, Some(member)) => TraceSet::of(vec![member]),
+        (None, None) => TraceSet::find(&[name])?,
+    };
+    set.check_all()?;
     if name.is_dir() && !set.is_single {
         return Err(Error::PackFolder(name.into()));
     }
@@ -49,11 +56,11 @@ pub fn pack(
     let output_of = |path: &PathBuf| {
         labels.get(path).map_or(output.path.into(), |label| set::member(output.path, label))
     };
-    for Member { path, trace } in &set.members {
+    for member @ Member { path, trace, .. } in &set.members {
         Output { path: &output_of(path), ..output }.is_taken()?;
         if trace.is_packed() && !no_data {
             return Err(Error::AlreadyPacked(path.clone()));
-        } else if is_being_written(path) {
+        } else if is_being_written(&member.file()) {
             return Err(Error::StillBeingWritten(path.clone()));
         }
     }

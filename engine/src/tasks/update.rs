@@ -36,11 +36,13 @@ fn replace_file(
     Replayed { settings, report }: &Replayed,
     options: &Options,
 ) -> Result<Report> {
-    let Member { trace, path } = member;
+    let Member { trace, path, .. } = member;
     if let Some(other) = report.differences.iter().find(|it| !is_steady(it)) {
         return Err(Error::UpdateUnsteady(other.call));
     } else if trace.header.roster.is_some() {
         return Err(Error::UpdateMemberOfSet);
+    } else if member.is_received() {
+        return Err(Error::UpdateStream);
     } else if trace.is_damaged() {
         return Err(Error::UpdateDamaged);
     }

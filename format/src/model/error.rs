@@ -21,6 +21,9 @@ pub enum Error {
     Empty,
     #[error("is not an hrr trace; give the file that `hrr capture` wrote")]
     Foreign,
+    /// The file holds or stands for a trace, as an archive does. The text is the whole message.
+    #[error("{0}")]
+    Wrapped(&'static str),
     #[error("has format version {0}, and this hrr reads up to {VERSION}; upgrade hrr")]
     TooNew(u32),
     #[error("ends before its header does; copy or capture it again")]

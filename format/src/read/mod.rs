@@ -9,6 +9,7 @@ mod call_segments;
 mod calls;
 mod damage;
 mod index;
+mod magic;
 mod merge;
 mod payloads;
 mod trace;
@@ -16,5 +17,6 @@ mod unused;
 
 pub use batches::Batch;
 pub use calls::Calls;
+pub use magic::{START, check_start};
 pub(crate) use merge::Merge;
 pub use trace::Trace;

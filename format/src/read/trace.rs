@@ -14,7 +14,7 @@ use super::index::Index;
 use crate::model::{CallTotals, Damage, Error, Header, Stacks, VERSION, corrupt};
 use crate::wire::cell::{Cell, MIN_FILE_SIZE};
 use crate::wire::mapping;
-use crate::wire::segment::{self, MAGIC, PREAMBLE, u32_at};
+use crate::wire::segment::{self, PREAMBLE, u32_at};
 
 /// How many bytes are read before the mapped pages are dropped from resident memory again.
 const MAX_RESIDENT: usize = 48 << 20;
@@ -58,9 +58,7 @@ impl Trace {
 
     pub(crate) fn from_file(source: &File) -> Result<Self, Error> {
         let file = mapping::read_only(source).map_err(Error::Unreadable)?;
-        if !MAGIC.starts_with(&file[..file.len().min(MAGIC.len())]) {
-            return Err(Error::Foreign);
-        }
+        super::check_start(&file)?;
         let preamble = file.first_chunk::<PREAMBLE>().ok_or(Error::TruncatedHeader)?;
         let version = u32_at(preamble, 2);
         if *preamble != segment::preamble(version) {
