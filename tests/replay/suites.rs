@@ -83,6 +83,24 @@ fn four_traces_give_four_verdicts(target: Target) {
 }
 
 #[test]
+fn unrelated_traces_are_stressed_one_by_one() {
+    let lab = Lab::with(Target::MAIN, "bugs/misuse", &["kernels_overlap"]);
+    lab.file_as("suite/racy.hrr");
+    lab.capture("vector_add", &[]);
+    lab.file_as("suite/sound.hrr");
+    for names in [&["suite"][..], &["suite/racy.hrr", "suite/sound.hrr"]] {
+        let report = lab.on_device(&[&["replay", "--stress", "--json"], names].concat());
+        let report = report.exits(1).json();
+        assert_eq!(
+            verdicts(&report),
+            json!({"suite/racy.hrr": "different", "suite/sound.hrr": "verified"})
+        );
+        assert_eq!(report["members"][0]["differences"][0]["cause"]["kind"], "order");
+        assert_eq!(report["members"][1]["stress"]["round"], 4);
+    }
+}
+
+#[test]
 fn bad_requests_leave_no_passing_results() {
     let lab = crate::format::golden::golden();
     fs::create_dir(lab.path("empty")).unwrap();

@@ -133,7 +133,7 @@ impl SetReplay<'_> {
             time: options.peer_timeout.or(timeout).map_or(default, Duration::from_secs),
             is_timeout: options.peer_timeout.is_none() && timeout.is_some(),
         });
-        if stall_limit.is_some() && options.stress.is_some() {
+        if members.len() > 1 && options.stress.is_some() {
             return Err(Error::StressWithPeers);
         }
         let runner = Runner { frontend, members: &members, stall_limit };
