@@ -1,10 +1,10 @@
 //! One status or readback that a replay did not give as it was recorded.
 
-use hrr_analysis::{LastWriter, Place};
+use hrr_analysis::{FindingKind, LastWriter, Place};
 use hrr_api::Api;
-use hrr_engine::replay::{Cause, Explained, Finding};
+use hrr_engine::replay::{Cause, Doubt, Experiment, Explained, Finding};
 
-use super::words::whereabouts;
+use super::words::{count, whereabouts};
 use crate::terminal::{Line, Tone};
 
 /// `replays` is how many replays there were. A death, a fault or a hang is for [`super::failure`].
@@ -58,6 +58,7 @@ pub fn lines(explained: &Explained, api: &Api, replays: usize) -> Vec<Line> {
             _ => format!("{replays} replays gave {outcomes} different results"),
         }));
         rows.push(format!("cause: {}", why(explained, cause)));
+        rows.extend(difference.doubts.iter().map(|it| format!("  perhaps {}", doubt(*it))));
     }
     let heading = match cause {
         Some(Cause::Inexact { .. }) => Line::verdict(Tone::Unsure, "INEXACT", at),
@@ -104,7 +105,45 @@ fn why(explained: &Explained, cause: Cause) -> String {
              orders in its own way ({}); --tolerance allows for that",
             explained.difference.instructions.join(", ")
         ),
-        Cause::Repeatable => "a true difference: it depends neither on uninitialized memory nor on the order of the streams".into(),
-        Cause::Unknown => "not known: further replays failed before this call".into(),
+        Cause::Repeatable => {
+            format!("a true difference: {}, and hrr finds no race before it", tried(explained))
+        }
+        Cause::Unknown if explained.difference.doubts.is_empty() => {
+            "not known: further replays failed before this call".into()
+        }
+        Cause::Unknown => format!("not known: {}", tried(explained)),
+    }
+}
+
+fn tried(explained: &Explained) -> String {
+    let all = explained.difference.tried.iter().map(|it| match it {
+        Experiment::OtherFill => "with another fill of new memory",
+        Experiment::Serial => "with one operation at a time",
+        Experiment::OtherOrder => "with the streams in another order",
+    });
+    format!("the bytes are the same in a replay {}", all.collect::<Vec<_>>().join(", and "))
+}
+
+/// Words to follow "perhaps".
+fn doubt(doubt: Doubt) -> String {
+    match doubt {
+        Doubt::Finding { call, kind } => {
+            let what = match kind {
+                FindingKind::Race => "a race",
+                FindingKind::PinnedReuse => "a store by the host under running work",
+                _ => "a misuse of memory",
+            };
+            format!("{what}, which `hrr check` finds at call {call}")
+        }
+        Doubt::SharedStream { call, other_call } => format!(
+            "the order of threads that share a stream: calls {call} and {other_call} were made at the same time"
+        ),
+        Doubt::UnstableReadback { call } => {
+            format!("an unstable kernel: the readback in call {call} changes from replay to replay")
+        }
+        Doubt::MovedPointers { words } => format!(
+            "memory that is not at its recorded address: hrr translated {} by a heuristic",
+            count(words, "pointer")
+        ),
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use hrr_analysis::Ending;
 use hrr_api::Api;
 use hrr_engine::replay::{
-    Cause, Explained, KernelTime, Replayed, Report, Verdict, explain, kernel_times,
+    Cause, Doubt, Explained, KernelTime, Replayed, Report, Verdict, explain, kernel_times,
 };
 use hrr_engine::{Grade, Result};
 use hrr_format::{Exit, Trace};
@@ -162,7 +162,7 @@ fn check_says_more(explained: &Explained) -> bool {
     matches!(
         explained.difference.finding.readback(),
         Some((_, Cause::Order | Cause::Race { .. } | Cause::ComputedFromUnwritten))
-    )
+    ) || explained.difference.doubts.iter().any(|it| matches!(it, Doubt::Finding { .. }))
 }
 
 /// What follows the verdict's word.

@@ -18,10 +18,8 @@ pub fn mark_inexact(
     settings: &Settings,
     report: &mut Report,
 ) -> Result<()> {
-    let offsets = report.differences.iter().filter_map(|it| match it.finding.readback()? {
-        (first_offset, Cause::Repeatable) => Some((it.call, first_offset)),
-        _ => None,
-    });
+    let steady = report.differences.iter().filter(|it| it.is_steady());
+    let offsets = steady.filter_map(|it| Some((it.call, it.finding.readback()?.0)));
     let offsets: BTreeMap<_, _> = offsets.collect();
     if offsets.is_empty() || settings.software_gpu.is_none() || !is_from_hardware(&member.trace) {
         return Ok(());
@@ -38,6 +36,7 @@ pub fn mark_inexact(
             && let Some((launch, instructions)) = sources.remove(&difference.call)
         {
             (*cause, difference.instructions) = (Cause::Inexact { launch }, instructions);
+            difference.doubts.clear();
         }
     }
     Ok(())

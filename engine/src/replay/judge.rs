@@ -10,6 +10,7 @@ use hrr_playback::{Pass, Settings};
 
 use super::causes::{self, Races};
 use super::diagnosis::diagnose;
+use super::doubts;
 use super::evidence::{CompareOptions, Evidence, Probe};
 use super::findings::{add_guarded, failure, findings, merge};
 use super::report::Report;
@@ -82,12 +83,15 @@ pub fn judge(
     };
     let mut reports = (0..traces.len()).map(member).collect::<Result<Vec<_>>>()?;
 
+    let [probes, other_probes] = probes.each_ref().map(|it| it.as_ref().unwrap_or(&replays[0]));
     if let [report] = &mut reports[..] {
-        let probe = &probes[0].as_ref().unwrap_or(&replays[0])[0];
         let play = |change: &dyn Fn(_) -> _| {
             Ok(play(&|own| change(probing(own, fills[0])))?.swap_remove(0))
         };
-        causes::refine(&mut report.differences, &races[0], probe, play)?;
+        causes::refine(&mut report.differences, &races[0], [&probes[0], &other_probes[0]], play)?;
+    }
+    for (at, report) in reports.iter_mut().enumerate() {
+        doubts::raise(traces[at], &mut report.differences, &races[at].doubts, &other_probes[at])?;
     }
     for (report, own) in reports.iter_mut().zip(settings) {
         (report.stress, report.replaced) =

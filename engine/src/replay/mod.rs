@@ -8,6 +8,7 @@
 mod baseline;
 mod causes;
 mod diagnosis;
+mod doubts;
 mod evidence;
 mod explain;
 mod failure;
@@ -28,8 +29,8 @@ pub use explain::{Explained, explain};
 pub use failure::{CallText, Failure};
 pub use options::{Fill, Options, Target};
 pub use report::{
-    Cause, Difference, Excerpt, FaultDiagnosis, Finding, Gap, Near, Replayed, Report, Slowdown,
-    Tolerated,
+    Cause, Difference, Doubt, Excerpt, Experiment, FaultDiagnosis, Finding, Gap, Near, Replayed,
+    Report, Slowdown, Tolerated,
 };
 pub(crate) use run::replay_again;
 pub use run::{Results, Unread, replay, replay_one};

@@ -1,5 +1,6 @@
 //! What a replay found. With the verdict, these are the fields of `hrr replay --json`.
 
+use hrr_analysis::FindingKind;
 use hrr_format::Exit;
 use hrr_playback::{Cost, Settings, Stress, Tally, Timed};
 use serde::{Serialize, Serializer};
@@ -50,13 +51,53 @@ pub enum Cause {
     Order,
     /// The bytes differ between replays, and not by a race that the trace shows.
     Unstable,
-    /// Neither the fill nor the drains change the bytes.
+    /// Replays with other fills agree, and there is no [`Doubt`].
     Repeatable,
     /// The trace is from a real GPU, and the bytes depend on this launch, which ran instructions
     /// that a real GPU approximates or orders in its own way.
     Inexact { launch: u64 },
-    /// The further replays did not get this far.
+    /// The further replays did not get this far, or they agree and there is a [`Doubt`].
     Unknown,
+}
+
+/// Something that may have given the recorded run other bytes than every replay gets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Doubt {
+    /// The check finds a race or a misuse of memory, of which this is the earlier call.
+    Finding {
+        call: u64,
+        #[serde(skip)]
+        kind: FindingKind,
+    },
+    /// Two threads were in these calls at once, so the stream may have taken them in either order.
+    SharedStream { call: u64, other_call: u64 },
+    /// This readback changes from replay to replay.
+    UnstableReadback { call: u64 },
+    /// Memory is not at its recorded address, and so many words were taken for pointers to it.
+    MovedPointers { words: u64 },
+}
+
+impl Doubt {
+    /// The first call whose result it may have changed.
+    pub(super) fn first_call(self) -> u64 {
+        match self {
+            Self::Finding { call, .. }
+            | Self::SharedStream { call, .. }
+            | Self::UnstableReadback { call } => call,
+            Self::MovedPointers { .. } => 0,
+        }
+    }
+}
+
+/// A further replay that gave the same wrong bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Experiment {
+    OtherFill,
+    /// One piece of work ran at a time.
+    Serial,
+    OtherOrder,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -171,6 +212,12 @@ pub struct Difference {
     /// With [`Cause::Inexact`], the instructions that it is about.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub instructions: Vec<String>,
+    /// With [`Cause::Unknown`], why replays that agree do not prove a true difference.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub doubts: Vec<Doubt>,
+    /// For bytes that are the same in every replay, what the further replays changed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tried: Vec<Experiment>,
     /// For a death, a fault or a hang. [`super::explain`] adds the names.
     #[serde(skip)]
     pub diagnosis: Option<FaultDiagnosis>,
@@ -178,7 +225,14 @@ pub struct Difference {
 
 impl Difference {
     pub fn new(call: u64, finding: Finding) -> Self {
-        Self { call, finding, outcomes: None, instructions: Vec::new(), diagnosis: None }
+        let (outcomes, instructions, doubts, tried, diagnosis) = Default::default();
+        Self { call, finding, outcomes, instructions, doubts, tried, diagnosis }
+    }
+
+    /// Whether every replay gives these bytes, whatever fresh memory holds.
+    pub fn is_steady(&self) -> bool {
+        let cause = self.finding.readback().map(|(_, cause)| cause);
+        matches!(cause, Some(Cause::Repeatable | Cause::Inexact { .. })) || !self.doubts.is_empty()
     }
 
     /// The call to blame, which may be before the one in which a failure came to light.

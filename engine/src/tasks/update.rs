@@ -8,12 +8,7 @@ use crate::error::{Error, Result};
 use crate::files::{self, Member, Output, TraceSet, rewrite};
 use crate::frontend::Frontend;
 use crate::process::run_alone;
-use crate::replay::{self, Cause, Difference, Options, Replayed, Report};
-
-/// Whether every replay gives these bytes, whatever fresh memory holds.
-fn is_steady(difference: &Difference) -> bool {
-    matches!(difference.finding.readback(), Some((_, Cause::Repeatable | Cause::Inexact { .. })))
-}
+use crate::replay::{self, Options, Replayed, Report};
 
 /// Replaces the trace's file, the open trace and the report, but only if the new trace verifies.
 pub fn update(
@@ -37,7 +32,7 @@ fn replace_file(
     options: &Options,
 ) -> Result<Report> {
     let Member { trace, path, .. } = member;
-    if let Some(other) = report.differences.iter().find(|it| !is_steady(it)) {
+    if let Some(other) = report.differences.iter().find(|it| !it.is_steady()) {
         return Err(Error::UpdateUnsteady(other.call));
     } else if trace.header.roster.is_some() {
         return Err(Error::UpdateMemberOfSet);
