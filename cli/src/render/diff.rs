@@ -58,7 +58,9 @@ fn difference(platforms: [Platform; 2], unlike: &CallDifference) -> Vec<String> 
         (Some(offset), None) => format!(", in the chunk from offset {offset}"),
         _ => String::new(),
     };
-    let mut lines = vec![format!("the first {what} that differs{place} ({} in all)", unlike.count)];
+    let argument = unlike.argument.as_ref().map_or(String::new(), |it| format!(", in {it}"));
+    let mut lines =
+        vec![format!("the first {what} that differs{argument}{place} ({} in all)", unlike.count)];
     for (side, name) in SIDES.into_iter().enumerate() {
         let Some(call) =
             unlike.launches.as_ref().map(|it| &it[side]).or(unlike.calls[side].as_ref())
@@ -69,6 +71,8 @@ fn difference(platforms: [Platform; 2], unlike: &CallDifference) -> Vec<String> 
         lines.push(format!("  {name}  call {}: {}", call.call, call.text));
         lines.extend(whereabouts(&call.site, &call.range).map(|text| format!("     {text}")));
         lines.extend(unlike.bytes.iter().map(|bytes| format!("     {}", bytes[side])));
+        let value = unlike.argument.iter().zip(&unlike.values);
+        lines.extend(value.map(|(name, values)| format!("     {name}: {}", values[side])));
         if unlike.kind == DifferenceKind::Status {
             let status = unlike.statuses[side].map(|it| Api::of(platforms[side]).status_name(it));
             lines.push(format!(

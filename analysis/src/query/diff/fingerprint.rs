@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::rc::Rc;
 
 use hrr_api::{
     Allocations, Effect, Function, HostRecordKind, Invocation, Kind, Object, Part, Style,
@@ -9,11 +10,26 @@ use hrr_api::{
 use hrr_format::{CHUNK, Call, Error, Payload, Trace, Value};
 
 use super::DifferenceKind;
+use super::signature::Signature;
+
+/// Fills the rest of a call's short list of objects.
+const NO_OBJECT: u32 = u32::MAX;
+/// Stands for the thread in the [`Origin`] of a kernel, which is known by its name.
+const BY_NAME: u32 = u32::MAX;
+
+type Hashers = [DefaultHasher; DifferenceKind::ALL.len()];
 
 pub struct Fingerprint {
     pub call: u64,
     /// One hash for each [`DifferenceKind`].
     pub hashes: [u64; DifferenceKind::ALL.len()],
+    /// The hash of the function, its kernel and its plain numbers. It leaves out addresses, handles
+    /// and a kernel's arguments.
+    pub outline: u64,
+    /// The first few objects that the call makes or uses.
+    objects: [u32; 4],
+    /// Whether the call makes an object.
+    pub makes: bool,
     /// The hash of the call's data without pointers replaced, since a number can be mistaken for a
     /// pointer.
     pub raw_data: Option<u64>,
@@ -22,6 +38,16 @@ pub struct Fingerprint {
 }
 
 impl Fingerprint {
+    /// The hash of the function and its arguments.
+    pub fn shape(&self) -> u64 {
+        self.hashes[DifferenceKind::Call as usize]
+    }
+
+    /// Indices into [`Fingerprinter::made`].
+    pub fn objects(&self) -> impl Iterator<Item = u32> {
+        self.objects.into_iter().take_while(|it| *it != NO_OBJECT)
+    }
+
     /// Whether a difference between two hashes means nothing: the raw data is equal, or only one
     /// trace holds the bytes of a code object.
     pub fn is_incomparable(&self, other: &Self, aspect: DifferenceKind) -> bool {
@@ -39,7 +65,33 @@ impl Fingerprint {
 
 /// Identifies an object across runs: the thread that made it, and how many of its kind that thread
 /// had made before.
-type Origin = (u32, u64);
+#[derive(Clone, Copy)]
+struct Origin {
+    thread: u32,
+    nth: u64,
+    /// Its index in [`Fingerprinter::made`].
+    index: u32,
+}
+
+/// A handle or, with no kind, an allocation.
+#[derive(Clone, Copy)]
+pub struct Made {
+    pub kind: Option<Object>,
+    pub nth: u64,
+}
+
+/// The `nth` that objects are to have instead of their own, by their indices.
+pub type Renumbering = HashMap<u32, u64>;
+
+/// One parameter of a call, or one argument of its kernel.
+pub struct Argument {
+    pub parameter: &'static str,
+    /// For a kernel's argument, its index.
+    pub index: Option<usize>,
+    pub hashes: [u64; DifferenceKind::ALL.len()],
+    /// Its bytes, if it has no other type: as they are, and with pointers replaced.
+    pub bytes: [Vec<u8>; 2],
+}
 
 pub struct Fingerprinter<'a> {
     trace: &'a Trace,
@@ -47,6 +99,11 @@ pub struct Fingerprinter<'a> {
     handles: HashMap<(Object, u64), Origin>,
     allocations: Allocations<Origin>,
     counts: HashMap<(u32, Option<Object>), u64>,
+    pub made: Vec<Made>,
+    renumbering: Option<&'a Renumbering>,
+    signatures: HashMap<u64, Rc<Signature>>,
+    /// The allocation that the last call freed. It is known until the next call.
+    freed: Option<u64>,
     with_checkpoints: bool,
     /// The thread of the current call.
     thread: u32,
@@ -61,14 +118,22 @@ fn hash_of(value: impl Hash) -> u64 {
 }
 
 impl<'a> Fingerprinter<'a> {
-    pub fn new(trace: &'a Trace, with_checkpoints: bool) -> Self {
-        let (handles, allocations, counts) = Default::default();
+    pub fn new(
+        trace: &'a Trace,
+        with_checkpoints: bool,
+        renumbering: Option<&'a Renumbering>,
+    ) -> Self {
+        let (handles, allocations, counts, made, signatures, freed) = Default::default();
         Self {
             trace,
             functions: Function::all_of(trace),
             handles,
             allocations,
             counts,
+            made,
+            renumbering,
+            signatures,
+            freed,
             with_checkpoints,
             thread: 0,
             host: HashSet::new(),
@@ -76,15 +141,17 @@ impl<'a> Fingerprinter<'a> {
     }
 
     fn next(&mut self, kind: Option<Object>) -> Origin {
-        (
-            self.thread,
-            *self.counts.entry((self.thread, kind)).and_modify(|it| *it += 1).or_default(),
-        )
+        let (thread, index) = (self.thread, self.made.len() as u32);
+        let own = *self.counts.entry((thread, kind)).and_modify(|it| *it += 1).or_default();
+        // An object that stands for none of the other run gets a number that none there has.
+        let nth = self.renumbering.map_or(own, |all| all.get(&index).copied().unwrap_or(!own));
+        self.made.push(Made { kind, nth });
+        Origin { thread, nth, index }
     }
 
     /// A hash that stands for an object. Worker threads are numbered by chance, so the thread is
     /// left out for the current thread's own objects.
-    fn name(&self, (thread, nth): Origin) -> u64 {
+    fn name(&self, Origin { thread, nth, .. }: Origin) -> u64 {
         hash_of((if thread == self.thread { 0 } else { thread }, nth))
     }
 
@@ -153,15 +220,19 @@ impl<'a> Fingerprinter<'a> {
         }
         match *call.function.spec.effects {
             [.., Effect::Names { kernel, name, .. }] => {
+                let symbol = call.value(name).bytes();
                 self.handles.insert(
                     (Object::Kernel, call.number(kernel)),
-                    (u32::MAX, hash_of(call.value(name).bytes())),
+                    Origin { thread: BY_NAME, nth: hash_of(symbol), index: NO_OBJECT },
                 );
+                self.signatures.insert(call.number(kernel), Signature::of(symbol).into());
             }
             [Effect::SameKernel(new, known)] => {
                 let origin = self.handles.get(&(Object::Kernel, call.number(known))).copied();
                 self.handles
                     .extend(origin.map(|origin| ((Object::Kernel, call.number(new)), origin)));
+                let signature = self.signatures.get(&call.number(known)).cloned();
+                self.signatures.extend(signature.map(|it| (call.number(new), it)));
             }
             _ => {}
         }
@@ -171,16 +242,24 @@ impl<'a> Fingerprinter<'a> {
         }
     }
 
-    fn hash_part(&self, part: Part, hashers: &mut [DefaultHasher]) -> Result<(), Error> {
+    fn hash_bytes(&self, bytes: &[u8], may_be_padded: bool, hashers: &mut Hashers) {
+        let mut bytes = bytes.to_vec();
+        self.normalise(&mut bytes);
+        let kind =
+            if may_be_padded { DifferenceKind::StructArgument } else { DifferenceKind::Call };
+        bytes.hash(&mut hashers[kind as usize]);
+    }
+
+    /// The bytes of each argument of the call's kernel, and whether they may have padding.
+    fn kernel_args<'v>(&self, call: Invocation, args: &'v [Value]) -> Vec<(&'v [u8], bool)> {
+        let known = call.handles(Object::Kernel).first().and_then(|it| self.signatures.get(it));
+        let signature = known.cloned().unwrap_or_default();
+        let all = args.iter().map(Value::bytes).enumerate();
+        all.map(|(at, it)| (it, signature.may_be_padded(at, args.len(), it.len()))).collect()
+    }
+
+    fn hash_part(&self, call: Invocation, part: Part, hashers: &mut Hashers) -> Result<(), Error> {
         let (number, shape) = (part.value.number(), DifferenceKind::Call as usize);
-        let raw = |bytes: &[u8], hashers: &mut [DefaultHasher]| {
-            let mut bytes = bytes.to_vec();
-            self.normalise(&mut bytes);
-            bytes.hash(
-                &mut hashers
-                    [if bytes.len() > 8 { DifferenceKind::StructArgument as usize } else { shape }],
-            );
-        };
         if let Some(handle) = part.handle() {
             let known = self.handles.get(&handle).map(|origin| self.name(*origin));
             (handle.0.is_constant(handle.1).then_some(handle.1), known).hash(&mut hashers[shape]);
@@ -198,9 +277,13 @@ impl<'a> Fingerprinter<'a> {
             }
             (Kind::Text, text) => text.bytes().hash(&mut hashers[shape]),
             (Kind::KernelArgs, args) => {
-                args.list().iter().for_each(|arg| raw(arg.bytes(), hashers))
+                for (bytes, may_be_padded) in self.kernel_args(call, args.list()) {
+                    self.hash_bytes(bytes, may_be_padded, hashers)
+                }
             }
-            (Kind::Bytes | Kind::PackedArgs, bytes) => raw(bytes.bytes(), hashers),
+            (Kind::Bytes | Kind::PackedArgs, bytes) => {
+                self.hash_bytes(bytes.bytes(), bytes.bytes().len() > 8, hashers)
+            }
             (Kind::Data, Value::Payload(payload)) => {
                 self.hash_data(payload, &mut hashers[DifferenceKind::Upload as usize])?
             }
@@ -218,6 +301,56 @@ impl<'a> Fingerprinter<'a> {
             _ => {}
         }
         Ok(())
+    }
+
+    fn hash_outline(&self, part: Part, into: &mut DefaultHasher) {
+        let origin = part.handle().and_then(|it| self.handles.get(&it));
+        origin.filter(|it| it.thread == BY_NAME).map(|it| it.nth).hash(into);
+        match part.kind {
+            Kind::Number(_, Style::Dropped) | Kind::Number(8, Style::Hex) => {}
+            Kind::Number(..) | Kind::WidenedSize => part.value.number().hash(into),
+            _ => {}
+        }
+    }
+
+    /// The first objects that a call is given, with those that it has just made in front.
+    fn objects(&self, call: Option<Invocation>, parts: &[Part], first_new: usize) -> [u32; 4] {
+        let words = call.map(|it| it.kernel_words()).unwrap_or_default();
+        let addresses = parts.iter().filter(|it| matches!(it.kind, Kind::Address));
+        let addresses = addresses.map(|it| it.value.number()).chain(words.iter().map(|it| it.2));
+        let handles = parts.iter().filter_map(|it| self.handles.get(&it.handle()?));
+        let used = handles.chain(addresses.filter_map(|it| Some(self.allocations.at(it)?.value)));
+        let mut all = (first_new as u32..self.made.len() as u32)
+            .chain(used.map(|it| it.index).filter(|it| *it != NO_OBJECT));
+        std::array::from_fn(|_| all.next().unwrap_or(NO_OBJECT))
+    }
+
+    /// The arguments of the call that was fingerprinted last, one by one.
+    pub fn arguments(&self, call: &Call) -> Result<Vec<Argument>, Error> {
+        let Some(function) = self.functions[call.function] else { return Ok(Vec::new()) };
+        let (call, mut all) = (Invocation::of(function, call), Vec::new());
+        for whole in (0..function.spec.params.len()).map(|at| call.input(at)) {
+            let mut add = |index, bytes: &[u8], hashers: Hashers| {
+                let mut bytes = [bytes.to_vec(), bytes.to_vec()];
+                self.normalise(&mut bytes[1]);
+                let hashes = hashers.map(|it| it.finish());
+                all.push(Argument { parameter: whole.name, index, hashes, bytes });
+            };
+            if let Kind::KernelArgs = whole.kind {
+                let args = self.kernel_args(call, whole.value.list()).into_iter();
+                for (index, (bytes, may_be_padded)) in args.enumerate() {
+                    let mut hashers = Hashers::default();
+                    self.hash_bytes(bytes, may_be_padded, &mut hashers);
+                    add(Some(index), bytes, hashers);
+                }
+                continue;
+            }
+            let (mut hashers, mut parts) = (Hashers::default(), Vec::new());
+            whole.walk(&mut |part| parts.push(part));
+            parts.into_iter().try_for_each(|part| self.hash_part(call, part, &mut hashers))?;
+            add(None, whole.value.bytes(), hashers);
+        }
+        Ok(all)
     }
 
     /// Must be given all calls, in order. Returns `None` for a call that is not compared, such as
@@ -240,18 +373,23 @@ impl<'a> Fingerprinter<'a> {
             return Ok(None);
         }
         self.thread = call.thread;
-        let (mut hashers, mut parts) =
-            (DifferenceKind::ALL.map(|_| DefaultHasher::new()), Vec::new());
+        self.freed.take().map(|at| self.allocations.free(at));
+        let (mut hashers, mut parts, first_new) = (Hashers::default(), Vec::new(), self.made.len());
         self.trace.functions()[call.function].hash(&mut hashers[DifferenceKind::Call as usize]);
+        let mut outline = hashers[DifferenceKind::Call as usize].clone();
         call.outcome
             .as_ref()
             .map(|outcome| outcome.status)
             .hash(&mut hashers[DifferenceKind::Status as usize]);
         let invocation = function.map(|function| Invocation::of(function, call));
-        invocation
-            .inspect(|it| self.note_created(*it))
-            .inspect(|it| it.inputs(|part| parts.push(part)));
-        parts.into_iter().try_for_each(|part| self.hash_part(part, &mut hashers))?;
+        if let Some(invocation) = invocation {
+            self.note_created(invocation);
+            invocation.inputs(|part| parts.push(part));
+            for part in &parts {
+                self.hash_part(invocation, *part, &mut hashers)?;
+                self.hash_outline(*part, &mut outline);
+            }
+        }
         let mut raw_data = DefaultHasher::new();
         for data in call.data() {
             let into = &mut hashers[DifferenceKind::of(data.flow) as usize];
@@ -261,12 +399,12 @@ impl<'a> Fingerprinter<'a> {
                 self.trace.nth_hash(payload, nth)?.hash(&mut raw_data);
             }
         }
-        invocation
-            .filter(|_| call.succeeded())
-            .and_then(|it| it.freed())
-            .map(|at| self.allocations.free(at));
+        self.freed = invocation.filter(|_| call.succeeded()).and_then(|it| it.freed());
         Ok(Some(Fingerprint {
             call: call.number,
+            outline: outline.finish(),
+            objects: self.objects(invocation, &parts, first_new),
+            makes: self.made.len() > first_new,
             code: (invocation.and_then(|it| it.image()))
                 .map(|code| (code.size(), !self.trace.is_promised(code))),
             raw_data: (!call.data().is_empty()).then(|| raw_data.finish()),

@@ -1,22 +1,19 @@
 //! `hrr diff`: aligns two runs, thread by thread, and finds the first difference of each kind.
 
+mod align;
+mod explain;
 mod fingerprint;
+mod signature;
 
-use std::collections::{BTreeMap, HashSet};
-use std::time::{Duration, Instant};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use hrr_api::Function;
-use hrr_format::{CHUNK, Call, Error, Flow, Trace};
+use hrr_format::{Call, Error, Flow, Trace};
 use serde::Serialize;
-use similar::{Algorithm, DiffOp};
 
 use crate::describe::CallRef;
-use fingerprint::{Fingerprint, Fingerprinter};
-
-/// After this long, the rest of the runs is aligned only roughly. The first difference is still
-/// exact.
-const ALIGNMENT_TIME_LIMIT: Duration = Duration::from_secs(20);
-const SHOWN_BYTES: usize = 16;
+use align::Stretch;
+use fingerprint::{Fingerprint, Fingerprinter, Made, Renumbering};
 
 /// A way in which two calls can differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -28,7 +25,7 @@ pub enum DifferenceKind {
     Code,
     Upload,
     Readback,
-    /// A kernel's argument of over 8 bytes, whose padding may hold anything.
+    /// A kernel's argument that may be a struct, whose padding may hold anything.
     StructArgument,
 }
 
@@ -55,6 +52,13 @@ pub struct CallDifference {
     pub offset: Option<u64>,
     /// The bytes of each run from that offset on, in hexadecimal.
     pub bytes: Option<[String; 2]>,
+    /// The first argument that differs, if the calls are to one function: a parameter's name, or
+    /// "argument 2" of a kernel.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub argument: Option<String>,
+    /// Its value in each run, unless `bytes` has that. Of a long one, the part that differs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub values: Option<[String; 2]>,
     pub statuses: [Option<i32>; 2],
     /// How many calls differ in this way.
     pub count: u64,
@@ -67,172 +71,108 @@ pub struct Diff {
     pub calls_aligned: u64,
 }
 
-/// The fingerprints of each thread's calls.
-fn threads(
-    trace: &Trace,
+/// What both traces have, and so can be compared.
+#[derive(Clone, Copy)]
+struct Scope {
     with_checkpoints: bool,
     with_unused_code: bool,
-) -> Result<Vec<Vec<Fingerprint>>, Error> {
-    let (mut fingerprinter, mut threads) =
-        (Fingerprinter::new(trace, with_checkpoints), BTreeMap::<u32, Vec<_>>::new());
-    let loaded = if with_unused_code { Vec::new() } else { hrr_api::loaded_code(trace)? };
-    let skipped: HashSet<_> =
-        loaded.into_iter().filter(|code| !code.is_used).flat_map(|code| code.calls).collect();
-    for call in trace.calls() {
-        let call = call?;
-        if !skipped.contains(&call.number) {
-            threads.entry(call.thread).or_default().extend(fingerprinter.fingerprint(&call)?);
-        }
-    }
-    Ok(threads.into_values().filter(|fingerprints| !fingerprints.is_empty()).collect())
 }
 
-/// Pairs the threads of two runs: first those that are equal, then those that make the same calls,
-/// then the rest in order.
-fn pair(mut a: Vec<Vec<Fingerprint>>, mut b: Vec<Vec<Fingerprint>>) -> Vec<[Vec<Fingerprint>; 2]> {
-    let mut pairs = Vec::new();
-    for aspects in [DifferenceKind::StructArgument as usize, 1, 0] {
-        let is_match = |x: &[Fingerprint], y: &[Fingerprint]| {
-            aspects == 0
-                || x.iter()
-                    .map(|it| &it.hashes[..aspects])
-                    .eq(y.iter().map(|it| &it.hashes[..aspects]))
-        };
-        a.retain_mut(|ours| {
-            let found = b.iter().position(|other| is_match(ours, other));
-            found.map(|at| pairs.push([std::mem::take(ours), b.remove(at)])).is_none()
-        });
+impl Scope {
+    /// Fingerprints the calls up to `last`, and gives each to `visit`.
+    fn follow<'a>(
+        self,
+        trace: &'a Trace,
+        renumbering: Option<&'a Renumbering>,
+        last: u64,
+        mut visit: impl FnMut(Call, Option<Fingerprint>),
+    ) -> Result<Fingerprinter<'a>, Error> {
+        let mut fingerprinter = Fingerprinter::new(trace, self.with_checkpoints, renumbering);
+        let loaded = if self.with_unused_code { Vec::new() } else { hrr_api::loaded_code(trace)? };
+        let skipped: HashSet<_> =
+            loaded.into_iter().filter(|code| !code.is_used).flat_map(|code| code.calls).collect();
+        for call in trace.calls().take(last as usize) {
+            let call = call?;
+            if !skipped.contains(&call.number) {
+                let fingerprint = fingerprinter.fingerprint(&call)?;
+                visit(call, fingerprint);
+            }
+        }
+        Ok(fingerprinter)
     }
-    pairs.extend(
-        a.into_iter()
-            .map(|ours| [ours, Vec::new()])
-            .chain(b.into_iter().map(|ours| [Vec::new(), ours])),
-    );
-    pairs
+
+    /// The fingerprints of each thread's calls, and the objects that the calls make.
+    fn threads(self, trace: &Trace) -> Result<(Vec<Vec<Fingerprint>>, Vec<Made>), Error> {
+        let mut threads = BTreeMap::<u32, Vec<_>>::new();
+        let add = |call: Call, own: Option<_>| threads.entry(call.thread).or_default().extend(own);
+        let made = self.follow(trace, None, u64::MAX, add)?.made;
+        Ok((threads.into_values().filter(|all| !all.is_empty()).collect(), made))
+    }
+}
+
+/// For each kind of difference: its place in the first run, its first calls, and its count.
+#[derive(Default)]
+struct Firsts(BTreeMap<DifferenceKind, (u64, [Option<u64>; 2], u64)>);
+
+impl Firsts {
+    fn note(&mut self, kind: DifferenceKind, place: u64, calls: [Option<u64>; 2], count: u64) {
+        let known = self.0.entry(kind).or_insert((place, calls, 0));
+        known.2 += count;
+        if place < known.0 {
+            (known.0, known.1) = (place, calls);
+        }
+    }
 }
 
 pub fn diff(traces: [&Trace; 2]) -> Result<Diff, Error> {
     let has_checkpoints =
         |trace: &&Trace| Function::all_of(trace).iter().flatten().any(Function::is_checkpoint);
-    let with_checkpoints = traces.iter().all(has_checkpoints);
-    let (mut diff, deadline) = (Diff::default(), Instant::now() + ALIGNMENT_TIME_LIMIT);
-    let mut first = BTreeMap::<DifferenceKind, (u64, [Option<u64>; 2], u64)>::new();
-    let mut note = |aspect, place: u64, calls, count| {
-        let known = first.entry(aspect).or_insert((place, calls, 0));
-        *known = if place < known.0 {
-            (place, calls, known.2 + count)
-        } else {
-            (known.0, known.1, known.2 + count)
-        };
+    let scope = Scope {
+        with_checkpoints: traces.iter().all(has_checkpoints),
+        // A packed trace lacks the calls that load unused code.
+        with_unused_code: !traces.iter().any(|trace| trace.is_packed()),
     };
-    // A packed trace lacks the calls that load unused code.
-    let with_unused_code = !traces.iter().any(|trace| trace.is_packed());
-    let [one, other] = traces.map(|trace| threads(trace, with_checkpoints, with_unused_code));
-    for [a, b] in pair(one?, other?) {
-        let [x, y] = [&a, &b]
-            .map(|fingerprints| fingerprints.iter().map(|it| it.hashes[0]).collect::<Vec<_>>());
-        for step in similar::capture_diff_slices_deadline(Algorithm::Myers, &x, &y, Some(deadline))
-        {
-            let (old, new) = (step.old_range(), step.new_range());
-            let DiffOp::Equal { len, .. } = step else {
-                let calls =
-                    [a[old.clone()].first(), b[new.clone()].first()].map(|it| it.map(|it| it.call));
+    let (one, other) = (scope.threads(traces[0])?, scope.threads(traces[1])?);
+    let mut threads = align::pair(one.0, other.0);
+    let rough = align::by_outline(&threads);
+    let renumbering = align::renumber(&threads, &rough, [&one.1, &other.1]);
+    if renumbering.is_some() {
+        let calls = threads.iter_mut().flat_map(|[_, other]| other);
+        let mut old: HashMap<_, _> = calls.map(|it| (it.call, it)).collect();
+        scope.follow(traces[1], renumbering.as_ref(), u64::MAX, |call, new| {
+            if let Some((old, new)) = old.remove(&call.number).zip(new) {
+                *old = new;
+            }
+        })?;
+    }
+
+    let (mut diff, mut firsts) = (Diff::default(), Firsts::default());
+    for ([a, b], stretches) in threads.iter().zip(align::by_calls(&threads, rough)) {
+        for Stretch { calls: [old, new], is_paired } in stretches {
+            if !is_paired {
                 let place = a.get(old.start).or(a.last()).or(b.first()).map_or(0, |it| it.call);
-                note(DifferenceKind::Call, place, calls, old.len().max(new.len()) as u64);
+                let count = old.len().max(new.len()) as u64;
+                let calls = [a[old].first(), b[new].first()].map(|it| it.map(|it| it.call));
+                firsts.note(DifferenceKind::Call, place, calls, count);
                 continue;
-            };
-            diff.calls_aligned += len as u64;
+            }
             for (ours, other) in a[old].iter().zip(&b[new]) {
-                let difference = DifferenceKind::ALL
-                    .into_iter()
-                    .filter(|it| ours.hashes[*it as usize] != other.hashes[*it as usize]);
-                let difference = difference.filter(|it| !ours.is_incomparable(other, *it));
-                difference.for_each(|aspect| {
-                    note(aspect, ours.call, [Some(ours.call), Some(other.call)], 1)
-                });
+                diff.calls_aligned += u64::from(ours.shape() == other.shape());
+                let differs = |kind: &DifferenceKind| {
+                    ours.hashes[*kind as usize] != other.hashes[*kind as usize]
+                        && !ours.is_incomparable(other, *kind)
+                };
+                for kind in DifferenceKind::ALL.into_iter().filter(differs) {
+                    firsts.note(kind, ours.call, [Some(ours.call), Some(other.call)], 1);
+                }
             }
         }
     }
-    let mut first: Vec<_> = first.into_iter().collect();
-    first.sort_by_key(|(aspect, (place, ..))| (*aspect == DifferenceKind::StructArgument, *place));
-    for (kind, (_, calls, count)) in first {
-        diff.differences.push(explain(
-            traces,
-            CallDifference {
-                kind,
-                calls: calls.map(|it| it.map(CallRef::call)),
-                launches: None,
-                offset: None,
-                bytes: None,
-                statuses: [None; 2],
-                count,
-            },
-        )?);
+    let mut firsts: Vec<_> = firsts.0.into_iter().collect();
+    firsts.sort_by_key(|(kind, (place, ..))| (*kind == DifferenceKind::StructArgument, *place));
+    for (kind, (_, calls, count)) in firsts {
+        let difference = explain::explain(traces, scope, renumbering.as_ref(), kind, calls)?;
+        diff.differences.push(CallDifference { count, ..difference });
     }
     Ok(diff)
-}
-
-/// Reads up to a call. Returns the fingerprinter's state there, the call, and the launch that the
-/// call checks if it is a checkpoint.
-fn seek(trace: &Trace, number: u64) -> Result<(Fingerprinter<'_>, Call, Option<u64>), Error> {
-    let (mut fingerprinter, mut last) = (Fingerprinter::new(trace, false), Call::default());
-    for call in trace.calls().take(number as usize) {
-        last = call?;
-        fingerprinter.fingerprint(&last)?;
-    }
-    Ok((
-        fingerprinter,
-        last,
-        super::writers::checkpointed_launches(trace, [number])?.remove(&number),
-    ))
-}
-
-/// Fills in the details of a difference whose calls are known.
-fn explain(traces: [&Trace; 2], mut difference: CallDifference) -> Result<CallDifference, Error> {
-    if let [Some(x), Some(y)] = &difference.calls {
-        let sides = [seek(traces[0], x.call)?, seek(traces[1], y.call)?];
-        difference.statuses =
-            sides.each_ref().map(|(_, call, _)| call.outcome.as_ref().map(|it| it.status));
-        difference.launches = sides[0].2.zip(sides[1].2).map(|(x, y)| [x, y].map(CallRef::call));
-        let payloads = sides.each_ref().map(|(_, call, _)| {
-            call.data()
-                .iter()
-                .find(|data| DifferenceKind::of(data.flow) == difference.kind)
-                .and_then(|it| it.payload.as_ref())
-        });
-        if let [Some(x), Some(y)] = payloads {
-            let mut nth = 0;
-            while nth * (CHUNK as u64) < x.size()
-                && sides[0].0.chunk_hash(x, nth)? == sides[1].0.chunk_hash(y, nth)?
-            {
-                nth += 1;
-            }
-            difference.offset = Some(nth * CHUNK as u64);
-            if traces[0].has_bytes(x) && traces[1].has_bytes(y) {
-                let (ours, other) = (sides[0].0.chunk(x, nth)?, sides[1].0.chunk(y, nth)?);
-                let at = ours.iter().zip(&other).take_while(|(a, b)| a == b).count();
-                let chunks = [traces[0].nth_chunk(x, nth)?, traces[1].nth_chunk(y, nth)?];
-                let shown = |chunk: &[u8]| {
-                    chunk
-                        .iter()
-                        .skip(at)
-                        .take(SHOWN_BYTES)
-                        .map(|it| format!("{it:02x}"))
-                        .collect::<Vec<_>>()
-                        .join(" ")
-                };
-                (difference.offset, difference.bytes) =
-                    (Some(nth * CHUNK as u64 + at as u64), Some(chunks.map(|it| shown(&it))));
-            }
-        }
-    }
-    for (side, trace) in traces.into_iter().enumerate() {
-        CallRef::fill_in(
-            trace,
-            difference.calls[side]
-                .iter_mut()
-                .chain(difference.launches.as_mut().map(|it| &mut it[side])),
-        )?;
-    }
-    Ok(difference)
 }
