@@ -149,6 +149,27 @@ fn a_fault_is_reduced_and_exported(target: Target) {
     );
 }
 
+#[test]
+fn a_reduced_trace_has_no_new_finding_and_ends_as_the_run_did() {
+    let mut lab = Lab::new(Target::MAIN);
+    // ROCm 7 then gives the program a status for the fault, and does not abort.
+    lab.set("HIP_SKIP_ABORT_ON_GPU_ERROR", "1");
+    lab.install("bugs/stride");
+    assert!(!lab.hrr(&["capture", "--gpu=soft", "./app"]).status.success());
+    let findings = |lab: &Lab| {
+        let mut kinds = Lab::findings(&lab.observe(1));
+        kinds.retain(|kind| !kind.starts_with("failed_call"));
+        kinds
+    };
+    let (before, calls) = (findings(&lab), lab.calls().len());
+    let report = lab.on_device(&["reduce", TRACE, "-o", "small.hrr", "--json"]).exits(0).json();
+    assert_eq!(report["replay"]["differences"][0]["same_as_recorded"], true);
+    lab.adopt("small.hrr");
+    assert_eq!(findings(&lab), before);
+    assert!(lab.calls().len() < calls / 2);
+    assert_eq!(lab.info()["counts"]["launches"], 1);
+}
+
 fn a_race_is_reduced(target: Target) {
     let lab = Lab::with(target, "bugs/haystack", &["race"]);
     assert_eq!(lab.reduce(&["--stress"])["cause"]["kind"], "order");

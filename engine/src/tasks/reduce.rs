@@ -11,11 +11,12 @@ use std::path::Path;
 use hrr_analysis::{FindingKind, Slice};
 use hrr_format::{Trace, TraceBuilder};
 use hrr_playback::{Settings, Stress};
+use tempfile::NamedTempFile;
 
 use crate::error::{Error, Result};
 use crate::files::{Output, TraceSet, copy_calls};
 use crate::frontend::{Event, Frontend};
-use crate::process::run_alone;
+use crate::process::{observe_kernels, run_alone};
 use crate::replay::{self, Cause, Difference, Finding, Options, Replayed, Report};
 
 pub struct Reduced {
@@ -48,21 +49,25 @@ pub fn reduce(
         // With fewer calls, an earlier round of the stress may show the failure.
         let stress = settings.stress.map(|it| Stress { round: 0, ..it });
         let settings = Settings { stress, stop_after: Some(u64::MAX), ..settings };
-        let races =
-            races(trace)?.into_iter().map(|(calls, count)| (count == 1).then_some(calls)).collect();
-        let options = &Options { last_stress_round: first.stress.map(|it| it.round), ..options.clone() };
+        let failure = replay::explain(trace, std::slice::from_ref(wanted))?.remove(0).failure;
+        let recorded_end = failure.filter(|it| it.same_as_recorded).map(|it| it.recorded);
+        let recorded_fault = recorded_end.and_then(|it| it.fault).map(|it| it.call);
+        let last_stress_round = first.stress.map(|it| it.round);
+        let options = &Options { last_stress_round, ..options.clone() };
         let slice = Slice::of(trace, 0, u64::MAX)?;
         let is_only_raced = matches!(&wanted.finding, Finding::Bytes { cause, .. } if is_race(cause))
             && verifies_in_call_order(frontend, &set, &settings)?;
         let mut reducer = Reducer {
             trace,
-frontend, options,
+            frontend,
+            options,
             settings,
             slice,
             first: &first,
             wanted,
             tried: HashMap::new(),
-            races,
+            known: HashMap::new(),
+            recorded_fault,
             is_only_raced,
         };
         let kept = reducer.reduce()?;
@@ -142,13 +147,45 @@ fn is_same(wanted: &Difference, found: &Difference, original: impl Fn(u64) -> u6
         && place(wanted, &|it| it) == place(found, &original)
 }
 
-/// The two calls of each race, and how many similar races it stands for.
-fn races(trace: &Trace) -> Result<Vec<([u64; 2], u64)>> {
-    let findings = hrr_analysis::check(trace, Default::default(), false)?.findings.into_iter();
-    Ok(findings
-        .filter(|it| it.kind == FindingKind::Race)
-        .filter_map(|it| Some(([it.other?.call, it.at.call], it.count)))
-        .collect())
+/// A race or a misuse of memory, by the call numbers of the full trace.
+struct Misuse {
+    calls: [Option<u64>; 2],
+    finding: hrr_analysis::Finding,
+}
+
+impl Misuse {
+    /// Whether `other` may be this one. The check lists only the first of those that are alike.
+    fn covers(&self, other: &Self) -> bool {
+        let likeness = |Self { finding, .. }: &Self| {
+            let functions = finding.other.iter().chain([&finding.at]).map(|it| it.function.clone());
+            (functions.collect::<Vec<_>>(), finding.bytes.as_ref().map(|it| it.buffer.size))
+        };
+        let is_repeat = self.finding.count > 1 && likeness(self) == likeness(other);
+        self.finding.kind == other.finding.kind
+            && (self.finding.certain || !other.finding.certain)
+            && (self.calls == other.calls || is_repeat)
+    }
+}
+
+/// How the check learns what kernels touch.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Accesses {
+    Guessed,
+    /// This takes a replay, on the software GPU.
+    Observed,
+}
+
+/// A trace of some of the calls.
+struct Candidate {
+    file: NamedTempFile,
+    /// Each call's number in the full trace.
+    numbers: Vec<u64>,
+}
+
+impl Candidate {
+    fn original(&self, call: u64) -> u64 {
+        self.numbers.get((call as usize).wrapping_sub(1)).copied().unwrap_or(0)
+    }
 }
 
 struct Reducer<'a> {
@@ -162,9 +199,11 @@ struct Reducer<'a> {
     wanted: &'a Difference,
     /// Whether each set of calls fails in the same way.
     tried: HashMap<BTreeSet<u64>, bool>,
-    /// The races of the full trace. `None` if they are not all known, as the check lists similar
-    /// races as one.
-    races: Option<Vec<[u64; 2]>>,
+    /// What the check finds with no call left out, once that has been needed.
+    known: HashMap<Accesses, Vec<Misuse>>,
+    /// The call that told the recorded run of the wanted fault. Without it, the smaller trace would
+    /// show a run that did not fault.
+    recorded_fault: Option<u64>,
     /// The full trace is wrong only by a race, so a candidate must still verify in call order.
     is_only_raced: bool,
 }
@@ -183,27 +222,56 @@ impl Reducer<'_> {
         Ok((set, replayed))
     }
 
-    /// Without its waits any trace has races, and one of those could pass for the fault.
-    fn has_new_race(&self, path: &Path, original: impl Fn(u64) -> u64) -> Result<bool> {
-        let Some(known) = &self.races else { return Ok(false) };
-        Ok(races(&TraceSet::open_one(path)?.first().trace)?
-            .iter()
-            .any(|(calls, _)| !known.contains(&calls.map(&original))))
+    /// These calls and all that they need.
+    fn complete(&self, calls: &BTreeSet<u64>) -> BTreeSet<u64> {
+        self.slice.with_dependencies(calls.iter().copied().chain(self.recorded_fault))
+    }
+
+    fn candidate(&self, kept: &BTreeSet<u64>) -> Result<Candidate> {
+        let file = NamedTempFile::new().map_err(Error::NoTemporaryFile)?;
+        self.write(kept, file.path()).map_err(Error::CandidateUnwritable)?;
+        Ok(Candidate { file, numbers: kept.iter().copied().collect() })
+    }
+
+    fn misuses(&self, candidate: &Candidate, accesses: Accesses) -> Result<Vec<Misuse>> {
+        let set = TraceSet::open_one(candidate.file.path())?;
+        let plain = Settings { stress: None, guard: None, timing: false, ..self.settings.clone() };
+        let observed = match accesses {
+            Accesses::Guessed => Default::default(),
+            Accesses::Observed => observe_kernels(self.frontend, set.first(), plain)?.observed(),
+        };
+        let all = hrr_analysis::check(&set.first().trace, observed, false)?.findings.into_iter();
+        let misuses = all.filter(|it| it.kind == FindingKind::Race || it.bytes.is_some());
+        let misuse = |finding: hrr_analysis::Finding| Misuse {
+            calls: [Some(&finding.at), finding.other.as_ref()]
+                .map(|it| Some(candidate.original(it?.call))),
+            finding,
+        };
+        Ok(misuses.map(misuse).collect())
+    }
+
+    /// Without its waits any trace has races, and without its uploads it reads unwritten memory.
+    /// Either could pass for the fault, and would mislead whoever checks the smaller trace.
+    fn adds_finding(&mut self, candidate: &Candidate, accesses: Accesses) -> Result<bool> {
+        let found = self.misuses(candidate, accesses)?;
+        if !found.is_empty() && !self.known.contains_key(&accesses) {
+            let all = self.complete(&self.slice.optional_calls().into_iter().collect());
+            let known = self.misuses(&self.candidate(&all)?, accesses)?;
+            self.known.insert(accesses, known);
+        }
+        Ok(found.iter().any(|new| !self.known[&accesses].iter().any(|old| old.covers(new))))
     }
 
     /// Whether these calls, with those that they need, fail in the same way as the full trace.
     fn fails(&mut self, calls: &BTreeSet<u64>) -> Result<bool> {
-        let kept = self.slice.with_dependencies(calls.iter().copied());
+        let kept = self.complete(calls);
         if let Some(known) = self.tried.get(&kept) {
             return Ok(*known);
         }
-        let file = tempfile::NamedTempFile::new().map_err(Error::NoTemporaryFile)?;
-        self.write(&kept, file.path()).map_err(Error::CandidateUnwritable)?;
-        let numbers = Vec::from_iter(kept.iter().copied());
-        let original =
-            |call: u64| numbers.get((call as usize).wrapping_sub(1)).copied().unwrap_or(0);
-        // A candidate may have no race, difference or gap that the full trace lacks.
-        let fails = !self.has_new_race(file.path(), original)?
+        let candidate = self.candidate(&kept)?;
+        let (file, original) = (&candidate.file, |call| candidate.original(call));
+        // A candidate may have no finding, difference or gap that the full trace lacks.
+        let fails = !self.adds_finding(&candidate, Accesses::Guessed)?
             && (!self.is_only_raced
                 || verifies_in_call_order(
                     self.frontend,
@@ -211,7 +279,7 @@ impl Reducer<'_> {
                     &self.settings,
                 )?)
             && self.replay(file.path()).is_ok_and(|(_, Replayed { report, .. })| {
-                tracing::debug!("{} calls give {:?}", numbers.len(), report.differences);
+                tracing::debug!("{} calls give {:?}", kept.len(), report.differences);
                 let is_wanted = |it: &Difference| is_same(self.wanted, it, original);
                 let is_old = |it: &Difference| {
                     self.first.differences.iter().any(|old| old.call == original(it.call))
@@ -226,7 +294,9 @@ impl Reducer<'_> {
                         is_beyond(gap.first_call)
                             || self.first.left_out.iter().any(|old| old.reason == gap.reason)
                     })
-            });
+            })
+            && !(self.settings.software_gpu.is_some()
+                && self.adds_finding(&candidate, Accesses::Observed)?);
         if fails {
             self.frontend.notify(Event::StillFails { calls: kept.len() as u64 });
         }
@@ -270,7 +340,7 @@ impl Reducer<'_> {
                 kept = if self.fails(&fewer)? { fewer } else { kept };
             }
             if size == 1 && kept.len() == before {
-                return Ok(self.slice.with_dependencies(kept));
+                return Ok(self.complete(&kept));
             }
             size = size.min(kept.len()).div_ceil(2);
         }
