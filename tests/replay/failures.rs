@@ -8,6 +8,7 @@ use crate::harness::{Lab, Output, TRACE, Target};
 
 on!([rocm7, rocm6, nvidia]: case_b, case_c, a_guard_shows_a_silent_overrun, a_use_after_free_is_named,
     a_hang_is_reported_by_capture_and_replay, sound_programs_verify_under_guard);
+on!([rocm7, rocm6]: a_refused_launch_is_not_a_fault);
 
 fn capture(target: Target, fixture: &str, command: &[&str]) -> (Lab, Output) {
     let lab = Lab::new(target);
@@ -99,6 +100,23 @@ fn case_e() {
         "case_e",
         &shown.replace(last["args"]["stream"].as_str().unwrap(), "DESTROYED"),
     );
+}
+
+/// The runtime refuses such a launch with the status that it also gives for a fault.
+fn a_refused_launch_is_not_a_fault(target: Target) {
+    for words in [&[][..], &["after_another"], &["after_another", "give_up"]] {
+        let (lab, output) = capture(target, "refused_launch", &[&["./app"], words].concat());
+        let (said, text) = (output.exits(1).stderr, lab.replay_text(&[]).exits(0).stdout);
+        assert!(!text.contains("the replay did not"));
+        // With no later call, the trace cannot tell the two apart.
+        if !words.contains(&"give_up") {
+            assert!(text.contains("recorded   a run that exited with 1\n"));
+            assert!(!said.contains("fault") && !said.contains("looks for the cause"));
+            let info = lab.info();
+            assert_eq!([&info["fault"], &info["last_launch"]], [&Value::Null; 2]);
+            assert!(info["counts"]["failed_calls"].as_u64() > Some(0));
+        }
+    }
 }
 
 fn a_guard_shows_a_silent_overrun(target: Target) {

@@ -76,6 +76,9 @@ impl Summary {
             !census.never_returned.is_empty() || count("faults") > 0 || timeout.is_some();
         let Ending { in_flight, fault, last_launch } =
             is_abrupt.then(|| Ending::of(trace)).transpose()?.unwrap_or_default();
+        // The calls that count as faults may all be refused launches.
+        let last_launch =
+            last_launch.filter(|_| fault.is_some() || !in_flight.is_empty() || timeout.is_some());
         Ok(Self {
             format_version: trace.version,
             process: header.process,

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use hrr_analysis::Ending;
+use hrr_analysis::{Ending, FormattedCall};
 use hrr_api::Api;
 use hrr_engine::replay::{
     Cause, Doubt, Explained, KernelTime, Replayed, Report, Verdict, explain, kernel_times,
@@ -133,8 +133,17 @@ pub fn lines(
         && explained.iter().all(|it| it.failure.is_none())
     {
         let ending = Ending::of(trace)?;
+        // A launch that is in neither list got its recorded status again.
+        let is_repeated = |fault: &FormattedCall| {
+            fault.is_launch
+                && report.differences.iter().all(|it| it.call != fault.call)
+                && report.left_out.iter().all(|it| it.first_call > fault.call)
+        };
         let is_lost = report.counts.is_some()
-            && (ending.fault.is_some() || matches!(exit, Some(Exit::Signal(_))));
+            && ending
+                .fault
+                .as_ref()
+                .map_or(matches!(exit, Some(Exit::Signal(_))), |it| !is_repeated(it));
         row(
             "recorded",
             format!(
