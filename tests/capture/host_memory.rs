@@ -14,7 +14,7 @@ on!([main, nvidia]:
     comparing_stands_in_for_the_kernel, a_callback_writes_in_stream_order,
     pinned_memory_gets_its_recorded_address, launches_that_do_not_name_the_memory, a_callback_is_a_wait,
 );
-on!([main]: a_launch_in_steps_is_followed_on_its_stream);
+on!([main]: a_launch_in_steps_is_followed_on_its_stream, buffers_that_lie_unused_cost_nothing);
 
 fn comparing(target: Target, fixture: &str, args: &[&str]) -> Lab {
     let mut lab = Lab::new(target);
@@ -153,4 +153,10 @@ fn a_callback_writes_in_stream_order(target: Target) {
 /// The launch is configured before any host memory is tracked.
 fn a_launch_in_steps_is_followed_on_its_stream(target: Target) {
     Lab::with(target, "special/launch_in_steps", &[]).verifies(1);
+}
+
+/// The fixture itself counts how often capture looks at memory.
+fn buffers_that_lie_unused_cost_nothing(target: Target) {
+    let lab = Lab::with(target, "special/many_pinned -rdynamic", &[]);
+    assert_eq!(lab.replay(&[], 0)["counts"]["readbacks"], 400);
 }

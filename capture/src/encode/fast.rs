@@ -19,6 +19,8 @@ use crate::sys::memory;
 const KERNEL_BITS: u32 = 11;
 /// The longest array that is encoded here. It is more than the attributes that a launch has.
 const MOST_ITEMS: u64 = 32;
+/// To copy the bounds of this many allocations takes about as long as a call on the slow path.
+const COPIED_PER_SLOW_CALL: usize = 256;
 
 thread_local! {
     static CACHE: Cell<Option<Box<ThreadCache>>> = const { Cell::new(None) };
@@ -33,6 +35,8 @@ pub struct ThreadCache {
     kernels: Vec<Option<(u64, ArgumentSizes)>>,
     /// The start and end of each host-visible allocation, lowest first.
     host_memory: Vec<(u64, u64)>,
+    /// How many calls have taken the slow path since this copy went out of date.
+    calls_while_stale: usize,
     /// For a kernel's handle, the last other handle that was given out for the same kernel.
     aliases: BTreeMap<u64, u64>,
     buffer: Vec<u8>,
@@ -48,15 +52,22 @@ impl ThreadCache {
         result
     }
 
-    fn refresh(&mut self, state: &StateTracker) {
+    /// Brings the copy up to date, or returns `None` if the slow path is cheaper so far. A program
+    /// that allocates between its calls would otherwise pay for all its allocations in each call.
+    fn refresh(&mut self, state: &StateTracker) -> Option<()> {
         let generation = state.generation();
         if generation != self.generation || self.kernels.is_empty() {
-            self.generation = generation;
+            self.calls_while_stale += 1;
+            if self.calls_while_stale * COPIED_PER_SLOW_CALL < self.host_memory.len() {
+                return None;
+            }
+            (self.generation, self.calls_while_stale) = (generation, 0);
             self.kernels.clear();
             self.aliases.clear();
             self.kernels.resize(1 << KERNEL_BITS, None);
             self.host_memory = without_fork(|| state.memory.host_visible());
         }
+        Some(())
     }
 
     /// A call's arguments in their stored form. `None` if the call needs the slow path after all.
@@ -68,7 +79,7 @@ impl ThreadCache {
         frame: &CallFrame,
     ) -> Option<&[u8]> {
         if !plan.is_query {
-            self.refresh(state);
+            self.refresh(state)?;
         }
         let Self { kernels, host_memory, aliases, buffer, .. } = self;
         buffer.clear();

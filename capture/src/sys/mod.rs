@@ -4,6 +4,7 @@
 
 pub mod call;
 pub mod loader;
+pub mod maps;
 pub mod memory;
 pub mod objects;
 pub mod pages;

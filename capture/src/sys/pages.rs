@@ -36,17 +36,6 @@ pub fn read(address: u64, into: &mut [u8]) -> bool {
     readable
 }
 
-/// Whether other processes may map this memory too. Their writes would look like the device's.
-pub fn is_shared_mapping(address: u64) -> bool {
-    let maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
-    maps.lines().any(|line| {
-        let mut words =
-            line.split([' ', '-']).map(|word| u64::from_str_radix(word, 16).unwrap_or(0));
-        let holds = (words.next().unwrap_or(0)..words.next().unwrap_or(0)).contains(&address);
-        holds && line.split(' ').nth(1).is_some_and(|access| access.ends_with('s'))
-    })
-}
-
 /// Lists the pages that the CPU has written.
 ///
 /// Its file descriptors are never closed: the program may have closed them already, and be using

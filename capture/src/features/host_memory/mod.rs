@@ -12,6 +12,7 @@
 mod graph_ranges;
 mod pointers;
 mod region;
+mod regions;
 mod tracked_regions;
 
 use std::io;
@@ -24,8 +25,11 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use crate::state::{Recording, StateTracker, WorkToken};
 use graph_ranges::{GraphHostRanges, pageable_ranges};
 use pointers::{HandedOver, PointerFinder};
-use region::Region;
 use tracked_regions::{IncomingCopy, TrackedRegions};
+
+/// Each call looks at all regions that are still to be read back. So once this many are of no
+/// concern to new work, they are read back as soon as the device is idle, without a wait.
+const MOST_LEFT_BEHIND: usize = 64;
 
 #[derive(Default)]
 pub struct HostMemory {
@@ -123,8 +127,8 @@ impl HostMemory {
         }
 
         let ends_something = call.ends_something();
-        if ends_something {
-            // A host that polled memory for its results has made no call that waits.
+        // A host that polled memory for its results has made no call that waits.
+        if ends_something || self.regions(recording).regions.left_behind() > MOST_LEFT_BEHIND {
             self.find_device_writes(recording, false)?.map_or(Ok(()), DeviceWrites::record)?;
         }
         let mut tracked = self.regions(recording);
@@ -139,31 +143,30 @@ impl HostMemory {
         named.extend(source.into_iter().chain(signal).map(|side| side.base));
         // Only a kernel's arguments say what it is given. Other open-ended work may reach anything.
         let names_all = is_open_ended && !call.has(|effect| matches!(effect, Effect::Launches));
-        tracked.regions.values_mut().for_each(|region| region.is_named = names_all);
+        tracked.regions.begin_call(names_all);
         tracked.track_named(named)?;
         tracked.track_escaped(escaped)?;
 
         let queues = is_open_ended || call.is_capturable() && !is_captured || direct.is_some();
         if queues || call.waits() || ends_something {
-            let is_due = |region: &Region| {
-                region.is_reached
-                    || queues && (region.is_named || region.is_reached_by_any_launch())
-            };
-            let changes = tracked.scan_host_stores(is_due)?;
+            let regions = &tracked.regions;
+            let due = if queues { regions.reached_with_new_work() } else { regions.reached() };
+            let changes = tracked.scan_host_stores(due)?;
             tracked.record_stores(changes, queues)?;
         }
         pageable.into_iter().try_for_each(|(bytes, kind)| tracked.track_pageable(bytes, kind))?;
 
         let mut access = HostAccess { is_source_tracked: source.is_some(), ..Default::default() };
         if is_open_ended || signal.is_some() || source.is_some() && !call.waits() {
-            let reaches_any = tracked.note_work(names_all);
+            let reaches_any = tracked.regions.note_work(names_all);
             access.work = (reaches_any || calls_back).then(|| state.host_work.add());
         }
         self.update_reach(&tracked);
         if let Some(copy) = target.filter(|_| signal.is_none()) {
             access.incoming = Some(tracked.expect_copy(destination(state, copy)));
         }
-        let starts_region = |at: &u64| tracked.regions.at(*at).is_some_and(|it| it.start == *at);
+        let starts_region =
+            |at: &u64| tracked.regions.at(*at).is_some_and(|it| it.bytes.start == *at);
         if let Some(freed) = call.freed().filter(starts_region) {
             tracked.forget(freed, freed + 1);
         } else if call.has(|effect| matches!(effect, Effect::Resets)) {
@@ -174,8 +177,7 @@ impl HostMemory {
 
     fn update_reach(&self, tracked: &TrackedRegions) {
         let new_managed = self.new_managed.lock();
-        let is_reached = !new_managed.is_empty()
-            || tracked.regions.iter().any(|region| region.value.is_reached_by_any_launch());
+        let is_reached = !new_managed.is_empty() || tracked.regions.is_any_reached_by_any_launch();
         self.is_reached_by_any_launch.store(is_reached, Relaxed);
     }
 
@@ -207,10 +209,11 @@ impl HostMemory {
         }
         let mut tracked = self.regions(recording);
         let is_final = recording.state.host_work.is_zero() && !tracked.has_running_callback();
-        if !(is_final || has_waited) || !tracked.regions.iter().any(|it| it.value.is_reached) {
+        if !(is_final || has_waited) || !tracked.regions.is_any_reached() {
             return Ok(None);
         }
-        let changes = tracked.scan_all_writes(|region| region.is_reached)?;
+        let reached = tracked.regions.reached();
+        let changes = tracked.scan_all_writes(reached)?;
         tracked.record_stores(changes, false)?;
         Ok(Some(DeviceWrites { regions: tracked, is_final }))
     }
@@ -219,14 +222,15 @@ impl HostMemory {
     pub fn record_all_changes(&'static self, recording: &'static Recording) -> io::Result<()> {
         self.find_device_writes(recording, true)?.map_or(Ok(()), DeviceWrites::record)?;
         let mut tracked = self.regions(recording);
-        let changes = tracked.scan_all_writes(|_| true)?;
+        let all = tracked.regions.all();
+        let changes = tracked.scan_all_writes(all)?;
         tracked.record_stores(changes, false)
     }
 
     /// Records the whole contents of all tracked memory again, as of the last scan.
     pub fn record_all_contents(&'static self, recording: &'static Recording) -> io::Result<()> {
         let mut tracked = self.regions(recording);
-        let starts: Vec<_> = tracked.regions.iter().map(|region| region.start).collect();
+        let starts = tracked.regions.all();
         starts.into_iter().try_for_each(|start| tracked.record_contents(start, &mut Vec::new()))
     }
 
@@ -259,7 +263,7 @@ impl HostMemory {
         let mut tracked = self.regions(recording);
         for run in copy.iter() {
             if let Some(region) = tracked.regions.at_mut(run.start) {
-                region.value.refresh(run);
+                region.refresh(run);
             }
         }
         drop(copy); // with the lock still held

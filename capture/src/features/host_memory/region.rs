@@ -116,12 +116,10 @@ impl Region {
         self.kind == RegionKind::Allocation && (self.has_escaped || self.launches_left > 0)
     }
 
-    /// Notes new work, and says whether it may reach the region.
-    pub fn note_work(&mut self, reaches_all: bool) -> bool {
-        let reaches = reaches_all || self.is_named || self.is_reached_by_any_launch();
-        self.is_reached |= reaches;
+    /// Counts a launch that reaches the region, and says whether the next one will in any case.
+    pub fn count_launch(&mut self) -> bool {
         self.launches_left = self.launches_left.saturating_sub((!self.is_named).into());
-        reaches
+        self.is_reached_by_any_launch()
     }
 
     pub fn pages(&self) -> impl Iterator<Item = u64> + use<> {

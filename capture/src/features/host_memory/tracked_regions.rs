@@ -6,13 +6,15 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use hrr_api::{Api, Author, Change, Changes, HostRecord, Memory, Piece, Pieces, Ranges};
+use hrr_api::{Api, Author, Change, Changes, HostRecord, Memory, Piece, Pieces};
 use hrr_format::{Data, Flow, Moment, Outcome, ThreadLog, Value};
 
 use super::pointers::PointerFinder;
 use super::region::{ChangedBytes, Region, RegionKind};
+use super::regions::Regions;
 use crate::encode::data_value;
 use crate::state::{Recording, software_gpu};
+use crate::sys::maps::mapping_at;
 use crate::sys::memory::PAGE;
 use crate::sys::pages::{self, DirtyPages};
 
@@ -32,7 +34,7 @@ pub struct TrackedRegions {
     is_reached_by_any_launch: &'static AtomicBool,
     /// These records belong to no thread of the program, and so have a log of their own.
     log: ThreadLog<'static>,
-    pub regions: Ranges<Region>,
+    pub regions: Regions,
     /// `None` until it is first needed, and then `Some(None)` if dirty pages cannot be listed.
     dirty_pages: Option<Option<DirtyPages>>,
     incoming: Vec<Weak<IncomingCopy>>,
@@ -63,7 +65,7 @@ impl TrackedRegions {
             pointers,
             is_reached_by_any_launch,
             log: recording.trace.writer.threadless(),
-            regions: Ranges::new(),
+            regions: Regions::default(),
             dirty_pages: None,
             incoming: Vec::new(),
             awaited_words: BTreeSet::new(),
@@ -81,7 +83,7 @@ impl TrackedRegions {
     /// The start of the tracked allocation that holds an address.
     pub fn allocation_at(&self, address: u64) -> Option<u64> {
         let region = self.regions.at(address)?;
-        (region.value.kind == RegionKind::Allocation).then_some(region.start)
+        (region.kind == RegionKind::Allocation).then_some(region.bytes.start)
     }
 
     /// Makes scans skip the bytes of a copy, until the result and all its clones are dropped.
@@ -98,9 +100,9 @@ impl TrackedRegions {
         hrr_api::merged(copies.flat_map(|copy| (*copy).clone()).collect())
     }
 
-    /// Tracks the host-visible allocation that an address lies in, and returns its region. If that
-    /// is new, the pointers in it are added to `pointers`.
-    fn track(&mut self, address: u64, pointers: &mut Vec<u64>) -> io::Result<Option<&mut Region>> {
+    /// Tracks the host-visible allocation that an address lies in, and returns its start. If it is
+    /// new, the pointers in it are added to `pointers`.
+    fn track(&mut self, address: u64, pointers: &mut Vec<u64>) -> io::Result<Option<u64>> {
         let live = self.recording.state.memory.lock();
         let found = live.at_or_ending_at(address).filter(|it| it.memory.is_host_visible());
         let Some((start, end, memory)) = found.map(|it| (it.start, it.end, it.memory)) else {
@@ -108,18 +110,21 @@ impl TrackedRegions {
         };
         drop(live);
         if self.regions.at(start).is_none() {
-            let is_private = memory != Memory::Registered || !pages::is_shared_mapping(start);
-            self.add(start..end, RegionKind::Allocation, is_private, pointers)?;
+            // The writes of other processes would look like the device's.
+            let is_private = || mapping_at(start).is_none_or(|it| !it.is_shared);
+            let may_list_dirty_pages =
+                self.dirty_pages().is_some() && (memory != Memory::Registered || is_private());
+            self.add(start..end, RegionKind::Allocation, may_list_dirty_pages, pointers)?;
         }
-        Ok(self.regions.at_mut(start).map(|region| &mut region.value))
+        Ok(Some(start))
     }
 
     /// Tracks the memory that the current call names.
     pub fn track_named(&mut self, addresses: Vec<u64>) -> io::Result<()> {
         let mut pointers = Vec::new();
         for address in addresses {
-            if let Some(region) = self.track(address, &mut pointers)? {
-                region.is_named = true;
+            if let Some(start) = self.track(address, &mut pointers)? {
+                self.regions.name(start);
             }
         }
         self.track_escaped(pointers)
@@ -128,8 +133,8 @@ impl TrackedRegions {
     /// Tracks memory that any kernel may reach from now on, and the memory that it points to.
     pub fn track_escaped(&mut self, mut addresses: Vec<u64>) -> io::Result<()> {
         while let Some(address) = addresses.pop() {
-            if let Some(region) = self.track(address, &mut addresses)? {
-                region.has_escaped = true;
+            if let Some(start) = self.track(address, &mut addresses)? {
+                self.regions.escape(start);
                 self.is_reached_by_any_launch.store(true, Relaxed);
             }
         }
@@ -143,9 +148,8 @@ impl TrackedRegions {
             return Ok(());
         }
         let (mut start, mut gaps, mut pointers) = (bytes.start, Vec::new(), Vec::new());
-        let overlaps =
-            |region: &&mut Region| region.bytes.start < bytes.end && bytes.start < region.bytes.end;
-        for region in self.regions.values_mut().filter(overlaps) {
+        for other in self.regions.overlapping(bytes.start, bytes.end) {
+            let Some(region) = self.regions.at_mut(other) else { continue };
             if region.kind == RegionKind::PageableSource {
                 region.kind = kind;
             }
@@ -161,6 +165,11 @@ impl TrackedRegions {
         self.track_escaped(pointers)
     }
 
+    fn dirty_pages(&mut self) -> Option<&DirtyPages> {
+        let open = || may_write_protect(self.recording.runtime.api).then(DirtyPages::open)?;
+        self.dirty_pages.get_or_insert_with(open).as_ref()
+    }
+
     fn add(
         &mut self,
         bytes: Range<u64>,
@@ -168,18 +177,14 @@ impl TrackedRegions {
         may_list_dirty_pages: bool,
         pointers: &mut Vec<u64>,
     ) -> io::Result<()> {
-        let open = || may_write_protect(self.recording.runtime.api).then(DirtyPages::open)?;
-        let lists_dirty_pages = may_list_dirty_pages
-            && self
-                .dirty_pages
-                .get_or_insert_with(open)
-                .as_ref()
-                .is_some_and(|it| it.track(&bytes));
-        let (start, len) = (bytes.start, bytes.end - bytes.start);
-        self.regions.insert(start, len, Region::new(bytes, kind, lists_dirty_pages));
-        self.collect_dirty_pages();
+        let start = bytes.start;
+        self.forget(start, bytes.end);
+        let lists_dirty_pages =
+            may_list_dirty_pages && self.dirty_pages().is_some_and(|it| it.track(&bytes));
+        self.regions.insert(Region::new(bytes, kind, lists_dirty_pages));
+        self.collect_dirty_pages(&[start]);
         let incoming = self.incoming_bytes();
-        let region = &mut self.regions.at_mut(start).expect("it was just added").value;
+        let region = self.regions.at_mut(start).expect("it was just added");
         region.dirty.clear();
         for page in region.pages() {
             if let Some(now) = region.read_if_changed(page, &incoming) {
@@ -192,7 +197,7 @@ impl TrackedRegions {
     /// Records that a region is tracked, and what it holds. Adds the pointers in it to `pointers`.
     pub fn record_contents(&mut self, start: u64, pointers: &mut Vec<u64>) -> io::Result<()> {
         let (incoming, trace) = (self.incoming_bytes(), self.recording.trace);
-        let Some(region) = self.regions.at(start).map(|it| &it.value) else { return Ok(()) };
+        let Some(region) = self.regions.at(start) else { return Ok(()) };
         let (size, is_pageable) = (region.bytes.end - start, region.kind != RegionKind::Allocation);
         let pieces = region.runs(region.pages(), &incoming).into_iter().map(|(run, has_data)| {
             let bytes = has_data.then(|| region.shadow_of(&run));
@@ -210,73 +215,71 @@ impl TrackedRegions {
     /// Stops tracking every region that overlaps these addresses.
     pub fn forget(&mut self, start: u64, end: u64) {
         for region in self.regions.remove_all(start, end) {
-            if let (true, Some(Some(dirty))) = (region.value.lists_dirty_pages, &self.dirty_pages) {
-                dirty.release(&region.value.bytes);
+            if let (true, Some(Some(dirty))) = (region.lists_dirty_pages, &self.dirty_pages) {
+                dirty.release(&region.bytes);
             }
         }
     }
 
-    /// Notes new work in every region, and says whether it may reach any.
-    pub fn note_work(&mut self, reaches_all: bool) -> bool {
-        self.regions.values_mut().fold(false, |any, region| region.note_work(reaches_all) | any)
-    }
-
-    /// Asks Linux which pages the CPU has written, and adds them to their regions.
-    fn collect_dirty_pages(&mut self) {
+    /// Asks Linux which pages of these regions the CPU has written, and notes them.
+    fn collect_dirty_pages(&mut self, starts: &[u64]) {
         let Some(Some(dirty_pages)) = &self.dirty_pages else { return };
-        let mut all = BTreeSet::new();
-        for region in self.regions.values_mut().filter(|region| region.lists_dirty_pages) {
-            region.lists_dirty_pages = dirty_pages.scan(&region.bytes, |page| _ = all.insert(page));
+        let mut pages = Vec::new();
+        for &start in starts {
+            if let Some(region) = self.regions.at_mut(start).filter(|it| it.lists_dirty_pages) {
+                region.lists_dirty_pages = dirty_pages.scan(&region.bytes, |page| pages.push(page));
+            }
         }
-        // Regions may share a page, which only the first scan lists.
-        for region in self.regions.values_mut().filter(|region| region.lists_dirty_pages) {
-            region.dirty.extend(all.range(region.bytes.start / PAGE * PAGE..region.bytes.end));
+        // Regions may share a page, which Linux lists only once.
+        for page in pages {
+            for start in self.regions.overlapping(page, page + PAGE) {
+                let region = self.regions.at_mut(start).filter(|it| it.lists_dirty_pages);
+                region.into_iter().for_each(|region| _ = region.dirty.insert(page));
+            }
         }
     }
 
-    /// Finds what the host may have written in the regions that `wanted` accepts. Returns the
-    /// changes in the order in which to replay them.
-    pub fn scan_host_stores(&mut self, wanted: impl Fn(&Region) -> bool) -> io::Result<Vec<Value>> {
-        self.scan(false, wanted)
+    /// Finds what the host may have written in the regions that start at these addresses. Returns
+    /// the changes in the order in which to replay them.
+    pub fn scan_host_stores(&mut self, starts: Vec<u64>) -> io::Result<Vec<Value>> {
+        self.scan(false, &starts)
     }
 
     /// Like [`Self::scan_host_stores`], but also takes the device's writes into the shadow copies.
-    pub fn scan_all_writes(&mut self, wanted: impl Fn(&Region) -> bool) -> io::Result<Vec<Value>> {
-        self.scan(true, wanted)
+    pub fn scan_all_writes(&mut self, starts: Vec<u64>) -> io::Result<Vec<Value>> {
+        self.scan(true, &starts)
     }
 
-    fn scan(
-        &mut self,
-        includes_device: bool,
-        wanted: impl Fn(&Region) -> bool,
-    ) -> io::Result<Vec<Value>> {
-        if !self.regions.iter().any(|region| wanted(&region.value)) {
+    fn scan(&mut self, includes_device: bool, starts: &[u64]) -> io::Result<Vec<Value>> {
+        if starts.is_empty() {
             return Ok(Vec::new());
         }
         let incoming = self.incoming_bytes();
         // These pages are read before Linux is asked which are dirty. So a change in a page that
         // turns out to be clean cannot be a store of the host.
         let mut changed = Vec::new();
-        for region in self.regions.iter().map(|region| &region.value) {
+        for region in starts.iter().filter_map(|start| self.regions.at(*start)) {
             if includes_device && region.is_reached && region.lists_dirty_pages {
                 changed.extend(region.pages().filter_map(|page| {
                     Some((region.bytes.start, page, region.read_if_changed(page, &incoming)?))
                 }));
             }
         }
-        self.collect_dirty_pages();
+        self.collect_dirty_pages(starts);
         for (start, page, now) in changed {
-            let region = self.regions.at_mut(start).map(|region| &mut region.value);
+            let region = self.regions.at_mut(start);
             if let Some(region) =
                 region.filter(|it| it.lists_dirty_pages && !it.dirty.contains(&page))
             {
                 region.update_page(page, now);
             }
         }
-        let regions = self.regions.values_mut().filter(|region| wanted(region));
-        let mut changes: Vec<_> = regions
-            .flat_map(|region| region.take_changes(&incoming, &self.awaited_words))
-            .collect();
+        let mut changes = Vec::new();
+        for &start in starts {
+            if let Some(region) = self.regions.at_mut(start) {
+                changes.extend(region.take_changes(&incoming, &self.awaited_words));
+            }
+        }
         // The device may be waiting for a flag, which is small, before it reads the rest.
         changes.sort_by_key(|change| {
             (self.awaited_words.contains(&(change.at & !7)), usize::MAX - change.after.len())
@@ -310,14 +313,14 @@ impl TrackedRegions {
     /// that began with no work in flight, so what it saw is final.
     pub fn record_readbacks(&mut self) -> io::Result<()> {
         let (incoming, mut seen) = (self.incoming_bytes(), Vec::new());
-        for region in self.regions.values_mut() {
-            region.is_reached = false;
+        for start in self.regions.reached() {
+            let Some(region) = self.regions.at_mut(start) else { continue };
             let pages = std::mem::take(&mut region.unverified);
             for (run, _) in region.runs(pages.into_iter(), &incoming) {
                 seen.push((run.start, self.recording.trace.writer.store(&region.shadow_of(&run))?));
             }
         }
-        self.regions.retain(|region| region.value.kind == RegionKind::Allocation);
+        self.regions.end_work();
         self.has_noted_possible_read = false;
         seen.into_iter().try_for_each(|(at, payload)| {
             let record = HostRecord::ReadsBack { at, size: payload.size() };
@@ -328,8 +331,8 @@ impl TrackedRegions {
     /// Records that the host may have read results which work in flight keeps from being compared.
     /// One such record is enough until the next readbacks.
     pub fn record_possible_read(&mut self) -> io::Result<()> {
-        let first = (self.regions.iter())
-            .find_map(|region| Some(region.start.max(*region.value.unverified.first()?)));
+        let first = (self.regions.reached().into_iter())
+            .find_map(|start| Some(start.max(*self.regions.at(start)?.unverified.first()?)));
         let Some(at) = first.filter(|_| !self.has_noted_possible_read) else { return Ok(()) };
         self.has_noted_possible_read = true;
         self.write(HostRecord::MayHaveRead { at }, None)
@@ -341,7 +344,7 @@ impl TrackedRegions {
 
     /// Records all changes so far, and then the start of a host callback.
     pub fn begin_callback(&mut self, run: u64, function: u64, data: u64) -> io::Result<()> {
-        let changes = self.scan_all_writes(|_| true)?;
+        let changes = self.scan_all_writes(self.regions.all())?;
         self.record_stores(changes, false)?;
         self.callbacks.insert(run, Vec::new());
         self.write(HostRecord::EntersCallback { function, data }, None)
@@ -349,7 +352,7 @@ impl TrackedRegions {
 
     /// Records the changes that were made while a host callback ran.
     pub fn end_callback(&mut self, run: u64, function: u64, data: u64) -> io::Result<()> {
-        let last = self.scan_host_stores(|_| true)?;
+        let last = self.scan_host_stores(self.regions.all())?;
         let changes = [self.callbacks.remove(&run).unwrap_or_default(), last].concat();
         changes.chunks(MOST_CHANGES).try_for_each(|some| {
             self.write(HostRecord::RanCallback { function, data, changes: Changes(some) }, None)
