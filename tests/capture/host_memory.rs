@@ -15,6 +15,10 @@ on!([main, nvidia]:
     pinned_memory_gets_its_recorded_address, launches_that_do_not_name_the_memory, a_callback_is_a_wait,
 );
 on!([main]: a_launch_in_steps_is_followed_on_its_stream, buffers_that_lie_unused_cost_nothing);
+on!([main, rocm6]: a_pointer_just_outside_a_buffer_is_followed, fine_grained_memory_is_tracked);
+on!([main]: fine_grained_memory_that_is_too_large_changes_the_verdict);
+
+const WITHIN_REACH: &str = "special/within_reach";
 
 fn comparing(target: Target, fixture: &str, args: &[&str]) -> Lab {
     let mut lab = Lab::new(target);
@@ -159,4 +163,32 @@ fn a_launch_in_steps_is_followed_on_its_stream(target: Target) {
 fn buffers_that_lie_unused_cost_nothing(target: Target) {
     let lab = Lab::with(target, "special/many_pinned -rdynamic", &[]);
     assert_eq!(lab.replay(&[], 0)["counts"]["readbacks"], 400);
+}
+
+fn a_pointer_just_outside_a_buffer_is_followed(target: Target) {
+    for part in ["one_before", "one_row_before", "in_the_buffer_before", "at_the_next_buffer"] {
+        let lab = Lab::with(target, WITHIN_REACH, &[part]);
+        assert_eq!(lab.replay(&[], 0)["counts"]["readbacks"], 1, "{part}");
+        assert!(lab.last_call_with("hostSees(src: pinned buffer 3,") > 0, "{part}");
+    }
+}
+
+fn fine_grained_memory_is_tracked(target: Target) {
+    let lab = Lab::with(target, WITHIN_REACH, &["fine_grained"]);
+    let counts = lab.replay(&[], 0)["counts"].take();
+    assert_eq!([&counts["readbacks"], &counts["bytes_stored_by_host"]], [2, 1]);
+    assert!(!Lab::findings(&lab.observe(0)).iter().any(|kind| kind.contains("written")));
+
+    let lab = Lab::with(target, WITHIN_REACH, &["copies_and_stores"]);
+    let counts = lab.replay(&[], 0)["counts"].take();
+    assert_eq!([&counts["readbacks"], &counts["bytes_stored_by_host"]], [4, 4]);
+
+    Lab::with(target, WITHIN_REACH, &["awaited_flag"]).replay(&["--fill=0xA5"], 0);
+}
+
+fn fine_grained_memory_that_is_too_large_changes_the_verdict(target: Target) {
+    let mut lab = Lab::new(target);
+    lab.pose_as_a_real_gpu();
+    lab.capture(WITHIN_REACH, &["large_fine_grained"]);
+    assert!(the_one_gap(&lab)["reason"].as_str().unwrap().contains("fine-grained"));
 }

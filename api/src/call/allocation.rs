@@ -7,6 +7,8 @@ use crate::spec::{Effect, Memory};
 
 /// `hipMallocSignalMemory`.
 const SIGNAL_MEMORY: u64 = 2;
+/// `hipDeviceMallocFinegrained` and `hipDeviceMallocUncached`.
+const FINE_GRAINED: [u64; 2] = [1, 3];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Allocation {
@@ -51,6 +53,12 @@ impl<'a> Invocation<'a> {
     /// Whether the call asks for device memory that is fine-grained, uncached or contiguous.
     pub fn asks_for_special_memory(&self) -> bool {
         self.has(|effect| matches!(effect, Effect::OfGrain(at) if self.number(at) != 0))
+    }
+
+    /// Whether the call asks for fine-grained device memory. With a large BAR, and on an APU, the
+    /// host may use that while the device does.
+    pub fn asks_for_fine_grained_memory(&self) -> bool {
+        self.has(|it| matches!(it, Effect::OfGrain(at) if FINE_GRAINED.contains(&self.number(at))))
     }
 
     /// The variable that a call registers: its symbol, its name and its size.

@@ -11,7 +11,7 @@ use hrr_format::Encoder;
 use super::arguments::packed_arguments;
 use super::plan::{Plan, Slot, Step};
 use crate::output::fork_gate::without_fork;
-use crate::state::{ArgumentSizes, StateTracker};
+use crate::state::{ArgumentSizes, FARTHEST_BEFORE, StateTracker};
 use crate::sys::call::CallFrame;
 use crate::sys::memory;
 
@@ -33,7 +33,8 @@ pub struct ThreadCache {
     generation: u64,
     /// Each kernel's handle and the sizes of its arguments, placed by a hash of the handle.
     kernels: Vec<Option<(u64, ArgumentSizes)>>,
-    /// The start and end of each host-visible allocation, lowest first.
+    /// For all memory that the host reaches, lowest first: the first and last address that may stand
+    /// for it.
     host_memory: Vec<(u64, u64)>,
     /// How many calls have taken the slow path since this copy went out of date.
     calls_while_stale: usize,
@@ -65,7 +66,9 @@ impl ThreadCache {
             self.kernels.clear();
             self.aliases.clear();
             self.kernels.resize(1 << KERNEL_BITS, None);
-            self.host_memory = without_fork(|| state.memory.host_visible());
+            let reachable = without_fork(|| state.memory.reachable()).into_iter();
+            self.host_memory =
+                reachable.map(|it| (it.start.saturating_sub(FARTHEST_BEFORE), it.end)).collect();
         }
         Some(())
     }

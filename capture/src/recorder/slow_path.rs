@@ -18,7 +18,7 @@ use crate::features::deferred_readback::Deferred;
 use crate::features::host_memory::{DeviceWrites, HostAccess};
 use crate::features::{callbacks, checkpoints, hidden_kernels, payloads};
 use crate::output::guarded;
-use crate::state::{Recording, pending_launch};
+use crate::state::{Freed, Recording, pending_launch};
 use crate::sys::call::{CallFrame, Returned};
 
 /// Makes a call, and records it if this process is being recorded.
@@ -47,7 +47,7 @@ struct OpenCall {
     may_block: bool,
     host_access: HostAccess,
     /// The allocation that the call is freeing.
-    freed: Option<Allocation>,
+    freed: Option<Freed>,
     /// The readback that the call waits for.
     awaited: Option<Deferred>,
     /// The call's upload, if that is being stored in the background.
@@ -209,7 +209,8 @@ impl OpenCall {
             window.after(runtime, call);
         }
         outcome.gap = self.gap(call).map(String::from);
-        let access = std::mem::take(&mut self.host_access);
+        let mut access = std::mem::take(&mut self.host_access);
+        features.host_memory.follow_device_copy(recording, call, &mut access);
         if !self.is_captured && trace.is_in_window() {
             let (host_memory, deferred) = (&features.host_memory, &features.deferred_readback);
             let upload = self.upload.take();

@@ -15,9 +15,10 @@ mod streams;
 mod tracker;
 
 pub use kernels::ArgumentSizes;
+pub use memory::{FARTHEST_BEFORE, Reachable};
 pub use runtime::Runtime;
 pub use streams::WorkToken;
-pub use tracker::StateTracker;
+pub use tracker::{Freed, StateTracker};
 
 use std::io;
 

@@ -13,6 +13,14 @@ use super::code::Modules;
 use super::kernels::Kernels;
 use super::memory::LiveMemory;
 use super::streams::{StreamCaptures, WorkCounter};
+use crate::sys::maps::mapping_at;
+
+/// An allocation that a call is freeing.
+#[derive(Clone, Copy)]
+pub struct Freed {
+    allocation: Allocation,
+    is_reachable: bool,
+}
 
 #[derive(Default)]
 pub struct StateTracker {
@@ -37,7 +45,7 @@ pub struct StateTracker {
 
 impl StateTracker {
     /// A number that goes up when a kernel's handle may have a new meaning, and when there is new
-    /// host-visible memory. The fast path then refreshes its copy of both.
+    /// memory that the host reaches. The fast path then refreshes its copy of both.
     #[inline]
     pub fn generation(&self) -> u64 {
         self.generation.load(Acquire)
@@ -76,16 +84,17 @@ impl StateTracker {
 
     /// Removes the allocation that a call is about to free. This cannot wait until the call has
     /// returned, as another thread may be given the address before that.
-    pub fn begin_free(&self, call: Invocation) -> Option<Allocation> {
+    pub fn begin_free(&self, call: Invocation) -> Option<Freed> {
         let address =
             call.freed().filter(|at| self.memory.kind_at(*at) != Some(Memory::OfGraph))?;
-        let freed = self.memory.remove(address)?;
-        Some(Allocation { address, len: freed.end - freed.start, memory: freed.memory })
+        let (freed, is_reachable) = self.memory.remove(address)?;
+        let allocation = Allocation { address, len: freed.end - freed.start, memory: freed.memory };
+        Some(Freed { allocation, is_reachable })
     }
 
     /// Puts back an allocation that a call failed to free.
-    pub fn undo_free(&self, freed: Allocation) {
-        self.memory.insert(freed);
+    pub fn undo_free(&self, freed: Freed) {
+        self.memory.insert(freed.allocation, freed.is_reachable);
     }
 
     /// The memory that a successful call made or found.
@@ -95,9 +104,13 @@ impl StateTracker {
 
     /// Adds the memory that a successful call made or found.
     pub fn add_allocation(&self, call: Invocation, new: Allocation) {
-        self.memory.insert(new);
+        // Without a large BAR, the driver only reserves the addresses of device memory.
+        let is_reachable = new.memory.is_host_visible()
+            || call.asks_for_fine_grained_memory()
+                && mapping_at(new.address).is_some_and(|it| it.is_readable);
+        self.memory.insert(new, is_reachable);
         self.blocks.write().remove_all(new.address, new.address.saturating_add(new.len));
-        self.generation.fetch_add(new.memory.is_host_visible().into(), Release);
+        self.generation.fetch_add(is_reachable.into(), Release);
         call.inputs(|part| {
             if let (Some((Object::Module, module)), Memory::Managed) = (part.handle(), new.memory) {
                 self.managed.write().entry(module).or_default().push(new.address);
@@ -115,7 +128,7 @@ impl StateTracker {
             _ => Vec::new(),
         };
         if call.function.may_end_context() && runtime.api.behaviour.has_contexts {
-            let starts = self.memory.host_visible().into_iter().map(|(start, _)| start);
+            let starts = self.memory.reachable().into_iter().map(|it| it.start);
             gone.extend(starts.filter(|start| !runtime.has_memory_at(*start)));
         }
         gone.retain(|address| self.memory.remove(*address).is_some());

@@ -1,10 +1,13 @@
 //! Replays what the host did with no call: its stores to tracked memory, and its loads from it,
 //! which are compared.
 
-use hrr_api::{Author, Changes, HostRecord, Piece, Pieces};
+use hrr_api::{Author, Changes, HostRecord, Memory, Piece, Pieces};
 use hrr_format::{Call, Flow, Value};
 
-use crate::state::{Change, Contents, Skip, State, TRACKED, UNKNOWN_MEMORY, data_bytes, left_out};
+use crate::state::{
+    Change, Contents, Skip, State, TRACKED, UNKNOWN_MEMORY, data_bytes, fine_grained_slice,
+    left_out,
+};
 
 #[derive(Default)]
 pub struct HostRecords {
@@ -61,8 +64,14 @@ fn track(
     is_pageable: bool,
     contents: Pieces,
 ) -> Result<(), Skip> {
-    let slice =
-        if is_pageable { state.addresses.graph_slice(at) } else { state.addresses.track(at) };
+    let slice = if is_pageable {
+        state.addresses.graph_slice(at)
+    } else if state.addresses.memory_at(at) == Some(Memory::Device) {
+        let reason = "the host used this device memory in the recording, but cannot reach it here; that needs a large BAR";
+        Some(fine_grained_slice(&state.addresses, at).ok_or_else(|| left_out(reason))?)
+    } else {
+        state.addresses.track(at)
+    };
     let slice = slice.filter(|slice| (1..=slice.size()).contains(&size));
     let mut tracked = TRACKED.lock();
     state.in_flight.may_track_memory = true;

@@ -22,6 +22,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use hrr_api::{Allocation, Effect, Invocation, Location, Memory, Side, Transfer};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
+use crate::output::guarded;
 use crate::state::{Recording, StateTracker, WorkToken};
 use graph_ranges::{GraphHostRanges, pageable_ranges};
 use pointers::{HandedOver, PointerFinder};
@@ -51,7 +52,7 @@ pub struct HostMemory {
 pub struct HostAccess {
     /// Set if its work may reach tracked memory. To be dropped when that work is done.
     pub work: Option<WorkToken>,
-    /// Set if it copies to host-visible memory. To be given to [`HostMemory::copy_arrived`].
+    /// Set if it copies to memory that the host reaches. To be given to [`HostMemory::copy_arrived`].
     pub incoming: Option<Arc<IncomingCopy>>,
     /// What it copies from is tracked, and so needs no payload.
     pub is_source_tracked: bool,
@@ -116,8 +117,7 @@ impl HostMemory {
             [Effect::Batched, ..] => pageable_ranges(state, call),
             _ => Vec::new(),
         };
-        let target =
-            direct.filter(|copy| matches!(state.memory.locate(copy.to), Location::Shared(_)));
+        let target = direct.filter(|copy| state.memory.reachable_at(copy.to.base).is_some());
         // A callback may write to memory that starts to be tracked only after it has been queued.
         let calls_back = is_open_ended && call.calls_back();
         if !named.is_empty() || !escaped.is_empty() || !pageable.is_empty() || calls_back {
@@ -242,7 +242,7 @@ impl HostMemory {
                 tracked.forget(new.address, new.address + new.len);
             }
         }
-        if new.memory.is_host_visible() {
+        if recording.state.memory.reachable_at(new.address).is_some() {
             self.pointers.include(new);
         }
         if new.memory == Memory::Managed {
@@ -258,12 +258,43 @@ impl HostMemory {
         self.regions(recording).track_escaped(vec![address])
     }
 
+    /// After a successful call: if it copies to tracked device memory, or fills it, arranges for
+    /// [`Self::copy_arrived`]. For host memory, that comes with the copy's payload.
+    pub fn follow_device_copy(
+        &'static self,
+        recording: &'static Recording,
+        call: Invocation,
+        access: &mut HostAccess,
+    ) {
+        let memory = &recording.state.memory;
+        let is_to_device = |_: &mut _| {
+            call.transfer().is_some_and(|copy| memory.locate(copy.to) == Location::Device)
+        };
+        let Some(copy) = access.incoming.take_if(is_to_device) else { return };
+        // A fill that blocks for host memory does so for fine-grained memory too.
+        let is_done = call.completes(|at| memory.kind_at(at))
+            || call.waits() && call.has(|effect| matches!(effect, Effect::Fills(_)));
+        if is_done {
+            return self.copy_arrived(recording, copy);
+        }
+        recording.runtime.when_reached(call.streams()[0], move |_| {
+            guarded(|| {
+                self.copy_arrived(recording, copy);
+                Ok(())
+            });
+        });
+    }
+
     /// Notes that a copy has written its bytes, and that nothing else has touched them since.
     pub fn copy_arrived(&'static self, recording: &'static Recording, copy: Arc<IncomingCopy>) {
         let mut tracked = self.regions(recording);
         for run in copy.iter() {
-            if let Some(region) = tracked.regions.at_mut(run.start) {
-                region.refresh(run);
+            let Some(region) = tracked.regions.at_mut(run.start) else { continue };
+            region.refresh(run);
+            // A copy to device memory has no payload, yet the host may read its result.
+            if !recording.state.memory.kind_at(run.start).is_some_and(Memory::is_host_visible) {
+                region.verify_later(run);
+                tracked.regions.reach(run.start);
             }
         }
         drop(copy); // with the lock still held

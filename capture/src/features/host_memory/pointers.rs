@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use hrr_api::code_object::Source;
 use hrr_api::{Allocation, Effect, Invocation, Kind, Location, Object, Transfer};
 
-use crate::state::StateTracker;
+use crate::state::{FARTHEST_BEFORE, StateTracker};
 use crate::sys::memory::CheckedMemory;
 
 /// How much of an upload is searched for pointers. A replay reports any that this misses.
@@ -21,7 +21,7 @@ pub struct PointerFinder {
 impl PointerFinder {
     /// Widens the bounds to cover a new host-visible allocation.
     pub fn include(&self, new: Allocation) {
-        self.bounds[0].fetch_max(!new.address, Relaxed);
+        self.bounds[0].fetch_max(!new.address.saturating_sub(FARTHEST_BEFORE), Relaxed);
         self.bounds[1].fetch_max(new.address + new.len, Relaxed);
     }
 
@@ -30,17 +30,13 @@ impl PointerFinder {
         self.bounds[1].load(Relaxed) != 0
     }
 
-    fn is_in_bounds(&self, address: u64) -> bool {
-        (!self.bounds[0].load(Relaxed)..=self.bounds[1].load(Relaxed)).contains(&address)
-    }
-
-    /// Adds to `found` each aligned word that may point to host-visible memory. `address` is where
-    /// the bytes lie.
-    pub fn find(&self, address: u64, bytes: &[u8], found: &mut Vec<u64>) {
+    /// Adds to `found` the start of the host-visible memory that each aligned word may point to.
+    /// `address` is where the bytes lie.
+    pub fn find(&self, state: &StateTracker, address: u64, bytes: &[u8], found: &mut Vec<u64>) {
         let bounds = !self.bounds[0].load(Relaxed)..=self.bounds[1].load(Relaxed);
         let aligned = bytes.get(address.wrapping_neg() as usize % 8..).unwrap_or_default();
         let words = aligned.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
-        found.extend(words.filter(|word| bounds.contains(word)));
+        state.memory.reachable_through(words.filter(|word| bounds.contains(word)), found);
     }
 
     /// The host-visible addresses that a call gives to the device, other than to copy, fill or
@@ -68,17 +64,19 @@ impl PointerFinder {
             )
         };
         let for_image = call.function.spec.params.iter().any(|param| is_image(param.kind));
+        let is_reachable = |address| state.memory.reachable_at(address).is_some();
         call.inputs(|part| match part.kind {
-            Kind::Address
-                if direct.is_none() && !manages && self.is_in_bounds(part.value.number()) =>
-            {
+            Kind::Address if direct.is_none() && !manages && is_reachable(part.value.number()) => {
                 (if for_image { &mut escaped } else { &mut named }).push(part.value.number());
             }
             Kind::KernelArgs => {
-                part.value.list().iter().for_each(|arg| self.find(0, arg.bytes(), &mut named));
+                part.value
+                    .list()
+                    .iter()
+                    .for_each(|arg| self.find(state, 0, arg.bytes(), &mut named));
             }
-            Kind::PackedArgs => self.find(0, part.value.bytes(), &mut named),
-            Kind::Bytes => self.find(0, part.value.bytes(), &mut escaped),
+            Kind::PackedArgs => self.find(state, 0, part.value.bytes(), &mut named),
+            Kind::Bytes => self.find(state, 0, part.value.bytes(), &mut escaped),
             _ => {}
         });
         if let Some(copy) = direct.filter(|copy| state.memory.locate(copy.from) != Location::Device)
@@ -98,15 +96,13 @@ impl PointerFinder {
                         CheckedMemory(address).read(0, into)
                     });
                 }
-                self.find(0, &bytes, &mut escaped);
+                self.find(state, 0, &bytes, &mut escaped);
             }
         }
-        let memory = state.memory.lock();
-        let is_on_host = |address: &u64| {
-            memory.at_or_ending_at(*address).is_some_and(|range| range.memory.is_host_visible())
-        };
-        named.retain(is_on_host);
-        escaped.retain(is_on_host);
+        // A copy has no payload for a side in device memory, so tracking must cover that side.
+        let sides = direct.into_iter().flat_map(|copy| [copy.from, copy.to]);
+        let on_device = sides.filter(|side| state.memory.locate(*side) == Location::Device);
+        named.extend(on_device.map(|side| side.base).filter(|at| is_reachable(*at)));
         HandedOver { named, escaped }
     }
 }

@@ -22,7 +22,7 @@ pub type Incoming = [Range<u64>];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum RegionKind {
-    /// A pinned, registered or managed allocation.
+    /// Memory that the runtime knows: pinned, registered, managed or fine-grained.
     Allocation,
     /// Pageable memory that a graph or a batch only copies from.
     PageableSource,
@@ -183,6 +183,11 @@ impl Region {
             pages::read(new.start, &mut now[within(&new, part.start)]);
             self.shadow.insert(page, now);
         }
+    }
+
+    /// Has the next readbacks cover these bytes, whether or not a scan finds them changed.
+    pub fn verify_later(&mut self, run: &Range<u64>) {
+        self.unverified.extend(pages_of(&overlap(run, &self.bytes)));
     }
 
     /// Compares the pages that the host may have written, updates the shadow copy, and returns the

@@ -13,7 +13,7 @@ use super::pointers::PointerFinder;
 use super::region::{ChangedBytes, Region, RegionKind};
 use super::regions::Regions;
 use crate::encode::data_value;
-use crate::state::{Recording, software_gpu};
+use crate::state::{Reachable, Recording, software_gpu};
 use crate::sys::maps::mapping_at;
 use crate::sys::memory::PAGE;
 use crate::sys::pages::{self, DirtyPages};
@@ -23,6 +23,11 @@ const METHOD_VARIABLE: &str = "HRR_CAPTURE_PAGES";
 
 /// The most changes in one record, which keeps it well below the format's limit.
 const MOST_CHANGES: usize = 8192;
+
+/// The host reads a real GPU's memory over PCIe, uncached, which is too slow to compare more than
+/// this much of an allocation before each call.
+const LARGEST_ON_DEVICE: u64 = 64 << 10;
+const TOO_LARGE: &str = "the host can reach this fine-grained memory, but on a real GPU hrr tracks only allocations of up to 64 KiB";
 
 /// The bytes that a copy to host memory writes. The copy is in flight while this has an owner.
 pub type IncomingCopy = Vec<Range<u64>>;
@@ -75,8 +80,11 @@ impl TrackedRegions {
     }
 
     fn write(&mut self, record: HostRecord, data: Option<Data>) -> io::Result<()> {
+        self.write_with(record, Outcome { data: data.into_iter().collect(), ..Outcome::default() })
+    }
+
+    fn write_with(&mut self, record: HostRecord, outcome: Outcome) -> io::Result<()> {
         self.log.enter(self.recording.trace.writer.function(record.name())?, &record.args())?;
-        let outcome = Outcome { data: data.into_iter().collect(), ..Outcome::default() };
         self.log.leave(&outcome, Moment::Entry)
     }
 
@@ -103,20 +111,35 @@ impl TrackedRegions {
     /// Tracks the host-visible allocation that an address lies in, and returns its start. If it is
     /// new, the pointers in it are added to `pointers`.
     fn track(&mut self, address: u64, pointers: &mut Vec<u64>) -> io::Result<Option<u64>> {
-        let live = self.recording.state.memory.lock();
-        let found = live.at_or_ending_at(address).filter(|it| it.memory.is_host_visible());
-        let Some((start, end, memory)) = found.map(|it| (it.start, it.end, it.memory)) else {
-            return Ok(None);
-        };
-        drop(live);
-        if self.regions.at(start).is_none() {
-            // The writes of other processes would look like the device's.
-            let is_private = || mapping_at(start).is_none_or(|it| !it.is_shared);
-            let may_list_dirty_pages =
-                self.dirty_pages().is_some() && (memory != Memory::Registered || is_private());
-            self.add(start..end, RegionKind::Allocation, may_list_dirty_pages, pointers)?;
+        let found = self.recording.state.memory.reachable_at(address);
+        let Some(Reachable { start, end, value: memory }) = found else { return Ok(None) };
+        if self.regions.at(start).is_some() {
+            return Ok(Some(start));
         }
+        if memory == Memory::Device
+            && end - start > LARGEST_ON_DEVICE
+            && !software_gpu::is_present()
+        {
+            return self.give_up(start, end).map(|()| None);
+        }
+        // The writes of other processes would look like the device's.
+        let is_private = || mapping_at(start).is_none_or(|it| !it.is_shared);
+        let may_list_dirty_pages = match memory {
+            Memory::Registered => self.dirty_pages().is_some() && is_private(),
+            // Linux cannot list the written pages of device memory.
+            other => other.is_host_visible(),
+        };
+        self.add(start..end, RegionKind::Allocation, may_list_dirty_pages, pointers)?;
         Ok(Some(start))
+    }
+
+    /// Records that the device was given memory which is too large to track.
+    fn give_up(&mut self, at: u64, end: u64) -> io::Result<()> {
+        self.recording.state.memory.make_unreachable(at, end);
+        self.write_with(
+            HostRecord::Tracks { at, size: end - at, is_pageable: false, contents: Pieces(&[]) },
+            Outcome { gap: Some(TOO_LARGE.into()), ..Outcome::default() },
+        )
     }
 
     /// Tracks the memory that the current call names.
@@ -196,12 +219,12 @@ impl TrackedRegions {
 
     /// Records that a region is tracked, and what it holds. Adds the pointers in it to `pointers`.
     pub fn record_contents(&mut self, start: u64, pointers: &mut Vec<u64>) -> io::Result<()> {
-        let (incoming, trace) = (self.incoming_bytes(), self.recording.trace);
+        let (incoming, Recording { trace, state, .. }) = (self.incoming_bytes(), *self.recording);
         let Some(region) = self.regions.at(start) else { return Ok(()) };
         let (size, is_pageable) = (region.bytes.end - start, region.kind != RegionKind::Allocation);
         let pieces = region.runs(region.pages(), &incoming).into_iter().map(|(run, has_data)| {
             let bytes = has_data.then(|| region.shadow_of(&run));
-            bytes.iter().for_each(|bytes| self.pointers.find(run.start, bytes, pointers));
+            bytes.iter().for_each(|bytes| self.pointers.find(state, run.start, bytes, pointers));
             let bytes = bytes.map_or(Ok(Value::None), |bytes| data_value(trace, bytes))?;
             Ok(Piece::store(run.start, run.end - run.start, bytes))
         });
@@ -284,9 +307,9 @@ impl TrackedRegions {
         changes.sort_by_key(|change| {
             (self.awaited_words.contains(&(change.at & !7)), usize::MAX - change.after.len())
         });
-        let (trace, mut pointers) = (self.recording.trace, Vec::new());
+        let (Recording { trace, state, .. }, mut pointers) = (*self.recording, Vec::new());
         let values = changes.into_iter().map(|ChangedBytes { at, before, after, by }| {
-            self.pointers.find(at, &after, &mut pointers);
+            self.pointers.find(state, at, &after, &mut pointers);
             let by =
                 if self.callbacks.is_empty() || by == Author::Host { by } else { Author::Both };
             let size = after.len() as u64;
