@@ -7,5 +7,6 @@ mod host_memory;
 mod kills;
 mod processes;
 mod transparency;
+mod turns;
 mod used_code;
 mod windows;

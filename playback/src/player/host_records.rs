@@ -40,6 +40,7 @@ impl HostRecords {
                 if !state.in_flight.wait_for_recorded(call, has_run) {
                     return Err(left_out("the replay did not get to this callback"));
                 }
+                state.callbacks.passed(function, data);
             }
             // The callback's stand-in has made the stores, so they are only checked here.
             HostRecord::RanCallback { changes, .. } => _ = Change::read_all(state.trace, changes)?,
@@ -100,7 +101,9 @@ fn store(state: &mut State, call: &Call, changes: Changes) -> Result<(), Skip> {
         state.in_flight.let_end(call);
     }
     let (mut tracked, mut result) = (TRACKED.lock(), Ok(()));
-    for change in changes {
+    for mut change in changes {
+        let later = tracked.ahead.iter().flat_map(|(_, changes)| changes);
+        later.for_each(|later| change.follow_with(later));
         match tracked.store(&change) {
             None => result = Err(left_out(UNKNOWN_MEMORY)),
             Some(true) if change.by == Author::Unknown => {

@@ -12,12 +12,16 @@ static RUNS: Mutex<Vec<VecDeque<Vec<Change>>>> = Mutex::new(Vec::new());
 
 extern "C" fn run(data: u64) {
     let mut runs = RUNS.lock();
-    let changes = runs.get_mut((data as usize).wrapping_sub(1)).and_then(VecDeque::pop_front);
+    let index = (data as usize).wrapping_sub(1);
+    let Some(changes) = runs.get_mut(index).and_then(VecDeque::pop_front) else { return };
     let mut tracked = TRACKED.lock();
-    for change in changes.unwrap_or_default() {
-        if tracked.store(&change).is_none() {
-            tracked.early.push(change);
+    for change in &changes {
+        if tracked.store(change).is_none() {
+            tracked.early.push(change.clone());
         }
+    }
+    if !changes.is_empty() {
+        tracked.ahead.push(((index, runs[index].len()), changes));
     }
 }
 
@@ -66,5 +70,12 @@ impl Callbacks {
             (*index, *runs_left)
         });
         move || state.is_none_or(|(index, runs_left)| RUNS.lock()[index].len() <= runs_left)
+    }
+
+    /// Takes note that the player has passed the run of the last [`Self::next_run`].
+    pub fn passed(&self, function: u64, data: u64) {
+        if let Some(&(index, runs_left)) = self.0.get(&(function, data)) {
+            TRACKED.lock().ahead.retain(|((of, later), _)| *of != index || *later < runs_left);
+        }
     }
 }

@@ -15,6 +15,7 @@ pub static TRACKED: Mutex<TrackedMemory> = Mutex::new(TrackedMemory {
     slices: Ranges::new(),
     moved: Ranges::new(),
     early: Vec::new(),
+    ahead: Vec::new(),
     bytes_stored: 0,
 });
 
@@ -23,6 +24,7 @@ pub static TRACKED: Mutex<TrackedMemory> = Mutex::new(TrackedMemory {
 const WORD: u64 = 4;
 
 /// Bytes of tracked memory that changed with no call.
+#[derive(Clone)]
 pub struct Change {
     at: u64,
     before: Vec<u8>,
@@ -42,7 +44,26 @@ impl Change {
         };
         changes.iter().map(read).collect()
     }
+
+    /// Takes in what a later change made of the words that this one changed.
+    pub fn follow_with(&mut self, later: &Self) {
+        let end_of = |it: &Self| it.at.saturating_add(it.after.len() as u64);
+        let (mut at, end) = (self.at.max(later.at), end_of(self).min(end_of(later)));
+        while at < end {
+            let next = end.min(at.saturating_add(WORD - at % WORD));
+            let word_in = |it: &Self| (at - it.at) as usize..(next - it.at) as usize;
+            let (own, other) = (word_in(self), word_in(later));
+            let is_changed = self.after[own.clone()] != self.before[own.clone()];
+            if is_changed && self.after[own.clone()] == later.before[other.clone()] {
+                self.after[own].copy_from_slice(&later.after[other]);
+            }
+            at = next;
+        }
+    }
 }
+
+/// One run of a callback: the callback's index, and how many of its runs come later.
+pub type RunId = (usize, usize);
 
 pub struct TrackedMemory {
     /// The replay's bytes, by their recorded addresses.
@@ -51,6 +72,9 @@ pub struct TrackedMemory {
     pub moved: Ranges<u64>,
     /// What callbacks stored in memory before the trace began to track it.
     pub early: Vec<Change>,
+    /// What callbacks have stored whose records the player is yet to reach, earliest first. A store
+    /// that the trace has before those records must not undo them.
+    pub ahead: Vec<(RunId, Vec<Change>)>,
     pub bytes_stored: u64,
 }
 
