@@ -2,11 +2,18 @@
 
 use crate::harness::{Lab, Target};
 
-on!([main, rocm6]: a_host_node_may_put_old_values_back);
+on!([main, rocm6]: a_host_node_may_put_old_values_back,
+    a_blocking_copy_goes_into_the_graph);
 
 const FIXTURE: &str = "special/taking_turns";
 
 fn a_host_node_may_put_old_values_back(target: Target) {
     let report = Lab::with(target, FIXTURE, &["host_node_restores"]).replay(&[], 0);
     assert_eq!(report["counts"]["readbacks"], 2);
+}
+
+fn a_blocking_copy_goes_into_the_graph(target: Target) {
+    let lab = Lab::with(target, FIXTURE, &["blocking_copy_in_capture"]);
+    assert_eq!(lab.replay(&[], 0)["counts"]["readbacks"], 1);
+    assert!(lab.last_call_with("hostSees") > lab.last_call_with("hipGraphLaunch"));
 }

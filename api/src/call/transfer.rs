@@ -3,7 +3,7 @@
 
 use hrr_format::Value;
 
-use crate::call::{Invocation, Part};
+use crate::call::{Invocation, NULL_STREAM, Part};
 use crate::spec::effect::{Area, Direction, Shape};
 use crate::spec::layout::{ARRAY, DEVICE, HOST};
 use crate::spec::{Effect, Memory};
@@ -197,6 +197,14 @@ impl Invocation<'_> {
     pub fn transfer(&self) -> Option<Transfer> {
         let is_indirect = self.has(|effect| matches!(effect, Effect::InGraph | Effect::Batched));
         if is_indirect { None } else { self.transfers().pop() }
+    }
+
+    /// The stream of a blocking copy, if that stream could be capturing. While it is, the copy goes
+    /// into the graph as an asynchronous one would, and the call returns with nothing copied.
+    pub fn stream_of_blocking_copy(&self) -> Option<u64> {
+        let blocks = self.has(|effect| matches!(effect, Effect::BlocksForHost))
+            && self.has(|effect| matches!(effect, Effect::RunsOn(_)));
+        blocks.then(|| self.streams().pop())?.filter(|stream| *stream != NULL_STREAM)
     }
 
     /// Every copy or fill that the call runs or describes.

@@ -25,7 +25,9 @@ impl StreamCaptures {
 
     /// Whether a call that is about to be made will go into a graph, and not run.
     pub fn will_capture(&self, runtime: &Runtime, call: Invocation) -> bool {
-        self.any() && call.capturable_streams().into_iter().any(|it| runtime.is_capturing(it))
+        let streams =
+            || call.capturable_streams().into_iter().chain(call.stream_of_blocking_copy());
+        self.any() && streams().any(|it| runtime.is_capturing(it))
     }
 
     /// Updates the list after a call, which may have failed.

@@ -54,6 +54,11 @@ impl Copier {
         step: &Step,
         transfer: Transfer,
     ) -> Result<(), Skip> {
+        let stream = step.invocation.stream_of_blocking_copy().filter(|_| state.captures.any());
+        let stream = stream.and_then(|stream| state.handles.get(Object::Stream, stream));
+        if stream.is_some_and(|stream| state.runtime.is_capturing(stream)) {
+            return issuer.issue(state, &Step { captured: true, ..*step }, &[]).map(drop);
+        }
         let (sides, mut stand_ins) = ([transfer.from, transfer.to], Vec::new());
         let reach = transfer.reach(&transfer.from).max(transfer.reach(&transfer.to));
         let locations = sides.map(|side| side.locate(state.addresses.memory_at(side.base)));
