@@ -26,7 +26,8 @@
 //!   is a host callback.
 //! - If recording fails, the program runs on: capture's own work runs in `output::guarded`.
 //! - A call's entry is in the file before the call is made, so a run that dies keeps its last call.
-//! - The fast path takes no lock, allocates nothing and makes no system call.
+//! - The fast path takes no lock, allocates nothing and makes no system call. It waits only while
+//!   another thread is in a call on the same stream.
 //! - The locks that a forked child inherits are taken inside `output::fork_gate`, so that a fork
 //!   does not copy one while it is held.
 //! - Nothing here goes by a call's name or by the platform. The `hrr-api` crate says what calls do,

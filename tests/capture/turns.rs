@@ -3,6 +3,7 @@
 use crate::harness::{Lab, Target};
 
 on!([main, rocm6]: a_host_node_may_put_old_values_back,
+    threads_are_recorded_in_the_streams_order,
     a_blocking_copy_goes_into_the_graph);
 
 const FIXTURE: &str = "special/taking_turns";
@@ -16,4 +17,9 @@ fn a_blocking_copy_goes_into_the_graph(target: Target) {
     let lab = Lab::with(target, FIXTURE, &["blocking_copy_in_capture"]);
     assert_eq!(lab.replay(&[], 0)["counts"]["readbacks"], 1);
     assert!(lab.last_call_with("hostSees") > lab.last_call_with("hipGraphLaunch"));
+}
+
+fn threads_are_recorded_in_the_streams_order(target: Target) {
+    let report = Lab::with(target, FIXTURE, &["threads_share_streams"]).replay(&[], 0);
+    assert_eq!(report["counts"]["readbacks"], 2);
 }

@@ -14,6 +14,7 @@ mod fast_path;
 mod lifecycle;
 mod session;
 mod slow_path;
+mod stream_turn;
 mod unwinding;
 
 use std::sync::OnceLock;
@@ -23,7 +24,10 @@ use hrr_api::{Api, Function};
 pub use fast_path::record_bare_query;
 pub use lifecycle::follow_forks;
 
+use stream_turn::TurnRule;
+
 use crate::encode::Plan;
+use crate::output::fork_gate::without_fork;
 use crate::output::{guarded_lock_free, settings};
 use crate::sys::call::{CallFrame, Returned};
 
@@ -37,12 +41,31 @@ pub struct EntryPoint {
     id: OnceLock<usize>,
     /// Made at the function's second call. `None` if its calls always need the slow path.
     plan: OnceLock<Option<Plan>>,
+    turn_rule: OnceLock<TurnRule>,
 }
 
 impl EntryPoint {
     pub fn new(name: String, api: &'static Api) -> Self {
         let function = Function::named(&name);
-        Self { name, api, function, id: OnceLock::new(), plan: OnceLock::new() }
+        Self {
+            name,
+            api,
+            function,
+            id: OnceLock::new(),
+            plan: OnceLock::new(),
+            turn_rule: OnceLock::new(),
+        }
+    }
+
+    #[inline]
+    fn turn_rule(&self) -> TurnRule {
+        let make = || {
+            let (function, session) = self.function.zip(lifecycle::session_for(self))?;
+            let rule = || TurnRule::of(function, session.recording.runtime);
+            Some(*without_fork(|| self.turn_rule.get_or_init(rule)))
+        };
+        let first = || guarded_lock_free(|| Ok(make())).flatten();
+        self.turn_rule.get().copied().or_else(first).unwrap_or(TurnRule::None)
     }
 
     fn is_query(&self) -> bool {
@@ -69,5 +92,6 @@ pub fn record(entry: &'static EntryPoint, frame: &CallFrame) -> Returned {
             return frame.forward();
         }
     }
-    fast_path::record(entry, frame).unwrap_or_else(|| slow_path::record(entry, frame))
+    let turn = entry.turn_rule().apply(frame);
+    fast_path::record(entry, frame).unwrap_or_else(|| slow_path::record(entry, frame, turn))
 }

@@ -12,6 +12,7 @@ use hrr_api::{
 use hrr_format::{Moment, Outcome, PendingCopy, Value};
 
 use super::session::Session;
+use super::stream_turn::StreamTurn;
 use super::{EntryPoint, lifecycle, unwinding};
 use crate::encode::{ArgumentReader, read_outputs};
 use crate::features::deferred_readback::Deferred;
@@ -22,12 +23,13 @@ use crate::state::{Freed, Recording, pending_launch};
 use crate::sys::call::{CallFrame, Returned};
 
 /// Makes a call, and records it if this process is being recorded.
-pub fn record(entry: &'static EntryPoint, frame: &CallFrame) -> Returned {
+pub fn record(entry: &'static EntryPoint, frame: &CallFrame, turn: Option<StreamTurn>) -> Returned {
     let enter = |session| OpenCall::enter(session, entry, frame);
     let Some(mut call) = guarded(|| lifecycle::session_for(entry).map(enter).transpose()).flatten()
     else {
         return frame.forward();
     };
+    let _turn = turn.filter(|_| !call.is_staged);
     let wrapped = call.wrap_callback(frame);
     let forward = || wrapped.as_ref().map_or_else(|| frame.forward(), callbacks::Wrapped::forward);
     let (call, returned) = unwinding::run(call, forward, |call| _ = guarded(|| call.abandon()));
@@ -43,6 +45,8 @@ struct OpenCall {
     reader: ArgumentReader,
     /// The call goes into a graph, and does not run.
     is_captured: bool,
+    /// The call copies pageable memory, for which it may wait until its stream is idle.
+    is_staged: bool,
     /// The call may block until another thread releases a stream.
     may_block: bool,
     host_access: HostAccess,
@@ -76,6 +80,7 @@ impl OpenCall {
             args: Vec::new(),
             reader,
             is_captured: false,
+            is_staged: false,
             may_block: false,
             host_access: HostAccess::default(),
             freed: None,
@@ -111,9 +116,9 @@ impl OpenCall {
         self.host_access = features.host_memory.before(recording, call, self.is_captured)?;
 
         let is_pageable = |side: Side| state.memory.locate(side) == Location::Pageable;
-        let is_staged =
-            || call.transfer().is_some_and(|it| is_pageable(it.to) || is_pageable(it.from));
-        self.may_block = !state.value_waits.is_zero() && (call.ends_something() || is_staged());
+        self.is_staged =
+            call.transfer().is_some_and(|it| is_pageable(it.to) || is_pageable(it.from));
+        self.may_block = !state.value_waits.is_zero() && (call.ends_something() || self.is_staged);
         self.freed = state.begin_free(call);
         if !self.is_captured && trace.is_in_window() {
             self.upload = payloads::begin_upload(recording, call)?;
