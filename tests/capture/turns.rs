@@ -5,6 +5,7 @@ use crate::harness::{Lab, Target};
 on!([main, rocm6]: a_host_node_may_put_old_values_back,
     threads_are_recorded_in_the_streams_order,
     a_blocking_copy_goes_into_the_graph);
+on!([main]: turns_that_capture_missed_are_no_hang);
 
 const FIXTURE: &str = "special/taking_turns";
 
@@ -22,4 +23,11 @@ fn a_blocking_copy_goes_into_the_graph(target: Target) {
 fn threads_are_recorded_in_the_streams_order(target: Target) {
     let report = Lab::with(target, FIXTURE, &["threads_share_streams"]).replay(&[], 0);
     assert_eq!(report["counts"]["readbacks"], 2);
+}
+
+fn turns_that_capture_missed_are_no_hang(target: Target) {
+    let report = Lab::with(target, FIXTURE, &["ping_pong"]).replay(&["--timeout=12"], 3);
+    let gaps = report["left_out"].as_array().unwrap();
+    let wait = gaps.iter().find(|gap| gap["function"] == "hipDeviceSynchronize").unwrap();
+    assert!(wait["reason"].as_str().unwrap().contains("capture may have missed a value"));
 }

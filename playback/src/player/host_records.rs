@@ -1,12 +1,14 @@
 //! Replays what the host did with no call: its stores to tracked memory, and its loads from it,
 //! which are compared.
 
+use std::time::Duration;
+
 use hrr_api::{Author, Changes, HostRecord, Memory, Piece, Pieces};
 use hrr_format::{Call, Flow, Value};
 
 use crate::state::{
     Change, Contents, Skip, State, TRACKED, UNKNOWN_MEMORY, data_bytes, fine_grained_slice,
-    left_out,
+    left_out, watch_for_stall,
 };
 
 #[derive(Default)]
@@ -31,11 +33,13 @@ impl HostRecords {
             HostRecord::Stores(changes) => store(state, call, changes)?,
             HostRecord::ReadsBack { at, .. } => {
                 let (_, recorded) = contents.first().ok_or(Skip::Corrupt("it lacks its bytes"))?;
+                watch_for_stall(state, call);
                 read_back(state, call, at, recorded)?;
                 self.uncompared = None;
             }
             HostRecord::MayHaveRead { .. } => self.uncompared = Some((call.number, call.function)),
             HostRecord::EntersCallback { function, data } => {
+                watch_for_stall(state, call);
                 let has_run = state.callbacks.next_run(function, data);
                 if !state.in_flight.wait_for_recorded(call, has_run) {
                     return Err(left_out("the replay did not get to this callback"));
@@ -97,8 +101,12 @@ fn track(
 fn store(state: &mut State, call: &Call, changes: Changes) -> Result<(), Skip> {
     let changes = Change::read_all(state.trace, changes)?;
     // Once the device is done, the bytes that it has not written are the host's.
-    if state.settings.drain || changes.iter().any(|change| change.by != Author::Host) {
-        state.in_flight.let_end(call);
+    let was_work_running = changes.iter().any(|change| change.by != Author::Host);
+    if state.settings.drain || was_work_running {
+        // The parent must not take the wait for a hang.
+        let half = state.settings.timeout.map(|seconds| Duration::from_secs(seconds) / 2);
+        state.in_flight.let_end(call, half.unwrap_or(Duration::MAX));
+        state.in_flight.may_have_missed_turns |= was_work_running && state.in_flight.any();
     }
     let (mut tracked, mut result) = (TRACKED.lock(), Ok(()));
     for mut change in changes {

@@ -4,7 +4,7 @@
 use foldhash::HashMap;
 use hrr_api::{Effect, Kind, Location, NULL_STREAM, Object, Shape, Side};
 
-use crate::state::{Skip, State, Step, UNKNOWN_MEMORY, left_out};
+use crate::state::{Skip, State, Step, UNKNOWN_MEMORY, left_out, watch_for_stall};
 
 const FOREIGN_DESCRIPTOR: &str =
     "its file descriptor came from another process, and replays do not pass those on";
@@ -17,6 +17,7 @@ pub struct Preconditions {
 impl Preconditions {
     /// A call that succeeded cannot be issued without the handles and memory that it used.
     pub fn require_objects(&self, state: &mut State, step: &Step) -> Result<(), Skip> {
+        watch_for_stall(state, step.call);
         // A copy checks its own sides, and a registration brings its own memory.
         let checks_own_memory = step.invocation.has(|effect| {
             matches!(

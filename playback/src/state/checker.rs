@@ -1,6 +1,7 @@
 //! Compares what was read back, on whichever thread has it.
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::Instant;
 
 use hrr_format::{CHUNK, Error};
 use parking_lot::Mutex;
@@ -22,6 +23,8 @@ pub struct Expected {
 /// count of references tells when all are done.
 pub struct Checker {
     pub journal: &'static Journal,
+    /// When the pass began.
+    pub started: Instant,
     pub readbacks: AtomicU64,
     pub bytes: AtomicU64,
     /// The size of the readbacks that differ.
@@ -35,7 +38,7 @@ pub struct Checker {
 impl Checker {
     pub fn new(journal: &'static Journal) -> Self {
         let (readbacks, bytes, bytes_differing, queued, spare) = Default::default();
-        Self { journal, readbacks, bytes, bytes_differing, queued, spare }
+        Self { journal, started: Instant::now(), readbacks, bytes, bytes_differing, queued, spare }
     }
 
     /// Ends the pass if the trace could not be read.

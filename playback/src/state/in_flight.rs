@@ -9,6 +9,7 @@ use std::time::Duration;
 use hrr_api::{Invocation, Object};
 use hrr_format::Call;
 
+use super::stall::StallWatch;
 use super::{Handles, Step, TRACKED};
 use crate::runtime::{Runtime, StreamCallback};
 use crate::sys::wait_until;
@@ -35,6 +36,11 @@ pub struct InFlight {
     since_ns: u64,
     /// A stream waits for a value, or the work has outlasted a wait before.
     is_blocked: bool,
+    /// The host wrote to tracked memory while the work ran in the recording, and the replay has had
+    /// to do so too. So the two may have taken more turns than capture saw.
+    pub may_have_missed_turns: bool,
+    /// Set during a call that may wait for such work.
+    pub(super) watch: Option<StallWatch>,
     /// False only if no host memory is tracked. It spares a look at [`TRACKED`], which has a lock.
     pub may_track_memory: bool,
     /// The recorded stream of the last launches on the fast path, if they have no marker yet.
@@ -74,10 +80,11 @@ impl InFlight {
         }
     }
 
-    /// Queues the deferred comparison, and the marker of a run of launches unless the next launch
-    /// is on the same stream.
+    /// Between calls: queues the deferred comparison, and the marker of a run of launches unless the
+    /// next launch is on the same stream.
     #[inline]
     pub(super) fn flush(&mut self, runtime: &Runtime, handles: &Handles, next: Option<u64>) {
+        self.watch = None;
         self.queue_deferred(runtime);
         if let Some(stream) = self.unmarked.take_if(|stream| Some(*stream) != next) {
             self.queue_marker(runtime, handles, stream);
@@ -94,7 +101,11 @@ impl InFlight {
     /// Before a call that waits for this recorded stream: if the deferred comparison is on that
     /// stream, waits here and makes the comparison with no callback.
     pub fn run_deferred_on(&mut self, runtime: &Runtime, recorded_stream: u64) {
-        if let Some(deferred) = self.deferred.take_if(|it| it.recorded_stream == recorded_stream) {
+        let is_due = |it: &mut Deferred| it.recorded_stream == recorded_stream;
+        // Nothing would watch this wait for a stall.
+        if !self.may_have_missed_turns
+            && let Some(deferred) = self.deferred.take_if(is_due)
+        {
             (deferred.work)(runtime.synchronize_stream(deferred.stream) == 0);
         }
     }
@@ -105,14 +116,24 @@ impl InFlight {
     }
 
     /// Gives the work time to end, though it may still have been running at the time of `record`.
-    pub fn let_end(&mut self, record: &Call) {
+    /// Waits for `longest` at most.
+    pub fn let_end(&mut self, record: &Call, longest: Duration) {
         let timeout = match self.is_blocked {
             true => FOR_BLOCKED_WORK + self.recorded_time(record),
             false => FOR_RUNNING_WORK + self.recorded_time(record).saturating_mul(10),
         };
-        if !wait_until(timeout, || !self.any()) {
+        if !wait_until(timeout.min(longest), || !self.any()) {
             (self.since_ns, self.is_blocked) = (record.start_ns, true);
         }
+    }
+
+    /// How long a call may take before it counts as stalled. `None` if there is no reason to doubt
+    /// that the work will end.
+    pub(super) fn patience(&self, call: &Call) -> Option<Duration> {
+        (self.may_have_missed_turns && self.any()).then(|| {
+            let recorded = self.recorded_time(call) + Duration::from_nanos(call.duration_ns);
+            FOR_ENDED_WORK + recorded.saturating_mul(10)
+        })
     }
 
     /// Cuts a timeout short if the work is likely to be waiting for the host.
@@ -128,6 +149,7 @@ impl InFlight {
     fn begin(&mut self, call: &Call) {
         if !self.any() {
             (self.since_ns, self.is_blocked) = (call.start_ns, false);
+            self.may_have_missed_turns = false;
         }
     }
 

@@ -13,6 +13,7 @@ mod null_stream;
 mod peers;
 mod placement;
 mod shared;
+mod stall;
 mod step;
 mod tracked;
 
@@ -28,5 +29,6 @@ pub use null_stream::NullStream;
 pub use peers::{JoinError, Peers};
 pub use placement::{Placeable, Placement};
 pub use shared::State;
+pub use stall::watch_for_stall;
 pub use step::{Skip, Step, UNKNOWN_MEMORY, left_out};
 pub use tracked::{Change, TRACKED};
