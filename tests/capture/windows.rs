@@ -11,6 +11,7 @@ use crate::harness::{Lab, Output, TRACE, Target};
 const JOB: &str = "special/long_job";
 
 on!([main, nvidia]: a_step_from_the_middle_verifies_alone, launches_and_signals_choose_a_window, the_last_steps_before_a_crash_are_kept);
+on!([main]: the_payload_extension_ends_ranges);
 
 /// The ranges that the launches of `learn` lie in.
 fn steps(lab: &Lab) -> Vec<String> {
@@ -19,6 +20,11 @@ fn steps(lab: &Lab) -> Vec<String> {
             ["calls"]
             .take();
     calls.as_array().unwrap().iter().map(|call| call["range"].as_str().unwrap().into()).collect()
+}
+
+fn the_payload_extension_ends_ranges(target: Target) {
+    let lab = Lab::with(target, "special/payload_ranges", &[]);
+    assert_eq!(steps(&lab), ["training > set-up", "training", "step"]);
 }
 
 fn numbered(steps: std::ops::RangeInclusive<u32>) -> Vec<String> {

@@ -62,8 +62,8 @@ unsafe extern "C" fn callback<const ACTION: usize, const FORM: usize>(
     NOT_TRACKED
 }
 
-/// Wide text is not read, but its ranges must still pair with their ends.
-extern "C" fn push_wide(_: u64, _: u64) -> u64 {
+/// Wide text and payloads are not read, but their ranges must still pair with their ends.
+extern "C" fn push_unnamed(_: u64, _: u64) -> u64 {
     enter_range(&[], PUSHED);
     NOT_TRACKED
 }
@@ -94,7 +94,7 @@ extern "C" fn InitializeInjectionNvtx2(
         (7, callback::<END, PLAIN>),
         (8, callback::<PUSH, ATTRIBUTES>),
         (9, callback::<PUSH, PLAIN>),
-        (10, push_wide),
+        (10, push_unnamed),
         (11, callback::<POP, PLAIN>),
     ];
     let in_domains: &[(u32, Callback)] = &[
@@ -113,6 +113,45 @@ extern "C" fn InitializeInjectionNvtx2(
             // SAFETY: NVTX has just given a table with a place for each number up to `last`.
             unsafe { table.add(*number as usize).read().write(*callback) };
         }
+    }
+    1
+}
+
+/// `nvtxExtModuleSegment_t`.
+#[repr(C)]
+struct Segment {
+    id: usize,
+    slot_count: usize,
+    slots: *mut Callback,
+}
+
+/// The start of `nvtxExtModuleInfo_t`.
+#[repr(C)]
+struct Extension {
+    nvtx_version: u16,
+    size: u16,
+    module: u16,
+    module_version: u16,
+    segment_count: usize,
+    segments: *const Segment,
+}
+
+/// NVTX's payload extension has its own calls to begin and end a range, which pair with the plain
+/// ones. NCCL ends some of its ranges that way. The payloads are not read.
+#[unsafe(no_mangle)]
+extern "C" fn InitializeInjectionNvtxExtension(extension: &Extension) -> i32 {
+    const PAYLOADS: u16 = 2;
+    let callbacks: [(usize, Callback); 3] =
+        [(3, push_unnamed), (4, callback::<POP, IN_DOMAIN>), (6, callback::<END, IN_DOMAIN>)];
+    let major_version = extension.module_version >> 8;
+    if (extension.module, major_version) != (PAYLOADS, 1) || extension.segment_count == 0 {
+        return 0;
+    }
+    // SAFETY: NVTX has just given a list with at least one segment.
+    let Segment { slot_count, slots, .. } = unsafe { extension.segments.read() };
+    for (number, callback) in callbacks.into_iter().filter(|(number, _)| *number < slot_count) {
+        // SAFETY: the segment has this many slots.
+        unsafe { slots.add(number).write(callback) };
     }
     1
 }
