@@ -3,6 +3,7 @@
 use crate::harness::{Lab, Target};
 
 on!([main, rocm6]: a_host_node_may_put_old_values_back,
+    the_start_of_the_exit_is_recorded_if_threads_are_left,
     threads_are_recorded_in_the_streams_order,
     a_blocking_copy_goes_into_the_graph);
 on!([main]: turns_that_capture_missed_are_no_hang);
@@ -30,4 +31,13 @@ fn turns_that_capture_missed_are_no_hang(target: Target) {
     let gaps = report["left_out"].as_array().unwrap();
     let wait = gaps.iter().find(|gap| gap["function"] == "hipDeviceSynchronize").unwrap();
     assert!(wait["reason"].as_str().unwrap().contains("capture may have missed a value"));
+}
+
+fn the_start_of_the_exit_is_recorded_if_threads_are_left(target: Target) {
+    let lab = Lab::with(target, FIXTURE, &["call_during_exit"]);
+    let order = ["hipDeviceSynchronize", "hostExits", "hipPeekAtLastError"];
+    assert!(order.map(|name| lab.last_call_with(name)).is_sorted());
+    lab.replay(&[], 0);
+    let joined = Lab::with(target, FIXTURE, &["threads_share_streams"]).calls();
+    assert!(joined.iter().all(|call| call["function"] != "hostExits"));
 }

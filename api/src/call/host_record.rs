@@ -124,6 +124,9 @@ pub enum HostRecord<'a> {
     Marks {
         name: &'a [u8],
     },
+    /// This thread begins to exit the process, while another that has made calls is still alive.
+    /// The runtime's destructors come next, so no other thread may be in a call from here on.
+    Exits,
     /// The first record of a capture that leaves out work until its window opens. The last `kept`
     /// snapshots are whole.
     AwaitsWindow {
@@ -160,6 +163,7 @@ impl HostRecord<'_> {
             Self::EntersRange { .. } => "hostEntersRange",
             Self::LeavesRange { .. } => "hostLeavesRange",
             Self::Marks { .. } => "hostMarks",
+            Self::Exits => "hostExits",
             Self::AwaitsWindow { .. } => "hostAwaitsWindow",
             Self::BeginsSnapshot => "hostBeginsSnapshot",
             Self::EndsSnapshot => "hostEndsSnapshot",
@@ -197,7 +201,9 @@ impl HostRecord<'_> {
             Self::LeavesRange { id } => numbers(&[id]),
             Self::Marks { name } => vec![text(name)],
             Self::AwaitsWindow { kept } => numbers(&[kept]),
-            Self::BeginsSnapshot | Self::EndsSnapshot | Self::ClosesWindow => Vec::new(),
+            Self::Exits | Self::BeginsSnapshot | Self::EndsSnapshot | Self::ClosesWindow => {
+                Vec::new()
+            }
             // The first argument is the place for the output. Any address but null will do.
             Self::FindsKernel { module, name } => {
                 vec![Value::Number(1), Value::Number(module), text(name)]
@@ -236,6 +242,7 @@ impl<'a> Invocation<'a> {
             }
             HostRecordKind::LeavesRange => LeavesRange { id: first },
             HostRecordKind::Marks => Marks { name: a.bytes() },
+            HostRecordKind::Exits => Exits,
             HostRecordKind::Window => {
                 let all =
                     [AwaitsWindow { kept: first }, BeginsSnapshot, EndsSnapshot, ClosesWindow];
@@ -273,6 +280,7 @@ mod tests {
             EntersRange { name, nth: 3, id: 4 },
             LeavesRange { id: 4 },
             Marks { name },
+            Exits,
             AwaitsWindow { kept: 2 },
             BeginsSnapshot,
             EndsSnapshot,

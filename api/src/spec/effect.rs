@@ -108,6 +108,7 @@ pub enum HostRecordKind {
     EntersRange,
     LeavesRange,
     Marks,
+    Exits,
     /// A note on a capture window. `hrr capture` cuts the trace by these notes, and then drops
     /// them.
     Window,

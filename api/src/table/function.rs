@@ -85,6 +85,7 @@ impl Function {
                         | HostRecordKind::EntersRange
                         | HostRecordKind::LeavesRange
                         | HostRecordKind::Marks
+                        | HostRecordKind::Exits
                         | HostRecordKind::Window
                 )
             )

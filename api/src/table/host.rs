@@ -46,6 +46,7 @@ calls! {
     hostEntersRange(name: Text, nth: Size, id: Size) => [Host(HostRecordKind::EntersRange)];
     hostLeavesRange(id: Size) => [Host(HostRecordKind::LeavesRange)];
     hostMarks(name: Text) => [Host(HostRecordKind::Marks)];
+    hostExits() => [Host(HostRecordKind::Exits)];
     hostAwaitsWindow(kept: Size) => [Host(HostRecordKind::Window)];
     hostBeginsSnapshot() => [Host(HostRecordKind::Window)];
     hostEndsSnapshot() => [Host(HostRecordKind::Window)];

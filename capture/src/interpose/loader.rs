@@ -3,7 +3,7 @@
 use std::arch::naked_asm;
 use std::ffi::{c_int, c_void};
 
-use super::{hooks, redirect, wait};
+use super::{hooks, redirect, thread_exit, wait};
 use crate::output::ProcessLog;
 use crate::recorder;
 use crate::sys::loader;
@@ -23,11 +23,16 @@ static CONSTRUCTOR: extern "C" fn() = {
     extern "C" fn noticed() {
         redirect::catch_up();
     }
+    extern "C" fn exits(_: *mut c_void) {
+        recorder::annotations::process_exits();
+    }
     extern "C" fn start() {
         recorder::follow_forks();
         ProcessLog::get();
         wait::prepare();
         redirect::start_late(noticed);
+        // A preloaded library's constructor runs on the main thread.
+        thread_exit::before_destructors(exits);
     }
     start
 };

@@ -40,6 +40,15 @@ pub fn prepare() {
     loader::glibc_function(c"__cxa_thread_atexit_impl", c"GLIBC_2.18", &ORIGINAL);
 }
 
+/// Has glibc call `handler` when the calling thread ends, or at the start of its `exit`. An `atexit`
+/// handler would run only after the destructors that are registered later.
+pub fn before_destructors(handler: Destructor) {
+    prepare();
+    // SAFETY: this is the signature of glibc's function, and 0 becomes `None`.
+    let original = unsafe { std::mem::transmute::<usize, Option<Register>>(*ORIGINAL.wait()) };
+    original.map(|register| register(handler, std::ptr::null_mut(), handler as *mut c_void));
+}
+
 /// What a runtime is to call in place of this import, if it is one that registers destructors.
 pub fn replacement(import: &CStr) -> Option<usize> {
     let registers = [c"__cxa_thread_atexit", c"__cxa_thread_atexit_impl"].contains(&import);

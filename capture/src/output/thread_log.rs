@@ -5,6 +5,7 @@ use std::ffi::c_void;
 use std::io;
 use std::mem::ManuallyDrop;
 use std::sync::LazyLock;
+use std::sync::atomic::Ordering::Relaxed;
 
 use hrr_api::HostRecord;
 use hrr_format::{Moment, Outcome, ThreadLog, Value};
@@ -37,7 +38,10 @@ pub fn try_with_log(work: impl FnOnce(&mut ThreadLog) -> bool) -> bool {
 
 extern "C" fn close_log(_: *mut c_void) {
     let own = LOG.take().filter(|(trace, _)| status::is_own(trace));
-    drop(own.map(|(_, log)| ManuallyDrop::into_inner(log)));
+    if let Some((trace, log)) = own {
+        trace.live_threads.fetch_sub(1, Relaxed);
+        drop(ManuallyDrop::into_inner(log));
+    }
 }
 
 impl ProcessTrace {
@@ -48,11 +52,20 @@ impl ProcessTrace {
         let own = LOG.take().filter(|(trace, _)| std::ptr::eq(*trace, self));
         let (_, mut log) = own.unwrap_or_else(|| {
             fork_gate::without_fork(|| LazyLock::force(&CLOSE)).enable_for_this_thread();
+            self.live_threads.fetch_add(1, Relaxed);
             (self, ManuallyDrop::new(Box::new(self.writer.thread())))
         });
         let result = work(&mut log);
         LOG.set(Some((self, log)));
         result
+    }
+
+    /// Whether a thread other than the calling one has written to the trace, and has not ended.
+    pub fn has_other_threads(&'static self) -> bool {
+        let own = LOG.take();
+        let has_own = own.as_ref().is_some_and(|(trace, _)| std::ptr::eq(*trace, self));
+        LOG.set(own);
+        self.live_threads.load(Relaxed) > has_own.into()
     }
 
     /// Adds something that the host did to the calling thread's log.

@@ -6,7 +6,7 @@ use std::fs::{DirBuilder, File};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use hrr_format::run::Event;
@@ -45,6 +45,8 @@ pub struct ProcessTrace {
     /// By module, the code objects that a record names but that are not stored yet.
     pub promised_code: Mutex<HashMap<u64, Promise>>,
     is_in_window: AtomicBool,
+    /// How many threads have a log, and have not ended.
+    pub(super) live_threads: AtomicUsize,
 }
 
 impl ProcessTrace {
@@ -75,6 +77,7 @@ impl ProcessTrace {
             readbacks: if settings.digests_only { Keep::Digests } else { Keep::Staged },
             promised_code: Mutex::default(),
             is_in_window: settings.window.is_none().into(),
+            live_threads: AtomicUsize::new(0),
         })
     }
 

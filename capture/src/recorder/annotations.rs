@@ -3,6 +3,8 @@
 
 use std::io;
 
+use hrr_api::HostRecord;
+
 use super::session::Session;
 use super::{caller, lifecycle};
 pub use crate::features::markers::PUSHED;
@@ -37,6 +39,14 @@ pub fn leave_range(id: u64) {
     let popped = (id == PUSHED).then(markers::pop).flatten();
     annotate(|Session { ranges, recording, window, .. }| {
         ranges.leave(recording.trace, window.as_ref(), id, popped)
+    });
+}
+
+/// Notes that the calling thread has begun to exit the process, if another may yet make calls.
+pub fn process_exits() {
+    annotate(|Session { recording, .. }| match recording.trace.has_other_threads() {
+        true => recording.trace.add_host_record(HostRecord::Exits),
+        false => Ok(()),
     });
 }
 
