@@ -178,6 +178,13 @@ fn a_baseline_gates_a_slowdown(target: Target) {
         1e-10
     );
     against(1e-10, &["--max-slowdown=1e18%"]).exits(0);
+    let marked = format!("\u{feff}{}\r\n", fs::read_to_string(lab.path("times.json")).unwrap());
+    let utf16 = |bytes: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(bytes).collect();
+    for saved in [marked.clone().into_bytes(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
+        fs::write(lab.path("times.json"), saved).unwrap();
+        let output = lab.on_device(&["replay", "new", "--baseline=times.json"]).exits(1);
+        assert!(output.stdout.contains("SLOWER: 1 kernel took longer"));
+    }
     fs::rename(lab.path("new/add.hrr"), lab.path("new/other.hrr")).unwrap();
     assert!(against(1e3, &[]).exits(2).stdout.contains("no times for this trace"));
     for text in ["", "[]", "{}"] {

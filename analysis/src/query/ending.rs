@@ -36,7 +36,7 @@ impl FaultSearch {
     fn follow(&mut self, call: &Call, status: i32, invocation: Option<Invocation>) {
         let is = |test: fn(&Invocation) -> bool| invocation.as_ref().is_some_and(test);
         let launches =
-            is(|it| it.has(|effect| matches!(effect, Effect::Launches | Effect::LaunchesGraph)));
+            is(|it| it.launches() || it.has(|effect| matches!(effect, Effect::LaunchesGraph)));
         let is_query = is(|it| it.function.is_query());
         if self.in_doubt == Some(call.thread) && !is_query {
             if status == 0 && is(|it| it.waits() && it.function.host_record_kind().is_none()) {

@@ -31,8 +31,9 @@ struct Times {
 impl Times {
     fn read(path: &Path) -> Result<Self, BaselineProblem> {
         let bytes = std::fs::read(path)?;
-        let found: Self =
-            serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes))?;
+        // This follows a byte order mark. Windows PowerShell saves a command's output as UTF-16.
+        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+        let found: Self = serde_json::from_str(&text)?;
         match found.timing.is_some() || found.members.iter().any(|it| it.timing.is_some()) {
             true => Ok(found),
             false => Err(BaselineProblem::NoTimes),
