@@ -1,6 +1,11 @@
-//! What a kernel's C++ name says of its parameters.
+//! What a kernel's C++ name and its code object say of its parameters.
 
 use std::cell::OnceCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use hrr_api::code_object::{self, KernelLayout, Stored};
+use hrr_format::{Payload, Trace};
 
 use super::names::demangle;
 
@@ -15,8 +20,26 @@ pub enum Parameter {
     Unknown,
 }
 
+/// A loaded code object. It may be large and compressed, so it is read only when that is needed.
+pub struct Code {
+    image: Payload,
+    kernels: OnceCell<HashMap<String, KernelLayout>>,
+}
+
+impl Code {
+    pub fn new(image: Payload) -> Self {
+        Self { image, kernels: OnceCell::new() }
+    }
+}
+
+/// The chip that a trace was recorded on, without its features.
+pub fn chip_of(trace: &Trace) -> &str {
+    trace.header.device.as_ref().and_then(|it| it.architecture.split(':').next()).unwrap_or("")
+}
+
 #[derive(Default)]
 pub struct Kernel {
+    code: Option<Rc<Code>>,
     /// The symbol in the code object. Empty if the trace does not give it.
     pub name: Vec<u8>,
     parameters: OnceCell<Vec<Parameter>>,
@@ -44,7 +67,7 @@ fn parameters(signature: &str) -> Vec<Parameter> {
         ["float", "double", "int", "long", "short", "unsigned", "__half", "const", "volatile"];
     let classify = |name: &str| match name.strip_suffix('*') {
         Some(target) => Parameter::Pointer {
-            is_const: target.ends_with(" const"),
+            is_const: target.trim_end_matches(" volatile").ends_with(" const"),
             to_numbers: target.split(' ').all(|word| NUMBERS.contains(&word)),
         },
         None if ["double", "float", "int", "unsigned int"].contains(&name) => Parameter::Number,
@@ -56,6 +79,17 @@ fn parameters(signature: &str) -> Vec<Parameter> {
 impl Kernel {
     pub fn named(name: &[u8]) -> Self {
         Self { name: name.into(), ..Self::default() }
+    }
+
+    pub fn in_code(self, code: Option<Rc<Code>>) -> Self {
+        Self { code, ..self }
+    }
+
+    /// `None` unless the trace has the kernel's code, and that is AMD's.
+    pub fn layout(&self, trace: &Trace) -> Option<&KernelLayout> {
+        let Code { image, kernels } = self.code.as_deref()?;
+        let read = || code_object::kernels(&Stored::new(trace, image), chip_of(trace));
+        kernels.get_or_init(read).get(str::from_utf8(&self.name).ok()?)
     }
 
     /// The type of a parameter. It is unknown unless the signature has `count` parameters, the

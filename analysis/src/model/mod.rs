@@ -3,6 +3,7 @@
 //! [`Model`] is given the calls in order. It keeps the state of memory, graphs and ordering, and
 //! hands each [`Execution`] of some work to a visitor. Calls and objects are referred to by number.
 
+mod callbacks;
 mod graphs;
 mod kernel;
 mod memory;
@@ -10,22 +11,27 @@ mod names;
 mod shadow;
 mod work;
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
 use hrr_api::{
-    Api, Clock, Effect, Epoch, Function, HostRecord, Invocation, Object, Observed, Order, QueueId,
+    Api, Captures, Clock, Effect, Epoch, Function, HostRecord, Invocation, Object, Observed, Order, QueueId,
 };
-use hrr_format::{Call, Error, Trace};
+use hrr_format::{Call, Error, Exit, Trace};
 
+use callbacks::Callbacks;
 use graphs::{Action, Graph, Graphs};
-pub use kernel::{Kernel, Parameter};
+use kernel::Code;
+pub use kernel::{Kernel, Parameter, chip_of};
 pub use memory::{
     AddressKind, BadAddress, Buffer, MemoryState, Pointer, PointerSource, host_stores,
 };
 pub use names::{BufferName, HandleName, Names, Place, StreamName, demangle};
 pub use shadow::Shadow;
-pub use work::{AccessKind, Work, WorkKey, WorkKind};
+pub use work::{Access, AccessKind, Launch, Operand, OperandKind, Work, WorkKey, WorkKind};
+
+/// See [`Order::with_clocks_up_to`].
+const LONGEST_CLOCK: usize = 32;
 
 /// One execution of some work. A graph's node is executed once for each launch of the graph.
 pub struct Execution<'a> {
@@ -48,17 +54,17 @@ pub struct Model<'a> {
     pub order: Order,
     graphs: Graphs,
     kernels: HashMap<u64, Rc<Kernel>>,
+    /// The code of each module.
+    modules: HashMap<u64, Rc<Code>>,
     /// See [`work::kernel_pointers`].
     kernel_pointers: BTreeSet<u64>,
     observed: Observed,
-    /// The host callbacks that are queued and have not started, by function and user data.
-    callbacks: HashMap<(u64, u64), VecDeque<(QueueId, Clock)>>,
-    /// For each stream, a point just after its last callback. Until the host has waited for that
-    /// point, the callback may be running.
-    after_callbacks: HashMap<QueueId, Epoch>,
+    pub callbacks: Callbacks,
     stream_names: HashMap<QueueId, StreamName>,
     /// Whether the last call was captured into a graph rather than run.
     pub was_captured: bool,
+    /// The last call that waited for any work.
+    pub last_wait: u64,
 }
 
 type Visit<'a> = dyn FnMut(&Model, &Execution) + 'a;
@@ -74,22 +80,25 @@ struct GraphLaunch<'a, 'b> {
 
 impl<'a> Model<'a> {
     /// Reads the whole trace once, to find the pointers that kernels are given.
-    pub fn new(trace: &'a Trace, observed: Observed) -> Result<Self, Error> {
+    pub fn new(trace: &'a Trace, mut observed: Observed) -> Result<Self, Error> {
+        // They are taken from the end.
+        observed.values_mut().for_each(|dispatches| dispatches.reverse());
         Ok(Self {
             trace,
             api: Api::of_trace(trace),
             functions: Function::all_of(trace),
             names: Names::default(),
             memory: MemoryState::default(),
-            order: Order::new(trace.header.process.platform),
+            order: Order::new(trace.header.process.platform).with_clocks_up_to(LONGEST_CLOCK),
             graphs: Graphs::default(),
             kernels: HashMap::new(),
+            modules: HashMap::new(),
             kernel_pointers: work::kernel_pointers(trace)?,
             observed,
-            callbacks: HashMap::new(),
-            after_callbacks: HashMap::new(),
+            callbacks: Callbacks::default(),
             stream_names: HashMap::new(),
             was_captured: false,
+            last_wait: 0,
         })
     }
 
@@ -106,6 +115,11 @@ impl<'a> Model<'a> {
         )
     }
 
+    /// Whether the program exited with 0.
+    pub fn has_succeeded(&self) -> bool {
+        self.trace.header.end.as_ref().is_some_and(|end| end.exit == Exit::Code(0))
+    }
+
     pub fn is_capturing(&self) -> bool {
         self.graphs.is_capturing()
     }
@@ -114,19 +128,24 @@ impl<'a> Model<'a> {
         self.stream_names.get(&queue).unwrap_or(&StreamName::Unknown)
     }
 
-    /// Whether a host callback may be running.
-    pub fn may_be_calling_back(&self) -> bool {
-        self.after_callbacks.values().any(|epoch| !self.order.is_finished(*epoch))
-    }
-
     /// Applies one call. `visit` gets each execution that the call queues, before any wait by the
     /// call takes effect.
     pub fn follow(&mut self, call: &Call, visit: &mut Visit) -> Result<(), Error> {
         self.was_captured = false;
-        let Some(invocation) = self.invocation(call) else { return Ok(()) };
+        let Some(function) = self.functions[call.function] else { return Ok(()) };
+        let invocation = Invocation::of(function, call);
+        if function.is_query() {
+            if call.succeeded() {
+                self.order.follow_query(invocation);
+            }
+            return Ok(());
+        }
+        self.order.begin(call, invocation);
         let (thread, streams) = (call.thread, self.order.streams_of(call.thread, invocation));
         if !call.succeeded() {
-            if invocation.has(|effect| matches!(effect, Effect::EndsCapture(_))) {
+            if invocation.has(|effect| matches!(effect, Effect::EndsCapture(_)))
+                && call.outcome.as_ref().is_some_and(|it| Captures::ends_with(it.status))
+            {
                 let queue = self.stream_argument(thread, invocation);
                 self.graphs.end_capture(queue);
             }
@@ -150,7 +169,7 @@ impl<'a> Model<'a> {
         match (entered, invocation.host_record()) {
             (Some(epoch), _) => self.run(call, invocation, epoch, visit),
             (None, Some(HostRecord::EntersCallback { function, data })) => {
-                self.enter_callback((function, data))
+                self.callbacks.begin((function, data), &mut self.order)
             }
             _ if invocation.function.concerns_graphs() => {
                 let queue = self.stream_argument(thread, invocation);
@@ -163,6 +182,10 @@ impl<'a> Model<'a> {
         }
         let completes = invocation.completes(|address| self.memory.memory_at(address));
         self.order.leave(thread, invocation, entered, completes);
+        if completes || invocation.waits() || invocation.ends_something() {
+            self.last_wait = call.number;
+            self.callbacks.settle(&mut self.order);
+        }
         Ok(())
     }
 
@@ -184,9 +207,13 @@ impl<'a> Model<'a> {
     }
 
     fn note_kernel_names(&mut self, call: Invocation) {
+        if let Some((module, image)) = call.loaded() {
+            self.modules.insert(module, Code::new(image.clone()).into());
+        }
         let (handle, kernel) = match *call.function.spec.effects {
-            [.., Effect::Names { kernel, name, .. }] => {
-                (kernel, Kernel::named(call.value(name).bytes()).into())
+            [.., Effect::Names { kernel, module, name }] => {
+                let code = self.modules.get(&call.number(module)).cloned();
+                (kernel, Kernel::named(call.value(name).bytes()).in_code(code).into())
             }
             [Effect::SameKernel(new, known)] => {
                 (new, self.kernels.get(&call.number(known)).cloned().unwrap_or_default())
@@ -225,12 +252,9 @@ impl<'a> Model<'a> {
             },
         );
         if invocation.calls_back() {
-            let clock = self.order.clock(stream).clone();
-            self.callbacks
-                .entry((invocation.number(1), invocation.number(2)))
-                .or_default()
-                .push_back((stream, clock));
-            self.after_callbacks.insert(stream, self.order.enqueue(stream, &Clock::default()));
+            let before = self.order.clock(stream).clone();
+            let after = self.order.enqueue(stream, &Clock::default());
+            self.callbacks.queue((invocation.number(1), invocation.number(2)), before, after);
         }
     }
 
@@ -265,30 +289,16 @@ impl<'a> Model<'a> {
                     )
                 }
                 &Action::CallsBack(function, data) => {
-                    self.callbacks
-                        .entry((function, data))
-                        .or_default()
-                        .push_back((queue, clock.clone()));
-                    self.after_callbacks.insert(queue, self.order.run(queue, &mut clock));
+                    let (before, after) = (clock.clone(), self.order.run(queue, &mut clock));
+                    self.callbacks.queue((function, data), before, after);
                 }
-                Action::Records(event) => *self.order.event(*event) = clock.clone(),
-                Action::Awaits(event) => clock.join(self.order.event(*event)),
+                Action::Records(event) => self.order.record(*event, clock.clone()),
+                Action::Awaits(event) => clock.join(&self.order.event(*event)),
                 Action::Runs(child) => clock = self.run_graph(child, clock, launch)?,
             }
             end.join(&clock);
             done[index] = (clock, Some(queue));
         }
         Some(end)
-    }
-
-    /// A callback has started, so the host knows that the work before it is done. The record does
-    /// not say on which stream it runs, so the oldest queued run on each stream is taken to have
-    /// started.
-    fn enter_callback(&mut self, callback: (u64, u64)) {
-        let Some(runs) = self.callbacks.get_mut(&callback) else { return };
-        let mut queues = BTreeSet::new();
-        let oldest = runs.iter().take(64).filter(|(queue, _)| queues.insert(*queue));
-        oldest.for_each(|(_, clock)| self.order.learn(clock));
-        runs.pop_front();
     }
 }

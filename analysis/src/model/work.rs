@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::rc::Rc;
 
-use hrr_api::{Dispatch, Effect, Function, Invocation, Location, Object, Ranges, Transfer};
+use hrr_api::{Dispatch, Effect, Function, Invocation, Location, Object, Ranges, Side, Transfer};
 use hrr_format::{Call, Error, Trace};
 
 use super::Model;
@@ -43,6 +43,23 @@ pub enum WorkKind {
     Ordering,
 }
 
+/// What a call says of one of its addresses.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OperandKind {
+    Device,
+    Host,
+    /// The runtime works it out from the address, as with `hipMemcpyDefault`.
+    Inferred,
+}
+
+/// An address that a copy, a fill or a failed free was given.
+#[derive(Clone)]
+pub struct Operand {
+    /// From the address to the last byte that the call covers.
+    pub range: Range<u64>,
+    pub kind: OperandKind,
+}
+
 /// The part of a piece of work that only a kernel's launch has.
 #[derive(Clone)]
 pub struct Launch {
@@ -76,10 +93,11 @@ pub struct Work {
     pub kind: WorkKind,
     /// The reads come before the writes.
     pub accesses: Vec<Access>,
-    /// For each address that a copy, a fill or a failed free was given: the range from there to the
-    /// last byte that it covers, and whether the call says that it is device memory.
-    pub operands: Vec<(Range<u64>, bool)>,
-    /// The whole blocks or allocations that a kernel's arguments point into, and whether it may
+    pub operands: Vec<Operand>,
+    /// For a graph's node: each address that it holds, and the call that had allocated the memory
+    /// there when the node was described.
+    pub held: Vec<(u64, u64)>,
+    /// The whole blocks or allocations that a kernel's arguments point into or beside, and whether it may
     /// write to each.
     pub reach: Vec<(Range<u64>, bool)>,
     pub launch: Option<Launch>,
@@ -157,29 +175,40 @@ impl Model<'_> {
             } else {
                 WorkKind::Copy
             };
-            transfers
-                .iter()
-                .for_each(|copy| self.add_operand(&mut work, invocation, copy, AccessKind::Read));
-            transfers
-                .iter()
-                .for_each(|copy| self.add_operand(&mut work, invocation, copy, AccessKind::Write));
+            for kind in [AccessKind::Read, AccessKind::Write] {
+                for copy in &transfers {
+                    self.add_operand(&mut work, (call.thread, invocation), copy, kind);
+                }
+            }
         } else if let Some(at) =
             invocation.freed().or(invocation.allocation().map(|new| new.address))
         {
             let whole = self.memory.buffer_at(at).map(|it| it.range()).filter(|_| !is_graph_node);
             work.kind = WorkKind::Lifetime;
-            work.operands.extend((!call.succeeded()).then_some((at..at, true)));
+            let operand = Operand { range: at..at, kind: OperandKind::Device };
+            work.operands.extend((!call.succeeded()).then_some(operand));
             work.add(whole, AccessKind::Write, true);
+        }
+        if is_graph_node {
+            let pointers = work.launch.iter().flat_map(|it| &it.pointers).map(|it| it.0.value);
+            let addresses = work.operands.iter().map(|it| it.range.start).chain(pointers);
+            let live = |at| self.memory.buffer_at(at).filter(|it| it.freed_by.is_none());
+            work.held = addresses.filter_map(|at| Some((at, live(at)?.made_by))).collect();
         }
         work
     }
 
-    fn add_operand(&self, work: &mut Work, call: Invocation, copy: &Transfer, kind: AccessKind) {
+    fn add_operand(&self, work: &mut Work, (thread, call): (u32, Invocation), copy: &Transfer, kind: AccessKind) {
         let mut side = if kind == AccessKind::Read { copy.from } else { copy.to };
-        let is_declared_device = side.locate(None) == Location::Device;
+        let is_device = |side: Side| side.locate(None) == Location::Device;
+        let declared = match () {
+            _ if is_device(side) => OperandKind::Device,
+            _ if is_device(copy.from) || is_device(copy.to) => OperandKind::Host,
+            _ => OperandKind::Inferred,
+        };
         side.base = match (side.base, call.named("symbol").zip(call.named("offset"))) {
             (0, Some((symbol, offset))) => {
-                let start = self.memory.variable(symbol.value.number());
+                let start = self.memory.variable(thread, symbol.value.number());
                 start.map_or(0, |start| start.saturating_add(offset.value.number()))
             }
             (base, _) => self.memory.resolve(base),
@@ -188,7 +217,9 @@ impl Model<'_> {
             return;
         };
         let hull = side.base..side.base.saturating_add(copy.reach(&side));
-        work.operands.push((hull.clone(), is_declared_device));
+        if !call.restores_snapshot() {
+            work.operands.push(Operand { range: hull.clone(), kind: declared });
+        }
         match copy.rows(side, MAX_ROWS) {
             _ if buffer.freed_by.is_some() => {}
             Some(rows) => work.add(rows, kind, true),
@@ -204,7 +235,24 @@ impl Model<'_> {
             let (value, parameter) =
                 (self.memory.resolve(word), kernel.parameter(index, args.len()));
             let object = self.memory.object_at(value);
-            if parameter == Parameter::Number || object.is_none() && !self.memory.is_host(value) {
+            if parameter == Parameter::Number {
+                continue;
+            }
+            let may_write = !matches!(parameter, Parameter::Pointer { is_const: true, .. });
+            if object.is_none() {
+                let beside = self.memory.beside(value).map(|it| (it.range(), may_write));
+                let known = work.reach.len();
+                work.reach.extend(beside);
+                if work.reach.len() > known || !self.memory.is_host(value) {
+                    continue;
+                }
+            }
+            // Padding between packed arguments often holds a part of an old pointer.
+            let is_argument = |it: &Range<usize>| it.start <= offset && offset + 8 <= it.end;
+            if object.is_none_or(|it| it.freed_by.is_some())
+                && call.has_packed_args()
+                && kernel.layout(self.trace).is_some_and(|it| !it.arguments.iter().any(is_argument))
+            {
                 continue;
             }
             let carrier = PointerSource::Argument { index: index + 1, offset };
@@ -216,7 +264,6 @@ impl Model<'_> {
                 .next()
                 .filter(|_| self.memory.block_at(value).is_none());
             let end = object.range().end.min(next.copied().unwrap_or(u64::MAX));
-            let may_write = !matches!(parameter, Parameter::Pointer { is_const: true, .. });
             work.add(
                 std::iter::once(value..end),
                 if may_write { AccessKind::Write } else { AccessKind::Read },
@@ -234,7 +281,7 @@ impl Model<'_> {
     /// dispatch that has not been used yet.
     pub(super) fn observe(&mut self, call: u64, work: Rc<Work>) -> Rc<Work> {
         let Some(left) = self.observed.get_mut(&call) else { return work };
-        let Some(at) = left.iter().position(|seen| work.matches(seen)) else { return work };
+        let Some(at) = left.iter().rposition(|seen| work.matches(seen)) else { return work };
         let (seen, mut work) = (left.remove(at), Rc::unwrap_or_clone(work));
         work.accesses.clear();
         for (ranges, kind) in [

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use hrr_api::{Epoch, Observed, QueueId};
+use hrr_api::{Epoch, Observed, Order, QueueId};
 use hrr_format::{Error, Trace};
 
 use crate::describe::{MarkerRange, Markers, function_name, shortened};
@@ -66,6 +66,8 @@ pub fn timeline(
     mut visit: impl FnMut(Bar),
 ) -> Result<HashMap<Track, String>, Error> {
     let (mut model, mut names) = (Model::new(trace, Observed::new())?, HashMap::new());
+    // A bar starts after all that its clock lists, so clocks must stay whole.
+    model.order = Order::new(trace.header.process.platform);
     // When each queue's executions end, by tick, back to the last that the host has waited for.
     let mut ends = HashMap::<QueueId, std::collections::BTreeMap<u64, u64>>::new();
     let labels: Vec<_> =

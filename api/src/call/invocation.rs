@@ -15,6 +15,8 @@ const LEGACY_STREAM: u64 = 1;
 pub const PER_THREAD_STREAM: u64 = 2;
 /// `hipMemLocationTypeDevice`. Location types with higher numbers are on the host.
 const ON_DEVICE: u64 = 1;
+/// The host address in a copy that capture adds to a trace. No program has memory there.
+pub const ANY_HOST_ADDRESS: u64 = 4096;
 const MODULE: Kind = Kind::Handle(Object::Module);
 
 #[derive(Clone, Copy)]
@@ -177,6 +179,10 @@ impl<'a> Invocation<'a> {
         let Some(copy) = self.transfer().filter(|_| !self.function.is_checkpoint()) else {
             return false;
         };
+        // Runtimes return at once from a copy that has nothing to move.
+        if copy.size() == 0 || copy.to.base != 0 && copy.to == copy.from {
+            return false;
+        }
         let [to, from] = [copy.to, copy.from].map(|side| side.locate(memory_at(side.base)));
         let blocks = self.has(|effect| matches!(effect, Effect::BlocksForHost));
         to == Location::Pageable || blocks && (to != Location::Device || from != Location::Device)
@@ -282,6 +288,36 @@ impl<'a> Invocation<'a> {
     pub fn awaited_stream(&self) -> Option<u64> {
         let [Effect::WaitsForStream(at)] = self.function.spec.effects else { return None };
         Some(self.stream(self.number(*at)))
+    }
+
+    /// The events that the GPU must have reached if this query succeeded.
+    pub fn reached_events(&self) -> Vec<u64> {
+        match self.has(|effect| matches!(effect, Effect::NeedsEventsReached)) {
+            true => self.handles(Object::Event),
+            false => Vec::new(),
+        }
+    }
+
+    /// Whether capture added this upload, to restore memory as it was when a window opened.
+    pub fn restores_snapshot(&self) -> bool {
+        self.transfer().is_some_and(|copy| copy.from.base == ANY_HOST_ADDRESS)
+    }
+
+    /// Whether work, or the order of work, is lost if the call fails. Libraries let other calls fail
+    /// on purpose, to find out what a device or a module has.
+    pub fn loses_work_on_failure(&self) -> bool {
+        use Effect::*;
+        let is_needed = |effect| {
+            matches!(
+                effect,
+                Copies(_) | Fills(_) | Launches | LaunchesAsConfigured | SetsArgument | LaunchesGraph
+                    | AwaitsEvent | AwaitsValue | WaitsForStream(_) | WaitsForEvent | WaitsForDevice
+                    | BeginsCapture(_) | EndsCapture(_) | InGraph | Selects(_)
+            )
+        };
+        let records_event = self.is_capturable() && self.named("event").is_some();
+        let polls = self.has(|effect| matches!(effect, Polls(_)));
+        self.has(is_needed) && !polls || records_event || self.calls_back()
     }
 
     pub fn awaits_value(&self) -> bool {

@@ -4,6 +4,7 @@ mod allocation;
 mod code;
 mod host_record;
 mod invocation;
+mod launch;
 mod part;
 mod transfer;
 
@@ -12,5 +13,6 @@ pub use host_record::{Change, Changes, HostRecord, Piece, Pieces};
 pub use invocation::{
     Invocation, NULL_STREAM, PER_THREAD_STREAM, is_incidental, why_not_replayable,
 };
+pub use launch::BrokenLimit;
 pub use part::Part;
 pub use transfer::{Location, Side, Transfer};

@@ -1,5 +1,7 @@
 //! The notes in which an AMD code object describes its kernels.
 
+use std::ops::Range;
+
 use object::LittleEndian as LE;
 use object::read::elf::{ElfFile64, ProgramHeader};
 use serde::Deserialize;
@@ -18,10 +20,16 @@ struct KernelMetadata {
     name: String,
     #[serde(rename = ".args", default)]
     args: Vec<ArgMetadata>,
+    #[serde(rename = ".max_flat_workgroup_size", default)]
+    max_block: Option<u64>,
+    #[serde(rename = ".group_segment_fixed_size", default)]
+    shared_memory: u64,
 }
 
 #[derive(Deserialize)]
 struct ArgMetadata {
+    #[serde(rename = ".offset", default)]
+    offset: u32,
     #[serde(rename = ".size")]
     size: u32,
     #[serde(rename = ".value_kind")]
@@ -38,11 +46,23 @@ fn metadata(elf: &[u8]) -> Vec<Metadata> {
     notes.filter_map(|note| super::from_message_pack(note.desc())).collect()
 }
 
-/// Each kernel's name, and the sizes of the arguments that the program passes.
-pub fn kernels(elf: &[u8]) -> impl Iterator<Item = (String, Vec<usize>)> + use<> {
+/// What a code object says of one kernel.
+#[derive(Clone, Debug, Default)]
+pub struct KernelLayout {
+    /// Where each argument that the program passes lies in the buffer of all arguments.
+    pub arguments: Vec<Range<usize>>,
+    /// The most threads in a block, which `__launch_bounds__` sets.
+    pub max_block: Option<u64>,
+    /// The bytes of shared memory that the kernel declares.
+    pub shared_memory: u64,
+}
+
+/// Each kernel, by its name.
+pub fn kernels(elf: &[u8]) -> impl Iterator<Item = (String, KernelLayout)> + use<> {
     let kernels = metadata(elf).into_iter().flat_map(|metadata| metadata.kernels);
-    kernels.map(|KernelMetadata { name, args }| {
+    kernels.map(|KernelMetadata { name, args, max_block, shared_memory }| {
         let passed = args.iter().filter(|arg| !arg.kind.starts_with("hidden_"));
-        (name, passed.map(|arg| arg.size as usize).collect())
+        let place = |arg: &ArgMetadata| arg.offset as usize..arg.offset as usize + arg.size as usize;
+        (name, KernelLayout { arguments: passed.map(place).collect(), max_block, shared_memory })
     })
 }

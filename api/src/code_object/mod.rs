@@ -15,6 +15,7 @@ use std::io::{self, Read};
 use serde::de::DeserializeOwned;
 
 use crate::spec::layout::word;
+pub use metadata::KernelLayout;
 pub use stored::Stored;
 pub use target::{MACHINES, chip_for, chip_of, has_xnack, runs_on};
 
@@ -190,10 +191,15 @@ pub fn demands(image: &dyn Source, chip: &str) -> Option<Demands> {
     })
 }
 
-/// For each kernel of an AMD code object or bundle, the size of each argument that the program
-/// passes. They are those of the code for `chip`, or of all the code if none is for it. Empty if the
-/// metadata cannot be read.
+/// The size of each argument that the program passes, for each of the [`kernels`].
 pub fn argument_sizes(image: &dyn Source, chip: &str) -> HashMap<String, Vec<usize>> {
+    let sizes = |layout: KernelLayout| layout.arguments.iter().map(|it| it.len()).collect();
+    kernels(image, chip).into_iter().map(|(name, layout)| (name, sizes(layout))).collect()
+}
+
+/// The kernels of an AMD code object or bundle. They are those of the code for `chip`, or of all the
+/// code if none is for it. Empty if the metadata cannot be read.
+pub fn kernels(image: &dyn Source, chip: &str) -> HashMap<String, KernelLayout> {
     with_members(image, |plain, mut members| {
         if members.iter().any(|it| runs_on(&it.target, chip)) {
             members.retain(|it| runs_on(&it.target, chip));

@@ -142,6 +142,8 @@ pub enum GraphEdit {
 pub enum Effect {
     /// Changes nothing on the GPU or in what later calls do, so it is not replayed.
     Query,
+    /// The query succeeds only if the GPU has reached all its events, so it works as a poll.
+    NeedsEventsReached,
     /// No replay can issue the call, for this reason.
     NotReplayable(&'static str),
     /// The entry is a host record, and not a call to the runtime.

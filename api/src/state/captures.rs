@@ -12,12 +12,17 @@ const NOT_ENDED: [i32; 2] = [903, 908];
 pub struct Captures(Vec<u64>);
 
 impl Captures {
+    /// Whether a call to end a capture has ended it, if it returns this status.
+    pub fn ends_with(status: i32) -> bool {
+        !NOT_ENDED.contains(&status)
+    }
+
     pub fn follow(&mut self, call: Invocation, status: i32) {
         match *call.function.spec.effects {
             [Effect::BeginsCapture(at), ..] if status == 0 => {
                 self.0.push(call.stream(call.number(at)))
             }
-            [Effect::EndsCapture(at)] if !NOT_ENDED.contains(&status) => {
+            [Effect::EndsCapture(at)] if Self::ends_with(status) => {
                 let ended =
                     self.0.iter().position(|stream| *stream == call.stream(call.number(at)));
                 ended.map(|ended| self.0.swap_remove(ended));

@@ -87,6 +87,10 @@ pub struct Behaviour {
     /// then. Each span is reserved apart. Otherwise one reservation covers them all.
     pub reserves_before_start: bool,
     pub architecture_query: ArchitectureQuery,
+    /// The most blocks that a grid may have on each axis.
+    pub max_grid: [u64; 3],
+    /// The most shared memory that a block may have on a chip, if the chip alone decides that.
+    pub max_shared_memory: fn(&str) -> Option<u64>,
     /// If [`OwnCall::DeviceAttribute`] gives a nonzero value for one of these, the host can load
     /// and store device memory directly.
     pub host_access_attributes: &'static [u64],

@@ -92,7 +92,7 @@ impl Function {
     }
 
     pub fn is_query(&self) -> bool {
-        matches!(self.spec.effects, [Effect::Query])
+        matches!(self.spec.effects, [Effect::Query, ..])
     }
 
     pub fn has(&self, test: impl Fn(Effect) -> bool) -> bool {

@@ -156,6 +156,7 @@ impl Plan {
         for effect in spec.effects {
             match *effect {
                 Effect::Query
+                | Effect::NeedsEventsReached
                 | Effect::Launches
                 | Effect::RunsOn(_)
                 | Effect::Fills(_)

@@ -70,6 +70,9 @@ pub fn heading(finding: &Finding) -> Line {
         FindingKind::NeverWritten => "NEVER WRITTEN",
         FindingKind::HostPointer => "HOST POINTER",
         FindingKind::FailedCall => "FAILED CALL",
+        FindingKind::BlockingInCapture => "BLOCKING COPY IN A CAPTURE",
+        FindingKind::Crash => "CRASH",
+        FindingKind::Hang => "HANG",
         FindingKind::Leak => "LEAK",
     };
     let bytes =
@@ -154,17 +157,13 @@ pub fn summary(checked: &CheckReport, verdict: Verdict) -> Vec<Line> {
             ),
         );
     }
-    if checked.leaks.allocations > 0 {
-        let (allocations, bytes) =
-            (count(checked.leaks.allocations, "allocation"), checked.leaks.bytes);
-        let is_listed = checked.findings.iter().any(|it| it.kind == FindingKind::Leak);
-        row(
-            "leaks",
-            format!(
-                "{allocations} never freed, {bytes} B in total{}",
-                if is_listed { "" } else { "; --leaks lists them" }
-            ),
-        );
+    if !checked.harmless_failures.is_empty() {
+        let names: Vec<_> = checked.harmless_failures.keys().map(String::as_str).collect();
+        let calls = count(checked.harmless_failures.values().sum::<u64>(), "call");
+        row("failed", format!("{calls}, with no work lost: {}", names.join(", ")));
+    }
+    if let Some(leaks) = leaks(checked) {
+        row("leaks", leaks);
     }
     checked
         .unchecked
@@ -172,6 +171,21 @@ pub fn summary(checked: &CheckReport, verdict: Verdict) -> Vec<Line> {
         .for_each(|(why, calls)| row("unchecked", format!("{}: {why}", count(*calls, "call"))));
     checked.missing.iter().for_each(|what| row("missing", what.clone()));
     lines
+}
+
+fn leaks(checked: &CheckReport) -> Option<String> {
+    let leaks = &checked.leaks;
+    let memory = (leaks.allocations > 0).then(|| {
+        format!("{} never freed, {} B in total", count(leaks.allocations, "allocation"), leaks.bytes)
+    });
+    let handles = [(leaks.streams, "stream"), (leaks.events, "event")].into_iter();
+    let handles: Vec<_> = handles.filter(|it| it.0 > 0).map(|(n, noun)| count(n, noun)).collect();
+    let handles = (!handles.is_empty()).then(|| format!("{} never destroyed", handles.join(" and ")));
+    let mut parts: Vec<_> = memory.into_iter().chain(handles).collect();
+    if !parts.is_empty() && checked.findings.iter().all(|it| it.kind != FindingKind::Leak) {
+        parts.push("--leaks lists them".into());
+    }
+    (!parts.is_empty()).then(|| parts.join("; "))
 }
 
 #[cfg(test)]

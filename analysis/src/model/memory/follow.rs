@@ -1,6 +1,6 @@
 //! How each call changes the state of memory.
 
-use hrr_api::{Effect, HostRecord, Invocation, Kind, Location, Memory, Object, Piece, Side};
+use hrr_api::{Effect, Ended, HostRecord, Invocation, Kind, Location, Memory, Object, Piece, Side};
 use hrr_format::{CHUNK, Call, Error, Flow, Trace, Value};
 
 use super::{Buffer, MemoryState, Pointer, PointerSource};
@@ -36,6 +36,7 @@ impl MemoryState {
             freed_by: None,
             start,
             memory,
+            device: None,
             has_escaped: false,
             has_unknown_use: false,
             is_module_owned: false,
@@ -56,6 +57,25 @@ impl MemoryState {
         }
     }
 
+    /// Gives one device's copy of a registered variable a made-up address.
+    fn add_variable(&mut self, names: &Names, number: u64, (symbol, device): (u64, u64)) {
+        let Some(len) = names.variables.size(symbol) else { return };
+        let start = UNLOCATED + ((number % (1 << 24)) << 36);
+        let name = BufferName::Variable(names.handle(Object::Symbol, symbol));
+        self.variable_addresses.insert((symbol, device), start);
+        self.symbols.insert(number, symbol);
+        self.add(name, number, (start, len.min(1 << 36)), Memory::Variable);
+    }
+
+    /// Frees what a device holds, and what may be its own.
+    fn reset(&mut self, device: Option<u64>, number: u64) {
+        for buffer in self.buffers.values_mut().filter(|it| it.memory != Memory::Variable) {
+            if device.zip(buffer.device).is_none_or(|(reset, own)| reset == own) {
+                buffer.freed_by.get_or_insert(number);
+            }
+        }
+    }
+
     /// Applies a successful call. `names` must have been given the call already.
     pub(crate) fn follow(
         &mut self,
@@ -66,27 +86,32 @@ impl MemoryState {
     ) -> Result<(), Error> {
         let number = call.number;
         self.pointed_to.clear();
+        if let Some(Ended::Device(device)) = self.devices.ended_by(call.thread, invocation) {
+            self.reset(device, number);
+        }
+        self.devices.follow(call.thread, invocation);
+        if let Some(symbol) = invocation.named("symbol").filter(|_| invocation.transfer().is_some()) {
+            let key = self.variable_key(call.thread, symbol.value.number());
+            if !self.variable_addresses.contains_key(&key) {
+                self.add_variable(names, number, key);
+            }
+        }
         if let Some(new) = names.variables.allocation_of(invocation) {
             if let [Effect::Locates { symbol, .. }] = invocation.function.spec.effects {
-                self.variable_addresses.insert(invocation.number(*symbol), new.address);
+                let key = self.variable_key(call.thread, invocation.number(*symbol));
+                let made_up = self.variable_addresses.insert(key, new.address).filter(|it| *it >= UNLOCATED);
+                self.moved_variable = made_up.map(|at| (at..at.saturating_add(new.len), new.address));
             }
             // A variable whose address is asked for a second time is not a new buffer.
             if let Some(place) = names.place(new.address).filter(|place| place.made_by == number) {
+                let device = self.devices.current(call.thread);
                 self.add(place.allocation, number, (new.address, new.len), new.memory);
                 self.change(new.address, |it| {
-                    it.is_module_owned = invocation.named("name").is_some()
+                    (it.device, it.is_module_owned) = (device, invocation.named("name").is_some())
                 });
             }
-        } else if let Some((symbol, _, len)) = invocation.declared() {
-            let start = UNLOCATED + ((number % (1 << 24)) << 36);
-            self.variable_addresses.insert(symbol, start);
-            self.symbols.insert(number, symbol);
-            self.add(
-                BufferName::Variable(names.handle(Object::Symbol, symbol)),
-                number,
-                (start, len.min(1 << 36)),
-                Memory::Variable,
-            );
+        } else if let Some((symbol, ..)) = invocation.declared() {
+            self.add_variable(names, number, (symbol, 0));
         } else if let Some(at) = invocation.freed() {
             // A graph's allocation never counts as freed, since each launch of the graph allocates
             // it again.
@@ -94,8 +119,11 @@ impl MemoryState {
         } else if let Some(copy) = invocation.transfer() {
             let is_low =
                 |side: &Side| side.locate(None) == Location::Pageable && side.base < 1 << 32;
-            self.has_low_heap |=
-                [copy.from, copy.to].iter().any(is_low) && !invocation.function.is_checkpoint();
+            if invocation.restores_snapshot() {
+                self.snapshot_calls.insert(number);
+            } else if !invocation.function.is_checkpoint() {
+                self.has_low_heap |= [copy.from, copy.to].iter().any(is_low);
+            }
             self.overwrite(copy.to.base, copy.reach(&copy.to));
             let place = |index| {
                 (copy.to.base != 0)
@@ -110,7 +138,7 @@ impl MemoryState {
         } else if invocation.function.host_record_kind().is_none()
             && !invocation.has(|effect| matches!(effect, Effect::Launches | Effect::Copies(_)))
         {
-            self.follow_other(number, invocation);
+            self.follow_other(invocation);
         }
         Ok(())
     }
@@ -158,20 +186,15 @@ impl MemoryState {
         Ok(())
     }
 
-    fn follow_other(&mut self, number: u64, call: Invocation) {
-        match *call.function.spec.effects {
-            [Effect::Aliases { device, host }] if call.number(device) != call.number(host) => {
-                let (device, host) = (call.number(device), call.number(host));
-                let whole = self
-                    .buffer_at(host)
-                    .map(|it| (device.wrapping_sub(host - it.start), it.size, it.start));
-                whole.map(|(at, size, start)| self.aliases.insert(at, size, start));
-            }
-            [Effect::Resets] => {
-                let ended = self.buffers.values_mut().filter(|it| it.memory != Memory::Variable);
-                ended.for_each(|it| it.freed_by = it.freed_by.or(Some(number)))
-            }
-            _ => {}
+    fn follow_other(&mut self, call: Invocation) {
+        if let [Effect::Aliases { device, host }] = *call.function.spec.effects
+            && call.number(device) != call.number(host)
+        {
+            let (device, host) = (call.number(device), call.number(host));
+            let whole = self
+                .buffer_at(host)
+                .map(|it| (device.wrapping_sub(host - it.start), it.size, it.start));
+            whole.map(|(at, size, start)| self.aliases.insert(at, size, start));
         }
         let made = call.handles_made().into_iter();
         self.pointer_like_handles.extend(

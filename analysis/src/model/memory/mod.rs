@@ -6,13 +6,17 @@ mod locate;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use hrr_api::{Function, Invocation, Memory, Ranges};
+use hrr_api::{Devices, Function, Invocation, Memory, Ranges};
 use hrr_format::{Error, Trace};
 use serde::Serialize;
 
 use super::names::{BufferName, Names, Place};
 pub use follow::host_stores;
 pub use locate::{AddressKind, BadAddress};
+
+/// How far outside its array a pointer may stand: at the end, or before the start where indices do
+/// not count from 0.
+const SLACK: u64 = 4096;
 
 /// An allocation, or a block of one.
 #[derive(Clone, Serialize)]
@@ -26,6 +30,9 @@ pub struct Buffer {
     pub start: u64,
     #[serde(skip)]
     pub memory: Memory,
+    /// The device that was current when the buffer was allocated, if that is known.
+    #[serde(skip)]
+    pub device: Option<u64>,
     /// Whether a pointer to the buffer was stored in memory, where any kernel may find it.
     #[serde(skip)]
     pub has_escaped: bool,
@@ -70,8 +77,13 @@ pub struct MemoryState {
     aliases: Ranges<u64>,
     /// Handles that kernels are given, and that look like pointers.
     pointer_like_handles: HashSet<u64>,
-    /// The address of each registered variable.
-    variable_addresses: HashMap<u64, u64>,
+    devices: Devices,
+    /// The address of each registered variable, by its symbol and device.
+    variable_addresses: HashMap<(u64, u64), u64>,
+    /// A variable's made-up addresses, and the true one that the last call gave it.
+    pub(crate) moved_variable: Option<(std::ops::Range<u64>, u64)>,
+    /// The uploads that restore memory at the start of a window. Much of what they hold is stale.
+    pub(crate) snapshot_calls: HashSet<u64>,
     /// The symbol of each registered variable, by the call that registered it.
     symbols: HashMap<u64, u64>,
     /// Stored words that look like pointers, by the address at which each was stored.
@@ -196,8 +208,19 @@ impl MemoryState {
             .map_or(address, |alias| alias.value.saturating_add(address - alias.start))
     }
 
-    pub(crate) fn variable(&self, symbol: u64) -> Option<u64> {
-        self.variable_addresses.get(&symbol).copied()
+    /// The live allocations that an address in none of them may still be a pointer for.
+    pub(crate) fn beside(&self, address: u64) -> impl Iterator<Item = &Buffer> {
+        let near = self.by_address.overlapping(address.saturating_sub(1), address.saturating_add(SLACK));
+        near.map(|range| &self.buffers[&range.value]).filter(|it| it.freed_by.is_none())
+    }
+
+    /// Each device has its own copy of a variable, and a call means that of its thread's device.
+    fn variable_key(&self, thread: u32, symbol: u64) -> (u64, u64) {
+        (symbol, self.devices.current(thread).unwrap_or(0))
+    }
+
+    pub(crate) fn variable(&self, thread: u32, symbol: u64) -> Option<u64> {
+        self.variable_addresses.get(&self.variable_key(thread, symbol)).copied()
     }
 
     /// Whether an address looks like pageable host memory: it is in no allocation, and lies where

@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use hrr_api::Memory;
 use hrr_api::code_object::has_xnack;
-use hrr_format::Exit;
 
 use super::finding::{CheckReport, Finding, FindingKey, FindingKind};
+use super::strides;
 use crate::describe::CallRef;
 use crate::model::{
-    AddressKind, BadAddress, Buffer, Execution, Model, Parameter, Pointer, PointerSource, Work,
+    Access, AddressKind, BadAddress, Buffer, Launch, Model, Operand, OperandKind, Parameter, Pointer, PointerSource, Work,
     WorkKind,
 };
 
@@ -17,6 +17,8 @@ use crate::model::{
 const MAX_POINTER_OFFSET: u64 = 4096;
 /// In a larger kernel argument, a word that looks like a bad pointer may well be stale padding.
 const SMALL_STRUCT: usize = 64;
+/// How many bad accesses of one launch are looked into.
+const MAX_BAD_ACCESSES: usize = 64;
 
 fn after_free(buffer: &Buffer, certain: bool, at: CallRef, what: &str) -> Finding {
     let freed = buffer.freed_by.unwrap_or(0);
@@ -40,7 +42,7 @@ pub fn check_operands(
     checked: &mut CheckReport,
 ) -> bool {
     let (at, mut is_found) = (|| CallRef::work(call, work.call), false);
-    for (range, is_declared_device) in
+    for Operand { range, kind: declared } in
         work.operands.iter().filter(|_| work.kind != WorkKind::Checkpoint)
     {
         // A graph goes on using the blocks that were freed while it was captured.
@@ -50,26 +52,26 @@ pub fn check_operands(
                 buffer.memory,
                 Memory::Virtual | Memory::Imported | Memory::Registered | Memory::OfGraph
             );
-            let kind = match buffer.freed_by {
-                // The host may since have been given the same addresses.
-                Some(_)
-                    if buffer.memory == Memory::Registered
-                        || has_succeeded && !is_declared_device =>
-                {
-                    continue;
+            let (kind, certain) = match (buffer.freed_by, declared) {
+                (Some(_), _) if buffer.memory == Memory::Registered => continue,
+                (Some(_), _) if !has_succeeded => (FindingKind::UseAfterFree, true),
+                (Some(_), OperandKind::Device) => (FindingKind::UseAfterFree, true),
+                // The host may since have been given the same addresses, unless a pool still holds
+                // them. A pool gives memory back only when the program waits.
+                (Some(freed), OperandKind::Inferred) if range.end <= buffer.range().end => {
+                    (FindingKind::UseAfterFree, buffer.memory == Memory::Pooled && freed > model.last_wait)
                 }
-                Some(_) => FindingKind::UseAfterFree,
-                None if is_bounded && range.end > buffer.range().end => FindingKind::OutOfBounds,
-                None => continue,
+                (None, _) if is_bounded && range.end > buffer.range().end => (FindingKind::OutOfBounds, true),
+                _ => continue,
             };
             is_found = true;
             checked.add(
-                FindingKey::of(kind, true, work.key, Some(buffer)),
+                FindingKey::of(kind, certain, work.key, Some(buffer)),
                 [call, work.call],
                 || {
                     match kind {
                         FindingKind::UseAfterFree => {
-                            after_free(buffer, true, at(), "this call uses that memory")
+                            after_free(buffer, certain, at(), "this call uses that memory")
                         }
                         _ => Finding::new(
                             kind,
@@ -92,7 +94,7 @@ pub fn check_operands(
 
 fn report_bad_pointer(
     model: &Model,
-    execution: &Execution,
+    (call, work): (u64, &Work),
     found: BadAddress,
     is_seen: bool,
     checked: &mut CheckReport,
@@ -111,12 +113,12 @@ fn report_bad_pointer(
         AddressKind::Allocation { buffer, .. } => (FindingKind::OutOfBounds, Some(buffer)),
         AddressKind::Nowhere => (FindingKind::OutOfBounds, None),
     };
-    let key = FindingKey::of(kind, is_seen, execution.work.key, buffer);
-    checked.add(key, [execution.call, execution.work.call], || {
+    let key = FindingKey::of(kind, is_seen, work.key, buffer);
+    checked.add(key, [call, work.call], || {
+        let at = CallRef::work(call, work.call);
         let verb = if is_seen { "touches" } else { "is given" };
         let mut finding = match (kind, buffer) {
             (FindingKind::UseAfterFree, Some(buffer)) => {
-                let at = CallRef::work(execution.call, execution.work.call);
                 after_free(buffer, is_seen, at, &format!("the kernel {verb} that memory"))
             }
             (FindingKind::HostPointer, _) => {
@@ -124,11 +126,11 @@ fn report_bad_pointer(
                     "the kernel {verb} {address:#x}, host memory that was never given to the device"
                 );
                 let fix = "copy that memory to the device too, or make it pinned or managed";
-                Finding { fix: Some(fix.into()), ..Finding::of(kind, is_seen, execution, what) }
+                Finding { fix: Some(fix.into()), ..Finding::new(kind, is_seen, at, what) }
             }
             _ => {
                 let what = format!("the kernel touches {address:#x}, which is in no allocation");
-                Finding::of(kind, is_seen, execution, what)
+                Finding::new(kind, is_seen, at, what)
             }
         };
         finding.why = pointer.map(|Pointer { carrier, .. }| match carrier {
@@ -148,29 +150,94 @@ fn report_bad_pointer(
     });
 }
 
+/// Libraries pass structs with stale pointers in their padding, and pass a template's kernels the
+/// host's pointers to scalars that they also pass by value. If the program succeeded, its kernels
+/// did not follow those pointers.
+fn is_likely_unused(
+    model: &Model,
+    launch: &Launch,
+    (pointer, parameter, size): (&Pointer, Parameter, usize),
+) -> bool {
+    let is_template = launch.kernel.title().contains('<');
+    model.has_succeeded()
+        && match parameter {
+            Parameter::Unknown => size > SMALL_STRUCT || is_template,
+            _ => is_template && model.memory.is_host(pointer.value),
+        }
+}
+
+/// The allocation that a kernel most likely meant to touch at a bad address: the call that made it,
+/// and the offset from its start.
+fn owner(model: &Model, work: &Work, address: u64) -> Option<(u64, i64)> {
+    let origin = strides::first_row(&work.accesses, address).and_then(|at| model.memory.buffer_at(at));
+    let origin = origin.filter(|_| model.memory.buffer_at(address).is_none());
+    let strided = origin.map(|it| (it.made_by, address.wrapping_sub(it.start).cast_signed()));
+    strided.or_else(|| model.memory.nearest(address))
+}
+
+/// Checks that a graph's node holds no address of memory that was freed, and has since been handed
+/// out again. Such a node touches the new owner's bytes, and nothing faults.
+pub fn check_held_memory(model: &Model, call: u64, work: &Work, checked: &mut CheckReport) {
+    for &(address, made_by) in &work.held {
+        let is_stale = |it: &&Buffer| {
+            it.freed_by.is_some()
+                && matches!(it.memory, Memory::Device | Memory::Pinned | Memory::Managed | Memory::Pooled)
+        };
+        let Some(old) = model.memory.buffers.get(&made_by).filter(is_stale) else { continue };
+        let new = model.memory.buffer_at(address);
+        if new.is_some_and(|it| it.made_by == made_by) {
+            continue; // the other checks see this
+        }
+        let is_touched = || work.accesses.iter().any(|it| old.range().contains(&it.range.start));
+        let certain = match &work.launch {
+            Some(launch) if launch.is_observed && !is_touched() => continue,
+            Some(launch) if !launch.is_observed => {
+                let mut uses = launch.pointers.iter().filter(|it| it.0.value == address);
+                if uses.all(|(it, parameter, size)| is_likely_unused(model, launch, (it, *parameter, *size))) {
+                    continue;
+                }
+                false
+            }
+            _ => true,
+        };
+        let key = FindingKey::of(FindingKind::UseAfterFree, certain, work.key, Some(old));
+        checked.add(key, [call, work.call], || {
+            let at = CallRef::work(call, work.call);
+            Finding {
+                why: new.map(|it| format!("a graph keeps addresses, and call {} gave this one to {}", it.made_by, it.allocation)),
+                fix: Some("keep the memory for as long as the graph, or update the node".into()),
+                is_guess: !certain,
+                ..after_free(old, certain, at, "the graph uses that memory")
+            }
+            .within(Some(old), address..address.saturating_add(1))
+        });
+    }
+}
+
 /// Checks what a kernel was seen to touch or, failing that, the pointers that it was given.
-pub fn check_pointers(model: &Model, execution: &Execution, checked: &mut CheckReport) {
-    let (Some(launch), memory) = (&execution.work.launch, &model.memory) else { return };
+pub fn check_pointers(model: &Model, call: u64, work: &Work, checked: &mut CheckReport) {
+    let (Some(launch), memory) = (&work.launch, &model.memory) else { return };
     if let Some(address) = launch.fault {
         let pointers: Vec<_> =
             launch.pointers.iter().map(|(pointer, ..)| pointer.clone()).collect();
         report_bad_pointer(
             model,
-            execution,
-            memory.locate_from(&pointers, address, memory.nearest(address)),
+            (call, work),
+            memory.locate_from(&pointers, address, owner(model, work, address)),
             true,
             checked,
         );
     }
     if launch.is_observed {
-        for access in &execution.work.accesses {
-            check_observed(model, execution, &access.range, checked);
-        }
+        let is_bad = |it: &&Access| check_observed(model, (call, work), &it.range, checked);
+        work.accesses.iter().filter(is_bad).take(MAX_BAD_ACCESSES).count();
         return;
     }
     let is_likely = |found: &BadAddress| match found.pointer.as_ref().map(|it| &it.carrier) {
-        Some(PointerSource::Upload { offset, .. }) => {
-            *offset < MAX_POINTER_OFFSET && matches!(found.lies, AddressKind::Host)
+        Some(PointerSource::Upload { call, offset, .. }) => {
+            *offset < MAX_POINTER_OFFSET
+                && matches!(found.lies, AddressKind::Host)
+                && !memory.snapshot_calls.contains(call)
         }
         _ => true,
     };
@@ -178,7 +245,7 @@ pub fn check_pointers(model: &Model, execution: &Execution, checked: &mut CheckR
         .pointers
         .iter()
         .filter(|(_, parameter, _)| {
-            *parameter != Parameter::Unknown && execution.call == execution.work.call
+            *parameter != Parameter::Unknown && call == work.call
         })
         .filter_map(|(pointer, ..)| {
             let buffer = memory.block_at(pointer.value).filter(|it| it.freed_by.is_some())?.clone();
@@ -189,47 +256,35 @@ pub fn check_pointers(model: &Model, execution: &Execution, checked: &mut CheckR
                 pointer: Some(pointer.clone()),
             })
         });
-    // Libraries pass structs with stale pointers in their padding. If the program succeeded, its
-    // kernels did not follow those pointers.
-    let exited_cleanly =
-        model.trace.header.end.as_ref().is_some_and(|end| end.exit == Exit::Code(0));
     let (mut pointers, mut is_skipped) = (Vec::new(), false);
     for (pointer, parameter, size) in &launch.pointers {
         let is_live = memory.memory_at(pointer.value).is_some();
         match parameter {
             Parameter::Pointer { to_numbers: true, .. } if is_live => {}
-            Parameter::Unknown
-                if !is_live
-                    && exited_cleanly
-                    && (*size > SMALL_STRUCT || launch.kernel.title().contains('<')) =>
-            {
-                is_skipped = true
-            }
+            _ if !is_live && is_likely_unused(model, launch, (pointer, *parameter, *size)) => is_skipped = true,
             _ => pointers.push(pointer.clone()),
         }
     }
     checked.launches_with_stray_words += u64::from(is_skipped);
     for found in memory.suspects_from(&pointers).into_iter().filter(is_likely).chain(in_freed_block)
     {
-        report_bad_pointer(model, execution, found, false, checked);
+        report_bad_pointer(model, (call, work), found, false, checked);
     }
 }
 
 /// Checks an observed access. The device does not fault on freed memory that a pool or an allocator
-/// still holds, nor on the rest of an allocation's last page.
+/// still holds, nor on the rest of an allocation's last page. Returns whether the access is bad.
 fn check_observed(
     model: &Model,
-    execution: &Execution,
+    (call, work): (u64, &Work),
     range: &Range<u64>,
     checked: &mut CheckReport,
-) {
+) -> bool {
     let block =
-        model.memory.block_at(range.start).filter(|_| execution.call == execution.work.call);
+        model.memory.block_at(range.start).filter(|_| call == work.call);
     let whole = model.memory.buffer_at(range.start).or_else(|| {
-        model
-            .memory
-            .nearest(range.start)
-            .and_then(|(made_by, _)| model.memory.buffers.get(&made_by))
+        let (made_by, _) = model.memory.nearest(range.start)?;
+        model.memory.buffers.get(&made_by)
     });
     let freed = block
         .into_iter()
@@ -240,16 +295,20 @@ fn check_observed(
         .map(|it| (it, range.start))
         .or(outside.map(|it| (it, range.start.max(it.range().end))))
     {
+        let meant = freed.is_none().then(|| owner(model, work, address)).flatten();
+        let buffer = meant.filter(|_| address == range.start).and_then(|it| model.memory.buffers.get(&it.0)).unwrap_or(buffer);
         let lies = AddressKind::Allocation {
             buffer: buffer.clone(),
             offset: address.wrapping_sub(buffer.start).cast_signed(),
         };
         report_bad_pointer(
             model,
-            execution,
+            (call, work),
             BadAddress { address, lies, pointer: None },
             true,
             checked,
         );
+        return true;
     }
+    false
 }

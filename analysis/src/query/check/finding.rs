@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::races::Race;
 use crate::describe::CallRef;
-use crate::model::{Buffer, Execution, WorkKey};
+use crate::model::{Buffer, WorkKey};
 
 /// Findings beyond this many are only counted.
 const MAX_FINDINGS: usize = 10_000;
@@ -22,7 +22,10 @@ pub enum FindingKind {
     OutOfBounds,
     NeverWritten,
     HostPointer,
+    BlockingInCapture,
     FailedCall,
+    Crash,
+    Hang,
     Leak,
 }
 
@@ -75,15 +78,6 @@ impl Finding {
         }
     }
 
-    pub(crate) fn of(
-        kind: FindingKind,
-        certain: bool,
-        execution: &Execution,
-        what: String,
-    ) -> Self {
-        Self::new(kind, certain, CallRef::work(execution.call, execution.work.call), what)
-    }
-
     pub(crate) fn within(self, buffer: Option<&Buffer>, range: Range<u64>) -> Self {
         let bytes = buffer.map(|buffer| BufferRange {
             buffer: buffer.clone(),
@@ -116,6 +110,8 @@ impl FindingKey {
 pub struct Leaks {
     pub allocations: u64,
     pub bytes: u64,
+    pub streams: u64,
+    pub events: u64,
 }
 
 /// The result of [`super::check`].
@@ -133,6 +129,8 @@ pub struct CheckReport {
     /// Launches whose arguments hold what look like pointers to host or freed memory, but are more
     /// likely stale padding.
     pub launches_with_stray_words: u64,
+    /// How many calls failed with no work lost by it, by function.
+    pub harmless_failures: BTreeMap<String, u64>,
     /// How many calls could not be checked fully, by reason.
     pub unchecked: BTreeMap<String, u64>,
     pub missing: Vec<String>,

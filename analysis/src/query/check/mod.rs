@@ -1,17 +1,20 @@
 //! `hrr check`: what is wrong with a run, whether or not it showed.
 
 mod bounds;
+mod failures;
 mod finding;
+mod leaks;
 mod races;
+mod strides;
 mod unwritten;
 
 use std::collections::HashSet;
 
-use hrr_api::{Author, HostRecord, Invocation, Memory, Observed, is_fault, is_probe};
+use hrr_api::{Effect, HostRecord, Invocation, Memory, Observed};
 use hrr_format::{Call, Error, Exit, Trace};
 
 use crate::describe::CallRef;
-use crate::model::{Buffer, BufferName, Execution, Model, WorkKind};
+use crate::model::{BufferName, Execution, Model, WorkKey, WorkKind};
 use finding::FindingKey;
 pub use finding::{BufferRange, CheckReport, Finding, FindingKind};
 pub use races::Race;
@@ -22,9 +25,8 @@ struct Checker {
     races: races::Races,
     unwritten: unwritten::UnwrittenReads,
     streams: HashSet<usize>,
-    has_faulted: bool,
-    /// The last call that may have ended a context, and with it the memory.
-    last_context_end: u64,
+    failures: failures::Failures,
+    leaks: leaks::Leaks,
 }
 
 /// Checks a trace. `observed` has what kernels were seen to touch in a replay, if there was one.
@@ -35,19 +37,25 @@ pub fn check(trace: &Trace, observed: Observed, with_leaks: bool) -> Result<Chec
         let call = call?;
         let invocation = model.invocation(&call);
         checker.before(&model, &call, invocation);
-        if let Some(invocation) = invocation {
-            model.follow(&call, &mut |model, execution| {
-                checker.execution(model, (&call, invocation), execution)
-            })?;
+        model.follow(&call, &mut |model, execution| {
+            invocation.into_iter().for_each(|it| checker.execution(model, (&call, it), execution))
+        })?;
+        if let Some((made_up, start)) = model.memory.moved_variable.take() {
+            checker.races.relocate(made_up, start);
+        }
+        if model.was_captured && invocation.is_some_and(|it| it.has(|it| matches!(it, Effect::BlocksForHost))) {
+            checker.blocking_in_capture(&call);
         }
     }
+    let mut checked = checker.checked;
+    checked.missing = trace.missing();
+    checker.failures.end(&model, &mut checked);
     if matches!(trace.header.end.as_ref().map(|end| end.exit), Some(Exit::Code(_)))
         && !trace.is_cut_short()
     {
-        checker.leaks(&model, with_leaks);
+        checker.leaks.end(&model, with_leaks, &mut checked);
     }
-    let mut checked = checker.checked;
-    (checked.streams, checked.missing) = (checker.streams.len() as u64, trace.missing());
+    checked.streams = checker.streams.len() as u64;
     // Findings in blocks come first. A block is the user's own, and in a program that declares
     // blocks a whole allocation is likely a library's.
     let is_in_block = |it: &Finding| {
@@ -73,12 +81,13 @@ impl Checker {
             self.unwritten.last_unknown = call.number;
         }
         let Some(invocation) = invocation else { return };
+        if is_call {
+            self.failures.last_call = call.number;
+        }
         if !call.succeeded() {
-            return self.failure(model, call, invocation);
+            return self.failures.follow(model, (call, invocation), &mut self.checked);
         }
-        if invocation.function.may_end_context() {
-            self.last_context_end = call.number;
-        }
+        self.leaks.follow(model, call, invocation);
         if let Some(new) = invocation.allocation().filter(|new| new.memory != Memory::Variable) {
             self.races.forget(new.address..new.address + new.len);
             self.unwritten.forget(new.address..new.address + new.len);
@@ -88,9 +97,8 @@ impl Checker {
             // Pending accesses are kept: unfinished work for the block's previous owner is a race.
             Some(HostRecord::AllocatesBlock { at, size }) => self.unwritten.forget(range(at, size)),
             Some(HostRecord::Stores(changes)) if !model.order.has_value_wait() => {
-                for change in changes.iter().filter(|it| it.by == Author::Host) {
-                    let range = range(change.at, change.size);
-                    self.races.follow_host_stores(model, call.number, range, &mut self.checked);
+                for change in changes.iter() {
+                    self.races.follow_host_stores(model, call.number, change, &mut self.checked);
                 }
             }
             _ => {}
@@ -108,7 +116,8 @@ impl Checker {
             }) += 1;
         }
         bounds::check_operands(model, execution.call, execution.work, true, checked);
-        bounds::check_pointers(model, execution, checked);
+        bounds::check_pointers(model, execution.call, execution.work, checked);
+        bounds::check_held_memory(model, execution.call, execution.work, checked);
         if execution.work.kind == WorkKind::Opaque {
             self.unwritten.last_unknown = execution.call;
             checked.count_unchecked("its graph has a conditional node or a wait for a value, or a captured node was changed");
@@ -128,56 +137,17 @@ impl Checker {
         self.unwritten.follow(model, execution, checked);
     }
 
-    /// Reports a call that failed or never returned.
-    fn failure(&mut self, model: &Model, call: &Call, invocation: Invocation) {
-        let status = call.outcome.as_ref().map(|outcome| outcome.status);
-        // After a kernel's fault, every later call returns that fault again.
-        if self.has_faulted && status.is_some_and(is_fault) {
-            return;
-        }
-        self.has_faulted |= status.is_some_and(is_fault);
-        let work = model.work_of(call, invocation, false);
-        let is_explained =
-            bounds::check_operands(model, call.number, &work, false, &mut self.checked);
-        if is_explained || status.is_none() && model.trace.is_cut_short() {
-            return;
-        }
-        let certain = status.is_some_and(|status| !is_probe(status));
-        let key = FindingKey {
-            detail: status.unwrap_or(0) as u64,
-            ..FindingKey::of(FindingKind::FailedCall, certain, work.key, None)
-        };
-        self.checked.add(key, [call.number, 0], || {
-            let what = status.map_or("the call never returned".into(), |it| {
-                format!("the call returned {}", model.api.status_name(it))
-            });
-            Finding::new(FindingKind::FailedCall, certain, CallRef::call(call.number), what)
-        });
-    }
-
-    fn leaks(&mut self, model: &Model, is_listed: bool) {
-        let is_owned = |it: &&Buffer| {
-            matches!(it.memory, Memory::Device | Memory::Pinned | Memory::Managed | Memory::Pooled)
-                && !it.is_module_owned
-                && it.made_by > self.last_context_end
-        };
-        for buffer in model.memory.live().filter(is_owned) {
-            self.checked.leaks.allocations += 1;
-            self.checked.leaks.bytes = self.checked.leaks.bytes.saturating_add(buffer.size);
-            if is_listed {
-                let (kind, made_by) = (FindingKind::Leak, buffer.made_by);
-                let key =
-                    FindingKey { kind, certain: true, work: Default::default(), detail: made_by };
-                self.checked.add(key, [0; 2], || {
-                    Finding::new(
-                        kind,
-                        true,
-                        CallRef::call(made_by),
-                        "the buffer is never freed".into(),
-                    )
-                    .within(Some(buffer), buffer.range())
-                });
+    /// Reports a blocking copy that went into a graph, and so returned without copying anything.
+    fn blocking_in_capture(&mut self, call: &Call) {
+        let kind = FindingKind::BlockingInCapture;
+        let work = WorkKey { function: call.function, kernel: 0, stack: call.stack };
+        self.checked.add(FindingKey::of(kind, true, work, None), [call.number, 0], || {
+            let what = "a blocking copy was made on a stream that was being captured into a graph";
+            Finding {
+                why: Some("the copy becomes a node of the graph, and the call returns with nothing copied".into()),
+                fix: Some("make the copy before the capture begins or after it ends".into()),
+                ..Finding::new(kind, true, CallRef::call(call.number), what.into())
             }
-        }
+        });
     }
 }

@@ -1,5 +1,6 @@
 //! Reads of memory that nothing has written.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use hrr_api::Memory;
@@ -14,6 +15,9 @@ const PADDING: u64 = 16;
 #[derive(Default)]
 pub struct UnwrittenReads {
     written: Shadow<bool>,
+    /// The buffers, by the calls that made them, that a launch which was not observed had a pointer
+    /// for. It may have cast `const` away, or taken the start of one buffer for the end of another.
+    given: HashSet<u64>,
     /// The last launch that was not observed, and so may have written through any stored pointer.
     last_guess: u64,
     /// The last call whose effect on memory is not known.
@@ -33,6 +37,10 @@ impl UnwrittenReads {
             self.last_guess = execution.call;
             let writable = work.reach.iter().filter(|(_, may_write)| *may_write);
             writable.for_each(|(range, _)| self.written.set(range.clone(), true));
+            let pointers = work.launch.iter().flat_map(|it| &it.pointers);
+            let ends = pointers.map(|(pointer, ..)| pointer.value.saturating_sub(1));
+            let given = work.reach.iter().map(|(range, _)| range.start).chain(ends);
+            self.given.extend(given.filter_map(|at| model.memory.object_at(at)).map(|it| it.made_by));
         }
         for access in
             work.accesses.iter().filter(|_| matches!(work.kind, WorkKind::Copy | WorkKind::Kernel))
@@ -69,12 +77,13 @@ impl UnwrittenReads {
         else {
             return;
         };
-        // A copy may well include an unused end of its buffer, so a gap in only a part of it is not
-        // certain.
+        // A copy may well include unused parts of its buffer, and so may a kernel that copies a
+        // struct. So a read that is only partly of unwritten bytes is not certain.
+        let reads = execution.work.accesses.iter().filter(|it| it.kind != AccessKind::Write);
+        let is_only_read = || reads.filter(|it| object.range().contains(&it.range.start)).count() == 1;
         let certain = is_certain
-            && (is_untouched
-                || execution.work.kind == WorkKind::Kernel
-                || gap == *range && execution.work.accesses.len() <= 2);
+            && !self.given.contains(&object.made_by)
+            && (is_untouched || gap == *range && is_only_read());
         checked.add(
             FindingKey::of(FindingKind::NeverWritten, certain, execution.work.key, Some(object)),
             [execution.call, execution.work.call],
@@ -84,13 +93,14 @@ impl UnwrittenReads {
                     "this call {verb} these bytes, and nothing has written them since call {}",
                     object.made_by
                 );
+                let at = CallRef::work(execution.call, execution.work.call);
                 Finding {
                     other: Some(CallRef::call(object.made_by)),
                     is_guess: !is_certain,
                     why: Some(
                         "new memory is often zero, but reused memory keeps its old bytes".into(),
                     ),
-                    ..Finding::of(FindingKind::NeverWritten, certain, execution, what)
+                    ..Finding::new(FindingKind::NeverWritten, certain, at, what)
                         .within(Some(object), gap)
                 }
             },

@@ -40,6 +40,8 @@ pub static CUDA: Api = Api {
         can_map_pinned_memory: true,
         reserves_before_start: false,
         architecture_query: ArchitectureQuery::ComputeCapability,
+        max_grid: [i32::MAX as u64, 65_535, 65_535],
+        max_shared_memory: |_| None,
         host_access_attributes: &[],
         statuses_outside_life: &[NOT_INITIALIZED, DEINITIALIZED],
     },

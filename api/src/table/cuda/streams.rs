@@ -47,8 +47,8 @@ calls! {
     cuEventSynchronize(event: Event) => [WaitsForEvent];
     cuEventQuery(event: Event) => [Polls("cuEventSynchronize")];
 
-    cuEventElapsedTime(milliseconds: Dropped, start: Event, stop: Event) => [Query];
-    cuEventElapsedTime_v2(milliseconds: Dropped, start: Event, stop: Event) => [Query];
+    cuEventElapsedTime(milliseconds: Dropped, start: Event, stop: Event) => [Query, NeedsEventsReached];
+    cuEventElapsedTime_v2(milliseconds: Dropped, start: Event, stop: Event) => [Query, NeedsEventsReached];
     cuCtxGetStreamPriorityRange(least: Out<Int>, greatest: Out<Int>) => [Query];
 }
 

@@ -40,6 +40,11 @@ pub static HIP: Api = Api {
         can_map_pinned_memory: false,
         reserves_before_start: true,
         architecture_query: ArchitectureQuery::Properties,
+        max_grid: [u32::MAX as u64; 3],
+        max_shared_memory: |chip| match chip {
+            "gfx950" => Some(160 << 10),
+            _ => ["gfx9", "gfx10", "gfx11", "gfx120"].iter().any(|it| chip.starts_with(it)).then_some(64 << 10),
+        },
         host_access_attributes: &[IS_INTEGRATED, IS_LARGE_BAR],
         statuses_outside_life: &[],
     },

@@ -36,7 +36,7 @@ calls! {
     hipEventSynchronize(event: Event) => [WaitsForEvent];
     hipEventQuery(event: Event) => [Polls("hipEventSynchronize")];
 
-    hipEventElapsedTime(milliseconds: Dropped, start: Event, stop: Event) => [Query];
+    hipEventElapsedTime(milliseconds: Dropped, start: Event, stop: Event) => [Query, NeedsEventsReached];
     hipDeviceGetStreamPriorityRange(least: Out<Int>, greatest: Out<Int>) => [Query];
 }
 

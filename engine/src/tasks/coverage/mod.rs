@@ -115,7 +115,7 @@ fn calls_of(platform: Platform, libraries: &[RuntimeFile]) -> Vec<Call<'_>> {
     let calls = names.into_iter().map(|name| {
         let (class, reason) = match Function::named(name).map(|function| function.spec.effects) {
             None => (Class::Unaccounted, None),
-            Some([Effect::Query]) => (Class::Query, None),
+            Some([Effect::Query, ..]) => (Class::Query, None),
             Some(effects) => match effects.iter().find_map(refusal) {
                 None => (Class::Replayed, None),
                 reason => (Class::NotReplayable, reason),

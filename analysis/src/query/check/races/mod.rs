@@ -3,32 +3,18 @@
 //! Shadow memory holds, for each byte, the accesses that may be unfinished. A new access races with
 //! each of those that it conflicts with, unless its vector clock includes that access.
 
+mod pending;
 mod pinned;
 
 use std::collections::HashMap;
 use std::ops::Range;
 
-use hrr_api::{Abi, Epoch, QueueId};
+use hrr_api::{Abi, Epoch};
 
 use super::finding::{CheckReport, Finding, FindingKey, FindingKind};
-use crate::describe::{CallRef, stream_phrase};
-use crate::model::{AccessKind, Execution, Model, Shadow, StreamName, WorkKey, WorkKind};
-
-/// An access by work that the host may not have waited for yet.
-#[derive(Clone, Copy, PartialEq)]
-struct PendingAccess {
-    epoch: Epoch,
-    stream: QueueId,
-    /// The call that ran the work.
-    call: u64,
-    /// The call that described the work.
-    work: u64,
-    key: WorkKey,
-    kind: WorkKind,
-    access_kind: AccessKind,
-    is_certain: bool,
-    looks_synchronous: bool,
-}
+use crate::describe::stream_phrase;
+use crate::model::{AccessKind, Execution, Model, Shadow, StreamName, WorkKind};
+use pending::{Pending, PendingAccess};
 
 /// The earlier and the later access of a race, each with its stream.
 #[derive(Clone)]
@@ -51,45 +37,19 @@ impl Race {
 
 #[derive(Default)]
 pub struct Races {
-    pending: Shadow<Vec<PendingAccess>>,
+    pending: Shadow<Pending>,
+    /// The bytes of pinned and managed memory that any work may have written.
+    device_writes: Shadow<bool>,
     /// The last upload from each range of pinned memory: its epoch, its call and the sample of its
     /// bytes.
     uploads: HashMap<(u64, u64), (Epoch, u64, u32)>,
-}
-
-impl PendingAccess {
-    fn conflicts(&self, other: &Self) -> bool {
-        self.access_kind != other.access_kind || self.access_kind == AccessKind::Write
-    }
-
-    /// Whether this access can stand in for `older`: whatever conflicts with that one conflicts
-    /// with this one too, and with the same certainty.
-    fn covers(&self, older: &Self) -> bool {
-        (self.access_kind == AccessKind::Write || self.access_kind == older.access_kind)
-            && (self.is_certain || !older.is_certain)
-            && (self.kind != WorkKind::Checkpoint) == (older.kind != WorkKind::Checkpoint)
-    }
-
-    fn named(&self) -> CallRef {
-        CallRef::work(self.call, self.work)
-    }
-
-    fn verb(&self) -> &'static str {
-        match (self.access_kind, self.is_certain) {
-            _ if self.kind == WorkKind::Lifetime => "allocates or frees",
-            (AccessKind::Read, true) => "reads",
-            (AccessKind::Read, false) => "may read",
-            (AccessKind::Write, true) => "writes",
-            (AccessKind::Write, false) => "may write",
-            (AccessKind::Atomic, _) => "updates atomically",
-        }
-    }
 }
 
 fn race(
     model: &Model,
     first: &PendingAccess,
     second: &PendingAccess,
+    certain: bool,
     range: Range<u64>,
 ) -> Finding {
     let race = Race([first, second].map(|it| (*it, model.stream_name(it.stream).clone())));
@@ -125,14 +85,17 @@ fn race(
             if is_python { ", which is PyTorch's wait_stream" } else { "" }
         ),
     };
-    let certain = first.is_certain && second.is_certain;
+    let is_guess = !(first.is_certain && second.is_certain);
+    if !is_guess && !certain {
+        why += "; but a callback has begun, and the trace does not say on which of its streams";
+    }
     let finding =
         Finding::new(FindingKind::Race, certain, second.named(), race.describe("these bytes"));
     Finding {
         other: Some(first.named()),
         why: Some(why),
         fix: Some(fix),
-        is_guess: !certain,
+        is_guess,
         race: Some(race),
         ..finding
     }
@@ -142,12 +105,21 @@ fn race(
 impl Races {
     /// Drops the accesses to a range that has been allocated anew.
     pub fn forget(&mut self, range: Range<u64>) {
-        self.pending.set(range, Vec::new());
+        self.pending.set(range.clone(), Pending::default());
+        self.device_writes.set(range, false);
+    }
+
+    /// Moves the accesses to a range, so that it begins at `start`.
+    pub fn relocate(&mut self, range: Range<u64>, start: u64) {
+        let moved = |at: u64| start.saturating_add(at - range.start);
+        let parts: Vec<_> = self.pending.within(range.clone()).map(|(at, it)| (at, it.clone())).collect();
+        parts.into_iter().for_each(|(at, it)| self.pending.set(moved(at.start)..moved(at.end), it));
     }
 
     /// Reports the pending accesses that conflict with an execution and are not ordered before it.
     pub fn follow(&mut self, model: &Model, execution: &Execution, checked: &mut CheckReport) {
         let (&Execution { call, work, stream, epoch, clock }, order) = (execution, &model.order);
+        let signals_host = self.note_host_visible_writes(model, work);
         for access in &work.accesses {
             let new = PendingAccess {
                 epoch,
@@ -159,12 +131,11 @@ impl Races {
                 access_kind: access.kind,
                 is_certain: access.is_certain,
                 looks_synchronous: work.looks_synchronous,
+                signals_host,
             };
             let mut unordered: Vec<(PendingAccess, Range<u64>)> = Vec::new();
             self.pending.update(access.range.clone(), |part, pending| {
-                for old in pending
-                    .iter()
-                    .filter(|old| old.conflicts(&new) && !order.is_before(old.epoch, clock))
+                for old in pending.conflicting(access.kind).filter(|old| !order.is_before(old.epoch, clock))
                 {
                     match unordered.iter_mut().rev().take(8).find(|(known, _)| known == old) {
                         Some((_, range)) if range.end == part.start => range.end = part.end,
@@ -172,11 +143,7 @@ impl Races {
                         None => unordered.push((*old, part.clone())),
                     }
                 }
-                pending.retain(|old| {
-                    !(order.is_finished(old.epoch)
-                        || new.covers(old) && order.is_before(old.epoch, clock))
-                });
-                pending.push(new);
+                pending.add(new, order, clock);
             });
             for (old, range) in unordered {
                 if let Some(checkpoint) =
@@ -188,10 +155,10 @@ impl Races {
                 let detail = model.memory.object_at(range.start).map_or(0, |it| it.size);
                 // After one missing wait, every later kernel that is given the memory is a suspect.
                 // Such guesses count as one finding.
-                let certain = old.is_certain && new.is_certain;
+                let certain = old.is_certain && new.is_certain && !model.callbacks.may_have_reported(old.epoch, order);
                 let sides = [old.key, if certain { new.key } else { old.key }];
                 let key = FindingKey { kind: FindingKind::Race, certain, work: sides, detail };
-                checked.add(key, [call, work.call], || race(model, &old, &new, range));
+                checked.add(key, [call, work.call], || race(model, &old, &new, certain, range));
             }
         }
     }

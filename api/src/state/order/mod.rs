@@ -8,57 +8,36 @@
 //! The rules are those of the API, not of one runtime. A trace does not show the program's locks,
 //! so the host's threads are taken to be ordered as their calls were.
 
-use std::collections::HashMap;
+mod clock;
+mod history;
+mod joins;
 
-use hrr_format::Platform;
+use std::collections::{BTreeMap, HashMap};
+
+use hrr_format::{Call, Platform};
 
 use crate::call::{Invocation, NULL_STREAM, PER_THREAD_STREAM};
 use crate::spec::{Effect, Memory, Object};
-use crate::state::{Allocations, PendingLaunch};
+use crate::state::{Allocations, Devices, Ended, PendingLaunch};
 use crate::table::{Api, Behaviour};
-
-/// A stream, or a branch of a graph that runs on one.
-pub type QueueId = usize;
-
-/// One piece of work: its queue, and its number among all work.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Epoch {
-    pub queue: QueueId,
-    pub tick: u64,
-}
-
-/// The last piece of work on each queue that something waits for, sorted by queue.
-#[derive(Clone, Debug, Default)]
-pub struct Clock(Vec<Epoch>);
-
-impl Clock {
-    fn include(&mut self, epoch: Epoch) {
-        match self.0.binary_search_by_key(&epoch.queue, |it| it.queue) {
-            Ok(at) => self.0[at].tick = self.0[at].tick.max(epoch.tick),
-            Err(at) => self.0.insert(at, epoch),
-        }
-    }
-
-    pub fn join(&mut self, other: &Self) {
-        other.0.iter().for_each(|epoch| self.include(*epoch));
-    }
-
-    pub fn epochs(&self) -> &[Epoch] {
-        &self.0
-    }
-}
+pub use clock::{Clock, Epoch, QueueId};
+use history::{CallStarts, Recordings};
+use joins::Joins;
 
 #[derive(Default)]
 struct Queue {
     clock: Clock,
+    /// The tick of a stream's last piece of work.
+    last: u64,
     /// The last tick that the host has waited for.
     finished: u64,
     is_null: bool,
     is_non_blocking: bool,
-    is_listed: bool,
     device: u64,
     /// The queues on which the branches of this stream's graphs run.
     branches: Vec<QueueId>,
+    /// For such a branch, its stream.
+    branch_of: Option<QueueId>,
 }
 
 #[derive(Default)]
@@ -67,11 +46,17 @@ pub struct Order {
     /// Each stream's queue, by its handle. The default streams are also told apart by device and by
     /// thread.
     queues: HashMap<(u64, u64, u32), QueueId>,
-    /// Every stream that may have unfinished work.
-    busy: Vec<QueueId>,
-    events: HashMap<u64, Clock>,
-    /// Each thread's current device.
-    devices: HashMap<u32, u64>,
+    null_streams: Vec<QueueId>,
+    /// Every stream that may have unfinished work, by the tick of its last piece.
+    busy: BTreeMap<u64, QueueId>,
+    events: HashMap<u64, Recordings>,
+    /// See [`Self::with_clocks_up_to`].
+    longest_clock: Option<usize>,
+    joins: Joins,
+    starts: CallStarts,
+    /// If other threads made calls during the current call's wait, the last tick before them.
+    horizon: Option<u64>,
+    devices: Devices,
     pending: PendingLaunch,
     /// The device of each live allocation.
     allocations: Allocations<u64>,
@@ -81,13 +66,35 @@ pub struct Order {
     /// Whether the program has used a context. A trace may not say which device a context is on, so
     /// from then on all devices count as one.
     has_contexts: bool,
+    /// Whether a context's work and memory end with it. HIP's contexts are only names of devices.
+    contexts_end: bool,
     waits_to_destroy: bool,
 }
 
 impl Order {
     pub fn new(platform: Platform) -> Self {
         let Behaviour { has_contexts, destroying_a_stream_waits, .. } = Api::of(platform).behaviour;
-        Self { has_contexts, waits_to_destroy: destroying_a_stream_waits, ..Self::default() }
+        Self {
+            has_contexts,
+            contexts_end: has_contexts,
+            waits_to_destroy: destroying_a_stream_waits,
+            ..Self::default()
+        }
+    }
+
+    /// Shortens the clock of work that waits for more queues than this. [`Clock::epochs`] then no
+    /// longer lists all that the work waits for, and only [`Self::is_before`] can tell.
+    pub fn with_clocks_up_to(self, longest: usize) -> Self {
+        Self { longest_clock: Some(longest), ..self }
+    }
+
+    /// Takes in the time of the next call. Without it, a wait covers all the work that comes before
+    /// it in the trace.
+    pub fn begin(&mut self, call: &Call, invocation: Invocation) {
+        let end_ns = call.start_ns.saturating_add(call.duration_ns);
+        let only_waits = invocation.waits() && !invocation.is_work();
+        self.horizon = self.starts.last_tick_before(call.start_ns, end_ns).filter(|_| only_waits);
+        self.starts.add(call.start_ns, self.ticks);
     }
 
     /// Whether the host has waited for this work.
@@ -97,8 +104,9 @@ impl Order {
 
     /// Whether the work at `epoch` must end before work that has this clock.
     pub fn is_before(&self, epoch: Epoch, clock: &Clock) -> bool {
-        let known = clock.0.binary_search_by_key(&epoch.queue, |it| it.queue);
-        self.is_finished(epoch) || known.is_ok_and(|at| epoch.tick <= clock.0[at].tick)
+        self.is_finished(epoch)
+            || clock.has(epoch)
+            || self.joins.after(epoch).any(|waiting| self.is_before(waiting, clock))
     }
 
     /// Whether some stream waits for a value in memory. Anything may store that value, so the order
@@ -125,12 +133,22 @@ impl Order {
     }
 
     /// The clock of the work that an event was last recorded after.
-    pub fn event(&mut self, event: u64) -> &mut Clock {
-        self.events.entry(event).or_default()
+    pub fn event(&self, event: u64) -> Clock {
+        let recordings = self.events.get(&event);
+        recordings.and_then(|it| it.at(self.horizon.unwrap_or(u64::MAX))).cloned().unwrap_or_default()
+    }
+
+    pub fn record(&mut self, event: u64, clock: Clock) {
+        self.events.entry(event).or_default().add(self.ticks, clock);
+    }
+
+    /// See [`Devices::current`].
+    pub fn current_device(&self, thread: u32) -> Option<u64> {
+        self.devices.current(thread)
     }
 
     fn device_of(&self, thread: u32) -> u64 {
-        self.devices.get(&thread).copied().unwrap_or(0)
+        self.devices.current(thread).unwrap_or(0)
     }
 
     fn is_on(&self, queue: QueueId, device: u64) -> bool {
@@ -146,6 +164,7 @@ impl Order {
             _ => (stream, 0, 0),
         };
         *self.queues.entry(key).or_insert_with(|| {
+            self.null_streams.extend((stream == NULL_STREAM).then_some(self.all.len()));
             self.all.push(Queue { is_null: stream == NULL_STREAM, device, ..Queue::default() });
             self.all.len() - 1
         })
@@ -156,7 +175,7 @@ impl Order {
         while self.all[stream].branches.len() <= nth {
             let new = self.all.len();
             self.all[stream].branches.push(new);
-            self.all.push(Queue::default());
+            self.all.push(Queue { branch_of: Some(stream), ..Queue::default() });
         }
         self.all[stream].branches[nth]
     }
@@ -175,17 +194,27 @@ impl Order {
     pub fn enqueue(&mut self, queue: QueueId, after: &Clock) -> Epoch {
         let mut clock = std::mem::take(&mut self.all[queue].clock);
         clock.join(after);
-        let Queue { is_null, is_non_blocking, device, .. } = self.all[queue];
-        for &other in self.busy.iter().filter(|_| !is_non_blocking) {
-            let track = &self.all[other];
-            if (is_null || track.is_null) && !track.is_non_blocking && self.is_on(other, device) {
-                clock.join(&track.clock);
-            }
+        let Queue { is_null, is_non_blocking, device, last, .. } = self.all[queue];
+        let is_awaited = |it: &&QueueId| !self.all[**it].is_non_blocking && self.is_on(**it, device);
+        if is_null {
+            // The stream's last piece has waited for the work before it.
+            let since = self.busy.range(last..).map(|(_, other)| other);
+            clock.join(&Clock::of_all(since.filter(is_awaited).map(|it| self.clock(*it))));
+        } else if !is_non_blocking {
+            self.null_streams.iter().filter(is_awaited).for_each(|it| clock.join(self.clock(*it)));
         }
         let epoch = self.run(queue, &mut clock);
-        let track = &mut self.all[queue];
-        track.clock = clock;
-        self.busy.extend((!std::mem::replace(&mut track.is_listed, true)).then_some(queue));
+        if self.longest_clock.is_some_and(|longest| clock.0.len() > longest) {
+            // Only these two kinds of join are shortened, so a search takes at most two steps.
+            let is_joined = |it: &mut Epoch| {
+                let other = &self.all[it.queue];
+                is_null && !other.is_null || other.branch_of == Some(queue)
+            };
+            clock.0.extract_if(.., is_joined).for_each(|it| self.joins.add(it, epoch));
+        }
+        (self.all[queue].clock, self.all[queue].last) = (clock, epoch.tick);
+        self.busy.remove(&last);
+        self.busy.insert(epoch.tick, queue);
         epoch
     }
 
@@ -212,7 +241,7 @@ impl Order {
         let (events, mut after) = (call.handles(Object::Event), Clock::default());
         let awaits = call.has(|effect| matches!(effect, Effect::AwaitsEvent));
         let (&first, others) = streams.split_first()?;
-        events.iter().filter(|_| awaits).for_each(|event| after.join(self.event(*event)));
+        events.iter().filter(|_| awaits).for_each(|event| after.join(&self.event(*event)));
         // A launch on several devices is one piece of work, for which all its streams wait.
         let others: Vec<_> = others.iter().map(|stream| self.queue(thread, *stream)).collect();
         for &other in &others {
@@ -225,7 +254,7 @@ impl Order {
         events
             .iter()
             .filter(|_| !awaits)
-            .for_each(|it| *self.event(*it) = self.clock(queue).clone());
+            .for_each(|it| self.record(*it, self.clock(queue).clone()));
         self.value_waits.extend(call.awaits_value().then_some(epoch));
         Some(epoch)
     }
@@ -253,7 +282,7 @@ impl Order {
         let is_for_stream = completes || has(|it| matches!(it, Effect::WaitsForStream(_)));
         let is_for_event =
             has(|it| matches!(it, Effect::WaitsForEvent | Effect::Polls(_) | Effect::AwaitsEvent));
-        let device = self.device_of(thread);
+        let (device, ended) = (self.device_of(thread), self.ended_by(thread, call));
         // A free waits for the streams of the memory's own device. To give memory back to a pool, or
         // to free reserved addresses or a null pointer, waits for nothing.
         let freed = self.allocations.follow(call, || device);
@@ -267,49 +296,56 @@ impl Order {
                 let queue = self.queues.remove(&(stream, 0, 0)).filter(|_| self.waits_to_destroy);
                 queue.into_iter().for_each(|queue| self.learn(&self.clock(queue).clone()));
             }
-            (_, [event], _) if is_for_event => {
-                let clock = self.event(*event).clone();
-                self.learn(&clock)
-            }
-            (_, [event], _) if has_context => *self.event(*event) = self.of_all(Some(device)),
+            (_, [event], _) if is_for_event => self.learn(&self.event(*event)),
+            (_, [event], _) if has_context => self.record(*event, self.of_all(Some(device))),
             _ if has(|it| matches!(it, Effect::WaitsForDevice)) => {
                 self.learn(&self.of_all(Some(device)))
             }
-            _ if is_for_event && has_context || call.function.may_end_context() => {
-                self.learn(&self.of_all(None))
-            }
-            _ => freed.into_iter().for_each(|it| self.learn(&self.of_all(Some(it.value)))),
+            _ if is_for_event && has_context => self.learn(&self.of_all(None)),
+            _ => match (ended, freed) {
+                (Some(Ended::Device(device)), _) => self.learn(&self.of_all(device)),
+                (Some(Ended::Context), _) => self.learn(&self.of_all(None)),
+                (None, Some(freed)) => self.learn(&self.of_all(Some(freed.value))),
+                (None, None) => {}
+            },
         }
-        if let [Effect::Selects(at)] = call.function.spec.effects {
-            self.devices.insert(thread, call.number(*at));
-        }
+        self.devices.follow(thread, call);
+        self.horizon = None;
+    }
+
+    /// Takes in a successful query. Some succeed only once their events have been reached.
+    pub fn follow_query(&mut self, call: Invocation) {
+        self.horizon = None; // a wait that failed has left it set
+        call.reached_events().into_iter().for_each(|event| self.learn(&self.event(event)));
+    }
+
+    /// What a call that has not been taken in yet will end, on this API's runtime.
+    pub fn ended_by(&self, thread: u32, call: Invocation) -> Option<Ended> {
+        self.devices.ended_by(thread, call).filter(|it| self.contexts_end || *it != Ended::Context)
     }
 
     fn of_all(&self, device: Option<u64>) -> Clock {
-        let queues = self
-            .busy
-            .iter()
-            .filter(|queue| device.is_none_or(|device| self.is_on(**queue, device)));
-        let mut clock = Clock::default();
-        queues.for_each(|queue| clock.join(self.clock(*queue)));
-        clock
+        let is_wanted = |queue: &&QueueId| device.is_none_or(|device| self.is_on(**queue, device));
+        Clock::of_all(self.busy.values().filter(is_wanted).map(|queue| self.clock(*queue)))
     }
 
-    /// Notes that the host knows all the work in this clock to be done.
+    /// Notes that the host knows the work in this clock to be done, as far as that work was queued
+    /// when the current call began.
     pub fn learn(&mut self, clock: &Clock) {
-        for &Epoch { queue, tick } in &clock.0 {
-            self.all[queue].finished = self.all[queue].finished.max(tick);
+        let mut open = clock.0.clone();
+        while let Some(epoch) = open.pop() {
+            open.extend(self.joins.before(epoch));
+            let queue = &mut self.all[epoch.queue];
+            queue.finished = queue.finished.max(epoch.tick.min(self.horizon.unwrap_or(u64::MAX)));
+            self.joins.forget(Epoch { tick: queue.finished, ..epoch });
+            if queue.last <= queue.finished {
+                self.busy.remove(&queue.last);
+            }
         }
         let value_waits = self.value_waits.len();
         self.value_waits.retain(|wait| wait.tick > self.all[wait.queue].finished);
         if self.value_waits.len() < value_waits {
-            return self.learn(&self.of_all(None));
+            self.learn(&self.of_all(None));
         }
-        self.busy.retain(|queue| {
-            let track = &mut self.all[*queue];
-            track.is_listed =
-                track.clock.0.iter().any(|it| it.queue == *queue && it.tick > track.finished);
-            track.is_listed
-        });
     }
 }
