@@ -8,6 +8,7 @@ mod failures;
 mod families;
 mod machines;
 pub mod mechanisms;
+mod orders;
 mod real_amd;
 pub mod round_trips;
 mod stability;

@@ -12,17 +12,21 @@ use crate::render::check::{json, lines};
 use crate::terminal::{print_json, print_lines};
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("replays").args(["gpu", "confirm"]).multiple(true))]
 pub struct Check {
     /// A trace that `hrr capture` wrote, or the name of a set of traces
     trace: PathBuf,
-    /// Replay the trace on the software GPU, to see exactly what its kernels touch
-    #[arg(long, value_parser = ["soft"])]
+    /// With soft, replay on the software GPU to see exactly what kernels touch. With real, --confirm uses only a real GPU
+    #[arg(long, value_parser = ["soft", "real"], requires_if("real", "confirm"))]
     gpu: Option<String>,
-    /// With --gpu soft, the runtime to replay on: a library, or a ROCm prefix
-    #[arg(long, value_name = "PATH", requires = "gpu")]
+    /// Replay each possible race in both orders, and make it certain if the results differ
+    #[arg(long)]
+    confirm: bool,
+    /// With --gpu soft or --confirm, the runtime to replay on: a library, or a ROCm prefix
+    #[arg(long, value_name = "PATH", requires = "replays")]
     runtime: Option<PathBuf>,
-    /// With --gpu soft, fall back to guessing what kernels touch if one call takes this long
-    #[arg(long, value_name = "SECONDS", requires = "gpu", value_parser = clap::value_parser!(u32).range(1..))]
+    /// With --gpu soft or --confirm, fall back to guessing what kernels touch if one call takes this long
+    #[arg(long, value_name = "SECONDS", requires = "replays", value_parser = clap::value_parser!(u32).range(1..))]
     timeout: Option<u32>,
     /// Also fail on possible findings, such as those that rest on a guess about a kernel
     #[arg(long)]
@@ -36,14 +40,24 @@ pub struct Check {
 }
 
 pub fn run(cli: &Cli, args: &Check) -> anyhow::Result<u8> {
-    let observe_on = args.gpu.is_some().then(|| Target {
-        gpu: Gpu::Soft,
+    let gpu = match args.gpu.as_deref() {
+        Some("soft") => Gpu::Soft,
+        Some(_) => Gpu::Real,
+        None => Gpu::Auto,
+    };
+    let target = Target {
+        gpu,
         runtime: args.runtime.clone(),
         any_gpu: false,
         timeout: args.timeout.map(u64::from),
-    });
-    let checks =
-        check(cli, &args.trace, &Options { observe_on, strict: args.strict, leaks: args.leaks })?;
+    };
+    let observe_on = (gpu == Gpu::Soft).then(|| target.clone());
+    let confirm_on = args.confirm.then_some(target);
+    let checks = check(
+        cli,
+        &args.trace,
+        &Options { observe_on, confirm_on, strict: args.strict, leaks: args.leaks },
+    )?;
     if args.json { print_json(&json(&checks)) } else { print_lines(lines(&checks)) }?;
     Ok(exit_code(checks.verdict.grade()))
 }

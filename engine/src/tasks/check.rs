@@ -5,6 +5,7 @@ use std::path::Path;
 use hrr_analysis::CheckReport;
 use hrr_api::Observed;
 
+use super::confirm::confirm;
 use crate::error::Result;
 use crate::files::{Member, TraceSet};
 use crate::frontend::Frontend;
@@ -17,6 +18,8 @@ pub struct Options {
     /// Where to replay, to see exactly what the kernels touch. It must be the software GPU.
     /// Without a replay, that is guessed from their arguments.
     pub observe_on: Option<Target>,
+    /// Where to replay, to confirm the races that are only possible.
+    pub confirm_on: Option<Target>,
     /// Whether a finding that is only possible fails the check.
     pub strict: bool,
     /// Whether each allocation that is never freed is a finding.
@@ -107,6 +110,9 @@ fn examine(frontend: &dyn Frontend, member: &Member, options: &Options) -> Resul
             "they could not be observed, so what they touch is a guess".into(),
             checked.launches_guessed,
         );
+    }
+    if let Some(target) = &options.confirm_on {
+        confirm(frontend, member, target, &mut checked)?;
     }
     Ok(checked)
 }

@@ -2,6 +2,7 @@
 //! set is [`crate::replay::replay`].
 
 pub mod check;
+mod confirm;
 pub mod coverage;
 pub mod diff;
 pub mod doctor;

@@ -9,6 +9,7 @@ mod observer;
 mod replacement;
 mod snapshots;
 mod timing;
+mod trial;
 
 use hrr_api::Allocation;
 
@@ -75,6 +76,7 @@ impl Instruments {
             Some(Box::new(instrument?))
         }
         let all = [
+            boxed(trial::TrialRunner::new(state)),
             boxed(snapshots::Snapshotter::new(state)),
             boxed(faults::FaultIsolator::new(state)),
             boxed(observer::Observer::new(state)),

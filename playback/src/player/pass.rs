@@ -14,7 +14,7 @@ use super::host_records::HostRecords;
 use super::issue::Issuer;
 use super::preconditions::{Preconditions, drain_null_stream};
 use crate::prepare::{Arena, Batch, Entry, Feed, Item, PreparedCall};
-use crate::protocol::{Cost, Counter, Event, Journal, Tally, TraceError};
+use crate::protocol::{Cost, Counter, Event, Journal, NoTrial, Tally, TraceError};
 use crate::runtime::EntryPoint;
 use crate::state::{Skip, State, Step, TRACKED, left_out};
 use crate::sys;
@@ -146,7 +146,9 @@ impl Player {
             }
             Item::Unreadable(ref why) => self.state.journal.refuse(why),
             Item::Postponed(_) => unreachable!("a postponed call stops nothing"),
-            Item::End(last) => {
+            Item::NoTrial(call) => self.state.journal.end(&Event::NoTrial(NoTrial::Ordered(call))),
+            Item::End { last, work_reordered } => {
+                self.state.tally.work_reordered = work_reordered;
                 self.between_calls(u64::MAX);
                 self.skip_to(last + 1);
                 self.state.peers.done(last);

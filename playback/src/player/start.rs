@@ -85,7 +85,8 @@ fn start(
 
     let stop_after = settings.stop_after.unwrap_or(u64::MAX);
     let (abi, last_calls, stress) = (runtime.abi, plan.last_calls, settings.stress);
-    let feed = Feed::start(Reader { trace, abi, last_calls, stop_after, stress });
+    let trial = settings.trial.as_ref();
+    let feed = Feed::start(Reader { trace, abi, last_calls, stop_after, stress, trial });
     let feed = feed.map_err(ThreadError)?;
     let notes = machine.notes(&trace.header, software_gpu.is_some());
     let (runtime_version, device) = (machine.version, machine.devices.swap_remove(0).name);

@@ -11,8 +11,9 @@ use hrr_api::{Abi, Function, HostRecordKind, Invocation};
 use hrr_format::{Call, Error, Flow, Trace};
 
 use super::fast_path::{Arena, PreparedCall, may_use_fast_path};
-use super::stress::Delays;
-use crate::protocol::{Stress, TraceError};
+use super::stress::{Delays, Hold};
+use super::trial::{self, Turn};
+use crate::protocol::{Stress, TraceError, Trial};
 use crate::state::Contents;
 
 /// A batch ends at either limit.
@@ -33,7 +34,12 @@ pub enum Item {
     /// This recorded thread has no more calls.
     EndOfThread(u32),
     /// The end of the trace, with the number of its last call, played or not.
-    End(u64),
+    End {
+        last: u64,
+        work_reordered: u64,
+    },
+    /// A trial cannot be held, as its earlier work must be issued by the time of this call.
+    NoTrial(u64),
     Unreadable(Box<TraceError>),
 }
 
@@ -70,6 +76,7 @@ pub struct Reader {
     pub last_calls: HashMap<u32, u64>,
     pub stop_after: u64,
     pub stress: Option<Stress>,
+    pub trial: Option<&'static Trial>,
 }
 
 impl Feed {
@@ -103,21 +110,21 @@ impl Reader {
         };
         let mut batch = Batch::new(self.abi);
         let end = match self.read(&mut batch, send) {
-            Ok(last) => Item::End(last),
+            Ok(end) => end,
             Err(error) => Item::Unreadable(Box::new(error.into())),
         };
         batch.items.push(end);
         send(&mut batch);
     }
 
-    /// Reads and sends every call to replay, and returns the number of the last call.
-    fn read(&self, batch: &mut Batch, send: impl Fn(&mut Batch)) -> Result<u64, Error> {
+    /// Reads and sends every call to replay, and returns the item that ends the pass.
+    fn read(&self, batch: &mut Batch, send: impl Fn(&mut Batch)) -> Result<Item, Error> {
         let functions = Function::all_of(self.trace);
         let fast: Vec<_> =
             functions.iter().map(|it| it.filter(|it| may_use_fast_path(*it))).collect();
         let (mut number, mut held, mut postponed) = (0, 0, Vec::new());
-        let mut delays =
-            self.stress.map(|stress| Delays::new(stress, self.trace.header.process.platform));
+        let hold = self.trial.map(|it| Hold::Only(it.calls)).or(self.stress.map(Hold::All));
+        let mut delays = hold.map(|hold| Delays::new(hold, self.trace.header.process.platform));
         let mut add = |batch: &mut Batch, call: Call| {
             held += self.add(batch, (functions[call.function], fast[call.function]), call)?;
             if batch.items.len() >= BATCH_CALLS || held + batch.arena.size() >= BATCH_BYTES {
@@ -142,11 +149,18 @@ impl Reader {
             } else if let Some(delays) = delays.as_mut().filter(|_| !is_skipped) {
                 batch.items.push(Item::Postponed(number));
                 delays.take(function, call).into_iter().try_for_each(|due| add(batch, due))?;
+                match self.trial.map(|trial| trial::turn(trial, delays, number)) {
+                    Some(Turn::Runs(runs)) => runs.into_iter().try_for_each(|it| add(batch, it))?,
+                    Some(Turn::Impossible) => return Ok(Item::NoTrial(number)),
+                    Some(Turn::NotYet) | None => {}
+                }
             } else if !is_skipped {
                 add(batch, call)?;
             }
-            if thread > 1 && self.last_calls.get(&thread) == Some(&number) {
-                delays.iter_mut().flat_map(Delays::all).try_for_each(|due| add(batch, due))?;
+            let awaits_trial = self.trial.is_some_and(|trial| trial.calls[0] <= number);
+            if thread > 1 && self.last_calls.get(&thread) == Some(&number) && !awaits_trial {
+                let mut due = delays.iter_mut().flat_map(|it| it.of_thread(thread));
+                due.try_for_each(|due| add(batch, due))?;
                 batch.items.push(Item::EndOfThread(thread));
             }
         }
@@ -156,7 +170,7 @@ impl Reader {
             batch.items.push(Item::Call { number: call.number, thread, entry, prepared: None });
             batch.entries.push(Entry { call, contents: Vec::new() });
         }
-        Ok(number)
+        Ok(Item::End { last: number, work_reordered: delays.map_or(0, |it| it.reordered) })
     }
 
     /// Adds a call to the batch, and returns how much memory it holds. `fast` is the function again,

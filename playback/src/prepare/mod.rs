@@ -5,10 +5,12 @@
 //! player has [`Arguments`] built for the rest.
 
 mod arguments;
+mod dependence;
 mod fast_path;
 mod feed;
 mod plan;
 mod stress;
+mod trial;
 
 pub use arguments::{Arguments, StandIns, Storage};
 pub use fast_path::{Arena, PreparedCall};

@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::{Area, Cost, Tally, Timed};
+use super::{Area, Cost, NoTrial, Tally, Timed};
 use crate::sys::{self, SharedCounters};
 
 const COUNTERS: usize = 5;
@@ -37,17 +37,39 @@ pub enum Event {
         notes: Vec<String>,
     },
     /// A call returned another status than in the recording.
-    Status { call: u64, recorded: i32, replayed: i32 },
+    Status {
+        call: u64,
+        recorded: i32,
+        replayed: i32,
+    },
     /// A readback differs. Its bytes follow the event.
-    Readback { call: u64, len: usize, context: ReadbackContext },
+    Readback {
+        call: u64,
+        len: usize,
+        context: ReadbackContext,
+    },
     /// A call was not replayed, or not compared. `function` is the trace's number for its function.
-    LeftOut { call: u64, function: usize, reason: String },
+    LeftOut {
+        call: u64,
+        function: usize,
+        reason: String,
+    },
     /// Where a call's memory is in the replay. `call` is 0 for another address of known memory.
-    Allocated { call: u64, start: u64, len: u64, recorded: u64 },
+    Allocated {
+        call: u64,
+        start: u64,
+        len: u64,
+        recorded: u64,
+    },
     /// What a call's kernel touched, at the replay's addresses.
     Dispatched(u64, hrr_api::Dispatch),
     /// One area of a snapshot. Its bytes follow the event.
-    Saved { after: u64, area: Area, is_on_host: bool, is_tracked: bool },
+    Saved {
+        after: u64,
+        area: Area,
+        is_on_host: bool,
+        is_tracked: bool,
+    },
     /// The snapshot after this call is complete.
     SavedAll(u64),
     /// The device has faulted, with this status.
@@ -58,6 +80,12 @@ pub enum Event {
     AddressesTaken,
     /// The GPU time of each kernel and graph.
     Timed(Vec<Timed>),
+    /// A hash of what one run of a trial left in memory.
+    TrialRun {
+        is_control: bool,
+        hash: [u8; 32],
+    },
+    NoTrial(NoTrial),
     /// The pass got to its end.
     Finished(Tally, Cost),
 }

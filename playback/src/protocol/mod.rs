@@ -9,6 +9,7 @@ mod journal;
 mod pass;
 mod settings;
 mod tally;
+mod trial;
 
 pub use error::TraceError;
 pub use group::{GroupMember, PeerProgress, PeerState, returned_at};
@@ -16,3 +17,4 @@ pub use journal::{Counter, Event, Journal, Progress, ReadbackContext};
 pub use pass::{KillReason, Pass, Saved};
 pub use settings::{Area, GUARD_GAP, Guard, Replacement, Settings, Snapshots, Stress};
 pub use tally::{Cost, Tally, Timed};
+pub use trial::{Experiment, NoTrial, Trial};

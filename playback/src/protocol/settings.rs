@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::GroupMember;
+use super::{GroupMember, Trial};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Settings {
@@ -30,6 +30,8 @@ pub struct Settings {
     pub serial: bool,
     /// Issue work in another order that the program allows.
     pub stress: Option<Stress>,
+    /// Replay only as far as two pieces of work, and try whether they conflict.
+    pub trial: Option<Trial>,
     /// Have the software GPU report what each kernel touches.
     pub observe: bool,
     pub snapshots: Option<Snapshots>,

@@ -28,6 +28,8 @@ pub struct Tally {
     pub drains: u64,
     /// Drains that took too long, after which the program's own ordering was kept.
     pub drains_abandoned: u64,
+    /// Under stress: the copies, fills and launches that were issued before an earlier one.
+    pub work_reordered: u64,
 }
 
 /// The time and memory that one pass took.

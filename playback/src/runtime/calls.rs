@@ -307,6 +307,13 @@ impl Runtime {
         unsafe { self.own(OwnCall::Download, &words) }
     }
 
+    /// The copy may still be under way on the null stream when this returns.
+    pub(crate) fn upload(&self, address: u64, bytes: &[u8]) -> i32 {
+        // SAFETY: the copy is as long as the buffer, which is pageable and so is read before the
+        // call returns.
+        unsafe { self.own(OwnCall::Upload, &[address, bytes.as_ptr() as u64, bytes.len() as u64]) }
+    }
+
     pub(crate) fn symbol_address(&self, symbol: u64) -> Option<u64> {
         self.make(OwnCall::SymbolAddress, [symbol])
     }
