@@ -42,7 +42,7 @@ pub use model::{
     AddressKind, BadAddress, Buffer, BufferName, HandleName, MemoryState, Place, Pointer,
     PointerSource, demangle,
 };
-pub use query::check::{BufferRange, CheckReport, Finding, FindingKind, Race, check};
+pub use query::check::{BufferRange, CheckReport, Finding, FindingKind, Race, Suppressed, check};
 pub use query::cpp::{ExportError, write_cpp};
 pub use query::diff::{CallDifference, Diff, DifferenceKind, diff};
 pub use query::ending::Ending;

@@ -107,6 +107,10 @@ pub enum Error {
     #[error("--stress takes one process at a time, and these share memory; replay them without it")]
     StressWithPeers,
 
+    // Checking.
+    #[error("cannot use the suppressions in {path}: {problem}")]
+    BadSuppressions { path: PathBuf, problem: SuppressionProblem },
+
     // Replacing a kernel.
     #[error("--replace-kernel {0} names no file; give NAME=FILE")]
     ReplacementWithoutFile(String),
@@ -223,6 +227,17 @@ pub enum BaselineProblem {
     Malformed(#[from] serde_json::Error),
     #[error("it has no times")]
     NoTimes,
+}
+
+/// What is wrong with a file of suppressions.
+#[derive(Debug, thiserror::Error)]
+pub enum SuppressionProblem {
+    #[error("{0}; check the path")]
+    Unreadable(#[from] io::Error),
+    #[error("line {0} is not KIND:PATTERN; write a rule such as race:my_kernel, or race:* for all")]
+    NoPattern(usize),
+    #[error("line {0}: {1}")]
+    UnknownKind(usize, String),
 }
 
 /// How a process ended, as words that follow its name: "exited with 1", "died of SIGABRT".

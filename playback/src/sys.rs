@@ -18,6 +18,12 @@ pub fn address_of<T>(value: &mut T) -> u64 {
     std::ptr::from_mut(value) as u64
 }
 
+/// Whether this process has anything at a page's address. GPU drivers reserve their addresses too.
+pub fn is_mapped(page: u64) -> bool {
+    // SAFETY: an asynchronous `msync` touches no memory. It fails only where nothing is mapped.
+    unsafe { mm::msync(page as *mut c_void, PAGE as usize, mm::MsyncFlags::ASYNC) }.is_ok()
+}
+
 /// Host bytes that belong to this replay. Every access is checked against their end, so that no
 /// address or length from a trace can reach anything else.
 #[derive(Clone, Copy)]

@@ -110,7 +110,8 @@ fn mistakes_of_the_host(target: Target) {
     );
 
     let lab = misuse(target, "leak");
-    assert_eq!(lab.check(&[], 0)["leaks"], json!({"allocations": 1, "bytes": 256}));
+    let leaks = json!({"allocations": 1, "bytes": 256, "streams": 0, "events": 0});
+    assert_eq!(lab.check(&[], 0)["leaks"], leaks);
     let report = lab.check(&["--leaks"], 1);
     assert_eq!(
         (Lab::findings(&report), &report["findings"][0]["bytes"]["allocation"]),
@@ -123,13 +124,13 @@ fn kernels_are_observed(target: Target) {
         ("kernels_overlap", &["race?"][..], &["race"][..], [64, 64]),
         ("kernels_apart", &["race?"], &[], [0, 0]),
         ("graph_branches", &["race?"], &["race"], [0, 256]),
-        ("kernel_reads_never_written", &[], &["never_written"], [128, 128]),
+        ("kernel_reads_never_written", &[], &["never_written?"], [128, 128]),
         ("kernel_overrun", &[], &["out_of_bounds"], [256, 1]),
         ("host_pointer", &["host_pointer?"], &[], [0, 0]),
     ] {
         let lab = misuse(target, part);
         assert_eq!(Lab::findings(&lab.check(&[], 0)), guessed, "{part}");
-        let report = lab.observe(observed.len() as i32);
+        let report = lab.observe(observed.iter().any(|it| !it.ends_with('?')).into());
         assert_eq!(Lab::findings(&report), observed, "{part}");
         assert_eq!(
             ["offset", "length"]

@@ -5,5 +5,7 @@
 
 pub mod check;
 mod diff;
+mod generated;
 mod pytorch;
 mod reproducers;
+mod verdicts;

@@ -86,7 +86,8 @@ impl Callbacks {
     /// Whether a callback that has begun may have told the program that this work is done.
     pub fn may_have_reported(&self, work: Epoch, order: &Order) -> bool {
         self.undecided.iter().filter_map(|callback| self.all.get(callback)).any(|all| {
-            let mut latest = all.queued.values().filter_map(|it| it.iter().take(all.begun).next_back());
+            let mut latest =
+                all.queued.values().filter_map(|it| it.iter().take(all.begun).next_back());
             latest.any(|run| order.is_before(work, &run.before))
         })
     }

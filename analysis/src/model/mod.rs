@@ -15,7 +15,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
 use hrr_api::{
-    Api, Captures, Clock, Effect, Epoch, Function, HostRecord, Invocation, Object, Observed, Order, QueueId,
+    Api, Captures, Clock, Effect, Epoch, Function, HostRecord, Invocation, Object, Observed, Order,
+    QueueId,
 };
 use hrr_format::{Call, Error, Exit, Trace};
 

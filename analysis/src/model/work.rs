@@ -198,7 +198,13 @@ impl Model<'_> {
         work
     }
 
-    fn add_operand(&self, work: &mut Work, (thread, call): (u32, Invocation), copy: &Transfer, kind: AccessKind) {
+    fn add_operand(
+        &self,
+        work: &mut Work,
+        (thread, call): (u32, Invocation),
+        copy: &Transfer,
+        kind: AccessKind,
+    ) {
         let mut side = if kind == AccessKind::Read { copy.from } else { copy.to };
         let is_device = |side: Side| side.locate(None) == Location::Device;
         let declared = match () {

@@ -164,7 +164,7 @@ impl Step {
     }
 }
 
-/// A finished trace of a program that exited with 0.
+/// A finished trace. By default its program exited with 0.
 pub struct Run {
     pub trace: Trace,
     labels: Vec<&'static str>,
@@ -177,6 +177,11 @@ impl Run {
     }
 
     pub fn on(platform: Platform, steps: Vec<Step>) -> Self {
+        Self::ending(platform, steps, Exit::Code(0))
+    }
+
+    /// A run that ends in any way.
+    pub fn ending(platform: Platform, steps: Vec<Step>, exit: Exit) -> Self {
         let file = NamedTempFile::new().unwrap();
         let process = Process {
             platform,
@@ -202,7 +207,7 @@ impl Run {
         }
         drop(logs);
         drop(writer);
-        let end = End { exit: Exit::Code(0), missed: Vec::new(), timeout: None };
+        let end = End { exit, missed: Vec::new(), timeout: None };
         hrr_format::seal(file.path(), end).unwrap();
         let labels = steps.iter().map(|step| step.label).collect();
         Self { trace: Trace::open(file.path()).unwrap(), labels, _file: file }

@@ -2,7 +2,7 @@
 
 use hrr_analysis::{CheckReport, Finding};
 use hrr_api::{Dispatch, Observed};
-use hrr_format::NO_THREAD;
+use hrr_format::{Exit, NO_THREAD, Platform};
 
 use crate::builder::*;
 
@@ -44,6 +44,14 @@ pub fn check_observed(
         (run.number(label), vec![Dispatch { kernel: COPY_SYMBOL.into(), ..dispatch }])
     });
     let checked = hrr_analysis::check(&run.trace, observed.collect(), false).unwrap();
+    assert_findings(&run, &checked, expected);
+    checked
+}
+
+#[track_caller]
+fn check_ending(steps: Vec<Step>, exit: Exit, expected: &[&str]) -> CheckReport {
+    let run = Run::ending(Platform::Amd, steps, exit);
+    let checked = hrr_analysis::check(&run.trace, Observed::new(), false).unwrap();
     assert_findings(&run, &checked, expected);
     checked
 }
@@ -239,10 +247,9 @@ fn failed_calls() {
     const NOT_READY: i32 = 600;
     const ILLEGAL_ADDRESS: i32 = 700;
     check(calls! { 'set: hipSetDevice(9).returns(101); }, &["failed_call at set"]);
-    check(
-        calls! { 'probe: hipMalloc(C, 1 << 40).returns(OUT_OF_MEMORY); },
-        &["failed_call? at probe"],
-    );
+    let probe = calls! { 'probe: hipMalloc(C, 1 << 40).returns(OUT_OF_MEMORY); };
+    assert_eq!(check(probe.clone(), &[]).harmless_failures, [("hipMalloc".into(), 1)].into());
+    check_ending(probe, Exit::Code(1), &["failed_call? at probe"]);
     check(calls! { 'hang: hipDeviceSynchronize().never_returns(); }, &["failed_call? at hang"]);
     check(calls! { hipStreamQuery(S1).returns(NOT_READY); }, &[]);
     check(
@@ -256,10 +263,13 @@ fn failed_calls() {
 
 #[test]
 fn leaks_are_always_counted_and_listed_on_request() {
-    let run = Run::after_set_up(calls! { hipFree(A); });
+    let run = Run::after_set_up(
+        calls! { hipFree(A); hipStreamDestroy(S2); hipStreamDestroy(NON_BLOCKING); },
+    );
     let [counted, listed] =
         [false, true].map(|list| hrr_analysis::check(&run.trace, Observed::new(), list).unwrap());
-    assert_eq!((counted.leaks.allocations, counted.leaks.bytes), (2, 512));
+    let leaks = &counted.leaks;
+    assert_eq!((leaks.allocations, leaks.bytes, leaks.streams, leaks.events), (2, 512, 1, 1));
     assert_findings(&run, &counted, &[]);
     assert_findings(
         &run,
@@ -267,6 +277,8 @@ fn leaks_are_always_counted_and_listed_on_request() {
         &[
             "leak at malloc_b: 0..256 of buffer 2",
             "leak at malloc_pinned: 0..256 of pinned buffer 3",
+            "leak at create_s1",
+            "leak at create_event",
         ],
     );
     assert_eq!(check(calls! { hipDeviceReset(); }, &[]).leaks.allocations, 0);
@@ -341,7 +353,7 @@ fn an_unknown_function_is_unchecked_and_may_have_written_anything() {
 fn an_uncertain_finding_is_a_guess_only_if_it_rests_on_what_a_kernel_may_touch() {
     let checked = check(
         calls! {
-            'probe: hipMalloc(C, 1 << 40).returns(2);
+            'destroy: hipEventDestroy(0).returns(400);
             'malloc: hipMalloc(C, 64);
             'launch: hipLaunchKernel(COPY, ONE, ONE, args([HOST, C]), 0, NULL_STREAM);
             hipMemset(C, 0, 8);
@@ -351,9 +363,118 @@ fn an_uncertain_finding_is_a_guess_only_if_it_rests_on_what_a_kernel_may_touch()
             "never_written? at launch with malloc: 0..64 of buffer 4",
             "never_written? at read with malloc: 8..64 of buffer 4",
             "host_pointer? at launch",
-            "failed_call? at probe",
+            "failed_call? at destroy",
         ],
     );
     let guesses: Vec<_> = checked.findings.iter().map(|it| it.is_guess).collect();
     assert_eq!(guesses, [true, false, true, false]);
+}
+
+#[test]
+fn a_reset_frees_only_its_own_devices_memory() {
+    let reset = |device: u64| {
+        calls! {
+            hipSetDevice(device);
+            'reset: hipDeviceReset();
+            hipSetDevice(0);
+            'fill: hipMemset(A, 0, 8);
+        }
+    };
+    check(reset(1), &[]);
+    check(reset(0), &["use_after_free at fill with reset: 0..8 of buffer 1"]);
+}
+
+#[test]
+fn a_copy_that_infers_its_direction_may_use_freed_memory() {
+    const DEFAULT: u64 = 4;
+    check(
+        calls! {
+            hipMallocAsync(C, 64, S1);
+            'free: hipFreeAsync(C, S1);
+            'copy: hipMemcpyAsync(C, A, 64, DEFAULT, S1);
+        },
+        &["use_after_free at copy with free: 0..64 of pooled buffer 4"],
+    );
+}
+
+#[test]
+fn a_launch_that_never_returned_has_its_arguments_checked() {
+    check(
+        calls! {
+            'free: hipFree(A);
+            'launch: hipLaunchKernel(COPY, ONE, ONE, args([B, A]), 0, S1).never_returns();
+        },
+        &["use_after_free? at launch with free: 0..1 of buffer 1", "failed_call? at launch"],
+    );
+}
+
+#[test]
+fn a_kernel_that_was_only_guessed_may_have_written_through_const() {
+    check(
+        calls! {
+            'malloc: hipMalloc(C, 64);
+            'launch: hipLaunchKernel(COPY, ONE, ONE, args([A, C]), 0, NULL_STREAM);
+            'read: hipMemcpyDtoH(HOST, C, 64);
+        },
+        &[
+            "never_written? at launch with malloc: 0..64 of buffer 4",
+            "never_written? at read with malloc: 0..64 of buffer 4",
+        ],
+    );
+}
+
+#[test]
+fn a_pointer_to_the_end_of_a_buffer_may_write_it() {
+    check(
+        calls! {
+            hipMalloc(C, 64);
+            hipLaunchKernel(COPY, ONE, ONE, args([C + 64, A]), 0, NULL_STREAM);
+            hipMemcpyDtoH(HOST, C, 64);
+        },
+        &[],
+    );
+}
+
+#[test]
+fn a_refused_launch_names_its_limit() {
+    for (grid, block, why) in [
+        ([0, 1, 1], ONE, "its grid has a size of 0"),
+        (ONE, [64, 17, 1], "a block of 1088 threads is 64 over the device's limit of 1024"),
+    ] {
+        let launch =
+            calls! { 'launch: hipLaunchKernel(COPY, grid, block, args([B, A]), 0, S1).returns(9); };
+        let checked = check(launch, &["failed_call at launch"]);
+        assert!(checked.findings[0].why.as_ref().unwrap().ends_with(why));
+    }
+}
+
+#[test]
+fn a_crash_names_the_thread_that_was_in_a_call_during_the_exit() {
+    const SIGSEGV: i32 = 11;
+    const SIGKILL: i32 = 9;
+    let steps = calls! {
+        hipMalloc(A, 64);
+        hostExits();
+        'free: hipFree(A).on_thread(2).never_returns();
+    };
+    let checked = check_ending(steps.clone(), Exit::Signal(SIGSEGV), &["crash at free"]);
+    assert!(
+        checked.findings[0].why.as_ref().unwrap().contains("in call 3 while the process exited")
+    );
+    let killed = check_ending(steps, Exit::Signal(SIGKILL), &[]);
+    assert!(killed.missing.last().unwrap().ends_with("in call 3, so it may have hung"));
+}
+
+#[test]
+fn a_strided_overrun_belongs_to_the_buffer_that_it_began_in() {
+    // The last row is nearer to B than to A.
+    let rows = (0..4).map(|row| A + row * ((B - A) / 3 - 64)).map(|start| start..start + 8);
+    let fault = rows.clone().next_back().map(|row| row.start);
+    let seen = Dispatch { writes: rows.take(3).collect(), fault, ..Dispatch::default() };
+    let run = Run::after_set_up(
+        calls! { 'launch: hipLaunchKernel(COPY, ONE, ONE, args([A, B]), 0, S1); },
+    );
+    let observed = [(run.number("launch"), vec![Dispatch { kernel: COPY_SYMBOL.into(), ..seen }])];
+    let checked = hrr_analysis::check(&run.trace, observed.into_iter().collect(), false).unwrap();
+    assert_eq!(checked.findings[0].bytes.as_ref().unwrap().buffer.made_by, run.number("malloc_a"));
 }

@@ -371,3 +371,68 @@ fn the_advice_names_the_streams_and_the_platform() {
          or cudaEventRecord there and cudaStreamWaitEvent on the stream of thread 1"
     );
 }
+
+#[test]
+fn a_timing_that_succeeds_is_a_wait() {
+    let time = |status| calls! { hipEventRecord(EVENT, S1); hipEventElapsedTime(0, EVENT, EVENT).returns(status); };
+    check(fills(S1, time(0), S2), &[]);
+    check(fills(S1, time(600), S2), RACE);
+}
+
+#[test]
+fn a_copy_of_no_bytes_waits_for_nothing() {
+    check(fills(S1, calls! { hipMemcpyDtoH(HOST, B, 4); }, S2), &[]);
+    check(fills(S1, calls! { hipMemcpyDtoH(HOST, B, 0); }, S2), RACE);
+}
+
+#[test]
+fn a_callback_that_is_on_two_streams_does_not_say_which_is_done() {
+    let begun = |times: usize| {
+        let queued = calls! { hipStreamAddCallback(S1, 8, 9, 0); hipStreamAddCallback(NON_BLOCKING, 8, 9, 0); };
+        let begins = calls! { hostEntersCallback(8, 9).on_thread(hrr_format::NO_THREAD); };
+        fills(S1, [vec![queued], vec![begins; times]].concat().concat(), S2)
+    };
+    check(begun(0), RACE);
+    check(begun(1), POSSIBLE_RACE);
+    check(begun(2), &[]);
+}
+
+#[test]
+fn a_variable_keeps_its_accesses_when_its_address_is_taken() {
+    check(
+        calls! {
+            __hipRegisterVar(MODULE, SYMBOL, "sums", "", 0, 16, 0, 0);
+            'first: hipMemcpyToSymbolAsync(SYMBOL, A, 16, 0, 3, S1);
+            hipGetSymbolAddress(C, SYMBOL);
+            'second: hipMemsetAsync(C, 0, 16, S2);
+        },
+        &["race at second with first: 0..16 of sums"],
+    );
+}
+
+/// The clock of work that waits for this many streams is kept in a shorter form.
+#[test]
+fn the_null_stream_orders_very_many_streams() {
+    let streams = || (0..100).map(|nth| (0x1000 + 16 * nth, A + nth));
+    let on_each = |step: fn(u64, u64) -> Vec<Step>| {
+        streams().flat_map(|(stream, at)| step(stream, at)).collect::<Vec<_>>()
+    };
+    let between = [
+        on_each(|stream, _| calls! { hipStreamCreate(stream); }),
+        on_each(|stream, at| calls! { hipMemsetAsync(at, 1, 1, stream); }),
+        calls! { hipMemsetAsync(B, 0, 4, NULL_STREAM); },
+    ]
+    .concat();
+    let then = |last: Vec<Step>| [between.clone(), last].concat();
+    check(then(calls! { hipMemsetAsync(A, 2, 100, S1); }), &[]);
+    check(
+        then(
+            calls! { hipStreamSynchronize(NULL_STREAM); hipMemsetAsync(A, 2, 100, NON_BLOCKING); },
+        ),
+        &[],
+    );
+    check(
+        then(calls! { 'last: hipMemsetAsync(A + 7, 2, 1, NON_BLOCKING); }),
+        &["race at last with 120: 7..8 of buffer 1"],
+    );
+}

@@ -127,6 +127,12 @@ pub enum HostRecord<'a> {
     /// This thread begins to exit the process, while another that has made calls is still alive.
     /// The runtime's destructors come next, so no other thread may be in a call from here on.
     Exits,
+    /// A graph is about to be launched for the first time, and the pageable memory that one of its
+    /// copies reads has changed since that copy was captured.
+    ChangedSource {
+        at: u64,
+        size: u64,
+    },
     /// The first record of a capture that leaves out work until its window opens. The last `kept`
     /// snapshots are whole.
     AwaitsWindow {
@@ -164,6 +170,7 @@ impl HostRecord<'_> {
             Self::LeavesRange { .. } => "hostLeavesRange",
             Self::Marks { .. } => "hostMarks",
             Self::Exits => "hostExits",
+            Self::ChangedSource { .. } => "hostChangedSource",
             Self::AwaitsWindow { .. } => "hostAwaitsWindow",
             Self::BeginsSnapshot => "hostBeginsSnapshot",
             Self::EndsSnapshot => "hostEndsSnapshot",
@@ -200,6 +207,7 @@ impl HostRecord<'_> {
             }
             Self::LeavesRange { id } => numbers(&[id]),
             Self::Marks { name } => vec![text(name)],
+            Self::ChangedSource { at, size } => numbers(&[at, size]),
             Self::AwaitsWindow { kept } => numbers(&[kept]),
             Self::Exits | Self::BeginsSnapshot | Self::EndsSnapshot | Self::ClosesWindow => {
                 Vec::new()
@@ -243,6 +251,7 @@ impl<'a> Invocation<'a> {
             HostRecordKind::LeavesRange => LeavesRange { id: first },
             HostRecordKind::Marks => Marks { name: a.bytes() },
             HostRecordKind::Exits => Exits,
+            HostRecordKind::ChangedSource => ChangedSource { at: first, size: second },
             HostRecordKind::Window => {
                 let all =
                     [AwaitsWindow { kept: first }, BeginsSnapshot, EndsSnapshot, ClosesWindow];
@@ -281,6 +290,7 @@ mod tests {
             LeavesRange { id: 4 },
             Marks { name },
             Exits,
+            ChangedSource { at: 8, size: 4 },
             AwaitsWindow { kept: 2 },
             BeginsSnapshot,
             EndsSnapshot,

@@ -292,7 +292,7 @@ impl<'a> Invocation<'a> {
 
     /// The events that the GPU must have reached if this query succeeded.
     pub fn reached_events(&self) -> Vec<u64> {
-        match self.has(|effect| matches!(effect, Effect::NeedsEventsReached)) {
+        match self.function.needs_events_reached() {
             true => self.handles(Object::Event),
             false => Vec::new(),
         }
@@ -310,9 +310,21 @@ impl<'a> Invocation<'a> {
         let is_needed = |effect| {
             matches!(
                 effect,
-                Copies(_) | Fills(_) | Launches | LaunchesAsConfigured | SetsArgument | LaunchesGraph
-                    | AwaitsEvent | AwaitsValue | WaitsForStream(_) | WaitsForEvent | WaitsForDevice
-                    | BeginsCapture(_) | EndsCapture(_) | InGraph | Selects(_)
+                Copies(_)
+                    | Fills(_)
+                    | Launches
+                    | LaunchesAsConfigured
+                    | SetsArgument
+                    | LaunchesGraph
+                    | AwaitsEvent
+                    | AwaitsValue
+                    | WaitsForStream(_)
+                    | WaitsForEvent
+                    | WaitsForDevice
+                    | BeginsCapture(_)
+                    | EndsCapture(_)
+                    | InGraph
+                    | Selects(_)
             )
         };
         let records_event = self.is_capturable() && self.named("event").is_some();

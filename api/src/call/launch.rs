@@ -17,10 +17,23 @@ const MAX_BLOCK: u64 = 1024;
 pub enum BrokenLimit {
     /// The grid or the block has a side of 0.
     Empty(&'static str),
-    KernelBlock { threads: u64, limit: u64 },
-    DeviceBlock { threads: u64, limit: u64 },
-    Grid { axis: char, blocks: u64, limit: u64 },
-    SharedMemory { bytes: u64, limit: u64 },
+    KernelBlock {
+        threads: u64,
+        limit: u64,
+    },
+    DeviceBlock {
+        threads: u64,
+        limit: u64,
+    },
+    Grid {
+        axis: char,
+        blocks: u64,
+        limit: u64,
+    },
+    SharedMemory {
+        bytes: u64,
+        limit: u64,
+    },
 }
 
 impl Display for BrokenLimit {
@@ -48,7 +61,9 @@ impl Invocation<'_> {
     /// Whether a kernel's arguments were passed in one buffer, with padding between them.
     pub fn has_packed_args(&self) -> bool {
         let mut is_packed = false;
-        self.inputs(|it| is_packed |= matches!(it.kind, Kind::PackedArgs) && *it.value != Value::None);
+        self.inputs(|it| {
+            is_packed |= matches!(it.kind, Kind::PackedArgs) && *it.value != Value::None
+        });
         is_packed
     }
 
@@ -86,7 +101,9 @@ impl Invocation<'_> {
         [
             grid.contains(&0).then_some(BrokenLimit::Empty("grid")),
             block.contains(&0).then_some(BrokenLimit::Empty("block")),
-            bound.filter(|it| threads > *it).map(|limit| BrokenLimit::KernelBlock { threads, limit }),
+            bound
+                .filter(|it| threads > *it)
+                .map(|limit| BrokenLimit::KernelBlock { threads, limit }),
             (threads > MAX_BLOCK).then_some(BrokenLimit::DeviceBlock { threads, limit: MAX_BLOCK }),
             too_long.map(|((axis, blocks), limit)| BrokenLimit::Grid { axis, blocks, limit }),
             too_much.map(|limit| BrokenLimit::SharedMemory { bytes, limit }),

@@ -11,7 +11,7 @@ mod transfer;
 pub use allocation::Allocation;
 pub use host_record::{Change, Changes, HostRecord, Piece, Pieces};
 pub use invocation::{
-    Invocation, NULL_STREAM, PER_THREAD_STREAM, is_incidental, why_not_replayable,
+    ANY_HOST_ADDRESS, Invocation, NULL_STREAM, PER_THREAD_STREAM, is_incidental, why_not_replayable,
 };
 pub use launch::BrokenLimit;
 pub use part::Part;

@@ -62,7 +62,8 @@ pub fn kernels(elf: &[u8]) -> impl Iterator<Item = (String, KernelLayout)> + use
     let kernels = metadata(elf).into_iter().flat_map(|metadata| metadata.kernels);
     kernels.map(|KernelMetadata { name, args, max_block, shared_memory }| {
         let passed = args.iter().filter(|arg| !arg.kind.starts_with("hidden_"));
-        let place = |arg: &ArgMetadata| arg.offset as usize..arg.offset as usize + arg.size as usize;
+        let place =
+            |arg: &ArgMetadata| arg.offset as usize..arg.offset as usize + arg.size as usize;
         (name, KernelLayout { arguments: passed.map(place).collect(), max_block, shared_memory })
     })
 }

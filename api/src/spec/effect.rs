@@ -109,6 +109,7 @@ pub enum HostRecordKind {
     LeavesRange,
     Marks,
     Exits,
+    ChangedSource,
     /// A note on a capture window. `hrr capture` cuts the trace by these notes, and then drops
     /// them.
     Window,

@@ -9,13 +9,6 @@ pub const NOT_READY: i32 = 600;
 /// The status of a kernel that touched an address with no memory, on both platforms.
 pub const ILLEGAL_ADDRESS: i32 = 700;
 
-/// Whether programs provoke this status on purpose, in order to find something out: out of memory,
-/// a name that a module lacks, peer access or a registration that is there already, and a graph
-/// that cannot be updated in place.
-pub fn is_probe(status: i32) -> bool {
-    matches!(status, 2 | 500 | 704 | 712 | 910)
-}
-
 /// Whether a status reports a kernel's fault. Such a status is sticky: every later call returns it
 /// too.
 pub fn is_fault(status: i32) -> bool {

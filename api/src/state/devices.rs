@@ -60,7 +60,9 @@ impl Devices {
                     let Some(device) = call.named("device") else { continue };
                     self.contexts.insert(call.number(0), device.value.number());
                     // A context on a partition of a device does not become current.
-                    stack.extend(call.named("partition").is_none().then_some(Some(device.value.number())));
+                    stack.extend(
+                        call.named("partition").is_none().then_some(Some(device.value.number())),
+                    );
                 }
                 Effect::Retains { context, device } => {
                     self.contexts.insert(call.number(context), call.number(device));

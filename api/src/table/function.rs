@@ -86,6 +86,7 @@ impl Function {
                         | HostRecordKind::LeavesRange
                         | HostRecordKind::Marks
                         | HostRecordKind::Exits
+                        | HostRecordKind::ChangedSource
                         | HostRecordKind::Window
                 )
             )
@@ -93,6 +94,11 @@ impl Function {
 
     pub fn is_query(&self) -> bool {
         matches!(self.spec.effects, [Effect::Query, ..])
+    }
+
+    /// Whether this is a query that succeeds only once the GPU has reached its events.
+    pub fn needs_events_reached(&self) -> bool {
+        self.has(|effect| matches!(effect, Effect::NeedsEventsReached))
     }
 
     pub fn has(&self, test: impl Fn(Effect) -> bool) -> bool {

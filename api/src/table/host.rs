@@ -47,6 +47,7 @@ calls! {
     hostLeavesRange(id: Size) => [Host(HostRecordKind::LeavesRange)];
     hostMarks(name: Text) => [Host(HostRecordKind::Marks)];
     hostExits() => [Host(HostRecordKind::Exits)];
+    hostChangedSource(at: Hex64, size: Size) => [Host(HostRecordKind::ChangedSource)];
     hostAwaitsWindow(kept: Size) => [Host(HostRecordKind::Window)];
     hostBeginsSnapshot() => [Host(HostRecordKind::Window)];
     hostEndsSnapshot() => [Host(HostRecordKind::Window)];

@@ -8,12 +8,12 @@ use std::collections::HashMap;
 use std::io;
 use std::ops::Range;
 
-use hrr_api::{Invocation, Memory, OwnCall};
+use hrr_api::{ANY_HOST_ADDRESS, Invocation, Memory, OwnCall};
 use hrr_format::{Data, Flow, Keep};
 
 use crate::output::guarded;
 use crate::state::runtime::PinnedBuffer;
-use crate::state::{ANY_HOST_ADDRESS, Recording, Runtime, StateTracker};
+use crate::state::{Recording, Runtime, StateTracker};
 
 const PIECE: u64 = 8 << 20;
 

@@ -308,7 +308,7 @@ impl OpenCall {
             other => other,
         };
         let new = Allocation { memory, ..new };
-        state.add_allocation(call, new);
+        state.add_allocation(runtime, call, new);
         new
     }
 }

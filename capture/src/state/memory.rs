@@ -103,9 +103,4 @@ impl LiveMemory {
         let freed = self.all.write().free(address)?;
         Some((freed, !self.reachable.write().remove_all(freed.start, freed.end).is_empty()))
     }
-
-    pub(super) fn clear(&self) {
-        self.all.write().clear();
-        *self.reachable.write() = Ranges::new();
-    }
 }

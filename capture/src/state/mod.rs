@@ -37,10 +37,6 @@ pub struct Recording {
     pub state: &'static StateTracker,
 }
 
-/// Stands for the host's side of a copy that capture writes into the trace. Any address of pageable
-/// memory will do.
-pub const ANY_HOST_ADDRESS: u64 = 4096;
-
 impl Recording {
     /// Adds a call to this thread's log that the program did not make, for a replay to make.
     pub fn add_own_call(&self, call: OwnCall, args: &[u64], data: Option<Data>) -> io::Result<()> {

@@ -24,6 +24,8 @@ pub struct Freed {
 
 #[derive(Default)]
 pub struct StateTracker {
+    /// The device that was current when each allocation was made. See [`device_of_thread`].
+    owners: RwLock<Ranges<Option<u64>>>,
     pub memory: LiveMemory,
     /// The blocks that the program's own allocators have declared, and whether each is in use.
     pub blocks: RwLock<Ranges<bool>>,
@@ -103,7 +105,8 @@ impl StateTracker {
     }
 
     /// Adds the memory that a successful call made or found.
-    pub fn add_allocation(&self, call: Invocation, new: Allocation) {
+    pub fn add_allocation(&self, runtime: &Runtime, call: Invocation, new: Allocation) {
+        self.owners.write().insert(new.address, new.len, device_of_thread(runtime));
         // Without a large BAR, the driver only reserves the addresses of device memory.
         let is_reachable = new.memory.is_host_visible()
             || call.asks_for_fine_grained_memory()
@@ -135,6 +138,13 @@ impl StateTracker {
         gone
     }
 
+    /// The starts of the allocations that a reset by the calling thread frees.
+    pub fn ended_by_reset(&self, runtime: &Runtime) -> Vec<u64> {
+        let (device, owners) = (device_of_thread(runtime), self.owners.read());
+        let is_ended = |start: &u64| owners.at(*start).is_none_or(|it| it.value == device);
+        self.memory.lock().iter().map(|it| it.start).filter(is_ended).collect()
+    }
+
     /// Updates kernels, variables and arrays after a successful call, and memory after a reset.
     pub fn update(&self, runtime: &Runtime, call: Invocation) {
         let has_reused_handle = self.kernels.update(runtime, &self.modules, call);
@@ -145,10 +155,15 @@ impl StateTracker {
             self.elements.write().insert(Value::nth(call.outputs, 0).number(), size);
         }
         if call.has(|effect| matches!(effect, Effect::Resets)) {
-            self.memory.clear();
+            self.ended_by_reset(runtime).into_iter().for_each(|it| _ = self.memory.remove(it));
         }
         if has_reused_handle {
             self.generation.fetch_add(1, Release);
         }
     }
+}
+
+/// `None` on an API with contexts, where a reset is taken to free all memory.
+fn device_of_thread(runtime: &Runtime) -> Option<u64> {
+    (!runtime.api.behaviour.has_contexts).then(|| runtime.scope())
 }

@@ -34,6 +34,9 @@ pub struct Check {
     /// Report each allocation that is never freed as an error
     #[arg(long)]
     leaks: bool,
+    /// Only count the findings that match a line of this file, such as race:my_kernel
+    #[arg(long, value_name = "FILE")]
+    suppressions: Option<PathBuf>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -56,7 +59,13 @@ pub fn run(cli: &Cli, args: &Check) -> anyhow::Result<u8> {
     let checks = check(
         cli,
         &args.trace,
-        &Options { observe_on, confirm_on, strict: args.strict, leaks: args.leaks },
+        &Options {
+            observe_on,
+            confirm_on,
+            strict: args.strict,
+            leaks: args.leaks,
+            suppressions: args.suppressions.clone(),
+        },
     )?;
     if args.json { print_json(&json(&checks)) } else { print_lines(lines(&checks)) }?;
     Ok(exit_code(checks.verdict.grade()))

@@ -71,6 +71,7 @@ pub fn heading(finding: &Finding) -> Line {
         FindingKind::HostPointer => "HOST POINTER",
         FindingKind::FailedCall => "FAILED CALL",
         FindingKind::BlockingInCapture => "BLOCKING COPY IN A CAPTURE",
+        FindingKind::ChangedSource => "CHANGED SOURCE OF A GRAPH",
         FindingKind::Crash => "CRASH",
         FindingKind::Hang => "HANG",
         FindingKind::Leak => "LEAK",
@@ -162,6 +163,12 @@ pub fn summary(checked: &CheckReport, verdict: Verdict) -> Vec<Line> {
         let calls = count(checked.harmless_failures.values().sum::<u64>(), "call");
         row("failed", format!("{calls}, with no work lost: {}", names.join(", ")));
     }
+    for it in &checked.suppressed {
+        row(
+            "suppressed",
+            format!("{} by line {}: {}", count(it.findings, "finding"), it.line, it.rule),
+        );
+    }
     if let Some(leaks) = leaks(checked) {
         row("leaks", leaks);
     }
@@ -176,11 +183,16 @@ pub fn summary(checked: &CheckReport, verdict: Verdict) -> Vec<Line> {
 fn leaks(checked: &CheckReport) -> Option<String> {
     let leaks = &checked.leaks;
     let memory = (leaks.allocations > 0).then(|| {
-        format!("{} never freed, {} B in total", count(leaks.allocations, "allocation"), leaks.bytes)
+        format!(
+            "{} never freed, {} B in total",
+            count(leaks.allocations, "allocation"),
+            leaks.bytes
+        )
     });
     let handles = [(leaks.streams, "stream"), (leaks.events, "event")].into_iter();
     let handles: Vec<_> = handles.filter(|it| it.0 > 0).map(|(n, noun)| count(n, noun)).collect();
-    let handles = (!handles.is_empty()).then(|| format!("{} never destroyed", handles.join(" and ")));
+    let handles =
+        (!handles.is_empty()).then(|| format!("{} never destroyed", handles.join(" and ")));
     let mut parts: Vec<_> = memory.into_iter().chain(handles).collect();
     if !parts.is_empty() && checked.findings.iter().all(|it| it.kind != FindingKind::Leak) {
         parts.push("--leaks lists them".into());

@@ -102,6 +102,15 @@ pub fn lines(
                 }
             },
         );
+        if let Some(tally) = &report.counts {
+            row(
+                "reordered",
+                format!(
+                    "{} overtook earlier work in the last order tried",
+                    count(tally.work_reordered, "call")
+                ),
+            );
+        }
     }
     report
         .replaced

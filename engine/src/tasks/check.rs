@@ -1,11 +1,12 @@
 //! Finds races and misuse of memory in traces.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use hrr_analysis::CheckReport;
 use hrr_api::Observed;
 
 use super::confirm::confirm;
+use super::suppressions::Suppressions;
 use crate::error::Result;
 use crate::files::{Member, TraceSet};
 use crate::frontend::Frontend;
@@ -22,8 +23,10 @@ pub struct Options {
     pub confirm_on: Option<Target>,
     /// Whether a finding that is only possible fails the check.
     pub strict: bool,
-    /// Whether each allocation that is never freed is a finding.
+    /// Whether each leak is a finding.
     pub leaks: bool,
+    /// A file that lists findings which are only to be counted.
+    pub suppressions: Option<PathBuf>,
 }
 
 /// From the best to the worst.
@@ -80,8 +83,13 @@ pub struct Checks {
 
 pub fn check(frontend: &dyn Frontend, name: &Path, options: &Options) -> Result<Checks> {
     let set = TraceSet::open(name)?;
+    let suppressions = options.suppressions.as_deref().map(Suppressions::read).transpose()?;
     let judge = |member| {
-        let checked = examine(frontend, member, options)?;
+        let mut checked = examine(frontend, member, options)?;
+        suppressions.iter().for_each(|it| it.apply(&mut checked));
+        if let Some(target) = &options.confirm_on {
+            confirm(frontend, member, target, &mut checked)?;
+        }
         let verdict = Verdict::of(&checked, options.strict);
         Ok((checked, verdict))
     };
@@ -110,9 +118,6 @@ fn examine(frontend: &dyn Frontend, member: &Member, options: &Options) -> Resul
             "they could not be observed, so what they touch is a guess".into(),
             checked.launches_guessed,
         );
-    }
-    if let Some(target) = &options.confirm_on {
-        confirm(frontend, member, target, &mut checked)?;
     }
     Ok(checked)
 }

@@ -17,5 +17,6 @@ pub mod review;
 pub mod self_test;
 mod snapshots;
 pub mod suite;
+mod suppressions;
 mod update;
 pub mod verify;

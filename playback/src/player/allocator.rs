@@ -46,7 +46,8 @@ impl Allocator {
         } else {
             allocate_as_recorded(state, issuer, step, recorded)?
         };
-        let Some(mapping) = mapping else { return Ok(()) };
+        let Some(mut mapping) = mapping else { return Ok(()) };
+        mapping.device = (!state.runtime.api.behaviour.has_contexts).then(|| state.runtime.scope());
         let actual = mapping.actual;
         state.addresses.add(recorded, mapping);
         let memory = NewMemory { made_by: Some(call), recorded, actual };

@@ -74,7 +74,7 @@ impl Issuer {
         }
         self.follow_aliases(state, recorded, replayed);
         if recorded.has(|effect| matches!(effect, Effect::Resets)) {
-            state.addresses.free_all();
+            state.addresses.reset(state.runtime.scope());
         }
         follow_kernel_handles(state, recorded, replayed)
     }

@@ -5,7 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use hrr_api::{Effect, Function, Invocation, NULL_STREAM, UnstoredCode, why_not_replayable};
+use hrr_api::{
+    Effect, Function, Invocation, NULL_STREAM, Object, UnstoredCode, why_not_replayable,
+};
 use hrr_format::{Call, Exit};
 
 use super::allocator::Allocator;
@@ -196,6 +198,17 @@ impl Player {
             state.in_flight.run_deferred_on(&state.runtime, stream);
         }
         state.flush_callbacks(None);
+        // The only queries that get here are those that told the program that some work was done.
+        if let Some(query) = invocation.filter(|it| it.function.is_query()) {
+            let events = query.reached_events().into_iter();
+            for event in events.filter_map(|event| state.handles.get(Object::Event, event)) {
+                state
+                    .runtime
+                    .outside_captures(|| state.runtime.wait_for_event(event, Duration::MAX));
+            }
+            state.tally.queries_skipped += 1;
+            return Ok(());
+        }
         if let Some(reason) = why_not_replayable(invocation, call) {
             return Err(left_out(reason));
         }
@@ -296,7 +309,8 @@ impl Player {
             bytes_stored_by_host: TRACKED.lock().bytes_stored,
             readbacks: state.checker.readbacks.load(Relaxed),
             bytes_read_back: state.checker.bytes.load(Relaxed),
-            pointers_translated: state.addresses.pointers_translated,
+            pointers_translated: state.addresses.pointers_translated
+                + state.checker.pointers_found.load(Relaxed),
             ..state.tally.clone()
         };
         let cost = Cost { seconds, peak_memory_bytes: sys::peak_memory() };

@@ -94,19 +94,21 @@ fn start(
     journal.set(Counter::LastCall, plan.calls.min(stop_after));
 
     let copier = Copier::new().map_err(ThreadError)?;
+    let addresses = Addresses::new(&plan.graph_memory);
+    let checker = Arc::new(Checker::new(journal, &addresses));
     let state = State {
         trace,
         settings,
         journal,
         runtime,
-        addresses: Addresses::new(&plan.graph_memory),
+        addresses,
         handles: Default::default(),
         callbacks: Callbacks::new(plan.callbacks),
         captures: Default::default(),
         pending_launch: Default::default(),
         null_stream: Default::default(),
         in_flight: Default::default(),
-        checker: Arc::new(Checker::new(journal)),
+        checker,
         peers,
         tally: Default::default(),
     };

@@ -141,7 +141,8 @@ impl Reader {
             // been waiting for other threads' later calls.
             let waits = |it| Invocation::of(it, &call).waits();
             let is_skipped =
-                hrr_api::is_incidental(self.trace.header.process.platform, function, &call);
+                hrr_api::is_incidental(self.trace.header.process.platform, function, &call)
+                    && !(call.succeeded() && function.is_some_and(|it| it.needs_events_reached()));
             if !is_skipped && call.outcome.is_none() && function.is_some_and(waits) {
                 batch.items.push(Item::Postponed(number));
                 postponed.push(call);

@@ -81,6 +81,10 @@ impl Delays {
             Some(status) if !is_fault(status) => return vec![call],
             _ => return self.after(Before::All, call),
         }
+        if invocation.function.is_query() {
+            self.order.follow_query(invocation);
+            return self.after(Before::UsersOf(Vec::new()), call);
+        }
         let (thread, streams) = (call.thread, self.order.streams_of(call.thread, invocation));
         let entered = (!self.captures.any())
             .then(|| self.order.enter(thread, invocation, &streams))

@@ -61,6 +61,11 @@ pub enum Event {
         len: u64,
         recorded: u64,
     },
+    /// A readback has shown where a pointer into the runtime's own memory points in the replay.
+    Paired {
+        recorded: u64,
+        actual: u64,
+    },
     /// What a call's kernel touched, at the replay's addresses.
     Dispatched(u64, hrr_api::Dispatch),
     /// One area of a snapshot. Its bytes follow the event.

@@ -123,11 +123,13 @@ impl Pass {
     /// What each kernel touched on the software GPU, at recorded addresses.
     pub fn observed(&self) -> Observed {
         let (mut observed, mut recorded_starts) = (Observed::new(), Ranges::new());
+        let mut paired = BTreeMap::new();
         for event in &self.events {
             match event {
                 &Event::Allocated { start, len, recorded, .. } => {
                     recorded_starts.insert(start, len, recorded);
                 }
+                &Event::Paired { recorded, actual } => _ = paired.insert(actual, recorded),
                 Event::Dispatched(call, dispatch) => {
                     let mut dispatch = dispatch.clone();
                     for ranges in [&mut dispatch.reads, &mut dispatch.writes, &mut dispatch.atomics]
@@ -136,7 +138,8 @@ impl Pass {
                     }
                     let recorded = |actual| {
                         let allocation = recorded_starts.at_or_ending_at(actual);
-                        allocation.map_or(actual, |it| it.value + (actual - it.start))
+                        let moved = allocation.map(|it| it.value + (actual - it.start));
+                        moved.or(paired.get(&actual).copied()).unwrap_or(actual)
                     };
                     dispatch.fault = dispatch.fault.map(recorded);
                     for word in dispatch.arguments.as_chunks_mut().0 {

@@ -7,6 +7,7 @@ use hrr_api::{Allocation, Memory, Range, Ranges};
 use hrr_format::Flow;
 
 use super::TRACKED;
+use super::runtime_memory::{PagePairs, RuntimeMemory};
 use crate::sys::{HostSlice, Pages};
 
 /// What stands for one recorded allocation in the replay.
@@ -15,6 +16,8 @@ pub struct Mapping {
     pub actual: u64,
     pub memory: Memory,
     live: bool,
+    /// The device whose reset frees the memory. `None` if any reset is taken to.
+    pub device: Option<u64>,
     /// A reserved range stands in for the program's own allocation.
     pub placed: bool,
     /// The trace has the host's own loads and stores in this memory.
@@ -31,6 +34,7 @@ impl Mapping {
             actual,
             memory,
             live: true,
+            device: None,
             placed: false,
             tracked: false,
             backing: None,
@@ -57,6 +61,9 @@ pub struct Addresses {
     ranges: Ranges<Mapping>,
     /// What stands in for the pageable memory that graphs copy from and to.
     graph_memory: Ranges<Pages>,
+    pub runtime_memory: Arc<RuntimeMemory>,
+    /// A copy of what is known of that memory.
+    runtime_pages: PagePairs,
     /// The bounds of all ranges that have moved or are shared with the host.
     bounds: Option<(u64, u64)>,
     /// The program has been given freed memory again.
@@ -113,15 +120,30 @@ impl Addresses {
             tracked.moved.insert(start, recorded.len, mapping.actual);
         }
         if mapping.actual != start || mapping.memory.is_host_visible() {
-            let (low, high) = self.bounds.unwrap_or((start, end));
-            self.bounds = Some((low.min(start), high.max(end)));
+            self.widen_bounds((start, end));
         }
+        self.runtime_memory.exclude(start, mapping.actual, recorded.len);
         for replaced in self.ranges.insert(start, recorded.len, mapping) {
             self.memory_reused |= replaced.value.memory != Memory::Variable;
             if replaced.value.is_busy() {
                 std::mem::forget(replaced.value.backing); // a callback will yet write there
             }
         }
+    }
+
+    fn widen_bounds(&mut self, (start, end): (u64, u64)) {
+        let (low, high) = self.bounds.unwrap_or((start, end));
+        self.bounds = Some((low.min(start), high.max(end)));
+    }
+
+    /// The bounds of the words that may need translation, given all that readbacks have shown.
+    #[inline]
+    fn current_bounds(&mut self) -> Option<(u64, u64)> {
+        if let Some(pages) = self.runtime_memory.newer_than(&self.runtime_pages) {
+            pages.bounds().into_iter().for_each(|it| self.widen_bounds(it));
+            self.runtime_pages = pages;
+        }
+        self.bounds
     }
 
     /// The live allocation that an address lies in, or just past.
@@ -165,15 +187,22 @@ impl Addresses {
         }
     }
 
-    pub fn free_all(&mut self) {
-        let starts: Vec<_> = self.ranges.iter().map(|range| range.start).collect();
+    /// Frees what a device holds.
+    pub fn reset(&mut self, device: u64) {
+        let ended = self.ranges.iter().filter(|it| it.value.device.is_none_or(|own| own == device));
+        let starts: Vec<_> = ended.map(|range| range.start).collect();
         starts.into_iter().for_each(|start| self.free(start));
     }
 
     /// What a word has become, if it points to memory that has moved. This is a guess: a number may
     /// look like a pointer, and a pointer may be unaligned or scrambled.
     fn translate_word(&mut self, recorded: u64, flow: Flow) -> Option<u64> {
-        let Range { start, value: to, .. } = self.ranges.at_or_ending_at(recorded)?;
+        let Some(Range { start, value: to, .. }) = self.ranges.at_or_ending_at(recorded) else {
+            return self
+                .runtime_pages
+                .translate(recorded)
+                .inspect(|_| self.pointers_translated += 1);
+        };
         self.host_memory_exposed |=
             flow == Flow::Upload && to.live && to.memory.is_host_visible() && !to.tracked;
         let actual = Some(to.actual + (recorded - start)).filter(|actual| *actual != recorded)?;
@@ -189,7 +218,7 @@ impl Addresses {
         (offset, bytes): (usize, &[u8]),
         moved: &mut Vec<Moved>,
     ) {
-        let Some((low, high)) = self.bounds else { return };
+        let Some((low, high)) = self.current_bounds() else { return };
         let unaligned = bytes.len().min(at.wrapping_neg() as usize % 8);
         for (index, word) in bytes[unaligned..].as_chunks().0.iter().enumerate() {
             let recorded = u64::from_le_bytes(*word);
@@ -203,7 +232,7 @@ impl Addresses {
 
     /// Translates the pointers in recorded bytes that are to be given to the device.
     pub fn translate(&mut self, bytes: &mut [u8]) {
-        let Some((low, high)) = self.bounds else { return };
+        let Some((low, high)) = self.current_bounds() else { return };
         for word in bytes.as_chunks_mut().0 {
             let recorded = u64::from_le_bytes(*word);
             if (low..=high).contains(&recorded)

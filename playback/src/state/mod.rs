@@ -12,6 +12,7 @@ mod in_flight;
 mod null_stream;
 mod peers;
 mod placement;
+mod runtime_memory;
 mod shared;
 mod stall;
 mod step;

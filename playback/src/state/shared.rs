@@ -140,7 +140,7 @@ impl State {
                 also(offset, bytes);
             })?;
         }
-        Ok(Expected { call, moved, context: self.readback_context() })
+        Ok(Expected { call, at, moved, context: self.readback_context() })
     }
 
     pub fn readback_context(&self) -> ReadbackContext {

@@ -39,8 +39,11 @@ pub enum AccessKind {
     Atomic,
 }
 
-/// For each [`AccessKind`], a bit for each byte of one line.
-type Bits = [u64; 3];
+/// For each [`AccessKind`], a bit for each byte of one line. The last word is for [`SWAPPED`].
+type Bits = [u64; 4];
+/// The bytes of a compare-and-swap. A loop of those begins with a plain load, which is a part of the
+/// atomic update: the swap fails if the value was stale.
+const SWAPPED: usize = 3;
 const LINE: u64 = 64;
 
 thread_local! {
@@ -52,7 +55,14 @@ thread_local! {
 #[inline]
 pub fn record(kind: AccessKind, address: u64, len: u64) {
     if LISTENER.get().is_some() {
-        mark(kind, address, address + len);
+        mark(kind as usize, address, address + len);
+    }
+}
+
+/// Notes that an atomic update was a compare-and-swap.
+pub fn record_compare_swap(address: u64, len: u64) {
+    if LISTENER.get().is_some() {
+        mark(SWAPPED, address, address + len);
     }
 }
 
@@ -70,12 +80,12 @@ pub fn record_inexact(name: &'static str) {
 }
 
 #[cold]
-fn mark(kind: AccessKind, mut start: u64, end: u64) {
+fn mark(kind: usize, mut start: u64, end: u64) {
     TOUCHED.with_borrow_mut(|touched| {
         while start < end {
             let (bits, len) =
                 (touched.entry(start / LINE).or_default(), (LINE - start % LINE).min(end - start));
-            bits[kind as usize] |=
+            bits[kind] |=
                 u64::MAX >> (LINE - len) << (start % LINE) & !bits[AccessKind::Write as usize];
             start += len;
         }
@@ -84,7 +94,8 @@ fn mark(kind: AccessKind, mut start: u64, end: u64) {
 
 /// Sends the events of a dispatch that has ended, and forgets its accesses.
 pub fn report_dispatch(listener: Listener, kernel: &str, arguments: &[u8], fault: Option<u64>) {
-    let touched = TOUCHED.take();
+    let mut touched = TOUCHED.take();
+    touched.values_mut().for_each(|bits| bits[AccessKind::Read as usize] &= !bits[SWAPPED]);
     listener(Event::Kernel, kernel.as_ptr() as u64, kernel.len() as u64);
     listener(Event::Arguments, arguments.as_ptr() as u64, arguments.len() as u64);
     for (kind, event) in [Event::Read, Event::Write, Event::Atomic].into_iter().enumerate() {

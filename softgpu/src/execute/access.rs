@@ -6,7 +6,7 @@ use super::races::SharedAccess;
 use super::{Wave, WorkGroup};
 use crate::base::architecture;
 use crate::base::fault::Fault;
-use crate::base::observer::AccessKind;
+use crate::base::observer::{self, AccessKind};
 use crate::decode::{Access, Atomic, Inst, Part};
 
 /// The most stack that one lane may use, as on hardware.
@@ -243,6 +243,9 @@ impl LaneAccess<'_> {
                 let [data, expected] =
                     [registers.data, registers.expected].map(|r| self.gather(r, len) as u64);
                 let old = self.update(location, len, |old| apply(op, len, old, data, expected))?;
+                if let (Atomic::CompareSwap, Location::Global(address)) = (op, location) {
+                    observer::record_compare_swap(address, len as u64);
+                }
                 if returns {
                     self.scatter(registers.dst, len, old.into());
                 }

@@ -13,7 +13,8 @@ pub const GRANULE: u64 = 2 << 20;
 const MAX_TRIES: usize = (4 * CAPACITY / GRANULE) as usize;
 const ARENA_SIZE: u64 = 1 << 44;
 const PROGRAM_ARENA: u64 = 2 << 44;
-const REPLAY_ARENA: u64 = 3 << 44;
+/// No round number, so that ordinary data is not taken for a pointer into this arena.
+const REPLAY_ARENA: u64 = 0x3137 << 32;
 
 thread_local! {
     /// The address and size that this thread wants for its next allocation of that size.

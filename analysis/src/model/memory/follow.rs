@@ -90,7 +90,8 @@ impl MemoryState {
             self.reset(device, number);
         }
         self.devices.follow(call.thread, invocation);
-        if let Some(symbol) = invocation.named("symbol").filter(|_| invocation.transfer().is_some()) {
+        if let Some(symbol) = invocation.named("symbol").filter(|_| invocation.transfer().is_some())
+        {
             let key = self.variable_key(call.thread, symbol.value.number());
             if !self.variable_addresses.contains_key(&key) {
                 self.add_variable(names, number, key);
@@ -99,8 +100,10 @@ impl MemoryState {
         if let Some(new) = names.variables.allocation_of(invocation) {
             if let [Effect::Locates { symbol, .. }] = invocation.function.spec.effects {
                 let key = self.variable_key(call.thread, invocation.number(*symbol));
-                let made_up = self.variable_addresses.insert(key, new.address).filter(|it| *it >= UNLOCATED);
-                self.moved_variable = made_up.map(|at| (at..at.saturating_add(new.len), new.address));
+                let made_up =
+                    self.variable_addresses.insert(key, new.address).filter(|it| *it >= UNLOCATED);
+                self.moved_variable =
+                    made_up.map(|at| (at..at.saturating_add(new.len), new.address));
             }
             // A variable whose address is asked for a second time is not a new buffer.
             if let Some(place) = names.place(new.address).filter(|place| place.made_by == number) {

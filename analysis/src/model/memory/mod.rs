@@ -210,7 +210,8 @@ impl MemoryState {
 
     /// The live allocations that an address in none of them may still be a pointer for.
     pub(crate) fn beside(&self, address: u64) -> impl Iterator<Item = &Buffer> {
-        let near = self.by_address.overlapping(address.saturating_sub(1), address.saturating_add(SLACK));
+        let near =
+            self.by_address.overlapping(address.saturating_sub(1), address.saturating_add(SLACK));
         near.map(|range| &self.buffers[&range.value]).filter(|it| it.freed_by.is_none())
     }
 

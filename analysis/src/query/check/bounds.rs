@@ -9,8 +9,8 @@ use super::finding::{CheckReport, Finding, FindingKey, FindingKind};
 use super::strides;
 use crate::describe::CallRef;
 use crate::model::{
-    Access, AddressKind, BadAddress, Buffer, Launch, Model, Operand, OperandKind, Parameter, Pointer, PointerSource, Work,
-    WorkKind,
+    Access, AddressKind, BadAddress, Buffer, Launch, Model, Operand, OperandKind, Parameter,
+    Pointer, PointerSource, Work, WorkKind,
 };
 
 /// Further than this into an upload, a word that looks like a host pointer is more likely chance.
@@ -58,10 +58,13 @@ pub fn check_operands(
                 (Some(_), OperandKind::Device) => (FindingKind::UseAfterFree, true),
                 // The host may since have been given the same addresses, unless a pool still holds
                 // them. A pool gives memory back only when the program waits.
-                (Some(freed), OperandKind::Inferred) if range.end <= buffer.range().end => {
-                    (FindingKind::UseAfterFree, buffer.memory == Memory::Pooled && freed > model.last_wait)
+                (Some(freed), OperandKind::Inferred) if range.end <= buffer.range().end => (
+                    FindingKind::UseAfterFree,
+                    buffer.memory == Memory::Pooled && freed > model.last_wait,
+                ),
+                (None, _) if is_bounded && range.end > buffer.range().end => {
+                    (FindingKind::OutOfBounds, true)
                 }
-                (None, _) if is_bounded && range.end > buffer.range().end => (FindingKind::OutOfBounds, true),
                 _ => continue,
             };
             is_found = true;
@@ -169,7 +172,8 @@ fn is_likely_unused(
 /// The allocation that a kernel most likely meant to touch at a bad address: the call that made it,
 /// and the offset from its start.
 fn owner(model: &Model, work: &Work, address: u64) -> Option<(u64, i64)> {
-    let origin = strides::first_row(&work.accesses, address).and_then(|at| model.memory.buffer_at(at));
+    let origin =
+        strides::first_row(&work.accesses, address).and_then(|at| model.memory.buffer_at(at));
     let origin = origin.filter(|_| model.memory.buffer_at(address).is_none());
     let strided = origin.map(|it| (it.made_by, address.wrapping_sub(it.start).cast_signed()));
     strided.or_else(|| model.memory.nearest(address))
@@ -181,7 +185,10 @@ pub fn check_held_memory(model: &Model, call: u64, work: &Work, checked: &mut Ch
     for &(address, made_by) in &work.held {
         let is_stale = |it: &&Buffer| {
             it.freed_by.is_some()
-                && matches!(it.memory, Memory::Device | Memory::Pinned | Memory::Managed | Memory::Pooled)
+                && matches!(
+                    it.memory,
+                    Memory::Device | Memory::Pinned | Memory::Managed | Memory::Pooled
+                )
         };
         let Some(old) = model.memory.buffers.get(&made_by).filter(is_stale) else { continue };
         let new = model.memory.buffer_at(address);
@@ -193,7 +200,9 @@ pub fn check_held_memory(model: &Model, call: u64, work: &Work, checked: &mut Ch
             Some(launch) if launch.is_observed && !is_touched() => continue,
             Some(launch) if !launch.is_observed => {
                 let mut uses = launch.pointers.iter().filter(|it| it.0.value == address);
-                if uses.all(|(it, parameter, size)| is_likely_unused(model, launch, (it, *parameter, *size))) {
+                if uses.all(|(it, parameter, size)| {
+                    is_likely_unused(model, launch, (it, *parameter, *size))
+                }) {
                     continue;
                 }
                 false
@@ -204,7 +213,12 @@ pub fn check_held_memory(model: &Model, call: u64, work: &Work, checked: &mut Ch
         checked.add(key, [call, work.call], || {
             let at = CallRef::work(call, work.call);
             Finding {
-                why: new.map(|it| format!("a graph keeps addresses, and call {} gave this one to {}", it.made_by, it.allocation)),
+                why: new.map(|it| {
+                    format!(
+                        "a graph keeps addresses, and call {} gave this one to {}",
+                        it.made_by, it.allocation
+                    )
+                }),
                 fix: Some("keep the memory for as long as the graph, or update the node".into()),
                 is_guess: !certain,
                 ..after_free(old, certain, at, "the graph uses that memory")
@@ -244,9 +258,7 @@ pub fn check_pointers(model: &Model, call: u64, work: &Work, checked: &mut Check
     let in_freed_block = launch
         .pointers
         .iter()
-        .filter(|(_, parameter, _)| {
-            *parameter != Parameter::Unknown && call == work.call
-        })
+        .filter(|(_, parameter, _)| *parameter != Parameter::Unknown && call == work.call)
         .filter_map(|(pointer, ..)| {
             let buffer = memory.block_at(pointer.value).filter(|it| it.freed_by.is_some())?.clone();
             let offset = (pointer.value - buffer.start).cast_signed();
@@ -261,7 +273,9 @@ pub fn check_pointers(model: &Model, call: u64, work: &Work, checked: &mut Check
         let is_live = memory.memory_at(pointer.value).is_some();
         match parameter {
             Parameter::Pointer { to_numbers: true, .. } if is_live => {}
-            _ if !is_live && is_likely_unused(model, launch, (pointer, *parameter, *size)) => is_skipped = true,
+            _ if !is_live && is_likely_unused(model, launch, (pointer, *parameter, *size)) => {
+                is_skipped = true
+            }
             _ => pointers.push(pointer.clone()),
         }
     }
@@ -280,8 +294,7 @@ fn check_observed(
     range: &Range<u64>,
     checked: &mut CheckReport,
 ) -> bool {
-    let block =
-        model.memory.block_at(range.start).filter(|_| call == work.call);
+    let block = model.memory.block_at(range.start).filter(|_| call == work.call);
     let whole = model.memory.buffer_at(range.start).or_else(|| {
         let (made_by, _) = model.memory.nearest(range.start)?;
         model.memory.buffers.get(&made_by)
@@ -296,7 +309,10 @@ fn check_observed(
         .or(outside.map(|it| (it, range.start.max(it.range().end))))
     {
         let meant = freed.is_none().then(|| owner(model, work, address)).flatten();
-        let buffer = meant.filter(|_| address == range.start).and_then(|it| model.memory.buffers.get(&it.0)).unwrap_or(buffer);
+        let buffer = meant
+            .filter(|_| address == range.start)
+            .and_then(|it| model.memory.buffers.get(&it.0))
+            .unwrap_or(buffer);
         let lies = AddressKind::Allocation {
             buffer: buffer.clone(),
             offset: address.wrapping_sub(buffer.start).cast_signed(),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::races::Race;
 use crate::describe::CallRef;
@@ -13,7 +13,7 @@ use crate::model::{Buffer, WorkKey};
 const MAX_FINDINGS: usize = 10_000;
 
 /// The kinds of finding, in the order in which they are listed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FindingKind {
     Race,
@@ -23,6 +23,7 @@ pub enum FindingKind {
     NeverWritten,
     HostPointer,
     BlockingInCapture,
+    ChangedSource,
     FailedCall,
     Crash,
     Hang,
@@ -114,6 +115,14 @@ pub struct Leaks {
     pub events: u64,
 }
 
+/// A rule of a suppressions file, and how many findings it matched.
+#[derive(Serialize)]
+pub struct Suppressed {
+    pub rule: String,
+    pub line: usize,
+    pub findings: u64,
+}
+
 /// The result of [`super::check`].
 #[derive(Default, Serialize)]
 pub struct CheckReport {
@@ -121,6 +130,7 @@ pub struct CheckReport {
     pub findings: Vec<Finding>,
     /// How many certain and how many uncertain findings there were beyond those listed.
     pub unlisted: [u64; 2],
+    pub suppressed: Vec<Suppressed>,
     pub leaks: Leaks,
     pub calls: u64,
     pub streams: u64,

@@ -45,7 +45,8 @@ impl Leaks {
                 && !object.is_constant(*handle)
                 && !invocation.function.finds_handles()
         };
-        self.handles.extend(invocation.handles_made().into_iter().filter(is_counted).map(|it| (it, made)));
+        self.handles
+            .extend(invocation.handles_made().into_iter().filter(is_counted).map(|it| (it, made)));
     }
 
     /// Counts what is left at the end of the run. With `is_listed`, each leak is a finding too.
@@ -61,9 +62,15 @@ impl Leaks {
             checked.leaks.allocations += 1;
             checked.leaks.bytes = checked.leaks.bytes.saturating_add(buffer.size);
             if is_listed {
-                let key = FindingKey { kind, certain: true, work: Default::default(), detail: buffer.made_by };
+                let key = FindingKey {
+                    kind,
+                    certain: true,
+                    work: Default::default(),
+                    detail: buffer.made_by,
+                };
                 checked.add(key, [0; 2], || {
-                    leak(buffer.made_by, "the buffer is never freed").within(Some(buffer), buffer.range())
+                    leak(buffer.made_by, "the buffer is never freed")
+                        .within(Some(buffer), buffer.range())
                 });
             }
         }

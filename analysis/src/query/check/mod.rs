@@ -1,6 +1,7 @@
 //! `hrr check`: what is wrong with a run, whether or not it showed.
 
 mod bounds;
+mod captures;
 mod failures;
 mod finding;
 mod leaks;
@@ -10,13 +11,12 @@ mod unwritten;
 
 use std::collections::HashSet;
 
-use hrr_api::{Effect, HostRecord, Invocation, Memory, Observed};
+use hrr_api::{HostRecord, Invocation, Memory, Observed};
 use hrr_format::{Call, Error, Exit, Trace};
 
 use crate::describe::CallRef;
-use crate::model::{BufferName, Execution, Model, WorkKey, WorkKind};
-use finding::FindingKey;
-pub use finding::{BufferRange, CheckReport, Finding, FindingKind};
+use crate::model::{BufferName, Execution, Model, WorkKind};
+pub use finding::{BufferRange, CheckReport, Finding, FindingKind, Suppressed};
 pub use races::Race;
 
 #[derive(Default)]
@@ -27,6 +27,7 @@ struct Checker {
     streams: HashSet<usize>,
     failures: failures::Failures,
     leaks: leaks::Leaks,
+    captured: captures::CapturedCopies,
 }
 
 /// Checks a trace. `observed` has what kernels were seen to touch in a replay, if there was one.
@@ -43,8 +44,8 @@ pub fn check(trace: &Trace, observed: Observed, with_leaks: bool) -> Result<Chec
         if let Some((made_up, start)) = model.memory.moved_variable.take() {
             checker.races.relocate(made_up, start);
         }
-        if model.was_captured && invocation.is_some_and(|it| it.has(|it| matches!(it, Effect::BlocksForHost))) {
-            checker.blocking_in_capture(&call);
+        if let Some(invocation) = invocation.filter(|_| model.was_captured) {
+            checker.captured.follow(&call, invocation, &mut checker.checked);
         }
     }
     let mut checked = checker.checked;
@@ -82,7 +83,7 @@ impl Checker {
         }
         let Some(invocation) = invocation else { return };
         if is_call {
-            self.failures.last_call = call.number;
+            self.failures.note_call(call);
         }
         if !call.succeeded() {
             return self.failures.follow(model, (call, invocation), &mut self.checked);
@@ -101,6 +102,10 @@ impl Checker {
                     self.races.follow_host_stores(model, call.number, change, &mut self.checked);
                 }
             }
+            Some(HostRecord::ChangedSource { at, size }) => {
+                self.captured.changed_source(at, size, &mut self.checked)
+            }
+            Some(HostRecord::Exits) => self.failures.exiting_thread = Some(call.thread),
             _ => {}
         }
     }
@@ -135,19 +140,5 @@ impl Checker {
             self.races.follow(model, execution, checked);
         }
         self.unwritten.follow(model, execution, checked);
-    }
-
-    /// Reports a blocking copy that went into a graph, and so returned without copying anything.
-    fn blocking_in_capture(&mut self, call: &Call) {
-        let kind = FindingKind::BlockingInCapture;
-        let work = WorkKey { function: call.function, kernel: 0, stack: call.stack };
-        self.checked.add(FindingKey::of(kind, true, work, None), [call.number, 0], || {
-            let what = "a blocking copy was made on a stream that was being captured into a graph";
-            Finding {
-                why: Some("the copy becomes a node of the graph, and the call returns with nothing copied".into()),
-                fix: Some("make the copy before the capture begins or after it ends".into()),
-                ..Finding::new(kind, true, CallRef::call(call.number), what.into())
-            }
-        });
     }
 }

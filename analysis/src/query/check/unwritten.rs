@@ -40,7 +40,8 @@ impl UnwrittenReads {
             let pointers = work.launch.iter().flat_map(|it| &it.pointers);
             let ends = pointers.map(|(pointer, ..)| pointer.value.saturating_sub(1));
             let given = work.reach.iter().map(|(range, _)| range.start).chain(ends);
-            self.given.extend(given.filter_map(|at| model.memory.object_at(at)).map(|it| it.made_by));
+            self.given
+                .extend(given.filter_map(|at| model.memory.object_at(at)).map(|it| it.made_by));
         }
         for access in
             work.accesses.iter().filter(|_| matches!(work.kind, WorkKind::Copy | WorkKind::Kernel))
@@ -80,7 +81,8 @@ impl UnwrittenReads {
         // A copy may well include unused parts of its buffer, and so may a kernel that copies a
         // struct. So a read that is only partly of unwritten bytes is not certain.
         let reads = execution.work.accesses.iter().filter(|it| it.kind != AccessKind::Write);
-        let is_only_read = || reads.filter(|it| object.range().contains(&it.range.start)).count() == 1;
+        let is_only_read =
+            || reads.filter(|it| object.range().contains(&it.range.start)).count() == 1;
         let certain = is_certain
             && !self.given.contains(&object.made_by)
             && (is_untouched || gap == *range && is_only_read());

@@ -135,7 +135,10 @@ impl Order {
     /// The clock of the work that an event was last recorded after.
     pub fn event(&self, event: u64) -> Clock {
         let recordings = self.events.get(&event);
-        recordings.and_then(|it| it.at(self.horizon.unwrap_or(u64::MAX))).cloned().unwrap_or_default()
+        recordings
+            .and_then(|it| it.at(self.horizon.unwrap_or(u64::MAX)))
+            .cloned()
+            .unwrap_or_default()
     }
 
     pub fn record(&mut self, event: u64, clock: Clock) {
@@ -195,7 +198,8 @@ impl Order {
         let mut clock = std::mem::take(&mut self.all[queue].clock);
         clock.join(after);
         let Queue { is_null, is_non_blocking, device, last, .. } = self.all[queue];
-        let is_awaited = |it: &&QueueId| !self.all[**it].is_non_blocking && self.is_on(**it, device);
+        let is_awaited =
+            |it: &&QueueId| !self.all[**it].is_non_blocking && self.is_on(**it, device);
         if is_null {
             // The stream's last piece has waited for the work before it.
             let since = self.busy.range(last..).map(|(_, other)| other);

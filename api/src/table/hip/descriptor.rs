@@ -43,7 +43,10 @@ pub static HIP: Api = Api {
         max_grid: [u32::MAX as u64; 3],
         max_shared_memory: |chip| match chip {
             "gfx950" => Some(160 << 10),
-            _ => ["gfx9", "gfx10", "gfx11", "gfx120"].iter().any(|it| chip.starts_with(it)).then_some(64 << 10),
+            _ => ["gfx9", "gfx10", "gfx11", "gfx120"]
+                .iter()
+                .any(|it| chip.starts_with(it))
+                .then_some(64 << 10),
         },
         host_access_attributes: &[IS_INTEGRATED, IS_LARGE_BAR],
         statuses_outside_life: &[],

@@ -6,10 +6,12 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use hrr_api::code_object::Source;
 use hrr_api::{Effect, Invocation, Location, Object};
 
 use super::region::RegionKind;
 use crate::state::StateTracker;
+use crate::sys::memory::CheckedMemory;
 
 pub type HostRange = (Range<u64>, RegionKind);
 
@@ -23,6 +25,14 @@ pub struct GraphHostRanges {
     ranges: HashMap<u64, Vec<(u64, HostRange)>>,
     /// The graph of each node, and the parent of each graph that a node gave.
     owners: HashMap<u64, u64>,
+    /// What the source of each captured copy held at the time, until its graph is first launched.
+    samples: HashMap<Range<u64>, Option<u32>>,
+}
+
+fn sample(bytes: &Range<u64>) -> Option<u32> {
+    hrr_format::sample(bytes.end - bytes.start, |at, into| {
+        CheckedMemory(bytes.start).read(at, into)
+    })
 }
 
 /// The pageable memory that a node, a captured copy or a batch names.
@@ -42,6 +52,13 @@ pub fn pageable_ranges(state: &StateTracker, call: Invocation) -> Vec<HostRange>
 impl GraphHostRanges {
     pub fn of(&self, executable: u64) -> Vec<HostRange> {
         self.ranges.get(&executable).into_iter().flatten().map(|(_, range)| range.clone()).collect()
+    }
+
+    /// Before a launch: the sources that have changed since their copies were captured. Outside a
+    /// capture, such a copy would have read its bytes at once.
+    pub fn take_changed_sources(&mut self, executable: u64) -> Vec<Range<u64>> {
+        let sources = self.of(executable).into_iter().map(|(bytes, _)| bytes);
+        sources.filter(|it| self.samples.remove(it).is_some_and(|old| old != sample(it))).collect()
     }
 
     /// The outermost graph that a node or a graph belongs to.
@@ -96,7 +113,12 @@ impl GraphHostRanges {
             let (node, ranges) =
                 (new_node.or(node).unwrap_or(0), self.ranges.entry(holder).or_default());
             ranges.retain(|(of, _)| node == 0 || *of != node);
-            ranges.extend(pageable_ranges(state, call).into_iter().map(|range| (node, range)));
+            for (bytes, kind) in pageable_ranges(state, call) {
+                if is_captured && kind == RegionKind::PageableSource {
+                    self.samples.insert(bytes.clone(), sample(&bytes));
+                }
+                ranges.push((node, (bytes, kind)));
+            }
         }
         match call.destroyed() {
             Some((Object::Node, node)) => {

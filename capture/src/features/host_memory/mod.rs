@@ -16,10 +16,11 @@ mod regions;
 mod tracked_regions;
 
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use hrr_api::{Allocation, Effect, Invocation, Location, Memory, Side, Transfer};
+use hrr_api::{Allocation, Effect, HostRecord, Invocation, Location, Memory, Side, Transfer};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use crate::output::guarded;
@@ -113,7 +114,15 @@ impl HostMemory {
         }
         let pageable = match call.function.spec.effects {
             _ if is_captured => Vec::new(),
-            [Effect::LaunchesGraph, ..] => self.graph_ranges.lock().of(call.number(0)),
+            [Effect::LaunchesGraph, ..] => {
+                let changed = self.graph_ranges.lock().take_changed_sources(call.number(0));
+                for Range { start: at, end } in changed {
+                    recording
+                        .trace
+                        .add_host_record(HostRecord::ChangedSource { at, size: end - at })?;
+                }
+                self.graph_ranges.lock().of(call.number(0))
+            }
             [Effect::Batched, ..] => pageable_ranges(state, call),
             _ => Vec::new(),
         };
@@ -170,7 +179,10 @@ impl HostMemory {
         if let Some(freed) = call.freed().filter(starts_region) {
             tracked.forget(freed, freed + 1);
         } else if call.has(|effect| matches!(effect, Effect::Resets)) {
-            tracked.forget(0, u64::MAX);
+            state
+                .ended_by_reset(recording.runtime)
+                .into_iter()
+                .for_each(|it| tracked.forget(it, it + 1));
         }
         Ok(access)
     }

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::io;
 
-use hrr_api::{Effect, HostRecord, Invocation, Memory, OwnCall, Ranges};
+use hrr_api::{ANY_HOST_ADDRESS, Effect, HostRecord, Invocation, Memory, OwnCall, Ranges};
 use hrr_format::{Data, Flow, Keep};
 use parking_lot::Mutex;
 
 use crate::features::host_memory::HostMemory;
 use crate::output::status::report_missed;
-use crate::state::{ANY_HOST_ADDRESS, Recording, Runtime};
+use crate::state::{Recording, Runtime};
 
 const PIECE: u64 = 32 << 20;
 /// The kind of a copy from host to device.

@@ -13,7 +13,7 @@ use hrr_api::{Abi, Epoch};
 
 use super::finding::{CheckReport, Finding, FindingKey, FindingKind};
 use crate::describe::stream_phrase;
-use crate::model::{AccessKind, Execution, Model, Shadow, StreamName, WorkKind};
+use crate::model::{Execution, Model, Shadow, StreamName, WorkKind};
 use pending::{Pending, PendingAccess};
 
 /// The earlier and the later access of a race, each with its stream.
@@ -112,7 +112,8 @@ impl Races {
     /// Moves the accesses to a range, so that it begins at `start`.
     pub fn relocate(&mut self, range: Range<u64>, start: u64) {
         let moved = |at: u64| start.saturating_add(at - range.start);
-        let parts: Vec<_> = self.pending.within(range.clone()).map(|(at, it)| (at, it.clone())).collect();
+        let parts: Vec<_> =
+            self.pending.within(range.clone()).map(|(at, it)| (at, it.clone())).collect();
         parts.into_iter().for_each(|(at, it)| self.pending.set(moved(at.start)..moved(at.end), it));
     }
 
@@ -135,7 +136,9 @@ impl Races {
             };
             let mut unordered: Vec<(PendingAccess, Range<u64>)> = Vec::new();
             self.pending.update(access.range.clone(), |part, pending| {
-                for old in pending.conflicting(access.kind).filter(|old| !order.is_before(old.epoch, clock))
+                for old in pending
+                    .conflicting(access.kind)
+                    .filter(|old| !order.is_before(old.epoch, clock))
                 {
                     match unordered.iter_mut().rev().take(8).find(|(known, _)| known == old) {
                         Some((_, range)) if range.end == part.start => range.end = part.end,
@@ -155,7 +158,9 @@ impl Races {
                 let detail = model.memory.object_at(range.start).map_or(0, |it| it.size);
                 // After one missing wait, every later kernel that is given the memory is a suspect.
                 // Such guesses count as one finding.
-                let certain = old.is_certain && new.is_certain && !model.callbacks.may_have_reported(old.epoch, order);
+                let certain = old.is_certain
+                    && new.is_certain
+                    && !model.callbacks.may_have_reported(old.epoch, order);
                 let sides = [old.key, if certain { new.key } else { old.key }];
                 let key = FindingKey { kind: FindingKind::Race, certain, work: sides, detail };
                 checked.add(key, [call, work.call], || race(model, &old, &new, certain, range));

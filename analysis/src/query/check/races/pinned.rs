@@ -19,9 +19,13 @@ impl Races {
     /// Notes the pinned and managed memory that some work may write. Returns whether there is any.
     pub(super) fn note_host_visible_writes(&mut self, model: &Model, work: &Work) -> bool {
         let is_guess = work.launch.as_ref().is_some_and(|it| !it.is_observed);
-        let reached = work.reach.iter().filter(|(_, may_write)| is_guess && *may_write).map(|it| &it.0);
-        let written = work.accesses.iter().filter(|it| it.kind != AccessKind::Read).map(|it| &it.range);
-        let is_visible = |it: &&Range<u64>| model.memory.memory_at(it.start).is_some_and(|it| it.is_host_visible());
+        let reached =
+            work.reach.iter().filter(|(_, may_write)| is_guess && *may_write).map(|it| &it.0);
+        let written =
+            work.accesses.iter().filter(|it| it.kind != AccessKind::Read).map(|it| &it.range);
+        let is_visible = |it: &&Range<u64>| {
+            model.memory.memory_at(it.start).is_some_and(|it| it.is_host_visible())
+        };
         let visible = written.chain(reached).filter(is_visible);
         visible.map(|range| self.device_writes.set(range.clone(), true)).count() > 0
     }
@@ -40,7 +44,8 @@ impl Races {
         let Some((copy, sample)) = invocation.transfer().zip(data.sample) else { return };
         let range = copy.from.base..copy.from.base.saturating_add(copy.reach(&copy.from));
         let previous = self.uploads.remove(&(range.start, range.end));
-        let mut pending = self.pending.within(range.clone()).flat_map(|(_, it)| it.conflicting(AccessKind::Read));
+        let mut pending =
+            self.pending.within(range.clone()).flat_map(|(_, it)| it.conflicting(AccessKind::Read));
         let has_other_writer = pending.any(|it| !model.order.is_finished(it.epoch));
         let is_shared =
             matches!(copy.from.locate(model.memory.memory_at(range.start)), Location::Shared(_));
@@ -66,20 +71,34 @@ impl Races {
         };
         self.uploads.insert((range.start, range.end), (execution.epoch, call.number, sample));
         if upload != 0 {
-            let reader = Reader { call: upload, key: execution.work.key, kind: WorkKind::Copy, is_exact: true };
+            let reader = Reader {
+                call: upload,
+                key: execution.work.key,
+                kind: WorkKind::Copy,
+                is_exact: true,
+            };
             report_reuse(model, (call.number, true), reader, range, what, checked);
         }
     }
 
     /// Checks a change that capture saw in tracked memory against the unfinished work that reads it.
-    pub fn follow_host_stores(&self, model: &Model, call: u64, change: Change, checked: &mut CheckReport) {
+    pub fn follow_host_stores(
+        &self,
+        model: &Model,
+        call: u64,
+        change: Change,
+        checked: &mut CheckReport,
+    ) {
         let range = change.at..change.at.saturating_add(change.size);
         // Capture cannot tell who changed a page while work ran. It was the host if no work writes
         // those bytes.
         if change.by != Author::Host && self.device_writes.within(range.clone()).next().is_some() {
             return;
         }
-        let pending = self.pending.within(range).flat_map(|(part, all)| all.iter().map(move |it| (it, part.clone())));
+        let pending = self
+            .pending
+            .within(range)
+            .flat_map(|(part, all)| all.iter().map(move |it| (it, part.clone())));
         let readers = pending.filter(|(it, _)| {
             it.access_kind == AccessKind::Read
                 && matches!(it.kind, WorkKind::Copy | WorkKind::Kernel)
@@ -87,11 +106,23 @@ impl Races {
         });
         for (it, part) in readers.take(MAX_READERS) {
             // A kernel may take turns with the host through flags, which a trace does not show.
-            let takes_turns = it.kind == WorkKind::Kernel && (it.signals_host || change.size <= FLAG);
+            let takes_turns =
+                it.kind == WorkKind::Kernel && (it.signals_host || change.size <= FLAG);
             let is_host = change.by == Author::Host || it.kind == WorkKind::Kernel;
-            let what = format!("the host changed these bytes while call {} may still have been reading them", it.call);
-            let reader = Reader { call: it.call, key: it.key, kind: it.kind, is_exact: it.is_certain };
-            report_reuse(model, (call, it.is_certain && is_host && !takes_turns), reader, part, what, checked);
+            let what = format!(
+                "the host changed these bytes while call {} may still have been reading them",
+                it.call
+            );
+            let reader =
+                Reader { call: it.call, key: it.key, kind: it.kind, is_exact: it.is_certain };
+            report_reuse(
+                model,
+                (call, it.is_certain && is_host && !takes_turns),
+                reader,
+                part,
+                what,
+                checked,
+            );
         }
     }
 }
