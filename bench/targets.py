@@ -85,14 +85,17 @@ class Targets:
         peak, own = run.peak_bytes / MIB, base.peak_bytes / MIB
         self.report(measure, peak - own, " MiB", most, f"{peak:,.0f} − {own:,.0f} MiB")
 
-    @functools.cached_property
-    def loops(self) -> Path:
+    def build(self, name: str) -> Path:
         nvidia = ["nvcc", "-arch=native", "-x=cu", "-lcuda"]
         compiler = nvidia if self.bench.nvidia else ["hipcc", "--offload-arch=gfx90a"]
-        source, program = HERE / "programs/loops.hip", self.bench.scratch / "loops"
+        source, program = HERE / f"programs/{name}.hip", self.bench.scratch / name
         command: Command = [*compiler, "-std=c++17", "-O2", source, "-o", program]
-        self.bench.start("loops.build", command).finish()
+        self.bench.start(f"{name}.build", command).finish()
         return program
+
+    @functools.cached_property
+    def loops(self) -> Path:
+        return self.build("loops")
 
     @functools.cached_property
     def idle(self) -> Process:
@@ -254,11 +257,33 @@ class Targets:
         self.ratio(f"`hrr check` on {total:,} calls, to `hrr dump`", check, dump, 3)
         self.ratio("10× the calls, time of `hrr check`", check, tenth)
 
+    def growth(self) -> None:
+        program, bench = self.build("many"), self.bench
+
+        def runs(kind: str, count: int) -> dict[str, Process]:
+            name = f"{kind}-{count}"
+            command: Command = [program, kind, str(count)]
+            check: Command = [bench.hrr, "check", bench.trace(name)]
+            return {
+                "the program alone": bench.native(f"{name}.native", command).finish(),
+                "capture": bench.capture(name, command).finish(),
+                "`hrr check`": bench.start(f"{name}.check", check).finish(),
+            }
+
+        nouns = {"pinned": "pinned buffers", "streams": "streams", "nodes": "nodes"}
+        for kind, noun in nouns.items():
+            small, large = runs(kind, 1_000), runs(kind, 10_000)
+            for way, run in large.items():
+                most = None if way == "the program alone" else 12
+                what, base = f"10× the {noun}", small[way]
+                self.ratio(f"{what}, time of {way}", run.whole, base.whole, most)
+                peaks = [it.peak_bytes / MIB for it in (run, base)]
+                detail = f"{peaks[0]:,.0f} / {peaks[1]:,.0f} MiB"
+                measure = f"{what}, memory of {way}"
+                self.report(measure, peaks[0] / peaks[1], "×", most, detail)
+
     def interpreter(self) -> None:
-        program = self.bench.scratch / "interpreted"
-        source = HERE / "programs/interpreted.hip"
-        build: Command = ["hipcc", "--offload-arch=gfx90a", "-O2", "-std=c++17", source]
-        self.bench.start("interpreted.build", [*build, "-o", program]).finish()
+        program = self.build("interpreted")
         names = {"product": "512×512 tiled matrix product", "saxpy": "saxpy of 16M"}
         run = self.bench.native("interpreted", [program]).finish()
         for name, device, host in map(str.split, run.output.splitlines()):
@@ -322,7 +347,8 @@ def write_time(path: Path, size: int) -> float:
 
 
 def main() -> int:
-    known = [*FRAMEWORKS, "launches", "queries", "streams", "uploads", "interpreter"]
+    loops = ["launches", "queries", "streams", "uploads"]
+    known = [*FRAMEWORKS, *loops, "growth", "interpreter"]
     with open_workbench("bench", known) as (bench, names):
         targets = Targets(bench)
         print(bench.machine)

@@ -163,3 +163,17 @@ fn a_digest_matches_its_bytes_alone_and_shows_damage() {
     trace.examine().unwrap();
     assert_eq!(trace.damage()[0].at, at);
 }
+
+#[test]
+fn a_writer_that_died_while_adding_a_segment_leaves_no_damage() {
+    let file = NamedTempFile::new().unwrap();
+    let writer = begin(file.path());
+    copy(&writer, &mut writer.thread(), Keep::Settled, b"bytes");
+    drop(writer);
+    // The last segment ends in stale bytes, and the next has its space but no header.
+    let end_of_last = file.as_file().metadata().unwrap().len();
+    file.as_file().write_all_at(&[1], end_of_last - 1).unwrap();
+    file.as_file().set_len(end_of_last + 4096).unwrap();
+    end(file.path());
+    assert_eq!(Trace::open(file.path()).unwrap().check_unused(), Ok(None));
+}

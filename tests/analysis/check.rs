@@ -21,6 +21,8 @@ pub fn finds_only_what_is_there(report: &Value, fixture: &str) {
         "managed_copy_2d" => &["failed_call"], // on a runtime with the bug of case A
         // This fixture's kernels add to one counter atomically, which their arguments do not show.
         "many_threads" => &["race?"],
+        // The host writes one part of a buffer while kernels read others.
+        "sparse_host_memory" => &["pinned_reuse?"],
         "padding" | "fresh_zero" => &["never_written", "never_written?"],
         _ => &[],
     };

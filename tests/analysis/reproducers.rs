@@ -167,7 +167,7 @@ fn a_reduced_trace_has_no_new_finding_and_ends_as_the_run_did() {
     lab.adopt("small.hrr");
     assert_eq!(findings(&lab), before);
     assert!(lab.calls().len() < calls / 2);
-    assert_eq!(lab.info()["counts"]["launches"], 1);
+    assert_eq!(lab.calls().iter().filter(|it| it["function"] == "hipLaunchKernel").count(), 1);
 }
 
 fn a_race_is_reduced(target: Target) {

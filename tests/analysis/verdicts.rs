@@ -35,24 +35,17 @@ fn pointers_into_the_runtimes_memory_move(target: Target) {
 }
 
 fn mistakes_are_named(target: Target) {
-    for (fixture, part, kind, why) in [
+    for (part, kind, why) in [
         (
-            FIXTURE,
             "over_launch_bound",
             "failed_call",
             "192 threads is 64 over the kernel's launch bound of 128",
         ),
-        (FIXTURE, "event_recorded_during_wait", "race", ""),
-        (FIXTURE, "graph_keeps_freed_memory", "use_after_free", "a graph keeps addresses"),
-        (FIXTURE, "graph_source_changes", "changed_source?", "reads it at each launch"),
-        (
-            "special/taking_turns",
-            "blocking_copy_in_capture",
-            "blocking_in_capture",
-            "nothing copied",
-        ),
+        ("event_recorded_during_wait", "race", ""),
+        ("graph_keeps_freed_memory", "use_after_free", "a graph keeps addresses"),
+        ("graph_source_changes", "changed_source?", "reads it at each launch"),
     ] {
-        let report = Lab::with(target, fixture, &[part]).observe((!kind.ends_with('?')).into());
+        let report = Lab::with(target, FIXTURE, &[part]).observe((!kind.ends_with('?')).into());
         assert_eq!(Lab::findings(&report), [kind], "{part}");
         assert!(report["findings"][0]["why"].as_str().unwrap().contains(why), "{part}");
     }

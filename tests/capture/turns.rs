@@ -4,8 +4,9 @@ use crate::harness::{Lab, Target};
 
 on!([main, rocm6]: a_host_node_may_put_old_values_back,
     the_start_of_the_exit_is_recorded_if_threads_are_left,
-    threads_are_recorded_in_the_streams_order,
-    a_blocking_copy_goes_into_the_graph);
+    threads_are_recorded_in_the_streams_order);
+// ROCm 7 refuses that copy.
+on!([rocm6, system]: a_blocking_copy_goes_into_the_graph);
 on!([main]: turns_that_capture_missed_are_no_hang);
 
 const FIXTURE: &str = "special/taking_turns";
@@ -19,6 +20,7 @@ fn a_blocking_copy_goes_into_the_graph(target: Target) {
     let lab = Lab::with(target, FIXTURE, &["blocking_copy_in_capture"]);
     assert_eq!(lab.replay(&[], 0)["counts"]["readbacks"], 1);
     assert!(lab.last_call_with("hostSees") > lab.last_call_with("hipGraphLaunch"));
+    assert_eq!(Lab::findings(&lab.check(&[], 1)), ["blocking_in_capture"]);
 }
 
 fn threads_are_recorded_in_the_streams_order(target: Target) {

@@ -140,7 +140,9 @@ impl Target {
         };
         let mut command =
             if self == Self::Rocm7 { self.command(compiler) } else { Command::new(compiler) };
-        if fixture.contains("long_job") && self != Self::Nvidia {
+        if ["long_job", "payload_ranges"].iter().any(|it| fixture.contains(it))
+            && self != Self::Nvidia
+        {
             command.arg("-isystem").arg(root().join("target/cuda/nvidia/cu13/include"));
         }
         make(

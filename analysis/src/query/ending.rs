@@ -1,6 +1,6 @@
 //! Where a run stood when it ended.
 
-use hrr_api::{Effect, Function, Invocation, is_fault};
+use hrr_api::{Effect, Function, Invocation, LAUNCH_FAILURE, is_fault};
 use hrr_format::{Call, Error, Trace};
 
 use crate::describe::{CallFormatter, FormattedCall};
@@ -48,11 +48,12 @@ impl FaultSearch {
         if !is_fault(status) {
             self.last_launch = launches.then_some(call.number).or(self.last_launch);
         } else if self.found.is_none() && !(is_query && self.refused == Some(status)) {
-            self.refused = launches.then_some(status);
+            let may_be_refused = launches && status == LAUNCH_FAILURE;
+            self.refused = may_be_refused.then_some(status);
             // With no earlier kernel, none can have faulted.
-            if !launches || self.last_launch.is_some() {
+            if !may_be_refused || self.last_launch.is_some() {
                 self.found = Some((call.number, self.last_launch));
-                self.in_doubt = launches.then_some(call.thread);
+                self.in_doubt = may_be_refused.then_some(call.thread);
             }
         }
     }

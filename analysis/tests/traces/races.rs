@@ -406,7 +406,7 @@ fn a_variable_keeps_its_accesses_when_its_address_is_taken() {
             hipGetSymbolAddress(C, SYMBOL);
             'second: hipMemsetAsync(C, 0, 16, S2);
         },
-        &["race at second with first: 0..16 of sums"],
+        &["race at second with first: 0..16 of variable 4"],
     );
 }
 

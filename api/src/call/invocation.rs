@@ -179,8 +179,7 @@ impl<'a> Invocation<'a> {
         let Some(copy) = self.transfer().filter(|_| !self.function.is_checkpoint()) else {
             return false;
         };
-        // Runtimes return at once from a copy that has nothing to move.
-        if copy.size() == 0 || copy.to.base != 0 && copy.to == copy.from {
+        if copy.is_empty() {
             return false;
         }
         let [to, from] = [copy.to, copy.from].map(|side| side.locate(memory_at(side.base)));

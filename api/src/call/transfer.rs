@@ -58,6 +58,11 @@ pub struct Transfer {
 }
 
 impl Transfer {
+    /// Whether there is nothing to move. Runtimes then return at once, and queue nothing.
+    pub fn is_empty(&self) -> bool {
+        self.size() == 0 || self.to.base != 0 && self.to == self.from
+    }
+
     /// The size of the box, in bytes, rows and slices.
     pub fn extent(&self) -> [u64; 3] {
         self.extent

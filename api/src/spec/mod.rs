@@ -8,4 +8,6 @@ pub mod names;
 pub use effect::{ContextSwitch, Direction, Effect, GraphEdit, HostRecordKind, Memory, Shape};
 pub use kind::{Field, Kind, Object, Signature, Style, count_of};
 pub use layout::{Abi, BundleSupport};
-pub use names::{ILLEGAL_ADDRESS, NOT_READY, architecture_in, is_fault, release_of};
+pub use names::{
+    ILLEGAL_ADDRESS, LAUNCH_FAILURE, NOT_READY, architecture_in, is_fault, release_of,
+};

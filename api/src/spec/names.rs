@@ -9,10 +9,13 @@ pub const NOT_READY: i32 = 600;
 /// The status of a kernel that touched an address with no memory, on both platforms.
 pub const ILLEGAL_ADDRESS: i32 = 700;
 
+/// The status of some faults. AMD's runtime also gives it when it refuses a launch.
+pub const LAUNCH_FAILURE: i32 = 719;
+
 /// Whether a status reports a kernel's fault. Such a status is sticky: every later call returns it
 /// too.
 pub fn is_fault(status: i32) -> bool {
-    matches!(status, ILLEGAL_ADDRESS | 702 | 710 | 714..=719)
+    matches!(status, ILLEGAL_ADDRESS | 702 | 710 | 714..=LAUNCH_FAILURE)
 }
 
 pub(crate) const NON_BLOCKING: u64 = 1;

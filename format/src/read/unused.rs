@@ -63,8 +63,9 @@ impl Trace {
 
     /// The checksums of the unused ranges that are not all zeros, which sealing stores.
     pub(crate) fn unused_checksums(&self) -> Vec<Checksum> {
-        let nonzero =
-            self.unused(&[]).into_iter().filter(|range| self.first_nonzero(range).is_some());
+        // A process that died while adding a segment left zeros after the last, which sealing replaces.
+        let kept = self.unused(&[]).into_iter().map(|it| it.start..it.end.min(self.index.end()));
+        let nonzero = kept.filter(|range| !range.is_empty() && self.first_nonzero(range).is_some());
         nonzero.map(|range| self.checksum(&range)).collect()
     }
 

@@ -129,7 +129,11 @@ impl Delays {
         }
         self.queues.entry(epoch.queue).or_default().insert(epoch.tick);
         self.work.extend(invocation.is_work().then_some((call.number, epoch.tick)));
+        let begins_trial = matches!(self.hold, Hold::Only([_, later]) if later == call.number);
         self.held.insert(epoch.tick, Held { call, epoch, after });
+        if begins_trial {
+            return Vec::new(); // the trial issues it, even if the program waits for it here
+        }
         self.release(is_due.then_some(epoch.tick).into_iter().collect())
     }
 

@@ -37,6 +37,7 @@ impl MemoryState {
             start,
             memory,
             device: None,
+            is_tracked: false,
             has_escaped: false,
             has_unknown_use: false,
             is_module_owned: false,
@@ -181,6 +182,8 @@ impl MemoryState {
             }
         } else if let HostRecord::FreesBlock { at } = record {
             self.blocks.at_mut(at).into_iter().for_each(|it| it.value.freed_by = Some(number));
+        } else if let HostRecord::Tracks { at, is_pageable: false, .. } = record {
+            self.change(at, |it| it.is_tracked = true);
         }
         for Piece { at, size, bytes } in host_stores(record) {
             self.overwrite(at, size);

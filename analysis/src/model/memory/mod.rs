@@ -33,6 +33,9 @@ pub struct Buffer {
     /// The device that was current when the buffer was allocated, if that is known.
     #[serde(skip)]
     pub device: Option<u64>,
+    /// Whether the trace has the host's own stores to the buffer.
+    #[serde(skip)]
+    pub is_tracked: bool,
     /// Whether a pointer to the buffer was stored in memory, where any kernel may find it.
     #[serde(skip)]
     pub has_escaped: bool,

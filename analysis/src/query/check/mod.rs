@@ -105,6 +105,7 @@ impl Checker {
             Some(HostRecord::ChangedSource { at, size }) => {
                 self.captured.changed_source(at, size, &mut self.checked)
             }
+            Some(HostRecord::ReadsBack { at, size }) => self.races.follow_readback(range(at, size)),
             Some(HostRecord::Exits) => self.failures.exiting_thread = Some(call.thread),
             _ => {}
         }

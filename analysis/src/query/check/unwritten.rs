@@ -65,6 +65,7 @@ impl UnwrittenReads {
         let is_known = |it: &&Buffer| {
             matches!(it.memory, Memory::Device | Memory::Pooled)
                 && !it.has_unknown_use
+                && !it.is_tracked
                 && self.last_unknown < it.made_by
                 && (!it.has_escaped || self.last_guess < it.made_by)
         };

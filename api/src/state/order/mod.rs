@@ -244,7 +244,8 @@ impl Order {
     pub fn enter(&mut self, thread: u32, call: Invocation, streams: &[u64]) -> Option<Epoch> {
         let (events, mut after) = (call.handles(Object::Event), Clock::default());
         let awaits = call.has(|effect| matches!(effect, Effect::AwaitsEvent));
-        let (&first, others) = streams.split_first()?;
+        let is_empty = || call.transfer().is_some_and(|copy| copy.is_empty());
+        let (&first, others) = streams.split_first().filter(|_| !is_empty())?;
         events.iter().filter(|_| awaits).for_each(|event| after.join(&self.event(*event)));
         // A launch on several devices is one piece of work, for which all its streams wait.
         let others: Vec<_> = others.iter().map(|stream| self.queue(thread, *stream)).collect();

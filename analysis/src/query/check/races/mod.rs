@@ -38,7 +38,7 @@ impl Race {
 #[derive(Default)]
 pub struct Races {
     pending: Shadow<Pending>,
-    /// The bytes of pinned and managed memory that any work may have written.
+    /// The bytes of tracked memory that work may have written since their last readback.
     device_writes: Shadow<bool>,
     /// The last upload from each range of pinned memory: its epoch, its call and the sample of its
     /// bytes.
@@ -120,7 +120,7 @@ impl Races {
     /// Reports the pending accesses that conflict with an execution and are not ordered before it.
     pub fn follow(&mut self, model: &Model, execution: &Execution, checked: &mut CheckReport) {
         let (&Execution { call, work, stream, epoch, clock }, order) = (execution, &model.order);
-        let signals_host = self.note_host_visible_writes(model, work);
+        let signals_host = self.note_host_visible_writes(model, execution);
         for access in &work.accesses {
             let new = PendingAccess {
                 epoch,

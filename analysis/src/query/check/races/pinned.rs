@@ -7,7 +7,7 @@ use hrr_format::{Call, Flow};
 
 use super::Races;
 use crate::describe::CallRef;
-use crate::model::{AccessKind, Execution, Model, Work, WorkKey, WorkKind};
+use crate::model::{AccessKind, Execution, Model, WorkKey, WorkKind};
 use crate::query::check::finding::{CheckReport, Finding, FindingKey, FindingKind};
 
 /// A store of up to this many bytes may be a flag that a running kernel polls.
@@ -16,18 +16,37 @@ const FLAG: u64 = 8;
 const MAX_READERS: usize = 16;
 
 impl Races {
-    /// Notes the pinned and managed memory that some work may write. Returns whether there is any.
-    pub(super) fn note_host_visible_writes(&mut self, model: &Model, work: &Work) -> bool {
+    /// Notes the tracked memory that some work may change with no payload to show for it. Returns
+    /// whether there is any.
+    pub(super) fn note_host_visible_writes(
+        &mut self,
+        model: &Model,
+        execution: &Execution,
+    ) -> bool {
+        let work = execution.work;
+        if work.kind == WorkKind::Lifetime
+            || work.kind == WorkKind::Copy && execution.call == work.call
+        {
+            return false;
+        }
         let is_guess = work.launch.as_ref().is_some_and(|it| !it.is_observed);
         let reached =
             work.reach.iter().filter(|(_, may_write)| is_guess && *may_write).map(|it| &it.0);
         let written =
             work.accesses.iter().filter(|it| it.kind != AccessKind::Read).map(|it| &it.range);
         let is_visible = |it: &&Range<u64>| {
-            model.memory.memory_at(it.start).is_some_and(|it| it.is_host_visible())
+            model
+                .memory
+                .buffer_at(it.start)
+                .is_some_and(|it| it.is_tracked || it.memory.is_host_visible())
         };
         let visible = written.chain(reached).filter(is_visible);
         visible.map(|range| self.device_writes.set(range.clone(), true)).count() > 0
+    }
+
+    /// Takes in a readback of tracked memory. Later changes there are not those of earlier work.
+    pub fn follow_readback(&mut self, range: Range<u64>) {
+        self.device_writes.set(range, false);
     }
 
     /// Checks whether the host changed the source of an upload too early. Call it before
