@@ -18,7 +18,8 @@ void use_streams(int *words, size_t count) {
   std::vector<hipStream_t> streams(count);
   for (hipStream_t &stream : streams) stream = ordered_stream();
   for (int round = 0; round < 3; round++) {
-    for (size_t nth = 0; nth < count; nth++) copy<<<1, 1, 0, streams[nth]>>>(words + nth + 1, words);
+    for (size_t nth = 0; nth < count; nth++)
+      copy<<<1, 1, 0, streams[nth]>>>(words + nth + 1, words);
     copy<<<1, 1>>>(words, words + 1);
   }
 }

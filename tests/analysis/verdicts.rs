@@ -60,6 +60,8 @@ fn a_run_that_crashed_or_hung_fails(target: Target) {
         assert_eq!(run.status.code().or(signal.map(|it| 128 + it)), Some(exit));
         assert_eq!(Lab::findings(&lab.check(&[], 1)), [part]);
     }
+    let run = lab.hrr(&["capture", "--force", lab.gpu(), "./app", "crash_at_start"]);
+    assert!(run.stderr.contains("recorded") && !run.stderr.contains("ROCm"));
 }
 
 fn suppressed_findings_are_counted(target: Target) {

@@ -2,7 +2,7 @@
 
 use hrr_api::Api;
 use hrr_api::code_object::{Stored, architectures, chip_for, chip_of, has_xnack, runs_on};
-use hrr_format::Trace;
+use hrr_format::{Exit, Trace};
 use rustix::fs::{Access, access};
 
 use crate::frontend::{Event, Frontend};
@@ -65,8 +65,14 @@ pub struct ForeignCode {
 impl ForeignCode {
     /// `loaded` has the targets of each code object that the program loaded. Unless the program
     /// failed, only the code that it used matters.
-    pub(crate) fn find(trace: &Trace, loaded: &[Vec<String>], has_failed: bool) -> Option<Self> {
+    pub(crate) fn find(trace: &Trace, loaded: &[Vec<String>], exit: Exit) -> Option<Self> {
         let own = trace.header.device.as_ref().map_or("", |it| chip_of(&it.architecture));
+        // A runtime that does not know the chip returns an error or aborts. It crashes as it starts
+        // for other reasons, such as after `clearenv`.
+        let has_failed = exit != Exit::Code(0);
+        if own.is_empty() && exit == Exit::Signal(libc::SIGSEGV) {
+            return None;
+        }
         let is_foreign = |all: &&Vec<String>| !all.iter().any(|it| runs_on(it, own));
         let loaded = loaded.iter().find(is_foreign)?;
         let used = used_targets(trace);

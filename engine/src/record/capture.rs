@@ -163,7 +163,7 @@ pub fn capture<'a>(
     let on_software_gpu = opened.find(has_software_gpu).filter(|_| options.gpu.is_software());
     let foreign_code = on_software_gpu.and_then(|trace| {
         options.gpu.notify_of_fallback(frontend);
-        ForeignCode::find(&trace, &log.targets, exit != Exit::Code(0))
+        ForeignCode::find(&trace, &log.targets, exit)
     });
     job.iter_mut().for_each(|job| job.has_trace = traces.is_ok());
     Ok(Captured::Ran(Recording { exit, traces, foreign_code, _job: job }))

@@ -195,7 +195,9 @@ pub fn check_held_memory(model: &Model, call: u64, work: &Work, checked: &mut Ch
         if new.is_some_and(|it| it.made_by == made_by) {
             continue; // the other checks see this
         }
-        let is_touched = || work.accesses.iter().any(|it| old.range().contains(&it.range.start));
+        let touched = work.accesses.iter().map(|it| it.range.start);
+        let fault = work.launch.as_ref().and_then(|it| it.fault);
+        let is_touched = || touched.chain(fault).any(|at| old.range().contains(&at));
         let certain = match &work.launch {
             Some(launch) if launch.is_observed && !is_touched() => continue,
             Some(launch) if !launch.is_observed => {
@@ -231,7 +233,14 @@ pub fn check_held_memory(model: &Model, call: u64, work: &Work, checked: &mut Ch
 /// Checks what a kernel was seen to touch or, failing that, the pointers that it was given.
 pub fn check_pointers(model: &Model, call: u64, work: &Work, checked: &mut CheckReport) {
     let (Some(launch), memory) = (&work.launch, &model.memory) else { return };
-    if let Some(address) = launch.fault {
+    // A graph that keeps freed memory may hold its address in the replay, so that the new owner
+    // lies elsewhere. That fault is the finding of `check_held_memory`.
+    let is_reused = |address: &u64| {
+        let mut held = work.held.iter().filter_map(|(_, made_by)| memory.buffers.get(made_by));
+        held.any(|it| it.freed_by.is_some() && it.range().contains(address))
+            && memory.memory_at(*address).is_some()
+    };
+    if let Some(address) = launch.fault.filter(|it| !is_reused(it)) {
         let pointers: Vec<_> =
             launch.pointers.iter().map(|(pointer, ..)| pointer.clone()).collect();
         report_bad_pointer(

@@ -63,9 +63,11 @@ impl Failures {
             return;
         }
         let is_explained = bounds::check_operands(model, call.number, &work, false, checked);
-        let Some(status) = status else {
-            // The kernel may have begun, and its fault may be what ended the process.
+        // The kernel may have begun, and the fault may be its own.
+        if is_fault || status.is_none() {
             bounds::check_pointers(model, call.number, &work, checked);
+        }
+        let Some(status) = status else {
             return self.unreturned.push((call.number, call.thread));
         };
         if is_explained {

@@ -15,6 +15,7 @@ mod region;
 mod regions;
 mod tracked_regions;
 
+use std::collections::BTreeSet;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
@@ -158,9 +159,12 @@ impl HostMemory {
 
         let queues = is_open_ended || call.is_capturable() && !is_captured || direct.is_some();
         if queues || call.waits() || ends_something {
-            let regions = &tracked.regions;
-            let due = if queues { regions.reached_with_new_work() } else { regions.reached() };
-            let changes = tracked.scan_host_stores(due)?;
+            let regions = &mut tracked.regions;
+            let mut due = if queues { regions.reached_with_new_work() } else { BTreeSet::new() };
+            if call.waits() || ends_something {
+                due.extend(regions.take_unawaited());
+            }
+            let changes = tracked.scan_host_stores(Vec::from_iter(due))?;
             tracked.record_stores(changes, queues)?;
         }
         pageable.into_iter().try_for_each(|(bytes, kind)| tracked.track_pageable(bytes, kind))?;

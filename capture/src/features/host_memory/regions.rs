@@ -16,6 +16,8 @@ pub struct Regions {
     reached: BTreeSet<u64>,
     /// See [`Region::is_reached_by_any_launch`].
     open: BTreeSet<u64>,
+    /// Those whose work has ended since the program last waited. It may not know that.
+    unawaited: BTreeSet<u64>,
 }
 
 impl Regions {
@@ -43,6 +45,12 @@ impl Regions {
         self.reached.iter().copied().collect()
     }
 
+    /// Before a wait: the regions in which a store of the host may have come too early. That is so
+    /// even if the work happened to end first.
+    pub fn take_unawaited(&mut self) -> BTreeSet<u64> {
+        &std::mem::take(&mut self.unawaited) | &self.reached
+    }
+
     pub fn is_any_reached(&self) -> bool {
         !self.reached.is_empty()
     }
@@ -57,8 +65,8 @@ impl Regions {
     }
 
     /// The regions that work may reach: that in flight, and that of the current call.
-    pub fn reached_with_new_work(&self) -> Vec<u64> {
-        (&(&self.reached | &self.open) | &self.named).into_iter().collect()
+    pub fn reached_with_new_work(&self) -> BTreeSet<u64> {
+        &(&self.reached | &self.open) | &self.named
     }
 
     /// The region must overlap no other.
@@ -71,7 +79,7 @@ impl Regions {
     /// Removes and returns the regions that overlap these addresses.
     pub fn remove_all(&mut self, start: u64, end: u64) -> Vec<Region> {
         let removed = self.all.remove_all(start, end);
-        for set in [&mut self.named, &mut self.reached, &mut self.open] {
+        for set in [&mut self.named, &mut self.reached, &mut self.open, &mut self.unawaited] {
             removed.iter().for_each(|region| _ = set.remove(&region.start));
         }
         removed.into_iter().map(|it| it.value).collect()
@@ -128,7 +136,10 @@ impl Regions {
     pub fn end_work(&mut self) {
         for start in std::mem::take(&mut self.reached) {
             match self.at_mut(start).filter(|region| region.kind == RegionKind::Allocation) {
-                Some(region) => region.is_reached = false,
+                Some(region) => {
+                    region.is_reached = false;
+                    self.unawaited.insert(start);
+                }
                 None => _ = self.remove_all(start, start + 1),
             }
         }
