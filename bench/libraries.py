@@ -104,6 +104,8 @@ class Run:
                 raise Failure(f"it printed {run.output!r}, and the host {expected!r}")
         replay = self.finish("replay", [hrr, "replay", "--gpu=soft", "--json", trace])
         report = one_trace(replay)
+        for step, flags in [("guess", []), ("check", ["--gpu=soft"])]:
+            self.finish(step, [hrr, "check", "--strict", *flags, trace])
         counts = one_trace(self.finish("info", [hrr, "info", "--json", trace]))[
             "counts"
         ]

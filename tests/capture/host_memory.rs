@@ -17,6 +17,7 @@ on!([main, nvidia]:
 on!([main]: a_launch_in_steps_is_followed_on_its_stream, buffers_that_lie_unused_cost_nothing);
 on!([main, rocm6]: a_pointer_just_outside_a_buffer_is_followed, fine_grained_memory_is_tracked);
 on!([main]: fine_grained_memory_that_is_too_large_changes_the_verdict);
+on!([rocm7, nvidia]: host_memory_that_the_program_maps_is_tracked);
 
 const WITHIN_REACH: &str = "special/within_reach";
 
@@ -191,4 +192,10 @@ fn fine_grained_memory_that_is_too_large_changes_the_verdict(target: Target) {
     lab.pose_as_a_real_gpu();
     lab.capture(WITHIN_REACH, &["large_fine_grained"]);
     assert!(the_one_gap(&lab)["reason"].as_str().unwrap().contains("fine-grained"));
+}
+
+fn host_memory_that_the_program_maps_is_tracked(target: Target) {
+    let lab = Lab::with(target, "special/mapped_host_memory", &[]);
+    assert_eq!(lab.replay(&[], 0)["counts"]["readbacks"], 4);
+    lab.check(&["--strict"], 0);
 }

@@ -153,7 +153,7 @@ impl<'a> CallFormatter<'a> {
         };
         notes.extend(status.is_none().then(|| unended.into()));
         notes.extend(
-            hrr_api::why_not_replayable(invocation, call)
+            hrr_api::why_not_replayable(self.trace, invocation, call)
                 .map(|why| format!("not replayable: {why}")),
         );
         FormattedCall {

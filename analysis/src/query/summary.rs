@@ -189,7 +189,7 @@ impl<'a> Counter<'a> {
                 total.saturating_add(data.payload.as_ref().map_or(0, |payload| payload.size()));
         }
         let invocation = function.map(|function| Invocation::of(function, call));
-        if why_not_replayable(invocation, call).is_some() {
+        if why_not_replayable(self.trace, invocation, call).is_some() {
             *self.not_replayable.entry(call.function).or_default() += 1;
         }
         if let Some(image) = invocation.and_then(|it| it.image()) {

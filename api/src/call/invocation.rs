@@ -3,7 +3,7 @@
 use crate::call::Location;
 use crate::spec::Memory;
 use hrr_format::Platform;
-use hrr_format::{Call, Moment, Payload, Value};
+use hrr_format::{Call, Moment, Payload, Trace, Value};
 
 use crate::call::Part;
 use crate::spec::names::NON_BLOCKING;
@@ -331,6 +331,23 @@ impl<'a> Invocation<'a> {
         self.has(is_needed) && !polls || records_event || self.calls_back()
     }
 
+    /// Whether the pool or the physical memory that the call makes is to lie on the host.
+    pub fn asks_for_host_memory(&self) -> bool {
+        let place = |at| self.input(at).find("place").number("kind");
+        let mut params = self.function.spec.params.iter().enumerate();
+        params.any(|(at, param)| param.name == "properties" && place(at) > ON_DEVICE)
+    }
+
+    /// The addresses that a call unmaps.
+    pub fn unmapped(&self) -> Option<std::ops::Range<u64>> {
+        self.find(|effect| match effect {
+            Effect::Unmaps { at, len } => {
+                Some(self.number(at)..self.number(at).saturating_add(self.number(len)))
+            }
+            _ => None,
+        })
+    }
+
     pub fn awaits_value(&self) -> bool {
         self.has(|effect| matches!(effect, Effect::AwaitsValue))
     }
@@ -376,7 +393,11 @@ pub fn is_incidental(platform: Platform, function: Option<Function>, call: &Call
 }
 
 /// Why no replay can issue a recorded call. `invocation` is `None` if the table lacks its function.
-pub fn why_not_replayable<'a>(invocation: Option<Invocation>, call: &'a Call) -> Option<&'a str> {
+pub fn why_not_replayable<'a>(
+    trace: &Trace,
+    invocation: Option<Invocation>,
+    call: &'a Call,
+) -> Option<&'a str> {
     let Some(invocation) = invocation else { return Some("hrr cannot replay this function") };
     let gap = call.outcome.as_ref().and_then(|outcome| outcome.gap.as_deref());
     // A trace recorded before the call was added to the table lacks its arguments.
@@ -384,9 +405,12 @@ pub fn why_not_replayable<'a>(invocation: Option<Invocation>, call: &'a Call) ->
     let gap = gap.or(by_name_only.then_some("an older hrr recorded it without its arguments"));
     let refused = invocation
         .find(|effect| if let Effect::NotReplayable(why) = effect { Some(why) } else { None });
-    let place = |at| invocation.input(at).find("place").number("kind");
-    let mut params = invocation.function.spec.params.iter().enumerate();
-    let on_host = params.any(|(at, param)| param.name == "properties" && place(at) > ON_DEVICE);
-    let gap = gap.or(on_host.then_some("it makes host memory that hrr does not watch"));
+    // Capture tracks host memory that the program maps itself, which 0.1 did not. It tracks no pool.
+    let is_tracked = || {
+        invocation.has(|effect| matches!(effect, Effect::CreatesBacking))
+            && !trace.header.process.hrr_version.starts_with("0.1.")
+    };
+    let is_missed = invocation.asks_for_host_memory() && !is_tracked();
+    let gap = gap.or(is_missed.then_some("it makes host memory that hrr does not watch"));
     refused.or(gap).filter(|_| !invocation.function.is_query())
 }

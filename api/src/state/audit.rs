@@ -43,7 +43,7 @@ impl<'a> Audit<'a> {
             return Ok(());
         };
         let invocation = Invocation::of(function, call);
-        if why_not_replayable(Some(invocation), call).is_some() {
+        if why_not_replayable(self.trace, Some(invocation), call).is_some() {
             return Ok(());
         }
         self.fields(function.spec.params, &call.args)?;

@@ -65,6 +65,10 @@ impl LiveMemory {
         }
     }
 
+    pub(super) fn make_reachable(&self, part: Allocation) {
+        self.reachable.write().insert(part.address, part.len, part.memory);
+    }
+
     /// Makes capture treat memory as the device's alone.
     pub fn make_unreachable(&self, start: u64, end: u64) {
         self.reachable.write().remove_all(start, end);
@@ -93,7 +97,7 @@ impl LiveMemory {
     pub(super) fn insert(&self, new: Allocation, is_reachable: bool) {
         self.all.write().insert(new, ());
         match is_reachable {
-            true => _ = self.reachable.write().insert(new.address, new.len, new.memory),
+            true => self.make_reachable(new),
             false => self.make_unreachable(new.address, new.address.saturating_add(new.len)),
         }
     }

@@ -3,6 +3,7 @@
 //! State that more than one feature needs lives here, so that features need not ask each other.
 
 pub mod code;
+mod host_mappings;
 pub mod images;
 mod kernels;
 mod kpack;

@@ -10,6 +10,7 @@ use parking_lot::RwLock;
 
 use super::Runtime;
 use super::code::Modules;
+use super::host_mappings::HostMappings;
 use super::kernels::Kernels;
 use super::memory::LiveMemory;
 use super::streams::{StreamCaptures, WorkCounter};
@@ -26,6 +27,7 @@ pub struct Freed {
 pub struct StateTracker {
     /// The device that was current when each allocation was made. See [`device_of_thread`].
     owners: RwLock<Ranges<Option<u64>>>,
+    host_mappings: RwLock<HostMappings>,
     pub memory: LiveMemory,
     /// The blocks that the program's own allocators have declared, and whether each is in use.
     pub blocks: RwLock<Ranges<bool>>,
@@ -136,6 +138,37 @@ impl StateTracker {
         }
         gone.retain(|address| self.memory.remove(*address).is_some());
         gone
+    }
+
+    /// Takes in a successful call. Returns the mappings of host memory that it has opened to the host.
+    pub fn follow_mappings(&self, call: Invocation) -> Vec<Allocation> {
+        let is_about_mappings = |it| {
+            matches!(
+                it,
+                Effect::CreatesBacking
+                    | Effect::Maps { .. }
+                    | Effect::Permits { .. }
+                    | Effect::Unmaps { .. }
+            )
+        };
+        let mut opened = Vec::new();
+        if call.has(is_about_mappings) {
+            for (bytes, is_readable) in self.host_mappings.write().follow(call) {
+                if is_readable {
+                    let new = Allocation {
+                        address: bytes.start,
+                        len: bytes.end - bytes.start,
+                        memory: Memory::Virtual,
+                    };
+                    self.memory.make_reachable(new);
+                    self.generation.fetch_add(1, Release);
+                    opened.push(new);
+                } else {
+                    self.memory.make_unreachable(bytes.start, bytes.end);
+                }
+            }
+        }
+        opened
     }
 
     /// The starts of the allocations that a reset by the calling thread frees.

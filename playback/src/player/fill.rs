@@ -8,6 +8,8 @@ use crate::state::{Skip, State, Step, left_out};
 
 const NOT_FILLED: &str = "its memory could not be filled";
 const READ_WRITE: u64 = 3;
+/// `hipMemLocationTypeDevice`.
+const ON_DEVICE: u64 = 1;
 
 /// Fills an allocation that the call has just made, at `actual` in the replay.
 pub fn fill_new(
@@ -96,6 +98,7 @@ fn lets_device_write(call: Invocation, device: i32) -> bool {
     let mut is_allowed = false;
     call.inputs(|access| {
         is_allowed |= access.number("flags") == READ_WRITE
+            && access.field("place").number("kind") == ON_DEVICE
             && access.field("place").number("id") == device as u64;
     });
     is_allowed

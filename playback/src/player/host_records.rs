@@ -7,8 +7,8 @@ use hrr_api::{Author, Changes, HostRecord, Memory, Piece, Pieces};
 use hrr_format::{Call, Flow, Value};
 
 use crate::state::{
-    Change, Contents, Skip, State, TRACKED, UNKNOWN_MEMORY, data_bytes, fine_grained_slice,
-    left_out, watch_for_stall,
+    Change, Contents, Skip, State, TRACKED, UNKNOWN_MEMORY, data_bytes, left_out, reachable_slice,
+    watch_for_stall,
 };
 
 #[derive(Default)]
@@ -73,7 +73,9 @@ fn track(
         state.addresses.graph_slice(at)
     } else if state.addresses.memory_at(at) == Some(Memory::Device) {
         let reason = "the host used this device memory in the recording, but cannot reach it here; that needs a large BAR";
-        Some(fine_grained_slice(&state.addresses, at).ok_or_else(|| left_out(reason))?)
+        Some(reachable_slice(&state.addresses, at, size).ok_or_else(|| left_out(reason))?)
+    } else if state.addresses.memory_at(at) == Some(Memory::Virtual) {
+        reachable_slice(&state.addresses, at, size)
     } else {
         state.addresses.track(at)
     };

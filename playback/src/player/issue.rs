@@ -5,7 +5,7 @@ use hrr_format::Value;
 
 use crate::instruments::{Instruments, NewMemory};
 use crate::prepare::{Arguments, StandIns, Storage};
-use crate::state::{Mapping, Skip, State, Step, left_out};
+use crate::state::{Mapping, Skip, State, Step, follow_mappings, left_out};
 use crate::sys::{HostSlice, Pages};
 
 const OUTSIDE_THE_SET: &str = "it needs a process whose trace is not being replayed";
@@ -73,6 +73,7 @@ impl Issuer {
             state.in_flight.follow(&state.runtime, &state.handles, step, &streams);
         }
         self.follow_aliases(state, recorded, replayed);
+        follow_mappings(&state.addresses, recorded);
         if recorded.has(|effect| matches!(effect, Effect::Resets)) {
             state.addresses.reset(state.runtime.scope());
         }

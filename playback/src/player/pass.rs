@@ -209,7 +209,7 @@ impl Player {
             state.tally.queries_skipped += 1;
             return Ok(());
         }
-        if let Some(reason) = why_not_replayable(invocation, call) {
+        if let Some(reason) = why_not_replayable(state.trace, invocation, call) {
             return Err(left_out(reason));
         }
         if invocation.is_some_and(|it| self.unstored.covers(state.trace, it)) {

@@ -12,7 +12,7 @@ use hrr_api::{
     Abi, Effect, Field, Function, Invocation, Kind, Object, Part, Returns, Style,
     why_not_replayable,
 };
-use hrr_format::{Call, Value};
+use hrr_format::{Call, Trace, Value};
 
 use crate::runtime::EntryPoint;
 use crate::state::{Addresses, Handles};
@@ -55,7 +55,7 @@ pub fn may_use_fast_path(function: Function) -> bool {
     let is_plain = |effect: &Effect| {
         use Effect::*;
         let queues = matches!(effect, Launches | LaunchesGraph | RunsOn(_) | AwaitsEvent);
-        let edits = matches!(effect, EditsGraph(_) | DescribesWait | AffectsGraphs | Unmaps { .. });
+        let edits = matches!(effect, EditsGraph(_) | DescribesWait | AffectsGraphs);
         queues || edits || effect.is_passive()
     };
     let spec = function.spec;
@@ -82,9 +82,9 @@ impl Arena {
     }
 
     /// Lays out a call of a function that [`may_use_fast_path`]. `None` if this call cannot use it.
-    pub fn add(&mut self, function: Function, call: &Call) -> Option<PreparedCall> {
+    pub fn add(&mut self, trace: &Trace, function: Function, call: &Call) -> Option<PreparedCall> {
         let invocation = Invocation::of(function, call);
-        if !call.succeeded() || why_not_replayable(Some(invocation), call).is_some() {
+        if !call.succeeded() || why_not_replayable(trace, Some(invocation), call).is_some() {
             return None;
         }
         let works_on = match invocation.is_work() {

@@ -182,7 +182,7 @@ impl Reader {
         (function, fast): (Option<Function>, Option<Function>),
         call: Call,
     ) -> Result<usize, Error> {
-        let prepared = fast.and_then(|it| batch.arena.add(it, &call));
+        let prepared = fast.and_then(|it| batch.arena.add(self.trace, it, &call));
         let (mut contents, mut held) = (Vec::new(), 0);
         for data in call.data() {
             let Some(payload) = &data.payload else { continue };

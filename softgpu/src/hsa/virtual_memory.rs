@@ -45,8 +45,7 @@ extern "C" fn hsa_amd_vmem_handle_create(
     _flags: u64,
     out: Out,
 ) -> Status {
-    let Some(device) = pool.agent().device() else { return INVALID_ARGUMENT };
-    out.write_created(virtual_memory::create(device, len))
+    out.write_created(virtual_memory::create(pool.agent().device(), len))
 }
 
 #[unsafe(no_mangle)]
@@ -79,10 +78,11 @@ extern "C" fn hsa_amd_vmem_set_access(
     grants: InArray<Grant>,
     count: usize,
 ) -> Status {
+    // The host can reach every mapping here, so it needs no grant.
     status(grants.to_vec(count).into_iter().all(|Grant { permission, agent }| {
         agent
             .device()
-            .is_some_and(|device| virtual_memory::set_access(start, len, device, permission))
+            .is_none_or(|device| virtual_memory::set_access(start, len, device, permission))
     }))
 }
 

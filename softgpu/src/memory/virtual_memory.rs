@@ -25,7 +25,7 @@ struct Physical {
     handle: u64,
     file: File,
     len: u64,
-    /// The device whose capacity this memory uses. `None` if it was imported.
+    /// The device whose capacity this memory uses. `None` if it is the host's, or was imported.
     device: Option<usize>,
 }
 
@@ -90,17 +90,19 @@ fn physical(handle: u64) -> Option<Arc<Physical>> {
     HANDLES.lock().get(&handle)?.first().cloned()
 }
 
-pub fn create(device: usize, len: u64) -> Option<u64> {
+/// `device` is `None` for memory of the host.
+pub fn create(device: Option<usize>, len: u64) -> Option<u64> {
     let len = whole_pages(len)?;
     let file = pages::file("hrr-softgpu", len)?;
     if let Some(byte) = *FILL {
         use std::io::{Read, copy, repeat};
         copy(&mut repeat(byte).take(len), &mut &file).ok()?;
     }
-    let mut space = SPACE.write();
-    space.used[device] = Some(space.used[device] + len).filter(|used| *used <= CAPACITY)?;
-    drop(space);
-    Some(register(file, len, Some(device)))
+    if let Some(device) = device {
+        let mut space = SPACE.write();
+        space.used[device] = Some(space.used[device] + len).filter(|used| *used <= CAPACITY)?;
+    }
+    Some(register(file, len, device))
 }
 
 /// Takes another reference to the memory whose mapping starts here.

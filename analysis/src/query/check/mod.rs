@@ -77,7 +77,7 @@ impl Checker {
         if model.is_incidental(call) {
             return;
         }
-        if let Some(why) = hrr_api::why_not_replayable(invocation, call) {
+        if let Some(why) = hrr_api::why_not_replayable(model.trace, invocation, call) {
             self.checked.count_unchecked(why);
             self.unwritten.last_unknown = call.number;
         }

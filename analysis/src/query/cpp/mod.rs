@@ -126,7 +126,7 @@ pub fn write_cpp(trace: &Trace, out: &mut dyn Write) -> Result<(), ExportError> 
         written += 1;
         export.body += &format!("\n  // call {}: {}\n", call.number, comment(&formatted.brief()));
         let invocation =
-            invocation.filter(|it| hrr_api::why_not_replayable(Some(*it), &call).is_none());
+            invocation.filter(|it| hrr_api::why_not_replayable(trace, Some(*it), &call).is_none());
         let done = invocation
             .ok_or(ExportError::Unsupported("it cannot be replayed"))
             .and_then(|it| export.call(&model, &call, it, epoch));

@@ -136,7 +136,7 @@ impl HostMemory {
             return Ok(HostAccess::default());
         }
 
-        let ends_something = call.ends_something();
+        let ends_something = call.ends_something() || call.unmapped().is_some();
         // A host that polled memory for its results has made no call that waits.
         if ends_something || self.regions(recording).regions.left_behind() > MOST_LEFT_BEHIND {
             self.find_device_writes(recording, false)?.map_or(Ok(()), DeviceWrites::record)?;
@@ -208,6 +208,11 @@ impl HostMemory {
     ) {
         for &address in freed {
             self.regions(recording).forget(address, address + 1);
+        }
+        recording.state.follow_mappings(call).into_iter().for_each(|it| self.pointers.include(it));
+        if let Some(bytes) = call.unmapped() {
+            recording.state.memory.make_unreachable(bytes.start, bytes.end);
+            self.regions(recording).forget(bytes.start, bytes.end);
         }
         if is_captured || call.function.concerns_graphs() {
             self.graph_ranges.lock().update(recording.state, call, is_captured);

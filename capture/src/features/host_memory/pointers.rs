@@ -52,8 +52,15 @@ impl PointerFinder {
         if !self.are_possible() {
             return HandedOver { named, escaped };
         }
-        let manages =
-            call.has(|effect| matches!(effect, Effect::Allocates { .. } | Effect::Frees(_)));
+        let manages = call.has(|effect| {
+            matches!(
+                effect,
+                Effect::Allocates { .. }
+                    | Effect::Frees(_)
+                    | Effect::Permits { .. }
+                    | Effect::Unmaps { .. }
+            )
+        });
         let is_image = |kind| {
             use Object::*;
             matches!(

@@ -1,19 +1,39 @@
-//! Device memory that the host can reach. Whether it can depends on the machine, so Linux is asked.
+//! Memory that the host may or may not reach: fine-grained device memory, and what the program maps
+//! itself. That depends on the machine and on the access that was set, so Linux is asked.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
 
-use super::Addresses;
+use hrr_api::{Effect, Invocation};
+
+use super::{Addresses, TRACKED};
 use crate::sys::HostSlice;
 
-/// The bytes from a recorded address to the end of its allocation, if the host can use them.
-pub fn fine_grained_slice(addresses: &Addresses, address: u64) -> Option<HostSlice> {
-    let (start, len) = (addresses.actual(address)?, addresses.live(address)?.end - address);
+/// These bytes at a recorded address, if they lie in one allocation and the host can use them.
+pub fn reachable_slice(addresses: &Addresses, address: u64, len: u64) -> Option<HostSlice> {
+    let start = addresses.actual(address)?;
+    addresses.live(address).filter(|it| len <= it.end - address)?;
     let maps = std::fs::read("/proc/self/maps").ok()?;
     // SAFETY: the runtime gave the replay these bytes, and they are mapped for reading and writing.
-    // The slice is kept only among the tracked ones, from which a free removes it.
+    // The slice is kept only among the tracked ones, from which a free, an unmapping or a change of
+    // access removes it.
     is_writable(&String::from_utf8_lossy(&maps), start..start + len)
         .then(|| unsafe { HostSlice::from_raw(start, len) })
+}
+
+/// After a successful call: stops tracking the memory that it has taken from the host.
+pub fn follow_mappings(addresses: &Addresses, call: Invocation) {
+    let [Effect::Unmaps { at, len } | Effect::Permits { at, len }, ..] =
+        *call.function.spec.effects
+    else {
+        return;
+    };
+    let (start, mut tracked) = (call.number(at), TRACKED.lock());
+    for old in tracked.slices.remove_all(start, start.saturating_add(call.number(len))) {
+        let len = old.end - old.start;
+        let kept = reachable_slice(addresses, old.start, len).filter(|_| call.unmapped().is_none());
+        kept.map(|slice| tracked.slices.insert(old.start, len, slice));
+    }
 }
 
 /// `maps` is the text of `/proc/self/maps`, which lists the lowest mapping first.
