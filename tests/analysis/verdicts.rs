@@ -18,13 +18,16 @@ fn correct_programs_pass(target: Target) {
         ("reset_other_device", &[][..]),
         ("elapsed_time_as_poll", &[]),
         ("padding_like_a_pointer", &[]),
+        ("tile_past_the_data", &[]),
         ("float_atomics", &["race?"]),
     ] {
         lab.capture(FIXTURE, &[part]);
         lab.replay(&[], 0);
         lab.replay(&["--stress"], 0);
         assert_eq!(Lab::findings(&lab.check(&[], 0)), guessed, "{part}");
-        assert_eq!(lab.observe(0)["findings"], json!([]), "{part}");
+        let report = lab.observe(0);
+        assert_eq!(report["findings"], json!([]), "{part}");
+        assert_eq!(report["harmless_reads"], u64::from(part == "tile_past_the_data"));
     }
 }
 

@@ -163,6 +163,13 @@ pub fn summary(checked: &CheckReport, verdict: Verdict) -> Vec<Line> {
         let calls = count(checked.harmless_failures.values().sum::<u64>(), "call");
         row("failed", format!("{calls}, with no work lost: {}", names.join(", ")));
     }
+    if checked.harmless_reads > 0 {
+        let reads = count(checked.harmless_reads, "read");
+        row(
+            "unwritten",
+            format!("{reads} of partly unwritten memory, whose bytes changed no result"),
+        );
+    }
     for it in &checked.suppressed {
         row(
             "suppressed",

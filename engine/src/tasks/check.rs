@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use hrr_analysis::CheckReport;
+use hrr_analysis::{BufferName, CheckReport, Finding, FindingKind};
 use hrr_api::Observed;
+use hrr_playback::Settings;
 
 use super::confirm::confirm;
 use super::suppressions::Suppressions;
@@ -119,5 +120,41 @@ fn examine(frontend: &dyn Frontend, member: &Member, options: &Options) -> Resul
             checked.launches_guessed,
         );
     }
+    if let Some(target) = &options.observe_on {
+        drop_harmless_reads(frontend, member, target, &mut checked)?;
+    }
     Ok(checked)
+}
+
+/// Tiled kernels load whole tiles, and discard what lies past the data. So reads of partly unwritten
+/// memory are only counted, if every result is the recorded one whatever new memory is filled with.
+fn drop_harmless_reads(
+    frontend: &dyn Frontend,
+    member: &Member,
+    target: &Target,
+    checked: &mut CheckReport,
+) -> Result<()> {
+    // A replay fills allocations, and not the blocks that are cut from them.
+    let is_in_doubt = |it: &Finding| {
+        let name = it.bytes.as_ref().map(|bytes| &bytes.buffer.allocation);
+        it.kind == FindingKind::NeverWritten
+            && !it.certain
+            && !it.is_guess
+            && !matches!(name, Some(BufferName::Block(..)))
+    };
+    if !checked.findings.iter().any(is_in_doubt) {
+        return Ok(());
+    }
+    // Together these change every bit, and the second makes a NaN of every float.
+    for byte in [0x00, 0xFF] {
+        let own = target.settings(frontend, &member.trace)?;
+        let settings = Settings { fill: Some(byte), stop_after: Some(u64::MAX), ..own };
+        let pass = process::run_alone(frontend, member, settings)?;
+        if pass.first_doubt().is_some() || pass.finished().is_none_or(|it| it.0.readbacks == 0) {
+            return Ok(());
+        }
+    }
+    let dropped = checked.findings.extract_if(.., |it| is_in_doubt(it));
+    checked.harmless_reads = dropped.map(|it| it.count).sum();
+    Ok(())
 }
