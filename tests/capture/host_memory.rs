@@ -182,7 +182,9 @@ fn fine_grained_memory_is_tracked(target: Target) {
 
     let lab = Lab::with(target, WITHIN_REACH, &["copies_and_stores"]);
     let counts = lab.replay(&[], 0)["counts"].take();
-    assert_eq!([&counts["readbacks"], &counts["bytes_stored_by_host"]], [4, 4]);
+    assert_eq!(counts["bytes_stored_by_host"], 4);
+    // If the asynchronous copy has ended when its call returns, the host sees that too.
+    assert!((4..=5).contains(&counts["readbacks"].as_u64().unwrap()), "{counts}");
 
     Lab::with(target, WITHIN_REACH, &["awaited_flag"]).replay(&["--fill=0xA5"], 0);
 }
