@@ -8,7 +8,7 @@ usage() {
   cat <<'END'
 ./do demo        build hrr, then capture, replay and verify a HIP program, with no GPU
 ./do test        check formatting, lint, and run every test that needs no GPU
-./do check       the same, less the test of installing and the older runtimes: for use between commits
+./do check       the same, less installing, the older runtimes and the newer chips: for use between commits
 ./do dist        build the release archive, in target/dist
 ./do audit       check the dependencies for advisories, licences and sources
 ./do lint        only check formatting and lint
@@ -161,7 +161,7 @@ lint_on_rocm7() {
 lint_and_test() {
   local features=()
   lint
-  packages chromium clang-19 clang-tools-19 lld-19 llvm-19 git mandoc openmpi-bin python3 valgrind
+  packages chromium clang-19 clang-tools-19 lld-19 llvm-19 llvm-22 git mandoc openmpi-bin python3 valgrind
   rocm 6.3.3
   rocm 6.0.2
   if rocm7; then
@@ -180,7 +180,7 @@ all_tests() {
 }
 
 check() {
-  lint_and_test -- --skip cargo_and_the_archive --skip ::rocm6 --skip ::system
+  lint_and_test -- --skip cargo_and_the_archive --skip ::rocm6 --skip ::system --skip newer_chips
 }
 
 libraries() {
@@ -190,7 +190,7 @@ libraries() {
     exit 2
   fi
   [[ -d target/libraries/python ]] || python_packages --target target/libraries/python -r setup/libraries.txt
-  lint_on_rocm7 fixtures/libraries/*.hip
+  lint_on_rocm7 fixtures/libraries/*.hip bench/programs/rocm7_*.hip
   build
   target/python/bin/python bench/libraries.py --hrr target/release/hrr "$@"
 }

@@ -29,6 +29,12 @@ pub fn root() -> PathBuf {
     here.ancestors().find(|folder| folder.join("fixtures").is_dir()).unwrap().into()
 }
 
+/// The C++ compiler behind ROCm 7's `hipcc`, as a path that its commands see.
+pub fn clang_of_rocm7() -> PathBuf {
+    let folder = Target::Rocm7.command("hipconfig").arg("-l").output().unwrap().stdout;
+    Path::new(String::from_utf8(folder).unwrap().trim()).join("clang++")
+}
+
 fn hash_with_includes(file: &Path, hash: &mut blake3::Hasher) {
     let bytes = std::fs::read(file).unwrap();
     hash.update(&bytes);

@@ -248,8 +248,10 @@ impl Lab {
                 .unwrap()
                 .success()
         );
-        if ["modules", "families/devices"].contains(&fixture) {
-            std::fs::copy(self.target.module("modules/scale"), self.path("scale.module")).unwrap();
+        let (name, flags) = fixture.split_at(fixture.find(' ').unwrap_or(fixture.len()));
+        if ["modules", "families/devices"].contains(&name) {
+            let module = self.target.module(&format!("modules/scale{flags}"));
+            std::fs::copy(module, self.path("scale.module")).unwrap();
         }
     }
 

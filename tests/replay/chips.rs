@@ -46,7 +46,12 @@ pub fn kernel(name: &str, body: &str) -> String {
 }
 
 fn a_generic_target_chooses_the_chip(target: Target) {
-    for (generic, chip) in [("gfx9-4-generic", "gfx942"), ("gfx9-generic", "gfx900")] {
+    for (generic, chip) in [
+        ("gfx9-4-generic", "gfx942"),
+        ("gfx9-generic", "gfx900"),
+        ("gfx11-generic", "gfx1100"),
+        ("gfx12-generic", "gfx1200"),
+    ] {
         let lab = Lab::with(target, &format!("vector_add --offload-arch={generic}"), &[]);
         assert_eq!(lab.chip(), chip);
         lab.verifies(1);

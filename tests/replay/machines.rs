@@ -11,12 +11,10 @@ on!([system, nvidia]: the_doctor_finds_the_device);
 fn another_architecture(target: Target) {
     let lab = Lab::with(target, "vector_add", &[]);
     let own = lab.info()["device"]["architecture"].take();
-    lab.edit_header(|header| {
-        header.device.as_mut().unwrap().architecture = "gfx1100:xnack-".into()
-    });
+    lab.edit_header(|header| header.device.as_mut().unwrap().architecture = "gfx1030".into());
     let own = own.as_str().unwrap().split(':').next().unwrap();
     lab.replay_text(&[]).exits(2).says_only(&[
-        "is from a gfx1100",
+        "is from a gfx1030",
         &format!("here is a {own}"),
         "--any-gpu",
     ]);

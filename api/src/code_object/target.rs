@@ -55,5 +55,5 @@ pub(super) fn of_elf(source: &dyn Source) -> Option<&'static str> {
 /// The chip to choose for code of this target. For a generic one that is the first of its family:
 /// ROCm 7.2 finds no `gfx9-generic` code for a gfx906 with ECC.
 pub fn chip_for(target: &str) -> &str {
-    GENERIC.iter().find(|(generic, _)| *generic == target).map_or(target, |(_, chips)| chips[0])
+    MACHINES.iter().map(|it| it.1).find(|chip| runs_on(target, chip)).unwrap_or(target)
 }

@@ -8,7 +8,10 @@ use rustix::fs::{Access, access};
 use crate::frontend::{Event, Frontend};
 
 /// The chips that the software GPU can be.
-pub const SOFTWARE_CHIPS: [&str; 5] = ["gfx900", "gfx906", "gfx908", "gfx90a", "gfx942"];
+pub const SOFTWARE_CHIPS: [&str; 14] = [
+    "gfx900", "gfx906", "gfx908", "gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1101", "gfx1102",
+    "gfx1103", "gfx1150", "gfx1151", "gfx1200", "gfx1201",
+];
 
 /// The device for AMD's runtime.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -37,9 +40,8 @@ impl Gpu {
 /// The chips of the software GPU that have code in each of these lists of targets. Those that older
 /// runtimes know come first.
 fn chips_for(targets: &[Vec<String>]) -> impl Iterator<Item = &'static str> {
-    const PREFERRED: [&str; 5] = ["gfx90a", "gfx908", "gfx906", "gfx900", "gfx942"];
-    PREFERRED
-        .into_iter()
+    let (oldest, newer) = SOFTWARE_CHIPS.split_at(4);
+    (oldest.iter().rev().chain(newer).copied())
         .filter(|chip| targets.iter().all(|own| own.iter().any(|it| chip_for(it) == *chip)))
 }
 

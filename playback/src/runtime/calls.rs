@@ -65,10 +65,17 @@ impl Runtime {
         if runtime.device_count() > 0 {
             return Ok(runtime);
         }
+        // The oldest runtime that each was seen to work on.
+        const NEWER_CHIPS: [(&str, &str); 3] = [
+            ("gfx942", "a gfx942 needs ROCm 5.7 or later; name one with --runtime"),
+            ("gfx950", "a gfx950 needs ROCm 6.4 or later; name one with --runtime"),
+            ("gfx1", "this RDNA chip needs ROCm 6.3 or later; name one with --runtime"),
+        ];
+        let is_recorded = |chip| recorded.is_some_and(|it| it.architecture.starts_with(chip));
         let advice = if software_gpu.is_none() || !api.behaviour.runs_on_software_gpu {
             api.words.if_no_device
-        } else if recorded.is_some_and(|it| it.architecture.starts_with("gfx942")) {
-            "a gfx942 needs ROCm 5.7 or later; name one with --runtime"
+        } else if let Some((_, advice)) = NEWER_CHIPS.iter().find(|(chip, _)| is_recorded(chip)) {
+            advice
         } else {
             "see that libamd_comgr is installed, and HIP_VISIBLE_DEVICES unset"
         };

@@ -9,12 +9,15 @@ use parking_lot::Mutex;
 
 use super::settings;
 
-/// A family of instruction encodings. Each has one decoder.
-#[derive(Clone, Copy)]
+/// A family of instruction encodings.
+#[derive(Clone, Copy, PartialEq)]
 pub enum Encoding {
     Gfx9,
+    Rdna3,
+    Rdna4,
 }
 
+#[derive(Clone, Copy)]
 pub struct Architecture {
     /// As in `--offload-arch`.
     pub name: &'static str,
@@ -38,76 +41,128 @@ pub struct Architecture {
     /// A scratch instruction says with its SVE bit whether it adds a VGPR to the address. Other
     /// architectures add one exactly when there is no SGPR, and that bit means "load into LDS".
     pub has_scratch_sve: bool,
+    /// Page faults can be retried: the `xnack` target feature.
+    pub has_xnack: bool,
+    /// Its 8-bit floats are the Open Compute Project's. Otherwise they have no infinity and no
+    /// negative zero, and their exponents' bias is one more.
+    pub has_ocp_float8: bool,
+    /// A work-group's id arrives in the trap handler's registers.
+    pub has_ids_in_ttmp: bool,
+    /// A buffer's descriptor says how its range is checked, in `OOB_SELECT`.
+    pub has_range_check_modes: bool,
+    /// The bytes of shared memory that a work-group can have.
+    pub shared_capacity: u32,
 }
 
-/// In order of preference, for a program that has code for several. gfx942 is last because older
-/// runtimes do not know it.
+const GFX900: Architecture = Architecture {
+    name: "gfx900",
+    pci_id: 0x6860,
+    encoding: Encoding::Gfx9,
+    opcode_groups: &["gcn", "mad-f32", "mad-mix"],
+    has_wave32: false,
+    has_sramecc: false,
+    has_images: true,
+    has_packed_ids: false,
+    has_kernarg_preload: false,
+    has_unified_vgprs: false,
+    has_scratch_sve: false,
+    has_xnack: true,
+    has_ocp_float8: false,
+    has_ids_in_ttmp: false,
+    has_range_check_modes: false,
+    shared_capacity: 64 << 10,
+};
+
+const GFX906: Architecture = Architecture {
+    name: "gfx906",
+    pci_id: 0x66a1,
+    opcode_groups: &["gcn", "mad-f32", "dot"],
+    has_sramecc: true,
+    ..GFX900
+};
+
+const GFX908: Architecture = Architecture {
+    name: "gfx908",
+    pci_id: 0x738c,
+    opcode_groups: &["gcn", "mad-f32", "dot", "cdna1", "cdna1-mfma"],
+    ..GFX906
+};
+
+const GFX90A: Architecture = Architecture {
+    name: "gfx90a",
+    pci_id: 0x740c,
+    opcode_groups: &["mad-f32", "dot", "cdna1", "cdna1-mfma", "cdna2", "cdna2-only"],
+    has_packed_ids: true,
+    has_kernarg_preload: true,
+    has_unified_vgprs: true,
+    ..GFX908
+};
+
+const GFX942: Architecture = Architecture {
+    name: "gfx942",
+    pci_id: 0x74a1,
+    opcode_groups: &["dot", "cdna1", "cdna2", "cdna3", "xf32"],
+    has_images: false,
+    has_scratch_sve: true,
+    ..GFX90A
+};
+
+const GFX950: Architecture = Architecture {
+    name: "gfx950",
+    pci_id: 0x75a0,
+    opcode_groups: &["dot", "cdna1", "cdna2", "cdna3", "cdna4"],
+    has_ocp_float8: true,
+    shared_capacity: 160 << 10,
+    ..GFX942
+};
+
+const GFX1100: Architecture = Architecture {
+    name: "gfx1100",
+    pci_id: 0x744c,
+    encoding: Encoding::Rdna3,
+    opcode_groups: &["rdna3"],
+    has_wave32: true,
+    has_packed_ids: true,
+    has_scratch_sve: true,
+    has_xnack: false,
+    has_range_check_modes: true,
+    ..GFX900
+};
+
+const GFX1150: Architecture = Architecture {
+    name: "gfx1150",
+    pci_id: 0x150e,
+    opcode_groups: &["rdna3", "scalar-float"],
+    ..GFX1100
+};
+
+const GFX1200: Architecture = Architecture {
+    name: "gfx1200",
+    pci_id: 0x7590,
+    encoding: Encoding::Rdna4,
+    opcode_groups: &["rdna4", "scalar-float"],
+    has_ocp_float8: true,
+    has_ids_in_ttmp: true,
+    ..GFX1100
+};
+
+/// In order of preference, for a program that has code for several. The later ones need newer
+/// runtimes.
 pub static ARCHITECTURES: &[Architecture] = &[
-    Architecture {
-        name: "gfx90a",
-        pci_id: 0x740c,
-        encoding: Encoding::Gfx9,
-        opcode_groups: &["mad-f32", "dot", "cdna1", "cdna1-mfma", "cdna2", "cdna2-only"],
-        has_wave32: false,
-        has_sramecc: true,
-        has_images: true,
-        has_packed_ids: true,
-        has_kernarg_preload: true,
-        has_unified_vgprs: true,
-        has_scratch_sve: false,
-    },
-    Architecture {
-        name: "gfx908",
-        pci_id: 0x738c,
-        encoding: Encoding::Gfx9,
-        opcode_groups: &["gcn", "mad-f32", "dot", "cdna1", "cdna1-mfma"],
-        has_wave32: false,
-        has_sramecc: true,
-        has_images: true,
-        has_packed_ids: false,
-        has_kernarg_preload: false,
-        has_unified_vgprs: false,
-        has_scratch_sve: false,
-    },
-    Architecture {
-        name: "gfx906",
-        pci_id: 0x66a1,
-        encoding: Encoding::Gfx9,
-        opcode_groups: &["gcn", "mad-f32", "dot"],
-        has_wave32: false,
-        has_sramecc: true,
-        has_images: true,
-        has_packed_ids: false,
-        has_kernarg_preload: false,
-        has_unified_vgprs: false,
-        has_scratch_sve: false,
-    },
-    Architecture {
-        name: "gfx900",
-        pci_id: 0x6860,
-        encoding: Encoding::Gfx9,
-        opcode_groups: &["gcn", "mad-f32", "mad-mix"],
-        has_wave32: false,
-        has_sramecc: false,
-        has_images: true,
-        has_packed_ids: false,
-        has_kernarg_preload: false,
-        has_unified_vgprs: false,
-        has_scratch_sve: false,
-    },
-    Architecture {
-        name: "gfx942",
-        pci_id: 0x74a1,
-        encoding: Encoding::Gfx9,
-        opcode_groups: &["dot", "cdna1", "cdna2", "cdna3"],
-        has_wave32: false,
-        has_sramecc: true,
-        has_images: false,
-        has_packed_ids: true,
-        has_kernarg_preload: true,
-        has_unified_vgprs: true,
-        has_scratch_sve: true,
-    },
+    GFX90A,
+    GFX908,
+    GFX906,
+    GFX900,
+    GFX942,
+    GFX950,
+    GFX1100,
+    Architecture { name: "gfx1101", pci_id: 0x747e, ..GFX1100 },
+    Architecture { name: "gfx1102", pci_id: 0x7480, ..GFX1100 },
+    Architecture { name: "gfx1103", pci_id: 0x15bf, ..GFX1100 },
+    GFX1150,
+    Architecture { name: "gfx1151", pci_id: 0x1586, ..GFX1150 },
+    GFX1200,
+    Architecture { name: "gfx1201", pci_id: 0x7550, ..GFX1200 },
 ];
 
 /// An architecture with its target features, as in `gfx906:sramecc-:xnack+`.
@@ -122,7 +177,7 @@ pub struct Target {
 
 impl Target {
     fn new(architecture: &'static Architecture) -> Self {
-        let has_xnack = settings::switch("HSA_XNACK");
+        let has_xnack = architecture.has_xnack && settings::switch("HSA_XNACK");
         Self { architecture, has_ecc: architecture.has_sramecc, has_xnack }
     }
 
@@ -136,7 +191,9 @@ impl Target {
                 "sramecc+" | "sramecc-" => {
                     Some(Self { has_ecc: architecture.has_sramecc && is_on, ..target })
                 }
-                "xnack+" | "xnack-" => Some(Self { has_xnack: is_on, ..target }),
+                "xnack+" | "xnack-" => {
+                    Some(Self { has_xnack: architecture.has_xnack && is_on, ..target })
+                }
                 _ => None,
             }
         })
@@ -144,13 +201,14 @@ impl Target {
 
     /// The name by which the runtime picks code objects.
     pub fn isa_name(self) -> String {
-        let sign = |on| if on { '+' } else { '-' };
-        let ecc = if self.architecture.has_sramecc {
-            format!(":sramecc{}", sign(self.has_ecc))
-        } else {
-            String::new()
+        let Architecture { name, has_sramecc, has_xnack, .. } = *self.architecture;
+        let feature = |name, exists, is_on| match (exists, is_on) {
+            (false, _) => String::new(),
+            (true, true) => format!(":{name}+"),
+            (true, false) => format!(":{name}-"),
         };
-        format!("amdgcn-amd-amdhsa--{}{ecc}:xnack{}", self.architecture.name, sign(self.has_xnack))
+        let ecc = feature("sramecc", has_sramecc, self.has_ecc);
+        format!("amdgcn-amd-amdhsa--{name}{ecc}{}", feature("xnack", has_xnack, self.has_xnack))
     }
 }
 
@@ -175,7 +233,7 @@ pub fn offer(names: &str) {
 /// What every device of this process is. The runtime's first question about a device settles it.
 pub static TARGET: LazyLock<Target> = LazyLock::new(|| {
     let mut names: Vec<_> = ARCHITECTURES.iter().map(|it| it.name).collect();
-    names.sort_unstable();
+    names.sort_unstable_by_key(|name| (name.len(), *name));
     let last = names.pop().unwrap_or_default();
     settings::read("HRR_SOFTGPU_ARCH", &format!("{} or {last}", names.join(", ")), Target::parse)
         .unwrap_or_else(|| {

@@ -3,6 +3,7 @@
 use super::inst::*;
 use super::opcodes::Opcodes;
 use super::operand::{ACCUMULATOR, LITERAL, VCC, VECTOR};
+use super::{Number, access, common};
 use crate::base::architecture::Architecture;
 
 pub const OPCODES: &str = include_str!("gfx9.txt");
@@ -18,11 +19,11 @@ const FIRST_TO_KEEP_HALF: u16 = 0x1f4;
 /// Fills in the fields of one format, given the opcode.
 type Format = fn(&mut Inst, u16, &Architecture) -> Kind;
 
-pub fn decode(words: Words, architecture: &Architecture, opcodes: &Opcodes) -> Inst {
+pub fn decode(words: Words, architecture: &Architecture, opcodes: &Opcodes) -> Decoded {
     let mut inst = Inst::unknown(words, if words[0] >> 30 == 3 { 8 } else { 4 });
     let (section, op, format): (_, _, Format) = match (words[0] >> 26, inst.code(23, 7)) {
         (0x00..0x20, _) => match inst.code(25, 6) {
-            0x3f if inst.bit(16) => return inst,
+            0x3f if inst.bit(16) => return inst.into(),
             0x3f => ("VOP", VOP1 + inst.code(9, 8), short_vector),
             0x3e => ("VOP", inst.code(17, 8), short_vector),
             op => ("VOP", VOP2 + op, short_vector),
@@ -38,14 +39,16 @@ pub fn decode(words: Words, architecture: &Architecture, opcodes: &Opcodes) -> I
         (0x37, _) => ("FLAT", inst.code(18, 7), flat),
         (0x38, _) => ("MUBUF", inst.code(18, 7), buffer),
         (0x3c, _) if architecture.has_images => ("MIMG", inst.code(18, 7), image),
-        _ => return inst,
+        _ => return inst.into(),
     };
     if let Some(name) = opcodes.name(section, op) {
-        (inst.name, inst.literal) = (name, words[1]);
+        inst.name = name;
         inst.kind = format(&mut inst, op, architecture);
-        inst.is_plain = !inst.has_modifiers();
     }
-    inst
+    if inst.name == "v_mfma_ld_scale_b32" {
+        return scaled_matrix(inst, architecture, opcodes).unwrap_or(inst).into();
+    }
+    inst.into()
 }
 
 /// SOP1, SOP2, SOPC, SOPK and SOPP.
@@ -54,7 +57,7 @@ fn scalar<const SOURCES: usize>(inst: &mut Inst, _: u16, _: &Architecture) -> Ki
     inst.src = [inst.code(0, 8), inst.code(8, 8), 0];
     inst.immediate = inst.signed_bits(0, 16);
     if inst.src[..SOURCES].contains(&LITERAL) || inst.name == "s_setreg_imm32_b32" {
-        inst.len = 8;
+        inst.take_literal();
     }
     Kind::Scalar
 }
@@ -77,23 +80,17 @@ fn scalar_memory(inst: &mut Inst, _: u16, _: &Architecture) -> Kind {
 /// VOP1, VOP2 and VOPC, with their SDWA and DPP forms.
 fn short_vector(inst: &mut Inst, op: u16, _: &Architecture) -> Kind {
     inst.dst = VECTOR + inst.code(17, 8);
-    inst.src = [inst.code(0, 9), VECTOR + inst.code(9, 8), VCC];
+    inst.src = [inst.source(0), VECTOR + inst.code(9, 8), VCC];
     match inst.src[0] {
         249 => sdwa(inst, op),
-        250 => dpp(inst),
+        250 => (inst.extension, inst.len) = (Extension::Dpp(common::dpp(inst, 32)), 8),
         _ => {}
     }
-    match inst.name {
-        "v_madmk_f32" | "v_fmamk_f32" | "v_madmk_f16" => {
-            inst.src = [inst.src[0], LITERAL, inst.src[1]]
-        }
-        "v_madak_f32" | "v_fmaak_f32" | "v_madak_f16" => inst.src[2] = LITERAL,
-        _ => {}
-    }
+    let kind = vector(inst, op);
     if inst.src.contains(&LITERAL) {
-        inst.len = 8;
+        inst.take_literal();
     }
-    vector(inst, op)
+    kind
 }
 
 fn sdwa(inst: &mut Inst, op: u16) {
@@ -124,40 +121,15 @@ fn sdwa(inst: &mut Inst, op: u16) {
     });
 }
 
-fn dpp(inst: &mut Inst) {
-    inst.len = 8;
-    inst.src[0] = VECTOR + inst.code(32, 8);
-    let pair = |first| inst.bits(first, 1) as u8 | (inst.bits(first + 2, 1) as u8) << 1;
-    (inst.neg, inst.abs) = (pair(52), pair(53));
-    inst.extension = Extension::Dpp(Dpp {
-        control: inst.code(40, 9),
-        zero_if_absent: inst.bit(51),
-        row_mask: inst.bits(60, 4) as u8,
-        bank_mask: inst.bits(56, 4) as u8,
-    });
-}
-
 /// VOP3 and VOP3P.
 fn long_vector(inst: &mut Inst, op: u16, architecture: &Architecture) -> Kind {
-    inst.dst = VECTOR + inst.code(0, 8);
-    inst.src = [inst.code(32, 9), inst.code(41, 9), inst.code(50, 9)];
+    common::long_vector(inst, op >= VOP3P);
     if inst.name.starts_with("v_mfma_") {
-        return matrix(inst, architecture);
+        return matrix(inst, architecture).map_or(Kind::Vector, Kind::Matrix);
     }
-    inst.neg = inst.bits(61, 3) as u8;
-    inst.clamp = inst.bit(15);
-    if ["_co_", "div_scale", "mad_u64", "mad_i64"].iter().any(|part| inst.name.contains(part)) {
-        // VOP3B names the register for a carry or a flag in place of `abs` and `op_sel`.
-        inst.mask_dst = inst.code(8, 7);
-    } else if !matches!(inst.name, "v_accvgpr_read_b32" | "v_accvgpr_write_b32") {
-        inst.mask_dst = inst.code(0, 8);
-        (inst.abs, inst.op_sel) = (inst.bits(8, 3) as u8, inst.bits(11, 4) as u8);
-    }
-    if op >= VOP3P {
-        inst.op_sel &= 7;
-        inst.op_sel_hi = Some((inst.bits(59, 2) | inst.bits(14, 1) << 2) as u8);
-    } else {
-        inst.omod = inst.bits(59, 2) as u8;
+    if inst.name.starts_with("v_bitop3") {
+        inst.immediate = (inst.omod << 6 | inst.abs << 3 | inst.neg).into();
+        (inst.omod, inst.abs, inst.neg) = (0, 0, 0);
     }
     vector(inst, op)
 }
@@ -165,16 +137,13 @@ fn long_vector(inst: &mut Inst, op: u16, architecture: &Architecture) -> Kind {
 /// Adds what a vector opcode implies, whatever its encoding.
 fn vector(inst: &mut Inst, op: u16) -> Kind {
     inst.keeps_other_half = op >= FIRST_TO_KEEP_HALF;
-    let accumulator = |code: u16| code % VECTOR + ACCUMULATOR;
+    common::implied_sources(inst);
     match inst.name {
         name if op < VOP2 => {
             let (outcomes, writes_exec) = (op as u8 & 15, name.starts_with("v_cmpx"));
             return Kind::Compare(Compare { outcomes, writes_exec });
         }
-        // These add to their destination.
-        name if name.contains("mac_") || name.starts_with("v_dot") && name.contains("c_") => {
-            inst.src[2] = inst.dst
-        }
+        name if name.starts_with("v_read") => inst.dst = (inst.dst - VECTOR) % 128,
         "v_accvgpr_read_b32" => inst.src[0] = accumulator(inst.src[0]),
         "v_accvgpr_write_b32" => inst.dst = accumulator(inst.dst),
         "v_accvgpr_mov_b32" => {
@@ -185,21 +154,53 @@ fn vector(inst: &mut Inst, op: u16) -> Kind {
     Kind::Vector
 }
 
-/// VOP3P-MAI, whose modifier bits choose register files and lane patterns.
-fn matrix(inst: &mut Inst, architecture: &Architecture) -> Kind {
-    let in_file = |code: u16, is_accumulator: bool| {
-        if is_accumulator && code >= VECTOR { code + ACCUMULATOR - VECTOR } else { code }
-    };
+/// The accumulator register with the number of a vector register.
+fn accumulator(code: u16) -> u16 {
+    if code >= VECTOR { code + ACCUMULATOR - VECTOR } else { code }
+}
+
+/// VOP3P-MAI, whose modifier bits choose register files, lane patterns and types.
+fn matrix(inst: &mut Inst, architecture: &Architecture) -> Option<Matrix> {
+    use Number::*;
+    let mut matrix = common::matrix(inst.name, Layout::Cdna)?;
+    let in_file = |code, is_accumulator| if is_accumulator { accumulator(code) } else { code };
     let sums_in_accumulators = !architecture.has_unified_vgprs || inst.bit(15);
     let [a, b, c] = inst.src;
     inst.src =
         [in_file(a, inst.bit(59)), in_file(b, inst.bit(60)), in_file(c, sums_in_accumulators)];
     inst.dst = in_file(inst.dst, sums_in_accumulators);
-    Kind::Matrix(Matrix {
-        broadcast_size: inst.bits(8, 3) as u8,
-        broadcast_block: inst.bits(11, 4) as u8,
-        b_lane_pattern: inst.bits(61, 3) as u8,
-    })
+    (inst.neg, inst.abs, inst.clamp) = (0, 0, false);
+    let [cbsz, abid, blgp] = [(8, 3), (11, 4), (61, 3)].map(|(at, len)| inst.bits(at, len) as u8);
+    if inst.name.ends_with("f8f6f4") {
+        let number = |code: u8| [Fp8, Bf8, Fp6, Bf6, Fp4].get(usize::from(code)).copied();
+        return Some(Matrix { inputs: [number(cbsz)?, number(blgp)?], ..matrix });
+    }
+    (matrix.broadcast_size, matrix.broadcast_block) = (cbsz, abid);
+    *(if matrix.sum == F64 { &mut inst.neg } else { &mut matrix.b_lane_pattern }) = blgp;
+    // A lane holds at least this many elements of A. A shape that needs fewer has several blocks.
+    let per_lane = match matrix.inputs[0] {
+        F64 | F32 => 1,
+        Bf16 if inst.name.ends_with("_1k") || inst.name.ends_with("_bf16") => 4,
+        Bf16 | Xf32 => 2,
+        _ => 4,
+    };
+    matrix.blocks =
+        (64 * per_lane / (u32::from(matrix.side) * u32::from(matrix.depth))).max(1) as u8;
+    Some(matrix)
+}
+
+/// `v_mfma_scale_*`: a prefix that names the scales, and then a matrix instruction.
+fn scaled_matrix(prefix: Inst, architecture: &Architecture, opcodes: &Opcodes) -> Option<Inst> {
+    let mut inst = prefix;
+    inst.len = 16;
+    inst.skip_prefix();
+    let is_long_vector = inst.bits(26, 6) == 0x34;
+    inst.name = opcodes.name("VOP", inst.code(16, 10)).filter(|it| it.ends_with("f8f6f4"))?;
+    common::long_vector(&mut inst, true);
+    let [low, high] = [prefix.op_sel, prefix.op_sel_hi?];
+    let scales = [0, 1].map(|nth| (prefix.src[nth], low >> nth & 1 | (high >> nth & 1) << 1));
+    inst.kind = Kind::Matrix(Matrix { scales: Some(scales), ..matrix(&mut inst, architecture)? });
+    is_long_vector.then_some(inst)
 }
 
 /// The code of the first register in the file that holds a memory instruction's data.
@@ -208,118 +209,43 @@ fn data_file(inst: &Inst, accumulator_bit: u32, architecture: &Architecture) -> 
 }
 
 /// DS.
-fn lds(inst: &mut Inst, op: u16, architecture: &Architecture) -> Kind {
-    let file = data_file(inst, 25, architecture);
-    inst.src = [VECTOR + inst.code(32, 8), file + inst.code(40, 8), file + inst.code(48, 8)];
-    inst.dst = file + inst.code(56, 8);
-    inst.immediate = inst.bits(0, 16) as i32;
-    let (access, mut second_offset) = (lds_access(op), None);
-    match access {
-        // The value to compare with comes first here, unlike in the other memory formats.
-        Some(Access::Atomic { op: Atomic::CompareSwap, .. }) => inst.src.swap(1, 2),
-        // Each of the two offsets counts elements, or 64 elements.
-        Some(access) if inst.name.starts_with("ds_read2") || inst.name.starts_with("ds_write2") => {
-            let stride = access.bytes() as u32 * if inst.name.contains("st64") { 64 } else { 1 };
-            inst.immediate = (inst.bits(0, 8) * stride) as i32;
-            second_offset = Some(inst.bits(8, 8) * stride);
-        }
-        _ => {}
+fn lds(inst: &mut Inst, _: u16, architecture: &Architecture) -> Kind {
+    let kind = common::lds(inst, data_file(inst, 25, architecture), inst.bit(16), 64);
+    // The value to compare with comes first here, unlike in the other memory formats.
+    if inst.name.starts_with("ds_cmpst") {
+        inst.src.swap(1, 2);
     }
-    Kind::Lds(Lds { access, second_offset, is_gds: inst.bit(16) })
-}
-
-fn lds_access(op: u16) -> Option<Access> {
-    use Atomic::*;
-    let load = |len, signed, part| Access::Load { len, signed, part };
-    let store = |len, part| Access::Store { len, part };
-    let half = if op.is_multiple_of(2) { Part::Low } else { Part::High };
-    Some(match op {
-        0x0d..=0x0f => store(4, Part::Whole),
-        0x1e => store(1, Part::Whole),
-        0x1f => store(2, Part::Whole),
-        0x4d..=0x4f => store(8, Part::Whole),
-        0x54 => store(1, Part::High),
-        0x55 => store(2, Part::High),
-        0xde => store(12, Part::Whole),
-        0xdf => store(16, Part::Whole),
-        0x36..=0x38 => load(4, false, Part::Whole),
-        0x39 | 0x3a => load(1, op == 0x39, Part::Whole),
-        0x3b | 0x3c => load(2, op == 0x3b, Part::Whole),
-        0x56..=0x59 => load(1, op >= 0x58, half),
-        0x5a | 0x5b => load(2, false, half),
-        0x76..=0x78 => load(8, false, Part::Whole),
-        0xfe => load(12, false, Part::Whole),
-        0xff => load(16, false, Part::Whole),
-        0x17 | 0xb7 => Access::Atomic { len: 4, op: PackedF16Add, returns: op > 0x80 },
-        0x18 | 0xb8 => Access::Atomic { len: 4, op: PackedBf16Add, returns: op > 0x80 },
-        // One bit of an atomic's opcode says "returns", and another "64 bits".
-        0x00..0x80 => Access::Atomic {
-            len: if op & 0x40 == 0 { 4 } else { 8 },
-            returns: op & 0x20 != 0,
-            op: match op & 0x1f {
-                0x00 => Add,
-                0x01 => Subtract,
-                0x02 => SubtractFrom,
-                0x03 => Increment,
-                0x04 => Decrement,
-                0x05 => SignedMin,
-                0x06 => SignedMax,
-                0x07 => Min,
-                0x08 => Max,
-                0x09 => And,
-                0x0a => Or,
-                0x0b => Xor,
-                0x0c => MaskOr,
-                0x0d => Swap,
-                0x10 => CompareSwap,
-                0x12 => FloatMin,
-                0x13 => FloatMax,
-                0x15 | 0x1c => FloatAdd,
-                _ => return None,
-            },
-        },
-        _ => return None,
-    })
-}
-
-/// The address and data of FLAT and MUBUF. An atomic's second operand follows its first.
-fn global_sources(inst: &Inst, op: u16, file: u16) -> [u16; 3] {
-    let data = file + inst.code(40, 8);
-    [VECTOR + inst.code(32, 8), data, data + if op >= 0x60 { 2 } else { 1 }]
+    kind
 }
 
 /// FLAT, with its scratch and global segments.
-fn flat(inst: &mut Inst, op: u16, architecture: &Architecture) -> Kind {
-    let file = data_file(inst, 55, architecture);
-    (inst.src, inst.dst) = (global_sources(inst, op, file), file + inst.code(56, 8));
-    let segments = [Segment::Generic, Segment::Scratch, Segment::Global];
-    let segment = segments.get(inst.bits(14, 2) as usize).copied();
+fn flat(inst: &mut Inst, _: u16, architecture: &Architecture) -> Kind {
+    let (file, access) = (data_file(inst, 55, architecture), access::of(inst.name, inst.bit(16)));
+    inst.src = common::memory_sources(inst.code(32, 8), file + inst.code(40, 8), access);
+    inst.dst = file + inst.code(56, 8);
+    let segment = SEGMENTS.get(inst.bits(14, 2) as usize).copied();
     let (is_generic, is_scratch) =
         (segment == Some(Segment::Generic), segment == Some(Segment::Scratch));
     inst.immediate = if is_generic { inst.bits(0, 12) as i32 } else { inst.signed_bits(0, 13) };
     let scalar_base = Some(inst.code(48, 7)).filter(|code| *code != 0x7f && !is_generic);
     let adds_vgpr = if architecture.has_scratch_sve { inst.bit(13) } else { scalar_base.is_none() };
     Kind::Flat(Flat {
-        access: global_access(op, inst.bit(16)),
+        access,
         segment,
         scalar_base,
         has_vector_address: adds_vgpr || !is_scratch,
-        loads_to_lds: inst.bit(13) && !architecture.has_scratch_sve,
+        loads_to_lds: inst.bit(13) && !architecture.has_scratch_sve || inst.name.contains("_lds_"),
         is_coherent: !is_scratch && (inst.bit(16) || inst.bit(25)),
     })
 }
 
 /// MUBUF.
 fn buffer(inst: &mut Inst, op: u16, architecture: &Architecture) -> Kind {
-    inst.src = global_sources(inst, op, data_file(inst, 55, architecture));
+    let (file, access) = (data_file(inst, 55, architecture), access::of(inst.name, inst.bit(14)));
+    inst.src = common::memory_sources(inst.code(32, 8), file + inst.code(40, 8), access);
     (inst.dst, inst.immediate) = (inst.src[1], inst.bits(0, 12) as i32);
-    let (len, part) = ((op as u8 % 4 + 1) * 4, Part::Whole);
     Kind::Buffer(Buffer {
-        access: match op {
-            0..4 => Some(Access::Load { len, signed: false, part }),
-            4..8 => Some(Access::Store { len, part }),
-            _ => global_access(op, inst.bit(14)),
-        },
+        access,
         is_formatted: op < 8,
         descriptor: inst.code(48, 5) * 4,
         scalar_offset: inst.code(56, 8),
@@ -330,45 +256,12 @@ fn buffer(inst: &mut Inst, op: u16, architecture: &Architecture) -> Kind {
     })
 }
 
-/// FLAT and MUBUF share these opcodes.
-fn global_access(op: u16, returns: bool) -> Option<Access> {
-    use Atomic::*;
-    #[rustfmt::skip]
-    const INTEGER: [Atomic; 13] = [
-        Swap, CompareSwap, Add, Subtract, SignedMin, Min, SignedMax, Max, And, Or, Xor,
-        Increment, Decrement,
-    ];
-    let (op, odd) = (op as u8, op % 2 == 1);
-    let atomic = |len, op| Access::Atomic { len, op, returns };
-    Some(match op {
-        0x10..=0x13 => Access::Load { len: op / 2 - 7, signed: odd, part: Part::Whole },
-        0x14..=0x17 => Access::Load { len: (op - 0x13) * 4, signed: false, part: Part::Whole },
-        0x18..=0x1b => {
-            Access::Store { len: op / 2 - 11, part: if odd { Part::High } else { Part::Whole } }
-        }
-        0x1c..=0x1f => Access::Store { len: (op - 0x1b) * 4, part: Part::Whole },
-        0x20..=0x25 => Access::Load {
-            len: if op < 0x24 { 1 } else { 2 },
-            signed: op / 2 == 0x11,
-            part: if odd { Part::High } else { Part::Low },
-        },
-        0x40..=0x4c => atomic(4, INTEGER[usize::from(op - 0x40)]),
-        0x4d => atomic(4, FloatAdd),
-        0x4e => atomic(4, PackedF16Add),
-        0x52 => atomic(4, PackedBf16Add),
-        0x4f => atomic(8, FloatAdd),
-        0x50 => atomic(8, FloatMin),
-        0x51 => atomic(8, FloatMax),
-        0x60..=0x6c => atomic(8, INTEGER[usize::from(op - 0x60)]),
-        _ => return None,
-    })
-}
-
 /// MIMG.
 fn image(inst: &mut Inst, _: u16, architecture: &Architecture) -> Kind {
-    inst.src[0] = VECTOR + inst.code(32, 8);
     inst.dst = data_file(inst, 16, architecture) + inst.code(40, 8);
     Kind::Image(Image {
+        coordinates: [0, 1, 2, 3].map(|nth| VECTOR + inst.code(32, 8) + nth),
+        dimensions: None,
         descriptor: inst.code(48, 5) * 4,
         sampler: inst.code(53, 5) * 4,
         channels: inst.bits(8, 4) as u8,

@@ -1,18 +1,36 @@
 //! A decoded instruction, in a form that does not depend on its encoding.
 
-use super::operand::VCC;
+use super::Number;
+use super::operand::{VCC, VECTOR};
 
 /// Enough for the longest instruction of any encoding.
-pub type Words = [u32; 3];
+pub type Words = [u32; 4];
+
+/// Words that only a decoder can read, so that execution cannot come to depend on where an encoding
+/// puts a field.
+#[derive(Clone, Copy)]
+pub struct Opaque(Words);
+
+pub struct Decoded {
+    pub inst: Inst,
+    /// The other half of a dual instruction. Both halves read before either writes.
+    pub second: Option<Inst>,
+}
+
+impl From<Inst> for Decoded {
+    fn from(inst: Inst) -> Self {
+        Self { inst, second: None }
+    }
+}
 
 /// Operands are the codes in [`operand`](super::operand). A modifier has one bit for each source.
 #[derive(Clone, Copy)]
 pub struct Inst {
-    /// LLVM's mnemonic. Empty if the architecture has no such instruction.
+    /// LLVM's mnemonic, or that of the older instruction which does the same. Empty if the
+    /// architecture has no such instruction.
     pub name: &'static str,
     pub kind: Kind,
-    /// Private, so that execution cannot come to depend on where an encoding puts a field.
-    words: Words,
+    pub words: Opaque,
     /// In bytes, with any literal.
     pub len: u8,
     pub dst: u16,
@@ -22,7 +40,8 @@ pub struct Inst {
     pub src: [u16; 3],
     /// The value of a [`LITERAL`](super::operand::LITERAL) operand.
     pub literal: u32,
-    /// A scalar instruction's 16-bit constant, sign-extended, or a memory instruction's offset.
+    /// A scalar instruction's 16-bit constant, sign-extended, a memory instruction's offset, or the
+    /// truth table of `v_bitop3`.
     pub immediate: i32,
     pub neg: u8,
     /// In a packed instruction, these bits negate the high halves instead.
@@ -35,8 +54,6 @@ pub struct Inst {
     /// The output modifier: 1 doubles the result, 2 quadruples it, and 3 halves it.
     pub omod: u8,
     pub extension: Extension,
-    /// `neg`, `abs`, `op_sel`, `clamp`, `omod` and `extension` are all unset.
-    pub is_plain: bool,
     /// A 16-bit result leaves the other half of its register as it was, instead of clearing it.
     pub keeps_other_half: bool,
 }
@@ -46,7 +63,10 @@ pub struct Inst {
 pub enum Kind {
     Unknown,
     Scalar,
+    /// A scalar comparison of floats, with its [`outcomes`](Compare::outcomes).
+    ScalarCompare(u8),
     ScalarMemory(ScalarMemory),
+    /// With a scalar destination, all but `v_read*` compute one value, whatever lanes are enabled.
     Vector,
     Compare(Compare),
     Matrix(Matrix),
@@ -89,14 +109,24 @@ pub enum UnusedBits {
 /// Data-parallel primitives: the first operand comes from another lane.
 #[derive(Clone, Copy)]
 pub struct Dpp {
-    /// `DPP_CTRL`, the pattern by which lanes read each other.
-    pub control: u16,
+    pub pattern: LanePattern,
+    /// A source lane counts even if it is disabled.
+    pub reads_disabled: bool,
     /// A lane whose source lane is missing or disabled reads zero. Otherwise it is not written.
     pub zero_if_absent: bool,
     /// Enables each row of 16 lanes.
     pub row_mask: u8,
     /// Enables each bank of 4 lanes, in every row.
     pub bank_mask: u8,
+}
+
+/// Which lane each lane reads.
+#[derive(Clone, Copy)]
+pub enum LanePattern {
+    /// `DPP_CTRL`.
+    Control(u16),
+    /// Three bits for each lane of a group of eight.
+    WithinEight(u32),
 }
 
 /// `v_cmp_*` and `v_cmpx_*`.
@@ -108,15 +138,34 @@ pub struct Compare {
     pub writes_exec: bool,
 }
 
-/// `v_mfma_*`.
+/// How a family of chips spreads a matrix over lanes and registers.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Layout {
+    Cdna,
+    Rdna3,
+    Rdna4,
+}
+
+/// `v_mfma_*` and `v_wmma_*`: D = A × B + C, for one or several square blocks.
 #[derive(Clone, Copy)]
 pub struct Matrix {
+    pub layout: Layout,
+    /// A block of D is `side` by `side`, and each of its elements is a sum of `depth` products.
+    pub side: u8,
+    pub depth: u8,
+    pub blocks: u8,
+    /// The types of A and B.
+    pub inputs: [Number; 2],
+    /// The type of C and D.
+    pub sum: Number,
     /// `CBSZ`: one block of A is broadcast to a group of blocks, whose size is 2 to this power.
     pub broadcast_size: u8,
     /// `ABID`: which block of the group is broadcast.
     pub broadcast_block: u8,
-    /// `BLGP`: the pattern by which B comes from other lanes. For doubles, it negates the sources.
+    /// `BLGP`: the pattern by which B comes from other lanes.
     pub b_lane_pattern: u8,
+    /// For A and B: the operand, and its byte, with the exponents that scale each 32 elements.
+    pub scales: Option<[(u16, u8); 2]>,
 }
 
 /// The first source is the pair of registers with the base address.
@@ -135,6 +184,8 @@ pub struct Lds {
     pub second_offset: Option<u32>,
     /// It addresses the global data share, which the whole device has in common.
     pub is_gds: bool,
+    /// A permute stays within a group of this many lanes.
+    pub permute_width: u8,
 }
 
 /// `flat_*`, `scratch_*` and `global_*`.
@@ -160,6 +211,9 @@ pub enum Segment {
     Global,
 }
 
+/// In the order of their numbers, in every encoding.
+pub(super) const SEGMENTS: [Segment; 3] = [Segment::Generic, Segment::Scratch, Segment::Global];
+
 /// `buffer_*`.
 #[derive(Clone, Copy)]
 pub struct Buffer {
@@ -182,6 +236,10 @@ pub struct Buffer {
 /// `image_*`. The destination is also the data of a store.
 #[derive(Clone, Copy)]
 pub struct Image {
+    /// The registers of the coordinates, the layer and the mip level, as far as there are any.
+    pub coordinates: [u16; 4],
+    /// How many coordinates name a place in one layer. `None` if the descriptor says.
+    pub dimensions: Option<u8>,
     /// The first of the scalar registers with the image's descriptor.
     pub descriptor: u16,
     /// The first of the scalar registers with the sampler's descriptor.
@@ -220,6 +278,9 @@ pub enum Atomic {
     Add,
     Subtract,
     SubtractFrom,
+    SaturatingSubtract,
+    /// Leaves memory as it is if the result would be negative.
+    SubtractIfEnough,
     /// Clears the bits of the first operand, and sets those of the second.
     MaskOr,
     SignedMin,
@@ -251,7 +312,7 @@ impl Inst {
         Self {
             name: "",
             kind: Kind::Unknown,
-            words,
+            words: Opaque(words),
             len,
             dst: 0,
             mask_dst: VCC,
@@ -265,14 +326,13 @@ impl Inst {
             clamp: false,
             omod: 0,
             extension: Extension::None,
-            is_plain: false,
             keeps_other_half: false,
         }
     }
 
     /// A field of `len` bits from bit `first`. It must lie within one word.
     pub(super) fn bits(&self, first: u32, len: u32) -> u32 {
-        self.words[first as usize / 32] >> (first % 32) & ((1 << len) - 1)
+        self.words.0[first as usize / 32] >> (first % 32) & ((1 << len) - 1)
     }
 
     pub(super) fn signed_bits(&self, first: u32, len: u32) -> i32 {
@@ -288,10 +348,26 @@ impl Inst {
         self.bits(first, len) as u16
     }
 
-    pub(super) fn has_modifiers(&self) -> bool {
-        self.neg | self.abs | self.op_sel | self.omod != 0
-            || self.clamp
-            || !matches!(self.extension, Extension::None)
+    /// A 9-bit field that names a scalar operand or a vector register.
+    pub(super) fn source(&self, first: u32) -> u16 {
+        self.code(first, 8) + if self.bit(first + 8) { VECTOR } else { 0 }
+    }
+
+    /// Makes the next word a part of the instruction, as its literal.
+    pub(super) fn take_literal(&mut self) {
+        self.literal = self.words.0[usize::from(self.len / 4).min(3)];
+        self.len += 4;
+    }
+
+    /// Drops the first two words, which were a prefix.
+    pub(super) fn skip_prefix(&mut self) {
+        self.words.0.rotate_left(2);
+    }
+
+    /// Whether a float result is scaled or clamped.
+    #[inline(always)]
+    pub fn modifies_output(&self) -> bool {
+        self.omod | u8::from(self.clamp) != 0
     }
 
     /// Whether a load bypasses the caches, or an atomic returns the old value.
@@ -301,25 +377,6 @@ impl Inst {
             | Kind::Flat(Flat { is_coherent, .. })
             | Kind::Buffer(Buffer { is_coherent, .. }) => is_coherent,
             _ => false,
-        }
-    }
-
-    /// A copy that has another `op_sel`.
-    pub fn with_op_sel(&self, op_sel: u8) -> Self {
-        Self { op_sel, ..*self }
-    }
-
-    /// For a packed operation: which half of each source feeds the low result, and the high one.
-    pub fn selectors(&self) -> [u8; 2] {
-        self.op_sel_hi.map_or([0, 7], |high| [self.op_sel, high])
-    }
-
-    /// A packed operation as two unpacked ones, for the low result and the high one.
-    pub fn halves(&self) -> [Self; 2] {
-        let [low, high] = self.selectors().map(|op_sel| self.with_op_sel(op_sel));
-        match self.op_sel_hi {
-            Some(_) => [Self { abs: 0, ..low }, Self { abs: 0, neg: self.abs, ..high }],
-            None => [low, high],
         }
     }
 }

@@ -27,8 +27,6 @@ pub struct Dispatch {
     arguments: u64,
 }
 
-pub const SHARED_CAPACITY: u32 = 64 << 10;
-
 thread_local! {
     /// The grid barrier of this thread's queue. The runtime keeps one queue for cooperative
     /// launches, and initialises its barrier with a kernel before each launch.
@@ -113,7 +111,7 @@ impl Dispatch {
 
     fn run_groups(&self, entry: KernelEntry, code: &Code) -> Result<(), FaultReport> {
         let items: u64 = self.group.into_iter().map(u64::from).product();
-        if !(1..=1024).contains(&items) || self.shared_size > SHARED_CAPACITY {
+        if !(1..=1024).contains(&items) || self.shared_size > TARGET.architecture.shared_capacity {
             return Err(Fault::Launch(LaunchError::GroupSize).into());
         }
         let (grid, mut barrier) = (

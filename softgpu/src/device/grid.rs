@@ -5,6 +5,7 @@ use std::array::from_fn;
 use super::descriptor::KernelDescriptor;
 use crate::base::architecture::TARGET;
 use crate::base::settings::SEED;
+use crate::decode::operand::TTMP;
 use crate::execute::{Code, InitialState, LANES, Vgpr, Wave};
 
 pub struct Grid<'a> {
@@ -124,6 +125,12 @@ impl<'a> Grid<'a> {
             };
             let own = &own[..if TARGET.architecture.has_packed_ids { 1 } else { 3 }];
             wave.start(start, &scalars, own, first..items.min(first + wave_size));
+            if TARGET.architecture.has_ids_in_ttmp {
+                let z = if descriptor.wants_group_id(2) { id[2] } else { 0 };
+                wave.set_scalar(TTMP + 7, z << 16 | id[1]);
+                wave.set_scalar(TTMP + 8, ((first / wave_size) as u32) << 25);
+                wave.set_scalar(TTMP + 9, id[0]);
+            }
         }
         if *SEED != 0 {
             fastrand::Rng::with_seed(SEED.wrapping_add(index << 32)).shuffle(waves);

@@ -15,5 +15,3 @@ mod report;
 mod schedule;
 pub mod signal;
 mod source;
-
-pub use dispatch::SHARED_CAPACITY;

@@ -61,6 +61,8 @@ fn apply(op: Atomic, len: usize, old: u64, data: u64, expected: u64) -> u64 {
         Atomic::Add => old.wrapping_add(data),
         Atomic::Subtract => old.wrapping_sub(data),
         Atomic::SubtractFrom => data.wrapping_sub(old),
+        Atomic::SaturatingSubtract => old.saturating_sub(data),
+        Atomic::SubtractIfEnough => old.checked_sub(data).unwrap_or(old),
         Atomic::MaskOr => old & !data | expected,
         Atomic::PackedF16Add => pairwise(|a, b| (f16::from_bits(a) + f16::from_bits(b)).to_bits()),
         Atomic::PackedBf16Add => {
@@ -81,6 +83,24 @@ fn apply(op: Atomic, len: usize, old: u64, data: u64, expected: u64) -> u64 {
         Atomic::FloatMin => float(f64::min),
         Atomic::FloatMax => float(f64::max),
     }
+}
+
+/// For a load of less than a word: gives the register's new value from the bytes and its old one.
+#[inline(always)]
+pub fn loaded(access: Access) -> impl Fn(u32, u32) -> u32 {
+    let (signed, part) = match access {
+        Access::Load { signed, part, .. } => (signed, part),
+        _ => (false, Part::Whole),
+    };
+    let unused = if signed { 32 - 8 * access.bytes() as u32 } else { 0 };
+    let (shift, field) = match part {
+        Part::Whole => (0, u32::MAX),
+        Part::Low => (0, 0xffff),
+        Part::High => (16, 0xffff_0000),
+    };
+    let kept = if architecture::TARGET.has_ecc { 0 } else { !field };
+    #[inline(always)]
+    move |bytes, old| ((bytes << unused) as i32 >> unused << shift) as u32 & field | old & kept
 }
 
 /// The memory access of one lane of a wave.
@@ -215,23 +235,14 @@ impl LaneAccess<'_> {
     ) -> Result<(), Fault> {
         let len = access.bytes();
         match access {
-            Access::Load { signed, part, .. } => {
+            Access::Load { .. } => {
                 let mut bytes = [0; 16];
                 self.read(location, &mut bytes[..len])?;
                 let mut value = u128::from_le_bytes(bytes);
-                if signed {
-                    value = ((value << (128 - len * 8)) as i128 >> (128 - len * 8)) as u128;
+                if len < 4 {
+                    value =
+                        loaded(access)(value as u32, self.gather(registers.dst, 4) as u32).into();
                 }
-                let kept = if part == Part::Whole || architecture::TARGET.has_ecc {
-                    0
-                } else {
-                    self.gather(registers.dst, 4)
-                };
-                let value = match part {
-                    Part::Whole => value,
-                    Part::Low => value & 0xffff | kept & !0xffff,
-                    Part::High => value << 16 | kept & 0xffff,
-                };
                 self.scatter(registers.dst, len, value);
             }
             Access::Store { part, .. } => {

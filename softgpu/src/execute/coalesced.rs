@@ -1,181 +1,327 @@
-//! Fast paths that load and store whole words for all lanes at once. Other accesses fall back to
-//! [`per_lane`].
+//! Fast paths that load and store for all lanes at once. Each lane moves `LEN` bytes, which take
+//! `WORDS` registers.
+//!
+//! A chunk of lanes whose addresses are the same, or follow each other, is one access. A fast path
+//! returns the lanes that it has left to [`per_lane`]: all of them for an atomic, and otherwise
+//! those from a chunk on in which something is out of range.
 
-use super::access::{Location, Registers, STACK_LIMIT, per_lane};
-use super::simd::{expand_mask, map_lanes, with_simd};
-use super::wave::blend;
+use super::access::{Location, Registers, STACK_LIMIT, loaded, per_lane};
+use super::simd::{
+    CHUNK, Chunk, array, blend, blend_chunk, chunks, from_chunk, has_stride, prefetch, spread,
+};
+use super::wave::Row;
 use super::{LANES, Vgpr, Wave, WorkGroup};
 use crate::base::fault::Fault;
 use crate::decode::{Access, Part};
 
-/// If an access moves whole words: how many, and whether it is a store.
-fn whole_words(access: Access) -> Option<(usize, bool)> {
+/// Makes a handler of a function that is generic over `LEN` and `WORDS`.
+macro_rules! for_length {
+    ($access:expr, $function:ident) => {{
+        use $crate::execute::simd::wide;
+        match $access.bytes() {
+            1 => wide!($function::<1, 1>),
+            2 => wide!($function::<2, 1>),
+            4 => wide!($function::<4, 1>),
+            8 => wide!($function::<8, 2>),
+            12 => wide!($function::<12, 3>),
+            _ => wide!($function::<16, 4>),
+        }
+    }};
+}
+pub(super) use for_length;
+
+#[inline(always)]
+fn word_of<const LEN: usize>(bytes: &[u8; LEN], word: usize) -> u32 {
+    let mut padded = [0; 4];
+    padded[..LEN.min(4)].copy_from_slice(&bytes[word * 4..][..LEN.min(4)]);
+    u32::from_le_bytes(padded)
+}
+
+/// The value that all of `lanes` have, if there is one.
+#[inline(always)]
+pub fn uniform(row: &Vgpr, lanes: u64) -> Option<u32> {
+    let (first, mut deviations) = (row[lanes.trailing_zeros() as usize % LANES], [0; CHUNK]);
+    for (chunk, bits) in chunks(lanes) {
+        let (values, mask): (&Chunk, _) = (&row.as_chunks().0[chunk], spread(bits));
+        deviations = array(|at| deviations[at] | (values[at] ^ first) & mask[at]);
+    }
+    (deviations.iter().fold(0, |any, it| any | it) == 0).then_some(first)
+}
+
+/// Loads the enabled lanes of a chunk into the rows from `dst` on, each from `start` plus its offset.
+/// Gives the lowest and the highest place at which a load began, or `None` if one is out of range.
+#[inline(always)]
+fn gather<const LEN: usize, const WORDS: usize>(
+    (rows, dst): (&mut [Row], usize),
+    (chunk, bits): (usize, u16),
+    access: Access,
+    (memory, start): (&[u8], usize),
+    offsets: &Chunk,
+) -> Option<[usize; 2]> {
+    let first = start.wrapping_add(offsets[0] as usize);
+    let mut words = [[0; CHUNK]; WORDS];
+    // With a stride of one word, each register gets a contiguous range even if lanes overlap.
+    let stride = LEN.min(4);
+    if has_stride(offsets, stride as u32)
+        && let Some(all) = memory.get(first..first.wrapping_add((CHUNK - 1) * stride + LEN))
+    {
+        prefetch(all, 512);
+        for (word, values) in words.iter_mut().enumerate() {
+            *values = match all[word * 4..].first_chunk::<{ CHUNK * 4 }>() {
+                Some(bytes) if LEN >= 4 => bytemuck::cast(*bytes),
+                _ => array(|index| word_of(&all.as_chunks::<LEN>().0[index], 0)),
+            };
+        }
+        write_loaded::<LEN, WORDS>((rows, dst), (chunk, bits), access, words);
+        return Some([first, first + (CHUNK - 1) * stride]);
+    }
+    let bytes = |at: usize| memory.get(at..at.wrapping_add(LEN))?.first_chunk::<LEN>();
+    if has_stride(offsets, 0) {
+        let one = bytes(first)?;
+        for (word, values) in words.iter_mut().enumerate() {
+            *values = [word_of(one, word); CHUNK];
+        }
+        write_loaded::<LEN, WORDS>((rows, dst), (chunk, bits), access, words);
+        return Some([first; 2]);
+    }
+    let (mask, some) = (spread(bits), offsets[bits.trailing_zeros() as usize % CHUNK]);
+    let offsets: Chunk = array(|at| offsets[at] & mask[at] | some & !mask[at]);
+    let (least, most) =
+        offsets.iter().fold((u32::MAX, 0), |(least, most), at| (least.min(*at), most.max(*at)));
+    let [least, most] = [least, most].map(|offset| start.wrapping_add(offset as usize));
+    bytes(least).and(bytes(most))?;
+    let (rows, place) = (&mut rows[dst..dst + WORDS], loaded(access));
+    for (index, offset) in offsets.into_iter().enumerate().filter(|(at, _)| bits >> at & 1 == 1) {
+        let one = bytes(start.wrapping_add(offset as usize))?;
+        for (word, row) in rows.iter_mut().enumerate() {
+            let old = &mut row.chunk_mut(chunk)[index];
+            *old = if LEN < 4 { place(word_of(one, 0), *old) } else { word_of(one, word) };
+        }
+    }
+    Some([least, most])
+}
+
+/// Writes what a chunk has loaded into the rows from `dst` on.
+#[inline(always)]
+fn write_loaded<const LEN: usize, const WORDS: usize>(
+    (rows, dst): (&mut [Row], usize),
+    (chunk, bits): (usize, u16),
+    access: Access,
+    mut words: [Chunk; WORDS],
+) {
+    if LEN < 4 {
+        let (old, place) = (rows[dst].chunk(chunk), loaded(access));
+        words[0] = array(|at| place(words[0][at], old[at]));
+    }
+    for (word, new) in words.iter().enumerate() {
+        blend_chunk(rows[dst + word].chunk_mut(chunk), new, bits);
+    }
+}
+
+/// Hands `write` each lane's offset and bytes, or those of a whole chunk at once. It returns whether
+/// it could store them.
+#[inline(always)]
+fn scatter<const LEN: usize, const WORDS: usize>(
+    wave: &Wave,
+    (data, part): (u16, Part),
+    (offsets, lanes): (u16, u64),
+    mut write: impl FnMut(u32, &[u8]) -> bool,
+) -> u64 {
+    let shift = if LEN < 4 && part == Part::High { 16 } else { 0 };
+    for (chunk, mut bits) in chunks(lanes) {
+        let of = |code: u16| -> &Chunk { &wave.vgpr(code).as_chunks().0[chunk] };
+        let (offsets, mut each) = (of(offsets), [[0; LEN]; CHUNK]);
+        let mut words = [of(data); WORDS];
+        for (word, values) in words.iter_mut().enumerate() {
+            *values = of(data + word as u16);
+        }
+        for (index, bytes) in each.iter_mut().enumerate() {
+            for (word, values) in words.iter().enumerate() {
+                let value = (values[index] >> shift).to_le_bytes();
+                bytes[word * 4..][..LEN.min(4)].copy_from_slice(&value[..LEN.min(4)]);
+            }
+        }
+        if bits == u16::MAX && has_stride(offsets, LEN as u32) {
+            bits = if write(offsets[0], each.as_flattened()) { 0 } else { bits };
+        }
+        while bits != 0 {
+            let index = bits.trailing_zeros() as usize;
+            if !write(offsets[index], &each[index]) {
+                return from_chunk(chunk, lanes);
+            }
+            bits &= bits - 1;
+        }
+    }
+    0
+}
+
+/// Accesses `base` plus each lane's value of the register `offsets`.
+#[inline(always)]
+pub fn global<const LEN: usize, const WORDS: usize>(
+    wave: &mut Wave,
+    group: &mut WorkGroup,
+    (access, registers): (Access, Registers),
+    (base, offsets): (u64, u16),
+    lanes: u64,
+) -> Result<u64, Fault> {
+    let (port, address) = (&mut group.port, |offset: u32| base.wrapping_add(offset.into()));
     match access {
-        Access::Load { len: 4.., part: Part::Whole, .. } => Some((access.bytes() / 4, false)),
-        Access::Store { len: 4.., part: Part::Whole } => Some((access.bytes() / 4, true)),
-        _ => None,
-    }
-}
-
-/// The commonest access: all lanes are enabled, and each moves one word, from `start` on. Returns
-/// false if that does not apply or if it faults. The general path then finds the faulting lane.
-#[inline]
-pub fn contiguous(
-    wave: &mut Wave,
-    group: &mut WorkGroup,
-    access: Access,
-    registers: Registers,
-    start: u64,
-) -> bool {
-    match whole_words(access).filter(|_| wave.exec() == u64::MAX) {
-        Some((1, true)) => {
-            group.port.write(start, bytemuck::cast_slice(wave.vgpr(registers.data))).is_ok()
-        }
-        Some((1, false)) => {
-            group.port.read(start, bytemuck::cast_slice_mut(wave.vgpr_mut(registers.dst))).is_ok()
-        }
-        _ => false,
-    }
-}
-
-pub fn global(
-    wave: &mut Wave,
-    group: &mut WorkGroup,
-    access: Access,
-    registers: Registers,
-    addresses: &[u64; LANES],
-) -> Result<(), Fault> {
-    match whole_words(access) {
-        Some((1, stores)) => in_runs::<1>(wave, group, stores, registers, addresses),
-        Some((2, stores)) => in_runs::<2>(wave, group, stores, registers, addresses),
-        Some((3, stores)) => in_runs::<3>(wave, group, stores, registers, addresses),
-        Some((_, stores)) => in_runs::<4>(wave, group, stores, registers, addresses),
-        None => per_lane(wave, group, access, registers, &|lane| Location::Global(addresses[lane])),
-    }
-}
-
-/// Merges neighbouring lanes that have neighbouring addresses into one access.
-fn in_runs<const WORDS: usize>(
-    wave: &mut Wave,
-    group: &mut WorkGroup,
-    stores: bool,
-    registers: Registers,
-    addresses: &[u64; LANES],
-) -> Result<(), Fault> {
-    with_simd(
-        #[inline(always)]
-        || {
-            let (exec, len, mut bytes) = (wave.exec(), WORDS as u64 * 4, [[[0; 4]; WORDS]; LANES]);
-            for word in (0..WORDS).filter(|_| stores) {
-                let row = wave.vgpr(registers.data + word as u16);
-                (0..LANES).for_each(|lane| bytes[lane][word] = row[lane].to_le_bytes());
-            }
-            let deviation = |first: usize, lane: usize| {
-                addresses[lane] ^ addresses[first].wrapping_add((lane - first) as u64 * len)
+        _ if lanes == 0 => Ok(0),
+        Access::Atomic { .. } => Ok(lanes),
+        Access::Store { part, .. } => Ok(scatter::<LEN, WORDS>(
+            wave,
+            (registers.data, part),
+            (offsets, lanes),
+            #[inline(always)]
+            |offset, bytes| port.write(address(offset), bytes).is_ok(),
+        )),
+        Access::Load { .. } => {
+            let first = address(wave.vgpr(offsets)[lanes.trailing_zeros() as usize]);
+            let Some((start, memory)) = port.region(first) else {
+                return Ok(load_observed::<LEN, WORDS>(
+                    wave,
+                    group,
+                    (access, registers),
+                    (base, offsets),
+                    lanes,
+                ));
             };
-            let is_one_run =
-                exec == u64::MAX && (0..LANES).fold(0, |all, lane| all | deviation(0, lane)) == 0;
-            let mut left = exec;
-            while left != 0 {
-                let first = left.trailing_zeros() as usize;
-                let end = (first + 1..LANES)
-                    .take(if is_one_run { 0 } else { LANES })
-                    .find(|lane| exec >> lane & 1 == 0 || deviation(first, *lane) != 0)
-                    .unwrap_or(LANES);
-                let run = bytes[first..end].as_flattened_mut().as_flattened_mut();
-                let done = if stores {
-                    group.port.write(addresses[first], run)
-                } else {
-                    group.port.read(addresses[first], run)
-                };
-                if let Err(Fault::Memory(at)) = done {
-                    wave.faulting_lane =
-                        Some(first + (at.wrapping_sub(addresses[first]) / len) as usize);
+            let (memory, offsets) =
+                ((memory, base.wrapping_sub(start) as usize), wave.row_index(offsets));
+            let (rows, dst) = wave.rows_for(registers.dst, WORDS);
+            let (mut touched, mut left) = ([usize::MAX, 0], 0);
+            for (chunk, bits) in chunks(lanes) {
+                let (offsets, place) = (*rows[offsets].chunk(chunk), (chunk, bits));
+                match gather::<LEN, WORDS>((rows, dst), place, access, memory, &offsets) {
+                    Some([least, most]) => touched = [touched[0].min(least), touched[1].max(most)],
+                    None => {
+                        left = from_chunk(chunk, lanes);
+                        break;
+                    }
                 }
-                done?;
-                left &= u64::MAX.checked_shl(end as u32).unwrap_or(0);
             }
-            for word in (0..WORDS).filter(|_| !stores) {
-                wave.merge(
-                    registers.dst + word as u16,
-                    &map_lanes(|lane| u32::from_le_bytes(bytes[lane][word])),
-                    exec,
+            if touched[0] <= touched[1] {
+                port.note_loads(start + touched[0] as u64..start + (touched[1] + LEN) as u64)?;
+            }
+            Ok(left)
+        }
+    }
+}
+
+/// Loads through a port that must see each access. It leaves all lanes unless they are contiguous.
+#[inline(never)]
+fn load_observed<const LEN: usize, const WORDS: usize>(
+    wave: &mut Wave,
+    group: &mut WorkGroup,
+    (access, registers): (Access, Registers),
+    (base, offsets): (u64, u16),
+    lanes: u64,
+) -> u64 {
+    let (offsets, mut left) = (wave.row_index(offsets), lanes);
+    let (rows, dst) = wave.rows_for(registers.dst, WORDS);
+    for (chunk, bits) in chunks(lanes) {
+        let (offsets, mut each) = (rows[offsets].chunk(chunk), [[0; LEN]; CHUNK]);
+        let is_run = has_stride(offsets, LEN as u32);
+        let address = base.wrapping_add(offsets[0].into());
+        if bits == u16::MAX && is_run && group.port.read(address, each.as_flattened_mut()).is_ok() {
+            let words = std::array::from_fn(|word| array(|index| word_of(&each[index], word)));
+            write_loaded::<LEN, WORDS>((rows, dst), (chunk, bits), access, words);
+            left &= !(0xffff << (chunk * CHUNK));
+        }
+    }
+    left
+}
+
+/// Accesses shared memory at each lane's value of the register `bases`, plus an offset. With a
+/// second offset, the next registers are loaded from there too, or the second operand is stored.
+#[inline(always)]
+pub fn shared<const LEN: usize, const WORDS: usize>(
+    wave: &mut Wave,
+    group: &mut WorkGroup,
+    (access, registers): (Access, Registers),
+    (bases, offset, second): (u16, u32, Option<u32>),
+) -> Result<(), Fault> {
+    let (exec, memory) = (wave.exec(), &mut group.shared[..]);
+    let second = second.filter(|_| LEN == 4 || LEN == 8);
+    let left = match access {
+        _ if group.races.is_some() => exec,
+        Access::Atomic { .. } => exec,
+        Access::Store { part, .. } => {
+            let (mut next, mut then, mut left) = (Some((registers.data, offset)), second, 0);
+            while let Some((data, offset)) = next {
+                left |= scatter::<LEN, WORDS>(
+                    wave,
+                    (data, part),
+                    (bases, exec),
+                    #[inline(always)]
+                    |base, bytes| {
+                        let at = base as usize + offset as usize;
+                        let place = memory.get_mut(at..at + bytes.len());
+                        place.map(|place| place.copy_from_slice(bytes)).is_some()
+                    },
                 );
+                next = then.take().map(|offset| (registers.expected, offset));
             }
-            Ok(())
-        },
-    )
-}
-
-pub fn shared(
-    wave: &mut Wave,
-    group: &mut WorkGroup,
-    access: Access,
-    registers: Registers,
-    bases: &Vgpr,
-    offset: u32,
-) -> Result<(), Fault> {
-    with_simd(
-        #[inline(always)]
-        || {
-            let (exec, enabled) = (wave.exec(), expand_mask(wave.exec()));
-            let offsets = map_lanes(|lane| bases[lane].wrapping_add(offset) & enabled[lane]);
-            let highest = offsets.iter().fold(0, |most, at| most.max(*at)) as usize;
-            let is_aligned = offsets.iter().fold(0, |all, at| all | at) % 4 == 0;
-            let is_simple = |(words, _): &(usize, bool)| {
-                is_aligned && highest + words * 4 <= group.shared.len() && group.races.is_none()
-            };
-            let Some((words, stores)) = whole_words(access).filter(is_simple) else {
-                return per_lane(wave, group, access, registers, &|lane| {
-                    Location::Shared(offsets[lane])
-                });
-            };
-            for word in 0..words {
-                let memory = &mut group.shared.as_chunks_mut::<4>().0[word..];
-                if stores {
-                    let row = wave.vgpr(registers.data + word as u16);
-                    wave.active().for_each(|lane| {
-                        memory[offsets[lane] as usize / 4] = row[lane].to_le_bytes()
-                    });
-                } else {
-                    wave.merge(
-                        registers.dst + word as u16,
-                        &map_lanes(|lane| u32::from_le_bytes(memory[offsets[lane] as usize / 4])),
-                        exec,
-                    );
+            left
+        }
+        Access::Load { .. } => {
+            let (bases, mut left) = (wave.row_index(bases), 0);
+            let (rows, dst) = wave.rows_for(registers.dst, WORDS << u8::from(second.is_some()));
+            'chunks: for place @ (chunk, _) in chunks(exec) {
+                let own = *rows[bases].chunk(chunk);
+                let (mut next, mut then) = (Some((dst, offset)), second);
+                while let Some((to, offset)) = next {
+                    let from = (&*memory, offset as usize);
+                    if gather::<LEN, WORDS>((rows, to), place, access, from, &own).is_none() {
+                        // The first of two loads may have replaced the addresses.
+                        (*rows[bases].chunk_mut(chunk), left) = (own, from_chunk(chunk, exec));
+                        break 'chunks;
+                    }
+                    next = then.take().map(|offset| (dst + WORDS, offset));
                 }
             }
-            Ok(())
-        },
-    )
+            left
+        }
+    };
+    if left == 0 {
+        return Ok(());
+    }
+    wave.only_on(left, |wave| {
+        let (bases, dst) = (*wave.vgpr(bases), registers.dst + WORDS as u16);
+        let later =
+            second.map(|offset| (Registers { dst, data: registers.expected, ..registers }, offset));
+        [(registers, offset)].into_iter().chain(later).try_for_each(|(registers, offset)| {
+            let location = |lane: usize| Location::Shared(bases[lane].wrapping_add(offset));
+            per_lane(wave, group, access, registers, &location)
+        })
+    })
 }
 
 /// Accesses the stack. The fast path is for the usual case, in which all lanes use the same offset.
-pub fn private(
+#[inline(always)]
+pub fn private<const LEN: usize, const WORDS: usize>(
     wave: &mut Wave,
     group: &mut WorkGroup,
-    access: Access,
-    registers: Registers,
+    (access, registers): (Access, Registers),
     offsets: &Vgpr,
 ) -> Result<(), Fault> {
-    let (exec, first) = (wave.exec(), offsets[wave.exec().trailing_zeros() as usize % LANES]);
-    let enabled = expand_mask(exec);
-    let is_uniform =
-        (0..LANES).fold(0, |all, lane| all | (offsets[lane] ^ first) & enabled[lane]) == 0;
-    let is_simple = is_uniform && first.is_multiple_of(4) && u64::from(first) + 16 <= STACK_LIMIT;
-    let Some((words, stores)) = whole_words(access).filter(|_| is_simple) else {
-        return per_lane(wave, group, access, registers, &|lane| {
-            Location::Private(offsets[lane].into())
-        });
-    };
-    for (word, index) in (0..words as u16).zip(first as usize / 4..) {
-        if stores {
-            let values = *wave.vgpr(registers.data + word);
-            blend(wave.scratch_mut(index), &values, exec);
-        } else {
-            let values = *wave.scratch_mut(index);
-            wave.merge(registers.dst + word, &values, exec);
+    let exec = wave.exec();
+    let is_simple =
+        |at: &u32| LEN >= 4 && at.is_multiple_of(4) && u64::from(*at) + 16 <= STACK_LIMIT;
+    match (access, uniform(offsets, exec).filter(is_simple).map(|at| at as usize / 4)) {
+        (Access::Store { .. }, Some(first)) => {
+            for word in 0..WORDS {
+                let values = *wave.vgpr(registers.data + word as u16);
+                blend(wave.scratch_mut(first + word), &values, exec);
+            }
         }
+        (Access::Load { .. }, Some(first)) => {
+            for word in 0..WORDS {
+                let values = *wave.scratch_mut(first + word);
+                wave.write(registers.dst + word as u16, &values);
+            }
+        }
+        _ => per_lane(wave, group, access, registers, &|at| Location::Private(offsets[at].into()))?,
     }
     Ok(())
 }

@@ -2,21 +2,41 @@
 
 use std::sync::{LazyLock, OnceLock};
 
-use super::bind::BoundInst;
+use super::bind::{self, Operation};
 use crate::base::architecture::TARGET;
 use crate::decode::{Decoder, Words};
 
 const WORDS_PER_PAGE: usize = 256;
+/// Blocks overlap, since a branch may land on any word. This bounds the memory that they take.
+const MAX_BLOCK: usize = 64;
 
 static DECODER: LazyLock<Decoder> = LazyLock::new(|| Decoder::new(TARGET.architecture));
 
-/// The bytes of a loaded code object. Each page is decoded when a wave first runs in it.
-///
-/// A branch may land on any word, so an instruction is decoded at every word.
+/// Instructions that run one after another. Only the last can branch or stop the wave.
+pub(super) struct Block {
+    operations: Vec<Operation>,
+    /// For each instruction: how many operations there are up to its end, and the next address.
+    ends: Vec<(usize, u64)>,
+}
+
+impl Block {
+    /// The operations of up to `most` instructions, their number, and the address after them.
+    #[inline(always)]
+    pub fn first(&self, most: u32) -> (&[Operation], u32, u64) {
+        let count = self.ends.len().min(most as usize);
+        let (len, next) = self.ends[count - 1];
+        (&self.operations[..len], count as u32, next)
+    }
+}
+
+/// For each word, the block that starts there.
+type Page = [OnceLock<Block>; WORDS_PER_PAGE];
+
+/// The bytes of a loaded code object. A block is decoded when a wave first reaches it.
 pub struct Code {
     base: u64,
     bytes: Vec<u8>,
-    pages: Vec<OnceLock<Box<[BoundInst]>>>,
+    pages: Vec<OnceLock<Box<Page>>>,
 }
 
 impl Code {
@@ -39,12 +59,25 @@ impl Code {
         std::array::from_fn(|n| words.get(first + n).copied().map_or(0, u32::from_le_bytes))
     }
 
-    /// The address of the page around `pc`, and an instruction for each of its words.
-    pub(super) fn page(&self, pc: u64) -> Option<(u64, &[BoundInst])> {
-        let number = (pc.wrapping_sub(self.base) / 4) as usize / WORDS_PER_PAGE;
-        let page = self.pages.get(number)?;
-        let start = self.base + (number * WORDS_PER_PAGE * 4) as u64;
-        let bind = |word: u64| BoundInst::new(DECODER.decode(self.words(start + word * 4)));
-        Some((start, page.get_or_init(|| (0..WORDS_PER_PAGE as u64).map(bind).collect())))
+    #[inline(always)]
+    pub(super) fn block(&self, pc: u64) -> Option<&Block> {
+        let word = (pc.wrapping_sub(self.base) / 4) as usize;
+        let page = self.pages.get(word / WORDS_PER_PAGE)?;
+        let page = page.get_or_init(|| Box::new([const { OnceLock::new() }; _]));
+        Some(page[word % WORDS_PER_PAGE].get_or_init(|| self.decode(self.base + word as u64 * 4)))
+    }
+
+    fn decode(&self, mut pc: u64) -> Block {
+        let (mut operations, mut ends) = (Vec::new(), Vec::new());
+        loop {
+            let decoded = DECODER.decode(self.words(pc));
+            operations.extend(bind::operations(&decoded, pc));
+            pc += u64::from(decoded.inst.len);
+            ends.push((operations.len(), pc));
+            if bind::ends_block(&decoded.inst) || ends.len() == MAX_BLOCK {
+                operations.shrink_to_fit();
+                return Block { operations, ends };
+            }
+        }
     }
 }

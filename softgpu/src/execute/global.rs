@@ -1,143 +1,237 @@
 //! Flat, global, scratch and buffer instructions: from their operands to each lane's address.
 
 use super::access::{Location, Registers, per_lane};
-use super::simd::{map_lanes, with_simd};
-use super::{Handler, LANES, NEXT, PRIVATE_APERTURE, SHARED_APERTURE, Step, Wave, WorkGroup};
-use super::{coalesced, image};
+use super::coalesced::{self, for_length, uniform};
+use super::simd::{array, blend, mask_of};
+use super::{
+    Handler, LANES, NEXT, PRIVATE_APERTURE, SHARED_APERTURE, Step, Vgpr, Wave, WorkGroup, image,
+};
+use crate::base::architecture::TARGET;
 use crate::base::fault::Fault;
-use crate::decode::{Buffer, Flat, Inst, Kind, Segment};
+use crate::decode::operand::{ADDRESSES, ZERO};
+use crate::decode::{Access, Buffer, Flat, Inst, Kind, Part, Segment};
 
 pub fn flat_handler(flat: Flat) -> Option<Handler> {
-    flat.access.filter(|_| !flat.loads_to_lds)?;
     Some(match flat.segment? {
-        Segment::Generic => generic,
-        Segment::Scratch => scratch,
-        Segment::Global => global,
+        Segment::Generic => for_length!(flat.access?, generic),
+        Segment::Scratch => for_length!(flat.access?, scratch),
+        Segment::Global => for_length!(flat.access?, global),
     })
 }
 
-/// With a scalar `base`, each lane adds a 32-bit offset. Without one, each has a 64-bit address.
-fn addresses(wave: &Wave, inst: &Inst, base: Option<u64>) -> [u64; LANES] {
-    with_simd(
-        #[inline(always)]
-        || {
-            let start = base.unwrap_or(0).wrapping_add_signed(inst.immediate.into());
-            let low = wave.vgpr(inst.src[0]);
-            let high = if base.is_some() { &[0; LANES] } else { wave.vgpr(inst.src[0] + 1) };
-            map_lanes(|lane| start.wrapping_add(u64::from(high[lane]) << 32 | u64::from(low[lane])))
-        },
-    )
-}
-
-fn generic(wave: &mut Wave, inst: &Inst, group: &mut WorkGroup) -> Step {
+#[inline(always)]
+fn generic<const LEN: usize, const WORDS: usize>(
+    wave: &mut Wave,
+    inst: &Inst,
+    group: &mut WorkGroup,
+) -> Step {
     let Kind::Flat(Flat { access: Some(access), .. }) = inst.kind else {
         return Err(Fault::Unimplemented);
     };
-    let (registers, all) = (Registers::of(inst), addresses(wave, inst, None));
-    let location = |lane: usize| match (all[lane] >> 32) as u32 {
-        SHARED_APERTURE => Location::Shared(all[lane] as u32),
-        PRIVATE_APERTURE => Location::Private(all[lane] & 0xffff_ffff),
-        _ => Location::Global(all[lane]),
-    };
-    if wave.active().all(|lane| matches!(location(lane), Location::Global(_))) {
-        coalesced::global(wave, group, access, registers, &all)?;
-    } else if wave.active().all(|lane| matches!(location(lane), Location::Private(_))) {
-        coalesced::private(wave, group, access, registers, &map_lanes(|lane| all[lane] as u32))?;
-    } else {
-        per_lane(wave, group, access, registers, &location)?;
+    let (what, low) = ((access, Registers::of(inst)), inst.src[0]);
+    match uniform(wave.vgpr(low + 1), wave.exec()) {
+        Some(SHARED_APERTURE) => {
+            coalesced::shared::<LEN, WORDS>(wave, group, what, (low, inst.immediate as u32, None))
+        }
+        Some(PRIVATE_APERTURE) => {
+            let offsets = array(|lane| wave.vgpr(low)[lane].wrapping_add_signed(inst.immediate));
+            coalesced::private::<LEN, WORDS>(wave, group, what, &offsets)
+        }
+        high => {
+            return from_base::<LEN, WORDS>(
+                wave,
+                inst,
+                group,
+                access,
+                high.map(|it| u64::from(it) << 32),
+            );
+        }
     }
-    NEXT
+    .and(NEXT)
 }
 
-fn scratch(wave: &mut Wave, inst: &Inst, group: &mut WorkGroup) -> Step {
+/// With a scalar base, each lane adds a 32-bit offset. Without one, each has a 64-bit address.
+#[inline(always)]
+fn global<const LEN: usize, const WORDS: usize>(
+    wave: &mut Wave,
+    inst: &Inst,
+    group: &mut WorkGroup,
+) -> Step {
+    let Kind::Flat(Flat { access: Some(access), scalar_base, .. }) = inst.kind else {
+        return Err(Fault::Unimplemented);
+    };
+    let base = match scalar_base {
+        Some(code) => Some(wave.pair(code, 0)),
+        None => uniform(wave.vgpr(inst.src[0] + 1), wave.exec()).map(|it| u64::from(it) << 32),
+    };
+    from_base::<LEN, WORDS>(wave, inst, group, access, base)
+}
+
+/// `base` is what all lanes add their first source to, if they have that in common.
+#[inline(always)]
+fn from_base<const LEN: usize, const WORDS: usize>(
+    wave: &mut Wave,
+    inst: &Inst,
+    group: &mut WorkGroup,
+    access: Access,
+    base: Option<u64>,
+) -> Step {
+    let mut left = wave.exec();
+    if let Some(base) = base {
+        let place = (base.wrapping_add_signed(inst.immediate.into()), inst.src[0]);
+        left = coalesced::global::<LEN, WORDS>(
+            wave,
+            group,
+            (access, Registers::of(inst)),
+            place,
+            left,
+        )?;
+    }
+    if left == 0 { NEXT } else { wave.only_on(left, |wave| each_address(wave, inst, group)) }
+}
+
+/// A flat or global instruction, lane by lane.
+#[inline(never)]
+fn each_address(wave: &mut Wave, inst: &Inst, group: &mut WorkGroup) -> Step {
+    let Kind::Flat(Flat { access: Some(access), scalar_base, segment, .. }) = inst.kind else {
+        return Err(Fault::Unimplemented);
+    };
+    let base = scalar_base.map_or(0, |code| wave.pair(code, 0));
+    let low = *wave.vgpr(inst.src[0]);
+    let high = *wave.vgpr(if scalar_base.is_some() { ZERO } else { inst.src[0] + 1 });
+    let location = |lane: usize| {
+        let own = u64::from(high[lane]) << 32 | u64::from(low[lane]);
+        let address = base.wrapping_add(own).wrapping_add_signed(inst.immediate.into());
+        match (segment, high[lane]) {
+            (Some(Segment::Generic), SHARED_APERTURE) => Location::Shared(address as u32),
+            (Some(Segment::Generic), PRIVATE_APERTURE) => Location::Private(address & 0xffff_ffff),
+            _ => Location::Global(address),
+        }
+    };
+    per_lane(wave, group, access, Registers::of(inst), &location).and(NEXT)
+}
+
+#[inline(always)]
+fn scratch<const LEN: usize, const WORDS: usize>(
+    wave: &mut Wave,
+    inst: &Inst,
+    group: &mut WorkGroup,
+) -> Step {
     let Kind::Flat(flat @ Flat { access: Some(access), .. }) = inst.kind else {
         return Err(Fault::Unimplemented);
     };
     let base = flat.scalar_base.map_or(0, |code| wave.scalar(code, 0));
     let start = base.wrapping_add_signed(inst.immediate);
-    let own = if flat.has_vector_address { wave.vgpr(inst.src[0]) } else { &[0; LANES] };
-    let offsets = map_lanes(|lane| start.wrapping_add(own[lane]));
-    coalesced::private(wave, group, access, Registers::of(inst), &offsets).and(NEXT)
+    let own = wave.vgpr(if flat.has_vector_address { inst.src[0] } else { ZERO });
+    let offsets = array(|lane| start.wrapping_add(own[lane]));
+    coalesced::private::<LEN, WORDS>(wave, group, (access, Registers::of(inst)), &offsets).and(NEXT)
 }
 
-/// The first lane's address, if each later lane's is one word further.
-fn contiguous_address(wave: &Wave, inst: &Inst, base: Option<u64>) -> Option<u64> {
-    let (low, high) =
-        (wave.vgpr(inst.src[0]), wave.vgpr(if base.is_some() { 0 } else { inst.src[0] + 1 }));
-    let deviation = with_simd(
-        #[inline(always)]
-        || {
-            (0..LANES).fold(0, |all, lane| {
-                all | low[lane].wrapping_sub(lane as u32 * 4) ^ low[0] | high[lane] ^ high[0]
-            })
-        },
-    );
-    let start = base.unwrap_or(0).wrapping_add_signed(inst.immediate.into());
-    (deviation == 0 && low[0] < low[LANES - 1])
-        .then(|| start.wrapping_add(u64::from(high[0]) << 32 | u64::from(low[0])))
-}
-
-fn global(wave: &mut Wave, inst: &Inst, group: &mut WorkGroup) -> Step {
-    let Kind::Flat(Flat { access: Some(access), scalar_base, .. }) = inst.kind else {
-        return Err(Fault::Unimplemented);
-    };
-    let (registers, base) = (Registers::of(inst), scalar_base.map(|code| wave.pair(code, 0)));
-    if let Some(start) = contiguous_address(wave, inst, base)
-        && coalesced::contiguous(wave, group, access, registers, start)
-    {
-        return NEXT;
-    }
-    let all = addresses(wave, inst, base);
-    coalesced::global(wave, group, access, registers, &all).and(NEXT)
-}
-
-pub fn buffer_handler(inst: &Inst, fields: Buffer) -> Option<Handler> {
-    Some(match inst.name {
-        // There are no caches to control.
-        "buffer_wbl2" | "buffer_invl2" | "buffer_inv" | "buffer_wbinvl1" | "buffer_wbinvl1_vol" => {
-            |_, _, _| NEXT
-        }
-        _ if fields.loads_to_lds => return None,
-        _ if fields.is_formatted => image::formatted_buffer,
-        _ => fields.access.map(|_| buffer)?,
+pub fn buffer_handler(fields: Buffer) -> Option<Handler> {
+    Some(if fields.is_formatted {
+        image::formatted_buffer
+    } else {
+        for_length!(fields.access?, buffer)
     })
 }
 
-fn buffer(wave: &mut Wave, inst: &Inst, group: &mut WorkGroup) -> Step {
+/// What a buffer's descriptor and the scalar offset say.
+#[derive(Clone, Copy)]
+struct Descriptor {
+    base: u64,
+    stride: u64,
+    check: RangeCheck,
+}
+
+#[derive(Clone, Copy)]
+enum RangeCheck {
+    /// An access must end within this many bytes.
+    Bytes(u64),
+    /// The index must be less than `count`, and the offset less than `size`.
+    Records { count: u64, size: u64 },
+}
+
+impl Descriptor {
+    #[inline(always)]
+    fn new([low, high]: [u64; 2], scalar_offset: u32, has_index: bool) -> Self {
+        let (stride, count) = (low >> 48 & 0x3fff, high & 0xffff_ffff);
+        let mode = match TARGET.architecture.has_range_check_modes {
+            true => high >> 60 & 3,
+            false if has_index && stride > 0 => 0,
+            false => 3,
+        };
+        let check = match mode {
+            0 => RangeCheck::Records { count, size: stride },
+            1 => RangeCheck::Records { count, size: u64::MAX },
+            2 => RangeCheck::Bytes(if count == 0 { 0 } else { u64::MAX }),
+            // The scalar offset counts, which hand-written GEMM kernels rely on at a matrix's edge.
+            _ => RangeCheck::Bytes(count.saturating_sub(scalar_offset.into())),
+        };
+        Self { base: (low << 16 >> 16) + u64::from(scalar_offset), stride, check }
+    }
+}
+
+#[inline(always)]
+fn buffer<const LEN: usize, const WORDS: usize>(
+    wave: &mut Wave,
+    inst: &Inst,
+    group: &mut WorkGroup,
+) -> Step {
     let Kind::Buffer(fields @ Buffer { access: Some(access), has_index, .. }) = inst.kind else {
         return Err(Fault::Unimplemented);
     };
-    let [low, high] = [0, 2].map(|word| wave.pair(fields.descriptor + word, 0));
-    let (is_swizzled, adds_lane_id) = (low >> 63 == 1, high >> 55 & 1 == 1);
-    let (registers, scalar) = (Registers::of(inst), wave.scalar(fields.scalar_offset, 0));
-    let own =
-        if fields.has_offset { wave.vgpr(inst.src[0] + u16::from(has_index)) } else { &[0; LANES] };
-    let offsets = map_lanes(|lane| own[lane].wrapping_add_signed(inst.immediate));
+    let (low, high) = (wave.pair(fields.descriptor, 0), wave.pair(fields.descriptor + 2, 0));
+    let has_modes = TARGET.architecture.has_range_check_modes;
+    let (is_swizzled, adds_lane_id) = (low >> (63 - u8::from(has_modes)) != 0, high >> 55 & 1 == 1);
+    let (what, scalar) = ((access, Registers::of(inst)), wave.scalar(fields.scalar_offset, 0));
+    let own = wave.vgpr(if fields.has_offset { inst.src[0] + u16::from(has_index) } else { ZERO });
+    let offsets: Vgpr = array(|lane| own[lane].wrapping_add_signed(inst.immediate));
     // Only the stack's descriptor is swizzled. Its scalar parts count the bytes of the whole wave.
     if is_swizzled && !has_index {
         let base = scalar.wrapping_add(low as u32) >> wave.size.trailing_zeros();
-        let offsets = map_lanes(|lane| base.wrapping_add(offsets[lane]));
-        return coalesced::private(wave, group, access, registers, &offsets).and(NEXT);
+        let offsets = array(|lane| base.wrapping_add(offsets[lane]));
+        return coalesced::private::<LEN, WORDS>(wave, group, what, &offsets).and(NEXT);
     } else if is_swizzled || adds_lane_id {
         return Err(Fault::Unimplemented);
     }
-    let (base, stride, records) =
-        ((low << 16 >> 16) + u64::from(scalar), low >> 48 & 0x3fff, high & 0xffff_ffff);
-    let indices = if has_index { *wave.vgpr(inst.src[0]) } else { [0; LANES] };
-    let len = access.bytes();
+    let (descriptor, exec) = (Descriptor::new([low, high], scalar, has_index), wave.exec());
+    let mut left = exec;
+    if let (RangeCheck::Bytes(bytes @ ..=0xffff_ffff), false) = (descriptor.check, has_index) {
+        let inside = match (bytes as u32).checked_sub(LEN as u32) {
+            Some(last) => mask_of(|lane| offsets[lane] <= last) & exec,
+            None => 0,
+        };
+        *wave.vgpr_mut(ADDRESSES) = offsets;
+        let place = (descriptor.base, ADDRESSES);
+        left = exec & !inside | coalesced::global::<LEN, WORDS>(wave, group, what, place, inside)?;
+        if left == 0 {
+            return NEXT;
+        }
+        // Kernels disable a lane by giving it an offset far out of range.
+        let outside = mask_of(|lane| offsets[lane] >= bytes as u32) & exec;
+        match access {
+            Access::Store { .. } => left &= !outside,
+            Access::Load { part: Part::Whole, .. } => {
+                for word in 0..WORDS as u16 {
+                    blend(wave.vgpr_mut(inst.dst + word), &[0; LANES], outside);
+                }
+                left &= !outside;
+            }
+            _ => {}
+        }
+    }
+    let indices = *wave.vgpr(if has_index { inst.src[0] } else { ZERO });
     let location = |lane: usize| {
         let (index, offset) = (u64::from(indices[lane]), u64::from(offsets[lane]));
-        // Records are bytes, unless they have a stride and an index. The scalar offset counts
-        // towards a range of bytes, which hand-written GEMM kernels rely on at a matrix's edge.
-        let room = match has_index && stride > 0 {
-            true if index < records && offset < stride => len,
-            true => 0,
-            false => records.saturating_sub(offset + u64::from(scalar)) as usize,
+        let room = match descriptor.check {
+            RangeCheck::Bytes(bytes) => bytes.saturating_sub(offset) as usize,
+            RangeCheck::Records { count, size } if index < count && offset < size => LEN,
+            RangeCheck::Records { .. } => 0,
         };
-        match base + index * stride + offset {
-            address if room >= len => Location::Global(address),
+        match descriptor.base + index * descriptor.stride + offset {
+            address if room >= LEN => Location::Global(address),
             address => Location::Clipped(address, room / 4 * 4),
         }
     };
-    per_lane(wave, group, access, registers, &location).and(NEXT)
+    wave.only_on(left, |wave| per_lane(wave, group, access, what.1, &location)).and(NEXT)
 }

@@ -53,7 +53,7 @@ fn load_or_store<const STORES: bool, const HAS_LEVEL: bool>(
     let Kind::Image(fields) = inst.kind else { return Err(Fault::Unimplemented) };
     let image = Image::from_descriptor(descriptor(wave, fields.descriptor)).ok_or(Fault::Image)?;
     for lane in wave.active() {
-        let (at, level) = coordinates(wave, inst, &image, fields.is_array, lane);
+        let (at, level) = coordinates(wave, fields, &image, lane);
         // An image has one mip level, so any other is outside it.
         let at = if HAS_LEVEL && level != 0 { [u32::MAX; 3] } else { at };
         if STORES {
@@ -72,7 +72,7 @@ fn sample(wave: &mut Wave, inst: &Inst, group: &mut WorkGroup) -> Step {
         Sampler::from_descriptor(descriptor(wave, fields.sampler)).ok_or(Fault::Image)?;
     sampler.normalised &= !fields.is_unnormalised;
     for lane in wave.active() {
-        let at = coordinates(wave, inst, &image, fields.is_array, lane).0.map(f32::from_bits);
+        let at = coordinates(wave, fields, &image, lane).0.map(f32::from_bits);
         let texel = sampler.sample(&image, &mut group.port, at)?;
         write_texel(wave, inst, fields.channels, lane, texel);
     }
@@ -83,23 +83,17 @@ fn descriptor<const N: usize>(wave: &Wave, first: u16) -> [u32; N] {
     from_fn(|word| wave.scalar(first + word as u16, 0))
 }
 
-/// A lane's coordinates, with any layer last, and the register after them. The descriptor says how
-/// many coordinates there are, because the runtime's kernels pass three for every image.
-fn coordinates(
-    wave: &Wave,
-    inst: &Inst,
-    image: &Image,
-    is_array: bool,
-    lane: usize,
-) -> ([u32; 3], u32) {
-    let register = |index: usize| wave.vgpr(inst.src[0] + index as u16)[lane];
-    let dimensions = image.shape.dimensions();
-    let mut at = from_fn(|d| if d < dimensions { register(d) } else { 0 });
-    let has_layer = image.shape.is_layered() && is_array;
-    if has_layer {
-        at[2] = register(dimensions);
+/// A lane's coordinates, with any layer last, and the register after them. Only those that the
+/// image has count, because the runtime's kernels pass three for every image.
+fn coordinates(wave: &Wave, fields: decode::Image, image: &Image, lane: usize) -> ([u32; 3], u32) {
+    let register = |index: usize| wave.vgpr(fields.coordinates[index.min(3)])[lane];
+    let given = fields.dimensions.map_or(image.shape.dimensions(), usize::from);
+    let mut at = from_fn(|d| if d < given.min(image.shape.dimensions()) { register(d) } else { 0 });
+    let has_layer = fields.is_array && (image.shape.is_layered() || fields.dimensions.is_some());
+    if has_layer && (image.shape.is_layered() || image.shape.dimensions() == 3) {
+        at[2] = register(given);
     }
-    (at, register(dimensions + usize::from(has_layer)))
+    (at, register(given + usize::from(has_layer)))
 }
 
 /// Each channel whose bit is set, with its data register.

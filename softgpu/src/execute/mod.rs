@@ -1,29 +1,33 @@
 //! The interpreter: what each instruction does to a wave.
 //!
-//! `code` decodes each instruction once, `bind` picks its handler by its kind and mnemonic, and
-//! [`Wave::run`] calls the cached handlers. The handlers are in `scalar`, `vector`, `lds`, `global`
-//! and `image`. They see only a decoded [`Inst`], so one handler serves every encoding.
+//! `code` decodes each basic block once, `bind` picks each instruction's handlers by its kind and
+//! mnemonic, and [`Wave::run`] calls the cached handlers. The handlers are in `scalar`, `vector`,
+//! `lds`, `global` and `image`. They see only a decoded [`Inst`], so one handler serves every
+//! encoding. Most are written for one lane, and `lanewise` and `simd` apply them to the wave.
 //!
 //! Every instruction finishes before the next begins, so wait counts and caches need no model.
 
 mod access;
+mod arithmetic;
 mod bind;
 mod coalesced;
 mod code;
+mod float16;
 mod global;
 mod image;
+mod lanewise;
 mod lds;
 mod operands;
-mod operands16;
 mod races;
 mod scalar;
 mod simd;
+mod small_float;
 #[cfg(test)]
 mod tests;
 mod vector;
 mod wave;
 
-use bind::BoundInst;
+use bind::Operation;
 pub use code::Code;
 pub use wave::{InitialState, Vgpr, Wave};
 
@@ -58,7 +62,7 @@ pub enum Stop {
 
 /// What an instruction does to the flow of its wave. [`NEXT`] goes on to the next instruction.
 type Step = Result<Option<Stop>, Fault>;
-/// Executes one instruction. `Wave::pc` already points past it.
+/// Executes one instruction, or a part of one. `Wave::pc` already points past its block.
 type Handler = fn(&mut Wave, &Inst, &mut WorkGroup) -> Step;
 const NEXT: Step = Ok(None);
 
@@ -67,6 +71,7 @@ pub struct WorkGroup {
     shared: Vec<u8>,
     races: Option<races::RaceDetector>,
     checks_bounds: bool,
+    matrices: vector::matrix::Workspace,
     pub port: MemoryPort,
     /// How many instructions have run, summed over all the groups that reused this state.
     pub steps: u64,
@@ -81,6 +86,7 @@ impl WorkGroup {
             shared: vec![0; len],
             races,
             checks_bounds: CHECKS.bounds,
+            matrices: Default::default(),
             port: MemoryPort::for_kernel(),
             steps: 0,
         }
@@ -103,41 +109,41 @@ impl Wave {
     /// of the instruction that faulted.
     pub fn run(&mut self, code: &Code, group: &mut WorkGroup) -> Result<Stop, Fault> {
         self.has_polled = false;
-        let (mut start, mut page): (u64, &[BoundInst]) = (0, &[]);
-        for step in 0..TIME_SLICE {
+        let mut left = TIME_SLICE;
+        while left > 0 {
             self.current_pc = self.pc;
-            if self.pc.wrapping_sub(start) / 4 >= page.len() as u64 {
-                (start, page) = code.page(self.pc).ok_or(Fault::Memory(self.pc))?;
-            }
-            let bound = &page[((self.pc - start) / 4) as usize];
-            self.pc += u64::from(bound.inst.len);
-            let result = if bound.needs_slow_path | self.is_indexing {
-                self.run_slow_path(bound, group)
-            } else {
-                (bound.handler)(self, &bound.inst, group)
-            };
-            if let Some(stop) = result? {
-                group.steps += u64::from(step) + 1;
-                return Ok(stop);
+            let block = code.block(self.pc).ok_or(Fault::Memory(self.pc))?;
+            let (operations, count, next) = block.first(left);
+            (self.pc, left) = (next, left - count);
+            group.steps += u64::from(count);
+            for operation in operations {
+                self.current_pc = operation.pc;
+                let result = if operation.needs_slow_path | self.is_indexing {
+                    self.run_slow_path(operation, group)
+                } else {
+                    (operation.handler)(self, &operation.inst, group)
+                };
+                if let Some(stop) = result? {
+                    return Ok(stop);
+                }
             }
         }
-        group.steps += u64::from(TIME_SLICE);
         Ok(Stop::Yield)
     }
 
     #[inline(never)]
-    fn run_slow_path(&mut self, bound: &BoundInst, group: &mut WorkGroup) -> Step {
-        if bound.polls {
+    fn run_slow_path(&mut self, operation: &Operation, group: &mut WorkGroup) -> Step {
+        if operation.polls {
             group.port.require_in_order()?;
             self.has_polled = true;
         }
-        if bound.is_inexact {
-            observer::record_inexact(bound.inst.name);
+        if operation.is_inexact {
+            observer::record_inexact(operation.inst.name);
         }
-        if self.is_indexing && bound.inst.name.starts_with("v_") {
-            (bound.handler)(self, &indexed(bound.inst, self.scalar(M0, 0)), group)
+        if self.is_indexing && operation.inst.name.starts_with("v_") {
+            (operation.handler)(self, &indexed(operation.inst, self.scalar(M0, 0)), group)
         } else {
-            (bound.handler)(self, &bound.inst, group)
+            (operation.handler)(self, &operation.inst, group)
         }
     }
 }

@@ -1,420 +1,285 @@
-//! Reads and writes vector operands for all lanes at once, with their modifiers.
+//! The types as which a lane reads its operands, with their modifiers.
 
-use super::simd::{expand_mask, has_bit, map_lanes, mask_of};
-use super::{LANES, Vgpr, Wave};
-use crate::decode::operand::{LITERAL, VECTOR};
-use crate::decode::{BitField, Dpp, Extension, Inst, Sdwa, UnusedBits};
+use super::Wave;
+use super::float16;
+use super::simd::CHUNK;
+use super::wave::Row;
+use crate::decode::Inst;
+use crate::decode::operand::{FIRST_FLOAT, LAST_FLOAT, LITERAL, TEMPORARY, ZERO};
 
-/// A type that a lane holds in one or two registers.
-pub trait Operand: Copy + Default {
-    fn read(wave: &Wave, inst: &Inst, source: usize) -> [Self; LANES];
-    fn write(values: [Self; LANES], wave: &mut Wave, inst: &Inst);
+/// A lane, in the form from which the compiler sees that a chunk's lanes are neighbours.
+#[derive(Clone, Copy)]
+pub struct Lane<'a> {
+    pub rows: &'a [Row],
+    pub chunk: usize,
+    pub index: usize,
+}
 
-    /// Fast path of `read`, for an instruction without modifiers. It need not copy whole registers.
+pub trait Operand: Copy {
+    /// The wave's mode can make its denormals count as zero.
+    const IS_SINGLE: bool = false;
+
+    /// Gives each lane's value of one of the sources. It does not borrow the wave, so results can
+    /// be written while it is in use.
+    fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(Lane) -> Self + use<Self>;
+
     #[inline(always)]
-    fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(usize) -> Self {
-        let values = Self::read(wave, inst, source);
-        move |lane| values[lane]
-    }
-
-    /// Fast path of `write`, for an instruction without modifiers.
-    #[inline(always)]
-    fn write_plain(values: [Self; LANES], wave: &mut Wave, inst: &Inst) {
-        Self::write(values, wave, inst);
+    fn flushed(self) -> Self {
+        self
     }
 }
 
+/// A half-precision value. Single precision holds any sum, product or quotient of halves closely
+/// enough that rounding it gives the correct half.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub struct Half(pub f32);
+
+#[derive(Clone, Copy)]
+pub struct Bfloat(pub f32);
+
+/// The bits of a float, with its sign modifiers applied and nothing else done to them.
+#[derive(Clone, Copy)]
+pub struct Bits<T>(pub T);
+
+/// A source of `v_fma_mix*`, which is a half if its bit of `op_sel_hi` says so.
+#[derive(Clone, Copy)]
+pub struct Mixed(pub f32);
+
 #[inline(always)]
-fn view_wide(wave: &Wave, inst: &Inst, source: usize, float: bool) -> impl Fn(usize) -> u64 {
-    let (code, next, scalar) = match inst.src[source] {
-        code @ VECTOR.. => (code, code + 1, 0),
-        LITERAL if float => (0, 0, u64::from(inst.literal) << 32),
-        code => (0, 0, wave.pair(code, inst.literal)),
+fn bit(modifier: u8, source: usize) -> u32 {
+    u32::from(modifier >> source & 1)
+}
+
+/// Reads a vector register, or else `scalar`, and clears and then flips some bits.
+#[inline(always)]
+fn word(
+    wave: &Wave,
+    code: u16,
+    scalar: u32,
+    clear: u32,
+    flip: u32,
+) -> impl Fn(Lane) -> u32 + use<> {
+    // The row of a scalar operand is zero, and so is the scalar of a vector register.
+    let (row, flip) = (wave.row_index(code), scalar & !clear ^ flip);
+    #[inline(always)]
+    move |lane| lane.rows[row].chunk(lane.chunk)[lane.index] & !clear ^ flip
+}
+
+/// Reads the half of a word that `is_high` picks. `constant` converts an inline float.
+#[inline(always)]
+fn half_word(
+    wave: &Wave,
+    inst: &Inst,
+    source: usize,
+    [is_high, abs, neg]: [u8; 3],
+    constant: fn(f32) -> u32,
+) -> impl Fn(Lane) -> u32 + use<> {
+    let (code, shift) = (inst.src[source], bit(is_high, source) * 16);
+    let scalar = match wave.scalar(code, inst.literal) {
+        value if (FIRST_FLOAT..=LAST_FLOAT).contains(&code) => constant(f32::from_bits(value)),
+        value => value,
     };
-    let (low, high) = (wave.vgpr(code), wave.vgpr(next));
-    move |lane| u64::from(high[lane]) << 32 | u64::from(low[lane]) | scalar
+    let sign = |modifier| bit(modifier, source) << (15 + shift);
+    let bits = word(wave, code, scalar, sign(abs), sign(neg));
+    #[inline(always)]
+    move |lane| bits(lane) >> shift & 0xffff
 }
 
-/// Applies the absolute-value and negation modifiers, which only touch the sign bit.
-fn apply_sign_modifiers(inst: &Inst, source: usize, mut row: Vgpr) -> Vgpr {
-    if (inst.abs | inst.neg) >> source & 1 == 1 {
-        let bit = |set: u8| u32::from(set >> source & 1) << 31;
-        row = row.map(|value| value & !bit(inst.abs) ^ bit(inst.neg));
-    }
-    row
-}
-
-/// An operand as it stands, before any modifier.
+/// Reads a pair of registers. `scalar` is the value unless they are vector registers.
 #[inline(always)]
-pub fn raw_operand(wave: &Wave, inst: &Inst, source: usize) -> Vgpr {
-    match inst.src[source] {
-        code @ VECTOR.. => *wave.vgpr(code),
-        code => [wave.scalar(code, inst.literal); LANES],
-    }
-}
-
-/// The low and high words of a 64-bit operand. A literal is the high word of a float.
-#[inline(always)]
-pub fn raw_pair(wave: &Wave, inst: &Inst, source: usize, float: bool) -> (Vgpr, Vgpr) {
-    match inst.src[source] {
-        code @ VECTOR.. => (*wave.vgpr(code), *wave.vgpr(code + 1)),
-        LITERAL if float => ([0; LANES], [inst.literal; LANES]),
-        code => {
-            let value = wave.pair(code, inst.literal);
-            ([value as u32; LANES], [(value >> 32) as u32; LANES])
-        }
-    }
-}
-
-/// The byte or half of a source that SDWA selects, extended to 32 bits.
-fn sdwa_extract(sdwa: Sdwa, source: usize, value: u32) -> u32 {
-    let BitField { first, width } = sdwa.src[source];
-    let top = value << (32 - first - width);
-    if sdwa.sign_extend[source] { (top as i32 >> (32 - width)) as u32 } else { top >> (32 - width) }
-}
-
-/// The destination register, once SDWA has put `value` into a byte or half of it.
-fn sdwa_insert(sdwa: Sdwa, value: u32, old: u32) -> u32 {
-    let BitField { first, width } = sdwa.dst;
-    let (top, field) = (value << (32 - width), u32::MAX >> (32 - width) << first);
-    match sdwa.dst_unused {
-        UnusedBits::Zero => value << first & field,
-        UnusedBits::SignExtend => ((top as i32 >> (32 - width)) as u32) << first,
-        UnusedBits::Preserve => value << first & field | old & !field,
-    }
-}
-
-/// The lane that `lane` reads from, if there is one and it is enabled.
-fn dpp_source_lane(dpp: Dpp, lane: usize, exec: u64) -> Option<usize> {
-    let (row, place) = (lane & !15, lane & 15);
-    let by = usize::from(dpp.control & 15);
-    let from = match dpp.control {
-        0x000..=0x0ff => lane & !3 | usize::from(dpp.control) >> (lane % 4 * 2) & 3,
-        0x101..=0x10f => (place + by < 16).then_some(lane + by)?,
-        0x111..=0x11f => row + place.checked_sub(by)?,
-        0x121..=0x12f => row + (place + 16 - by) % 16,
-        0x130 => (lane + 1 < LANES).then_some(lane + 1)?,
-        0x134 => (lane + 1) % LANES,
-        0x138 => lane.checked_sub(1)?,
-        0x13c => (lane + LANES - 1) % LANES,
-        0x140 => lane ^ 15,
-        0x141 => lane ^ 7,
-        0x142 => row.checked_sub(1)?,
-        0x143 => (lane >= 32).then_some(31)?,
-        0x150..=0x15f => row + by,
-        _ => return None,
-    };
-    (exec >> from & 1 == 1).then_some(from)
-}
-
-/// The lanes that an instruction writes.
-#[inline(always)]
-pub fn written_lanes(wave: &Wave, inst: &Inst) -> u64 {
-    if let Extension::Dpp(dpp) = inst.extension {
-        dpp_enabled_lanes(dpp, wave.exec())
-    } else {
-        wave.exec()
-    }
-}
-
-fn dpp_enabled_lanes(dpp: Dpp, exec: u64) -> u64 {
-    let is_enabled = |lane: &usize| {
-        dpp.row_mask >> (lane / 16) & dpp.bank_mask >> (lane / 4 % 4) & 1 == 1
-            && (dpp.zero_if_absent || dpp_source_lane(dpp, *lane, exec).is_some())
-    };
-    exec & (0..LANES).filter(is_enabled).fold(0, |mask, lane| mask | 1 << lane)
-}
-
-/// Applies SDWA or DPP to a source, but not `abs` or `neg`.
-#[inline]
-pub fn apply_extension(wave: &Wave, inst: &Inst, source: usize, row: Vgpr) -> Vgpr {
-    match inst.extension {
-        Extension::Sdwa(sdwa) if source < 2 => row.map(|value| sdwa_extract(sdwa, source, value)),
-        Extension::Dpp(dpp) if source == 0 => {
-            let exec = wave.exec();
-            map_lanes(|lane| dpp_source_lane(dpp, lane, exec).map_or(0, |from| row[from]))
-        }
-        _ => row,
-    }
-}
-
-impl Operand for u32 {
+fn pair(
+    wave: &Wave,
+    code: u16,
+    scalar: u64,
+    clear: u32,
+    flip: u32,
+) -> impl Fn(Lane) -> u64 + use<> {
+    let low = word(wave, code, scalar as u32, 0, 0);
+    let next = if code >= TEMPORARY { code + 1 } else { ZERO };
+    let high = word(wave, next, (scalar >> 32) as u32, clear, flip);
     #[inline(always)]
-    fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(usize) -> Self {
-        let code = inst.src[source];
-        let (row, scalar) =
-            (wave.vgpr(code), if code < VECTOR { wave.scalar(code, inst.literal) } else { 0 });
-        move |lane| row[lane] | scalar
-    }
-
-    #[inline(always)]
-    fn write_plain(values: [Self; LANES], wave: &mut Wave, inst: &Inst) {
-        wave.merge(inst.dst, &values, wave.exec());
-    }
-
-    #[inline(never)]
-    fn read(wave: &Wave, inst: &Inst, source: usize) -> Vgpr {
-        apply_sign_modifiers(
-            inst,
-            source,
-            apply_extension(wave, inst, source, raw_operand(wave, inst, source)),
-        )
-    }
-
-    #[inline(never)]
-    fn write(mut values: Vgpr, wave: &mut Wave, inst: &Inst) {
-        if let Extension::Sdwa(sdwa) = inst.extension {
-            let old = wave.vgpr(inst.dst);
-            values = map_lanes(|lane| sdwa_insert(sdwa, values[lane], old[lane]));
-        }
-        wave.merge(inst.dst, &values, written_lanes(wave, inst));
-    }
+    move |lane| u64::from(high(lane)) << 32 | u64::from(low(lane))
 }
 
-#[inline(never)]
-fn read_wide(wave: &Wave, inst: &Inst, source: usize, float: bool) -> [u64; LANES] {
-    let (mut low, mut high) = raw_pair(wave, inst, source, float);
-    if !inst.is_plain {
-        (low, high) = (
-            apply_extension(wave, inst, source, low),
-            apply_sign_modifiers(inst, source, apply_extension(wave, inst, source, high)),
-        );
-    }
-    map_lanes(|lane| u64::from(high[lane]) << 32 | u64::from(low[lane]))
-}
-
-impl Operand for u64 {
-    #[inline(always)]
-    fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(usize) -> Self {
-        view_wide(wave, inst, source, false)
-    }
-
-    #[inline(always)]
-    fn write_plain(values: [Self; LANES], wave: &mut Wave, inst: &Inst) {
-        wave.merge(inst.dst, &map_lanes(|lane| values[lane] as u32), wave.exec());
-        wave.merge(inst.dst + 1, &map_lanes(|lane| (values[lane] >> 32) as u32), wave.exec());
-    }
-
-    #[inline(always)]
-    fn read(wave: &Wave, inst: &Inst, source: usize) -> [u64; LANES] {
-        read_wide(wave, inst, source, false)
-    }
-
-    #[inline(always)]
-    fn write(values: [u64; LANES], wave: &mut Wave, inst: &Inst) {
-        let mask = written_lanes(wave, inst);
-        wave.merge(inst.dst, &map_lanes(|lane| values[lane] as u32), mask);
-        wave.merge(inst.dst + 1, &map_lanes(|lane| (values[lane] >> 32) as u32), mask);
-    }
-}
-
-macro_rules! signed_lanes {
-    ($($type:ty: $bits:ty,)*) => {$(
+/// Implements [`Operand`] from a view of the bits and a conversion of one lane's.
+macro_rules! operands {
+    ($($type:ty: |$wave:ident, $inst:ident, $source:ident| $view:expr => $convert:expr,)*) => {$(
         impl Operand for $type {
             #[inline(always)]
-            fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(usize) -> Self {
-                let bits = <$bits>::view(wave, inst, source);
-                move |lane| bits(lane).cast_signed()
-            }
-
-            #[inline(always)]
-            fn write_plain(values: [Self; LANES], wave: &mut Wave, inst: &Inst) {
-                <$bits>::write_plain(map_lanes(|lane| values[lane].cast_unsigned()), wave, inst);
-            }
-
-            #[inline(always)]
-            fn read(wave: &Wave, inst: &Inst, source: usize) -> [Self; LANES] {
-                let bits = <$bits>::read(wave, inst, source);
-                map_lanes(|lane| bits[lane].cast_signed())
-            }
-
-            #[inline(always)]
-            fn write(values: [Self; LANES], wave: &mut Wave, inst: &Inst) {
-                <$bits>::write(map_lanes(|lane| values[lane].cast_unsigned()), wave, inst);
+            fn view($wave: &Wave, $inst: &Inst, $source: usize) -> impl Fn(Lane) -> Self + use<> {
+                let bits = $view;
+                #[inline(always)]
+                move |lane| $convert(bits(lane))
             }
         }
     )*};
 }
 
-signed_lanes! { i16: u16, i32: u32, i64: u64, }
-
-/// The output modifiers: a factor, and a clamp to [0, 1].
-pub fn apply_output_modifiers(value: f64, inst: &Inst) -> f64 {
-    match value * [1.0, 2.0, 4.0, 0.5][usize::from(inst.omod)] {
-        value if !inst.clamp => value,
-        value if value > 0.0 => value.min(1.0),
-        _ => 0.0,
-    }
+operands! {
+    u32: |w, i, n| word(w, i.src[n], w.scalar(i.src[n], i.literal), 0, 0) => u32::from,
+    i32: |w, i, n| u32::view(w, i, n) => u32::cast_signed,
+    u64: |w, i, n| pair(w, i.src[n], w.pair(i.src[n], i.literal), 0, 0) => u64::from,
+    i64: |w, i, n| u64::view(w, i, n) => u64::cast_signed,
+    u16: |w, i, n| half_word(w, i, n, [i.op_sel, 0, 0], f32::to_bits) => |bits| bits as u16,
+    i16: |w, i, n| u16::view(w, i, n) => u16::cast_signed,
+    Bits<u32>: |w, i, n| {
+        let scalar = w.scalar(i.src[n], i.literal);
+        word(w, i.src[n], scalar, bit(i.abs, n) << 31, bit(i.neg, n) << 31)
+    } => Bits,
+    Bits<u16>: |w, i, n| {
+        half_word(w, i, n, [i.op_sel, i.abs, i.neg], float16::half_bits)
+    } => |bits| Bits(bits as u16),
+    Half: |w, i, n| {
+        half_word(w, i, n, [i.op_sel, i.abs, i.neg], float16::half_bits)
+    } => |bits| Half(float16::half_value(bits)),
+    Bfloat: |w, i, n| {
+        half_word(w, i, n, [i.op_sel, i.abs, i.neg], |value| value.to_bits() >> 16)
+    } => |bits| Bfloat(float16::bfloat_value(bits)),
+    f64: |w, i, n| {
+        // A literal is the high word of a double.
+        let scalar = w.pair(i.src[n], i.literal) << if i.src[n] == LITERAL { 32 } else { 0 };
+        pair(w, i.src[n], scalar, bit(i.abs, n) << 31, bit(i.neg, n) << 31)
+    } => f64::from_bits,
+    Bits<[u32; 2]>: |w, i, n| {
+        let low = packed_word(w, i, n, i.op_sel, i.neg);
+        let high = packed_word(w, i, n, i.op_sel_hi.unwrap_or(0), i.abs);
+        #[inline(always)]
+        move |lane: Lane| [low(lane), high(lane)]
+    } => Bits,
+    [u16; 2]: |w, i, n| halves(w, i, n, f32::to_bits) => |[a, b]: [u32; 2]| [a as u16, b as u16],
+    [i16; 2]: |w, i, n| halves(w, i, n, f32::to_bits) => |[a, b]: [u32; 2]| [a as i16, b as i16],
+    [Half; 2]: |w, i, n| halves(w, i, n, float16::half_bits) => |[a, b]: [u32; 2]| {
+        [Half(float16::half_value(a)), Half(float16::half_value(b))]
+    },
+    [Bfloat; 2]: |w, i, n| halves(w, i, n, |value| value.to_bits() >> 16) => |[a, b]: [u32; 2]| {
+        [Bfloat(float16::bfloat_value(a)), Bfloat(float16::bfloat_value(b))]
+    },
 }
 
+/// Reads the two halves that feed a packed operation.
 #[inline(always)]
-pub fn flushed(value: f32) -> f32 {
-    if value.abs() < f32::MIN_POSITIVE { 0f32.copysign(value) } else { value }
+fn halves(
+    wave: &Wave,
+    inst: &Inst,
+    source: usize,
+    constant: fn(f32) -> u32,
+) -> impl Fn(Lane) -> [u32; 2] + use<> {
+    let [low, high] = match inst.op_sel_hi {
+        Some(high) => [[inst.op_sel, 0, inst.neg], [high, 0, inst.abs]],
+        None => [[0, inst.abs, inst.neg], [7, inst.abs, inst.neg]],
+    };
+    let low = half_word(wave, inst, source, low, constant);
+    let high = half_word(wave, inst, source, high, constant);
+    #[inline(always)]
+    move |lane| [low(lane), high(lane)]
+}
+
+/// Reads the word of a packed 64-bit operand that `selectors` picks.
+#[inline(always)]
+fn packed_word(
+    wave: &Wave,
+    inst: &Inst,
+    source: usize,
+    selectors: u8,
+    neg: u8,
+) -> impl Fn(Lane) -> u32 + use<> {
+    let (code, scalar) = match (inst.src[source], bit(selectors, source)) {
+        (code @ TEMPORARY.., is_high) => (code + is_high as u16, 0),
+        (code, 0) => (ZERO, wave.scalar(code, inst.literal)),
+        // A float constant is 32 bits wide here, and its upper word is zero.
+        (FIRST_FLOAT..=LAST_FLOAT, _) => (ZERO, 0),
+        (code, _) => (ZERO, (wave.pair(code, inst.literal) >> 32) as u32),
+    };
+    word(wave, code, scalar, 0, bit(neg, source) << 31)
 }
 
 impl Operand for f32 {
+    const IS_SINGLE: bool = true;
+
     #[inline(always)]
-    fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(usize) -> Self {
-        let bits = u32::view(wave, inst, source);
-        move |lane| f32::from_bits(bits(lane))
+    fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(Lane) -> Self + use<> {
+        let bits = Bits::<u32>::view(wave, inst, source);
+        #[inline(always)]
+        move |lane| f32::from_bits(bits(lane).0)
     }
 
     #[inline(always)]
-    fn write_plain(values: [Self; LANES], wave: &mut Wave, inst: &Inst) {
-        u32::write_plain(map_lanes(|lane| values[lane].to_bits()), wave, inst);
-    }
-
-    #[inline(always)]
-    fn read(wave: &Wave, inst: &Inst, source: usize) -> [f32; LANES] {
-        let bits = u32::read(wave, inst, source);
-        match wave.flushes_denormals() {
-            true => map_lanes(|lane| flushed(f32::from_bits(bits[lane]))),
-            false => map_lanes(|lane| f32::from_bits(bits[lane])),
-        }
-    }
-
-    #[inline(always)]
-    fn write(mut values: [f32; LANES], wave: &mut Wave, inst: &Inst) {
-        #[inline(never)]
-        fn finish(values: &mut [f32; LANES], flushes_denormals: bool, inst: &Inst) {
-            if inst.omod != 0 || inst.clamp {
-                *values = values.map(|value| apply_output_modifiers(value.into(), inst) as f32);
-            }
-            if flushes_denormals {
-                *values = values.map(flushed);
-            }
-        }
-        if !inst.is_plain || wave.flushes_denormals() {
-            finish(&mut values, wave.flushes_denormals(), inst);
-        }
-        u32::write(map_lanes(|lane| values[lane].to_bits()), wave, inst);
+    fn flushed(self) -> Self {
+        if self.abs() < f32::MIN_POSITIVE { 0f32.copysign(self) } else { self }
     }
 }
 
-impl Operand for f64 {
+impl Operand for [f32; 2] {
+    const IS_SINGLE: bool = true;
+
     #[inline(always)]
-    fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(usize) -> Self {
-        let bits = view_wide(wave, inst, source, true);
-        move |lane| f64::from_bits(bits(lane))
+    fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(Lane) -> Self + use<> {
+        let words = Bits::<[u32; 2]>::view(wave, inst, source);
+        #[inline(always)]
+        move |lane| [f32::from_bits(words(lane).0[0]), f32::from_bits(words(lane).0[1])]
     }
 
     #[inline(always)]
-    fn write_plain(values: [Self; LANES], wave: &mut Wave, inst: &Inst) {
-        u64::write_plain(map_lanes(|lane| values[lane].to_bits()), wave, inst);
+    fn flushed(self) -> Self {
+        [self[0].flushed(), self[1].flushed()]
     }
+}
+
+impl Operand for Mixed {
+    const IS_SINGLE: bool = true;
 
     #[inline(always)]
-    fn read(wave: &Wave, inst: &Inst, source: usize) -> [f64; LANES] {
-        let bits = read_wide(wave, inst, source, true);
-        map_lanes(|lane| f64::from_bits(bits[lane]))
-    }
-
-    #[inline(always)]
-    fn write(mut values: [f64; LANES], wave: &mut Wave, inst: &Inst) {
-        if inst.omod != 0 || inst.clamp {
-            values = values.map(|value| apply_output_modifiers(value, inst));
+    fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(Lane) -> Self + use<> {
+        let is_half = bit(inst.op_sel_hi.unwrap_or(0), source) == 1;
+        let (half, single) = (Half::view(wave, inst, source), f32::view(wave, inst, source));
+        #[inline(always)]
+        move |lane| {
+            let (half, single) = (half(lane).0, single(lane));
+            Self(if is_half { half } else { single })
         }
-        u64::write(map_lanes(|lane| values[lane].to_bits()), wave, inst);
+    }
+
+    #[inline(always)]
+    fn flushed(self) -> Self {
+        Self(self.0.flushed())
+    }
+}
+
+/// The single-precision value to which a dot product is added. A packed instruction's `abs` is not
+/// for it.
+#[derive(Clone, Copy)]
+pub struct Addend(pub f32);
+
+impl Operand for Addend {
+    const IS_SINGLE: bool = true;
+
+    #[inline(always)]
+    fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(Lane) -> Self + use<> {
+        let bits = packed_word(wave, inst, source, 0, inst.neg);
+        #[inline(always)]
+        move |lane| Self(f32::from_bits(bits(lane)))
+    }
+
+    #[inline(always)]
+    fn flushed(self) -> Self {
+        Self(self.0.flushed())
     }
 }
 
 /// One bit for each lane, in scalar registers.
 impl Operand for bool {
     #[inline(always)]
-    fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(usize) -> Self {
+    fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(Lane) -> Self + use<> {
         let mask = wave.lane_mask(inst.src[source]);
-        move |lane| has_bit(mask, lane)
+        #[inline(always)]
+        move |lane| (mask >> (lane.chunk * CHUNK)) as u32 & 1 << lane.index != 0
     }
+}
 
+/// A source that the operation does not have.
+impl Operand for () {
     #[inline(always)]
-    fn read(wave: &Wave, inst: &Inst, source: usize) -> [bool; LANES] {
-        let ones = expand_mask(wave.lane_mask(inst.src[source]));
-        map_lanes(|lane| ones[lane] != 0)
-    }
-
-    #[inline(always)]
-    fn write(values: [bool; LANES], wave: &mut Wave, inst: &Inst) {
-        wave.set_lane_mask(inst.mask_dst, mask_of(|lane| values[lane]) & written_lanes(wave, inst));
+    fn view(_: &Wave, _: &Inst, _: usize) -> impl Fn(Lane) -> Self + use<> {
+        |_| ()
     }
 }
-
-/// What a lane's operation gives: a value, or a value and a carry.
-pub trait LaneResult: Sized {
-    type Value: Operand;
-
-    fn gather(result: impl Fn(usize) -> Self) -> ([Self::Value; LANES], Option<u64>);
-}
-
-impl<T: Operand> LaneResult for T {
-    type Value = T;
-
-    #[inline(always)]
-    fn gather(result: impl Fn(usize) -> T) -> ([T; LANES], Option<u64>) {
-        (map_lanes(result), None)
-    }
-}
-
-impl<T: Operand> LaneResult for (T, bool) {
-    type Value = T;
-
-    #[inline(always)]
-    fn gather(result: impl Fn(usize) -> Self) -> ([T; LANES], Option<u64>) {
-        (map_lanes(|lane| result(lane).0), Some(mask_of(|lane| result(lane).1)))
-    }
-}
-
-#[inline(always)]
-pub fn store<T: Operand>(
-    (values, carries): ([T; LANES], Option<u64>),
-    is_plain: bool,
-    wave: &mut Wave,
-    inst: &Inst,
-) {
-    if is_plain {
-        T::write_plain(values, wave, inst)
-    } else {
-        T::write(values, wave, inst)
-    }
-    if let Some(carries) = carries {
-        wave.set_lane_mask(inst.mask_dst, carries & written_lanes(wave, inst));
-    }
-}
-
-/// Builds a [`Handler`](super::Handler) from what one lane does: `vector_op!(|a: f32, b: f32| a +
-/// b)`. The longer form, `vector_op!(inst, lane, |…| …)`, also names the instruction and the lane.
-macro_rules! vector_op {
-    (|$($name:ident: $type:ty),*| $result:expr) => {
-        vector_op!(_inst, _lane, |$($name: $type),*| $result)
-    };
-    ($inst:ident, $lane:ident, |$($name:ident: $type:ty),*| $result:expr) => {
-        |wave, $inst, _| {
-            use $crate::execute::operands::{Operand, LaneResult, store};
-            use $crate::execute::simd::with_simd;
-            if $inst.is_plain && !wave.flushes_denormals() {
-                with_simd(#[inline(always)] || {
-                    let mut sources = 0..;
-                    let results = {
-                        $(let $name = <$type as Operand>::view(wave, $inst, sources.next().unwrap_or(0));)*
-                        LaneResult::gather(#[inline(always)] |$lane: usize| {
-                            $(let $name = $name($lane);)*
-                            $result
-                        })
-                    };
-                    store(results, true, wave, $inst);
-                });
-            } else {
-                with_simd(#[inline(always)] || {
-                    let mut sources = 0..;
-                    $(let $name = <$type as Operand>::read(wave, $inst, sources.next().unwrap_or(0));)*
-                    let results = LaneResult::gather(#[inline(always)] |$lane: usize| {
-                        $(let $name = $name[$lane];)*
-                        $result
-                    });
-                    store(results, false, wave, $inst);
-                });
-            }
-            $crate::execute::NEXT
-        }
-    };
-}
-pub(super) use vector_op;

@@ -1,6 +1,6 @@
 //! A wave's registers.
 
-use super::simd::has_bit;
+use super::simd::{Chunk, array, blend};
 use super::{LANES, PRIVATE_APERTURE, SHARED_APERTURE};
 use crate::decode::operand::*;
 
@@ -9,9 +9,58 @@ pub type Vgpr = [u32; LANES];
 
 #[derive(Clone, Copy)]
 #[repr(align(64))]
-struct Aligned(Vgpr);
+pub struct Row(Vgpr);
 
-static ZEROS: Aligned = Aligned([0; LANES]);
+impl Row {
+    const ZEROS: Self = Self([0; LANES]);
+
+    #[inline(always)]
+    pub fn chunk(&self, chunk: usize) -> &Chunk {
+        &self.0.as_chunks().0[chunk]
+    }
+
+    #[inline(always)]
+    pub fn chunk_mut(&mut self, chunk: usize) -> &mut Chunk {
+        &mut self.0.as_chunks_mut().0[chunk]
+    }
+}
+
+/// A slot for each scalar operand code, and a last one that all vector registers share.
+type Scalars = [u32; TEMPORARY as usize + 1];
+
+/// The registers are zero, and the constants have their values.
+const FIRST_SCALARS: Scalars = {
+    let (mut all, mut code) = ([0; _], ZERO);
+    while code < TEMPORARY {
+        all[code as usize] = match code {
+            FIRST_FLOAT..=LAST_FLOAT => {
+                (INLINE_FLOATS[(code - FIRST_FLOAT) as usize] as f32).to_bits()
+            }
+            _ => constant(code) as u32,
+        };
+        code += 1;
+    }
+    all
+};
+
+/// The 64 bits of a constant operand, or zero for any other code.
+const fn constant(code: u16) -> u64 {
+    match code {
+        ZERO..=SIXTY_FOUR => (code - ZERO) as u64,
+        MINUS_ONE..=MINUS_SIXTEEN => !((code - MINUS_ONE) as u64),
+        SHARED_BASE => (SHARED_APERTURE as u64) << 32,
+        SHARED_LIMIT => (SHARED_APERTURE as u64) << 32 | 0xffff_ffff,
+        PRIVATE_BASE => (PRIVATE_APERTURE as u64) << 32,
+        PRIVATE_LIMIT => (PRIVATE_APERTURE as u64) << 32 | 0xffff_ffff,
+        FIRST_FLOAT..=LAST_FLOAT => INLINE_FLOATS[(code - FIRST_FLOAT) as usize].to_bits(),
+        _ => 0,
+    }
+}
+
+#[inline(always)]
+fn place(code: u16) -> usize {
+    code.saturating_sub(TEMPORARY - 1).into()
+}
 
 /// What the waves of a launch start with.
 pub struct InitialState {
@@ -38,9 +87,14 @@ pub struct Wave {
     pub items: std::ops::Range<usize>,
     /// The lane that caused a fault, if the fault was one lane's.
     pub faulting_lane: Option<usize>,
-    scalars: [u32; 128],
-    /// The vector registers, and then the accumulators. This grows as they are first written.
-    vectors: Vec<Aligned>,
+    /// A bit for each of the `size` lanes.
+    whole: u64,
+    /// The enabled lanes are those of `EXEC` that are in the first mask, and all in the second.
+    exec_filter: [u64; 2],
+    scalars: Scalars,
+    /// A row of zeros, the temporary and vector registers, and then the accumulators. This grows as
+    /// they are first written.
+    rows: Vec<Row>,
     /// Private memory: for each word of the stack, every lane's value. This grows as it is used.
     scratch: Vec<Vgpr>,
 }
@@ -57,8 +111,10 @@ impl Wave {
             has_polled: false,
             items: 0..0,
             faulting_lane: None,
-            scalars: [0; 128],
-            vectors: Vec::new(),
+            whole: u64::MAX,
+            exec_filter: [u64::MAX, 0],
+            scalars: FIRST_SCALARS,
+            rows: vec![Row::ZEROS],
             scratch: Vec::new(),
         }
     }
@@ -74,10 +130,11 @@ impl Wave {
     ) {
         (self.pc, self.mode, self.scc, self.is_indexing, self.items) =
             (start.pc, start.mode, false, false, items);
-        self.size = start.wave_size;
-        self.scalars.fill(0);
+        (self.size, self.whole) = (start.wave_size, u64::MAX >> (LANES - start.wave_size));
+        self.override_exec(None);
+        self.scalars[..=ZERO.into()].fill(0);
         self.scalars[..scalars.len()].copy_from_slice(scalars);
-        self.vectors.fill(ZEROS);
+        self.rows.iter_mut().skip(place(VECTOR)).for_each(|row| *row = Row::ZEROS);
         self.scratch.clear();
         (VECTOR..).zip(ids).for_each(|(code, ids)| *self.vgpr_mut(code) = *ids);
         self.set_pair(EXEC, self.all_lanes());
@@ -93,62 +150,61 @@ impl Wave {
         self.mode & 0x30 == 0
     }
 
-    /// A 32-bit scalar operand.
-    #[inline]
-    pub fn scalar(&self, code: u16, literal: u32) -> u32 {
-        match code {
-            0..128 => self.scalars[usize::from(code)],
-            FIRST_FLOAT..=LAST_FLOAT => {
-                (INLINE_FLOATS[usize::from(code - FIRST_FLOAT)] as f32).to_bits()
-            }
-            _ => self.pair(code, literal) as u32,
-        }
+    /// Whether a conversion to an 8-bit float gives the largest value in place of an overflow.
+    pub fn saturates_floats(&self) -> bool {
+        self.mode >> 23 & 1 == 1
     }
 
-    /// A 64-bit scalar operand.
-    #[inline]
+    /// A 32-bit scalar operand. A vector register gives zero.
+    #[inline(always)]
+    pub fn scalar(&self, code: u16, literal: u32) -> u32 {
+        let value = self.scalars[usize::from(code.min(TEMPORARY))];
+        if code == LITERAL { literal } else { value }
+    }
+
+    /// A 64-bit scalar operand. A vector register gives zero.
+    #[inline(always)]
     pub fn pair(&self, code: u16, literal: u32) -> u64 {
         match code {
-            0..128 => {
+            0..ZERO | NULL => {
                 let at = usize::from(code);
-                u64::from(self.scalars[(at + 1) % 128]) << 32 | u64::from(self.scalars[at])
+                u64::from(self.scalars[at + 1]) << 32 | u64::from(self.scalars[at])
             }
-            ZERO..=SIXTY_FOUR => u64::from(code - ZERO),
-            MINUS_ONE..=MINUS_SIXTEEN => (-1 - i64::from(code - MINUS_ONE)) as u64,
-            SHARED_BASE => u64::from(SHARED_APERTURE) << 32,
-            SHARED_LIMIT => u64::from(SHARED_APERTURE) << 32 | 0xffff_ffff,
-            PRIVATE_LIMIT => u64::from(PRIVATE_APERTURE) << 32 | 0xffff_ffff,
-            PRIVATE_BASE => u64::from(PRIVATE_APERTURE) << 32,
-            FIRST_FLOAT..=LAST_FLOAT => INLINE_FLOATS[usize::from(code - FIRST_FLOAT)].to_bits(),
-            VCCZ => u64::from(self.lane_mask(VCC) == 0),
-            EXECZ => u64::from(self.exec() == 0),
-            SCC => u64::from(self.scc),
-            _ => u64::from(literal),
+            VCCZ.. => self.scalar(code, literal).into(),
+            _ => constant(code),
         }
     }
 
-    #[inline]
+    /// Makes the operands that read a flag current.
+    pub fn update_flags(&mut self) {
+        self.set_scalar(VCCZ, (self.lane_mask(VCC) == 0).into());
+        self.set_scalar(EXECZ, (self.exec() == 0).into());
+        self.set_scalar(SCC, self.scc.into());
+    }
+
+    #[inline(always)]
     pub fn set_scalar(&mut self, code: u16, value: u32) {
-        self.scalars[usize::from(code) % 128] = value;
+        self.scalars[usize::from(code as u8)] = value;
     }
 
+    #[inline(always)]
     pub fn scalars_mut(&mut self, first: u16, count: usize) -> Option<&mut [u32]> {
-        self.scalars.get_mut(usize::from(first)..)?.get_mut(..count)
+        self.scalars[..ZERO.into()].get_mut(usize::from(first)..)?.get_mut(..count)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn set_pair(&mut self, code: u16, value: u64) {
         self.set_scalar(code, value as u32);
         self.set_scalar(code + 1, (value >> 32) as u32);
     }
 
     /// A mask with a bit for each lane. It takes two scalar registers, or one in a wave of 32.
-    #[inline]
+    #[inline(always)]
     pub fn lane_mask(&self, code: u16) -> u64 {
-        self.pair(code, 0) & u64::MAX >> (LANES - self.size)
+        self.pair(code, 0) & self.whole
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn set_lane_mask(&mut self, code: u16, mask: u64) {
         self.set_scalar(code, mask as u32);
         if self.size > 32 {
@@ -156,15 +212,26 @@ impl Wave {
         }
     }
 
-    /// The lane that an index selects: higher bits are ignored.
-    #[inline]
-    pub fn wrap_lane(&self, index: u32) -> usize {
-        index as usize & (self.size - 1)
-    }
-
+    /// The lanes that are enabled.
     #[inline(always)]
     pub fn exec(&self) -> u64 {
-        u64::from(self.scalars[127]) << 32 | u64::from(self.scalars[126])
+        self.pair(EXEC, 0) & self.exec_filter[0] | self.exec_filter[1]
+    }
+
+    /// Enables these lanes whatever `EXEC` holds, or with `None` goes back to those of `EXEC`.
+    #[inline(always)]
+    pub fn override_exec(&mut self, lanes: Option<u64>) {
+        self.exec_filter = lanes.map_or([self.whole, 0], |lanes| [0, lanes]);
+    }
+
+    /// Does the rest of an instruction, which is left for only these lanes.
+    #[cold]
+    #[inline(never)]
+    pub fn only_on<T>(&mut self, lanes: u64, work: impl FnOnce(&mut Self) -> T) -> T {
+        let before = std::mem::replace(&mut self.exec_filter, [0, lanes]);
+        let result = work(self);
+        self.exec_filter = before;
+        result
     }
 
     /// The lanes that are enabled, lowest first.
@@ -177,19 +244,39 @@ impl Wave {
         })
     }
 
+    /// Where a vector register is among the rows. Any other operand is the row of zeros.
+    #[inline(always)]
+    pub fn row_index(&self, code: u16) -> usize {
+        if place(code) < self.rows.len() { place(code) } else { 0 }
+    }
+
+    /// All rows, and the index of the first of `count` registers that may be written.
+    #[inline(always)]
+    pub fn rows_for(&mut self, first: u16, count: usize) -> (&mut [Row], usize) {
+        let index = place(first).max(1);
+        if index + count > self.rows.len() {
+            self.grow(index + count);
+        }
+        (&mut self.rows, index)
+    }
+
     /// A vector register. Any other operand code gives zeros.
     #[inline(always)]
     pub fn vgpr(&self, code: u16) -> &Vgpr {
-        &self.vectors.get(usize::from(code.wrapping_sub(VECTOR))).unwrap_or(&ZEROS).0
+        &self.rows[self.row_index(code)].0
+    }
+
+    /// Each lane's value of any 32-bit operand.
+    #[inline(always)]
+    pub fn row(&self, code: u16, literal: u32) -> Vgpr {
+        let (row, scalar) = (self.vgpr(code), self.scalar(code, literal));
+        array(|lane| row[lane] | scalar)
     }
 
     #[inline(always)]
     pub fn vgpr_mut(&mut self, code: u16) -> &mut Vgpr {
-        let index = usize::from(code.wrapping_sub(VECTOR)) % 1024;
-        if index >= self.vectors.len() {
-            self.grow(index + 1);
-        }
-        &mut self.vectors[index].0
+        let (rows, index) = self.rows_for(code, 1);
+        &mut rows[index].0
     }
 
     #[inline]
@@ -202,30 +289,14 @@ impl Wave {
 
     #[cold]
     fn grow(&mut self, rows: usize) {
-        self.vectors.resize(rows, ZEROS);
+        self.rows.resize(rows, Row::ZEROS);
     }
 
-    /// One lane of a pair of vector registers.
-    #[inline]
-    pub fn lane_pair(&self, code: u16, lane: usize) -> u64 {
-        u64::from(self.vgpr(code + 1)[lane]) << 32 | u64::from(self.vgpr(code)[lane])
-    }
-
-    /// Writes the lanes that `mask` enables.
+    /// Writes the enabled lanes of a vector register.
     #[inline(always)]
-    pub fn merge(&mut self, code: u16, values: &Vgpr, mask: u64) {
-        blend(self.vgpr_mut(code), values, mask);
-    }
-}
-
-#[inline(always)]
-pub fn blend(row: &mut Vgpr, values: &Vgpr, mask: u64) {
-    if mask == u64::MAX {
-        *row = *values;
-    } else {
-        for lane in 0..LANES {
-            row[lane] = if has_bit(mask, lane) { values[lane] } else { row[lane] };
-        }
+    pub fn write(&mut self, code: u16, values: &Vgpr) {
+        let exec = self.exec();
+        blend(self.vgpr_mut(code), values, exec);
     }
 }
 

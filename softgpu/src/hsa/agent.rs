@@ -8,7 +8,6 @@ use crate::base::architecture::TARGET;
 use crate::base::devices;
 use crate::base::settings::{DEVICES, LARGE_BAR};
 use crate::base::sys;
-use crate::device::SHARED_CAPACITY;
 use crate::memory::{self, CAPACITY, PAGE};
 
 const TICKS_PER_SECOND: u64 = 1_000_000_000;
@@ -181,7 +180,7 @@ extern "C" fn hsa_amd_memory_pool_get_info(pool: Pool, attribute: u32, out: Out)
         (0, _) => out.write(0u32),      // segment: global
         (1, SHARED) => out.write(u32::from(COARSE)),
         (1, kind) => out.write(u32::from(kind)),
-        (2, SHARED) => out.write(u64::from(SHARED_CAPACITY)),
+        (2, SHARED) => out.write(u64::from(TARGET.architecture.shared_capacity)),
         (2 | 16, _) => out.write(CAPACITY),
         (5, kind) => out.write(kind != SHARED), // can allocate
         (6 | 7 | 18, _) => out.write(PAGE),     // granule, alignment

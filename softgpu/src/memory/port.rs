@@ -1,13 +1,14 @@
 //! Checked loads, stores and atomics on device addresses.
 #![allow(unsafe_code)]
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
 use super::store_buffer::StoreBuffer;
 use super::{LOCKED, pause, reachable_at};
 use crate::base::devices::includes_current;
 use crate::base::fault::Fault;
-use crate::base::observer::{AccessKind, record};
+use crate::base::observer::{AccessKind, LISTENER, record};
 use crate::base::settings::CHECKS;
 
 /// A cached translation of one region.
@@ -24,7 +25,7 @@ struct TlbEntry {
 /// outlive the packet that it was made for.
 #[derive(Default)]
 pub struct MemoryPort {
-    tlb: [TlbEntry; 4],
+    tlb: [TlbEntry; 8],
     /// The `bounds` check: an allocation ends at its requested size, and not with its last page.
     is_exact: bool,
     /// Present during speculation. Stores then go here instead of to memory.
@@ -42,14 +43,19 @@ impl MemoryPort {
         if self.store_buffer.is_some() { Err(Fault::SpeculationFailed) } else { Ok(()) }
     }
 
-    #[inline]
-    fn translate(&mut self, address: u64, len: u64, writes: bool) -> Result<*mut u8, Fault> {
+    #[inline(always)]
+    fn lookup(&self, address: u64, end: u64, writes: bool) -> Option<TlbEntry> {
         pause::poll();
-        let end = address.saturating_add(len);
         let covers = |entry: &&TlbEntry| {
             address >= entry.start && end <= entry.end && (entry.writable || !writes)
         };
-        let shift = match self.tlb.iter().find(covers) {
+        self.tlb.iter().find(covers).copied()
+    }
+
+    #[inline(always)]
+    fn translate(&mut self, address: u64, len: u64, writes: bool) -> Result<*mut u8, Fault> {
+        let end = address.saturating_add(len);
+        let shift = match self.lookup(address, end, writes) {
             Some(entry) => entry.shift,
             None if len == 0 => 0,
             None => self.refill(address, end, writes)?,
@@ -85,7 +91,7 @@ impl MemoryPort {
         Ok(if end <= first.end { first.shift } else { (address & LOCKED).wrapping_neg() })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read(&mut self, address: u64, into: &mut [u8]) -> Result<(), Fault> {
         let from = self.translate(address, into.len() as u64, false)?;
         record(AccessKind::Read, address, into.len() as u64);
@@ -97,7 +103,36 @@ impl MemoryPort {
         Ok(())
     }
 
-    #[inline]
+    /// Lends the whole region around an address, and gives its start. The caller loads what it wants
+    /// and then calls [`Self::note_loads`]. `None` if it has to use `read`: the address is bad, or a
+    /// replay wants to know exactly which bytes are loaded.
+    #[inline(always)]
+    pub fn region(&mut self, address: u64) -> Option<(u64, &[u8])> {
+        let TlbEntry { start, end, shift, .. } =
+            match self.lookup(address, address.saturating_add(1), false) {
+                Some(entry) => entry,
+                None => self
+                    .refill(address, address.saturating_add(1), false)
+                    .ok()
+                    .map(|_| self.tlb[0])?,
+            };
+        let from = start.wrapping_add(shift) as *const u8;
+        // SAFETY: the region is memory that was given to the device. If the program races on it, the
+        // kernel loads some mixture of old and new bytes, as it would on hardware.
+        let bytes = unsafe { std::slice::from_raw_parts(from, (end - start) as usize) };
+        LISTENER.get().is_none().then_some((start, bytes))
+    }
+
+    /// Takes a range that covers what was loaded from a [`Self::region`].
+    #[inline(always)]
+    pub fn note_loads(&mut self, range: Range<u64>) -> Result<(), Fault> {
+        match &mut self.store_buffer {
+            Some(buffer) => buffer.load(range),
+            None => Ok(()),
+        }
+    }
+
+    #[inline(always)]
     pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), Fault> {
         let to = self.translate(address, bytes.len() as u64, true)?;
         record(AccessKind::Write, address, bytes.len() as u64);

@@ -12,16 +12,25 @@ impl Footprint {
     const MAX_RANGES: usize = 16;
     const MERGE_DISTANCE: u64 = 2048;
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, new: Range<u64>) {
+        let is_near = |old: &&mut Range<u64>| {
+            old.start <= new.end + Self::MERGE_DISTANCE
+                && new.start <= old.end + Self::MERGE_DISTANCE
+        };
+        match self.0.iter_mut().find(is_near) {
+            Some(old) => *old = old.start.min(new.start)..old.end.max(new.end),
+            None => self.add_distant(new),
+        }
+    }
+
+    #[inline(never)]
+    fn add_distant(&mut self, new: Range<u64>) {
         let gap = |old: &Range<u64>| {
             old.start.saturating_sub(new.end).max(new.start.saturating_sub(old.end))
         };
         let is_full = self.0.len() == Self::MAX_RANGES;
-        let near = self.0.iter().position(|old| gap(old) <= Self::MERGE_DISTANCE);
-        match near
-            .or_else(|| (0..self.0.len()).filter(|_| is_full).min_by_key(|at| gap(&self.0[*at])))
-        {
+        match (0..self.0.len()).filter(|_| is_full).min_by_key(|at| gap(&self.0[*at])) {
             Some(at) => self.0[at] = self.0[at].start.min(new.start)..self.0[at].end.max(new.end),
             None => self.0.push(new),
         }
@@ -58,7 +67,7 @@ impl StoreBuffer {
 
     /// Records a load. Loads are not served from the buffer, so one that may overlap a buffered
     /// store ends the speculation.
-    #[inline]
+    #[inline(always)]
     pub fn load(&mut self, range: Range<u64>) -> Result<(), Fault> {
         if self.written.overlaps_range(&range) {
             return Err(Fault::SpeculationFailed);
@@ -67,7 +76,7 @@ impl StoreBuffer {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn store(&mut self, address: u64, bytes: &[u8]) -> Result<(), Fault> {
         let range = address..address + bytes.len() as u64;
         self.written.add(range.clone());

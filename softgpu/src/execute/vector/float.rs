@@ -7,11 +7,11 @@
 use std::f64::consts::TAU;
 use std::num::FpCategory;
 
-use super::word;
 use crate::decode::Inst;
-use crate::execute::operands::{flushed, vector_op};
-use crate::execute::simd::{map_lanes, with_simd};
-use crate::execute::{Handler, NEXT, Step, Wave, WorkGroup};
+use crate::execute::Handler;
+use crate::execute::arithmetic::Float;
+use crate::execute::lanewise::{float_op, rare_op, vector_op};
+use crate::execute::operands::Operand;
 
 /// The first 1,216 bits of 2/π.
 const TWO_OVER_PI: [u64; 19] = [
@@ -58,13 +58,14 @@ pub fn cosine(turns: f64) -> f64 {
 }
 
 /// `v_mad_f32`: a multiply-add that rounds twice, and flushes denormals.
+#[inline(always)]
 pub fn unfused(a: f32, b: f32, c: f32) -> f32 {
-    flushed(flushed(flushed(a) * flushed(b)) + flushed(c))
+    a.flushed().times(b.flushed()).flushed().plus(c.flushed()).flushed()
 }
 
 /// As in Direct3D 9, zero times anything is zero.
 fn legacy_product(a: f32, b: f32) -> f32 {
-    if a == 0.0 || b == 0.0 { 0.0 } else { a * b }
+    if a == 0.0 || b == 0.0 { 0.0 } else { a.times(b) }
 }
 
 /// The face of a cube that a direction points at, the place on it, and twice the distance to it.
@@ -79,6 +80,7 @@ fn cube(x: f32, y: f32, z: f32) -> [f32; 4] {
     }
 }
 
+#[inline(always)]
 fn power_of_two(exponent: i32) -> f64 {
     f64::from_bits(((exponent + 1023) as u64) << 52)
 }
@@ -106,28 +108,10 @@ pub fn mantissa(value: f64) -> f64 {
     scale(value, -exponent(value))
 }
 
-/// The hardware's minimum, for which −0 is less than +0. The host's treats them as equal.
-pub fn ordered_min(a: f64, b: f64) -> f64 {
-    if a == b { f64::from_bits(a.to_bits() | b.to_bits()) } else { a.min(b) }
-}
-
-pub fn ordered_max(a: f64, b: f64) -> f64 {
-    -ordered_min(-a, -b)
-}
-
-fn min(a: f32, b: f32) -> f32 {
-    ordered_min(a.into(), b.into()) as f32
-}
-
-fn max(a: f32, b: f32) -> f32 {
-    ordered_max(a.into(), b.into()) as f32
-}
-
+#[inline(always)]
 pub fn median(a: f32, b: f32, c: f32) -> f32 {
-    if a.is_nan() || b.is_nan() || c.is_nan() {
-        return min(min(a, b), c);
-    }
-    max(min(a, b), min(max(a, b), c))
+    let (low, has_nan) = (a.lesser(b), a.is_nan() | b.is_nan() | c.is_nan());
+    if has_nan { low.lesser(c) } else { low.greater(a.greater(b).lesser(c)) }
 }
 
 /// A fraction that rounded up to 1 becomes the largest value below it.
@@ -138,112 +122,89 @@ pub fn below_one<T: PartialOrd>(fraction: T, limit: T) -> T {
 #[rustfmt::skip]
 pub fn handler(inst: &Inst) -> Option<Handler> {
     Some(match inst.name {
-        "v_add_f32" => vector_op!(|a: f32, b: f32| a + b),
+        "v_add_f32" => float_op!(f32, (), |a, b, ()| a + b, a.plus(b)),
         "v_sub_f32" => vector_op!(|a: f32, b: f32| a - b),
         "v_subrev_f32" => vector_op!(|a: f32, b: f32| b - a),
-        "v_fmac_f64" | "v_fma_f64" | "v_div_fmas_f64" => vector_op!(|a: f64, b: f64, c: f64| a.mul_add(b, c)),
-        "v_mul_f32" => vector_op!(|a: f32, b: f32| a * b),
-        "v_min_f32" => vector_op!(|a: f32, b: f32| min(a, b)),
-        "v_max_f32" => vector_op!(|a: f32, b: f32| max(a, b)),
+        "v_fmac_f64" | "v_fma_f64" | "v_div_fmas_f64" => float_op!(f64, f64, |a, b, c| a.mul_add(b, c), a.fused(b, c)),
+        "v_mul_f32" => float_op!(f32, (), |a, b, ()| a * b, a.times(b)),
+        "v_min_f32" => vector_op!(|a: f32, b: f32| a.lesser(b)),
+        "v_max_f32" => vector_op!(|a: f32, b: f32| a.greater(b)),
         "v_mac_f32" | "v_madmk_f32" | "v_madak_f32" | "v_mad_f32" => vector_op!(|a: f32, b: f32, c: f32| unfused(a, b, c)),
-        "v_mul_legacy_f32" => vector_op!(|a: f32, b: f32| legacy_product(a, b)),
-        "v_mad_legacy_f32" => vector_op!(|a: f32, b: f32, c: f32| unfused(legacy_product(flushed(a), flushed(b)), 1.0, c)),
-        "v_cubeid_f32" => vector_op!(|a: f32, b: f32, c: f32| cube(a, b, c)[0]),
-        "v_cubesc_f32" => vector_op!(|a: f32, b: f32, c: f32| cube(a, b, c)[1]),
-        "v_cubetc_f32" => vector_op!(|a: f32, b: f32, c: f32| cube(a, b, c)[2]),
-        "v_cubema_f32" => vector_op!(|a: f32, b: f32, c: f32| cube(a, b, c)[3]),
-        "v_trig_preop_f64" => vector_op!(|a: f64, b: u32| part_of_two_over_pi(a, b)),
-        "v_fmac_f32" | "v_fmamk_f32" | "v_fmaak_f32" | "v_fma_f32" | "v_div_fmas_f32" => vector_op!(|a: f32, b: f32, c: f32| a.mul_add(b, c)),
-        "v_cvt_i32_f64" => vector_op!(|a: f64| a as i32),
+        "v_mul_legacy_f32" => rare_op!(|a: f32, b: f32| legacy_product(a, b)),
+        "v_mad_legacy_f32" => rare_op!(|a: f32, b: f32, c: f32| unfused(legacy_product(a.flushed(), b.flushed()), 1.0, c)),
+        "v_cubeid_f32" => rare_op!(|a: f32, b: f32, c: f32| cube(a, b, c)[0]),
+        "v_cubesc_f32" => rare_op!(|a: f32, b: f32, c: f32| cube(a, b, c)[1]),
+        "v_cubetc_f32" => rare_op!(|a: f32, b: f32, c: f32| cube(a, b, c)[2]),
+        "v_cubema_f32" => rare_op!(|a: f32, b: f32, c: f32| cube(a, b, c)[3]),
+        "v_trig_preop_f64" => rare_op!(|a: f64, b: u32| part_of_two_over_pi(a, b)),
+        "v_fmac_f32" | "v_fmamk_f32" | "v_fmaak_f32" | "v_fma_f32" | "v_div_fmas_f32" => float_op!(f32, f32, |a, b, c| a.mul_add(b, c), a.fused(b, c)),
+        "v_cvt_i32_f64" => rare_op!(|a: f64| a as i32),
         "v_cvt_f64_i32" => vector_op!(|a: i32| f64::from(a)),
         "v_cvt_f32_i32" => vector_op!(|a: i32| a as f32),
         "v_cvt_f32_u32" => vector_op!(|a: u32| a as f32),
         "v_cvt_u32_f32" => vector_op!(|a: f32| a as u32),
         "v_cvt_i32_f32" => vector_op!(|a: f32| a as i32),
-        "v_cvt_rpi_i32_f32" => vector_op!(|a: f32| (f64::from(a) + 0.5).floor() as i32),
-        "v_cvt_flr_i32_f32" => vector_op!(|a: f32| a.floor() as i32),
+        "v_cvt_rpi_i32_f32" => rare_op!(|a: f32| (f64::from(a) + 0.5).floor() as i32),
+        "v_cvt_flr_i32_f32" => rare_op!(|a: f32| a.floor() as i32),
         "v_cvt_f32_f64" => vector_op!(|a: f64| a as f32),
         "v_cvt_f64_f32" => vector_op!(|a: f32| f64::from(a)),
         "v_cvt_f32_ubyte0" => vector_op!(|a: u32| f32::from(a as u8)),
         "v_cvt_f32_ubyte1" => vector_op!(|a: u32| f32::from((a >> 8) as u8)),
         "v_cvt_f32_ubyte2" => vector_op!(|a: u32| f32::from((a >> 16) as u8)),
         "v_cvt_f32_ubyte3" => vector_op!(|a: u32| f32::from((a >> 24) as u8)),
-        "v_cvt_u32_f64" => vector_op!(|a: f64| a as u32),
+        "v_cvt_u32_f64" => rare_op!(|a: f64| a as u32),
         "v_cvt_f64_u32" => vector_op!(|a: u32| f64::from(a)),
-        "v_trunc_f64" => vector_op!(|a: f64| a.trunc()),
-        "v_ceil_f64" => vector_op!(|a: f64| a.ceil()),
-        "v_rndne_f64" => vector_op!(|a: f64| a.round_ties_even()),
-        "v_floor_f64" => vector_op!(|a: f64| a.floor()),
-        "v_fract_f32" => vector_op!(|a: f32| below_one(a - a.floor(), 1f32.next_down())),
-        "v_trunc_f32" => vector_op!(|a: f32| a.trunc()),
-        "v_ceil_f32" => vector_op!(|a: f32| a.ceil()),
-        "v_rndne_f32" => vector_op!(|a: f32| a.round_ties_even()),
-        "v_floor_f32" => vector_op!(|a: f32| a.floor()),
-        "v_exp_f32" | "v_exp_legacy_f32" => vector_op!(|a: f32| f64::from(a).exp2() as f32),
-        "v_log_f32" | "v_log_legacy_f32" => vector_op!(|a: f32| f64::from(a).log2() as f32),
+        "v_trunc_f64" => vector_op!(|a: f64| a.trunc().or_nan(a)),
+        "v_ceil_f64" => vector_op!(|a: f64| a.ceil().or_nan(a)),
+        "v_rndne_f64" => vector_op!(|a: f64| a.round_ties_even().or_nan(a)),
+        "v_floor_f64" => vector_op!(|a: f64| a.floor().or_nan(a)),
+        "v_fract_f32" => vector_op!(|a: f32| below_one((a - a.floor()).or_nan(a), 1f32.next_down())),
+        "v_trunc_f32" => vector_op!(|a: f32| a.trunc().or_nan(a)),
+        "v_ceil_f32" => vector_op!(|a: f32| a.ceil().or_nan(a)),
+        "v_rndne_f32" => vector_op!(|a: f32| a.round_ties_even().or_nan(a)),
+        "v_floor_f32" => vector_op!(|a: f32| a.floor().or_nan(a)),
+        "v_exp_f32" | "v_exp_legacy_f32" => rare_op!(|a: f32| f64::from(a).exp2() as f32),
+        "v_log_f32" | "v_log_legacy_f32" => rare_op!(|a: f32| f64::from(a).log2() as f32),
         "v_rcp_f32" | "v_rcp_iflag_f32" => vector_op!(|a: f32| a.recip()),
         "v_rsq_f32" => vector_op!(|a: f32| f64::from(a).sqrt().recip() as f32),
         "v_rcp_f64" => vector_op!(|a: f64| a.recip()),
         "v_rsq_f64" => vector_op!(|a: f64| a.sqrt().recip()),
         "v_sqrt_f32" => vector_op!(|a: f32| a.sqrt()),
         "v_sqrt_f64" => vector_op!(|a: f64| a.sqrt()),
-        "v_sin_f32" => vector_op!(|a: f32| sine(a.into()) as f32),
-        "v_cos_f32" => vector_op!(|a: f32| cosine(a.into()) as f32),
-        "v_frexp_exp_i32_f64" => vector_op!(|a: f64| exponent(a)),
-        "v_frexp_mant_f64" => vector_op!(|a: f64| mantissa(a)),
-        "v_fract_f64" => vector_op!(|a: f64| below_one(a - a.floor(), 1f64.next_down())),
-        "v_frexp_exp_i32_f32" => vector_op!(|a: f32| exponent(a.into())),
-        "v_frexp_mant_f32" => vector_op!(|a: f32| mantissa(a.into()) as f32),
-        "v_min3_f32" => vector_op!(|a: f32, b: f32, c: f32| min(min(a, b), c)),
-        "v_max3_f32" => vector_op!(|a: f32, b: f32, c: f32| max(max(a, b), c)),
+        "v_sin_f32" => rare_op!(|a: f32| sine(a.into()) as f32),
+        "v_cos_f32" => rare_op!(|a: f32| cosine(a.into()) as f32),
+        "v_frexp_exp_i32_f64" => rare_op!(|a: f64| exponent(a)),
+        "v_frexp_mant_f64" => rare_op!(|a: f64| mantissa(a)),
+        "v_fract_f64" => vector_op!(|a: f64| below_one((a - a.floor()).or_nan(a), 1f64.next_down())),
+        "v_frexp_exp_i32_f32" => rare_op!(|a: f32| exponent(a.into())),
+        "v_frexp_mant_f32" => rare_op!(|a: f32| mantissa(a.into()) as f32),
+        "v_min3_f32" => vector_op!(|a: f32, b: f32, c: f32| a.lesser(b).lesser(c)),
+        "v_max3_f32" => vector_op!(|a: f32, b: f32, c: f32| a.greater(b).greater(c)),
         "v_med3_f32" => vector_op!(|a: f32, b: f32, c: f32| median(a, b, c)),
         "v_div_fixup_f32" => vector_op!(|_estimate: f32, divisor: f32, dividend: f32| dividend / divisor),
         "v_div_fixup_f64" => vector_op!(|_estimate: f64, divisor: f64, dividend: f64| dividend / divisor),
         "v_div_scale_f32" => vector_op!(|a: f32| (a, false)),
         "v_div_scale_f64" => vector_op!(|a: f64| (a, false)),
-        "v_add_f64" => vector_op!(|a: f64, b: f64| a + b),
-        "v_mul_f64" => vector_op!(|a: f64, b: f64| a * b),
-        "v_min_f64" => vector_op!(|a: f64, b: f64| ordered_min(a, b)),
-        "v_max_f64" => vector_op!(|a: f64, b: f64| ordered_max(a, b)),
-        "v_ldexp_f64" => vector_op!(|a: f64, b: i32| scale(a, b)),
-        "v_ldexp_f32" => vector_op!(|a: f32, b: i32| scale(a.into(), b) as f32),
-        "v_pk_fma_f32" | "v_pk_mul_f32" | "v_pk_add_f32" => packed,
+        "v_add_f64" => float_op!(f64, (), |a, b, ()| a + b, a.plus(b)),
+        "v_mul_f64" => float_op!(f64, (), |a, b, ()| a * b, a.times(b)),
+        "v_min_f64" => vector_op!(|a: f64, b: f64| a.lesser(b)),
+        "v_max_f64" => vector_op!(|a: f64, b: f64| a.greater(b)),
+        "v_ldexp_f64" => rare_op!(|a: f64, b: i32| scale(a, b)),
+        "v_ldexp_f32" => vector_op!(|a: f32, b: i32| (f64::from(a) * power_of_two(b.clamp(-400, 400))) as f32),
+        "v_fma_dx9_zero_f32" | "v_fmac_dx9_zero_f32" => rare_op!(|a: f32, b: f32, c: f32| if a == 0.0 || b == 0.0 { c } else { a.fused(b, c) }),
+        "v_minmax_f32" => vector_op!(|a: f32, b: f32, c: f32| a.lesser(b).greater(c)),
+        "v_maxmin_f32" => vector_op!(|a: f32, b: f32, c: f32| a.greater(b).lesser(c)),
+        "v_minimum_f32" => rare_op!(|a: f32, b: f32| a.least(b)),
+        "v_maximum_f32" => rare_op!(|a: f32, b: f32| a.greatest(b)),
+        "v_minimum_f64" => rare_op!(|a: f64, b: f64| a.least(b)),
+        "v_maximum_f64" => rare_op!(|a: f64, b: f64| a.greatest(b)),
+        "v_minimum3_f32" => rare_op!(|a: f32, b: f32, c: f32| a.least(b).least(c)),
+        "v_maximum3_f32" => rare_op!(|a: f32, b: f32, c: f32| a.greatest(b).greatest(c)),
+        "v_minimummaximum_f32" => rare_op!(|a: f32, b: f32, c: f32| a.least(b).greatest(c)),
+        "v_maximumminimum_f32" => rare_op!(|a: f32, b: f32, c: f32| a.greatest(b).least(c)),
+        "v_pk_fma_f32" => float_op!([f32; 2], [f32; 2], |a, b, c| [a[0].mul_add(b[0], c[0]), a[1].mul_add(b[1], c[1])], [a[0].fused(b[0], c[0]), a[1].fused(b[1], c[1])]),
+        "v_pk_mul_f32" => float_op!([f32; 2], (), |a, b, ()| [a[0] * b[0], a[1] * b[1]], [a[0].times(b[0]), a[1].times(b[1])]),
+        "v_pk_add_f32" => float_op!([f32; 2], (), |a, b, ()| [a[0] + b[0], a[1] + b[1]], [a[0].plus(b[0]), a[1].plus(b[1])]),
         _ => return None,
     })
-}
-
-/// Two single-precision operations on a pair of registers.
-fn packed(wave: &mut Wave, inst: &Inst, _: &mut WorkGroup) -> Step {
-    let flush = |value| if wave.flushes_denormals() { flushed(value) } else { value };
-    let results = inst.halves().map(|half| {
-        with_simd(
-            #[inline(always)]
-            || {
-                // Not in a closure, which would be compiled without the vector instructions.
-                let sources = [
-                    word(wave, inst, 0, half.op_sel),
-                    word(wave, inst, 1, half.op_sel),
-                    word(wave, inst, 2, half.op_sel),
-                ];
-                let operand = |source: usize, lane: usize| {
-                    flush(f32::from_bits(
-                        sources[source][lane] ^ u32::from(half.neg >> source & 1) << 31,
-                    ))
-                };
-                let values = match inst.name {
-                    "v_pk_fma_f32" => {
-                        map_lanes(|n| operand(0, n).mul_add(operand(1, n), operand(2, n)))
-                    }
-                    "v_pk_mul_f32" => map_lanes(|n| operand(0, n) * operand(1, n)),
-                    _ => map_lanes(|n| operand(0, n) + operand(1, n)),
-                };
-                let values =
-                    if inst.clamp { values.map(|value| median(value, 0.0, 1.0)) } else { values };
-                map_lanes(|n| flush(values[n]).to_bits())
-            },
-        )
-    });
-    wave.merge(inst.dst, &results[0], wave.exec());
-    wave.merge(inst.dst + 1, &results[1], wave.exec());
-    NEXT
 }

@@ -1,15 +1,19 @@
-//! Scalar instructions: arithmetic, control flow and constant loads.
+//! Scalar arithmetic and control flow.
+
+pub mod memory;
+pub mod state;
 
 use std::time::Duration;
 
-use super::{Handler, NEXT, PRIVATE_APERTURE, SHARED_APERTURE, Step, Stop, Wave, WorkGroup};
+use super::{Handler, NEXT, Step, Stop, Wave};
 use crate::base::fault::Fault;
-use crate::base::sys;
+use crate::decode::Inst;
 use crate::decode::operand::{EXEC, M0, VCC};
-use crate::decode::{Inst, Kind, ScalarMemory};
 
 pub fn handler(inst: &Inst) -> Option<Handler> {
-    [control, binary, unary, compare, with_constant].iter().find_map(|table| table(inst))
+    [control, binary, unary, compare, with_constant, exec_mask, state::handler]
+        .iter()
+        .find_map(|table| table(inst))
 }
 
 /// A type that lives in one or two scalar registers.
@@ -21,9 +25,11 @@ trait Scalar: Copy + PartialEq + Default {
 macro_rules! scalars {
     ($($type:ty: $get:ident $set:ident,)*) => {$(
         impl Scalar for $type {
+            #[inline(always)]
             fn get(wave: &Wave, code: u16, literal: u32) -> Self {
                 wave.$get(code, literal) as _
             }
+            #[inline(always)]
             fn set(self, wave: &mut Wave, code: u16) {
                 wave.$set(code, self as _);
             }
@@ -32,6 +38,7 @@ macro_rules! scalars {
 }
 scalars! { u32: scalar set_scalar, i32: scalar set_scalar, u64: pair set_pair, i64: pair set_pair, }
 
+#[inline(always)]
 fn source<T: Scalar>(wave: &Wave, inst: &Inst, index: usize) -> T {
     T::get(wave, inst.src[index], inst.literal)
 }
@@ -58,15 +65,15 @@ fn scc_only(scc: bool, wave: &mut Wave, _: &Inst) {
 }
 
 /// Saves the execution mask in the destination, and replaces it with `mask`.
-fn save_exec(mask: u64, wave: &mut Wave, inst: &Inst) {
-    with_scc((wave.exec(), mask != 0), wave, inst);
-    wave.set_pair(EXEC, mask);
+fn save_exec<T: Scalar>(mask: T, wave: &mut Wave, inst: &Inst) {
+    with_scc((T::get(wave, EXEC, 0), mask != T::default()), wave, inst);
+    mask.set(wave, EXEC);
 }
 
 /// Writes `mask` to both the destination and the execution mask.
-fn write_exec(mask: u64, wave: &mut Wave, inst: &Inst) {
+fn write_exec<T: Scalar>(mask: T, wave: &mut Wave, inst: &Inst) {
     scc_nonzero(mask, wave, inst);
-    wave.set_pair(EXEC, mask);
+    mask.set(wave, EXEC);
 }
 
 /// `op!(how, |sources| result)` or `op!(how, wave, inst, |sources| result)`, where
@@ -147,8 +154,8 @@ fn binary(inst: &Inst) -> Option<Handler> {
         "s_subb_u32" => op!(with_scc, w, i, |a: u32, b: u32| with_carry(u64::from(a).wrapping_sub(u64::from(b) + u64::from(w.scc)))),
         "s_min_i32" => op!(with_scc, |a: i32, b: i32| (a.min(b), a < b)),
         "s_min_u32" => op!(with_scc, |a: u32, b: u32| (a.min(b), a < b)),
-        "s_max_i32" => op!(with_scc, |a: i32, b: i32| (a.max(b), a > b)),
-        "s_max_u32" => op!(with_scc, |a: u32, b: u32| (a.max(b), a > b)),
+        "s_max_i32" => op!(with_scc, |a: i32, b: i32| (a.max(b), a >= b)),
+        "s_max_u32" => op!(with_scc, |a: u32, b: u32| (a.max(b), a >= b)),
         "s_cselect_b32" => op!(keep_scc, w, i, |a: u32, b: u32| if w.scc { a } else { b }),
         "s_cselect_b64" => op!(keep_scc, w, i, |a: u64, b: u64| if w.scc { a } else { b }),
         "s_and_b32" => op!(scc_nonzero, |a: u32, b: u32| a & b),
@@ -189,6 +196,10 @@ fn binary(inst: &Inst) -> Option<Handler> {
         "s_lshl4_add_u32" => op!(with_scc, |a: u32, b: u32| with_carry((u64::from(a) << 4) + u64::from(b))),
         "s_pack_ll_b32_b16" => op!(keep_scc, |a: u32, b: u32| b << 16 | a & 0xffff),
         "s_pack_lh_b32_b16" => op!(keep_scc, |a: u32, b: u32| b & !0xffff | a & 0xffff),
+        "s_add_nc_u64" => op!(keep_scc, |a: u64, b: u64| a.wrapping_add(b)),
+        "s_sub_nc_u64" => op!(keep_scc, |a: u64, b: u64| a.wrapping_sub(b)),
+        "s_mul_u64" => op!(keep_scc, |a: u64, b: u64| a.wrapping_mul(b)),
+        "s_pack_hl_b32_b16" => op!(keep_scc, |a: u32, b: u32| b << 16 | a >> 16),
         "s_pack_hh_b32_b16" => op!(keep_scc, |a: u32, b: u32| b & !0xffff | a >> 16),
         _ => return None,
     })
@@ -229,14 +240,6 @@ fn unary(inst: &Inst) -> Option<Handler> {
         "s_getpc_b64" => op!(keep_scc, w, i, || w.pc),
         "s_setpc_b64" => |w, i, _| { w.pc = source(w, i, 0); NEXT },
         "s_swappc_b64" => op!(keep_scc, w, i, |a: u64| std::mem::replace(&mut w.pc, a)),
-        "s_and_saveexec_b64" => op!(save_exec, w, i, |a: u64| a & w.exec()),
-        "s_or_saveexec_b64" => op!(save_exec, w, i, |a: u64| a | w.exec()),
-        "s_xor_saveexec_b64" => op!(save_exec, w, i, |a: u64| a ^ w.exec()),
-        "s_andn2_saveexec_b64" => op!(save_exec, w, i, |a: u64| a & !w.exec()),
-        "s_orn2_saveexec_b64" => op!(save_exec, w, i, |a: u64| a | !w.exec()),
-        "s_nand_saveexec_b64" => op!(save_exec, w, i, |a: u64| !(a & w.exec())),
-        "s_nor_saveexec_b64" => op!(save_exec, w, i, |a: u64| !(a | w.exec())),
-        "s_xnor_saveexec_b64" => op!(save_exec, w, i, |a: u64| !(a ^ w.exec())),
         "s_quadmask_b32" => op!(scc_nonzero, |a: u32| quads(a.into()) as u32),
         "s_quadmask_b64" => op!(scc_nonzero, |a: u64| quads(a)),
         "s_movrels_b32" => op!(keep_scc, w, i, || w.scalar(relative(w, i.src[0]), 0)),
@@ -244,12 +247,43 @@ fn unary(inst: &Inst) -> Option<Handler> {
         "s_movreld_b32" => |w, i, _| { w.set_scalar(relative(w, i.dst), source(w, i, 0)); NEXT },
         "s_movreld_b64" => |w, i, _| { w.set_pair(relative(w, i.dst), source(w, i, 0)); NEXT },
         "s_set_gpr_idx_idx" => |w, i, _| set_index(w, 0xff, source(w, i, 0)),
-        "s_andn1_wrexec_b64" => op!(write_exec, w, i, |a: u64| !a & w.exec()),
-        "s_andn2_wrexec_b64" => op!(write_exec, w, i, |a: u64| a & !w.exec()),
         "s_bitreplicate_b64_b32" => op!(keep_scc, |a: u32| (0..32).fold(0u64, |all, bit| all | (u64::from(a >> bit & 1) * 3) << (bit * 2))),
         "s_abs_i32" => op!(scc_nonzero, |a: i32| a.wrapping_abs()),
-        "s_andn1_saveexec_b64" => op!(save_exec, w, i, |a: u64| !a & w.exec()),
-        "s_orn1_saveexec_b64" => op!(save_exec, w, i, |a: u64| !a | w.exec()),
+        _ => return None,
+    })
+}
+
+/// The instructions of SOP1 that combine their source with the execution mask.
+fn exec_mask(inst: &Inst) -> Option<Handler> {
+    let (operation, width) = inst.name.rsplit_once('_')?;
+    macro_rules! both_widths {
+        ($how:ident, |$a:ident, $exec:ident| $mask:expr) => {
+            if width == "b32" {
+                op!($how, w, i, |$a: u32| {
+                    let $exec = w.scalar(EXEC, 0);
+                    $mask
+                })
+            } else {
+                op!($how, w, i, |$a: u64| {
+                    let $exec = w.pair(EXEC, 0);
+                    $mask
+                })
+            }
+        };
+    }
+    Some(match operation {
+        "s_and_saveexec" => both_widths!(save_exec, |a, exec| a & exec),
+        "s_or_saveexec" => both_widths!(save_exec, |a, exec| a | exec),
+        "s_xor_saveexec" => both_widths!(save_exec, |a, exec| a ^ exec),
+        "s_andn1_saveexec" => both_widths!(save_exec, |a, exec| !a & exec),
+        "s_andn2_saveexec" => both_widths!(save_exec, |a, exec| a & !exec),
+        "s_orn1_saveexec" => both_widths!(save_exec, |a, exec| !a | exec),
+        "s_orn2_saveexec" => both_widths!(save_exec, |a, exec| a | !exec),
+        "s_nand_saveexec" => both_widths!(save_exec, |a, exec| !(a & exec)),
+        "s_nor_saveexec" => both_widths!(save_exec, |a, exec| !(a | exec)),
+        "s_xnor_saveexec" => both_widths!(save_exec, |a, exec| !(a ^ exec)),
+        "s_andn1_wrexec" => both_widths!(write_exec, |a, exec| !a & exec),
+        "s_andn2_wrexec" => both_widths!(write_exec, |a, exec| a & !exec),
         _ => return None,
     })
 }
@@ -301,33 +335,9 @@ fn with_constant(inst: &Inst) -> Option<Handler> {
         "s_cmpk_le_u32" => op!(scc_only, w, i, || w.scalar(i.dst, 0) <= constant_bits(i, 0, 16)),
         "s_addk_i32" => op!(with_scc, w, i, || (w.scalar(i.dst, 0) as i32).overflowing_add(i.immediate)),
         "s_mulk_i32" => op!(keep_scc, w, i, || (w.scalar(i.dst, 0) as i32).wrapping_mul(i.immediate)),
-        "s_getreg_b32" => op!(keep_scc, w, i, || hardware_register(w, i)?),
-        "s_setreg_b32" => |w, i, _| set_mode(w, i, w.scalar(i.dst, 0)),
-        "s_setreg_imm32_b32" => |w, i, _| set_mode(w, i, i.literal),
         "s_call_b64" => |w, i, _| { w.set_pair(i.dst, w.pc); branch(true, w, i); NEXT },
         _ => return None,
     })
-}
-
-/// Of the hardware's registers, only `MODE` can be set, and only to round to nearest.
-fn set_mode(wave: &mut Wave, inst: &Inst, value: u32) -> Step {
-    let (first, field) = (constant_bits(inst, 6, 5), u32::MAX >> (31 - constant_bits(inst, 11, 5)));
-    wave.mode = wave.mode & !(field << first) | (value & field) << first;
-    if constant_bits(inst, 0, 6) == 1 && wave.mode & 15 == 0 {
-        NEXT
-    } else {
-        Err(Fault::Unimplemented)
-    }
-}
-
-fn hardware_register(wave: &Wave, inst: &Inst) -> Result<u32, Fault> {
-    let value = match constant_bits(inst, 0, 6) {
-        1 => wave.mode,
-        4 | 20 => 0, // which compute unit and die this is
-        15 => SHARED_APERTURE | PRIVATE_APERTURE >> 16,
-        _ => return Err(Fault::Unimplemented),
-    };
-    Ok(value >> constant_bits(inst, 6, 5) & u32::MAX >> (31 - constant_bits(inst, 11, 5)))
 }
 
 fn branch(taken: bool, wave: &mut Wave, inst: &Inst) {
@@ -339,9 +349,6 @@ fn branch(taken: bool, wave: &mut Wave, inst: &Inst) {
 /// SOPP.
 fn control(inst: &Inst) -> Option<Handler> {
     Some(match inst.name {
-        // `s_sendmsg` need do nothing, because the host polls.
-        "s_nop" | "s_waitcnt" | "s_setprio" | "s_sendmsg" | "s_icache_inv" => |_, _, _| NEXT,
-        "s_wakeup" | "s_incperflevel" | "s_decperflevel" | "s_ttracedata" => |_, _, _| NEXT,
         "s_set_gpr_idx_off" => |wave, _, _| {
             wave.is_indexing = false;
             NEXT
@@ -358,34 +365,11 @@ fn control(inst: &Inst) -> Option<Handler> {
         "s_cbranch_execz" => op!(branch, w, i, || w.exec() == 0),
         "s_cbranch_execnz" => op!(branch, w, i, || w.exec() != 0),
         "s_barrier" => |_, _, _| Ok(Some(Stop::Barrier)),
-        "s_sleep" => |_, _, _| {
+        "s_sleep" | "s_sleep_var" => |_, _, _| {
             std::thread::sleep(Duration::from_micros(20));
             Ok(Some(Stop::Yield))
         },
         "s_trap" => |_, _, _| Err(Fault::Trap),
         _ => return None,
     })
-}
-
-pub fn memory_handler(inst: &Inst) -> Option<Handler> {
-    Some(match inst.name {
-        "s_load_dword" => load::<1>,
-        "s_load_dwordx2" => load::<2>,
-        "s_load_dwordx4" => load::<4>,
-        "s_load_dwordx8" => load::<8>,
-        "s_load_dwordx16" => load::<16>,
-        "s_dcache_inv" | "s_dcache_wb" | "s_dcache_inv_vol" | "s_dcache_wb_vol" => |_, _, _| NEXT,
-        "s_memtime" | "s_memrealtime" => op!(keep_scc, _wave, _inst, || sys::now()),
-        _ => return None,
-    })
-}
-
-fn load<const WORDS: usize>(wave: &mut Wave, inst: &Inst, group: &mut WorkGroup) -> Step {
-    let Kind::ScalarMemory(ScalarMemory { offset, .. }) = inst.kind else {
-        return Err(Fault::Unimplemented);
-    };
-    let offset = i64::from(inst.immediate) + offset.map_or(0, |code| wave.scalar(code, 0).into());
-    let address = wave.pair(inst.src[0], 0).wrapping_add_signed(offset) & !3;
-    let registers = wave.scalars_mut(inst.dst, WORDS).ok_or(Fault::Unimplemented)?;
-    group.port.read(address, bytemuck::cast_slice_mut(registers)).and(NEXT)
 }
