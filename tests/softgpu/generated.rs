@@ -6,7 +6,7 @@ use std::process::Command;
 
 use fastrand::Rng;
 
-use crate::harness::build::make;
+use crate::harness::build::{clang_of_rocm7, make};
 use crate::harness::{Lab, Output, Target, root, rounds};
 
 const TYPES: &str = "u8 i8 u16 i16 u32 i32 u64 i64 f16 f32 f64 u16x2 i16x2 f16x2 f32x2 u32x4";
@@ -102,14 +102,13 @@ fn generate(random: &mut Rng) -> (String, Vec<Vec<String>>) {
 }
 
 /// The source file is named by its hash, so that a later run reuses the compiled output.
-fn compile(source: &str, flags: &[&str]) -> PathBuf {
+fn compile(mut clang: Command, source: &str, flags: &[&str]) -> PathBuf {
     let prelude = root().join("fixtures/generated/prelude.h");
     let source = format!("#include \"{}\"\n{source}", prelude.display());
     let folder = root().join("target/generated");
     let path = folder.join(&blake3::hash(source.as_bytes()).to_hex()[..20]).with_extension("cpp");
     fs::create_dir_all(&folder).unwrap();
     fs::write(&path, source).unwrap();
-    let mut clang = Command::new("clang++-19");
     clang.args(["-std=c++17", "-w", "-fwrapv", "-ffp-contract=off", "-fno-strict-aliasing"]);
     make(&path, clang.args(flags).arg(&path))
 }
@@ -124,8 +123,13 @@ fn results(lab: &Lab, program: &mut Command) -> Vec<u8> {
     fs::read(lab.path("output")).unwrap()
 }
 
-fn agree_with_the_host(architecture: &str) {
-    let lab = Lab::new(Target::Rocm6);
+fn agree_with_the_host(target: Target, architecture: &str, wave_size: u32) {
+    let lab = Lab::new(target);
+    let clang = || match target {
+        Target::Rocm7 => target.command(clang_of_rocm7()),
+        _ => Command::new("clang++-19"),
+    };
+    let wave = format!("-DWAVE={wave_size}");
     lab.install("generated/run_module");
     for round in 0..rounds(1) {
         let random = &mut Rng::with_seed(
@@ -138,12 +142,14 @@ fn agree_with_the_host(architecture: &str) {
                 .to_le_bytes()
         });
         fs::write(lab.path("input"), Vec::from_iter(words)).unwrap();
-        let host = compile(&source, &["-O0", "-fexcess-precision=16"]);
+        let host =
+            compile(Command::new("clang++-19"), &source, &["-O0", "-fexcess-precision=16", &wave]);
         let expected = results(&lab, &mut lab.tool(host));
         assert_eq!(expected.len(), kernels.len() * OUTPUT_BYTES);
         for level in ["-O0", "-O3"] {
             let device = format!("--offload-arch={architecture}");
             let module = compile(
+                clang(),
                 &source,
                 &[
                     "-xhip",
@@ -151,6 +157,8 @@ fn agree_with_the_host(architecture: &str) {
                     "-nogpulib",
                     "--offload-device-only",
                     "--no-gpu-bundle-output",
+                    if wave_size == 64 { "-mwavefrontsize64" } else { "-mno-wavefrontsize64" },
+                    &wave,
                     &device,
                     level,
                 ],
@@ -183,9 +191,32 @@ macro_rules! architectures {
     ($($name:ident)*) => {$(
         #[test]
         fn $name() {
-            agree_with_the_host(stringify!($name));
+            agree_with_the_host(Target::Rocm6, stringify!($name), 64);
         }
     )*};
 }
 
 architectures! { gfx900 gfx906 gfx908 gfx90a gfx942 }
+
+/// Only ROCm 7's compiler and runtime know all of these.
+mod newer_chips {
+    use super::{Target, agree_with_the_host};
+
+    macro_rules! chips {
+        ($($name:ident: $chip:ident $wave_size:literal,)*) => {
+            $(fn $name(target: Target) {
+                agree_with_the_host(target, stringify!($chip), $wave_size);
+            })*
+            on!([rocm7]: $($name),*);
+        };
+    }
+
+    chips! {
+        gfx950: gfx950 64,
+        gfx1100: gfx1100 32,
+        gfx1100_wave64: gfx1100 64,
+        gfx1151: gfx1151 32,
+        gfx1201: gfx1201 32,
+        gfx1201_wave64: gfx1201 64,
+    }
+}

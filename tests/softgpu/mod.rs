@@ -4,3 +4,4 @@ mod architectures;
 mod devices;
 mod generated;
 mod interpreter;
+mod newer_chips;
