@@ -16,6 +16,7 @@ from workbench import (
     HERE,
     MIB,
     TARGET,
+    WITH_ROCM_7,
     Json,
     Workbench,
     one_trace,
@@ -25,22 +26,21 @@ from workbench import (
 )
 
 SOURCES = HERE.parent / "fixtures/libraries"
-WITH_ROCM_7 = HERE.parent / "setup/with-rocm7"
 BUILT = TARGET / "libraries"
 ROUNDS = 2
 
-BOTH = ["gfx90a", "gfx942"]
-# Each program's chips, and what it links. Debian builds hipBLASLt and llama.cpp without gfx942.
+COMMON = ["gfx90a", "gfx942", "gfx1100", "gfx1201"]
+# Each program's chips, and what it links. Debian builds hipBLASLt and llama.cpp for fewer chips.
 LIBRARIES = {
-    "rocblas": (BOTH, ["-lrocblas"]),
-    "hipblaslt": (["gfx90a"], ["-lhipblaslt"]),
-    "rocfft": (BOTH, ["-lrocfft"]),
-    "rocrand": (BOTH, ["-lrocrand"]),
-    "rocsparse": (BOTH, ["-lrocsparse"]),
-    "rocsolver": (BOTH, ["-lrocsolver", "-lrocblas"]),
-    "rocthrust": (BOTH, []),
-    "triton": (BOTH, []),
-    "llama": (["gfx90a"], []),
+    "rocblas": (COMMON, ["-lrocblas"]),
+    "hipblaslt": (["gfx90a", "gfx1100", "gfx1201"], ["-lhipblaslt"]),
+    "rocfft": (COMMON, ["-lrocfft"]),
+    "rocrand": (COMMON, ["-lrocrand"]),
+    "rocsparse": (COMMON, ["-lrocsparse"]),
+    "rocsolver": (COMMON, ["-lrocsolver", "-lrocblas"]),
+    "rocthrust": (COMMON, []),
+    "triton": ([*COMMON, "gfx950", "gfx1151"], []),
+    "llama": (["gfx90a", "gfx1100"], []),
 }
 
 
@@ -80,7 +80,7 @@ class Run:
             return [*llama, "--gpu-layers", "99"], on_host
         source, program = SOURCES / f"{self.name}.hip", BUILT / self.name
         chips, links = LIBRARIES[self.name]
-        newest = max(it.stat().st_mtime for it in [source, *SOURCES.glob("*.h")])
+        newest = max(it.stat().st_mtime for it in [source, *SOURCES.glob("*.h"), Path(__file__)])
         if not program.exists() or program.stat().st_mtime < newest:
             targets = [f"--offload-arch={chip}" for chip in chips]
             hipcc = ["hipcc", "-std=c++17", "-O2", *targets]

@@ -16,6 +16,8 @@ from processes import Command, Failure, Process, interleave
 from workbench import (
     HERE,
     MIB,
+    TARGET,
+    WITH_ROCM_7,
     Json,
     Workbench,
     open_workbench,
@@ -283,12 +285,30 @@ class Targets:
                 self.report(measure, peaks[0] / peaks[1], "×", most, detail)
 
     def interpreter(self) -> None:
-        program = self.build("interpreted")
-        names = {"product": "512×512 tiled matrix product", "saxpy": "saxpy of 16M"}
-        run = self.bench.native("interpreted", [program]).finish()
-        for name, device, host in map(str.split, run.output.splitlines()):
-            measure = f"{names[name]}, software GPU to a C loop"
-            self.ratio(measure, float(device), float(host), 10)
+        # The name of each kernel, and the most that it may take.
+        kernels = {
+            "saxpy": ("saxpy of 16M", 5),
+            "stencil": ("4096×4096 five-point stencil", 5),
+            "reduction": ("sums of 16M in shared memory", None),
+            "divergent": ("Collatz steps of 128K numbers", None),
+            "product": ("512×512 tiled matrix product", 1),
+            "gemm": ("512×512 rocBLAS product", None),
+        }
+        commands: dict[str, Command] = {"interpreted": [self.build("interpreted")]}
+        if (TARGET / "rocm/7/usr/include/rocblas").is_dir():
+            rocm7: Command = [WITH_ROCM_7, "env", "PATH=/usr/bin:/bin"]
+            source, gemm = HERE / "programs/rocm7_gemm.hip", self.bench.scratch / "gemm"
+            hipcc: Command = ["hipcc", "--offload-arch=gfx90a", "-O2", "-lrocblas"]
+            self.bench.start("gemm.build", [*rocm7, *hipcc, source, "-o", gemm]).finish()
+            commands["gemm"] = [*rocm7, gemm]
+        else:
+            print("The rocBLAS product is skipped until ./do libraries has set it up.")
+        for label, command in commands.items():
+            run = self.bench.native(label, command).finish()
+            for kernel, device, host in map(str.split, run.output.splitlines()):
+                name, most = kernels[kernel]
+                measure = f"{name}, software GPU to a C loop"
+                self.ratio(measure, float(device), float(host), most)
 
     def uploads(self) -> None:
         total = (1000 if self.bench.nvidia else 250) * BLOCK

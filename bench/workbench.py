@@ -18,6 +18,7 @@ from processes import Command, Failure, Process
 
 HERE = Path(__file__).resolve().parent
 TARGET = HERE.parent / "target"
+WITH_ROCM_7 = HERE.parent / "setup/with-rocm7"
 MIB = 1 << 20
 TURNS = {"BENCH_TURNS": "1"}
 
