@@ -148,8 +148,13 @@ fn agree_with_the_host(target: Target, architecture: &str, wave_size: u32) {
         assert_eq!(expected.len(), kernels.len() * OUTPUT_BYTES);
         for level in ["-O0", "-O3"] {
             let device = format!("--offload-arch={architecture}");
+            let mut clang = clang();
+            // With 16-bit registers and no optimisation, LLVM 22 copies half of a 32-bit value.
+            if level == "-O0" && architecture.starts_with("gfx11") {
+                clang.args(["-Xclang", "-target-feature", "-Xclang", "-real-true16"]);
+            }
             let module = compile(
-                clang(),
+                clang,
                 &source,
                 &[
                     "-xhip",
