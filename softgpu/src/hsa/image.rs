@@ -17,11 +17,12 @@ const MAX_DEPTH: u32 = 1 << 13;
 const MAX_PITCH: u64 = 1 << 16;
 const MAX_BUFFER: u32 = 1 << 30;
 
+/// Like AMD's, an agent without images has the extension all the same, with limits of zero. Without
+/// the extension the runtime has no alignment for rows, and `hipMallocPitch` fails.
 pub fn agent_info(attribute: u32, out: Out) -> Status {
     match attribute {
-        20 => out.write::<[u8; 128]>(std::array::from_fn(|at| {
-            u8::from(at == 0 && TARGET.architecture.has_images) << IMAGES
-        })),
+        20 => out.write::<[u8; 128]>(std::array::from_fn(|at| u8::from(at == 0) << IMAGES)),
+        0x3000..=0x300B if !TARGET.architecture.has_images => out.write(0u32),
         0x3000 | 0x3001 => out.write(MAX_SIDE),
         0x3002 => out.write(MAX_BUFFER),
         0x3003..=0x3006 => out.write([MAX_SIDE; 2]),
@@ -34,7 +35,7 @@ pub fn agent_info(attribute: u32, out: Out) -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn hsa_system_extension_supported(which: u16, _: u16, _: u16, out: Out) -> Status {
-    out.write(which == IMAGES && TARGET.architecture.has_images)
+    out.write(which == IMAGES)
 }
 
 #[unsafe(no_mangle)]
@@ -45,7 +46,7 @@ extern "C" fn hsa_agent_extension_supported(
     _minor: u16,
     out: Out,
 ) -> Status {
-    out.write(which == IMAGES && TARGET.architecture.has_images)
+    out.write(which == IMAGES)
 }
 
 /// `hsa_ext_image_descriptor_t`.
