@@ -6,7 +6,7 @@
 //!
 //! The runtime writes packets into a queue. Each queue has its own thread, so queues race as they
 //! do on hardware. A kernel packet becomes work-groups of waves, and an interpreter runs each wave,
-//! all lanes at once. Each instruction is decoded and bound to its handler only once.
+//! 16 lanes at a time. Each instruction is decoded and bound to its handler only once.
 //!
 //! # Layers
 //!
@@ -26,7 +26,8 @@
 //!
 //! - A kernel reaches memory only through a `MemoryPort`, which checks every access. A bad address
 //!   is a fault of the device.
-//! - A launch gives the same bytes for the same seed, on any number of cores.
+//! - A launch gives the same bytes for the same seed, on any number of cores, and whatever vector
+//!   instructions the host has.
 //! - What is not implemented fails and is named. It never passes for success.
 //! - Only `decode` knows opcode numbers and bit positions, and it knows nothing of execution.
 //! - Code tests an architecture's features, and never its name.
@@ -37,7 +38,7 @@
 //! 1. Add a row to `ARCHITECTURES` in `base/architecture.rs`. A new difference is a new field.
 //! 2. Add its opcodes to the encoding's table in `decode/`, as a group that the row lists. A new
 //!    family of encodings also needs an `Encoding`, a decoder beside `decode/gfx9.rs`, and its
-//!    formats in `execute/tests.rs`, which checks every opcode against LLVM.
+//!    formats in `execute/tests/encodings.rs`, so that every opcode is checked against LLVM.
 //! 3. Add handlers for its new mnemonics in `execute/`.
 //! 4. Add its name to the chips that the `hrr` command offers. An end-to-end test compares the two.
 

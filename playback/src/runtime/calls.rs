@@ -68,7 +68,7 @@ impl Runtime {
         // The oldest runtime that each was seen to work on.
         const NEWER_CHIPS: [(&str, &str); 3] = [
             ("gfx942", "a gfx942 needs ROCm 5.7 or later; name one with --runtime"),
-            ("gfx950", "a gfx950 needs ROCm 6.4 or later; name one with --runtime"),
+            ("gfx950", "a gfx950 needs ROCm 7 or later; name one with --runtime"),
             ("gfx1", "this RDNA chip needs ROCm 6.3 or later; name one with --runtime"),
         ];
         let is_recorded = |chip| recorded.is_some_and(|it| it.architecture.starts_with(chip));
