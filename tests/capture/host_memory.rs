@@ -16,7 +16,7 @@ on!([main, nvidia]:
 );
 on!([main]: a_launch_in_steps_is_followed_on_its_stream, buffers_that_lie_unused_cost_nothing);
 on!([main, rocm6]: a_pointer_just_outside_a_buffer_is_followed, fine_grained_memory_is_tracked);
-on!([main]: fine_grained_memory_that_is_too_large_changes_the_verdict);
+on!([main]: fine_grained_memory_that_is_too_large_changes_the_verdict, first_contents_follow_a_copy_that_had_ended);
 on!([rocm7, nvidia]: host_memory_that_the_program_maps_is_tracked);
 
 const WITHIN_REACH: &str = "special/within_reach";
@@ -187,6 +187,13 @@ fn fine_grained_memory_is_tracked(target: Target) {
     assert!((4..=5).contains(&counts["readbacks"].as_u64().unwrap()), "{counts}");
 
     Lab::with(target, WITHIN_REACH, &["awaited_flag"]).replay(&["--fill=0xA5"], 0);
+}
+
+fn first_contents_follow_a_copy_that_had_ended(target: Target) {
+    assert_eq!(
+        Lab::with(target, WITHIN_REACH, &["polled_copy"]).replay(&[], 0)["counts"]["readbacks"],
+        2
+    );
 }
 
 fn fine_grained_memory_that_is_too_large_changes_the_verdict(target: Target) {

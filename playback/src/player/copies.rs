@@ -104,8 +104,11 @@ impl Copier {
         if is_staged {
             self.check_staged(&state.checker, result, expected, !is_within_one_buffer);
         } else {
-            let check =
-                move |result: &HostSide, checker: &Checker| result.check(checker, &expected);
+            let unfinished = state.in_flight.follow_readback(transfer.to.base);
+            let check = move |result: &HostSide, checker: &Checker| {
+                result.check(checker, &expected);
+                drop(unfinished);
+            };
             state.in_flight.deferred = Some(defer(state, step, result, check));
         }
         // The next call may write there with the CPU, whatever the stream has yet to do.

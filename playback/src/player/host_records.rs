@@ -80,6 +80,11 @@ fn track(
         state.addresses.track(at)
     };
     let slice = slice.filter(|slice| (1..=slice.size()).contains(&size));
+    // Capture leaves out what copies have yet to write. So a copy into a piece had ended in the
+    // recording, and must not overwrite the piece here, or be compared with it.
+    let is_in_piece = |to: u64| contents.iter().any(|piece| to.wrapping_sub(piece.at) < piece.size);
+    let had_ended = |to: u64| to.wrapping_sub(at) < size && is_in_piece(to);
+    state.in_flight.let_readbacks_end(&state.runtime, had_ended);
     let mut tracked = TRACKED.lock();
     state.in_flight.may_track_memory = true;
     tracked.slices.insert(at, size, slice.ok_or_else(|| left_out(UNKNOWN_MEMORY))?);

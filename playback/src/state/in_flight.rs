@@ -3,7 +3,7 @@
 //! A stream callback behind each piece of such work, its marker, tells when it has ended. A callback
 //! holds up its stream, so some are held back in the hope that they can be merged or left out.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use hrr_api::{Invocation, Object};
@@ -47,6 +47,9 @@ pub struct InFlight {
     unmarked: Option<u64>,
     /// The comparison of the last readback, if its callback is not queued yet.
     pub deferred: Option<Deferred>,
+    /// The recorded address at which each readback that is compared in stream order begins. Its
+    /// comparison holds the other pointer.
+    readbacks: Vec<(u64, Weak<()>)>,
 }
 
 impl InFlight {
@@ -96,6 +99,27 @@ impl InFlight {
         if let Some(Deferred { stream, work, .. }) = self.deferred.take() {
             runtime.when_reached(stream, work);
         }
+    }
+
+    /// Takes note of a readback to a recorded address. It counts as unfinished while the result lives.
+    pub fn follow_readback(&mut self, at: u64) -> Arc<()> {
+        if self.readbacks.len() == self.readbacks.capacity() {
+            self.readbacks.retain(|(_, comparison)| comparison.strong_count() > 0);
+            self.readbacks.reserve(self.readbacks.len());
+        }
+        let comparison = Arc::new(());
+        self.readbacks.push((at, Arc::downgrade(&comparison)));
+        comparison
+    }
+
+    /// Gives the readbacks to some recorded addresses time to end and be compared.
+    pub fn let_readbacks_end(&mut self, runtime: &Runtime, is_wanted: impl Fn(u64) -> bool) {
+        self.queue_deferred(runtime);
+        let mut wanted: Vec<_> = self.readbacks.iter().filter(|(at, _)| is_wanted(*at)).collect();
+        wait_until(FOR_RUNNING_WORK, || {
+            wanted.retain(|(_, comparison)| comparison.strong_count() > 0);
+            wanted.is_empty()
+        });
     }
 
     /// Before a call that waits for this recorded stream: if the deferred comparison is on that
