@@ -80,7 +80,9 @@ class Run:
             return [*llama, "--gpu-layers", "99"], on_host
         source, program = SOURCES / f"{self.name}.hip", BUILT / self.name
         chips, links = LIBRARIES[self.name]
-        newest = max(it.stat().st_mtime for it in [source, *SOURCES.glob("*.h"), Path(__file__)])
+        newest = max(
+            it.stat().st_mtime for it in [source, *SOURCES.glob("*.h"), Path(__file__)]
+        )
         if not program.exists() or program.stat().st_mtime < newest:
             targets = [f"--offload-arch={chip}" for chip in chips]
             hipcc = ["hipcc", "-std=c++17", "-O2", *targets]

@@ -299,7 +299,9 @@ class Targets:
             rocm7: Command = [WITH_ROCM_7, "env", "PATH=/usr/bin:/bin"]
             source, gemm = HERE / "programs/rocm7_gemm.hip", self.bench.scratch / "gemm"
             hipcc: Command = ["hipcc", "--offload-arch=gfx90a", "-O2", "-lrocblas"]
-            self.bench.start("gemm.build", [*rocm7, *hipcc, source, "-o", gemm]).finish()
+            self.bench.start(
+                "gemm.build", [*rocm7, *hipcc, source, "-o", gemm]
+            ).finish()
             commands["gemm"] = [*rocm7, gemm]
         else:
             print("The rocBLAS product is skipped until ./do libraries has set it up.")
