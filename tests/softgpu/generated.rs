@@ -101,10 +101,11 @@ fn generate(random: &mut Rng) -> (String, Vec<Vec<String>>) {
     )
 }
 
-/// The source file is named by its hash, so that a later run reuses the compiled output.
+/// The source file is named by its hash, so that a later run reuses the compiled output. It has the
+/// flags in it, so that no test rewrites a file that another test's compiler is reading.
 fn compile(mut clang: Command, source: &str, flags: &[&str]) -> PathBuf {
     let prelude = root().join("fixtures/generated/prelude.h");
-    let source = format!("#include \"{}\"\n{source}", prelude.display());
+    let source = format!("// {flags:?}\n#include \"{}\"\n{source}", prelude.display());
     let folder = root().join("target/generated");
     let path = folder.join(&blake3::hash(source.as_bytes()).to_hex()[..20]).with_extension("cpp");
     fs::create_dir_all(&folder).unwrap();
