@@ -4,6 +4,18 @@ use super::inst::*;
 use super::operand::{LITERAL, VECTOR};
 use super::{Number, access};
 
+/// A scalar instruction's section of the opcode table and its opcode, with the one of `formats`
+/// that is for its number of sources.
+pub fn scalar_format<F: Copy>(inst: &Inst, formats: [F; 3]) -> (&'static str, u16, F) {
+    match inst.code(23, 7) {
+        0x7f => ("SOPP", inst.code(16, 7), formats[0]),
+        0x7e => ("SOPC", inst.code(16, 7), formats[2]),
+        0x7d => ("SOP1", inst.code(8, 8), formats[1]),
+        op @ 0x60.. => ("SOPK", op - 0x60, formats[0]),
+        op => ("SOP2", op, formats[2]),
+    }
+}
+
 /// Puts the constant of `*madmk*`, `*fmaak*` and the like among the sources, and makes the
 /// destination the third source of an instruction that adds to it.
 pub fn implied_sources(inst: &mut Inst) {

@@ -21,24 +21,22 @@ type Format = fn(&mut Inst, u16, &Architecture) -> Kind;
 
 pub fn decode(words: Words, architecture: &Architecture, opcodes: &Opcodes) -> Decoded {
     let mut inst = Inst::unknown(words, if words[0] >> 30 == 3 { 8 } else { 4 });
-    let (section, op, format): (_, _, Format) = match (words[0] >> 26, inst.code(23, 7)) {
-        (0x00..0x20, _) => match inst.code(25, 6) {
+    let (section, op, format): (_, _, Format) = match words[0] >> 26 {
+        0x00..0x20 => match inst.code(25, 6) {
             0x3f if inst.bit(16) => return inst.into(),
             0x3f => ("VOP", VOP1 + inst.code(9, 8), short_vector),
             0x3e => ("VOP", inst.code(17, 8), short_vector),
             op => ("VOP", VOP2 + op, short_vector),
         },
-        (0x20..0x30, 0x7f) => ("SOPP", inst.code(16, 7), scalar::<0>),
-        (0x20..0x30, 0x7e) => ("SOPC", inst.code(16, 7), scalar::<2>),
-        (0x20..0x30, 0x7d) => ("SOP1", inst.code(8, 8), scalar::<1>),
-        (0x20..0x30, op @ 0x60..) => ("SOPK", op - 0x60, scalar::<0>),
-        (0x20..0x30, op) => ("SOP2", op, scalar::<2>),
-        (0x30, _) => ("SMEM", inst.code(18, 8), scalar_memory),
-        (0x34, _) => ("VOP", inst.code(16, 10), long_vector),
-        (0x36, _) => ("DS", inst.code(17, 8), lds),
-        (0x37, _) => ("FLAT", inst.code(18, 7), flat),
-        (0x38, _) => ("MUBUF", inst.code(18, 7), buffer),
-        (0x3c, _) if architecture.has_images => ("MIMG", inst.code(18, 7), image),
+        0x20..=0x2f => {
+            common::scalar_format::<Format>(&inst, [scalar::<0>, scalar::<1>, scalar::<2>])
+        }
+        0x30 => ("SMEM", inst.code(18, 8), scalar_memory),
+        0x34 => ("VOP", inst.code(16, 10), long_vector),
+        0x36 => ("DS", inst.code(17, 8), lds),
+        0x37 => ("FLAT", inst.code(18, 7), flat),
+        0x38 => ("MUBUF", inst.code(18, 7), buffer),
+        0x3c if architecture.has_images => ("MIMG", inst.code(18, 7), image),
         _ => return inst.into(),
     };
     if let Some(name) = opcodes.name(section, op) {

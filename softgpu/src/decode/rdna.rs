@@ -22,31 +22,29 @@ type Format = fn(&mut Inst, u16, bool) -> Kind;
 pub fn decode(words: Words, architecture: &Architecture, opcodes: &Opcodes) -> Decoded {
     let mut inst = Inst::unknown(words, if words[0] >> 30 == 3 { 8 } else { 4 });
     let is_rdna4 = architecture.encoding == Encoding::Rdna4;
-    let (section, op, format): (_, _, Format) = match (words[0] >> 26, inst.code(23, 7)) {
-        (0x00..0x20, _) => match inst.code(25, 6) {
+    let (section, op, format): (_, _, Format) = match words[0] >> 26 {
+        0x00..0x20 => match inst.code(25, 6) {
             0x3f if inst.bit(16) => return inst.into(),
             0x3f => ("VOP", VOP1 + inst.code(9, 7), short_vector),
             0x3e => ("VOP", inst.code(17, 8), short_vector),
             op => ("VOP", VOP2 + op, short_vector),
         },
-        (0x20..=0x2f, 0x7f) => ("SOPP", inst.code(16, 7), scalar::<0>),
-        (0x20..=0x2f, 0x7e) => ("SOPC", inst.code(16, 7), scalar::<2>),
-        (0x20..=0x2f, 0x7d) => ("SOP1", inst.code(8, 8), scalar::<1>),
-        (0x20..=0x2f, op @ 0x60..) => ("SOPK", op - 0x60, scalar::<0>),
-        (0x20..=0x2f, op) => ("SOP2", op, scalar::<2>),
-        (0x32, _) => return dual(inst, opcodes),
-        (0x33, _) if inst.bits(23, 3) == 0 => ("VOP3P", inst.code(16, 7), packed),
-        (0x35, _) => ("VOP", inst.code(16, 10), long_vector),
-        (0x36, _) => ("DS", inst.code(18, 8), lds),
-        (0x3d, _) if is_rdna4 => ("SMEM", inst.code(13, 6), scalar_memory),
-        (0x3b, _) if is_rdna4 => ("FLAT", inst.code(14, 8), flat_rdna4),
-        (0x31, _) if is_rdna4 => ("MUBUF", inst.code(14, 8), buffer_rdna4),
-        (0x34 | 0x39, _) if is_rdna4 => ("MIMG", inst.code(14, 8), image_rdna4),
+        0x20..=0x2f => {
+            common::scalar_format::<Format>(&inst, [scalar::<0>, scalar::<1>, scalar::<2>])
+        }
+        0x32 => return dual(inst, opcodes),
+        0x33 if inst.bits(23, 3) == 0 => ("VOP3P", inst.code(16, 7), packed),
+        0x35 => ("VOP", inst.code(16, 10), long_vector),
+        0x36 => ("DS", inst.code(18, 8), lds),
+        0x3d if is_rdna4 => ("SMEM", inst.code(13, 6), scalar_memory),
+        0x3b if is_rdna4 => ("FLAT", inst.code(14, 8), flat_rdna4),
+        0x31 if is_rdna4 => ("MUBUF", inst.code(14, 8), buffer_rdna4),
+        0x34 | 0x39 if is_rdna4 => ("MIMG", inst.code(14, 8), image_rdna4),
         _ if is_rdna4 => return inst.into(),
-        (0x3d, _) => ("SMEM", inst.code(18, 8), scalar_memory),
-        (0x37, _) => ("FLAT", inst.code(18, 7), flat_rdna3),
-        (0x38, _) => ("MUBUF", inst.code(18, 8), buffer_rdna3),
-        (0x3c, _) => ("MIMG", inst.code(18, 8), image_rdna3),
+        0x3d => ("SMEM", inst.code(18, 8), scalar_memory),
+        0x37 => ("FLAT", inst.code(18, 7), flat_rdna3),
+        0x38 => ("MUBUF", inst.code(18, 8), buffer_rdna3),
+        0x3c => ("MIMG", inst.code(18, 8), image_rdna3),
         _ => return inst.into(),
     };
     if let Some(name) = opcodes.name(section, op) {

@@ -84,8 +84,9 @@ fn gather<const LEN: usize, const WORDS: usize>(
         write_loaded::<LEN, WORDS>((rows, dst), (chunk, bits), access, words);
         return Some([first; 2]);
     }
-    let (mask, some) = (spread(bits), offsets[bits.trailing_zeros() as usize % CHUNK]);
-    let offsets: Chunk = array(|at| offsets[at] & mask[at] | some & !mask[at]);
+    // Disabled lanes take an enabled one's offset, so that they do not widen the range.
+    let (own, mut offsets) = (offsets, [offsets[bits.trailing_zeros() as usize % CHUNK]; CHUNK]);
+    blend_chunk(&mut offsets, own, bits);
     let (least, most) =
         offsets.iter().fold((u32::MAX, 0), |(least, most), at| (least.min(*at), most.max(*at)));
     let [least, most] = [least, most].map(|offset| start.wrapping_add(offset as usize));

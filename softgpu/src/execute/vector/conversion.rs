@@ -6,10 +6,6 @@ use crate::execute::float16::{half_bits, half_value};
 use crate::execute::lanewise::{rare_op, vector_op};
 use crate::execute::operands::{Bfloat, Bits, Half};
 
-fn pair(low: u16, high: u16) -> u32 {
-    u32::from(high) << 16 | u32::from(low)
-}
-
 fn toward_zero(value: f32) -> u16 {
     let near = half_bits(value);
     near as u16 - u16::from(half_value(near).abs() > value.abs())
@@ -47,12 +43,12 @@ pub fn handler(inst: &Inst) -> Option<Handler> {
         "v_cvt_off_f32_i4" => rare_op!(|a: i32| (a << 28 >> 28) as f32 / 16.0),
         "v_cvt_pk_u8_f32" => rare_op!(|a: f32, b: u32, c: u32| with_byte(c, b, a)),
         "v_cvt_pk_u16_u32" => rare_op!(|a: u32, b: u32| b.min(0xffff) << 16 | a.min(0xffff)),
-        "v_cvt_pk_i16_i32" => rare_op!(|a: i32, b: i32| pair(saturated(a), saturated(b))),
-        "v_cvt_pkrtz_f16_f32" => rare_op!(|a: f32, b: f32| pair(toward_zero(a), toward_zero(b))),
-        "v_cvt_pknorm_u16_f32" => rare_op!(|a: f32, b: f32| pair(unsigned_norm(a.into()), unsigned_norm(b.into()))),
-        "v_cvt_pknorm_i16_f32" => rare_op!(|a: f32, b: f32| pair(signed_norm(a.into()), signed_norm(b.into()))),
-        "v_cvt_pknorm_u16_f16" => rare_op!(|a: Half, b: Half| pair(unsigned_norm(a.0.into()), unsigned_norm(b.0.into()))),
-        "v_cvt_pknorm_i16_f16" => rare_op!(|a: Half, b: Half| pair(signed_norm(a.0.into()), signed_norm(b.0.into()))),
+        "v_cvt_pk_i16_i32" => rare_op!(|a: i32, b: i32| [saturated(a), saturated(b)]),
+        "v_cvt_pkrtz_f16_f32" => rare_op!(|a: f32, b: f32| [toward_zero(a), toward_zero(b)]),
+        "v_cvt_pknorm_u16_f32" => rare_op!(|a: f32, b: f32| [unsigned_norm(a.into()), unsigned_norm(b.into())]),
+        "v_cvt_pknorm_i16_f32" => rare_op!(|a: f32, b: f32| [signed_norm(a.into()), signed_norm(b.into())]),
+        "v_cvt_pknorm_u16_f16" => rare_op!(|a: Half, b: Half| [unsigned_norm(a.0.into()), unsigned_norm(b.0.into())]),
+        "v_cvt_pknorm_i16_f16" => rare_op!(|a: Half, b: Half| [signed_norm(a.0.into()), signed_norm(b.0.into())]),
         "v_pack_b32_f16" => vector_op!(|a: Bits<u16>, b: Bits<u16>| [a.0, b.0]),
         "v_sat_pk_u8_i16" => rare_op!(|a: i32| ((a >> 16).clamp(0, 255) << 8 | (a << 16 >> 16).clamp(0, 255)) as u16),
         "v_cvt_pk_f16_f32" => rare_op!(|a: f32, b: f32| [Half(a), Half(b)]),

@@ -81,7 +81,7 @@ fn cube(x: f32, y: f32, z: f32) -> [f32; 4] {
 }
 
 #[inline(always)]
-fn power_of_two(exponent: i32) -> f64 {
+pub fn power_of_two(exponent: i32) -> f64 {
     f64::from_bits(((exponent + 1023) as u64) << 52)
 }
 

@@ -4,7 +4,7 @@
 //! A and B are first unpacked into doubles, which hold every product but a double's exactly. The
 //! execution mask does not apply.
 
-use super::scaled::power_of_two;
+use super::scaled::scale_factor;
 use crate::base::fault::Fault;
 use crate::decode::operand::{FIRST_FLOAT, INLINE_FLOATS, LAST_FLOAT, TEMPORARY};
 use crate::decode::{Inst, Kind, Layout, Matrix, Number};
@@ -137,7 +137,7 @@ fn unpack(wave: &Wave, inst: &Inst, places: Places, source: usize, into: &mut Ve
                 // A float constant gives its exponent.
                 let is_float = (FIRST_FLOAT..=LAST_FLOAT).contains(&code);
                 let shift = if is_float { 23 } else { byte * 8 };
-                *values = array(|at| values[at] * power_of_two((row[at] | scalar) >> shift));
+                *values = array(|at| values[at] * scale_factor((row[at] | scalar) >> shift));
             }
         }
     }

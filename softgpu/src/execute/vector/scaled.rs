@@ -3,6 +3,7 @@
 //! The mnemonic gives the number of elements and the two types, as in
 //! `v_cvt_scalef32_pk32_f16_fp6`. A lane's elements lie end to end in its registers.
 
+use super::float::power_of_two;
 use crate::base::fault::Fault;
 use crate::decode::{Inst, Number};
 use crate::execute::float16::{bfloat_bits, bfloat_value, half_bits, half_value, narrowed};
@@ -75,7 +76,7 @@ fn convert(wave: &mut Wave, inst: &Inst, _: &mut WorkGroup) -> Step {
             };
             let value = f64::from(if abs { value.abs() } else { value });
             let value = if neg { -value } else { value };
-            let value = match power_of_two(scales[lane] >> 23) {
+            let value = match scale_factor(scales[lane] >> 23) {
                 scale if scale.is_nan() => scale,
                 scale if narrows => value / scale,
                 scale => value * scale,
@@ -100,7 +101,7 @@ fn convert(wave: &mut Wave, inst: &Inst, _: &mut WorkGroup) -> Step {
 
 /// The value of a scale's eight bits, which are a biased exponent.
 #[inline(always)]
-pub fn power_of_two(bits: u32) -> f64 {
-    let exponent = u64::from(bits & 0xff);
-    if exponent == 0xff { f64::NAN } else { f64::from_bits((exponent + 1023 - 127) << 52) }
+pub fn scale_factor(bits: u32) -> f64 {
+    let exponent = (bits & 0xff) as i32;
+    if exponent == 0xff { f64::NAN } else { power_of_two(exponent - 127) }
 }
