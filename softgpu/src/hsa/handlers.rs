@@ -27,7 +27,8 @@ thread_local! {
 }
 
 extern "C" fn begin_exit() {
-    IS_EXITING.set(OWNER.get() == Some(&std::process::id()));
+    // A short program may have no handler yet: the runtime attaches the first as it shuts down.
+    IS_EXITING.set(OWNER.get().is_none_or(|owner| *owner == std::process::id()));
     finish_if_exiting();
 }
 
