@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// A replay's callback. After each dispatch it is called on the dispatch's thread, once for each
 /// [`Event`].
@@ -31,6 +32,19 @@ pub enum Event {
 }
 
 pub static LISTENER: OnceLock<Listener> = OnceLock::new();
+
+/// Is given the address and the length of some text, which names the instruction that made a
+/// dispatch's NaN or infinity. It must be set before any code runs.
+pub type FloatListener = extern "C" fn(u64, u64);
+
+pub static FLOAT_LISTENER: OnceLock<FloatListener> = OnceLock::new();
+/// Whether dispatches are followed for [`FLOAT_LISTENER`] now.
+pub static WATCHES_FLOATS: AtomicBool = AtomicBool::new(false);
+
+#[inline]
+pub fn is_watching_floats() -> bool {
+    WATCHES_FLOATS.load(Relaxed)
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AccessKind {

@@ -5,11 +5,13 @@ use std::cell::Cell;
 use super::descriptor::KernelDescriptor;
 use super::grid::{Grid, KernelEntry};
 use super::report::FaultReport;
+use super::report::instruction;
 use super::schedule::{self, GridBarrier};
 use super::{loader, parallel};
 use crate::base::architecture::TARGET;
 use crate::base::fault::{Fault, LaunchError};
 use crate::base::observer;
+use crate::execute::take_origin;
 use crate::execute::{Code, InitialState};
 use crate::memory::MemoryPort;
 
@@ -57,6 +59,10 @@ pub fn run(dispatch: &Dispatch, packet: u64, queue: u64, id: u64) -> Result<(), 
             &dispatch.argument_bytes(),
             fault,
         );
+    }
+    if let Some((listener, pc)) = observer::FLOAT_LISTENER.get().zip(take_origin()) {
+        let text = instruction(&code_object, pc);
+        listener(text.as_ptr() as u64, text.len() as u64);
     }
     result.map_err(|report| FaultReport {
         kernel: kernel().map(|name| (name.into(), code_object.clone())),
@@ -118,7 +124,10 @@ impl Dispatch {
             Grid::new(code, entry, self.grid, self.group.map(u32::from), self.shared_size),
             BARRIER.get(),
         );
-        let done = if barrier.is_initialised() || observer::LISTENER.get().is_some() {
+        let done = if barrier.is_initialised()
+            || observer::LISTENER.get().is_some()
+            || observer::is_watching_floats()
+        {
             0
         } else {
             parallel::run(&grid)?

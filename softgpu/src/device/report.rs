@@ -38,7 +38,7 @@ impl WavePosition {
     }
 }
 
-fn instruction(code_object: &CodeObject, pc: u64) -> String {
+pub fn instruction(code_object: &CodeObject, pc: u64) -> String {
     if !code_object.code.contains(pc) {
         return "a jump out of the code".into();
     }

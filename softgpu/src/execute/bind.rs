@@ -7,6 +7,7 @@
 use super::vector::{self, lanes, sdwa};
 use super::{Handler, NEXT, global, image, lds, scalar};
 use crate::base::fault::Fault;
+use crate::base::observer;
 use crate::decode::operand::{NULL, SCC, TEMPORARY, VCCZ};
 use crate::decode::{Buffer, Compare, Decoded, Extension, Flat, Inst, Kind};
 
@@ -20,7 +21,7 @@ pub struct Operation {
     pub polls: bool,
     /// Hardware may give different bits.
     pub is_inexact: bool,
-    /// `polls` or `is_inexact`, so that the inner loop tests one flag.
+    /// `polls`, `is_inexact`, or a replay may watch floats. So the inner loop tests one flag.
     pub needs_slow_path: bool,
 }
 
@@ -29,7 +30,8 @@ pub fn operations(decoded: &Decoded, pc: u64) -> impl Iterator<Item = Operation>
     let unimplemented = || vec![helper(decoded.inst, |_, _, _| Err(Fault::Unimplemented))];
     handlers(decoded).unwrap_or_else(unimplemented).into_iter().map(move |(inst, handler)| {
         let (polls, is_inexact) = (polls(&inst), is_inexact(&inst));
-        Operation { handler, inst, pc, polls, is_inexact, needs_slow_path: polls || is_inexact }
+        let needs_slow_path = polls || is_inexact || observer::FLOAT_LISTENER.get().is_some();
+        Operation { handler, inst, pc, polls, is_inexact, needs_slow_path }
     })
 }
 

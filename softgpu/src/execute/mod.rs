@@ -17,6 +17,7 @@ mod global;
 mod image;
 mod lanewise;
 mod lds;
+mod non_finite;
 mod operands;
 mod races;
 mod scalar;
@@ -29,6 +30,7 @@ mod wave;
 
 use bind::Operation;
 pub use code::Code;
+pub use non_finite::take_origin;
 pub use wave::{InitialState, Vgpr, Wave};
 
 use crate::base::fault::Fault;
@@ -140,10 +142,16 @@ impl Wave {
         if operation.is_inexact {
             observer::record_inexact(operation.inst.name);
         }
-        if self.is_indexing && operation.inst.name.starts_with("v_") {
-            (operation.handler)(self, &indexed(operation.inst, self.scalar(M0, 0)), group)
-        } else {
-            (operation.handler)(self, &operation.inst, group)
+        let run = |wave: &mut Self, group: &mut WorkGroup| {
+            if wave.is_indexing && operation.inst.name.starts_with("v_") {
+                (operation.handler)(wave, &indexed(operation.inst, wave.scalar(M0, 0)), group)
+            } else {
+                (operation.handler)(wave, &operation.inst, group)
+            }
+        };
+        match observer::is_watching_floats() {
+            true => non_finite::follow(self, group, operation, run),
+            false => run(self, group),
         }
     }
 }

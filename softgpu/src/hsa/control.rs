@@ -1,9 +1,11 @@
 //! The exports that are not HSA's. A capture or a replay looks them up by name, to steer the
 //! device.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::InArray;
 use crate::base::architecture;
-use crate::base::observer::{LISTENER, Listener};
+use crate::base::observer::{FLOAT_LISTENER, FloatListener, LISTENER, Listener, WATCHES_FLOATS};
 use crate::memory;
 
 /// A replay calls this before the runtime starts. See [`memory::use_replay_arena`].
@@ -28,4 +30,12 @@ extern "C" fn hrr_softgpu_observe(listener: Listener) {
 #[unsafe(no_mangle)]
 extern "C" fn hrr_softgpu_place_next(address: u64, len: u64) {
     memory::request_address(address, len);
+}
+
+/// A replay calls this before any code runs, and again around the launch that it asks about. See
+/// [`FloatListener`].
+#[unsafe(no_mangle)]
+extern "C" fn hrr_softgpu_watch_floats(listener: FloatListener, is_on: bool) {
+    FLOAT_LISTENER.get_or_init(|| listener);
+    WATCHES_FLOATS.store(is_on, Relaxed);
 }
