@@ -37,19 +37,22 @@ mod model;
 mod query;
 mod slice;
 
-pub use describe::{CallFormatter, CallRef, FormattedCall};
+pub use describe::{CallFormatter, CallRef, FormattedCall, is_generated};
 pub use model::{
     AddressKind, BadAddress, Buffer, BufferName, HandleName, MemoryState, Place, Pointer,
-    PointerSource, demangle,
+    PointerSource, Shadow, TypeSource, Typed, demangle,
 };
 pub use query::check::{BufferRange, CheckReport, Finding, FindingKind, Race, Suppressed, check};
 pub use query::cpp::{ExportError, write_cpp};
 pub use query::diff::{CallDifference, Diff, DifferenceKind, diff};
 pub use query::ending::Ending;
 pub use query::filter::{Filter, kernel_names};
+pub use query::flow::{FlowBuffer, FlowKind, FlowStep, data_flow};
 pub use query::inexact::inexact_sources;
+pub use query::nodes::{GraphNodes, graph_nodes};
+pub use query::readbacks::{Readback, Series, readbacks, type_after};
 pub use query::summary::Summary;
-pub use query::timeline::{Bar, BarKind, Track, timeline};
+pub use query::timeline::{Bar, BarKind, GpuTimes, Track, timeline};
 pub use query::window::{WindowCut, is_uncut, is_unopened};
 pub use query::writers::{LastWriter, checkpointed_launches, last_writers};
 pub use slice::Slice;

@@ -78,20 +78,19 @@ impl Slice {
     /// Finds the dependencies of the calls up to `last`. Before the call `mark` only set-up counts,
     /// and the allocations are remembered as they stand at that call.
     pub fn of(trace: &Trace, mark: u64, last: u64) -> Result<Self, Error> {
-        Self::with_data_from(trace, 0, mark, last)
+        Self::read(trace, (mark, last), true)
     }
 
-    /// Like [`Self::of`], but does not read the payloads of the calls before `first`.
-    pub(crate) fn with_data_from(
-        trace: &Trace,
-        first: u64,
-        mark: u64,
-        last: u64,
-    ) -> Result<Self, Error> {
+    /// Like [`Self::of`], but does not read payloads, and so misses the pointers in them.
+    pub(crate) fn without_data(trace: &Trace, mark: u64, last: u64) -> Result<Self, Error> {
+        Self::read(trace, (mark, last), false)
+    }
+
+    fn read(trace: &Trace, (mark, last): (u64, u64), reads_data: bool) -> Result<Self, Error> {
         let (mut model, mut slice) = (Model::new(trace, Observed::new())?, Self::default());
         for call in trace.calls().take(last as usize) {
             let (mut call, mut entry) = (call?, Entry::default());
-            if let Some(outcome) = call.outcome.as_mut().filter(|_| call.number < first) {
+            if let Some(outcome) = call.outcome.as_mut().filter(|_| !reads_data) {
                 outcome.data.clear();
             }
             slice.last_call = call.number;

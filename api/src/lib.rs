@@ -31,9 +31,9 @@ mod table;
 pub use call::*;
 pub use ranges::{Range, Ranges, merged};
 pub use spec::{
-    Abi, BundleSupport, ContextSwitch, Direction, Effect, Field, GraphEdit, HostRecordKind,
-    ILLEGAL_ADDRESS, Kind, LAUNCH_FAILURE, Memory, NOT_READY, Object, Shape, Signature, Style,
-    architecture_in, count_of, is_fault, layout, release_of,
+    Abi, BundleSupport, ContextSwitch, Direction, Effect, Element, Field, GraphEdit,
+    HostRecordKind, ILLEGAL_ADDRESS, Kind, LAUNCH_FAILURE, Memory, NOT_READY, Object, Shape,
+    Signature, Style, Tensor, architecture_in, count_of, is_fault, layout, release_of,
 };
 pub use state::*;
 pub use table::host::Author;

@@ -55,13 +55,13 @@ mod wire;
 mod write;
 
 pub use edit::{
-    Omissions, PackError, TraceBuilder, add_call_totals, add_membership, add_source_lines,
+    Omissions, PackError, TraceBuilder, add_call_totals, add_membership, add_source_lines, cut,
     is_being_written, pack, seal, seal_unobserved,
 };
 pub use model::{
     CHUNK, Call, CallTotals, Damage, Data, Device, End, Error, Exit, Flow, Header, Line, Location,
     NO_THREAD, Origin, Outcome, Payload, Platform, Process, SetMembership, Stacks, UnobservedEnd,
-    VERSION, Value, sample,
+    VERSION, Value, sample, word_sum,
 };
 pub use read::{Batch, Calls, START, Trace, check_start};
 pub use wire::encoder::Encoder;

@@ -64,7 +64,7 @@ fn read(file: &File) -> Result<Trace, Error> {
         .map(|memory| (memory.suspects(), memory.locate(0x7f00_0000_0000, Some((last / 2, 8)))))?;
     hrr_analysis::check(&trace, Default::default(), true)?;
     hrr_analysis::diff([&trace; 2])?;
-    hrr_analysis::timeline(&trace, drop)?;
+    hrr_analysis::timeline(&trace, &Default::default(), drop)?;
     hrr_analysis::last_writers(&trace, &[(last, 1)].into())?;
     let slice = hrr_analysis::Slice::of(&trace, last / 2, last)?;
     slice.areas(&Vec::from_iter(slice.with_dependencies(slice.sources(last, 2))));

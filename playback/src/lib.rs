@@ -23,7 +23,7 @@
 //! | layer | job |
 //! |---|---|
 //! | `player` | issues each call of one pass |
-//! | `instruments` | optional work around calls: timing, fault isolation, snapshots, trials |
+//! | `instruments` | optional work around calls: timing, fault isolation, snapshots, trials, NaNs |
 //! | `prepare` | reads the trace ahead, and builds each call's arguments |
 //! | `state` | what earlier calls left behind, and the replay's addresses, handles and bytes |
 //! | `runtime` | finds, loads and calls a runtime |
@@ -40,9 +40,9 @@ mod sys;
 
 pub use player::play;
 pub use protocol::{
-    Area, Cost, Event, Experiment, GUARD_GAP, GroupMember, Guard, KillReason, NoTrial, Pass,
-    PeerProgress, PeerState, Progress, ReadbackContext, Replacement, Saved, Settings, Snapshots,
-    Stress, Tally, Timed, Trial, returned_at,
+    Area, BeforeAndAfter, Census, Cost, Event, Experiment, Floats, GUARD_GAP, GroupMember, Guard,
+    Inspection, KillReason, NoTrial, Pass, PeerProgress, PeerState, Progress, ReadbackContext,
+    Replacement, Saved, Settings, Snapshots, Stress, Tally, Timed, Trial, WorkId, returned_at,
 };
 pub use runtime::{
     FindError, Gpu, Library, LinkError, LoadError, Machine, Runtime, RuntimeFile, find_runtimes,

@@ -30,7 +30,7 @@ fn races(report: &Value) -> Vec<&Value> {
 #[ignore = "needs an NVIDIA GPU and PyTorch: ./do nvidia"]
 fn sound_training_has_no_error_and_a_kernel_of_it_verifies_alone() {
     let lab = train(&["--backtraces"], &[]);
-    assert!(lab.last_call_with("hostAllocatesBlock") > 0);
+    assert!(lab.last_call_with("hostAllocatesTensor") > 0);
     assert_eq!(races(&lab.check(&[], 0)), [] as [&Value; 0]);
     let launches =
         lab.hrr(&["dump", "--json", TRACE, "--function=Launch", "--kernel=fprop"]).json()["calls"]

@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::{CallFormatter, FormattedCall};
 
 /// A call's number with its text and its place in the program.
-#[derive(Clone, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct CallRef {
     pub call: u64,
     /// If the call launches a graph, the call that described the node in question. The function,
@@ -28,7 +28,7 @@ impl CallRef {
     }
 
     /// Refers to work that `call` ran and the call numbered `work` described.
-    pub(crate) fn work(call: u64, work: u64) -> Self {
+    pub fn work(call: u64, work: u64) -> Self {
         Self { call, node: (work != call).then_some(work), ..Self::default() }
     }
 

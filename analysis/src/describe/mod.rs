@@ -8,6 +8,8 @@ mod site;
 pub use call_ref::CallRef;
 pub use formatter::{CallFormatter, FormattedCall};
 pub use markers::{MarkerRange, Markers};
+pub use site::is_generated;
+pub(crate) use site::site;
 
 use crate::model::{StreamName, demangle};
 

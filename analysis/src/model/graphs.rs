@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use hrr_api::{Effect, GraphEdit, Invocation, Kind, Object, QueueId};
 
-use super::work::Work;
+use super::work::{Work, WorkKind};
 
 /// A graph is opaque if its child graphs have more nodes than this in all, or nest more deeply.
 const MAX_NODES: usize = 1 << 17;
@@ -19,6 +19,8 @@ const MAX_DEPTH: usize = 32;
 #[derive(Clone)]
 pub enum Action {
     Nothing,
+    /// Allocates, frees or copies, but touches no memory that the model follows.
+    Other,
     Works(Rc<Work>),
     /// Runs a host callback: the function and its user data.
     CallsBack(u64, u64),
@@ -71,6 +73,16 @@ impl Graph {
         self.nodes.push(Node { action: Action::Nothing, after, is_enabled: true });
         self.set(self.nodes.len() - 1, action);
         self.nodes.len() - 1
+    }
+
+    /// Whether the graph only runs kernels, copies and fills, so that a replay can run its nodes one
+    /// at a time.
+    pub fn is_separable(&self) -> bool {
+        self.nodes.iter().all(|node| match &node.action {
+            Action::Nothing | Action::Works(_) => true,
+            Action::Runs(child) => child.is_separable(),
+            _ => false,
+        })
     }
 
     /// The nodes in topological order, or `None` if the graph is opaque.
@@ -204,7 +216,8 @@ impl Graphs {
                 Action::Unknown
             }
             Some(action) => action,
-            None if work.launch.is_none() && work.accesses.is_empty() => Action::Nothing,
+            None if work.kind == WorkKind::Ordering && !call.is_capturable() => Action::Nothing,
+            None if work.launch.is_none() && work.accesses.is_empty() => Action::Other,
             None => Action::Works(work.into()),
         }
     }
@@ -275,7 +288,7 @@ impl Graphs {
     }
 
     /// Applies an edit to a graph. Returns the index of the node that the call added, if any.
-    fn change(&mut self, graph: usize, call: Invocation, work: Work) -> Option<usize> {
+    fn change(&mut self, graph: usize, call: Invocation, mut work: Work) -> Option<usize> {
         let edit = call.function.graph_edit();
         // Only a call that adds a node is given the nodes to come after.
         if call.named("after").is_some() {
@@ -300,9 +313,20 @@ impl Graphs {
         } else if call.destroyed().is_some() {
             self.all[graph] = Rc::default();
         } else if edit == Some(GraphEdit::SetNode) {
-            let (action, index) =
-                (self.action(call, work), self.indices(graph, call, "node").pop()?);
+            let index = self.indices(graph, call, "node").pop()?;
+            if let Action::Works(old) = &self.all[graph].nodes.get(index)?.action {
+                work.earlier_calls = old.earlier_calls.clone();
+                work.earlier_calls.extend(old.earlier_calls.is_empty().then_some(old.call));
+            }
+            let action = self.action(call, work);
             self.edit(graph).set(index, action);
+        } else if call.function.is_setter() && call.named("attribute").is_some() {
+            let index = self.nodes.get(&call.named("node")?.handle()?.1)?.1?;
+            if let Action::Works(old) = &mut self.edit(graph).nodes.get_mut(index)?.action {
+                let old = Rc::make_mut(old);
+                old.earlier_calls.extend(old.earlier_calls.is_empty().then_some(old.call));
+                old.earlier_calls.push(work.call);
+            }
         }
         None
     }

@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use hrr_api::Element;
 use hrr_api::code_object::{self, KernelLayout, Stored};
 use hrr_format::{Payload, Trace};
 
@@ -16,7 +17,10 @@ pub enum Parameter {
     Pointer {
         is_const: bool,
         to_numbers: bool,
+        element: Option<Element>,
     },
+    /// The pointers of one of PyTorch's elementwise kernels: its result, and then its inputs.
+    Operands,
     Unknown,
 }
 
@@ -62,14 +66,44 @@ fn split(signature: &str) -> (&str, Vec<&str>) {
     (signature, Vec::new())
 }
 
+/// The elements of a C++ type. `None` for `char`, which stands for bytes of any type.
+fn element_of(name: &str) -> Option<Element> {
+    use Element::*;
+    let name = name.trim_end_matches(" volatile").trim_end_matches(" const");
+    let vector = name.strip_prefix("HIP_vector_type<").and_then(|it| it.split(',').next());
+    Some(match vector.unwrap_or(name) {
+        "float" | "float2" | "float3" | "float4" => F32,
+        "double" | "double2" | "double3" | "double4" => F64,
+        "__half" | "__half2" | "_Float16" | "half" | "c10::Half" => F16,
+        "__nv_bfloat16" | "__nv_bfloat162" | "__hip_bfloat16" | "__hip_bfloat162"
+        | "hip_bfloat16" | "c10::BFloat16" => Bf16,
+        "bool" => Bool,
+        "short" => I16,
+        "unsigned short" => U16,
+        "int" => I32,
+        "unsigned int" => U32,
+        "long" | "long long" => I64,
+        "unsigned long" | "unsigned long long" => U64,
+        _ => return None,
+    })
+}
+
 fn parameters(signature: &str) -> Vec<Parameter> {
     const NUMBERS: [&str; 9] =
         ["float", "double", "int", "long", "short", "unsigned", "__half", "const", "volatile"];
+    const OPERANDS: [&str; 2] = ["std::array<char*,", "at::detail::Array<char*,"];
+    let is_elementwise = ["vectorized", "unrolled"]
+        .iter()
+        .any(|it| signature.starts_with(&format!("void at::native::{it}_elementwise_kernel<")));
     let classify = |name: &str| match name.strip_suffix('*') {
         Some(target) => Parameter::Pointer {
             is_const: target.trim_end_matches(" volatile").ends_with(" const"),
             to_numbers: target.split(' ').all(|word| NUMBERS.contains(&word)),
+            element: element_of(target),
         },
+        None if is_elementwise && OPERANDS.iter().any(|it| name.starts_with(it)) => {
+            Parameter::Operands
+        }
         None if ["double", "float", "int", "unsigned int"].contains(&name) => Parameter::Number,
         None => Parameter::Unknown,
     };
@@ -126,9 +160,9 @@ mod tests {
         assert_eq!(
             parameters(signature),
             [
-                Pointer { is_const: true, to_numbers: true },
+                Pointer { is_const: true, to_numbers: true, element: Some(Element::F32) },
                 Unknown,
-                Pointer { is_const: false, to_numbers: false },
+                Pointer { is_const: false, to_numbers: false, element: None },
                 Number
             ]
         );

@@ -9,6 +9,7 @@ mod kernel;
 mod memory;
 mod names;
 mod shadow;
+mod types;
 mod work;
 
 use std::collections::{BTreeSet, HashMap};
@@ -16,7 +17,7 @@ use std::rc::Rc;
 
 use hrr_api::{
     Api, Captures, Clock, Effect, Epoch, Function, HostRecord, Invocation, Object, Observed, Order,
-    QueueId,
+    QueueId, Ranges,
 };
 use hrr_format::{Call, Error, Exit, Trace};
 
@@ -29,7 +30,8 @@ pub use memory::{
 };
 pub use names::{BufferName, HandleName, Names, Place, StreamName, demangle};
 pub use shadow::Shadow;
-pub use work::{Access, AccessKind, Launch, Operand, OperandKind, Work, WorkKey, WorkKind};
+pub use types::{TypeSource, Typed, Types};
+pub use work::{Access, AccessKind, Given, Launch, Operand, OperandKind, Work, WorkKey, WorkKind};
 
 /// See [`Order::with_clocks_up_to`].
 const LONGEST_CLOCK: usize = 32;
@@ -59,6 +61,9 @@ pub struct Model<'a> {
     modules: HashMap<u64, Rc<Code>>,
     /// See [`work::kernel_pointers`].
     kernel_pointers: BTreeSet<u64>,
+    /// The tensor that a graph last wrote at each address. `torch.compile` hands these to the
+    /// program as its graph's results, although its allocator has them as freed.
+    graph_tensors: Ranges<work::Given>,
     observed: Observed,
     pub callbacks: Callbacks,
     stream_names: HashMap<QueueId, StreamName>,
@@ -92,6 +97,7 @@ impl<'a> Model<'a> {
             memory: MemoryState::default(),
             order: Order::new(trace.header.process.platform).with_clocks_up_to(LONGEST_CLOCK),
             graphs: Graphs::default(),
+            graph_tensors: Ranges::new(),
             kernels: HashMap::new(),
             modules: HashMap::new(),
             kernel_pointers: work::kernel_pointers(trace)?,
@@ -119,6 +125,21 @@ impl<'a> Model<'a> {
     /// Whether the program exited with 0.
     pub fn has_succeeded(&self) -> bool {
         self.trace.header.end.as_ref().is_some_and(|end| end.exit == Exit::Code(0))
+    }
+
+    /// Whether this call launches a graph whose nodes a replay can run one at a time.
+    pub fn launches_separable_graph(&self, call: Invocation) -> bool {
+        let graph = || self.graphs.get(Object::Executable, call.number(0));
+        call.has(|effect| matches!(effect, Effect::LaunchesGraph))
+            && graph().sorted().is_some()
+            && graph().is_separable()
+    }
+
+    /// Like [`Self::follow`], but does not read the call's payloads, and so misses the pointers in
+    /// them.
+    pub fn follow_without_data(&mut self, mut call: Call, visit: &mut Visit) -> Result<(), Error> {
+        call.outcome.iter_mut().for_each(|outcome| outcome.data.clear());
+        self.follow(&call, visit)
     }
 
     pub fn is_capturing(&self) -> bool {
@@ -281,9 +302,17 @@ impl<'a> Model<'a> {
                 });
             let epoch = self.order.run(queue, &mut clock);
             match if node.is_enabled { &node.action } else { &Action::Nothing } {
-                Action::Nothing | Action::Unknown => {}
+                Action::Nothing | Action::Other | Action::Unknown => {}
                 Action::Works(work) => {
                     let work = self.observe(call, work.clone());
+                    let given = work.launch.iter().flat_map(|it| &it.buffers);
+                    for it in given.filter(|it| it.may_write && it.tensor.is_some()) {
+                        self.graph_tensors.insert(
+                            it.range.start,
+                            it.range.end - it.range.start,
+                            it.clone(),
+                        );
+                    }
                     (launch.visit)(
                         self,
                         &Execution { call, work: &work, stream, epoch, clock: &clock },

@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::rc::Rc;
 
-use hrr_api::{Dispatch, Effect, Function, Invocation, Location, Object, Ranges, Side, Transfer};
+use hrr_api::{
+    Dispatch, Effect, Element, Function, Invocation, Location, Object, Ranges, Side, Tensor,
+    Transfer,
+};
 use hrr_format::{Call, Error, Trace};
 
 use super::Model;
@@ -60,12 +63,26 @@ pub struct Operand {
     pub kind: OperandKind,
 }
 
+/// A buffer that a kernel is given, as things stood when its launch was described.
+#[derive(Clone)]
+pub struct Given {
+    /// A whole block, or the part of an allocation that the kernel is guessed to use.
+    pub range: Range<u64>,
+    /// The call that made the block or the allocation.
+    pub made_by: u64,
+    pub may_write: bool,
+    pub tensor: Option<Tensor>,
+    /// What the kernel's signature says of its elements.
+    pub element: Option<Element>,
+}
+
 /// The part of a piece of work that only a kernel's launch has.
 #[derive(Clone)]
 pub struct Launch {
     pub kernel: Rc<Kernel>,
     /// The words of the arguments that may be pointers, each with its argument's type and size.
     pub pointers: Vec<(Pointer, Parameter, usize)>,
+    pub buffers: Vec<Given>,
     /// The bytes of each argument. They are kept only for a graph's node, to match it with its
     /// dispatch.
     pub arguments: Vec<Vec<u8>>,
@@ -89,6 +106,8 @@ pub struct WorkKey {
 pub struct Work {
     /// The call that described the work. For a graph's node, that is not the call that runs it.
     pub call: u64,
+    /// For a node that was edited: the call that added it, and those that set its attributes.
+    pub earlier_calls: Vec<u64>,
     pub key: WorkKey,
     pub kind: WorkKind,
     /// The reads come before the writes.
@@ -233,10 +252,17 @@ impl Model<'_> {
         }
     }
 
+    /// The tensor of a graph at an address, if its block is freed and its allocation is not.
+    pub(crate) fn result_of_graph(&self, address: u64) -> Option<&Given> {
+        self.memory.block_at(address)?.freed_by?;
+        let whole = self.memory.buffer_at(address).filter(|it| it.freed_by.is_none())?;
+        self.graph_tensors.at(address).map(|it| &it.value).filter(|it| whole.made_by < it.made_by)
+    }
+
     fn guess_accesses(&self, work: &mut Work, kernel: u64, call: Invocation, is_graph_node: bool) {
         let (kernel, args) =
             (self.kernels.get(&kernel).cloned().unwrap_or_default(), call.kernel_args());
-        let mut pointers = Vec::new();
+        let (mut pointers, mut buffers) = (Vec::new(), Vec::new());
         for (index, offset, word) in call.kernel_words() {
             let (value, parameter) =
                 (self.memory.resolve(word), kernel.parameter(index, args.len()));
@@ -244,7 +270,11 @@ impl Model<'_> {
             if parameter == Parameter::Number {
                 continue;
             }
-            let may_write = !matches!(parameter, Parameter::Pointer { is_const: true, .. });
+            let (may_write, element) = match parameter {
+                Parameter::Pointer { is_const, element, .. } => (!is_const, element),
+                Parameter::Operands => (offset == 0, None),
+                _ => (true, None),
+            };
             if object.is_none() {
                 let beside = self.memory.beside(value).map(|it| (it.range(), may_write));
                 let known = work.reach.len();
@@ -259,6 +289,13 @@ impl Model<'_> {
                 && call.has_packed_args()
                 && kernel.layout(self.trace).is_some_and(|it| !it.arguments.iter().any(is_argument))
             {
+                continue;
+            }
+            if let Some(given) = self.result_of_graph(value) {
+                let kind = if may_write { AccessKind::Write } else { AccessKind::Read };
+                work.add(std::iter::once(value..given.range.end), kind, false);
+                work.reach.push((given.range.clone(), may_write));
+                buffers.push(Given { may_write, element, ..given.clone() });
                 continue;
             }
             let carrier = PointerSource::Argument { index: index + 1, offset };
@@ -276,11 +313,20 @@ impl Model<'_> {
                 false,
             );
             work.reach.push((object.range(), may_write));
+            let range = self.memory.block_at(value).map_or(value..end, |block| block.range());
+            buffers.push(Given {
+                range,
+                made_by: object.made_by,
+                may_write,
+                tensor: object.tensor,
+                element,
+            });
         }
         work.accesses.sort_by_key(|access| access.kind != AccessKind::Read);
         let arguments =
             args.iter().filter(|_| is_graph_node).map(|arg| arg.bytes().to_vec()).collect();
-        work.launch = Some(Launch { kernel, pointers, arguments, is_observed: false, fault: None });
+        work.launch =
+            Some(Launch { kernel, pointers, buffers, arguments, is_observed: false, fault: None });
     }
 
     /// Replaces a kernel's guessed accesses with the observed ones, if the call has a matching

@@ -1,14 +1,15 @@
 //! A run laid out in tracks: one for each host thread, and one for each stream.
 //!
 //! A trace has the host's times and not the device's. A stream's work is drawn from the earliest
-//! moment that its order allows, and for as long as its call took.
+//! moment that its order allows, and for as long as it took in a replay, or else as its call took.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use hrr_api::{Epoch, Observed, Order, QueueId};
 use hrr_format::{Error, Trace};
 
-use crate::describe::{MarkerRange, Markers, function_name, shortened};
+use crate::describe::{MarkerRange, Markers, function_name, shortened, site};
 use crate::model::{Model, WorkKind};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -54,15 +55,21 @@ pub struct Bar {
     pub node: Option<u64>,
     pub track: Track,
     pub label: String,
+    /// The line of the user's code that made the call, or that described the node.
+    pub site: Option<Rc<str>>,
     pub kind: BarKind,
     pub start_ns: u64,
     pub duration_ns: u64,
 }
 
+/// The nanoseconds that work took on the GPU, by its call and its node.
+pub type GpuTimes = HashMap<(u64, Option<u64>), u64>;
+
 /// Gives `visit` each bar, and returns the names of the tracks. Queries are left out, and a marker
 /// range is visited when it ends.
 pub fn timeline(
     trace: &Trace,
+    gpu_times: &GpuTimes,
     mut visit: impl FnMut(Bar),
 ) -> Result<HashMap<Track, String>, Error> {
     let (mut model, mut names) = (Model::new(trace, Observed::new())?, HashMap::new());
@@ -72,6 +79,9 @@ pub fn timeline(
     let mut ends = HashMap::<QueueId, std::collections::BTreeMap<u64, u64>>::new();
     let labels: Vec<_> =
         trace.functions().iter().map(|name| shortened(&function_name(name), 80)).collect();
+    let mut sites = HashMap::new();
+    let mut site_of =
+        |stack| sites.entry(stack).or_insert_with(|| site(trace, stack).map(Rc::from)).clone();
     let (mut markers, mut last_ns) = (Markers::default(), 0);
     let span = |MarkerRange { call, thread, start_ns, title, .. },
                 end_ns: u64,
@@ -85,6 +95,7 @@ pub fn timeline(
             node: None,
             track: Track::Markers(thread),
             label: title,
+            site: None,
             kind: BarKind::Range,
             start_ns,
             duration_ns,
@@ -122,6 +133,7 @@ pub fn timeline(
                 node: None,
                 track,
                 label: labels[call.function].clone(),
+                site: site_of(call.stack),
                 kind,
                 start_ns: call.start_ns,
                 duration_ns,
@@ -140,6 +152,11 @@ pub fn timeline(
                 .iter()
                 .filter_map(|it| ends.get(&it.queue)?.range(..=it.tick).next_back());
             let start_ns = before.map(|(_, end)| *end).fold(call.start_ns, u64::max);
+            let node = (work.call != number).then_some(work.call);
+            let measured = gpu_times.get(&(number, node)).copied();
+            // Beside measured work, an event or a wait takes no time.
+            let is_instant = work.kind == WorkKind::Ordering && !gpu_times.is_empty();
+            let duration_ns = measured.unwrap_or(if is_instant { 1 } else { duration_ns });
             let queue_ends = ends.entry(queue).or_default();
             while queue_ends
                 .first_key_value()
@@ -167,11 +184,9 @@ pub fn timeline(
                 WorkKind::Copy => BarKind::Copy,
                 _ => BarKind::Order,
             };
-            let (label, node) = (
-                title.unwrap_or_else(|| labels[work.key.function].clone()),
-                (work.call != number).then_some(work.call),
-            );
-            visit(Bar { call: number, node, track, label, kind, start_ns, duration_ns });
+            let label = title.unwrap_or_else(|| labels[work.key.function].clone());
+            let site = site_of(work.key.stack);
+            visit(Bar { call: number, node, track, label, site, kind, start_ns, duration_ns });
         })?;
     }
     markers.open.into_values().for_each(|open| visit(span(open, last_ns, &mut names)));

@@ -1,13 +1,14 @@
 //! Which call last wrote a byte that was read back.
 
-use std::collections::{BTreeMap, HashMap};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use hrr_api::{Function, HostRecord, Invocation, Observed};
 use hrr_format::{Error, Trace};
 use serde::Serialize;
 
 use crate::describe::CallRef;
-use crate::model::{AccessKind, Model, WorkKind};
+use crate::model::{AccessKind, Given, Model, WorkKind};
 
 #[derive(Clone, Serialize)]
 pub struct LastWriter {
@@ -57,7 +58,7 @@ pub fn last_writers(
         let writer = addresses.get(&call.number).and_then(|address| writers[address].clone());
         found.extend(writer.map(|writer| (call.number, writer)));
         let new = model.invocation(&call).and_then(|it| match it.host_record() {
-            Some(HostRecord::AllocatesBlock { at, size }) => Some((at, size)),
+            Some(HostRecord::AllocatesBlock { at, size, .. }) => Some((at, size)),
             _ => it.allocation().map(|new| (new.address, new.len)),
         });
         new.inspect(|(at, len)| {
@@ -87,23 +88,47 @@ pub fn last_writers(
     Ok(found)
 }
 
-/// For each checkpoint among these calls, the launch whose output it holds.
+/// For each checkpoint among these calls, the launch whose output it holds. For a graph, that
+/// includes the first node that may write the bytes.
 pub fn checkpointed_launches(
     trace: &Trace,
     calls: impl IntoIterator<Item = u64>,
-) -> Result<HashMap<u64, u64>, Error> {
-    let (wanted, functions) =
-        (std::collections::BTreeSet::from_iter(calls), Function::all_of(trace));
-    let last = wanted.last().filter(|_| functions.iter().flatten().any(Function::is_checkpoint));
-    let (mut launches, mut found) = (HashMap::new(), HashMap::new());
-    for call in trace.calls().take(last.map_or(0, |last| *last as usize)) {
+) -> Result<HashMap<u64, CallRef>, Error> {
+    let (wanted, functions) = (BTreeSet::from_iter(calls), Function::all_of(trace));
+    let mut found = HashMap::new();
+    let Some(last) =
+        wanted.last().filter(|_| functions.iter().flatten().any(Function::is_checkpoint))
+    else {
+        return Ok(found);
+    };
+    // Each thread's last launch, and what its nodes may write.
+    let mut launches = HashMap::<u32, (u64, Vec<(Given, u64)>)>::new();
+    let mut model = Model::new(trace, Observed::new())?;
+    for call in trace.calls().take(*last as usize) {
         let call = call?;
-        let Some(function) = functions[call.function] else { continue };
-        if Invocation::of(function, &call).launches() {
-            launches.insert(call.thread, call.number);
-        } else if function.is_checkpoint() && wanted.contains(&call.number) {
-            found.extend(launches.get(&call.thread).map(|launch| (call.number, *launch)));
+        let (number, thread, invocation) = (call.number, call.thread, model.invocation(&call));
+        let checked =
+            invocation.filter(|it| it.function.is_checkpoint() && wanted.contains(&number));
+        if let Some((copy, (launch, written))) =
+            checked.and_then(|it| it.transfer()).zip(launches.get(&thread))
+        {
+            // Nodes reuse memory, and the checkpoint has what the newest block there holds.
+            let nodes = written.iter().filter(|(it, _)| it.range.contains(&copy.from.base));
+            let node = nodes.min_by_key(|(it, _)| Reverse(it.made_by)).map_or(*launch, |it| it.1);
+            found.insert(number, CallRef::work(*launch, node));
         }
+        let is_launch = invocation.is_some_and(|it| it.function.is_launch() && !it.calls_back());
+        if is_launch {
+            launches.insert(thread, (number, Vec::new()));
+        }
+        model.follow_without_data(call, &mut |_, execution| {
+            if let Some((_, written)) = launches.get_mut(&thread).filter(|_| is_launch) {
+                let given = execution.work.launch.iter().flat_map(|it| &it.buffers);
+                written.extend(
+                    given.filter(|it| it.may_write).map(|it| (it.clone(), execution.work.call)),
+                );
+            }
+        })?;
     }
     Ok(found)
 }

@@ -177,7 +177,7 @@ fn a_timeline_has_a_track_for_each_thread_and_stream() {
         hipStreamSynchronize(S1);
     });
     let mut bars = Vec::new();
-    let tracks = timeline(&run.trace, |bar| bars.push(bar)).unwrap();
+    let tracks = timeline(&run.trace, &Default::default(), |bar| bars.push(bar)).unwrap();
     let bars = bars.iter().filter(|bar| bar.call >= run.number("first"));
     let lines = bars.map(|bar| format!("{}: {} {}", tracks[&bar.track], bar.kind, bar.label));
     assert_eq!(

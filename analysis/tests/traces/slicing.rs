@@ -207,7 +207,8 @@ fn a_window_keeps_its_calls_and_the_set_up_that_is_still_live() {
     let run = Run::new([before, window].concat());
     assert!(is_uncut(&run.trace) && !is_unopened(&run.trace));
     let cut = WindowCut::of(&run.trace).unwrap().unwrap();
-    let kept = (1..=run.number("after")).filter(|call| cut.keeps(*call));
-    assert_eq!(labels(&run, kept), "malloc_a stream range begin end work close");
+    let kept =
+        run.trace.calls().map(Result::unwrap).filter(|call| cut.keeps(call)).map(|it| it.number);
+    assert_eq!(labels(&run, kept), "malloc_a stream range work");
     assert!(cut.is_closed);
 }

@@ -1,10 +1,10 @@
 //! The `host*` records as typed values. This file and `table/host.rs` alone know their names and the
 //! positions of their arguments.
 
-use hrr_format::Value;
+use hrr_format::{Encoder, Value};
 
 use crate::call::Invocation;
-use crate::spec::HostRecordKind;
+use crate::spec::{Element, HostRecordKind, Tensor};
 use crate::table::host::Author;
 
 /// A part of some host memory when tracking began.
@@ -108,6 +108,13 @@ pub enum HostRecord<'a> {
     AllocatesBlock {
         at: u64,
         size: u64,
+        /// Set if a framework has said what the block holds.
+        tensor: Option<Tensor>,
+    },
+    DeclaresType {
+        at: u64,
+        size: u64,
+        element: Element,
     },
     FreesBlock {
         at: u64,
@@ -164,7 +171,9 @@ impl HostRecord<'_> {
             Self::MayHaveRead { .. } => "hostGlimpses",
             Self::EntersCallback { .. } => "hostEntersCallback",
             Self::RanCallback { .. } => "hostRanCallback",
-            Self::AllocatesBlock { .. } => "hostAllocatesBlock",
+            Self::AllocatesBlock { tensor: None, .. } => "hostAllocatesBlock",
+            Self::AllocatesBlock { tensor: Some(_), .. } => "hostAllocatesTensor",
+            Self::DeclaresType { .. } => "hostDeclaresType",
             Self::FreesBlock { .. } => "hostFreesBlock",
             Self::EntersRange { .. } => "hostEntersRange",
             Self::LeavesRange { .. } => "hostLeavesRange",
@@ -177,6 +186,29 @@ impl HostRecord<'_> {
             Self::ClosesWindow => "hostClosesWindow",
             Self::FindsKernel { .. } => "hostFindsKernel",
             Self::SetsUpKernel { .. } => "hostSetsUpKernel",
+        }
+    }
+
+    /// Encodes [`Self::args`] for the record of a block, without allocating. A framework makes more
+    /// of those than launches.
+    ///
+    /// # Panics
+    /// If the record is of another kind.
+    #[inline]
+    pub fn encode_block(&self, to: &mut Encoder) {
+        let mut list = |len, numbers: &[u64]| {
+            to.list(len);
+            numbers.iter().for_each(|number| to.number(*number));
+        };
+        match *self {
+            Self::FreesBlock { at } => list(1, &[at]),
+            Self::AllocatesBlock { at, size, tensor: None } => list(2, &[at, size]),
+            Self::AllocatesBlock { at, size, tensor: Some(tensor) } => {
+                list(5, &[at, size, tensor.element as u64]);
+                list(tensor.shape().len(), tensor.shape());
+                to.number(tensor.shape().len() as u64);
+            }
+            _ => unreachable!("the record is of a block"),
         }
     }
 
@@ -197,9 +229,13 @@ impl HostRecord<'_> {
             Self::RanCallback { function, data, changes } => {
                 with_list(&[function, data], changes.0)
             }
-            Self::ReadsBack { at, size } | Self::AllocatesBlock { at, size } => {
+            Self::ReadsBack { at, size } | Self::AllocatesBlock { at, size, tensor: None } => {
                 numbers(&[at, size])
             }
+            Self::AllocatesBlock { at, size, tensor: Some(tensor) } => {
+                with_list(&[at, size, tensor.element as u64], &numbers(tensor.shape()))
+            }
+            Self::DeclaresType { at, size, element } => numbers(&[at, size, element as u64]),
             Self::MayHaveRead { at } | Self::FreesBlock { at } => numbers(&[at]),
             Self::EntersCallback { function, data } => numbers(&[function, data]),
             Self::EntersRange { name, nth, id } => {
@@ -243,7 +279,14 @@ impl<'a> Invocation<'a> {
             HostRecordKind::RanCallback => {
                 RanCallback { function: first, data: second, changes: Changes(c.list()) }
             }
-            HostRecordKind::AllocatesBlock => AllocatesBlock { at: first, size: second },
+            HostRecordKind::AllocatesBlock => {
+                let shape = d.list().iter().map(Value::number);
+                let tensor = Element::numbered(c.number()).map(|it| Tensor::new(it, shape));
+                AllocatesBlock { at: first, size: second, tensor }
+            }
+            HostRecordKind::DeclaresType => {
+                DeclaresType { at: first, size: second, element: Element::numbered(c.number())? }
+            }
             HostRecordKind::FreesBlock => FreesBlock { at: first },
             HostRecordKind::EntersRange => {
                 EntersRange { name: a.bytes(), nth: second, id: c.number() }
@@ -284,7 +327,9 @@ mod tests {
             MayHaveRead { at: 8 },
             EntersCallback { function: 1, data: 2 },
             RanCallback { function: 1, data: 2, changes },
-            AllocatesBlock { at: 8, size: 16 },
+            AllocatesBlock { at: 8, size: 16, tensor: None },
+            AllocatesBlock { at: 8, size: 16, tensor: Some(Tensor::new(Element::F16, [2, 4])) },
+            DeclaresType { at: 8, size: 16, element: Element::F32 },
             FreesBlock { at: 8 },
             EntersRange { name, nth: 3, id: 4 },
             LeavesRange { id: 4 },

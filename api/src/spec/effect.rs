@@ -104,6 +104,7 @@ pub enum HostRecordKind {
     /// An allocator of the program hands out a part of an allocation, or takes it back.
     AllocatesBlock,
     FreesBlock,
+    DeclaresType,
     /// A marker of ROCTX or NVTX.
     EntersRange,
     LeavesRange,

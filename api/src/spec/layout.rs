@@ -50,9 +50,9 @@ impl BundleSupport {
 /// Memory types as a trace stores them.
 pub const MEMORY_TYPES: [(u64, &str); 5] =
     [(HOST, "Host"), (DEVICE, "Device"), (ARRAY, "Array"), (4, "Unified"), (5, "Managed")];
-pub(crate) const HOST: u64 = 1;
+pub const HOST: u64 = 1;
 pub(crate) const DEVICE: u64 = 2;
-pub(crate) const ARRAY: u64 = 3;
+pub const ARRAY: u64 = 3;
 /// A memory type with no meaning is stored as this plus its number.
 const UNKNOWN_TYPE: u64 = 1 << 32;
 

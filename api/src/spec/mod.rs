@@ -1,11 +1,13 @@
 //! The types and effects that the table's entries are written with, and their layout in C.
 
 pub mod effect;
+pub mod element;
 pub mod kind;
 pub mod layout;
 pub mod names;
 
 pub use effect::{ContextSwitch, Direction, Effect, GraphEdit, HostRecordKind, Memory, Shape};
+pub use element::{Element, Tensor};
 pub use kind::{Field, Kind, Object, Signature, Style, count_of};
 pub use layout::{Abi, BundleSupport};
 pub use names::{

@@ -69,6 +69,8 @@ pub struct Behaviour {
     /// A code object's metadata gives the sizes of its kernels' arguments. Otherwise only the
     /// driver knows them.
     pub code_describes_arguments: bool,
+    /// The runtime loads PTX, so hrr can run kernels of its own with no compiler.
+    pub compiles_ptx: bool,
     /// The runtime reads a code object after the call that loaded it has returned.
     pub keeps_pointer_to_image: bool,
     /// The vendor's libraries get kernel handles through interfaces that capture cannot see.

@@ -73,7 +73,7 @@ impl Function {
         matches!(self.spec.effects, [Effect::Host(_), Effect::Checkpoint, ..])
     }
 
-    /// Whether the entry only annotates the run: a block, a marker, a checkpoint or a note on a
+    /// Whether the entry only annotates the run: a block, a type, a marker, a checkpoint or a note on a
     /// window. The run is the same without these.
     pub fn is_annotation(&self) -> bool {
         self.is_checkpoint()
@@ -82,6 +82,7 @@ impl Function {
                 Some(
                     HostRecordKind::AllocatesBlock
                         | HostRecordKind::FreesBlock
+                        | HostRecordKind::DeclaresType
                         | HostRecordKind::EntersRange
                         | HostRecordKind::LeavesRange
                         | HostRecordKind::Marks

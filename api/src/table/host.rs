@@ -2,6 +2,7 @@
 //! and [`crate::HostRecord`] says what each means. Traces store these names, so they cannot change.
 
 use crate::spec::Kind;
+use crate::spec::element::ELEMENT_NAMES;
 use crate::table::words::*;
 use crate::table::{cuda, hip};
 
@@ -23,6 +24,7 @@ impl Author {
 }
 
 params! {
+    Type = Kind::Number(4, Style::Enum(&ELEMENT_NAMES));
     By = Kind::Number(4, Style::Enum(&[(0, "Host"), (1, "HostAndPerhapsDevice"), (2, "HostOrDevice")]));
 }
 
@@ -42,6 +44,9 @@ calls! {
         => [Host(HostRecordKind::RanCallback)];
     // See `include/hrr.h`.
     hostAllocatesBlock(at: Addr, size: Size) => [Host(HostRecordKind::AllocatesBlock)];
+    hostAllocatesTensor(at: Addr, size: Size, element: Type, shape: Array<Size>, count: Count)
+        => [Host(HostRecordKind::AllocatesBlock)];
+    hostDeclaresType(at: Addr, size: Size, element: Type) => [Host(HostRecordKind::DeclaresType)];
     hostFreesBlock(at: Addr) => [Host(HostRecordKind::FreesBlock)];
     hostEntersRange(name: Text, nth: Size, id: Size) => [Host(HostRecordKind::EntersRange)];
     hostLeavesRange(id: Size) => [Host(HostRecordKind::LeavesRange)];

@@ -85,6 +85,8 @@ pub enum OwnCall {
     Upload,
     /// `(host, device, size)`
     Download,
+    /// `(&copy)`, a copy of three dimensions as the driver describes one.
+    CopyRows,
     /// `(host, device, size, stream)`
     DownloadAsync,
     /// `(symbol, host, size, offset, kind)`
@@ -127,6 +129,20 @@ pub enum OwnCall {
     ModuleKernelParam,
     /// `(kernel, index, &offset, &size)`
     LibraryKernelParam,
+    /// `(&configuration, kernel, arguments, extra)`
+    Launch,
+    /// `(&device_address, host_address, flags)`
+    DeviceAddress,
+    /// `(&graph, flags)`
+    CreateGraph,
+    /// `(graph)`
+    DestroyGraph,
+    /// `(&executable, graph, 0, 0, 0)`
+    Instantiate,
+    /// `(executable)`
+    DestroyExecutable,
+    /// `(executable, stream)`
+    LaunchGraph,
     /// `(graph, nodes, &count)`
     GraphNodes,
     /// `(node, &type)`

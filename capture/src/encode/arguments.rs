@@ -128,6 +128,13 @@ impl ArgumentReader {
         unsafe { self.value(kind, &(raw.as_ptr() as u64).to_le_bytes(), Siblings::default()) }
     }
 
+    /// Reads a struct of capture's own as an argument of this kind, which is a pointer to a struct of
+    /// only numbers and handles.
+    pub fn read_plain_struct(&mut self, kind: Kind, raw: &[u8]) -> io::Result<Value> {
+        // SAFETY: the pointer is to the whole struct, and no field of that is followed.
+        unsafe { self.value(kind, &(raw.as_ptr() as u64).to_le_bytes(), Siblings::default()) }
+    }
+
     /// Reads one value, and all that it points to.
     ///
     /// # Safety

@@ -215,6 +215,11 @@ impl StepWriter<'_> {
                     self.to.number(slot.read(base))
                 }
                 Step::Exactly(slot, value) if slot.read(base) == value => self.to.number(value),
+                // A node has room for two kinds of handle, and the first that is set counts.
+                Step::Kernel(slot) if slot.read(base) == 0 && self.kernel.is_some() => {
+                    self.to.number(0)
+                }
+                Step::Kernel(_) if self.kernel.is_some() => return None,
                 Step::Kernel(slot) => {
                     self.find_kernel(slot.read(base))?;
                     self.to.number(slot.read(base));

@@ -2,7 +2,8 @@
 //! see.
 
 use hrr_api::{
-    Abi, Direction, Effect, Field, Function, Kind, Object, Returns, Shape, Style, count_of,
+    Abi, Direction, Effect, Field, Function, GraphEdit, Kind, Object, Returns, Shape, Style,
+    count_of,
 };
 use hrr_format::Clock;
 
@@ -55,6 +56,8 @@ pub struct Plan {
     pub is_query: bool,
     /// The call is a query with no recorded arguments.
     pub is_bare: bool,
+    /// The call gives an executable the contents of a graph, which some features may have to see.
+    pub reads_graph: bool,
     /// The kernel for which the call gives another handle, as its one output.
     pub(super) aliased: Option<Slot>,
 }
@@ -74,7 +77,10 @@ fn slot(abi: Abi, kind: Kind, at: usize) -> Slot {
 fn is_plain(kind: Kind) -> bool {
     match kind {
         Kind::Number(_, style) => !matches!(style, Style::InvertedInRocm5),
-        Kind::Handle(object) => matches!(object, Object::Stream | Object::Event | Object::Context),
+        Kind::Handle(object) => {
+            use Object::*;
+            matches!(object, Stream | Event | Context | Graph | Executable | Node)
+        }
         _ => false,
     }
 }
@@ -149,11 +155,29 @@ impl Plan {
                 outputs: vec![(alias, Slot { at: 0, ..original })],
                 is_query,
                 is_bare: false,
+                reads_graph: false,
                 aliased: Some(original),
             });
         }
         let mut steps = list(abi, spec.params, places.clone())?;
-        for effect in spec.effects {
+        // JAX gives each kernel of a graph new arguments before each launch. No feature needs to see
+        // that, as it does any other call about a graph.
+        let updates_kernel = matches!(
+            (spec.params, spec.effects),
+            (
+                [Field { kind: Kind::Handle(Object::Executable), .. }, _, Field { kind: Kind::In(Kind::Struct(node)), .. }],
+                [Effect::InGraph, Effect::EditsGraph(GraphEdit::SetNode)],
+            ) if node.iter().any(|it| matches!(it.kind, Kind::KernelArgs))
+        );
+        // It does the same with each graph that is a node of another.
+        let reads_graph =
+            matches!(spec.effects, [Effect::ReadsGraph(_), Effect::EditsGraph(GraphEdit::SetNode)])
+                && spec.params.iter().all(|it| is_plain(it.kind));
+        let is_update = updates_kernel || reads_graph;
+        if function.uses_graph() && !is_update {
+            return None;
+        }
+        for effect in spec.effects.iter().filter(|_| !is_update) {
             match *effect {
                 Effect::Query
                 | Effect::NeedsEventsReached
@@ -174,6 +198,10 @@ impl Plan {
             Kind::Out(&kind) => Some((slot(abi, param.kind, at), slot(abi, kind, 0))),
             _ => None,
         });
+        // Where a query's outputs went says nothing, and its entry is shorter without that.
+        if is_query && steps.iter().all(|step| matches!(step, Step::Output(_))) {
+            steps.clear();
+        }
         let names_kernel =
             || spec.params.iter().any(|param| matches!(param.kind, Kind::Handle(Object::Kernel)));
         (spec.returns == Returns::Status && !(is_query && names_kernel())).then(|| Self {
@@ -182,6 +210,7 @@ impl Plan {
             outputs: outputs.collect(),
             is_query,
             is_bare: is_query && spec.params.is_empty(),
+            reads_graph,
             aliased: None,
         })
     }

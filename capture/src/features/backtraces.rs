@@ -1,17 +1,40 @@
 //! `--backtraces`: the host stack of a call. Native frames are kept as a module and an offset, and
 //! `hrr capture` looks their lines up when the program has ended.
+#![allow(unsafe_code)]
 
-use std::collections::HashMap;
+use std::cell::Cell;
 use std::io;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use hrr_format::{Location, Writer};
+use foldhash::HashMap;
+use hrr_format::{Line, Location, Writer};
 use parking_lot::Mutex;
 
+use crate::sys::autograd::{Autograd, Operation};
 use crate::sys::objects;
 use crate::sys::python::Python;
-use crate::sys::unwind::return_addresses;
+use crate::sys::unwind::NativeStack;
 
 const MOST_FRAMES: usize = 64;
+/// How many native stacks are remembered for one [`Key`].
+const MOST_ALIKE: usize = 32;
+/// How many forward operations are remembered, which is far more than one step of training has.
+const MOST_OPERATIONS: u64 = 1 << 17;
+
+thread_local! {
+    /// A number that no other thread has had, or 0 until it is needed.
+    static THREAD: Cell<u64> = const { Cell::new(0) };
+    /// The forward operation whose gradient this thread computed last.
+    static DIFFERENTIATED: Cell<Option<Operation>> = const { Cell::new(None) };
+}
+
+fn this_thread() -> u64 {
+    static THREADS: AtomicU64 = AtomicU64::new(1);
+    if THREAD.get() == 0 {
+        THREAD.set(THREADS.fetch_add(1, Relaxed));
+    }
+    THREAD.get()
+}
 
 /// The module and offset of an address. `None` for capture's own code, and for code in no file.
 fn locate(address: usize) -> Option<Location> {
@@ -34,41 +57,134 @@ fn locate(address: usize) -> Option<Location> {
     })
 }
 
-/// What stays valid until the loader loads another object.
-#[derive(Default)]
-struct Cache {
-    /// How many objects the loader had loaded.
-    count: u64,
-    /// The trace's number for the location of each return address.
-    locations: HashMap<usize, Option<u32>>,
-    python: Option<&'static Python>,
+/// The fingerprint of some Python frames.
+type Fingerprint = u64;
+
+/// All that is known of a stack before its native frames are looked at.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Key {
+    thread: u64,
+    depth: usize,
+    python: Option<Fingerprint>,
+    forward: Option<Fingerprint>,
 }
 
+/// What stays valid until the loader loads another object.
 #[derive(Default)]
-pub struct Backtraces(Mutex<Cache>);
+struct Loaded {
+    /// How many objects the loader had loaded.
+    count: u64,
+    python: Option<&'static Python>,
+    autograd: Option<&'static Autograd>,
+    /// The trace's number for the location of each return address.
+    locations: HashMap<usize, Option<u32>>,
+    /// The stacks that have been stored, with their numbers in the trace.
+    stacks: HashMap<Key, Vec<(NativeStack, u32)>>,
+}
+
+/// The loader's lock is never taken while one of these is held.
+#[derive(Default)]
+pub struct Backtraces {
+    loaded: Mutex<Loaded>,
+    /// The trace's numbers for the locations of Python frames.
+    python_frames: Mutex<HashMap<Fingerprint, Vec<u32>>>,
+    /// The latest forward operations, and where each was called.
+    operations: Mutex<HashMap<(u64, u64), (Operation, Fingerprint)>>,
+}
+
+fn python_location(writer: &Writer, line: Line) -> io::Result<u32> {
+    writer.location(&Location { lines: vec![line], ..Location::default() })
+}
+
+fn slot_of(operation: Operation) -> (u64, u64) {
+    (operation.thread, operation.number % MOST_OPERATIONS)
+}
 
 impl Backtraces {
-    /// Stores the calling thread's stack, and returns the trace's number for it. The loader's lock
-    /// is never taken while the cache's is held.
-    pub fn record(&self, writer: &Writer) -> io::Result<u32> {
+    fn interpreters(&self) -> (Option<&'static Python>, Option<&'static Autograd>) {
         let count = objects::locked(|count| count);
-        if self.0.lock().count != count {
-            let python = Python::find();
-            *self.0.lock() = Cache { count, locations: HashMap::new(), python };
+        let mut loaded = self.loaded.lock();
+        if loaded.count != count {
+            drop(loaded);
+            let (python, autograd) = (Python::find(), Autograd::find());
+            loaded = self.loaded.lock();
+            *loaded = Loaded { count, python, autograd, ..Loaded::default() };
         }
-        let python = self.0.lock().python;
-        let lines = python.map_or(Vec::new(), |python| python.frames(MOST_FRAMES)).into_iter();
-        let lines = lines
-            .map(|line| writer.location(&Location { lines: vec![line], ..Location::default() }));
-        let mut stack: Vec<_> = lines.collect::<Result<_, _>>()?;
+        (loaded.python, loaded.autograd)
+    }
+
+    /// Stores the calling thread's Python frames, unless that is done.
+    fn store_python(&self, writer: &Writer, python: &Python) -> io::Result<Fingerprint> {
+        let fingerprint = python.fingerprint(MOST_FRAMES);
+        // The lock is not held while the frames are read.
+        let is_known = self.python_frames.lock().contains_key(&fingerprint);
+        if !is_known {
+            let lines = python.frames(MOST_FRAMES).into_iter();
+            let numbers = lines.map(|it| python_location(writer, it)).collect::<Result<_, _>>()?;
+            self.python_frames.lock().insert(fingerprint, numbers);
+        }
+        Ok(fingerprint)
+    }
+
+    /// Remembers where the calling thread's forward operation of this number was called.
+    pub fn note_operation(&self, writer: &Writer, number: u64) -> io::Result<()> {
+        if let (Some(python), Some(autograd)) = self.interpreters() {
+            let (operation, place) =
+                (autograd.operation(number), self.store_python(writer, python)?);
+            self.operations.lock().insert(slot_of(operation), (operation, place));
+        }
+        Ok(())
+    }
+
+    /// In a backward pass: where the operation was called whose gradient is being computed.
+    fn forward_place(&self, autograd: &Autograd) -> Option<Fingerprint> {
+        let current = autograd.current()?;
+        // A weight's gradient is accumulated right after the node that computed it.
+        let operation = if current.accumulates() { DIFFERENTIATED.get()? } else { current };
+        DIFFERENTIATED.set(Some(operation));
+        let &(known, place) = self.operations.lock().get(&slot_of(operation))?;
+        (known == operation).then_some(place)
+    }
+
+    /// Stores the calling thread's stack, and returns the trace's number for it.
+    #[inline(never)]
+    pub fn record(&self, writer: &Writer) -> io::Result<u32> {
+        let (python, autograd) = self.interpreters();
+        let key = Key {
+            thread: this_thread(),
+            depth: std::hint::black_box(&raw const python) as usize,
+            python: python.map(|it| self.store_python(writer, it)).transpose()?,
+            forward: autograd.and_then(|it| self.forward_place(it)),
+        };
+        let mut loaded = self.loaded.lock();
+        let alike = loaded.stacks.entry(key).or_default();
+        // SAFETY: the key has the thread and the depth at which these stacks were walked.
+        if let Some((_, number)) = alike.iter().rfind(|(it, _)| unsafe { it.is_current() }) {
+            return Ok(*number);
+        }
+        alike.drain(..alike.len().saturating_sub(MOST_ALIKE));
+        drop(loaded);
+
+        let native = NativeStack::walk::<MOST_FRAMES>(key.depth);
+        let number = self.store(writer, key, &native)?;
+        self.loaded.lock().stacks.entry(key).or_default().push((native, number));
+        Ok(number)
+    }
+
+    fn store(&self, writer: &Writer, key: Key, native: &NativeStack) -> io::Result<u32> {
+        let frames = |place| self.python_frames.lock().get(&place).cloned().unwrap_or_default();
+        let mut stack = key.python.map(frames).unwrap_or_default();
+        if let Some(forward) = key.forward {
+            let marker = Line { file: Line::BACKWARD.into(), ..Line::default() };
+            stack.push(python_location(writer, marker)?);
+            stack.extend(frames(forward));
+        }
         // A return address may be the first byte of the next line, so the byte before it is used.
-        for address in return_addresses::<MOST_FRAMES>().into_iter().map(|it| it.wrapping_sub(1)) {
-            let known = self.0.lock().locations.get(&address).copied();
-            let number = known
-                .map_or_else(|| locate(address).map(|it| writer.location(&it)).transpose(), Ok)?;
-            if known.is_none() {
-                self.0.lock().locations.insert(address, number);
-            }
+        for address in native.return_addresses().map(|it| it - 1) {
+            let known = self.loaded.lock().locations.get(&address).copied();
+            let new = || locate(address).map(|it| writer.location(&it)).transpose();
+            let number = known.map_or_else(new, Ok)?;
+            self.loaded.lock().locations.insert(address, number);
             stack.extend(number);
         }
         writer.stack(&stack)

@@ -6,6 +6,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use hrr_api::{Effect, Function, Invocation, Object, OwnCall};
 use hrr_format::{Outcome, Value};
@@ -18,6 +19,7 @@ use crate::state::Recording;
 pub struct GraphEdits {
     /// The parameters that each node had when it was handed out, or last compared.
     handed_out: RwLock<HashMap<u64, Value>>,
+    has_handed_out: AtomicBool,
 }
 
 /// The table's entry for the record of an edit.
@@ -32,16 +34,21 @@ fn parameters(recording: &'static Recording, node: u64) -> io::Result<Value> {
 }
 
 impl GraphEdits {
+    pub fn may_have_edits(&self) -> bool {
+        self.has_handed_out.load(Relaxed)
+    }
+
     /// Before a call: records the edits to a graph that it reads, or forgets a graph that it
-    /// destroys.
-    pub fn before(&self, recording: &'static Recording, call: Invocation) -> io::Result<()> {
+    /// destroys. Returns whether there was an edit.
+    pub fn before(&self, recording: &'static Recording, call: Invocation) -> io::Result<bool> {
         let read =
             call.find(|effect| if let Effect::ReadsGraph(at) = effect { Some(at) } else { None });
         let destroyed = call.destroyed().filter(|(object, _)| *object == Object::Graph);
         let graph = read.map(|at| call.number(at)).or(destroyed.map(|(_, graph)| graph));
         let Some(graph) = graph.filter(|_| !self.handed_out.read().is_empty()) else {
-            return Ok(());
+            return Ok(false);
         };
+        let mut has_edited = false;
         for node in recording.runtime.kernel_nodes(graph) {
             let before = self.handed_out.write().remove(&node);
             let (Some(before), None) = (before, destroyed) else { continue };
@@ -50,10 +57,11 @@ impl GraphEdits {
                 let (name, args) =
                     (edit_record(recording).spec.name, [Value::Number(node), now.clone()]);
                 recording.trace.add_record(name, &args, &Outcome::default())?;
+                has_edited = true;
             }
             self.handed_out.write().insert(node, now);
         }
-        Ok(())
+        Ok(has_edited)
     }
 
     /// After a successful call: remembers a node that it handed out, or forgets one that it set or
@@ -65,6 +73,7 @@ impl GraphEdits {
         if call.has(|effect| matches!(effect, Effect::HandsOutArguments(_))) {
             let now = parameters(recording, node)?;
             self.handed_out.write().insert(node, now);
+            self.has_handed_out.store(true, Relaxed);
         } else if call.is_in_graph() || call.destroyed().is_some() {
             self.handed_out.write().remove(&node);
         }

@@ -7,6 +7,7 @@ mod allocators;
 mod hooks;
 mod loader;
 mod nvtx;
+mod pytorch;
 mod redirect;
 mod roctx;
 mod stubs;

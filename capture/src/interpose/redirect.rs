@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use hrr_api::Api;
 
 use super::hooks::{self, Library};
-use super::{allocators, roctx, thread_exit};
+use super::{pytorch, roctx, thread_exit};
 use crate::output::status::report_missed;
 use crate::sys::loader;
 use crate::sys::objects::{self, Object};
@@ -54,7 +54,7 @@ pub fn start() {
             objects::locked(|now| {
                 if now == loads && SEEN.swap(loads, Relaxed) != loads {
                     objects::each(redirect);
-                    objects::each(allocators::hook_pytorch);
+                    objects::each(pytorch::hook);
                     objects::each(roctx::hook);
                 }
             });

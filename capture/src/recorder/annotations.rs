@@ -3,21 +3,27 @@
 
 use std::io;
 
-use hrr_api::HostRecord;
+use hrr_api::{Element, HostRecord};
 
 use super::session::Session;
 use super::{caller, lifecycle};
+use crate::features::markers;
 pub use crate::features::markers::PUSHED;
 use crate::features::window::Window;
-use crate::features::{blocks, markers};
-use crate::output::guarded;
+use crate::output::{guarded, guarded_lock_free};
+pub use crate::state::blocks::Declarer;
 
-/// Runs `work` if an annotation can be recorded now. One record cannot stand inside another, so
+/// The session, if an annotation can be recorded now. One record cannot stand inside another, so
 /// there is none while the thread is in a call.
-fn annotate<T>(work: impl FnOnce(&'static Session) -> io::Result<T>) -> Option<T> {
-    let session = lifecycle::current_session().filter(|session| {
+#[inline]
+fn annotated_session() -> Option<&'static Session> {
+    lifecycle::current_session().filter(|session| {
         !caller::is_in_call() && !session.window.as_ref().is_some_and(Window::is_over)
-    })?;
+    })
+}
+
+fn annotate<T>(work: impl FnOnce(&'static Session) -> io::Result<T>) -> Option<T> {
+    let session = annotated_session()?;
     guarded(|| work(session))
 }
 
@@ -44,16 +50,38 @@ pub fn leave_range(id: u64) {
 
 /// Notes that the calling thread has begun to exit the process, if another may yet make calls.
 pub fn process_exits() {
-    annotate(|Session { recording, .. }| match recording.trace.has_other_threads() {
-        true => recording.trace.add_host_record(HostRecord::Exits),
-        false => Ok(()),
+    annotate(|Session { recording, checkpoints, .. }| {
+        checkpoints.iter().try_for_each(|it| it.collect(recording))?;
+        match recording.trace.has_other_threads() {
+            true => recording.trace.add_host_record(HostRecord::Exits),
+            false => Ok(()),
+        }
     });
 }
 
-pub fn block_allocated(address: u64, size: u64) {
-    annotate(|session| blocks::allocated(&session.recording, address, size));
+#[inline]
+pub fn block_allocated(address: u64, size: u64, declarer: Declarer) {
+    if let Some(Session { blocks, recording, .. }) = annotated_session() {
+        guarded_lock_free(|| blocks.allocated(recording, (address, size), declarer));
+    }
 }
 
+#[inline]
 pub fn block_freed(address: u64) {
-    annotate(|session| blocks::freed(&session.recording, address));
+    if let Some(Session { blocks, recording, .. }) = annotated_session() {
+        guarded_lock_free(|| blocks.freed(recording, address));
+    }
+}
+
+pub fn type_declared(at: u64, size: u64, element: Element) {
+    annotate(|it| {
+        it.recording.trace.add_host_record(HostRecord::DeclaresType { at, size, element })
+    });
+}
+
+/// Notes that the calling thread is in the forward operation with this sequence number.
+pub fn autograd_node_made(number: u64) {
+    annotate(|Session { backtraces, recording, .. }| {
+        backtraces.iter().try_for_each(|it| it.note_operation(&recording.trace.writer, number))
+    });
 }

@@ -1,7 +1,8 @@
 //! Records an ordinary call: a query, a launch, an event, or a copy or fill on the device.
 //!
 //! This path takes no lock, allocates nothing and makes no system call, apart from starting a new
-//! segment of the trace. It calls no feature, so it is taken only while none needs to see the call.
+//! segment of the trace. It calls no feature but backtraces, which do take locks. So it is taken only
+//! while no other feature needs to see the call.
 
 use std::io;
 
@@ -80,6 +81,9 @@ fn plan_for(session: &Session, entry: &'static EntryPoint) -> Option<(usize, &'s
             && session.inherited.host_memory.is_idle()
             && session.inherited.deferred_readback.is_idle()
             && recording.state.is_runtime_started()
+            && !(plan.reads_graph
+                && (session.inherited.graph_edits.may_have_edits()
+                    || session.inherited.host_memory.has_pageable_nodes()))
     };
     (plan.is_query || are_features_idle()).then_some((id, plan))
 }
@@ -90,17 +94,21 @@ fn enter(
     frame: &CallFrame,
 ) -> io::Result<Option<(&'static Session, &'static Plan)>> {
     let Some(session) = lifecycle::session_for(entry) else { return Ok(None) };
-    // These features see every call that is not a query.
-    let needs_slow_path = session.backtraces.is_some() || session.has_checkpoints;
-    let Some((id, plan)) =
-        plan_for(session, entry).filter(|(_, it)| it.is_query || !needs_slow_path)
-    else {
+    // Checkpoints follow every call that is not a query.
+    let is_ordinary = |plan: &Plan| plan.is_query || session.checkpoints.is_none();
+    let Some((id, plan)) = plan_for(session, entry).filter(|(_, plan)| is_ordinary(plan)) else {
         return Ok(None);
     };
     let (trace, state) = (session.recording.trace, session.recording.state);
     ThreadCache::with(|cache| {
         let Some(args) = cache.arguments(state, plan, frame) else { return Ok(None) };
-        trace.with_log(|log| log.enter_encoded(id, args, plan.clock()))?;
+        let stack = match &session.backtraces {
+            Some(backtraces) if !plan.is_query => {
+                without_fork(|| backtraces.record(&trace.writer))?
+            }
+            _ => 0,
+        };
+        trace.with_log(|log| log.enter_encoded(id, args, stack, plan.clock()))?;
         Ok(Some((session, plan)))
     })
 }

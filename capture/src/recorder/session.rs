@@ -8,6 +8,8 @@ use hrr_format::{ForkSnapshot, Value};
 
 use super::EntryPoint;
 use crate::features::backtraces::Backtraces;
+use crate::features::blocks::BlockRecorder;
+use crate::features::checkpoints::Checkpoints;
 use crate::features::deferred_readback::DeferredReadback;
 use crate::features::graph_edits::GraphEdits;
 use crate::features::host_memory::HostMemory;
@@ -23,7 +25,8 @@ pub struct Session {
     /// Set with `--backtraces`.
     pub backtraces: Option<Backtraces>,
     /// Set with `--checkpoints`.
-    pub has_checkpoints: bool,
+    pub checkpoints: Option<Checkpoints>,
+    pub blocks: BlockRecorder,
     pub ranges: markers::Ranges,
     pub window: Option<Window>,
 }
@@ -95,7 +98,8 @@ impl Session {
             recording: Recording { trace, runtime, state },
             inherited,
             backtraces: settings.backtraces.then(Backtraces::default),
-            has_checkpoints: settings.checkpoints,
+            checkpoints: settings.checkpoints.then(Checkpoints::default),
+            blocks: BlockRecorder::new(settings.checkpoints || window.is_some()),
             ranges: markers::Ranges::default(),
             window,
         }))

@@ -17,7 +17,8 @@ use super::{EntryPoint, lifecycle, unwinding};
 use crate::encode::{ArgumentReader, read_outputs};
 use crate::features::deferred_readback::Deferred;
 use crate::features::host_memory::{DeviceWrites, HostAccess};
-use crate::features::{callbacks, checkpoints, hidden_kernels, payloads};
+use crate::features::{blocks, callbacks, hidden_kernels, payloads};
+use crate::output::fork_gate::without_fork;
 use crate::output::guarded;
 use crate::state::{Freed, Recording, pending_launch};
 use crate::sys::call::{CallFrame, Returned};
@@ -111,8 +112,15 @@ impl OpenCall {
         }
         self.awaited = features.deferred_readback.before(runtime, Some(call));
         self.is_captured = state.captures.will_capture(runtime, call);
+        if !trace.is_in_window() && call.has(|effect| matches!(effect, Effect::BeginsCapture(_))) {
+            blocks::catch_up(recording)?;
+        }
         hidden_kernels::record_origins(recording, call)?;
-        features.graph_edits.before(recording, call)?;
+        let has_edited = features.graph_edits.before(recording, call)?;
+        if has_edited || self.reader.callback.is_some() && (self.is_captured || !call.calls_back())
+        {
+            features.host_memory.open_to_graphs();
+        }
         self.host_access = features.host_memory.before(recording, call, self.is_captured)?;
 
         let is_pageable = |side: Side| state.memory.locate(side) == Location::Pageable;
@@ -133,8 +141,18 @@ impl OpenCall {
             callbacks::wrap(recording, &inherited.host_memory, frame, self.reader.callback?);
         if wrapped.is_none() {
             self.reader.gap = Some("the program has more callback functions than hrr can follow");
+        } else if let Some((function, data)) = self.queued_callback() {
+            without_fork(|| {
+                inherited.host_memory.expect_callback(function, data, &mut self.host_access)
+            });
         }
         wrapped
+    }
+
+    /// The function and the user data of the callback that the call queues on a stream.
+    fn queued_callback(&self) -> Option<(u64, u64)> {
+        let call = Invocation { function: self.entry.function?, args: &self.args, outputs: &[] };
+        (call.calls_back() && !self.is_captured).then(|| (call.number(1), call.number(2)))
     }
 
     /// Records the outcome of a call that returned.
@@ -172,6 +190,9 @@ impl OpenCall {
 
     /// Runs the features that follow the call, and writes its outcome.
     fn close(mut self, mut outcome: Outcome, outputs: Vec<Value>) -> io::Result<()> {
+        if let Some((function, data)) = self.queued_callback().filter(|_| outcome.status != 0) {
+            self.session.inherited.host_memory.forget_callback(function, data);
+        }
         let (recording, args) = (&self.session.recording, std::mem::take(&mut self.args));
         let function = self.entry.function.filter(|function| !function.is_query());
         let (mut moment, mut follow_up) = (Moment::Entry, None);
@@ -211,7 +232,10 @@ impl OpenCall {
         let orphans = state.remove_orphans(runtime, call);
         features.host_memory.after(recording, call, self.is_captured, &orphans);
         if let Some(window) = &self.session.window {
-            window.after(runtime, call);
+            window.after(recording, call, self.is_captured);
+        }
+        if let Some(checkpoints) = &self.session.checkpoints {
+            checkpoints.after(state, call, self.is_captured);
         }
         outcome.gap = self.gap(call).map(String::from);
         let mut access = std::mem::take(&mut self.host_access);
@@ -238,8 +262,8 @@ impl OpenCall {
         let (recording, host_memory) =
             (&self.session.recording, &self.session.inherited.host_memory);
         follow_up.device_writes.map_or(Ok(()), DeviceWrites::record)?;
-        if self.session.has_checkpoints && recording.trace.is_in_window() {
-            checkpoints::record(recording, call)?;
+        if let Some(checkpoints) = &self.session.checkpoints {
+            checkpoints.record(recording, call)?;
         }
         if let Some((described, new)) = follow_up.allocated {
             host_memory.allocated(recording, new);

@@ -2,7 +2,9 @@
 //!
 //! State that more than one feature needs lives here, so that features need not ask each other.
 
+pub mod blocks;
 pub mod code;
+mod graph_contents;
 mod host_mappings;
 pub mod images;
 mod kernels;
@@ -15,6 +17,7 @@ pub mod software_gpu;
 mod streams;
 mod tracker;
 
+pub use graph_contents::GraphContents;
 pub use kernels::ArgumentSizes;
 pub use memory::{FARTHEST_BEFORE, Reachable};
 pub use runtime::Runtime;

@@ -8,6 +8,7 @@
 
 use std::ffi::{CStr, CString};
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
 
 use hrr_api::{Abi, Api, ArchitectureQuery, NULL_STREAM, Object, OwnCall, architecture_in};
 use hrr_format::Device;
@@ -53,6 +54,13 @@ pub struct PinnedBuffer {
 }
 
 impl PinnedBuffer {
+    /// The word with this index, which a device may store to at any time.
+    pub fn word(self, index: u64) -> &'static AtomicU64 {
+        assert!(index < self.len / 8);
+        // SAFETY: the word lies in the buffer, which is aligned and never freed.
+        unsafe { AtomicU64::from_ptr((self.address + 8 * index) as *mut u64) }
+    }
+
     /// Copies bytes out. Returns false if they do not lie in the buffer.
     pub fn read(self, offset: u64, into: &mut [u8]) -> bool {
         let fits = offset <= self.len && into.len() as u64 <= self.len - offset;
@@ -251,6 +259,11 @@ impl Runtime {
         self.call(OwnCall::Download, [Arg::Out(into), Number(from), Number(len)])
     }
 
+    /// `copy` is the argument of [`OwnCall::CopyRows`], whose host side has room for the rows.
+    pub fn copy_rows(&self, copy: &mut [u8]) -> bool {
+        self.call(OwnCall::CopyRows, [Arg::Out(copy)])
+    }
+
     /// `None` if the runtime refuses to pin the memory.
     pub fn new_pinned_buffer(&self, len: u64) -> Option<PinnedBuffer> {
         const FOR_EVERY_DEVICE: u64 = 1;
@@ -259,6 +272,45 @@ impl Runtime {
         let is_pinned =
             self.call(OwnCall::PinHostMemory, [address, len, FOR_EVERY_DEVICE].map(Number));
         is_pinned.then_some(PinnedBuffer { address, len })
+    }
+
+    pub fn is_pinned(&self, buffer: PinnedBuffer) -> bool {
+        self.has_memory_at(buffer.address)
+    }
+
+    pub fn device_address(&self, buffer: PinnedBuffer) -> Option<u64> {
+        let mut address = 0u64;
+        let args = [out(&mut address), Number(buffer.address), Number(0)];
+        self.call(OwnCall::DeviceAddress, args).then_some(address)
+    }
+
+    /// Loads code that is text into the thread's context, and returns its kernel of this name.
+    pub fn load_kernel(&self, code: &'static CStr, name: &CStr) -> Option<u64> {
+        let (mut module, mut kernel) = (0u64, 0u64);
+        let [code, name] = [code, name].map(|text| Number(text.as_ptr() as u64));
+        let is_loaded = self.call(OwnCall::LoadModule, [out(&mut module), code])
+            && self.call(OwnCall::ModuleKernel, [out(&mut kernel), Number(module), name]);
+        is_loaded.then_some(kernel)
+    }
+
+    /// Launches a kernel from [`Self::load_kernel`], whose one parameter has the size of `argument`.
+    pub fn launch(
+        &self,
+        kernel: u64,
+        (blocks, threads): (u32, u32),
+        argument: &[u64],
+        stream: u64,
+    ) -> bool {
+        // The grid, the block and the shared memory; then the stream, and no attributes.
+        let mut configuration = [0u64; 7];
+        let sides = [blocks, 1, 1, threads, 1, 1, 0, 0];
+        bytemuck::cast_slice_mut(&mut configuration[..4]).copy_from_slice(&sides);
+        configuration[4] = stream;
+        let mut pointer = argument.as_ptr() as u64;
+        self.call(
+            OwnCall::Launch,
+            [out(&mut configuration), Number(kernel), out(&mut pointer), Number(0)],
+        )
     }
 
     /// Queues a copy of device memory to the start of a buffer.

@@ -9,6 +9,7 @@ use hrr_format::Value;
 use parking_lot::RwLock;
 
 use super::Runtime;
+use super::blocks::Blocks;
 use super::code::Modules;
 use super::host_mappings::HostMappings;
 use super::kernels::Kernels;
@@ -29,8 +30,8 @@ pub struct StateTracker {
     owners: RwLock<Ranges<Option<u64>>>,
     host_mappings: RwLock<HostMappings>,
     pub memory: LiveMemory,
-    /// The blocks that the program's own allocators have declared, and whether each is in use.
-    pub blocks: RwLock<Ranges<bool>>,
+    /// These are followed only for a window or for checkpoints.
+    pub blocks: RwLock<Blocks>,
     pub modules: Modules,
     pub kernels: Kernels,
     pub captures: StreamCaptures,
@@ -78,10 +79,6 @@ impl StateTracker {
         all
     }
 
-    pub fn has_arrays(&self) -> bool {
-        !self.elements.read().is_empty()
-    }
-
     pub fn element_size(&self, array: u64) -> Option<u64> {
         self.elements.read().get(&array).copied()
     }
@@ -114,7 +111,7 @@ impl StateTracker {
             || call.asks_for_fine_grained_memory()
                 && mapping_at(new.address).is_some_and(|it| it.is_readable);
         self.memory.insert(new, is_reachable);
-        self.blocks.write().remove_all(new.address, new.address.saturating_add(new.len));
+        self.blocks.write().clear(new.address..new.address.saturating_add(new.len));
         self.generation.fetch_add(is_reachable.into(), Release);
         call.inputs(|part| {
             if let (Some((Object::Module, module)), Memory::Managed) = (part.handle(), new.memory) {

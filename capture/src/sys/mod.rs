@@ -2,6 +2,7 @@
 //!
 //! Nothing here knows of traces. Most of the crate's `unsafe` code is in this layer.
 
+pub mod autograd;
 pub mod call;
 pub mod loader;
 pub mod maps;

@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_char, c_int};
+use std::hash::{BuildHasher, Hasher};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -150,12 +151,17 @@ impl Python {
         )
     }
 
+    /// A frame's code object, and the type of that.
+    fn code_of(&self, frame: u64) -> Option<(u64, u64)> {
+        // From 3.14 on the low bits are a tag.
+        let code = Some(self.field(frame, self.layout.code)? & !3).filter(|code| *code != 0)?;
+        Some((code, self.type_named(code, b"code\0")?))
+    }
+
     /// The source line that a frame is at. `None` for a frame that only marks a call from C.
     fn line_of(&self, frame: u64) -> Option<Line> {
         let layout = &self.layout;
-        // From 3.14 on the low bits are a tag.
-        let code = Some(self.field(frame, layout.code)? & !3).filter(|code| *code != 0)?;
-        let kind = self.type_named(code, b"code\0")?;
+        let (code, kind) = self.code_of(frame)?;
         let file = self.text(self.field(code, layout.file)?).filter(|file| file != "<shim>")?;
         let function = self.text(self.field(code, layout.file + 8)?)?;
         let line = match layout.instruction {
@@ -172,18 +178,39 @@ impl Python {
         Some(Line { function, file, line: line.max(0) as u32 })
     }
 
-    /// At most `most` frames of the calling thread, innermost first.
-    pub fn frames(&self, most: usize) -> Vec<Line> {
+    /// The calling thread's frames, innermost first.
+    fn walk(&self) -> impl Iterator<Item = u64> {
         let state =
             ((self.is_initialised)() != 0).then(|| (self.thread_state)()).filter(|it| *it != 0);
         let newest = state.and_then(|state| {
             self.layout.newest.iter().try_fold(state, |at, offset| self.field(at, *offset))
         });
-        let frames =
-            std::iter::successors(newest, |frame| self.field(*frame, self.layout.previous));
+        std::iter::successors(newest, |frame| self.field(*frame, self.layout.previous))
+    }
+
+    /// At most `most` frames of the calling thread, innermost first.
+    pub fn frames(&self, most: usize) -> Vec<Line> {
         let lines: Vec<_> =
-            frames.take(2 * most).filter_map(|frame| self.line_of(frame)).take(most).collect();
+            self.walk().take(2 * most).filter_map(|frame| self.line_of(frame)).take(most).collect();
         self.is_layout_confirmed.fetch_or(!lines.is_empty(), Relaxed);
         lines
+    }
+
+    /// A hash of what [`Self::frames`] would give, at a small part of the cost.
+    pub fn fingerprint(&self, most: usize) -> u64 {
+        let mut hasher = foldhash::quality::FixedState::default().build_hasher();
+        for frame in self.walk().take(2 * most) {
+            let Some((code, _)) = self.code_of(frame) else { continue };
+            let position = match self.layout.instruction {
+                Some(at) => self.field(frame, at),
+                None => Some((self.line)(frame, 0) as u64),
+            };
+            // Freed code may leave its address to other code, but hardly with the same names.
+            let names = [0, 8].map(|next| self.field(code, self.layout.file + next));
+            for word in [Some(code), position, names[0], names[1]] {
+                hasher.write_u64(word.unwrap_or(0));
+            }
+        }
+        hasher.finish()
     }
 }

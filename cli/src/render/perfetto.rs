@@ -38,7 +38,8 @@ pub fn write(trace: &Trace, out: &mut impl Write) -> hrr_engine::Result<()> {
     }
     let names = hrr_analysis::timeline(
         trace,
-        |Bar { call, node, track, label, kind, start_ns, duration_ns }| {
+        &Default::default(),
+        |Bar { call, node, track, label, kind, start_ns, duration_ns, .. }| {
             let ((pid, tid), [ts, dur]) =
                 (ids(track), [start_ns, duration_ns].map(|ns| ns as f64 / 1e3));
             places

@@ -14,6 +14,7 @@ use super::destination::Destination;
 use super::job::Job;
 use super::process_log::{Lifetime, ProcessLog};
 use super::symbols::symbolise;
+use super::window::cut_in_place;
 use crate::files::uses_gpu;
 use crate::frontend::{Event, Frontend};
 
@@ -149,8 +150,13 @@ fn seal(trace: &PendingTrace, roster: SetMembership, log: &ProcessLog) -> io::Re
     if roster.members.len() > 1 {
         hrr_format::add_membership(path, roster)?;
     }
+    let mut lifetime = trace.lifetime;
     if !is_being_written(path) {
         symbolise(path)?;
+        // How the run ended after its window had closed says nothing of the window.
+        if cut_in_place(path).is_some_and(|cut| cut.is_closed) {
+            lifetime.exit = lifetime.exit.and(Some(Exit::Code(0)));
+        }
     }
     // Without counts, a trace is only slower to ask about.
     if !is_being_written(path)
@@ -158,7 +164,7 @@ fn seal(trace: &PendingTrace, roster: SetMembership, log: &ProcessLog) -> io::Re
     {
         let _ = hrr_format::add_call_totals(path, census);
     }
-    match (trace.lifetime, log.missed.clone()) {
+    match (lifetime, log.missed.clone()) {
         (Lifetime { exit: Some(exit), .. }, missed) => hrr_format::seal(
             path,
             End {

@@ -1,14 +1,25 @@
 //! Cuts a trace down to its window: the part of a long run that the user asked for.
 
-use std::cell::Cell;
 use std::path::Path;
 
 use hrr_analysis::WindowCut;
-use hrr_api::{Api, Function, HostRecordKind, OwnCall};
-use hrr_format::{Call, Exit, NO_THREAD, Outcome, TraceBuilder};
+use hrr_format::{Call, Exit, Trace, TraceBuilder};
 
 use crate::error::{Error, Result};
 use crate::files::{self, Output, rewrite};
+
+/// A trace with fewer bytes of payloads than this takes no time to rewrite.
+const LARGE: u64 = 64 << 20;
+
+/// Cuts a trace that is not sealed yet without rewriting it, if it is large and would hardly shrink.
+/// Returns the cut, if it was made.
+pub fn cut_in_place(path: &Path) -> Option<WindowCut> {
+    let trace = Trace::open(path).ok().filter(hrr_analysis::is_uncut)?;
+    (trace.stored_bytes() >= LARGE.max(trace.file_size() / 2)).then_some(())?;
+    let cut = WindowCut::of(&trace).ok()?.filter(|cut| !cut.drops_snapshots)?;
+    drop(trace);
+    hrr_format::cut(path, |call| cut.keeps(call)).ok().map(|()| cut)
+}
 
 /// Writes the window's calls, and the earlier ones that they need, over `output`.
 pub fn cut_window(path: &Path, output: &Path) -> Result<()> {
@@ -19,28 +30,9 @@ pub fn cut_window(path: &Path, output: &Path) -> Result<()> {
     for end in trace.header.end.iter_mut().filter(|_| cut.is_closed) {
         (end.exit, end.timeout) = (Exit::Code(0), None);
     }
-    let (functions, launching_thread) = (Function::all_of(&trace), Cell::new(None));
-    let copy = |builder: &mut TraceBuilder, call: Call| {
-        let function = functions[call.function];
-        if cut.keeps(call.number)
-            && function.is_none_or(|it| it.host_record_kind() != Some(HostRecordKind::Window))
-        {
-            if call.thread != NO_THREAD && function.is_some_and(|it| it.is_launch()) {
-                launching_thread.set(Some(call.thread));
-            }
-            builder.copy(call)?;
-        }
-        Ok(())
+    let copy = |builder: &mut TraceBuilder, call: Call| match cut.keeps(&call) {
+        true => builder.copy(call).map(drop),
+        false => Ok(()),
     };
-    // Work that faults after the window has closed must still get to do so.
-    let wait = |builder: &mut TraceBuilder| {
-        let name = Api::of_trace(&trace).own_name(OwnCall::SynchronizeDevice);
-        match launching_thread.get().zip(name).filter(|_| cut.is_closed) {
-            Some((thread, name)) => builder
-                .add(name, &Call { thread, outcome: Some(Outcome::default()), ..Call::default() })
-                .map(drop),
-            None => Ok(()),
-        }
-    };
-    Output::new(output, true).write(|file| Ok(rewrite(&trace, file.path(), copy, wait)?))
+    Output::new(output, true).write(|file| Ok(rewrite(&trace, file.path(), copy, |_| Ok(()))?))
 }

@@ -97,7 +97,7 @@ fn add_history(trace: &Trace, all: &mut [Explained]) -> Result<()> {
     for explained in all.iter_mut().filter(|it| it.difference.finding.readback().is_some()) {
         let call = explained.difference.call;
         (explained.writer, explained.launch) =
-            (writers.remove(&call), launches.get(&call).copied().map(CallRef::call));
+            (writers.remove(&call), launches.get(&call).cloned());
         let races = checked
             .iter()
             .flat_map(|it| &it.findings)

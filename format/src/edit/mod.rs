@@ -7,5 +7,5 @@ mod seal;
 pub use builder::TraceBuilder;
 pub use pack::{Omissions, PackError, pack};
 pub use seal::{
-    add_call_totals, add_membership, add_source_lines, is_being_written, seal, seal_unobserved,
+    add_call_totals, add_membership, add_source_lines, cut, is_being_written, seal, seal_unobserved,
 };

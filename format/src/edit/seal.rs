@@ -7,7 +7,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use crate::model::{CallTotals, End, Line, Note, SetMembership, UnobservedEnd};
+use crate::model::{Call, CallTotals, End, Line, Note, Payload, SetMembership, UnobservedEnd};
 use crate::read::Trace;
 use crate::wire::cell::{Cell, ChunkHeader, MIN_FILE_SIZE};
 use crate::wire::record::encode;
@@ -43,6 +43,29 @@ pub fn add_source_lines(path: &Path, lines: Vec<(u32, Vec<Line>)>) -> io::Result
 /// Records which set the trace belongs to.
 pub fn add_membership(path: &Path, roster: SetMembership) -> io::Result<()> {
     add_note(path, Note { roster: Some(roster), ..Note::default() })
+}
+
+/// Takes calls out of a trace that is not sealed yet, without rewriting it. Their records and
+/// payloads stay in the file, where nothing refers to them, and the other calls are renumbered.
+pub fn cut(path: &Path, keeps: impl Fn(&Call) -> bool) -> io::Result<()> {
+    let file = File::options().read(true).write(true).open(path)?;
+    let trace = Trace::from_file(&file).map_err(io::Error::other)?;
+    let (mut runs, mut cells) = (Vec::<(u64, u64)>::new(), Vec::new());
+    for call in trace.calls() {
+        let call = call.map_err(io::Error::other)?;
+        if !keeps(&call) {
+            match runs.last_mut().filter(|(first, count)| first + count == call.number) {
+                Some((_, count)) => *count += 1,
+                None => runs.push((call.number, 1)),
+            }
+            let numbers = call.payloads().into_iter().flat_map(Payload::cells);
+            cells.extend(numbers.filter_map(|number| trace.index.cell_offset(number)));
+        }
+    }
+    drop(trace);
+    add_note(path, Note { cut: Some(runs), ..Note::default() })?;
+    let dropped = Cell::Dropped.word().to_le_bytes();
+    cells.into_iter().try_for_each(|at| file.write_all_at(&dropped, at as u64))
 }
 
 /// Hashes in place the chunks that the process left in the staging area, so that damage to them can

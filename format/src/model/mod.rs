@@ -5,6 +5,7 @@ mod error;
 pub mod limits;
 mod notes;
 mod stacks;
+mod sum;
 mod value;
 
 pub use call::{Call, Data, Flow, NO_THREAD, Outcome};
@@ -15,5 +16,7 @@ pub use notes::{
 };
 pub(crate) use notes::{Checksum, Note};
 pub use stacks::{Line, Location, Stacks};
+pub use sum::word_sum;
+pub(crate) use sum::{digest_of_sum, has_digest};
 pub use value::{CHUNK, Payload, Value, sample};
 pub(crate) use value::{Hash, INLINE, Place};

@@ -156,6 +156,9 @@ pub(crate) struct Note {
     /// The calls that a packed trace omits, as runs of consecutive calls: (first number, count).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub packed: Option<Vec<(u64, u64)>>,
+    /// Like `packed`, for the calls that lie outside a window. These are skipped first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cut: Option<Vec<(u64, u64)>>,
     /// Covers the bytes that no other checksum or hash covers. A later note replaces an earlier
     /// one.
     #[serde(skip_serializing_if = "Option::is_none")]

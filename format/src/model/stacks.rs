@@ -12,6 +12,12 @@ pub struct Line {
     pub line: u32,
 }
 
+impl Line {
+    /// The file of a frame that stands before the Python frames of a forward operation, in the
+    /// stack of a call that computes that operation's gradient.
+    pub const BACKWARD: &str = "<backward pass of>";
+}
+
 /// One frame of a host stack.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]

@@ -20,9 +20,9 @@ impl Trace {
     /// Splits the calls into batches. Returns `None` if the trace is damaged, truncated or omits
     /// calls, which only [`Self::calls`] can deal with.
     pub fn batches(&self) -> Option<Vec<Batch<'_>>> {
-        self.check_call_segments()
-            .ok()
-            .filter(|()| !self.has_lost_records() && self.omitted().is_empty())?;
+        self.check_call_segments().ok().filter(|()| {
+            !self.has_lost_records() && self.omitted().iter().all(|it| it.is_empty())
+        })?;
         let batches = self.index.threads.iter().flat_map(|(&thread, segments)| {
             (0..segments.len()).map(move |at| Batch {
                 trace: self,

@@ -57,6 +57,8 @@ pub(crate) struct Index {
     pub census: Option<CallTotals>,
     /// See [`Note::packed`].
     pub packed: Option<Vec<(u64, u64)>>,
+    /// See [`Note::cut`].
+    pub cut: Option<Vec<(u64, u64)>>,
     /// The decompressed length of the packed records so far.
     expanded: usize,
     /// The file stops inside a segment, or at damage.
@@ -176,6 +178,7 @@ impl Index {
         // Counts from before the trace was packed include the calls that packing omitted.
         self.census = note.census.or(self.census.take().filter(|_| note.packed.is_none()));
         self.packed = note.packed.or(self.packed.take());
+        self.cut = note.cut.or(self.cut.take());
         let merged = &mut self.header_notes;
         merged.process = merged.process.take().or(note.process);
         merged.device = merged.device.take().or(note.device);

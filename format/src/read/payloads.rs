@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::io;
 
 use super::trace::Trace;
-use crate::model::{CHUNK, Call, Error, Payload, Place, corrupt, sample};
+use crate::model::{CHUNK, Call, Error, Payload, Place, corrupt, has_digest, sample};
 use crate::wire::cell::{CELL, CHUNK_HEADER, Cell, ChunkHeader, STORED_BYTES};
 use crate::wire::mapping;
 
@@ -131,7 +131,7 @@ impl Trace {
             let cell = payload.cell(nth).and_then(|number| self.cell(number));
             let is_equal = match cell {
                 _ if given.len() != payload.chunk_len(nth) => false,
-                Some(Cell::Digest(at)) => blake3::hash(given) == self.digest(at)?.hash,
+                Some(Cell::Digest(at)) => has_digest(given, self.digest(at)?.hash),
                 _ => *self.nth_chunk(payload, nth)? == *given,
             };
             if !is_equal {

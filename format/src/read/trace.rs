@@ -148,9 +148,15 @@ impl Trace {
         self.index.packed.is_some()
     }
 
-    /// The runs of calls that `hrr pack` omitted: (first number, count).
-    pub(super) fn omitted(&self) -> &[(u64, u64)] {
-        self.index.packed.as_deref().unwrap_or(&[])
+    /// Whether the calls outside a window have been [cut](crate::cut) from the trace.
+    pub fn is_cut(&self) -> bool {
+        self.index.cut.is_some()
+    }
+
+    /// The runs of calls that were cut, and those of the rest that `hrr pack` omitted: (first
+    /// number, count).
+    pub(super) fn omitted(&self) -> [&[(u64, u64)]; 2] {
+        [&self.index.cut, &self.index.packed].map(|runs| runs.as_deref().unwrap_or(&[]))
     }
 
     /// The names of the called functions, by number.

@@ -1,7 +1,7 @@
 //! Decodes the commonest records by hand, which is several times as fast as serde. All other
 //! records, including damaged ones, fall back to serde.
 
-use super::record::{ENTER, LEAVE, Record, decode};
+use super::record::{ENTER, LEAVE, Record, STRING_OF_ONE, decode};
 use crate::model::{Outcome, Value};
 
 /// How deep lists may nest here, which is enough for a launch's attributes.
@@ -61,7 +61,11 @@ impl Decoder<'_> {
 
     fn record(&mut self) -> Option<Record> {
         let [marker] = self.take()?;
-        if marker != 0x95 {
+        let has_stack = marker == 0x96;
+        if marker == STRING_OF_ONE {
+            let output = self.take::<1>().filter(|output| output.is_ascii())?;
+            return Some(Record::with_small_outputs(&output));
+        } else if marker != 0x95 && !has_stack {
             return self.number_after(marker).map(|bare| Record::bare(bare.cast_signed()));
         }
         let ([kind], time, order, third) =
@@ -74,9 +78,9 @@ impl Decoder<'_> {
                 order,
                 function: third as usize,
                 args: values,
-                stack: 0,
+                stack: if has_stack { self.unsigned()?.try_into().ok()? } else { 0 },
             }),
-            LEAVE => {
+            LEAVE if !has_stack => {
                 let outcome = Outcome {
                     status: third.try_into().ok()?,
                     outputs: values,

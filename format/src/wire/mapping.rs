@@ -89,6 +89,9 @@ impl OpenSegment {
     /// a process that dies cannot leave it half written.
     #[inline]
     pub fn append(&mut self, record: &[u8]) -> bool {
+        if record.len() <= 8 {
+            return self.append_short(record);
+        }
         let Some(room) = self.map[HEADER + self.len..].get_mut(..record.len()) else {
             return false;
         };

@@ -6,7 +6,8 @@
 //!
 //! The commonest records are *bare*: a single integer in place of the array. A negative integer is
 //! an entry that has no arguments and takes the next order number. Any other integer is a return
-//! with status 0 and nothing else.
+//! with status 0 and nothing else. A string is a return with status 0 and no time, whose outputs are
+//! its bytes.
 
 use std::fmt;
 
@@ -38,12 +39,22 @@ pub(crate) enum Record {
     Unknown,
 }
 
+/// Markers of MessagePack.
+const ARRAY_OF_ONE: u8 = 0x91;
+pub(super) const STRING_OF_ONE: u8 = 0xA1;
+
 /// In a bare entry, this many low bits are the function's number, and the bits above are the time.
 const FUNCTION_BITS: u32 = 10;
 /// The unit of the time in a bare return, in nanoseconds.
 const TICK: u64 = 64;
 
 impl Record {
+    /// Decodes a return that is stored as a string.
+    pub(crate) fn with_small_outputs(outputs: &[u8]) -> Self {
+        let outputs = outputs.iter().map(|byte| Value::Number((*byte).into())).collect();
+        Self::Leave { time: 0, order: 0, outcome: Outcome { outputs, ..Outcome::default() } }
+    }
+
     /// Decodes a bare record.
     pub(crate) fn bare(number: i64) -> Self {
         let Ok(packed) = u64::try_from(!number) else {
@@ -82,19 +93,28 @@ pub(crate) fn bare_entry(function: usize) -> ([u8; 3], usize) {
 
 /// Encodes an entry. `args` is an encoded array.
 #[inline]
-pub(crate) fn encode_enter(to: &mut Vec<u8>, time: u64, order: u64, function: usize, args: &[u8]) {
+pub(crate) fn encode_enter(
+    to: &mut Vec<u8>,
+    (time, order): (u64, u64),
+    function: usize,
+    args: &[u8],
+    stack: u32,
+) {
     const EMPTY_ARRAY: [u8; 1] = [0x90];
     let mut to = Encoder(to);
     if args == EMPTY_ARRAY
-        && order == 1
+        && (order, stack) == (1, 0)
         && function < 1 << FUNCTION_BITS
         && time < 1 << (31 - FUNCTION_BITS)
     {
         return to.number(!(time << FUNCTION_BITS | function as u64));
     }
-    to.list(5);
+    to.list(5 + usize::from(stack != 0));
     [ENTER.into(), time, order, function as u64].into_iter().for_each(|number| to.number(number));
     to.0.extend_from_slice(args);
+    if stack != 0 {
+        to.number(stack.into());
+    }
 }
 
 /// Encodes the return of a call that moved no host data. `outputs` is an encoded array, or empty.
@@ -111,6 +131,10 @@ pub(crate) fn encode_return(
     if order == 0 && status == 0 && outputs.is_empty() {
         to.number(time / TICK);
         return time / TICK * TICK;
+    }
+    if let ((0, 0, 0), &[ARRAY_OF_ONE, output @ ..0x80]) = ((time, order, status), outputs) {
+        to.0.extend_from_slice(&[STRING_OF_ONE, output]);
+        return 0;
     }
     to.list(if outputs.is_empty() { 4 } else { 5 });
     [LEAVE.into(), time, order, status as u64].into_iter().for_each(|number| to.number(number));
@@ -224,6 +248,10 @@ impl<'de> Visitor<'de> for RecordVisitor {
         Ok(Record::bare(number))
     }
 
+    fn visit_str<E>(self, outputs: &str) -> Result<Record, E> {
+        Ok(Record::with_small_outputs(outputs.as_bytes()))
+    }
+
     fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Record, A::Error> {
         ArrayVisitor(std::marker::PhantomData).visit_seq(items)
     }
@@ -301,7 +329,7 @@ mod tests {
             [(0, 0, 2), (2_000_000, 1023, 6), (1 << 21, 5, 11), (9, 1024, 9)]
         {
             let mut bytes = Vec::new();
-            encode_enter(&mut bytes, time, 1, function, &[0x90]);
+            encode_enter(&mut bytes, (time, 1), function, &[0x90], 0);
             assert_eq!(
                 (encode_return(&mut bytes, 8000 + 63, 0, 0, &[]), bytes.len()),
                 (8000, size)
@@ -320,7 +348,7 @@ mod tests {
     fn bare_records_are_what_the_encoder_writes() {
         for function in 0..1 << FUNCTION_BITS {
             let (mut whole, (record, len)) = (Vec::new(), bare_entry(function));
-            encode_enter(&mut whole, 0, 1, function, &[0x90]);
+            encode_enter(&mut whole, (0, 1), function, &[0x90], 0);
             encode_return(&mut whole, 0, 0, 0, &[]);
             assert_eq!(whole, [&record[..len], &BARE_RETURN].concat());
         }

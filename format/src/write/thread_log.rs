@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use super::segment_writer::SegmentWriter;
 use super::sys::now;
 use crate::model::{Call, Outcome, Value};
+use crate::wire::encoder::Encoder;
 use crate::wire::record::{
     BARE_RETURN, ENTER, bare_entry, encode, encode_enter, encode_leave, encode_return,
 };
@@ -68,7 +69,7 @@ impl<'a> ThreadLog<'a> {
         let mut encoded = std::mem::take(&mut self.args);
         encoded.clear();
         encode(&mut encoded, &args);
-        let entered = self.enter_encoded(function, &encoded, Clock::Read);
+        let entered = self.enter_encoded(function, &encoded, 0, Clock::Read);
         self.args = encoded;
         entered
     }
@@ -103,13 +104,35 @@ impl<'a> ThreadLog<'a> {
         })
     }
 
-    /// Records a call's entry. `args` is a list that an [`Encoder`](crate::wire::encoder::Encoder)
-    /// wrote.
+    /// Records a call's entry. `args` is a list that an [`Encoder`] wrote.
     #[inline]
-    pub fn enter_encoded(&mut self, function: usize, args: &[u8], clock: Clock) -> io::Result<()> {
+    pub fn enter_encoded(
+        &mut self,
+        function: usize,
+        args: &[u8],
+        stack: u32,
+        clock: Clock,
+    ) -> io::Result<()> {
         let (time, order) = (self.elapsed(clock), self.advance_order());
         self.time += time;
-        self.segments.append(|to| encode_enter(to, time, order, function, args))
+        self.segments.append(|to| encode_enter(to, (time, order), function, args, stack))
+    }
+
+    /// Records a whole call that takes no time and has no result, without reading the clock.
+    /// `encode` writes its arguments.
+    #[inline]
+    pub fn add_untimed(
+        &mut self,
+        function: usize,
+        encode: impl FnOnce(&mut Encoder),
+    ) -> io::Result<()> {
+        self.args.clear();
+        encode(&mut Encoder(&mut self.args));
+        let order = self.advance_order();
+        self.segments.append(|to| {
+            encode_enter(to, (0, order), function, &self.args, 0);
+            to.extend_from_slice(&BARE_RETURN);
+        })
     }
 
     /// Records the entry of a call with no arguments and no timestamp, if that takes only a few

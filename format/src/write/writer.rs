@@ -17,7 +17,9 @@ use super::segment_writer::SegmentWriter;
 use super::store::{Keep, PayloadStore, PendingCopy, Promise, Source};
 use super::sys::{is_locked, now};
 use super::thread_log::{ThreadLog, Timeline};
-use crate::model::{Device, Location, NO_THREAD, Note, Payload, Process, UnobservedEnd, VERSION};
+use crate::model::{
+    Device, Location, NO_THREAD, Note, Payload, Process, UnobservedEnd, VERSION, digest_of_sum,
+};
 use crate::wire::mapping::OpenSegment;
 use crate::wire::record::encode;
 use crate::wire::segment::{self, CALLS, NOTES, PREAMBLE};
@@ -196,6 +198,11 @@ impl Writer {
     /// Stores the bytes of a promised payload. Returns false if `read` fails.
     pub fn fulfil(&self, promise: &Promise, keep: Keep, read: Source) -> io::Result<bool> {
         self.store.fulfil(promise, keep, read)
+    }
+
+    /// Stores only the [`word_sum`](crate::word_sum) of each chunk of a promised payload.
+    pub fn fulfil_with_sums(&self, promise: &Promise, sum: impl Fn(u64) -> u64) -> io::Result<()> {
+        self.store.fulfil_with_hashes(promise, |chunk| Ok(digest_of_sum(sum(chunk))))
     }
 
     /// Tags the large [`Keep::Staged`] chunks that are stored from here on with an epoch, so that

@@ -5,6 +5,7 @@
 //! [`Instruments::new`], and give it a setting and a journal event.
 
 mod faults;
+mod inspector;
 mod observer;
 mod replacement;
 mod snapshots;
@@ -36,6 +37,13 @@ pub trait Instrument: Send {
 
     /// The runtime's function has returned this status, and replay has queued nothing since.
     fn just_after(&mut self, _state: &mut State, _status: i32) {}
+
+    /// One node of a graph that is taken apart is about to be issued. `step` launches the graph, and
+    /// gets neither `just_before` nor `just_after`.
+    fn before_node(&mut self, _state: &mut State, _step: &Step, _node: u64) {}
+
+    /// That node has been issued, with this status.
+    fn after_node(&mut self, _state: &mut State, _status: i32) {}
 
     /// The call has given the program an address. New memory is not filled yet.
     fn new_memory(&mut self, _state: &State, _memory: NewMemory) {}
@@ -79,6 +87,7 @@ impl Instruments {
             boxed(trial::TrialRunner::new(state)),
             boxed(snapshots::Snapshotter::new(state)),
             boxed(faults::FaultIsolator::new(state)),
+            boxed(inspector::Inspector::new(state)),
             boxed(observer::Observer::new(state)),
             boxed(replacement::Replacer::new(state)),
             boxed(timing::Timer::new(state)),

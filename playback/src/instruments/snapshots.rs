@@ -104,7 +104,7 @@ fn save(
                 Some(slice) => slice.read(offset, &mut bytes),
                 None => is_whole &= state.runtime.download(actual + offset, &mut bytes) == 0,
             }
-            restore_pointers(&mut bytes, allocations, &mut pointed_to);
+            restore_pointers(state, &mut bytes, allocations, &mut pointed_to);
             write(&bytes);
         }
     });
@@ -115,8 +115,9 @@ fn save(
 }
 
 /// Turns each aligned word that points into an allocation back into the recorded pointer. The
-/// recorded start and the size of each such allocation that can be saved go into `pointed_to`.
+/// recorded start and the size of each such block, or else allocation, that can be saved go into `pointed_to`.
 fn restore_pointers(
+    state: &State,
     bytes: &mut [u8],
     allocations: &Ranges<(u64, Memory)>,
     pointed_to: &mut BTreeMap<u64, u64>,
@@ -131,7 +132,10 @@ fn restore_pointers(
             let (recorded, memory) = allocation.value;
             *word = (recorded + (value - allocation.start)).to_le_bytes();
             if !matches!(memory, Memory::Virtual | Memory::Variable) {
-                pointed_to.insert(recorded, allocation.end - allocation.start);
+                let block = state.addresses.block_at(u64::from_le_bytes(*word));
+                let (start, end) =
+                    block.unwrap_or((recorded, recorded + (allocation.end - allocation.start)));
+                pointed_to.insert(start, end - start);
             }
         }
     }

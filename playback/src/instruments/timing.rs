@@ -55,17 +55,18 @@ impl Instrument for Timer {
             self.settle(state);
         }
         self.forget_destroyed(call);
-        if !runs_kernels(call) || step.captured || !step.call.succeeded() {
-            return;
+        let is_timed = runs_kernels(call) || state.settings.times_each && call.is_work();
+        if is_timed && !step.captured && step.call.succeeded() {
+            self.begin(state, step, None);
         }
-        let total = self.total_of(step);
-        self.totals[total].launches += 1;
-        if let [stream] = state.streams_of(step)[..]
-            && !state.captures.any()
-            && let Some(stream) = state.handles.get(Object::Stream, stream)
-        {
-            self.current = self.start(&state.runtime, total, stream);
-        }
+    }
+
+    fn before_node(&mut self, state: &mut State, step: &Step, node: u64) {
+        self.begin(state, step, Some(node));
+    }
+
+    fn after_node(&mut self, state: &mut State, status: i32) {
+        self.just_after(state, status);
     }
 
     fn just_after(&mut self, state: &mut State, status: i32) {
@@ -96,6 +97,22 @@ fn runs_kernels(call: Invocation) -> bool {
 impl Timer {
     pub fn new(state: &State) -> Option<Self> {
         state.settings.timing.then(Self::default)
+    }
+
+    fn begin(&mut self, state: &State, step: &Step, node: Option<u64>) {
+        let total = if state.settings.times_each {
+            self.totals.push(Timed { first_call: step.call.number, node, ..Timed::default() });
+            self.totals.len() - 1
+        } else {
+            self.total_of(step)
+        };
+        self.totals[total].launches += 1;
+        if let [stream] = state.streams_of(step)[..]
+            && !state.captures.any()
+            && let Some(stream) = state.handles.get(Object::Stream, stream)
+        {
+            self.current = self.start(&state.runtime, total, stream);
+        }
     }
 
     /// The handle of a kernel or graph that a call destroys may be given out again, for another.

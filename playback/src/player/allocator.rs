@@ -4,7 +4,8 @@
 use hrr_api::{Allocation, Effect, Invocation, Memory};
 use hrr_format::Value;
 
-use super::fill::{Filler, fill_new};
+use super::blocks::Blocks;
+use super::fill::{Filler, fill_block, fill_new};
 use super::issue::Issuer;
 use crate::instruments::NewMemory;
 use crate::state::{Guards, Mapping, Placement, Skip, State, Step, left_out};
@@ -13,12 +14,13 @@ use crate::sys::{PAGE, Pages};
 pub struct Allocator {
     placement: Placement,
     guards: Option<Guards>,
+    pub blocks: Blocks,
     pub filler: Filler,
 }
 
 impl Allocator {
-    pub fn new(placement: Placement, guards: Option<Guards>) -> Self {
-        Self { placement, guards, filler: Filler::default() }
+    pub fn new(placement: Placement, guards: Option<Guards>, blocks: Blocks) -> Self {
+        Self { placement, guards, blocks, filler: Filler::default() }
     }
 
     pub fn allocate(
@@ -58,6 +60,33 @@ impl Allocator {
         state.tally.allocations += 1;
         state.tally.allocations_at_recorded_address += u64::from(actual == recorded.address);
         fill_new(state, step, recorded, actual)
+    }
+
+    /// Follows a block that the program's own allocator hands out, if the settings need that.
+    #[inline]
+    pub fn block(
+        &mut self,
+        state: &mut State,
+        issuer: &mut Issuer,
+        call: u64,
+        (at, size): (u64, u64),
+    ) -> Result<(), Skip> {
+        let settings = state.settings;
+        if !settings.fill_blocks && self.guards.is_none() && settings.snapshots.is_none() {
+            return Ok(());
+        }
+        let Some(memory) = state.addresses.memory_at(at) else { return Ok(()) };
+        let guarded =
+            self.guards.as_mut().and_then(|it| self.blocks.guard(state, it, call, (at, size)));
+        state.addresses.add_block(at, size, guarded);
+        state.tally.blocks_not_guarded += u64::from(self.guards.is_some() && guarded.is_none());
+        if let Some(actual) = guarded {
+            state.tally.blocks_guarded += 1;
+            let recorded = Allocation { address: at, len: size, memory };
+            let memory = NewMemory { made_by: Some(call), recorded, actual };
+            issuer.instruments.each().for_each(|it| it.new_memory(state, memory));
+        }
+        fill_block(state, at, size)
     }
 
     /// Makes the allocation with guard pages, if it is to have them, and returns its address.

@@ -37,6 +37,27 @@ pub fn fill_new(
     is_filled.then_some(()).ok_or_else(|| left_out(NOT_FILLED))
 }
 
+/// Fills a block that the program's own allocator has just handed out, once the work for its last
+/// owner has ended. A block that is handed out during a capture into a graph stays as it is.
+pub fn fill_block(state: &mut State, at: u64, size: u64) -> Result<(), Skip> {
+    let Some(byte) = state.settings.fill.filter(|_| state.settings.fill_blocks) else {
+        return Ok(());
+    };
+    let whole = state
+        .addresses
+        .live(at)
+        .filter(|it| size <= it.end - at && !it.value.memory.is_host_visible());
+    if let Some(actual) = whole.and(state.addresses.actual(at)).filter(|_| state.settle()) {
+        fill_and_wait(state, actual, byte, size)
+            .then_some(())
+            .ok_or_else(|| left_out(NOT_FILLED))?;
+        state.tally.blocks_filled += 1;
+        // The recorded block held whatever its last owner left.
+        state.addresses.memory_reused = true;
+    }
+    Ok(())
+}
+
 /// A fill is only queued. Without the wait, it could land on a non-blocking stream's write.
 fn fill_and_wait(state: &mut State, address: u64, byte: u8, len: u64) -> bool {
     let (runtime, timeout) = (&state.runtime, state.null_stream_timeout());

@@ -1,6 +1,7 @@
 //! Replays what the host did with no call: its stores to tracked memory, and its loads from it,
 //! which are compared.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use hrr_api::{Author, Changes, HostRecord, Memory, Piece, Pieces};
@@ -11,14 +12,19 @@ use crate::state::{
     watch_for_stall,
 };
 
-#[derive(Default)]
 pub struct HostRecords {
+    /// See [`crate::prepare::Plan::releases`].
+    releases: HashSet<u64>,
     /// The number and function of the last record that says that the host may have read results,
     /// unless results have been compared since.
     uncompared: Option<(u64, usize)>,
 }
 
 impl HostRecords {
+    pub fn new(releases: HashSet<u64>) -> Self {
+        Self { releases, uncompared: None }
+    }
+
     pub fn replay(
         &mut self,
         state: &mut State,
@@ -30,7 +36,9 @@ impl HostRecords {
             HostRecord::Tracks { at, size, is_pageable, contents } => {
                 track(state, (at, size), is_pageable, contents)?
             }
-            HostRecord::Stores(changes) => store(state, call, changes)?,
+            HostRecord::Stores(changes) => {
+                store(state, call, changes, self.releases.contains(&call.number))?
+            }
             HostRecord::ReadsBack { at, .. } => {
                 let (_, recorded) = contents.first().ok_or(Skip::Corrupt("it lacks its bytes"))?;
                 watch_for_stall(state, call);
@@ -48,7 +56,7 @@ impl HostRecords {
             }
             // The callback's stand-in has made the stores, so they are only checked here.
             HostRecord::RanCallback { changes, .. } => _ = Change::read_all(state.trace, changes)?,
-            // Markers, blocks and the bounds of a capture window change nothing.
+            // The player has dealt with markers, blocks and the bounds of a capture window.
             _ => {}
         }
         Ok(())
@@ -105,11 +113,14 @@ fn track(
     Ok(())
 }
 
-fn store(state: &mut State, call: &Call, changes: Changes) -> Result<(), Skip> {
+fn store(state: &mut State, call: &Call, changes: Changes, is_release: bool) -> Result<(), Skip> {
     let changes = Change::read_all(state.trace, changes)?;
     // Once the device is done, the bytes that it has not written are the host's.
     let was_work_running = changes.iter().any(|change| change.by != Author::Host);
-    if state.settings.drain || was_work_running {
+    if is_release {
+        state.in_flight.let_run(call);
+        state.in_flight.may_have_missed_turns |= state.in_flight.any();
+    } else if state.settings.drain || was_work_running {
         // The parent must not take the wait for a hang.
         let half = state.settings.timeout.map(|seconds| Duration::from_secs(seconds) / 2);
         state.in_flight.let_end(call, half.unwrap_or(Duration::MAX));

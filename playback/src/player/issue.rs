@@ -60,6 +60,22 @@ impl Issuer {
         Ok(outputs)
     }
 
+    /// Makes a call of which nobody is to take note, and returns its status and its outputs.
+    pub fn call(&self, state: &mut State, step: &Step) -> Result<(i32, Vec<Value>), Skip> {
+        let stand_ins = StandIns { ticket: None, memory: &[], nowhere: &self.nowhere };
+        let arguments = Arguments::build(state, step, stand_ins)?;
+        let returned = arguments.call();
+        Ok((returned.status(), returned.outputs()))
+    }
+
+    /// Takes note of a call with no outputs, whose work replay has done in another way.
+    pub fn stand_for(&mut self, state: &mut State, step: &Step) -> Result<(), Skip> {
+        match state.compare_status(step, 0) {
+            true => self.follow(state, step, step.invocation),
+            false => Ok(()),
+        }
+    }
+
     /// Takes note of a call that succeeded both times.
     fn follow(&mut self, state: &mut State, step: &Step, replayed: Invocation) -> Result<(), Skip> {
         let recorded = step.invocation;

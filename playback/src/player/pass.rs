@@ -1,12 +1,13 @@
 //! One pass over a trace: decides what to do with each call, on the fast path or the slow one.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use hrr_api::{
-    Effect, Function, Invocation, NULL_STREAM, Object, UnstoredCode, why_not_replayable,
+    Effect, Function, HostRecord, Invocation, NULL_STREAM, Object, UnstoredCode, why_not_replayable,
 };
 use hrr_format::{Call, Exit};
 
@@ -14,6 +15,7 @@ use super::allocator::Allocator;
 use super::copies::Copier;
 use super::host_records::HostRecords;
 use super::issue::Issuer;
+use super::nodes::Nodes;
 use super::preconditions::{Preconditions, drain_null_stream};
 use crate::prepare::{Arena, Batch, Entry, Feed, Item, PreparedCall};
 use crate::protocol::{Cost, Counter, Event, Journal, NoTrial, Tally, TraceError};
@@ -47,6 +49,7 @@ pub struct Player {
     issuer: Issuer,
     allocator: Allocator,
     copier: Copier,
+    nodes: Nodes,
     host_records: HostRecords,
     /// The table's entry and the runtime's function for each of the trace's functions.
     functions: Vec<(Option<Function>, Option<EntryPoint>)>,
@@ -61,8 +64,8 @@ pub struct Player {
 impl Player {
     pub fn new(
         state: State,
-        (issuer, allocator, copier): (Issuer, Allocator, Copier),
-        primary_contexts: HashMap<u64, u64>,
+        (issuer, allocator, copier, nodes): (Issuer, Allocator, Copier, Nodes),
+        (primary_contexts, releases): (HashMap<u64, u64>, HashSet<u64>),
         has_recorded_fault: bool,
     ) -> Self {
         let functions = Function::all_of(state.trace).into_iter();
@@ -75,7 +78,8 @@ impl Player {
             issuer,
             allocator,
             copier,
-            host_records: HostRecords::default(),
+            nodes,
+            host_records: HostRecords::new(releases),
             unstored: UnstoredCode::default(),
             has_recorded_fault,
             played: 0,
@@ -192,6 +196,21 @@ impl Player {
     fn slow_path(&mut self, Entry { call, contents }: &Entry) -> Result<(), Skip> {
         let (state, (function, entry_point)) = (&mut self.state, self.functions[call.function]);
         let invocation = function.map(|function| Invocation::of(function, call));
+        // Markers, blocks and types leave the streams alone, and a framework has many.
+        if let Some(note) =
+            invocation.filter(|it| it.function.is_annotation() && !it.function.is_checkpoint())
+        {
+            return match note.host_record() {
+                Some(HostRecord::AllocatesBlock { at, size, .. }) => {
+                    self.allocator.block(state, &mut self.issuer, call.number, (at, size))
+                }
+                Some(HostRecord::FreesBlock { at }) => {
+                    self.allocator.blocks.free(state, at);
+                    Ok(())
+                }
+                _ => Ok(()),
+            };
+        }
         if let Some(stream) =
             invocation.filter(|_| call.succeeded()).and_then(|it| it.awaited_stream())
         {
@@ -260,6 +279,8 @@ impl Player {
             self.allocator.allocate(state, issuer, step, allocation)
         } else if let Some(address) = call.freed() {
             self.allocator.free(state, issuer, step, address)
+        } else if let Some(result) = self.nodes.run(state, issuer, step) {
+            result
         } else {
             issuer.issue(state, step, &[]).and_then(|outputs| match outputs {
                 Some(_) => self.allocator.filler.follow_mappings(state, call),

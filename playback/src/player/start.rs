@@ -10,8 +10,10 @@ use hrr_api::Api;
 use hrr_format::Trace;
 
 use super::allocator::Allocator;
+use super::blocks::Blocks;
 use super::copies::Copier;
 use super::issue::Issuer;
+use super::nodes::Nodes;
 use super::pass::Player;
 use super::threads::{self, ThreadError};
 use crate::instruments::Instruments;
@@ -113,7 +115,9 @@ fn start(
         tally: Default::default(),
     };
     let issuer = Issuer::new(Instruments::new(&state)).ok_or(StartError::AddressSpace)?;
-    let allocator = Allocator::new(placement, guards);
-    let parts = (issuer, allocator, copier);
-    Ok((Player::new(state, parts, plan.primary_contexts, plan.has_fault), feed))
+    let blocks = Blocks::new(trace, settings).map_err(TraceError::Unreadable)?;
+    let allocator = Allocator::new(placement, guards, blocks);
+    let nodes = Nodes::read(trace, settings).map_err(TraceError::Unreadable)?;
+    let parts = (issuer, allocator, copier, nodes);
+    Ok((Player::new(state, parts, (plan.primary_contexts, plan.releases), plan.has_fault), feed))
 }

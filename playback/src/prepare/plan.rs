@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 use hrr_api::{
-    Api, Audit, Effect, Function, HostRecord, Invocation, Kind, Memory, Ranges, is_fault,
+    Api, Audit, Author, Effect, Function, HostRecord, Invocation, Kind, Memory, Ranges, is_fault,
 };
 use hrr_format::Trace;
 
@@ -31,6 +31,9 @@ pub struct Plan {
     pub graph_memory: Vec<Range<u64>>,
     /// What the program's callbacks stored. A callback may run before the player gets to its record.
     pub callbacks: CallbackRuns,
+    /// The records in which the host stores one word while work is in flight, and then waits. That
+    /// is how a program releases a kernel that spins, as XLA does to time another.
+    pub releases: HashSet<u64>,
     pub needs: Needs,
     /// Some recorded call reported a fault.
     pub has_fault: bool,
@@ -46,6 +49,7 @@ impl Plan {
         let names_device = |it: Function| it.spec.params.iter().any(|param| param.name == "device");
         let is_plain = |it: Function| it.is_query() || may_use_fast_path(it) && !names_device(it);
         let plain: Vec<_> = functions.iter().map(|it| it.is_some_and(is_plain)).collect();
+        let mut stored_word = None;
         for call in trace.calls() {
             let call = call?;
             audit.check(&call).map_err(|what| TraceError::Corrupt { call: call.number, what })?;
@@ -53,6 +57,11 @@ impl Plan {
             plan.has_fault |= is_fault(status);
             plan.last_calls.insert(call.thread, call.number);
             plan.calls = call.number;
+            if let Some(record) = stored_word.take()
+                && functions[call.function].is_some_and(|it| Invocation::of(it, &call).waits())
+            {
+                plan.releases.insert(record);
+            }
             if plain[call.function] && call.succeeded() {
                 continue;
             }
@@ -101,6 +110,10 @@ impl Plan {
                 }
                 Some(HostRecord::Tracks { at, .. }) => {
                     tracked.extend(made_by.at(at).map(|made| made.value))
+                }
+                Some(HostRecord::Stores(changes)) if changes.0.len() == 1 => {
+                    let is_word = changes.iter().all(|it| it.size <= 8 && it.by == Author::Both);
+                    stored_word = is_word.then_some(call.number);
                 }
                 Some(HostRecord::EntersCallback { function, data }) => {
                     plan.callbacks.entry((function, data)).or_default().push_back(Vec::new())

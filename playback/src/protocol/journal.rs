@@ -11,10 +11,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::{Area, Cost, NoTrial, Tally, Timed};
+use super::{Area, BeforeAndAfter, Cost, NoTrial, Tally, Timed};
 use crate::sys::{self, SharedCounters};
 
-const COUNTERS: usize = 5;
+const COUNTERS: usize = 6;
 /// The offset of the first event.
 pub const EVENTS_AT: usize = COUNTERS * size_of::<u64>();
 
@@ -85,6 +85,11 @@ pub enum Event {
     AddressesTaken,
     /// The GPU time of each kernel and graph.
     Timed(Vec<Timed>),
+    /// What the work of an inspection, by its index in the settings, did to each of its buffers.
+    /// `None` for a buffer that could not be read.
+    Inspected(usize, Vec<Option<BeforeAndAfter>>),
+    /// The software GPU's words for the instruction that made a NaN or an infinity.
+    Instruction(String),
     /// A hash of what one run of a trial left in memory.
     TrialRun {
         is_control: bool,
@@ -103,6 +108,7 @@ pub enum Counter {
     UnreturnedCall,
     OldestUnfinished,
     Unfinished,
+    Node,
 }
 
 /// How far a pass has got. Each number is 0 until it is known.
@@ -118,6 +124,8 @@ pub struct Progress {
     pub oldest_unfinished: u64,
     /// When faults are isolated: how many calls have work that has not ended.
     pub unfinished: u64,
+    /// In a graph that is taken apart: the last call of the node that is running.
+    pub node: u64,
 }
 
 impl Progress {
@@ -127,9 +135,9 @@ impl Progress {
         if journal.read_exact_at(numbers.as_flattened_mut(), 0).is_err() {
             return Self::default();
         }
-        let [call, last_call, unreturned_call, oldest_unfinished, unfinished] =
+        let [call, last_call, unreturned_call, oldest_unfinished, unfinished, node] =
             numbers.map(u64::from_le_bytes);
-        Self { call, last_call, unreturned_call, oldest_unfinished, unfinished }
+        Self { call, last_call, unreturned_call, oldest_unfinished, unfinished, node }
     }
 }
 

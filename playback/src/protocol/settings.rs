@@ -1,10 +1,11 @@
 //! How to play one pass.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{GroupMember, Trial};
+use super::{GroupMember, Inspection, Trial, WorkId};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Settings {
@@ -15,11 +16,22 @@ pub struct Settings {
     pub require_placement: bool,
     /// The byte that new allocations are filled with.
     pub fill: Option<u8>,
+    /// Also fill each block that the program's own allocator hands out.
+    pub fill_blocks: bool,
     /// Finish the null stream's work before work on a non-blocking stream, and give pinned
     /// memory its bytes only when the stream gets to the upload.
     pub drain: bool,
     /// Measure each launch.
     pub timing: bool,
+    /// With `timing`: give each launch, node, copy and fill a time of its own.
+    pub times_each: bool,
+    /// The launches of graphs to take apart, each with its nodes, which then run one at a time. A
+    /// node is the list of the calls that describe it.
+    pub nodes: BTreeMap<u64, Vec<Vec<u64>>>,
+    /// The work to look for NaNs and infinities around, in the order in which it runs.
+    pub inspections: Vec<Inspection>,
+    /// Have the software GPU say which instruction of this work made a NaN or an infinity.
+    pub watch_floats: Option<WorkId>,
     /// The number of the last call to replay.
     pub stop_after: Option<u64>,
     pub guard: Option<Guard>,
@@ -64,7 +76,7 @@ pub const GUARD_GAP: u64 = 32 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Guard {
     All,
-    /// Only what this call allocates. The others get room to overrun into.
+    /// Only the allocation or the block that this call makes. The others get room to overrun into.
     Only(u64),
 }
 

@@ -23,6 +23,11 @@ pub struct Tally {
     pub allocations_filled: u64,
     pub allocations_at_recorded_address: u64,
     pub allocations_guarded: u64,
+    /// Of the blocks that the program's own allocator cut from its allocations.
+    pub blocks_filled: u64,
+    pub blocks_guarded: u64,
+    /// With guards, the blocks that had to stay in their allocation.
+    pub blocks_not_guarded: u64,
     /// Words in kernel arguments and payloads that were taken for pointers, and changed.
     pub pointers_translated: u64,
     pub drains: u64,
@@ -45,6 +50,8 @@ pub struct Cost {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Timed {
     pub first_call: u64,
+    /// See [`super::WorkId::node`].
+    pub node: Option<u64>,
     pub launches: u64,
     /// How many of the launches `seconds` covers.
     pub timed: u64,

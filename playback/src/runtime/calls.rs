@@ -289,6 +289,26 @@ impl Runtime {
     }
 }
 
+/// Graphs.
+impl Runtime {
+    pub(crate) fn create_graph(&self) -> Option<u64> {
+        self.make(OwnCall::CreateGraph, [0])
+    }
+
+    pub(crate) fn instantiate(&self, graph: u64) -> Option<u64> {
+        self.make(OwnCall::Instantiate, [graph, 0, 0, 0])
+    }
+
+    pub(crate) fn launch_graph(&self, executable: u64, stream: u64) -> i32 {
+        self.run(OwnCall::LaunchGraph, &[executable, stream])
+    }
+
+    pub(crate) fn destroy_graph(&self, graph: u64, executable: Option<u64>) {
+        executable.map(|it| self.run(OwnCall::DestroyExecutable, &[it]));
+        self.run(OwnCall::DestroyGraph, &[graph]);
+    }
+}
+
 /// Device memory and code.
 impl Runtime {
     pub(crate) fn allocate(&self, len: u64) -> Option<u64> {
@@ -362,6 +382,13 @@ impl Runtime {
         let words = [listener as *const () as u64];
         // SAFETY: the argument is a function of the type that the software GPU expects.
         self.software_gpu.and_then(|gpu| unsafe { gpu.call("hrr_softgpu_observe", &words) });
+    }
+
+    /// Has the software GPU tell `listener`, or no longer, which instruction makes a dispatch's NaN.
+    pub(crate) fn watch_floats(&self, listener: unsafe extern "C" fn(u64, u64), is_on: bool) {
+        let words = [listener as *const () as u64, is_on.into()];
+        // SAFETY: the first argument is a function of the type that the software GPU expects.
+        self.software_gpu.and_then(|gpu| unsafe { gpu.call("hrr_softgpu_watch_floats", &words) });
     }
 
     /// Asks the software GPU to put the next allocation of `len` bytes at `address`. An address of 0

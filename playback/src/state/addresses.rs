@@ -59,6 +59,9 @@ pub struct Moved {
 pub struct Addresses {
     /// Freed ranges stay until they are reused, as data may still point into them.
     ranges: Ranges<Mapping>,
+    /// The blocks of the program's own allocator, if the pass follows them, each with the replay's
+    /// address if it has been moved out of its allocation. A freed block stays until it is reused.
+    blocks: Ranges<Option<u64>>,
     /// What stands in for the pageable memory that graphs copy from and to.
     graph_memory: Ranges<Pages>,
     pub runtime_memory: Arc<RuntimeMemory>,
@@ -123,12 +126,40 @@ impl Addresses {
             self.widen_bounds((start, end));
         }
         self.runtime_memory.exclude(start, mapping.actual, recorded.len);
+        self.blocks.remove_all(start, end);
         for replaced in self.ranges.insert(start, recorded.len, mapping) {
             self.memory_reused |= replaced.value.memory != Memory::Variable;
             if replaced.value.is_busy() {
                 std::mem::forget(replaced.value.backing); // a callback will yet write there
             }
         }
+    }
+
+    pub fn add_block(&mut self, start: u64, len: u64, actual: Option<u64>) {
+        self.blocks.insert(start, len, actual);
+        if actual.is_some() {
+            self.widen_bounds((start, start.saturating_add(len)));
+        }
+    }
+
+    /// Notes that the memory which a freed block was moved to is gone.
+    pub fn forget_block(&mut self, start: u64, actual: u64) {
+        self.blocks
+            .at(start)
+            .is_some_and(|it| it.value == Some(actual))
+            .then(|| self.blocks.remove(start));
+    }
+
+    /// The start and the end of the block at an address.
+    pub fn block_at(&self, address: u64) -> Option<(u64, u64)> {
+        self.blocks.at(address).map(|block| (block.start, block.end))
+    }
+
+    /// Where an address lies in the replay, if it is in a block that has been moved, or just past one.
+    #[inline]
+    fn in_moved_block(&self, address: u64) -> Option<u64> {
+        let block = self.blocks.at_or_ending_at(address)?;
+        Some(block.value? + (address - block.start))
     }
 
     fn widen_bounds(&mut self, (start, end): (u64, u64)) {
@@ -156,7 +187,8 @@ impl Addresses {
     }
 
     pub fn actual(&self, address: u64) -> Option<u64> {
-        self.live(address).map(|range| range.value.actual + (address - range.start))
+        let whole = self.live(address)?;
+        Some(self.in_moved_block(address).unwrap_or(whole.value.actual + (address - whole.start)))
     }
 
     /// The recorded address and the kind of each allocation, by its actual address.
@@ -183,6 +215,7 @@ impl Addresses {
             self.ranges.at_mut(address).filter(|range| range.value.memory != Memory::OfGraph)
         {
             TRACKED.lock().slices.remove_all(range.start, range.end);
+            self.blocks.remove_all(range.start, range.end);
             (range.value.live, range.value.backing) = (false, None);
         }
     }
@@ -205,7 +238,8 @@ impl Addresses {
         };
         self.host_memory_exposed |=
             flow == Flow::Upload && to.live && to.memory.is_host_visible() && !to.tracked;
-        let actual = Some(to.actual + (recorded - start)).filter(|actual| *actual != recorded)?;
+        let actual = self.in_moved_block(recorded).unwrap_or(to.actual + (recorded - start));
+        let actual = Some(actual).filter(|actual| *actual != recorded)?;
         self.pointers_translated += 1;
         Some(actual)
     }

@@ -33,12 +33,17 @@ impl Guards {
         self.calls.contains(&call)
     }
 
+    /// Whether the memory that `call` makes is to end at its guard, and not have room to overrun into.
+    pub fn is_tight(&self, call: u64) -> bool {
+        [Guard::All, Guard::Only(call)].contains(&self.guard)
+    }
+
     /// Stands in for the allocation that `call` made, and returns its address.
     pub fn allocate(&mut self, runtime: &Runtime, call: u64, len: u64) -> Option<u64> {
         // The start is as aligned as the size is, since a fixed alignment would leave room for the
         // commonest overrun: the last, partly used block of a grid.
         let len = len.next_multiple_of(16);
-        let spare = if [Guard::All, Guard::Only(call)].contains(&self.guard) { 0 } else { GRANULE };
+        let spare = if self.is_tight(call) { 0 } else { GRANULE };
         let mapped = len.next_multiple_of(GRANULE) + spare;
         let (block, end) = if let Some(start) = runtime.reserve(0, mapped + GUARD_GAP) {
             runtime.map(start..start + mapped, false, self.for_peers).then_some(())?;

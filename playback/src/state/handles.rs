@@ -42,6 +42,14 @@ impl Handles {
         self.streams.extend((object == Object::Stream).then_some((recorded, actual)));
     }
 
+    /// Gives a recorded handle another meaning, or none, and returns the one that it had.
+    pub fn exchange(&mut self, handle: (Object, u64), actual: Option<u64>) -> Option<u64> {
+        match actual {
+            Some(actual) => self.actual.insert(handle, actual),
+            None => self.actual.remove(&handle),
+        }
+    }
+
     /// Counts a reference that the replay has taken to a device's primary context.
     pub fn note_retain(&mut self, device: u64) {
         *self.references.entry(device).or_default() += 1;

@@ -151,6 +151,12 @@ impl InFlight {
         }
     }
 
+    /// Gives work that is likely to be waiting for the host as long as it had had at the time of
+    /// `record`.
+    pub fn let_run(&self, record: &Call) {
+        wait_until(self.recorded_time(record).min(FOR_BLOCKED_WORK), || !self.any());
+    }
+
     /// How long a call may take before it counts as stalled. `None` if there is no reason to doubt
     /// that the work will end.
     pub(super) fn patience(&self, call: &Call) -> Option<Duration> {

@@ -112,6 +112,18 @@ impl State {
         self.wait_for_streams(&streams, timeout)
     }
 
+    /// Lets all work end, and returns whether it did. Ends the pass at a fault.
+    pub fn settle(&mut self) -> bool {
+        self.flush_callbacks(None);
+        // A wait would break a capture into a graph, and some work may be waiting for a later call.
+        let may_wait = !self.captures.any()
+            && (!self.in_flight.any() || self.wait_for_all_streams(self.null_stream_timeout()));
+        if may_wait {
+            self.end_if_faulted(self.runtime.synchronize_device());
+        }
+        may_wait
+    }
+
     /// How long replay may wait for a stream on its own account. It is less than the pass's
     /// timeout, so that the parent never takes such a wait for a hang.
     pub fn stream_timeout(&self) -> Duration {
@@ -119,7 +131,7 @@ impl State {
         quarter.map_or(STREAM_TIMEOUT, |quarter| quarter.min(STREAM_TIMEOUT))
     }
 
-    /// How long an allocation may wait for the null stream.
+    /// How long replay may wait for work that may itself be waiting for the host.
     pub fn null_stream_timeout(&self) -> Duration {
         self.in_flight.shorten_if_blocked(self.stream_timeout())
     }

@@ -41,6 +41,7 @@ impl MemoryState {
             has_escaped: false,
             has_unknown_use: false,
             is_module_owned: false,
+            tensor: None,
         };
         let end = buffer.range().end;
         self.by_address.insert(start, size.max(1), made_by);
@@ -169,7 +170,7 @@ impl MemoryState {
         number: u64,
         record: HostRecord,
     ) -> Result<(), Error> {
-        if let HostRecord::AllocatesBlock { at: start, size } = record {
+        if let HostRecord::AllocatesBlock { at: start, size, tensor } = record {
             let size = size.max(1);
             if let Some(whole) = self.buffer_at(start).cloned() {
                 self.block_count += 1;
@@ -177,7 +178,7 @@ impl MemoryState {
                 self.blocks.insert(
                     start,
                     size,
-                    Buffer { allocation, size, made_by: number, start, ..whole },
+                    Buffer { allocation, size, made_by: number, start, tensor, ..whole },
                 );
             }
         } else if let HostRecord::FreesBlock { at } = record {

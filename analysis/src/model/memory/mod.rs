@@ -6,7 +6,7 @@ mod locate;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use hrr_api::{Devices, Function, Invocation, Memory, Ranges};
+use hrr_api::{Devices, Function, Invocation, Memory, Ranges, Tensor};
 use hrr_format::{Error, Trace};
 use serde::Serialize;
 
@@ -45,6 +45,9 @@ pub struct Buffer {
     /// Whether the buffer is freed with its module, and not by the program.
     #[serde(skip)]
     pub is_module_owned: bool,
+    /// What a framework has said that the block holds.
+    #[serde(skip)]
+    pub tensor: Option<Tensor>,
 }
 
 /// How a pointer got to the device.
@@ -115,6 +118,11 @@ impl MemoryState {
         Self::until(trace, launch, launch)
     }
 
+    /// The state of memory as a graph's launch found it, for the node that the call `node` described.
+    pub fn at_node(trace: &Trace, launch: u64, node: u64) -> Result<Self, Error> {
+        Self::until(trace, launch, node)
+    }
+
     /// The state of memory once the call with this number had returned.
     pub fn after(trace: &Trace, call: u64) -> Result<Self, Error> {
         Self::until(trace, call, 0)
@@ -146,7 +154,14 @@ impl MemoryState {
     }
 
     pub fn buffer(&self, made_by: u64) -> Option<Buffer> {
-        self.buffers.get(&made_by).cloned()
+        let block = || self.blocks.iter().map(|it| &it.value).find(|it| it.made_by == made_by);
+        self.buffers.get(&made_by).or_else(block).cloned()
+    }
+
+    /// The blocks, or else the allocations, that the launch's arguments point into. Freed ones count
+    /// too.
+    pub fn given(&self) -> impl Iterator<Item = &Buffer> {
+        self.arguments.iter().filter_map(|pointer| self.object_at(pointer.value))
     }
 
     /// Finds an allocation, a block or a variable by its name in `hrr dump`, or an allocation by
@@ -186,7 +201,7 @@ impl MemoryState {
     }
 
     /// The block at an address, or else the allocation.
-    pub(crate) fn object_at(&self, address: u64) -> Option<&Buffer> {
+    pub fn object_at(&self, address: u64) -> Option<&Buffer> {
         self.block_at(address).or_else(|| self.buffer_at(address))
     }
 

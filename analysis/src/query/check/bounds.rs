@@ -46,7 +46,10 @@ pub fn check_operands(
         work.operands.iter().filter(|_| work.kind != WorkKind::Checkpoint)
     {
         // A graph goes on using the blocks that were freed while it was captured.
-        let block = model.memory.block_at(range.start).filter(|_| work.call == call);
+        let block = model
+            .memory
+            .block_at(range.start)
+            .filter(|_| work.call == call && model.result_of_graph(range.start).is_none());
         for buffer in block.into_iter().chain(model.memory.buffer_at(range.start)) {
             let is_bounded = !matches!(
                 buffer.memory,
@@ -164,7 +167,7 @@ fn is_likely_unused(
     let is_template = launch.kernel.title().contains('<');
     model.has_succeeded()
         && match parameter {
-            Parameter::Unknown => size > SMALL_STRUCT || is_template,
+            Parameter::Unknown | Parameter::Operands => size > SMALL_STRUCT || is_template,
             _ => is_template && model.memory.is_host(pointer.value),
         }
 }
@@ -303,7 +306,10 @@ fn check_observed(
     range: &Range<u64>,
     checked: &mut CheckReport,
 ) -> bool {
-    let block = model.memory.block_at(range.start).filter(|_| call == work.call);
+    let block = model
+        .memory
+        .block_at(range.start)
+        .filter(|_| call == work.call && model.result_of_graph(range.start).is_none());
     let whole = model.memory.buffer_at(range.start).or_else(|| {
         let (made_by, _) = model.memory.nearest(range.start)?;
         model.memory.buffers.get(&made_by)

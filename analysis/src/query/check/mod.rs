@@ -96,7 +96,9 @@ impl Checker {
         let range = |at: u64, len| at..at.saturating_add(len);
         match invocation.host_record() {
             // Pending accesses are kept: unfinished work for the block's previous owner is a race.
-            Some(HostRecord::AllocatesBlock { at, size }) => self.unwritten.forget(range(at, size)),
+            Some(HostRecord::AllocatesBlock { at, size, .. }) => {
+                self.unwritten.forget(range(at, size))
+            }
             Some(HostRecord::Stores(changes)) if !model.order.has_value_wait() => {
                 for change in changes.iter() {
                     self.races.follow_host_stores(model, call.number, change, &mut self.checked);

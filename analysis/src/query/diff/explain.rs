@@ -47,7 +47,7 @@ pub fn explain(
             Ok::<_, Error>((Side { trace, fingerprinter, call }, launch))
         };
         let (one, other) = (seek(traces[0], None, x)?, seek(traces[1], renumbering, y)?);
-        difference.launches = one.1.zip(other.1).map(|(x, y)| [x, y].map(CallRef::call));
+        difference.launches = one.1.zip(other.1).map(|(x, y)| [x, y]);
         let sides = [one.0, other.0];
         difference.statuses = sides.each_ref().map(|it| Some(it.call.outcome.as_ref()?.status));
         let payloads = sides.each_ref().map(|side| {

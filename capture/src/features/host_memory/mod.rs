@@ -15,7 +15,7 @@ mod region;
 mod regions;
 mod tracked_regions;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
@@ -38,6 +38,8 @@ const MOST_LEFT_BEHIND: usize = 64;
 pub struct HostMemory {
     regions: Mutex<Option<TrackedRegions>>,
     graph_ranges: Mutex<GraphHostRanges>,
+    /// Some graph has copied to or from pageable memory.
+    has_pageable_nodes: AtomicBool,
     pointers: PointerFinder,
     /// Some memory has been tracked, or a callback has been queued, at some time.
     has_begun: AtomicBool,
@@ -47,6 +49,11 @@ pub struct HostMemory {
     /// whether or not it names them, since managed memory has no other use.
     new_managed: Mutex<Vec<u64>>,
     callbacks_begun: AtomicU64,
+    /// The callbacks that are queued on streams, by their function and user data. Each counts as
+    /// work until it has run.
+    queued_callbacks: Mutex<HashMap<(u64, u64), Vec<WorkToken>>>,
+    /// See [`Self::open_to_graphs`].
+    graphs_reach_all: AtomicBool,
 }
 
 /// What one call does to tracked host memory.
@@ -95,6 +102,10 @@ impl HostMemory {
     #[inline]
     pub fn is_idle(&self) -> bool {
         !self.is_reached_by_any_launch.load(Relaxed)
+    }
+
+    pub fn has_pageable_nodes(&self) -> bool {
+        self.has_pageable_nodes.load(Relaxed)
     }
 
     /// Before a call that is not a query: starts tracking the memory that the call hands to the
@@ -151,10 +162,20 @@ impl HostMemory {
         let signal =
             target.map(|fill| fill.to).filter(|to| call.stored_value().is_some() && is_tracked(to));
         named.extend(source.into_iter().chain(signal).map(|side| side.base));
-        // Only a kernel's arguments say what it is given. Other open-ended work may reach anything.
-        let names_all = is_open_ended && !call.has(|effect| matches!(effect, Effect::Launches));
+        // Kernels and graphs reach what they were given, and what a callback stores matters only to
+        // other work. Any other open-ended work may reach anything.
+        let launches_graph = is_open_ended && call.has(|it| matches!(it, Effect::LaunchesGraph));
+        let names_all = match launches_graph {
+            true => self.graphs_reach_all.load(Relaxed) || !pageable.is_empty(),
+            false => is_open_ended && !calls_back && !call.has(|it| matches!(it, Effect::Launches)),
+        };
         tracked.regions.begin_call(names_all);
         tracked.track_named(named)?;
+        if launches_graph {
+            tracked.regions.name_those_in_graphs();
+        } else if is_captured || call.function.concerns_graphs() {
+            tracked.regions.give_to_graphs();
+        }
         tracked.track_escaped(escaped)?;
 
         let queues = is_open_ended || call.is_capturable() && !is_captured || direct.is_some();
@@ -215,7 +236,8 @@ impl HostMemory {
             self.regions(recording).forget(bytes.start, bytes.end);
         }
         if is_captured || call.function.concerns_graphs() {
-            self.graph_ranges.lock().update(recording.state, call, is_captured);
+            let has_ranges = self.graph_ranges.lock().update(recording.state, call, is_captured);
+            self.has_pageable_nodes.fetch_or(has_ranges, Relaxed);
         }
     }
 
@@ -341,7 +363,33 @@ impl HostMemory {
         function: u64,
         data: u64,
     ) -> io::Result<()> {
-        self.regions(recording).end_callback(run, function, data)
+        self.regions(recording).end_callback(run, function, data)?;
+        self.forget_callback(function, data);
+        Ok(())
+    }
+
+    /// Before a call that queues a callback: counts its work until the callback returns, which saves
+    /// a callback of capture's own behind it.
+    pub fn expect_callback(&self, function: u64, data: u64, access: &mut HostAccess) {
+        let mut queued = self.queued_callbacks.lock();
+        queued.entry((function, data)).or_default().extend(access.work.take());
+    }
+
+    /// Notes that a callback has run, or that the runtime has refused it.
+    pub fn forget_callback(&self, function: u64, data: u64) {
+        let mut queued = self.queued_callbacks.lock();
+        if queued
+            .get_mut(&(function, data))
+            .is_some_and(|runs| runs.pop().is_none() || runs.is_empty())
+        {
+            queued.remove(&(function, data));
+        }
+    }
+
+    /// Notes that a graph has a callback, or a node that was edited with no call. From now on any
+    /// graph may reach all tracked memory.
+    pub fn open_to_graphs(&self) {
+        self.graphs_reach_all.store(true, Relaxed);
     }
 }
 

@@ -18,6 +18,8 @@ pub struct Regions {
     open: BTreeSet<u64>,
     /// Those whose work has ended since the program last waited. It may not know that.
     unawaited: BTreeSet<u64>,
+    /// Those that a node of some graph was given.
+    in_graphs: BTreeSet<u64>,
 }
 
 impl Regions {
@@ -79,7 +81,13 @@ impl Regions {
     /// Removes and returns the regions that overlap these addresses.
     pub fn remove_all(&mut self, start: u64, end: u64) -> Vec<Region> {
         let removed = self.all.remove_all(start, end);
-        for set in [&mut self.named, &mut self.reached, &mut self.open, &mut self.unawaited] {
+        for set in [
+            &mut self.named,
+            &mut self.reached,
+            &mut self.open,
+            &mut self.unawaited,
+            &mut self.in_graphs,
+        ] {
             removed.iter().for_each(|region| _ = set.remove(&region.start));
         }
         removed.into_iter().map(|it| it.value).collect()
@@ -101,6 +109,16 @@ impl Regions {
             region.value.is_named = true;
             self.named.insert(region.start);
         }
+    }
+
+    /// Notes that the current call describes a node, so that any graph may reach what it names.
+    pub fn give_to_graphs(&mut self) {
+        self.in_graphs.extend(&self.named);
+    }
+
+    /// Notes that the current call launches a graph.
+    pub fn name_those_in_graphs(&mut self) {
+        self.in_graphs.clone().into_iter().for_each(|start| self.name(start));
     }
 
     /// Notes that any kernel can find the address of the region at an address.

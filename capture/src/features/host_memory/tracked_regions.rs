@@ -365,9 +365,14 @@ impl TrackedRegions {
         !self.callbacks.is_empty()
     }
 
+    /// The regions that work may reach. A store to any other is found when some work is given it.
+    fn within_reach(&self) -> Vec<u64> {
+        Vec::from_iter(self.regions.reached_with_new_work())
+    }
+
     /// Records all changes so far, and then the start of a host callback.
     pub fn begin_callback(&mut self, run: u64, function: u64, data: u64) -> io::Result<()> {
-        let changes = self.scan_all_writes(self.regions.all())?;
+        let changes = self.scan_all_writes(self.within_reach())?;
         self.record_stores(changes, false)?;
         self.callbacks.insert(run, Vec::new());
         self.write(HostRecord::EntersCallback { function, data }, None)
@@ -375,7 +380,7 @@ impl TrackedRegions {
 
     /// Records the changes that were made while a host callback ran.
     pub fn end_callback(&mut self, run: u64, function: u64, data: u64) -> io::Result<()> {
-        let last = self.scan_host_stores(self.regions.all())?;
+        let last = self.scan_host_stores(self.within_reach())?;
         let changes = [self.callbacks.remove(&run).unwrap_or_default(), last].concat();
         changes.chunks(MOST_CHANGES).try_for_each(|some| {
             self.write(HostRecord::RanCallback { function, data, changes: Changes(some) }, None)

@@ -4,6 +4,8 @@
 //! The window opens with a snapshot, just before a call of the program. `hrr capture` later cuts
 //! away the set-up that the window does not need.
 
+mod arrays;
+mod graph_memory;
 mod snapshot;
 
 use std::io;
@@ -19,7 +21,7 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use super::deferred_readback::DeferredReadback;
 use super::host_memory::HostMemory;
 use crate::output::guarded;
-use crate::state::{Recording, Runtime};
+use crate::state::Recording;
 use snapshot::Snapshots;
 
 /// How often the file of signals is looked at.
@@ -121,8 +123,8 @@ impl Window {
     }
 
     /// After a successful call: notes what a snapshot will need to know of it.
-    pub fn after(&self, runtime: &Runtime, call: Invocation) {
-        self.snapshots.update(runtime, call);
+    pub fn after(&self, recording: &Recording, call: Invocation, is_captured: bool) {
+        self.snapshots.update(recording, call, is_captured);
     }
 
     fn signals(&self) -> u64 {
@@ -177,6 +179,10 @@ impl Window {
         match due {
             Due::Snapshot => self.take_snapshot(recording, host_memory),
             Due::Close if !self.is_closed.swap(true, Relaxed) => {
+                // Work that faults after the window has closed must still get to do so.
+                if recording.trace.is_in_window() {
+                    snapshot::record_wait(recording)?;
+                }
                 recording.trace.set_in_window(false);
                 recording.trace.add_host_record(HostRecord::ClosesWindow)
             }

@@ -48,6 +48,7 @@ fn page_with(text: &str) -> String {
         more_findings: 0,
     };
     let bar = Bar {
+        site: None,
         call: 1,
         node: None,
         track: Track::Thread(1),

@@ -65,7 +65,7 @@ struct Selection {
 fn select(trace: &Trace, blamed: &BTreeSet<u64>) -> Result<Selection, Error> {
     let (mut first, mut near, mut recent) = (Vec::new(), Vec::new(), VecDeque::new());
     let (mut total, mut until) = (0, 0);
-    let track_names = hrr_analysis::timeline(trace, |bar| {
+    let track_names = hrr_analysis::timeline(trace, &Default::default(), |bar| {
         if matches!(bar.kind, BarKind::Call | BarKind::Range) {
             return;
         }

@@ -177,6 +177,14 @@ impl PayloadStore {
         hash: impl Fn(u64) -> io::Result<[u8; 32]>,
     ) -> io::Result<Payload> {
         let promise = self.promise(len)?;
+        self.fulfil_with_hashes(&promise, hash).map(|()| promise.payload())
+    }
+
+    pub fn fulfil_with_hashes(
+        &self,
+        promise: &Promise,
+        hash: impl Fn(u64) -> io::Result<[u8; 32]>,
+    ) -> io::Result<()> {
         for chunk in 0..promise.chunk_count() {
             let header = ChunkHeader {
                 hash: hash(chunk as u64)?,
@@ -184,7 +192,7 @@ impl PayloadStore {
             };
             promise.set(chunk, Cell::Digest(self.heap.write_small(&header.as_digest(), &[])?));
         }
-        Ok(promise.payload())
+        Ok(())
     }
 
     /// Stores one chunk, and returns whether `read` succeeded. The bytes are copied before they are
