@@ -153,7 +153,8 @@ pub fn capture<'a>(
         Err(error) => Err(NoTrace::Unfinished(error)),
     };
     let paths = traces.as_deref().unwrap_or_default();
-    for path in paths.iter().filter(|path| options.window.is_some() && !is_being_written(path)) {
+    let is_uncut = |path: &Path| Trace::open(path).is_ok_and(|it| hrr_analysis::is_uncut(&it));
+    for path in paths.iter().filter(|path| !is_being_written(path) && is_uncut(path)) {
         if let Err(error) = cut_window(path, path) {
             frontend.notify(Event::WindowNotCut(&error));
         }

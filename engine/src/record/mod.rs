@@ -3,6 +3,7 @@
 mod capture;
 mod destination;
 mod finish;
+mod inductor;
 mod job;
 mod obstacles;
 mod process_log;

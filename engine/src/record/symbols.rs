@@ -1,4 +1,5 @@
-//! Gives the native frames of a trace their functions, files and lines.
+//! Gives the native frames of a trace their functions, files and lines, and the frames of generated
+//! Python code the lines that it was generated from.
 //!
 //! This opens the paths that the trace names, so it is only for a trace that has just been
 //! recorded.
@@ -9,6 +10,8 @@ use std::path::Path;
 
 use addr2line::Loader;
 use hrr_format::{Line, Trace};
+
+use super::inductor;
 
 /// These limits keep each note that is added to the trace well below the format's limit.
 const LONGEST: usize = 512;
@@ -46,6 +49,26 @@ fn lines_at(loader: &Loader, offset: u64) -> Vec<Line> {
     if lines.is_empty() { symbol().into_iter().collect() } else { lines }
 }
 
+/// The user's lines go before the generated one, as if they had been inlined there.
+fn generated_frames(trace: &Trace) -> Vec<(u32, Vec<Line>)> {
+    let mut files = BTreeMap::new();
+    let frames = (0..).zip(&trace.stacks().locations).filter(|(_, it)| it.module.is_empty());
+    let frames = frames.filter_map(|(number, it)| Some((number, it.lines.first()?)));
+    let frames = frames.filter(|(_, line)| hrr_analysis::is_generated(&line.file)).filter_map(
+        |(number, line)| {
+            let all = files
+                .entry(&line.file)
+                .or_insert_with(|| inductor::lines_of(Path::new(&line.file)));
+            let own = all
+                .get(&line.line)?
+                .iter()
+                .filter(|it| it.file.len() + it.function.len() <= 3 * LONGEST);
+            Some((number, own.chain([line]).cloned().collect()))
+        },
+    );
+    frames.collect()
+}
+
 /// Looks up each frame in its module's debug information, and appends the results to the trace.
 pub fn symbolise(path: &Path) -> io::Result<()> {
     let Ok(trace) = Trace::open(path) else { return Ok(()) };
@@ -55,8 +78,8 @@ pub fn symbolise(path: &Path) -> io::Result<()> {
     {
         modules.entry(location.module.clone()).or_default().push((number, location.offset));
     }
+    let mut named = generated_frames(&trace);
     drop(trace);
-    let mut named = Vec::new();
     for (module, locations) in modules.into_iter().filter(|(module, _)| Path::new(module).is_file())
     {
         let Ok(loader) = Loader::new(module) else { continue };
