@@ -162,6 +162,8 @@ pub enum Error {
     NoSuchBuffer { name: String, call: u64 },
     #[error("call {call} freed {buffer}; give an earlier call")]
     BufferFreed { buffer: String, call: u64 },
+    #[error("the trace does not tell the type of {0}; give one with --dtype")]
+    UnknownType(String),
     #[error("{buffer} has {size} bytes, and the shape needs more; give a smaller one")]
     ShapeTooLarge { buffer: String, size: u64 },
     #[error("the replay did not get to {buffer} at call {call}; `hrr replay` says why")]
@@ -198,6 +200,8 @@ pub enum Error {
         "call {call} cannot be written as C++: {why}; `hrr reduce` or `hrr extract` may leave it out"
     )]
     CallNotExportable { call: u64, why: &'static str },
+    #[error("the replay ended in call {0}, so there are no times; `hrr replay` says why")]
+    EndedBeforeTimes(u64),
     #[error("{0}")]
     NotExportable(&'static str),
 

@@ -1,5 +1,6 @@
 //! The check, backtraces, checkpoints and `extract` on an unchanged PyTorch program.
 
+use hrr_format::{Trace, TraceBuilder};
 use serde_json::Value;
 
 use crate::analysis::check::line_of;
@@ -57,7 +58,7 @@ fn a_missing_wait_stream_is_reported_with_its_lines() {
 
 #[test]
 #[ignore = "needs an NVIDIA GPU and PyTorch: ./do nvidia"]
-fn training_needs_no_blocks_to_be_clean_and_its_checkpoints_verify() {
+fn training_is_clean_and_its_checkpoints_verify() {
     train(&[], &[]).check(&[], 0);
     assert!(
         train(&["--checkpoints"], &[]).replay(&[], 0)["counts"]["checkpoints"].as_u64().unwrap()
@@ -74,4 +75,35 @@ fn a_step_from_the_middle_of_training_verifies_alone() {
     assert!(lab.last_call_with("step #20") > 0);
     // The loss, and the last layer's weights after the step.
     assert!(lab.replay(&[], 0)["counts"]["bytes_read_back"].as_u64().unwrap() > 8_000_000);
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU and PyTorch: ./do nvidia"]
+fn a_layer_that_was_scaled_by_one_percent_is_not_taken_for_noise() {
+    const LAYER: u64 = 1408 * 512 * 4;
+    let (lab, script) = (Lab::new(Target::Nvidia), root().join("bench/programs/llama_training.py"));
+    lab.hrr(&["capture", "-o", "whole.hrr", "python3", script.to_str().unwrap(), "0"]).exits(0);
+    let (trace, mut is_scaled) = (Trace::open(&lab.path("whole.hrr")).unwrap(), false);
+    std::fs::write(lab.path(TRACE), []).unwrap();
+    TraceBuilder::write(&trace, &lab.path(TRACE), |builder| {
+        trace.calls().map(Result::unwrap).try_for_each(|mut call| {
+            let data = call.outcome.iter_mut().flat_map(|it| &mut it.data);
+            match data.filter_map(|it| it.payload.as_mut()).find(|it| it.size() == LAYER) {
+                Some(payload) if !std::mem::replace(&mut is_scaled, true) => {
+                    let mut bytes = trace.read(payload).unwrap();
+                    for weight in bytes.as_chunks_mut().0 {
+                        *weight = (f32::from_le_bytes(*weight) * 1.01).to_le_bytes();
+                    }
+                    *payload = builder.writer.store(&bytes)?;
+                    builder.add(&trace.functions()[call.function], &call).map(drop)
+                }
+                _ => builder.copy(call).map(drop),
+            }
+        })
+    })
+    .unwrap();
+    TraceBuilder::seal(&lab.path(TRACE), trace.header.end.clone()).unwrap();
+    assert!(is_scaled);
+    let first = lab.replay(&["--tolerance=auto"], 1)["differences"][0].take();
+    assert_eq!([&first["cause"]["kind"], &first["range"]], ["repeatable", "step"], "{first:#}");
 }

@@ -10,7 +10,7 @@ use crate::harness::{Lab, Output, TRACE, Target};
 
 const JOB: &str = "special/long_job";
 
-on!([main, nvidia]: a_step_from_the_middle_verifies_alone, launches_and_signals_choose_a_window, the_last_steps_before_a_crash_are_kept);
+on!([main, nvidia]: a_step_from_the_middle_verifies_alone, launches_and_signals_choose_a_window, the_last_steps_before_a_crash_are_kept, a_window_has_arrays_and_the_memory_of_graphs);
 on!([main]: the_payload_extension_ends_ranges);
 
 /// The ranges that the launches of `learn` lie in.
@@ -202,13 +202,33 @@ fn a_window_may_open_anywhere_in_any_program() {
         "linked_list",
         "symbols",
         "pipeline",
+        "families/textures",
     ] {
         let lab = Lab::with(Target::MAIN, fixture, &[]);
         let launches = lab.info()["counts"]["launches"].as_u64().unwrap();
         lab.capture_with(&[&format!("--launches={}..", launches.div_ceil(2))], fixture, &[]);
         assert!(lab.replay(&[], 0)["counts"]["readbacks"].as_u64().unwrap() > 0, "{fixture}");
     }
+}
+
+fn a_window_has_arrays_and_the_memory_of_graphs(target: Target) {
+    for part in ["in_an_array", "in_a_graphs_memory"] {
+        let lab = Lab::new(target);
+        lab.capture_with(&["--launches=5.."], "special/lasting", &[part]);
+        assert!(lab.replay(&[], 0)["counts"]["readbacks"].as_u64().unwrap() >= 2, "{part}");
+        assert_eq!(lab.check(&[], 0)["findings"], Value::Array(Vec::new()));
+    }
+}
+
+#[test]
+fn a_large_window_is_cut_where_it_lies_and_has_only_live_blocks() {
     let lab = Lab::new(Target::MAIN);
-    lab.capture_with(&["--launches=3..3"], "families/textures", &[]);
-    assert!(lab.info()["missing"][0].as_str().unwrap().contains("arrays"));
+    lab.capture_with(&["--launches=3.."], "special/lasting", &["in_a_large_pool"]);
+    assert!(hrr_format::Trace::open(&lab.path(TRACE)).unwrap().is_cut());
+    assert!((80 << 20..100 << 20).contains(&lab.path(TRACE).metadata().unwrap().len()));
+    assert_eq!(lab.info()["counts"]["launches"], 1);
+    lab.replay(&[], 0);
+    lab.hrr(&["verify", TRACE]).exits(0);
+    lab.hrr(&["pack", TRACE, "-o", TRACE, "--force"]).exits(0);
+    lab.replay(&[], 0);
 }

@@ -169,8 +169,17 @@ fn is_shown_as(line: &str, shown: &str) -> bool {
 
 /// A command must exit with 0, unless the page shows a finding or a fault that says otherwise.
 fn ends_as_shown(status: ExitStatus, shown: &[&str]) -> bool {
-    const FINDINGS: [&str; 7] =
-        ["MISMATCH", "UNSTABLE", "FAULT", "RACE", "OUT OF BOUNDS", "NEVER WRITTEN", "the first "];
+    const FINDINGS: [&str; 9] = [
+        "MISMATCH",
+        "UNSTABLE",
+        "NAN",
+        "DIVERGED",
+        "FAULT",
+        "RACE",
+        "OUT OF BOUNDS",
+        "NEVER WRITTEN",
+        "the first ",
+    ];
     let shows = |start: &str| shown.iter().any(|line| line.starts_with(start));
     match status.code() {
         Some(1) => FINDINGS.into_iter().any(shows),

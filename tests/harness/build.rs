@@ -146,7 +146,7 @@ impl Target {
         };
         let mut command =
             if self == Self::Rocm7 { self.command(compiler) } else { Command::new(compiler) };
-        if ["long_job", "payload_ranges"].iter().any(|it| fixture.contains(it))
+        if ["long_job", "payload_ranges", "training/overflow"].iter().any(|it| fixture.contains(it))
             && self != Self::Nvidia
         {
             command.arg("-isystem").arg(root().join("target/cuda/nvidia/cu13/include"));

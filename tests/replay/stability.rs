@@ -50,7 +50,7 @@ fn a_tolerance_is_bounded_and_shown(target: Target) {
     let report = lab.replay(&["--tolerance=f32:abs=1e-6"], 0);
     assert_eq!(report["verdict"], "within_tolerance");
     let (call, error) = (lab.last_call_with("read back"), 0.5f64.powi(20));
-    let tolerated = json!([{"call": call, "size": 256, "elements": 1, "largest_error": error}]);
+    let tolerated = json!([{"call": call, "size": 256, "elements": 1, "largest_error": error, "type": "f32", "type_from": "tolerance"}]);
     assert_eq!(report["within_tolerance"], tolerated);
     let text = lab.replay_text(&["--tolerance=f32:rel=1e-6"]).exits(0).stdout;
     assert!(text.starts_with("WITHIN TOLERANCE"));
@@ -62,12 +62,13 @@ fn atomics_are_unstable_and_within_tolerance(target: Target) {
     assert_eq!(lab.replay(&["--repeat=3"], 1)["verdict"], "unstable");
     let report = lab.replay(&["--repeat=3", "--tolerance=f32:rel=1e-4"], 0);
     assert_eq!(report["verdict"], "within_tolerance");
+    assert_eq!(lab.replay(&["--tolerance=auto"], 0)["verdict"], "within_tolerance");
 }
 
 #[test]
-fn a_tolerance_needs_a_type_and_bounds() {
+fn a_tolerance_needs_bounds_and_a_type_of_float() {
     let lab = crate::format::golden::golden();
-    for bad in ["1e-5", "f32", "f32:", "i32:1", "f32:-1", "f32:nan", "f32:inf", "f32:abs=1,abs=2"] {
+    for bad in ["", "f32", "f32:", "i32:1", "f32:-1", "f32:nan", "f32:inf", "f32:abs=1,abs=2"] {
         let said = lab.replay_text(&[&format!("--tolerance={bad}")]).exits(2).stderr;
         assert!(said.contains("such as f32:1e-5"), "{bad}");
     }

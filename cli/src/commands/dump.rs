@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use hrr_analysis::Filter;
+use hrr_api::Element;
 use hrr_engine::files::{Output, TraceSet};
-use hrr_engine::tasks::npy::{self, Element, Request};
+use hrr_engine::tasks::npy::{self, Request};
 
 use super::flags::{self, Device, Machine};
 use crate::frontend::Cli;
@@ -50,9 +51,9 @@ struct Save {
     /// Replace the output if it exists
     #[arg(long, requires = "save")]
     force: bool,
-    /// The type of the buffer's elements; bf16 is widened to f32
+    /// The type of the buffer's elements; auto takes it and the shape from the trace; bf16 and f8 are widened to f32
     #[arg(long, default_value = "u8", ignore_case = true, value_parser = element())]
-    dtype: Element,
+    dtype: DataType,
     /// The array's shape, such as 64,128 [default: all of it, flat]
     #[arg(long, value_delimiter = ',', requires = "save")]
     shape: Vec<u64>,
@@ -62,17 +63,19 @@ struct Save {
     machine: Machine,
 }
 
-fn element() -> impl TypedValueParser<Value = Element> {
-    PossibleValuesParser::new(Element::ALL.map(|it| it.name)).map(|name| {
-        let found = Element::ALL.into_iter().find(|it| it.name.eq_ignore_ascii_case(&name));
-        found.expect("it is among the possible values")
-    })
+/// `None` for the type that the trace tells.
+#[derive(Clone, Copy)]
+struct DataType(Option<Element>);
+
+fn element() -> impl TypedValueParser<Value = DataType> {
+    let names = ["auto"].into_iter().chain(Element::ALL.map(Element::name));
+    PossibleValuesParser::new(names).map(|name| DataType(Element::named(&name)))
 }
 
 pub fn run(cli: &Cli, args: &Dump) -> anyhow::Result<u8> {
     if let Save { save: Some(buffer), at: Some(call), output: Some(path), .. } = &args.save {
         let Save { dtype, shape, device, machine, force, .. } = &args.save;
-        let request = Request { buffer, call: *call, element: *dtype, shape };
+        let request = Request { buffer, call: *call, element: dtype.0, shape };
         let saved = npy::save(
             cli,
             &args.trace,
@@ -81,6 +84,7 @@ pub fn run(cli: &Cli, args: &Dump) -> anyhow::Result<u8> {
             Output::new(path, *force),
         )?;
         say(messages::saved(&saved, *call, path));
+        messages::saved_type(&saved, dtype.0).into_iter().for_each(say);
         return Ok(0);
     }
     let filter = Filter {

@@ -72,7 +72,7 @@ pub struct Replaying {
     /// Replay as the program ran: do not fill new memory or add null-stream waits, and use the recorded allocator calls
     #[arg(long)]
     faithful: bool,
-    /// The byte that new allocations are filled with [default: 0, or none with --faithful]
+    /// The byte that new allocations and tensors are filled with [default: 0 for allocations, or none with --faithful]
     #[arg(long, value_name = "BYTE|none", value_parser = fill)]
     fill: Option<Fill>,
     /// Do not finish the null stream's work before work on a non-blocking stream
@@ -81,13 +81,16 @@ pub struct Replaying {
     /// Replay this many times, to tell unstable readbacks from those that always differ in the same way
     #[arg(long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u16).range(1..=1000))]
     repeat: u16,
-    /// Let floating-point results be this far off, as in f32:1e-5 or f16:abs=1e-4,rel=1e-2
-    #[arg(long, value_name = "TYPE:BOUNDS")]
+    /// Let floating-point results be this far off, as in 1e-5 or f16:abs=1e-4,rel=1e-2; auto measures their noise
+    #[arg(long, value_name = "auto|[TYPE:]BOUNDS")]
     tolerance: Option<Tolerance>,
+    /// Name the launch that made the first NaN or infinity which was read back
+    #[arg(long, conflicts_with = "stress")]
+    first_nan: bool,
     /// Measure the GPU time of each kernel and graph
     #[arg(long)]
     timing: bool,
-    /// Put unmapped pages after each device allocation, so that an overrun faults
+    /// Put unmapped pages after each device allocation and tensor, so that an overrun faults
     #[arg(long)]
     guard: bool,
     /// Delay streams, to force orders of work that the program allows but may not expect
@@ -115,6 +118,7 @@ impl Replaying {
             no_drain: self.no_drain,
             repeat: self.repeat.into(),
             tolerance: self.tolerance,
+            first_nan: self.first_nan,
             timing: self.timing,
             guard: self.guard,
             stress: self.stress,

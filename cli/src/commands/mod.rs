@@ -102,7 +102,7 @@ pub fn run() -> u8 {
         Command::Diff(args) => diff::run(&args),
         Command::Extract(args) => extract::run(cli, &args),
         Command::Reduce(args) => reduce::run(cli, &args),
-        Command::Export(args) => export::run(&args),
+        Command::Export(args) => export::run(cli, &args),
         Command::Report(args) => report::run(cli, &args),
         Command::Verify(args) => verify::run(&args),
         Command::Pack(args) => pack::run(&args),

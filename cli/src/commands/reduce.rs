@@ -28,6 +28,11 @@ pub struct Reduce {
 
 pub fn run(cli: &Cli, args: &Reduce) -> anyhow::Result<u8> {
     let options = args.replaying.options(args.device);
+    if options.first_nan {
+        anyhow::bail!(
+            "a NaN is not reduced; give `hrr extract` the call that `hrr replay --first-nan` names"
+        );
+    }
     let reduced = reduce(cli, &args.trace, &options, Output::new(&args.output, args.force))?;
     match args.replaying.json {
         true => print_json(&reduced_json(&reduced)?)?,

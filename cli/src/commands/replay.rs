@@ -37,7 +37,7 @@ struct SuiteFlags {
     #[arg(long, value_name = "K/N", value_parser = shard)]
     shard: Option<Shard>,
     /// Rewrite the trace so that it expects the replayed bytes, where they differ repeatably
-    #[arg(long, conflicts_with_all = ["stress", "tolerance", "replace_kernel", "faithful"])]
+    #[arg(long, conflicts_with_all = ["stress", "tolerance", "replace_kernel", "faithful", "first_nan"])]
     update: bool,
     /// Fail if a kernel is slower than in this output of --timing --json
     #[arg(long, value_name = "FILE", conflicts_with = "stress")]

@@ -1,10 +1,13 @@
 //! One status or readback that a replay did not give as it was recorded.
 
-use hrr_analysis::{FindingKind, LastWriter, Place};
+use hrr_analysis::{FindingKind, LastWriter, Place, TypeSource};
 use hrr_api::Api;
-use hrr_engine::replay::{Cause, Doubt, Experiment, Explained, Finding};
+use hrr_engine::replay::{
+    Cause, Doubt, Experiment, Explained, Finding, Numbers, SPREAD_MULTIPLE, Spread,
+};
 
-use super::words::{count, whereabouts};
+use super::failure::what_happened;
+use super::words::{count, type_words, whereabouts};
 use crate::terminal::{Line, Tone};
 
 /// `replays` is how many replays there were. A death, a fault or a hang is for [`super::failure`].
@@ -12,7 +15,7 @@ pub fn lines(explained: &Explained, api: &Api, replays: usize) -> Vec<Line> {
     let difference = explained.difference;
     let (at, site, range) = match &explained.launch {
         Some(launch) => {
-            (format!(" after call {}: {}", launch.call, launch.text), &launch.site, &launch.range)
+            (format!(" after {}: {}", launch.title(), launch.text), &launch.site, &launch.range)
         }
         None => (
             format!(" at call {}: {}", difference.call, explained.text),
@@ -29,10 +32,30 @@ pub fn lines(explained: &Explained, api: &Api, replays: usize) -> Vec<Line> {
             let [recorded, replayed] = [recorded, replayed].map(|status| api.status_name(status));
             rows.push(format!("returned {replayed}, recorded {recorded}"));
         }
-        Finding::Bytes { size, differing, first_offset, recorded, replayed, .. } => {
+        Finding::Bytes {
+            size,
+            differing,
+            first_offset,
+            recorded,
+            replayed,
+            numbers,
+            spread,
+            ..
+        } => {
             rows.push(format!("{differing} of {size} bytes differ, from offset {first_offset}"));
             rows.extend(source);
-            rows.extend([format!("recorded  {recorded}"), format!("replayed  {replayed}")]);
+            if numbers.as_ref().is_none_or(|it| it.typed.source == TypeSource::Guess) {
+                rows.extend([format!("recorded  {recorded}"), format!("replayed  {replayed}")]);
+            }
+            rows.extend(numbers.iter().flat_map(|it| as_numbers(it, *spread)));
+        }
+        Finding::Diverged { then_call, then } => {
+            rows.push("this readback differed, and the replay went on with the calls that the program made for the recorded value".into());
+            rows.push(format!("then {} in call {then_call}", what_happened(api, then)));
+            rows.push(
+                "that may follow from the difference alone, so it is not put down to the program"
+                    .into(),
+            );
         }
         Finding::Digest { size, first_offset, .. } if explained.launch.is_some() => {
             rows.push(format!("this is the first launch whose output differs: the hash of {size} bytes, in the chunk from offset {first_offset}"));
@@ -62,10 +85,40 @@ pub fn lines(explained: &Explained, api: &Api, replays: usize) -> Vec<Line> {
     }
     let heading = match cause {
         Some(Cause::Inexact { .. }) => Line::verdict(Tone::Unsure, "INEXACT", at),
+        _ if matches!(difference.finding, Finding::Diverged { .. }) => {
+            Line::verdict(Tone::Bad, "DIVERGED", at)
+        }
         _ if difference.is_unstable() => Line::verdict(Tone::Bad, "UNSTABLE", at),
         _ => Line::verdict(Tone::Bad, "MISMATCH", at),
     };
     [heading].into_iter().chain(rows.iter().map(|row| format!("  {row}").into())).collect()
+}
+
+fn as_numbers(numbers: &Numbers, spread: Option<Spread>) -> Vec<String> {
+    let Numbers { typed, elements, differing, first_index, recorded, replayed, .. } = numbers;
+    let width = recorded.iter().chain(replayed).map(String::len).max().unwrap_or(0);
+    let row = |label: &str, all: &[String]| {
+        all.iter().fold(label.to_string(), |row, number| format!("{row}  {number:>width$}"))
+    };
+    let error =
+        numbers.largest_error.map_or(String::new(), |error| match typed.element.is_float() {
+            true => format!(", by up to {error:.1e}"),
+            false => format!(", by up to {error}"),
+        });
+    let summary = format!(
+        "as {}, {differing} of {elements} elements differ{error}, from index {first_index}",
+        type_words(*typed)
+    );
+    let spread = spread.map(|Spread { spread, replays }| {
+        format!(
+            "that is over {SPREAD_MULTIPLE} times the spread of {}, which is {spread:.1e}",
+            count(replays as u64, "replay")
+        )
+    });
+    [summary, row("recorded", recorded), row("replayed", replayed)]
+        .into_iter()
+        .chain(spread)
+        .collect()
 }
 
 fn writer(LastWriter { by, certain }: &LastWriter) -> String {
@@ -94,7 +147,8 @@ fn why(explained: &Explained, cause: Cause) -> String {
             format!("a race: the result changes with the order of the streams{race}")
         }
         Cause::Unstable if explained.difference.is_unstable() => {
-            "floating-point atomics, a clock or a race; --tolerance allows for the atomics".into()
+            "floating-point atomics, a clock or a race; --tolerance auto allows for the atomics"
+                .into()
         }
         Cause::Unstable => String::from(
             "an unstable kernel (atomics, a clock), or a race that the trace does not show: \
@@ -121,7 +175,13 @@ fn tried(explained: &Explained) -> String {
         Experiment::Serial => "with one operation at a time",
         Experiment::OtherOrder => "with the streams in another order",
     });
-    format!("the bytes are the same in a replay {}", all.collect::<Vec<_>>().join(", and "))
+    let same = match explained.difference.finding {
+        Finding::Bytes { spread: Some(it), .. } if it.spread > 0.0 => {
+            "the numbers are the same, but for their noise,"
+        }
+        _ => "the bytes are the same",
+    };
+    format!("{same} in a replay {}", all.collect::<Vec<_>>().join(", and "))
 }
 
 /// Words to follow "perhaps".

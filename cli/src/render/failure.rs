@@ -29,19 +29,24 @@ pub fn recorded_end(trace: &Trace, Ending { in_flight, fault, .. }: &Ending) -> 
     }
 }
 
+/// A death, a fault, a hang or a changed status, as a clause.
+pub fn what_happened(api: &Api, finding: &Finding) -> String {
+    match *finding {
+        Finding::Death { exit } => format!("the runtime {}", describe_exit(exit)),
+        Finding::Fault { status } => format!("the device reported {}", api.status_name(status)),
+        Finding::Hang { seconds } => format!("the replay made no progress for {seconds} s"),
+        Finding::Status { replayed, .. } => {
+            format!("the runtime returned {}", api.status_name(replayed))
+        }
+        _ => unreachable!("a readback is no event"),
+    }
+}
+
 /// `explained` is of the call in which the failure came to light.
 pub fn lines(trace: &Trace, explained: &Explained, failure: &Failure) -> Vec<Line> {
     let Explained { difference, function, text, .. } = explained;
-    let (label, what) = match difference.finding {
-        Finding::Death { exit } => ("FAULT", format!("the runtime {}", describe_exit(exit))),
-        Finding::Fault { status } => {
-            ("FAULT", format!("the device reported {}", Api::of_trace(trace).status_name(status)))
-        }
-        Finding::Hang { seconds } => {
-            ("HANG", format!("the replay made no progress for {seconds} s"))
-        }
-        _ => unreachable!("only these have a diagnosis"),
-    };
+    let label = if matches!(difference.finding, Finding::Hang { .. }) { "HANG" } else { "FAULT" };
+    let what = what_happened(Api::of_trace(trace), &difference.finding);
     let (call, text) =
         failure.culprit.as_ref().map_or((difference.call, text), |it| (it.call, &it.text));
     let mut lines = Vec::new();
@@ -57,6 +62,10 @@ pub fn lines(trace: &Trace, explained: &Explained, failure: &Failure) -> Vec<Lin
         false => format!("  {what} in call {}, {function}", difference.call),
     });
     let mut row = |label: &str, text: String| lines.push(format!("  {label:<9} {text}"));
+    if let Some(node) = &failure.node {
+        row("node", format!("from call {}: {}", node.call, node.text));
+        node.site.iter().for_each(|site| row("", format!("at {site}")));
+    }
     match (&failure.culprit, failure.under_way) {
         (None, _) => row(
             "cause",

@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
+use hrr_api::Element;
 use hrr_engine::Event;
 use hrr_engine::tasks::extract::Extracted;
 use hrr_engine::tasks::npy::SavedBuffer;
 use hrr_engine::tasks::pack::Packed;
 
-use super::words::{absent, count};
+use super::words::{absent, count, type_words};
 
 /// `None` for an event that only moves the progress bar.
 pub fn event(event: Event) -> Option<String> {
@@ -92,11 +93,18 @@ pub fn replayed_alone(new: &Extracted, first_difference: Option<u64>) -> String 
     }
 }
 
-pub fn saved(SavedBuffer { buffer, bytes }: &SavedBuffer, call: u64, path: &Path) -> String {
+pub fn saved(SavedBuffer { buffer, bytes, .. }: &SavedBuffer, call: u64, path: &Path) -> String {
     format!(
         "saved {bytes} bytes of {buffer}, as a replay has them after call {call}, in {}",
         path.display()
     )
+}
+
+/// Names the buffer's type, if the user did not ask for just that.
+pub fn saved_type(saved: &SavedBuffer, asked: Option<Element>) -> Option<String> {
+    let typed = saved.typed.filter(|it| Some(it.element) != asked)?;
+    let advice = if asked.is_some() { "; --dtype auto saves it as that" } else { "" };
+    Some(format!("its type is {}{advice}", type_words(typed)))
 }
 
 pub fn packed(

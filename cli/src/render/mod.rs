@@ -10,6 +10,7 @@ mod difference;
 pub mod doctor;
 pub mod dump;
 mod failure;
+mod first_nan;
 pub mod info;
 pub mod junit;
 pub mod messages;
@@ -19,6 +20,7 @@ pub mod replay;
 pub mod results;
 pub mod review;
 pub mod self_test;
+mod tolerance;
 pub mod verify;
 mod words;
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::Write;
 
-use hrr_analysis::{Bar, FindingKind, Track};
+use hrr_analysis::{Bar, FindingKind, GpuTimes, Track};
 use hrr_format::Trace;
 use serde_json::{Value, json};
 
@@ -19,7 +19,7 @@ fn ids(track: Track) -> (u64, u64) {
     }
 }
 
-pub fn write(trace: &Trace, out: &mut impl Write) -> hrr_engine::Result<()> {
+pub fn write(trace: &Trace, times: &GpuTimes, out: &mut impl Write) -> hrr_engine::Result<()> {
     let checked = hrr_analysis::check(trace, Default::default(), false)?;
     let races: Vec<_> = checked.findings.iter().filter(|it| it.kind == FindingKind::Race).collect();
     let ends = races.iter().flat_map(|race| race.other.iter().chain([&race.at]));
@@ -31,23 +31,31 @@ pub fn write(trace: &Trace, out: &mut impl Write) -> hrr_engine::Result<()> {
                 .and_then(|text| write!(out, "{}\n{text}", std::mem::replace(&mut between, ",")));
         }
     };
-    for (pid, name) in
-        [(1, "host"), (2, "streams (their order; the times are not measured)"), (3, "markers")]
-    {
+    let streams = match times.is_empty() {
+        true => "streams (their order; the times are not measured)",
+        false => "streams (each length is from a replay; each start is the earliest possible)",
+    };
+    for (pid, name) in [(1, "host"), (2, streams), (3, "markers")] {
         add(json!({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}));
     }
     let names = hrr_analysis::timeline(
         trace,
-        &Default::default(),
-        |Bar { call, node, track, label, kind, start_ns, duration_ns, .. }| {
+        times,
+        |Bar { call, node, track, label, site, kind, start_ns, duration_ns }| {
             let ((pid, tid), [ts, dur]) =
                 (ids(track), [start_ns, duration_ns].map(|ns| ns as f64 / 1e3));
             places
                 .get_mut(&(call, node))
                 .into_iter()
                 .for_each(|place| *place = Some((pid, tid, ts + dur / 2.0)));
+            let mut args = json!({"call": call});
+            node.inspect(|node| args["node"] = json!(node));
+            site.inspect(|site| args["site"] = json!(**site));
+            if matches!(track, Track::Stream(..)) && !times.is_empty() {
+                args["measured"] = json!(times.contains_key(&(call, node)));
+            }
             add(
-                json!({"ph": "X", "name": label, "cat": kind.to_string(), "pid": pid, "tid": tid, "ts": ts, "dur": dur, "args": {"call": call}}),
+                json!({"ph": "X", "name": label, "cat": kind.to_string(), "pid": pid, "tid": tid, "ts": ts, "dur": dur, "args": args}),
             );
         },
     )?;

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use hrr_analysis::{Ending, FormattedCall};
+use hrr_analysis::{BufferName, Ending, FormattedCall};
 use hrr_api::Api;
 use hrr_engine::replay::{
-    Cause, Doubt, Explained, KernelTime, Replayed, Report, Verdict, explain, kernel_times,
+    Cause, Doubt, Explained, Finding, KernelTime, Replayed, Report, Verdict, explain, kernel_times,
 };
 use hrr_engine::{Grade, Result};
 use hrr_format::{Exit, Trace};
@@ -13,7 +13,7 @@ use hrr_playback::{Settings, Stress, Tally};
 use serde_json::{Value, json};
 
 use super::words::{count, row, tone};
-use super::{difference, failure};
+use super::{difference, failure, first_nan, tolerance};
 use crate::terminal::Line;
 
 const SHOWN_DIFFERENCES: usize = 5;
@@ -51,16 +51,23 @@ pub fn lines(
 ) -> Result<Vec<Line>> {
     let mut explained = explain(trace, &report.differences)?;
     // What is wrong each time must not be lost among what is unstable.
-    explained.sort_by_key(|it| (it.failure.is_none(), it.difference.is_unstable()));
+    let diverged = diverged_at(report);
+    let is_foremost = |it: &Explained| it.failure.is_some() || diverged == Some(it.difference.call);
+    explained.sort_by_key(|it| (!is_foremost(it), it.difference.is_unstable()));
     let exit = trace.header.end.as_ref().map(|end| end.exit);
     let (api, verdict) = (Api::of_trace(trace), report.verdict());
     let mut lines = Vec::new();
     // After the first wrong launch, most later ones are wrong too.
-    let wrong_launches: Vec<_> =
-        explained.iter().filter(|it| it.launch.is_some()).map(|it| it.difference.call).collect();
-    let shown = explained.iter().filter(|it| {
-        it.launch.is_none() || wrong_launches.iter().min() == Some(&it.difference.call)
-    });
+    let order = |it: &Explained| {
+        it.launch.as_ref().map(|launch| (launch.call, launch.node, it.difference.call))
+    };
+    let wrong_launches: Vec<_> = explained.iter().filter_map(order).collect();
+    let first_wrong = wrong_launches.iter().min().copied();
+    let shown = explained.iter().filter(|it| it.launch.is_none() || order(it) == first_wrong);
+    let nan = report.first_nan.as_ref().and_then(|it| it.found.as_ref());
+    lines.extend(
+        nan.into_iter().flat_map(|it| first_nan::lines(it).into_iter().chain([Line::default()])),
+    );
     for one in shown.take(SHOWN_DIFFERENCES) {
         lines.extend(match &one.failure {
             Some(failure) => failure::lines(trace, one, failure),
@@ -80,18 +87,8 @@ pub fn lines(
             format!("the trace now expects other bytes in {}", count(*it as u64, "readback")),
         )
     });
-    let worst =
-        report.within_tolerance.iter().max_by(|a, b| a.largest_error.total_cmp(&b.largest_error));
-    if let Some((tolerance, worst)) = report.tolerance.as_ref().zip(worst) {
-        let readbacks = count(report.within_tolerance.len() as u64, "readback");
-        let (error, call) = (worst.largest_error, worst.call);
-        row(
-            "tolerance",
-            format!(
-                "{readbacks} passed only within {tolerance}; the largest error is {error:.1e}, at call {call}"
-            ),
-        );
-    }
+    report.first_nan.iter().for_each(|search| first_nan::rows(search, &mut row));
+    tolerance::rows(report, &mut row);
     if let Some(Stress { seed, round }) = report.stress {
         row(
             "stress",
@@ -167,8 +164,25 @@ pub fn lines(
         details(tally, settings, &mut row);
     }
     if verdict.grade() != Grade::Passed && verdict != Verdict::Slower {
-        let next = if explained.iter().any(check_says_more) { "check" } else { "dump" };
-        row("next", format!("hrr {next} {}", path.display()));
+        let (path, origin) = (path.display(), nan.and_then(|it| it.origin.as_ref()));
+        let saved =
+            origin.filter(|it| it.by.node.is_none()).and_then(|it| match it.output.buffer {
+                Some(BufferName::Block(number, _)) => {
+                    Some((it.by.call, format!("'block {number}'")))
+                }
+                Some(BufferName::Allocation(_, number)) => Some((it.by.call, number.to_string())),
+                _ => None,
+            });
+        row(
+            "next",
+            match saved {
+                Some((call, buffer)) => {
+                    format!("hrr dump {path} --save {buffer} --at {call} --dtype auto -o nan.npy")
+                }
+                None if explained.iter().any(check_says_more) => format!("hrr check {path}"),
+                None => format!("hrr dump {path}"),
+            },
+        );
     }
     if let Some(totals) = &report.timing {
         lines.extend(timing_table(&kernel_times(trace, totals)?).map(Line::from));
@@ -183,11 +197,20 @@ fn check_says_more(explained: &Explained) -> bool {
     ) || explained.difference.doubts.iter().any(|it| matches!(it, Doubt::Finding { .. }))
 }
 
+fn diverged_at(report: &Report) -> Option<u64> {
+    report
+        .differences
+        .iter()
+        .find(|it| matches!(it.finding, Finding::Diverged { .. }))
+        .map(|it| it.call)
+}
+
 /// What follows the verdict's word.
 fn summary(report: &Report) -> String {
     let compared = report.counts.as_ref().map_or(String::new(), |tally| compared(tally, report));
     let all = report.differences.len() as u64;
     let unstable = report.differences.iter().filter(|it| it.is_unstable()).count() as u64;
+    let diverged = diverged_at(report);
     let more = if all > SHOWN_DIFFERENCES as u64 { "; --json lists them all" } else { "" };
     match report.verdict() {
         Verdict::Verified | Verdict::WithinTolerance => compared,
@@ -209,6 +232,15 @@ fn summary(report: &Report) -> String {
             format!(
                 "{} changed from replay to replay, and nothing else differed{more}",
                 count(unstable, "readback")
+            )
+        }
+        Verdict::Nan => {
+            report.first_nan.iter().flat_map(|it| &it.found).map(first_nan::summary).collect()
+        }
+        Verdict::Different if diverged.is_some() => {
+            format!(
+                "the run diverged at call {}, and the replay could not follow it{more}",
+                diverged.unwrap_or_default()
             )
         }
         Verdict::Different => {
@@ -243,6 +275,10 @@ fn compared(tally: &Tally, report: &Report) -> String {
     }
 }
 
+fn and_blocks(blocks: u64) -> String {
+    if blocks == 0 { String::new() } else { format!(" and {}", count(blocks, "block")) }
+}
+
 fn details(tally: &Tally, settings: &Settings, row: &mut impl FnMut(&str, String)) {
     if tally.bytes_never_written > 0 {
         let bytes = count(tally.bytes_never_written, "byte");
@@ -252,7 +288,11 @@ fn details(tally: &Tally, settings: &Settings, row: &mut impl FnMut(&str, String
         );
     }
     let fill = settings.fill.map_or("none filled".into(), |byte| {
-        format!("{} filled with {byte:#04x}", tally.allocations_filled)
+        format!(
+            "{}{} filled with {byte:#04x}",
+            tally.allocations_filled,
+            and_blocks(tally.blocks_filled)
+        )
     });
     let placed = tally.allocations_at_recorded_address;
     row(
@@ -266,8 +306,18 @@ fn details(tally: &Tally, settings: &Settings, row: &mut impl FnMut(&str, String
         row(
             "guarded",
             format!(
-                "no fault in a further replay, with unmapped pages after {}",
-                count(tally.allocations_guarded, "allocation")
+                "no fault in a further replay, with unmapped pages after {}{}",
+                count(tally.allocations_guarded, "allocation"),
+                and_blocks(tally.blocks_guarded)
+            ),
+        );
+    }
+    if tally.blocks_not_guarded > 0 {
+        let blocks = count(tally.blocks_not_guarded, "block");
+        row(
+            "",
+            format!(
+                "{blocks} had none, being in host memory or in an allocation that a copy or fill spans"
             ),
         );
     }
@@ -388,6 +438,8 @@ mod tests {
         let readback = |call, cause, outcomes| {
             let (recorded, replayed, excerpt) = ("01".into(), "02".into(), Excerpt::default());
             let finding = Finding::Bytes {
+                numbers: None,
+                spread: None,
                 size: 4,
                 differing: 1,
                 first_offset: 3,

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use hrr_analysis::{TypeSource, Typed};
 use hrr_engine::Grade;
 use hrr_playback::{Machine, gibibytes};
 
@@ -14,6 +15,15 @@ pub fn count(number: u64, noun: &str) -> String {
         (_, "copy" | "query") => format!("{number} {}ies", &noun[..noun.len() - 1]),
         (_, "launch") => format!("{number} launches"),
         _ => format!("{number} {noun}s"),
+    }
+}
+
+/// A type, and how it is known where that is not sure.
+pub fn type_words(Typed { element, source }: Typed) -> String {
+    match source {
+        TypeSource::Framework | TypeSource::Declared | TypeSource::Tolerance => element.to_string(),
+        TypeSource::Signature => format!("{element} (by a kernel's signature)"),
+        TypeSource::Guess => format!("{element} (a guess)"),
     }
 }
 

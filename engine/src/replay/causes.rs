@@ -6,6 +6,7 @@ use hrr_analysis::FindingKind;
 use hrr_format::Trace;
 use hrr_playback::{Pass, Settings, Stress};
 
+use super::noise::Noise;
 use super::report::{Cause, Difference, Doubt, Experiment};
 use crate::error::Result;
 
@@ -53,10 +54,16 @@ impl Races {
 pub fn refine(
     differences: &mut [Difference],
     races: &Races,
+    noise: &Noise,
     [probe, other_probe]: [&Pass; 2],
     play: impl Fn(&dyn Fn(Settings) -> Settings) -> Result<Pass>,
 ) -> Result<()> {
     let has_race = |call: u64| races.first.is_some_and(|first| first <= call);
+    let differ = |call, a: &Pass, b: &Pass| match (a.bytes(call), b.bytes(call), noise.0.get(&call))
+    {
+        (Some(a), Some(b), Some((limit, _))) => !limit.allows(a, b),
+        (a, b, _) => a != b,
+    };
     let open = differences
         .iter_mut()
         .filter_map(|it| Some((it.call, it.finding.cause_mut()?, &mut it.tried)));
@@ -64,7 +71,7 @@ pub fn refine(
         Cause::ComputedFromUnwritten | Cause::NotWritten => true,
         Cause::Unstable => has_race(*call),
         // The probes agree where the replay was wrong. If they do not elsewhere, that may be chance.
-        Cause::Repeatable => has_race(*call) || probe.bytes(*call) != other_probe.bytes(*call),
+        Cause::Repeatable => has_race(*call) || differ(*call, probe, other_probe),
         _ => false,
     });
     let open: Vec<_> = open.collect();
@@ -77,7 +84,7 @@ pub fn refine(
         .transpose()?;
     for (call, cause, tried) in open {
         let has_reached = |pass: &Pass| pass.finished().is_some() || pass.bytes(call).is_some();
-        let differs = |pass: &Pass| pass.bytes(call) != first.bytes(call);
+        let differs = |pass: &Pass| differ(call, pass, &first);
         if ![&first, &second].into_iter().chain(&reversed).all(has_reached) {
             // Two probes alone cannot tell the effect of their fills from noise.
             if *cause == Cause::ComputedFromUnwritten {
@@ -94,6 +101,31 @@ pub fn refine(
         } else if *cause == Cause::Repeatable {
             tried.push(Experiment::Serial);
             tried.extend(has_race(call).then_some(Experiment::OtherOrder));
+        }
+    }
+    Ok(())
+}
+
+/// Where the blocks of the program's own allocator were filled, the recorded run had their stale
+/// bytes instead. Finds the differences that go away if only whole allocations are filled.
+pub fn blame_filled_blocks(
+    trace: &Trace,
+    differences: &mut [Difference],
+    noise: &Noise,
+    play: impl Fn(&dyn Fn(Settings) -> Settings) -> Result<Pass>,
+) -> Result<()> {
+    let open = differences.iter_mut().filter_map(|it| Some((it.call, it.finding.cause_mut()?)));
+    let open: Vec<_> = open.filter(|(_, cause)| **cause == Cause::Repeatable).collect();
+    let Some(&(last, _)) = open.last() else { return Ok(()) };
+    let unfilled = play(&|own| Settings { fill_blocks: false, ..own })?;
+    let readbacks = hrr_analysis::readbacks(trace, last)?;
+    for (call, cause) in open {
+        let is_right = match (unfilled.bytes(call), noise.0.get(&call).zip(readbacks.get(&call))) {
+            (Some(bytes), Some(((limit, _), it))) => limit.allows(&trace.read(&it.payload)?, bytes),
+            (bytes, _) => bytes.is_none() && unfilled.finished().is_some(),
+        };
+        if is_right {
+            *cause = Cause::ComputedFromUnwritten;
         }
     }
     Ok(())

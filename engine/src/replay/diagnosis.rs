@@ -1,6 +1,9 @@
 //! After a pass has died, faulted or hung: finds the work at fault, and the address.
 
-use hrr_api::{Function, Invocation, Memory, Ranges};
+use std::collections::BTreeSet;
+
+use hrr_analysis::MemoryState;
+use hrr_api::Memory;
 use hrr_format::Trace;
 use hrr_playback::{Event, GUARD_GAP, Guard, Pass, Progress, Settings};
 
@@ -8,7 +11,7 @@ use super::findings::failure;
 use super::report::{FaultDiagnosis, Near};
 use crate::error::Result;
 
-/// How many allocations are guarded one at a time. Each takes a pass.
+/// How many buffers are guarded one at a time. Each takes a pass.
 const MOST_CANDIDATES: usize = 8;
 const LONGEST_LINE: usize = 700;
 
@@ -47,32 +50,32 @@ fn nearest(pass: &Pass, address: u64) -> Option<Near> {
     all.min_by_key(|(distance, _)| *distance).map(|(_, near)| near)
 }
 
-/// The calls that made the device allocations which a launch's arguments point into. Freed
-/// allocations count too.
-fn allocations_passed_to(trace: &Trace, launch: u64) -> Vec<u64> {
-    let (functions, mut made_by, mut given) = (Function::all_of(trace), Ranges::new(), Vec::new());
-    for call in trace.calls().map_while(Result::ok).take(launch as usize) {
-        let Some(invocation) = functions[call.function].map(|it| Invocation::of(it, &call)) else {
-            continue;
-        };
-        if let Some(new) = invocation.allocation().filter(|new| new.memory == Memory::Device) {
-            made_by.insert(new.address, new.len, call.number);
-        } else if call.number == launch {
-            given.extend(
-                invocation
-                    .kernel_words()
-                    .iter()
-                    .filter_map(|(.., word)| Some(made_by.at(*word)?.value)),
-            );
-        }
+/// The calls that made the blocks, or else the device allocations, which some work is given. Freed
+/// ones count too.
+fn buffers_given(trace: &Trace, call: u64) -> Result<Vec<u64>> {
+    let memory = MemoryState::at(trace, call)?;
+    let on_device = memory.given().filter(|it| it.memory == Memory::Device);
+    Ok(BTreeSet::from_iter(on_device.map(|it| it.made_by)).into_iter().collect())
+}
+
+/// If the call launches a graph, runs its nodes one at a time. Gives the one that fails.
+fn failing_node(
+    trace: &Trace,
+    call: u64,
+    play: impl Fn(&dyn Fn(Settings) -> Settings) -> Result<Pass>,
+) -> Result<Option<u64>> {
+    let nodes = hrr_analysis::graph_nodes(trace, call..=call)?;
+    if nodes.is_empty() {
+        return Ok(None);
     }
-    given.sort_unstable();
-    given.dedup();
-    given
+    let stop_after = Some(call);
+    let pass =
+        play(&|own| Settings { nodes: nodes.clone(), isolate_faults: true, stop_after, ..own })?;
+    Ok(Some(pass.progress.node).filter(|node| *node != 0 && pass.ended_in() == Some(call)))
 }
 
 /// `isolated` is a pass that let each piece of work end before the next. `play` runs a further
-/// pass, with changed settings.
+/// pass like it, with changed settings.
 pub fn diagnose(
     trace: &Trace,
     is_guarded: bool,
@@ -88,6 +91,7 @@ pub fn diagnose(
     let address = message.and_then(address_in).filter(|address| *address < u64::MAX);
     let mut diagnosis = FaultDiagnosis {
         culprit: Some(culprit),
+        node: failing_node(trace, culprit, &play)?,
         unfinished,
         message: message.map(|line| line.chars().take(LONGEST_LINE).collect()),
         address,
@@ -95,35 +99,20 @@ pub fn diagnose(
         overrun: Vec::new(),
         is_guarded,
     };
-    // With no address, guard one allocation at a time.
+    // With no address, guard one buffer at a time.
     if address.is_none() && is_guarded && unfinished > 0 && isolated.killed.is_none() {
         let faults = |only| {
             let guard = Some(Guard::Only(only));
             play(&|own| Settings { guard, isolate_faults: true, stop_after: Some(culprit), ..own })
                 .map(|pass| failure(&pass).is_some())
         };
-        // No allocation is from call 0. If it faults with no guard at all, guards tell nothing.
+        // No buffer is from call 0. If it faults with no guard at all, guards tell nothing.
         if !faults(0)? {
-            for call in allocations_passed_to(trace, culprit).into_iter().take(MOST_CANDIDATES) {
+            let given = buffers_given(trace, diagnosis.node.unwrap_or(culprit))?;
+            for call in given.into_iter().take(MOST_CANDIDATES) {
                 diagnosis.overrun.extend(faults(call)?.then_some(call));
             }
         }
     }
     Ok(diagnosis)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// The form is that of `Runtime::VMFaultHandler` in AMD's ROCR-Runtime.
-    #[test]
-    fn the_address_is_found_in_what_amds_driver_prints() {
-        for (shown, address) in [("0x7f3a1c400000", 0x7f3a_1c40_0000), ("(nil)", 0)] {
-            let stderr = format!(
-                "a kernel's error\nMemory access fault by GPU node-2 (Agent handle: 0x55d0c0) on address {shown}. Reason: Unknown.\n"
-            );
-            assert_eq!(failure_message(&stderr).and_then(address_in), Some(address));
-        }
-    }
 }

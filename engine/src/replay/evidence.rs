@@ -1,14 +1,17 @@
 //! Decides what to make of each readback that was not as recorded, by comparing it with two probes.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
+use hrr_analysis::Readback;
 use hrr_format::{CHUNK, Error, Flow, Payload, Trace};
 use hrr_playback::{Event, Pass, ReadbackContext, returned_at};
 
 use super::causes::Races;
+use super::noise::Noise;
+use super::numbers::{Numbers, type_of};
 use super::options::Fill;
 use super::report::{Cause, Difference, Excerpt, Finding, Gap, Tolerated};
-use super::tolerance::Tolerance;
+use super::tolerance::{Limit, Tolerance};
 
 const SHOWN_BYTES: usize = 16;
 const EXCERPT: usize = 128;
@@ -28,6 +31,8 @@ pub struct CompareOptions {
     pub tolerance: Option<Tolerance>,
     /// See [`crate::process::Group::exposed_at`].
     pub exposed_at: Option<u64>,
+    /// Whether a failure after a readback that differed is put down to that readback.
+    pub may_diverge: bool,
 }
 
 /// A repeatable pass that was run to explain another.
@@ -59,6 +64,8 @@ pub struct Evidence<'a> {
     pub fills: [u8; 2],
     pub options: CompareOptions,
     pub races: &'a Races,
+    pub readbacks: &'a BTreeMap<u64, Readback>,
+    pub noise: &'a Noise,
     pub is_stressed: bool,
 }
 
@@ -164,50 +171,81 @@ impl Evidence<'_> {
         let [first, second] = self.probes.map(|probe| probe.bytes(call, recorded));
         let probed = |at: usize| Some([first?[at], second?[at]]);
         let fresh = self.fresh();
-        let is_excused = |at: usize| {
-            probed(at) == Some(self.fills)
-                && (context.memory_reused || fresh.contains(&recorded[at]))
+        let (given, bounds) = match self.options.tolerance {
+            Some(Tolerance::Given { element, bounds }) => (element, Some(bounds)),
+            _ => (None, None),
         };
-        let tolerance =
-            self.options.tolerance.filter(|it| recorded.len().is_multiple_of(it.width()));
-        let width = tolerance.map_or(1, Tolerance::width);
+        let (measured, spread) = self.noise.0.get(&call).copied().unzip();
+        let known = self.readbacks.get(&call).and_then(|it| it.typed);
+        let typed =
+            measured.map(|it| it.typed).or_else(|| type_of(known, given, [recorded, replayed]));
+        let floats = typed.filter(|it| it.element.is_float());
+        let limit = measured.or(floats.zip(bounds).map(|(typed, bounds)| Limit { typed, bounds }));
+        let width = typed.map_or(1, |it| it.element.width());
+
+        // A float is written whole, and a part of one that was computed from the fill may look like it.
+        let unit = known.filter(|it| it.element.is_float()).map_or(1, |it| it.element.width());
+        let is_unwritten =
+            |at: usize| (at / unit * unit..).take(unit).all(|at| probed(at) == Some(self.fills));
+        let is_excused = |at: usize| {
+            is_unwritten(at) && (context.memory_reused || fresh.contains(&recorded[at]))
+        };
 
         let (mut excused, mut differing, mut first_offset) = (0, 0, None);
-        let (mut elements, mut largest_error) = (0, 0f64);
+        let (mut elements, mut largest_error, mut is_wrong) = (0, 0f64, Vec::new());
         let (mut seen, mut fingerprint) = (ProbeResults::default(), blake3::Hasher::new());
         for element in (0..recorded.len()).step_by(width).map(|start| start..start + width) {
             let unequal = element.clone().filter(|at| replayed[*at] != recorded[*at]);
             excused += unequal.clone().filter(|at| is_excused(*at)).count() as u64;
             let wrong = unequal.filter(|at| !is_excused(*at));
-            let tolerance = tolerance.filter(|_| wrong.clone().next().is_some());
-            if let Some(error) =
-                tolerance.and_then(|it| it.error(&recorded[element.clone()], &replayed[element]))
-            {
+            let error = |limit: Limit, a: &[u8], b: &[u8]| {
+                limit.error(&a[element.clone()], &b[element.clone()])
+            };
+            let differs = wrong.clone().next().is_some();
+            let tolerated = limit.filter(|_| differs).and_then(|it| error(it, recorded, replayed));
+            is_wrong.push(differs && tolerated.is_none());
+            if let Some(error) = tolerated {
                 (elements, largest_error) = (elements + 1, largest_error.max(error));
                 continue;
             }
+            // Noise alone makes replays differ from each other.
+            let is_noise = |(it, (a, b))| error(it, a, b).is_some();
+            let probes_agree = differs && measured.zip(first.zip(second)).is_some_and(is_noise);
             for at in wrong {
                 differing += 1;
                 first_offset.get_or_insert(at);
-                fingerprint.update(&(at << 8 | usize::from(replayed[at])).to_le_bytes());
-                seen.unwritten |= probed(at) == Some(self.fills);
-                seen.follows_fill |= probed(at).is_some_and(|[a, b]| a != b);
+                if measured.is_none() {
+                    fingerprint.update(&(at << 8 | usize::from(replayed[at])).to_le_bytes());
+                }
+                seen.unwritten |= is_unwritten(at);
+                seen.follows_fill |= !probes_agree && probed(at).is_some_and(|[a, b]| a != b);
                 seen.wrong_in_probes |= probed(at) != Some([recorded[at]; 2]);
             }
         }
         let size = recorded.len() as u64;
         let outcome = match first_offset {
-            None if elements == 0 => Outcome::Equal,
-            None => Outcome::Tolerated(Tolerated {
-                call,
-                size: size - excused,
-                elements,
-                largest_error,
-            }),
+            None => {
+                limit.filter(|_| elements > 0).map_or(Outcome::Equal, |Limit { typed, .. }| {
+                    let size = size - excused;
+                    Outcome::Tolerated(Tolerated {
+                        call,
+                        size,
+                        elements,
+                        largest_error,
+                        typed,
+                        spread,
+                    })
+                })
+            }
             Some(at) => {
                 let shown = at / SHOWN_BYTES * SHOWN_BYTES
                     ..(at / SHOWN_BYTES * SHOWN_BYTES + EXCERPT).min(recorded.len());
+                let wrong = (0..is_wrong.len()).filter(|at| is_wrong[*at]);
                 let finding = Finding::Bytes {
+                    numbers: typed
+                        .and_then(|it| Numbers::of(it, [recorded, replayed], wrong))
+                        .map(Box::new),
+                    spread,
                     excerpt: Excerpt {
                         offset: shown.start as u64,
                         recorded: recorded[shown.clone()].into(),

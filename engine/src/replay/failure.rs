@@ -40,6 +40,9 @@ impl CallText {
 pub struct Failure {
     /// The call to blame. `None` if the failure did not happen again.
     pub culprit: Option<CallText>,
+    /// If that launches a graph, the call that described the node to blame.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<CallText>,
     /// How many pieces of work had not ended.
     pub under_way: u64,
     pub runtime_said: Option<String>,
@@ -63,40 +66,51 @@ pub struct Failure {
     pub is_launch: bool,
 }
 
+/// Whether the recorded run ended in the same death, fault or hang.
+pub(super) fn is_as_recorded(trace: &Trace, recorded: &Ending, difference: &Difference) -> bool {
+    let end = trace.header.end.as_ref();
+    match difference.finding {
+        // Replay makes AMD's runtime abort where the program may have been given a status.
+        Finding::Death { exit: Exit::Signal(libc::SIGABRT), .. } if recorded.fault.is_some() => {
+            Api::of_trace(trace).behaviour.aborts_on_fault
+        }
+        Finding::Death { exit, .. } => {
+            end.is_some_and(|end| end.exit == exit && end.timeout.is_none())
+                && exit != Exit::Code(0)
+        }
+        Finding::Fault { status } => {
+            recorded.fault.as_ref().is_some_and(|it| it.status == Some(status))
+        }
+        _ => {
+            recorded.in_flight.iter().any(|it| it.call == difference.call)
+                || end.is_some_and(|end| end.timeout.is_some())
+        }
+    }
+}
+
 impl Failure {
     pub(super) fn of(
         trace: &Trace,
         difference: &Difference,
         diagnosis: &FaultDiagnosis,
     ) -> Result<Self> {
-        let (end, recorded) = (trace.header.end.as_ref(), Ending::of(trace)?);
-        let same_as_recorded = match difference.finding {
-            // Replay makes AMD's runtime abort where the program may have been given a status.
-            Finding::Death { exit: Exit::Signal(libc::SIGABRT), .. }
-                if recorded.fault.is_some() =>
-            {
-                Api::of_trace(trace).behaviour.aborts_on_fault
-            }
-            Finding::Death { exit, .. } => {
-                end.is_some_and(|end| end.exit == exit && end.timeout.is_none())
-                    && exit != Exit::Code(0)
-            }
-            Finding::Fault { status } => {
-                recorded.fault.as_ref().is_some_and(|it| it.status == Some(status))
-            }
-            _ => {
-                recorded.in_flight.iter().any(|it| it.call == difference.call)
-                    || end.is_some_and(|end| end.timeout.is_some())
-            }
-        };
+        let recorded = Ending::of(trace)?;
+        let same_as_recorded = is_as_recorded(trace, &recorded, difference);
         let culprit =
             diagnosis.culprit.filter(|_| !matches!(difference.finding, Finding::Hang { .. }));
         let memory =
-            culprit.map(|call| MemoryState::at(trace, call)).transpose()?.unwrap_or_default();
+            culprit.map(|call| MemoryState::at_node(trace, call, diagnosis.node.unwrap_or(call)));
+        let memory = memory.transpose()?.unwrap_or_default();
         let near = diagnosis.near.map(|near| (near.made_by, near.offset));
         let address = diagnosis.address.map(|address| memory.locate(address, near));
-        let overrun: Vec<_> =
-            diagnosis.overrun.iter().filter_map(|call| memory.buffer(*call)).collect();
+        let mut overrun = Vec::new();
+        for &call in &diagnosis.overrun {
+            // A graph goes on using a block whose bytes have been handed out again.
+            overrun.extend(match memory.buffer(call) {
+                None => MemoryState::after(trace, call)?.buffer(call),
+                known => known,
+            });
+        }
         let suspects =
             if address.is_none() && overrun.is_empty() { memory.suspects() } else { Vec::new() };
         let uploads =
@@ -104,11 +118,15 @@ impl Failure {
                 PointerSource::Upload { call, .. } => Some(call),
                 PointerSource::Argument { .. } => None,
             });
-        let calls = CallFormatter::format_only(trace, uploads.chain(diagnosis.culprit))?;
+        let calls = CallFormatter::format_only(
+            trace,
+            uploads.chain(diagnosis.culprit).chain(diagnosis.node),
+        )?;
         let culprit = diagnosis.culprit.and_then(|call| calls.get(&call));
         Ok(Self {
             is_launch: culprit.is_some_and(|call| call.is_launch),
             culprit: culprit.map(CallText::of),
+            node: diagnosis.node.and_then(|call| calls.get(&call)).map(CallText::of),
             under_way: diagnosis.unfinished,
             runtime_said: diagnosis.message.clone(),
             address,

@@ -2,9 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
+use hrr_analysis::{TypeSource, Typed};
 use hrr_format::Trace;
 use hrr_playback::{Event, KillReason, Pass};
 
+use super::divergence;
 use super::evidence::{Evidence, Fingerprint, Readbacks};
 use super::report::{Cause, Difference, Finding, Gap, Report};
 use crate::error::{Error, Result};
@@ -33,6 +35,11 @@ pub fn findings(evidence: &Evidence) -> Result<Findings> {
     left_out.extend(readbacks.undecided.into_values());
     let last_call = pass.progress.call;
     differences.extend(failure(pass).map(|failure| Difference::new(last_call, failure)));
+    if options.may_diverge {
+        let tolerated = readbacks.tolerated.iter().map(|it| it.call);
+        let differing: Vec<_> = readbacks.fingerprints.keys().copied().chain(tolerated).collect();
+        divergence::mark(trace, evidence.readbacks, &differing, &mut differences)?;
+    }
     if let (None, Some(KillReason::Blocked(reason))) = (pass.finished(), &pass.killed) {
         let call = trace.calls().map_while(Result::ok).find(|it| it.number >= last_call);
         let function = call.map(|call| trace.functions()[call.function].clone());
@@ -63,7 +70,7 @@ pub fn findings(evidence: &Evidence) -> Result<Findings> {
 }
 
 /// The calls that were left out, by function and reason, the earliest first.
-fn gaps(trace: &Trace, pass: &Pass) -> Vec<Gap> {
+pub fn gaps(trace: &Trace, pass: &Pass) -> Vec<Gap> {
     let mut gaps = HashMap::new();
     for event in &pass.events {
         if let Event::LeftOut { call, function, reason } = event {
@@ -100,14 +107,30 @@ pub fn failure(pass: &Pass) -> Option<Finding> {
 }
 
 /// Adds what a pass with guard pages found.
-pub fn add_guarded(report: &mut Report, pass: &Pass) {
+pub fn add_guarded(trace: &Trace, report: &mut Report, pass: &Pass) -> Result<()> {
     if let Some(failure) = failure(pass) {
-        report.differences.push(Difference::new(pass.progress.call, failure));
+        let mut found = [Difference::new(pass.progress.call, failure)];
+        // Guards move memory, so a pointer that is read back differs too. A framework's integers are
+        // not pointers.
+        let last = pass.readbacks.keys().last().copied().unwrap_or(0);
+        let mut integers = hrr_analysis::readbacks(trace, last)?;
+        let is_integer = |it: Typed| it.source == TypeSource::Framework && !it.element.is_float();
+        integers.retain(|_, it| it.typed.is_some_and(is_integer));
+        divergence::mark(
+            trace,
+            &integers,
+            &Vec::from_iter(pass.readbacks.keys().copied()),
+            &mut found,
+        )?;
+        report.differences.extend(found);
         report.differences.sort_by_key(|difference| difference.call);
         report.counts = None;
     } else if let Some((counts, (tally, _))) = report.counts.as_mut().zip(pass.finished()) {
         counts.allocations_guarded = tally.allocations_guarded;
+        counts.blocks_guarded = tally.blocks_guarded;
+        counts.blocks_not_guarded = tally.blocks_not_guarded;
     }
+    Ok(())
 }
 
 /// All that any replay found, each thing as it was first seen. The counts are the first replay's.
@@ -121,6 +144,8 @@ pub fn merge(all: &[Findings]) -> Report {
     let (mut found, mut gaps) = (HashSet::new(), HashSet::new());
     // The call in which a failure comes to light changes from replay to replay.
     let place = |it: &Difference| if it.finding.is_failure() { 0 } else { it.call };
+    // What failed even once with no readback to explain it is a finding of its own.
+    report.differences.sort_by_key(|it| it.diverged_at.is_some());
     report.differences.retain(|it| found.insert((place(it), std::mem::discriminant(&it.finding))));
     report.differences.sort_by_key(|difference| difference.call);
     report.left_out.retain(|gap| gaps.insert((gap.function.clone(), gap.reason.clone())));

@@ -1,11 +1,16 @@
 //! Chooses the passes of one group, and makes a report on each member from them.
 //!
 //! After the replays that the user asked for, these passes run as they are needed:
-//! 1. Where bytes differ, two *probes*: repeatable passes that differ only in their fill.
-//! 2. Where the probes leave the cause open, serial passes (`causes`).
-//! 3. With guards asked for and no failure so far, a guarded pass.
-//! 4. After a death, a fault or a hang, a pass that isolates it (`diagnosis`).
+//! 1. Where floats differ under `--tolerance auto`, passes that measure their spread (`noise`).
+//! 2. Where bytes differ, two *probes*: repeatable passes that differ only in their fill.
+//! 3. Where the probes leave the cause open, serial passes (`causes`).
+//! 4. With guards asked for and no failure so far, a guarded pass.
+//! 5. After a death, a fault or a hang, a pass that isolates it (`diagnosis`).
 
+use std::collections::BTreeMap;
+
+use hrr_analysis::Readback;
+use hrr_format::Trace;
 use hrr_playback::{Pass, Settings};
 
 use super::causes::{self, Races};
@@ -13,9 +18,36 @@ use super::diagnosis::diagnose;
 use super::doubts;
 use super::evidence::{CompareOptions, Evidence, Probe};
 use super::findings::{add_guarded, failure, findings, merge};
+use super::noise::{Noise, Samples};
 use super::report::Report;
+use super::tolerance::Tolerance;
+use super::xnack;
 use crate::error::Result;
 use crate::process::{Runner, Started};
+
+/// Runs passes until the noise of each member is known. `play` runs one, up to a call.
+fn measure_noise(
+    traces: &[&Trace],
+    readbacks: &[BTreeMap<u64, Readback>],
+    replays: &[Vec<Pass>],
+    has_races: bool,
+    play: impl Fn(u64) -> Result<Vec<Pass>>,
+) -> Result<Vec<Noise>> {
+    let mut further = Vec::<Vec<Pass>>::new();
+    loop {
+        let measure = |at: usize| {
+            let judged: Vec<_> = replays.iter().map(|passes| &passes[at]).collect();
+            let own = judged.iter().copied().filter(|_| !has_races);
+            let passes = own.chain(further.iter().map(|passes| &passes[at])).collect();
+            Samples { trace: traces[at], readbacks: &readbacks[at], judged, passes }.measure()
+        };
+        let all = (0..traces.len()).map(measure).collect::<Result<Vec<_>>>()?;
+        match all.iter().filter_map(|(_, last)| *last).max() {
+            Some(last) => further.push(play(if traces.len() == 1 { last } else { u64::MAX })?),
+            None => return Ok(all.into_iter().map(|(noise, _)| noise).collect()),
+        }
+    }
+}
 
 /// `settings` has each member's own. An error means that the replay could not run.
 pub fn judge(
@@ -45,6 +77,24 @@ pub fn judge(
     let races: Vec<_> = (0..traces.len())
         .map(|at| if differs(at) { Races::of(traces[at]) } else { Races::default() })
         .collect();
+    let readbacks = (0..traces.len())
+        .map(|at| hrr_analysis::readbacks(traces[at], if differs(at) { u64::MAX } else { 0 }));
+    let readbacks = readbacks.collect::<Result<Vec<_>, _>>()?;
+    let noise = if options.tolerance == Some(Tolerance::Auto) {
+        // What a race changes is not noise, so then the work runs one piece at a time.
+        let serial = races.iter().any(|it| it.first.is_some()) || settings[0].stress.is_some();
+        measure_noise(&traces, &readbacks, &replays, serial, |last| {
+            play(&|own| Settings {
+                serial,
+                stress: None,
+                timing: false,
+                stop_after: Some(last),
+                ..own
+            })
+        })?
+    } else {
+        traces.iter().map(|_| Noise::default()).collect()
+    };
     let last = replays.iter().flatten().filter_map(|pass| pass.readbacks.keys().last()).max();
     // Peers may need a member's later calls, and in a race those may have run first.
     let stop_after = last
@@ -75,6 +125,8 @@ pub fn judge(
                 probes,
                 fills,
                 races: &races[at],
+                readbacks: &readbacks[at],
+                noise: &noise[at],
                 is_stressed,
                 options,
             })
@@ -88,7 +140,11 @@ pub fn judge(
         let play = |change: &dyn Fn(_) -> _| {
             Ok(play(&|own| change(probing(own, fills[0])))?.swap_remove(0))
         };
-        causes::refine(&mut report.differences, &races[0], [&probes[0], &other_probes[0]], play)?;
+        let (differences, probes) = (&mut report.differences, [&probes[0], &other_probes[0]]);
+        causes::refine(differences, &races[0], &noise[0], probes, play)?;
+        if report.counts.as_ref().is_some_and(|it| it.blocks_filled > 0) {
+            causes::blame_filled_blocks(traces[0], differences, &noise[0], play)?;
+        }
     }
     for (at, report) in reports.iter_mut().enumerate() {
         doubts::raise(traces[at], &mut report.differences, &races[at].doubts, &other_probes[at])?;
@@ -104,17 +160,25 @@ pub fn judge(
     // Guards move memory, and pointers are then translated by a guess. So only a failure counts.
     if guard.is_some() {
         let guarded = play(&further)?;
-        reports.iter_mut().zip(&guarded).for_each(|(report, pass)| add_guarded(report, pass));
-        replays.push(guarded);
-    }
-    if replays.iter().any(|passes| has_failed(passes)) {
-        let isolated = play(&|own| Settings { isolate_faults: true, ..further(own) })?;
         for (at, report) in reports.iter_mut().enumerate() {
-            for difference in report.differences.iter_mut().filter(|it| it.finding.is_failure()) {
-                let play = |change: &dyn Fn(_) -> _| Ok(play(change)?.swap_remove(at));
-                difference.diagnosis =
-                    Some(diagnose(traces[at], guard.is_some(), &isolated[at], play)?);
-            }
+            add_guarded(traces[at], report, &guarded[at])?;
+        }
+    }
+    let mut isolated = None;
+    for (at, report) in reports.iter_mut().enumerate() {
+        let failures = report.differences.iter_mut().filter(|it| it.finding.is_failure());
+        for failure in
+            failures.filter(|it| it.diverged_at.is_none() || xnack::may_excuse(traces[at]))
+        {
+            let isolated: &Vec<_> = match &isolated {
+                Some(passes) => passes,
+                None => {
+                    isolated.insert(play(&|own| Settings { isolate_faults: true, ..further(own) })?)
+                }
+            };
+            let play =
+                |change: &dyn Fn(_) -> _| Ok(play(&|own| change(further(own)))?.swap_remove(at));
+            failure.diagnosis = Some(diagnose(traces[at], guard.is_some(), &isolated[at], play)?);
         }
     }
     Ok(reports)

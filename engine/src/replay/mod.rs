@@ -8,13 +8,17 @@
 mod baseline;
 mod causes;
 mod diagnosis;
+mod divergence;
 mod doubts;
 mod evidence;
 mod explain;
 mod failure;
 mod findings;
+mod first_nan;
 mod inexact;
 mod judge;
+mod noise;
+mod numbers;
 mod options;
 mod replace;
 mod report;
@@ -27,6 +31,9 @@ mod xnack;
 pub use baseline::Baseline;
 pub use explain::{Explained, explain};
 pub use failure::{CallText, Failure};
+pub use first_nan::{Contents, FirstNan, Harmless, NanSearch, Origin, OriginKind, PassedOver};
+pub use noise::{SPREAD_MULTIPLE, Spread};
+pub use numbers::Numbers;
 pub use options::{Fill, Options, Target};
 pub use report::{
     Cause, Difference, Doubt, Excerpt, Experiment, FaultDiagnosis, Finding, Gap, Near, Replayed,
@@ -34,6 +41,6 @@ pub use report::{
 };
 pub(crate) use run::replay_again;
 pub use run::{Results, Unread, replay, replay_one};
-pub use timing::{KernelTime, kernel_times};
-pub use tolerance::{BadTolerance, Tolerance};
+pub use timing::{KernelTime, gpu_times, kernel_times};
+pub use tolerance::{BadTolerance, Bounds, Tolerance};
 pub use verdict::Verdict;

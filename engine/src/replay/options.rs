@@ -48,13 +48,16 @@ pub struct Options {
     pub use_recorded_runtime: bool,
     /// Replay as the program ran: no fill, no drains, and its own allocator calls.
     pub faithful: bool,
-    /// By default 0, or none for a faithful replay.
+    /// By default 0, or none for a faithful replay. If it is given, the blocks of the program's own
+    /// allocator get it too.
     pub fill: Option<Fill>,
     /// Do not finish the null stream's work before work on a non-blocking stream.
     pub no_drain: bool,
     /// How often to replay. 0 counts as 1.
     pub repeat: usize,
     pub tolerance: Option<Tolerance>,
+    /// Look for the launch that made the first NaN or infinity that was read back.
+    pub first_nan: bool,
     /// Measure the GPU time of each kernel and graph.
     pub timing: bool,
     /// Replay once more, with unmapped pages after each device allocation.
@@ -103,6 +106,7 @@ impl Options {
         let mut settings = Settings {
             place: !self.faithful,
             fill: self.fill.map_or((!self.faithful).then_some(0), |fill| fill.0),
+            fill_blocks: self.fill.is_some(),
             drain: !self.faithful && !self.no_drain && stress.is_none(),
             timing: self.timing,
             guard: self.guard.then_some(Guard::All),

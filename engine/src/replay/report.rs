@@ -1,10 +1,13 @@
 //! What a replay found. With the verdict, these are the fields of `hrr replay --json`.
 
-use hrr_analysis::FindingKind;
+use hrr_analysis::{FindingKind, Typed};
 use hrr_format::Exit;
 use hrr_playback::{Cost, Settings, Stress, Tally, Timed};
 use serde::{Serialize, Serializer};
 
+use super::first_nan::NanSearch;
+use super::noise::Spread;
+use super::numbers::Numbers;
 use crate::error::describe_exit;
 
 /// A kernel that takes longer than in the baseline.
@@ -24,6 +27,11 @@ pub struct Tolerated {
     /// How many elements differ.
     pub elements: u64,
     pub largest_error: f64,
+    #[serde(flatten)]
+    pub typed: Typed,
+    /// With `--tolerance auto`.
+    #[serde(flatten)]
+    pub spread: Option<Spread>,
 }
 
 /// Calls to one function that were not replayed whole, or not compared, for one reason.
@@ -111,6 +119,12 @@ pub enum Finding {
         recorded: String,
         replayed: String,
         cause: Cause,
+        /// Where the type of the elements is known, or can be guessed.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        numbers: Option<Box<Numbers>>,
+        /// With `--tolerance auto`, for floats.
+        #[serde(flatten)]
+        spread: Option<Spread>,
         #[serde(skip)]
         excerpt: Excerpt,
     },
@@ -137,6 +151,12 @@ pub enum Finding {
     /// The replay stayed in this call for so long.
     Hang {
         seconds: u64,
+    },
+    /// This readback differed, and a later call failed or changed its status, which may follow from
+    /// that.
+    Diverged {
+        then_call: u64,
+        then: Box<Finding>,
     },
 }
 
@@ -188,6 +208,8 @@ pub struct Near {
 pub struct FaultDiagnosis {
     /// The call to blame. `None` if the failure did not happen again.
     pub culprit: Option<u64>,
+    /// If that launches a graph, the call that described the node to blame.
+    pub node: Option<u64>,
     /// How many pieces of work had not ended. The culprit is the oldest, or with none the call
     /// itself.
     pub unfinished: u64,
@@ -221,12 +243,15 @@ pub struct Difference {
     /// For a death, a fault or a hang. [`super::explain`] adds the names.
     #[serde(skip)]
     pub diagnosis: Option<FaultDiagnosis>,
+    /// For a failure or a status, an earlier readback that differed in the same replay.
+    #[serde(skip)]
+    pub diverged_at: Option<u64>,
 }
 
 impl Difference {
     pub fn new(call: u64, finding: Finding) -> Self {
-        let (outcomes, instructions, doubts, tried, diagnosis) = Default::default();
-        Self { call, finding, outcomes, instructions, doubts, tried, diagnosis }
+        let (outcomes, instructions, doubts, tried, diagnosis, diverged_at) = Default::default();
+        Self { call, finding, outcomes, instructions, doubts, tried, diagnosis, diverged_at }
     }
 
     /// Whether every replay gives these bytes, whatever fresh memory holds.
@@ -252,9 +277,12 @@ pub struct Report {
     pub device: String,
     pub replays: usize,
     pub differences: Vec<Difference>,
-    /// The tolerance, with both of its bounds.
+    /// `auto`, or the tolerance with both of its bounds.
     pub tolerance: Option<String>,
     pub within_tolerance: Vec<Tolerated>,
+    /// What the search for a NaN found, if there was one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_nan: Option<NanSearch>,
     pub left_out: Vec<Gap>,
     /// The order in which the replay differed, or else the last that was tried.
     #[serde(skip_serializing_if = "Option::is_none")]

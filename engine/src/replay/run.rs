@@ -10,9 +10,9 @@ use hrr_playback::{Settings, Stress};
 use super::evidence::CompareOptions;
 use super::judge::judge;
 use super::options::Options;
-use super::report::Replayed;
+use super::report::{Replayed, Report};
 use super::verdict::Verdict;
-use super::{inexact, xnack};
+use super::{divergence, first_nan, inexact, xnack};
 use crate::error::{Error, Result};
 use crate::files::TraceSet;
 use crate::frontend::Frontend;
@@ -71,6 +71,7 @@ pub fn replay_again(
     SetReplay { frontend, set, options, settings: Some(settings) }.run()?.swap_remove(0)
 }
 
+#[derive(Clone, Copy)]
 struct SetReplay<'a> {
     frontend: &'a dyn Frontend,
     set: &'a TraceSet,
@@ -137,14 +138,34 @@ impl SetReplay<'_> {
             return Err(Error::StressWithPeers);
         }
         let runner = Runner { frontend, members: &members, stall_limit };
+        let reports = match options.first_nan {
+            true => first_nan::search(&runner, &settings, || {
+                self.judged(&runner, &mut settings.clone(), group)
+            })?,
+            false => self.judged(&runner, &mut settings, group)?,
+        };
+        let replayed = settings.into_iter().zip(reports);
+        Ok(replayed.map(|(settings, report)| Replayed { settings, report }).collect())
+    }
+
+    /// Leaves in `settings` the round of the stress that the reports are from.
+    fn judged(
+        &self,
+        runner: &Runner,
+        settings: &mut [Settings],
+        group: &Group,
+    ) -> Result<Vec<Report>> {
+        let (Self { frontend, options, .. }, members) = (*self, runner.members);
         let compare = CompareOptions {
             replays: options.repeat.max(1),
             tolerance: options.tolerance,
             exposed_at: group.exposed_at,
+            // In a trace that was cut down, readbacks differ for lack of the calls that were cut.
+            may_diverge: self.settings.is_none(),
         };
         let last_round = options.last_stress_round.unwrap_or(Stress::ROUNDS - 1);
         let mut reports = loop {
-            let reports = judge(&runner, &settings, compare)?;
+            let reports = judge(runner, settings, compare)?;
             match &mut settings[0].stress {
                 Some(Stress { round, .. })
                     if *round < last_round && reports[0].differences.is_empty() =>
@@ -156,14 +177,11 @@ impl SetReplay<'_> {
         };
         for (member, report) in members.iter().zip(&mut reports) {
             xnack::excuse_host_fault(&member.trace, report)?;
+            divergence::restate(report);
         }
         if let [report] = &mut reports[..] {
             inexact::mark_inexact(frontend, members[0], &settings[0], report)?;
         }
-        Ok(settings
-            .into_iter()
-            .zip(reports)
-            .map(|(settings, report)| Replayed { settings, report })
-            .collect())
+        Ok(reports)
     }
 }

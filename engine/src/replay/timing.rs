@@ -1,13 +1,17 @@
-//! Sums up the GPU times of a replay by kernel or graph.
+//! The GPU times of a replay: summed up by kernel or graph, or for each piece of work.
 
 use std::collections::HashMap;
 
-use hrr_analysis::CallFormatter;
+use hrr_analysis::{CallFormatter, GpuTimes};
 use hrr_format::Trace;
-use hrr_playback::Timed;
+use hrr_playback::{Event, Settings, Timed};
 use serde::Serialize;
 
-use crate::error::Result;
+use super::options::Target;
+use crate::error::{Error, Result};
+use crate::files::Member;
+use crate::frontend::Frontend;
+use crate::process::run_alone;
 
 #[derive(Serialize)]
 pub struct KernelTime {
@@ -41,4 +45,19 @@ pub fn kernel_times(trace: &Trace, totals: &[Timed]) -> Result<Vec<KernelTime>> 
     let mut rows: Vec<_> = rows.collect();
     rows.sort_by(|a, b| b.total_seconds.total_cmp(&a.total_seconds).then(a.name.cmp(&b.name)));
     Ok(rows)
+}
+
+/// Replays a trace to time each launch, copy and fill. The nodes of a graph run one at a time.
+pub fn gpu_times(frontend: &dyn Frontend, member: &Member, target: &Target) -> Result<GpuTimes> {
+    let (plain, stop_after) = (target.settings(frontend, &member.trace)?, Some(u64::MAX));
+    let nodes = hrr_analysis::graph_nodes(&member.trace, 1..=u64::MAX)?;
+    let settings = Settings { timing: true, times_each: true, nodes, stop_after, ..plain };
+    let pass = run_alone(frontend, member, settings)?;
+    let totals = pass.events.iter().find_map(|event| match event {
+        Event::Timed(totals) => Some(totals),
+        _ => None,
+    });
+    let timed =
+        totals.ok_or(Error::EndedBeforeTimes(pass.progress.call))?.iter().filter(|it| it.timed > 0);
+    Ok(timed.map(|it| ((it.first_call, it.node), (it.seconds * 1e9) as u64)).collect())
 }

@@ -20,6 +20,8 @@ pub enum Verdict {
     /// Each difference is a readback that also differs between replays.
     Unstable,
     Different,
+    /// The search for a NaN or an infinity found one.
+    Nan,
     /// There is no report.
     CouldNotRun,
 }
@@ -28,7 +30,9 @@ impl Report {
     pub fn verdict(&self) -> Verdict {
         let is_inexact =
             |it: &Difference| matches!(it.finding.readback(), Some((_, Cause::Inexact { .. })));
-        if !self.differences.iter().all(is_inexact) {
+        if self.first_nan.as_ref().is_some_and(|it| it.found.is_some()) {
+            Verdict::Nan
+        } else if !self.differences.iter().all(is_inexact) {
             let is_unstable = self.differences.iter().all(Difference::is_unstable);
             if is_unstable { Verdict::Unstable } else { Verdict::Different }
         } else if !self.slower.is_empty() {
@@ -54,7 +58,7 @@ impl Verdict {
         match self {
             Self::Verified | Self::WithinTolerance => Grade::Passed,
             Self::Incomplete | Self::Inexact => Grade::Incomplete,
-            Self::Slower | Self::Unstable | Self::Different => Grade::Failed,
+            Self::Slower | Self::Unstable | Self::Different | Self::Nan => Grade::Failed,
             Self::CouldNotRun => Grade::CouldNotRun,
         }
     }
@@ -69,6 +73,7 @@ impl Verdict {
             Self::Slower => "slower",
             Self::Unstable => "unstable",
             Self::Different => "different",
+            Self::Nan => "nan",
             Self::CouldNotRun => "could_not_run",
         }
     }
@@ -95,6 +100,11 @@ mod tests {
         for kind in kinds.split_whitespace() {
             match kind {
                 "close" => report.within_tolerance.push(Tolerated {
+                    typed: hrr_analysis::Typed {
+                        element: hrr_api::Element::F32,
+                        source: hrr_analysis::TypeSource::Guess,
+                    },
+                    spread: None,
                     call: 1,
                     size: 4,
                     elements: 1,

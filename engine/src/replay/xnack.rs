@@ -9,10 +9,14 @@ use hrr_format::Trace;
 
 const REASON: &str = "its kernel uses ordinary host memory, which XNACK allows and hrr does not record, so the replay ends here";
 
+pub fn may_excuse(trace: &Trace) -> bool {
+    trace.header.device.as_ref().is_some_and(|it| has_xnack(&it.architecture))
+}
+
 /// Turns a fault on such memory from a difference into a gap, since neither the program nor the GPU
 /// is to blame.
 pub fn excuse_host_fault(trace: &Trace, report: &mut Report) -> Result<()> {
-    if !trace.header.device.as_ref().is_some_and(|it| has_xnack(&it.architecture)) {
+    if !may_excuse(trace) {
         return Ok(());
     }
     let mut differences = report.differences.iter().enumerate();

@@ -3,7 +3,8 @@
 use std::io::Write;
 use std::path::Path;
 
-use hrr_analysis::MemoryState;
+use hrr_analysis::{MemoryState, Typed};
+use hrr_api::Element;
 use hrr_playback::{Area, Settings, Snapshots};
 
 use super::snapshots::{notify_of_departure, require_call};
@@ -13,48 +14,15 @@ use crate::frontend::Frontend;
 use crate::process::run_alone;
 use crate::replay::Target;
 
-/// The type of a buffer's elements.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Element {
-    pub name: &'static str,
-    /// NumPy's letter for its kind.
-    letter: char,
-    /// Its size in the buffer, in bytes.
-    width: u64,
-}
-
-impl Element {
-    /// NumPy lacks this type, so it is widened to `f32`.
-    const BF16: Self = Self::new("bf16", 'f', 2);
-
-    pub const ALL: [Self; 12] = [
-        Self::new("u8", 'u', 1),
-        Self::new("i8", 'i', 1),
-        Self::new("u16", 'u', 2),
-        Self::new("i16", 'i', 2),
-        Self::new("u32", 'u', 4),
-        Self::new("i32", 'i', 4),
-        Self::new("u64", 'u', 8),
-        Self::new("i64", 'i', 8),
-        Self::new("f16", 'f', 2),
-        Self::BF16,
-        Self::new("f32", 'f', 4),
-        Self::new("f64", 'f', 8),
-    ];
-
-    const fn new(name: &'static str, letter: char, width: u64) -> Self {
-        Self { name, letter, width }
-    }
-}
-
 /// Which buffer to save, and as what.
 pub struct Request<'a> {
     /// A buffer's number, a name such as "block 7", or a variable's name.
     pub buffer: &'a str,
     /// The buffer is saved once this call's work has ended.
     pub call: u64,
-    pub element: Element,
-    /// Empty for the whole buffer, flat.
+    /// `None` for the type that the trace tells.
+    pub element: Option<Element>,
+    /// Empty for the whole buffer: flat, or with no `element` in its tensor's shape.
     pub shape: &'a [u64],
 }
 
@@ -62,11 +30,20 @@ pub struct SavedBuffer {
     /// The buffer's full name.
     pub buffer: String,
     pub bytes: u64,
+    /// The type that the trace tells, whichever was asked for.
+    pub typed: Option<Typed>,
+}
+
+/// Whether NumPy lacks this type, so that it is widened to `f32`.
+fn is_widened(element: Element) -> bool {
+    element.is_float() && element != Element::F16 && element.width() < 4
 }
 
 fn header(element: Element, shape: &[u64]) -> Vec<u8> {
-    let (letter, width) =
-        (element.letter, if element == Element::BF16 { 4 } else { element.width });
+    let (letter, width) = match element {
+        _ if is_widened(element) => ("f", 4),
+        _ => (&element.name()[..1], element.width()),
+    };
     let shape: String = shape.iter().map(|len| format!("{len},")).collect();
     let text =
         format!("{{'descr': '<{letter}{width}', 'fortran_order': False, 'shape': ({shape}), }}");
@@ -96,10 +73,21 @@ pub fn save(
     if let Some(call) = buffer.freed_by {
         return Err(Error::BufferFreed { buffer: name(), call });
     }
-    let shape = if shape.is_empty() { &[buffer.size / element.width][..] } else { shape };
+    let tensor = buffer.tensor.filter(|it| it.bytes() <= buffer.size);
+    let bytes = buffer.start..buffer.start + tensor.map_or(buffer.size, |it| it.bytes());
+    let typed = hrr_analysis::type_after(&member.trace, call, &bytes)?;
+    let tensor = tensor.filter(|_| element.is_none());
+    let element =
+        element.or(typed.map(|it| it.element)).ok_or_else(|| Error::UnknownType(name()))?;
+    let width = element.width() as u64;
+    let shape = match (shape, &tensor) {
+        ([], Some(tensor)) if tensor.element == element => tensor.shape(),
+        ([], _) => &[buffer.size / width],
+        _ => shape,
+    };
     let len = shape
         .iter()
-        .try_fold(element.width, |len, it| len.checked_mul(*it))
+        .try_fold(width, |len, it| len.checked_mul(*it))
         .filter(|len| *len <= buffer.size && shape.len() <= 32)
         .ok_or_else(|| Error::ShapeTooLarge { buffer: name(), size: buffer.size })?;
     output.write(|file| {
@@ -116,14 +104,13 @@ pub fn save(
         notify_of_departure(frontend, &pass);
         let mut out = std::io::BufWriter::new(file);
         out.write_all(&header(element, shape))?;
-        match element {
-            Element::BF16 => saved
-                .bytes
-                .chunks(2)
-                .try_for_each(|high| out.write_all(&[0, 0, high[0], high[1]]))?,
-            _ => out.write_all(saved.bytes)?,
+        if is_widened(element) {
+            let mut numbers = element.numbers(saved.bytes);
+            numbers.try_for_each(|number| out.write_all(&(number as f32).to_le_bytes()))?;
+        } else {
+            out.write_all(saved.bytes)?;
         }
         Ok(out.flush()?)
     })?;
-    Ok(SavedBuffer { buffer: name(), bytes: len })
+    Ok(SavedBuffer { buffer: name(), bytes: len, typed })
 }

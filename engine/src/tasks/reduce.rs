@@ -40,7 +40,7 @@ pub fn reduce(
     output.write(|file| {
         let Replayed { settings, report: first } = replay::replay_one(frontend, &set, options)?;
         let usable =
-            first.differences.iter().filter(|it| !matches!(it.finding, Finding::Digest { .. }));
+            first.differences.iter().filter(|it| !matches!(it.finding, Finding::Digest { .. } | Finding::Diverged { .. }));
         let wanted = match usable.min_by_key(|it| (!it.finding.is_failure(), it.is_unstable())) {
             Some(wanted) => wanted,
             None if first.differences.is_empty() => return Err(Error::NothingToReduce),
