@@ -250,6 +250,12 @@ measure() {
   exec python3 "bench/$1.py" --hrr "$hrr" "${@:2}"
 }
 
+# With no names, it also runs the test that edits a trace of training.
+frameworks() {
+  (($# > 0)) || nvidia a_layer_that_was_scaled
+  measure frameworks "$@"
+}
+
 case ${1:-} in
   demo) demo ;;
   test) all_tests ;;
@@ -259,7 +265,7 @@ case ${1:-} in
   audit) audit ;;
   nvidia) nvidia "${@:2}" ;;
   nvidia-kit) nvidia_kit ;;
-  frameworks) measure frameworks "${@:2}" ;;
+  frameworks) frameworks "${@:2}" ;;
   libraries) libraries "${@:2}" ;;
   fuzz) fuzz "${@:2}" ;;
   bench) measure targets "${@:2}" ;;

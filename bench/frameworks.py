@@ -1,4 +1,7 @@
-"""Round-trips each framework's program, and checks the trace's counts against CUPTI's."""
+"""Round-trips each framework's program, and checks the trace's counts against CUPTI's.
+
+Then runs the checks of default_settings.py.
+"""
 
 import json
 import shutil
@@ -7,6 +10,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import default_settings
 import trace_counts
 from processes import Command, Failure, Process, interleave
 from workbench import (
@@ -151,34 +155,50 @@ def in_graphs(counts: Counter[str]) -> int:
     return sum(counts[f"graph_{kind}"] for kind in DIRECT)
 
 
+def round_trips(bench: Workbench, names: list[str]) -> list[RoundTrip]:
+    counter = bench.build_counter()
+    trips = [RoundTrip(bench, name, counter) for name in names]
+    for trip in trips:
+        trip.profiled.settle()
+    timed = [run for trip in trips for run in (trip.native, trip.captured)]
+    interleave(timed, ROUNDS)
+    for process in timed:
+        process.take_turn()
+
+    print_heading(
+        *("program", "verdict", "calls", "bytes verified", "trace"),
+        *("kernels", "copies", "fills", "in graphs", "captured", "replayed"),
+    )
+    pool = ThreadPoolExecutor(len(trips))
+    for trip, _ in zip(trips, pool.map(RoundTrip.check, trips), strict=True):
+        print_row(trip.row())
+    return trips
+
+
 def main() -> int:
-    with open_workbench("frameworks", PROGRAMS) as (bench, names):
+    known = [*PROGRAMS, *default_settings.CHECKS]
+    with open_workbench("frameworks", known) as (bench, names):
         if not bench.nvidia:
             raise Failure("these programs need an NVIDIA GPU")
-        counter = bench.build_counter()
-        trips = [RoundTrip(bench, name, counter) for name in names]
-        for trip in trips:
-            trip.profiled.settle()
-        timed = [run for trip in trips for run in (trip.native, trip.captured)]
-        interleave(timed, ROUNDS)
-        for process in timed:
-            process.take_turn()
-
         print(bench.machine)
-        print_heading(
-            *("program", "verdict", "calls", "bytes verified", "trace"),
-            *("kernels", "copies", "fills", "in graphs", "captured", "replayed"),
+        programs = [name for name in names if name in PROGRAMS]
+        trips = round_trips(bench, programs) if programs else []
+        problems = {trip.name: trip.found["problems"] for trip in trips}
+        for name in names:
+            if name not in PROGRAMS:
+                problems[name] = default_settings.problems(bench, name)
+        bench.save(
+            {
+                "programs": {trip.name: trip.found for trip in trips},
+                "problems": problems,
+            }
         )
-        pool = ThreadPoolExecutor(len(trips))
-        for trip, _ in zip(trips, pool.map(RoundTrip.check, trips), strict=True):
-            print_row(trip.row())
-        bench.save({"programs": {trip.name: trip.found for trip in trips}})
 
-        failed = [trip for trip in trips if trip.found["problems"]]
-        for trip in failed:
-            print(f"\n{trip.name}: {'; '.join(trip.found['problems'])}")
-            if bench.trace(trip.name).exists():
-                shutil.move(bench.trace(trip.name), bench.results / f"{trip.name}.hrr")
+        failed = [name for name in problems if problems[name]]
+        for name in failed:
+            print(f"\n{name}: {'; '.join(problems[name])}")
+            if bench.trace(name).exists():
+                shutil.move(bench.trace(name), bench.results / f"{name}.hrr")
         if failed:
             print(f"\nTheir traces, logs and reports are in {bench.results}.")
         return int(bool(failed))

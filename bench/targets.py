@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import os
 import re
 import shutil
 import statistics
@@ -12,22 +11,29 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import debugging
 from processes import Command, Failure, Process, interleave
+from table import Table
 from workbench import (
+    BLOCK,
     HERE,
     MIB,
     TARGET,
     WITH_ROCM_7,
-    Json,
     Workbench,
     open_workbench,
     print_heading,
     print_row,
     python_program,
+    write_time,
 )
 
-BLOCK = 4 * MIB
-FRAMEWORKS = {"training": "resnet50", "generation": "gpt2"}
+FRAMEWORKS = {
+    "training": "resnet50",
+    "generation": "gpt2",
+    "generation_7b": "llama_7b",
+    "jax": "jax_training",
+}
 ROUNDS = 5
 
 
@@ -41,51 +47,11 @@ class Runs:
     vendor: Process | None
 
 
-class Targets:
+class Targets(Table):
     def __init__(self, bench: Workbench) -> None:
+        super().__init__()
         self.bench = bench
         self.started: dict[str, dict[str, Process]] = {}
-        self.found: Json = {"measures": [], "runs": {}, "problems": []}
-
-    def report(
-        self, measure: str, value: float, unit: str, most: float | None, detail: str
-    ) -> None:
-        digits = 0 if unit == " MiB" else 2
-        target = None if most is None else (f"≤ {most:g}{unit}", value <= most)
-        self.row(
-            measure,
-            value,
-            f"{round(value, digits) + 0:,.{digits}f}{unit}",
-            target,
-            detail,
-        )
-
-    def row(
-        self,
-        measure: str,
-        value: float,
-        shown: str,
-        target: tuple[str, bool] | None,
-        detail: str,
-    ) -> None:
-        goal, met = target or ("", None)
-        print_row(
-            [measure, shown, goal, {True: "yes", False: "no", None: ""}[met], detail]
-        )
-        self.found["measures"].append(
-            {"measure": measure, "value": value, "target": goal, "met": met}
-        )
-
-    def ratio(
-        self, measure: str, over: float, under: float, most: float | None = None
-    ) -> None:
-        self.report(measure, over / under, "×", most, f"{over:.3g} s / {under:.3g} s")
-
-    def memory(
-        self, measure: str, run: Process, base: Process, most: int = 512
-    ) -> None:
-        peak, own = run.peak_bytes / MIB, base.peak_bytes / MIB
-        self.report(measure, peak - own, " MiB", most, f"{peak:,.0f} − {own:,.0f} MiB")
 
     def build(self, name: str) -> Path:
         nvidia = ["nvcc", "-arch=native", "-x=cu", "-lcuda"]
@@ -167,10 +133,10 @@ class Targets:
 
     def capture_cost(self, what: str, runs: Runs, most: float | None) -> None:
         native, captured = runs.native, runs.captured
-        self.ratio(f"{what}, captured", captured.steady, native.steady, most)
+        self.paired(f"{what}, captured", captured, native, most)
         self.ratio(f"{what}, captured, whole process", captured.whole, native.whole)
         if runs.vendor:
-            self.ratio(f"{what}, vendor's tracer", runs.vendor.steady, native.steady)
+            self.paired(f"{what}, vendor's tracer", runs.vendor, native)
         self.memory(f"{what}, memory added by capture", captured, native)
 
     def scaling(self, what: str, way: str, large: Process, small: Process) -> None:
@@ -184,11 +150,21 @@ class Targets:
 
     def generation(self) -> None:
         runs = self.run(FRAMEWORKS["generation"], ROUNDS)
-        self.capture_cost("generation", runs, 1.10)
+        self.capture_cost("generation", runs, 1.05)
         if runs.vendor:
             measure = "generation, captured, to the vendor's tracer"
             self.ratio(measure, runs.captured.steady, runs.vendor.steady, 1)
         self.replay_cost("generation", runs, 0.2, self.idle)
+
+    def generation_7b(self) -> None:
+        self.capture_cost(
+            "generation with 7B weights",
+            self.run(FRAMEWORKS["generation_7b"], ROUNDS),
+            1.05,
+        )
+
+    def jax(self) -> None:
+        self.capture_cost("JAX", self.run(FRAMEWORKS["jax"], ROUNDS), 1.15)
 
     def tenfold(
         self, kind: str, total: int, rounds: int, vendor: dict[str, str] | None = None
@@ -216,11 +192,17 @@ class Targets:
             total, vendor = 1_000_000, {"CUDA_INJECTION64_PATH": str(counter)}
         small, large = self.tenfold("launches", total, 10, vendor)
         what = f"{total:,} launches"
-        self.capture_cost(what, large, 1.15)
+        self.capture_cost(what, large, 1.10)
         self.bytes_each("launch", total, small, large, 32)
         self.scaling("calls", "capture", large.captured, small.captured)
         replay = self.replay_cost(what, large, 1.05, large.native)
         self.scaling("calls", "replay", replay, self.replay(small))
+
+    def operations(self) -> None:
+        total = 50_000
+        self.bytes_each(
+            "launch with ten queries", total, *self.tenfold("operations", total, 1), 80
+        )
 
     def queries(self) -> None:
         total = 10_000_000
@@ -359,18 +341,9 @@ def read_time(path: Path) -> float:
     return time.perf_counter() - start
 
 
-def write_time(path: Path, size: int) -> float:
-    block = os.urandom(BLOCK)
-    start = time.perf_counter()
-    with path.open("wb") as file:
-        for _ in range(size // BLOCK):
-            file.write(block)
-    return time.perf_counter() - start
-
-
 def main() -> int:
-    loops = ["launches", "queries", "streams", "uploads"]
-    known = [*FRAMEWORKS, *loops, "growth", "interpreter"]
+    loops = ["launches", "operations", "queries", "streams", "uploads"]
+    known = [*FRAMEWORKS, *debugging.MEASURES, *loops, "growth", "interpreter"]
     with open_workbench("bench", known) as (bench, names):
         targets = Targets(bench)
         print(bench.machine)
@@ -378,17 +351,24 @@ def main() -> int:
         # Their imports take longer than their rounds, so they start together.
         for program in [FRAMEWORKS[name] for name in names if name in FRAMEWORKS]:
             if bench.nvidia:
-                profiler = {"BENCH_TORCH_PROFILER": "1"}
+                profiler = (
+                    {"BENCH_TORCH_PROFILER": "1"}
+                    if program in ("resnet50", "gpt2")
+                    else None
+                )
                 targets.start(program, python_program(program, ROUNDS), profiler)
         for name in names:
-            if name in FRAMEWORKS and not bench.nvidia:
+            if name in {*FRAMEWORKS, *debugging.MEASURES} and not bench.nvidia:
                 print_row([name, "not run", "", "", "needs an NVIDIA GPU"])
                 continue
-            if name == "interpreter" and bench.nvidia:
+            if name in ("interpreter", "operations") and bench.nvidia:
                 print_row([name, "not run", "", "", "is for a machine with no GPU"])
                 continue
             try:
-                getattr(targets, name)()
+                if name in debugging.MEASURES:
+                    debugging.MEASURES[name](bench, targets)
+                else:
+                    getattr(targets, name)()
             except (Failure, OSError) as failure:
                 targets.found["problems"].append(f"{name}: {failure}")
             for trace in bench.scratch.glob("*.hrr"):

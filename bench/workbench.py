@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,10 @@ HERE = Path(__file__).resolve().parent
 TARGET = HERE.parent / "target"
 WITH_ROCM_7 = HERE.parent / "setup/with-rocm7"
 MIB = 1 << 20
+BLOCK = 4 * MIB
 TURNS = {"BENCH_TURNS": "1"}
+# Leaves XLA at its defaults. Otherwise it is told to launch the same work in every run.
+UNTAMED = {"XLA_FLAGS": ""}
 
 Json = dict[str, Any]
 
@@ -57,6 +61,7 @@ class Workbench:
             **{name: str(self.scratch / label / name) for name in caches},
             "HOME": str(self.scratch),
             "XDG_CACHE_HOME": str(self.scratch),
+            "TORCHINDUCTOR_COMPILE_THREADS": "1",
             "OMP_NUM_THREADS": "1",
             "OPENBLAS_NUM_THREADS": "1",
             "PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE", f"{Path.home()}/.local"),
@@ -87,14 +92,41 @@ class Workbench:
         shown = self.start("software_gpu", [*hrr, "printenv", "LD_PRELOAD"]).finish()
         return shown.output.strip().rsplit(":", 1)[-1]
 
-    def capture(self, name: str, command: Command) -> Process:
-        hrr: Command = [self.hrr, "capture", self.gpu, "-o", self.trace(name), "--"]
-        return self.start(f"{name}.captured", [*hrr, *command], TURNS)
+    def capture(
+        self,
+        name: str,
+        command: Command,
+        flags: Sequence[str] = (),
+        env: Mapping[str, str] | None = None,
+    ) -> Process:
+        hrr: Command = [
+            self.hrr,
+            "capture",
+            self.gpu,
+            *flags,
+            "-o",
+            self.trace(name),
+            "--",
+        ]
+        return self.start(
+            f"{name}.captured", [*hrr, *command], {**TURNS, **(env or {})}
+        )
 
     def replay(
-        self, name: str, label: str = "replay", env: Mapping[str, str] | None = None
+        self,
+        name: str,
+        label: str = "replay",
+        env: Mapping[str, str] | None = None,
+        flags: Sequence[str] = (),
     ) -> tuple[Process, Json]:
-        command: Command = [self.hrr, "replay", self.gpu, "--json", self.trace(name)]
+        command: Command = [
+            self.hrr,
+            "replay",
+            self.gpu,
+            "--json",
+            *flags,
+            self.trace(name),
+        ]
         process = self.start(f"{name}.{label}", command, env).finish((0, 1, 3))
         return process, one_trace(process)
 
@@ -136,8 +168,17 @@ def one_trace(process: Process) -> Json:
     return report
 
 
-def python_program(name: str, rounds: int) -> Command:
-    return [sys.executable, HERE / "programs" / f"{name}.py", str(rounds)]
+def write_time(path: Path, size: int) -> float:
+    block = os.urandom(BLOCK)
+    start = time.perf_counter()
+    with path.open("wb") as file:
+        for _ in range(size // BLOCK):
+            file.write(block)
+    return time.perf_counter() - start
+
+
+def python_program(name: str, rounds: int, *words: str) -> Command:
+    return [sys.executable, HERE / "programs" / f"{name}.py", str(rounds), *words]
 
 
 def print_row(cells: Iterable[object]) -> None:

@@ -1,4 +1,4 @@
-// One kind of call, many times: loops launches|queries|streams|uploads COUNT ROUNDS.
+// One kind of call, many times: loops launches|operations|queries|streams|uploads COUNT ROUNDS.
 // COUNT is for each round. For uploads it is in bytes, a multiple of the block.
 #include "../../fixtures/fixture.h"
 
@@ -25,6 +25,17 @@ void query(size_t count) {
 #else
     CHECK(hipGetDevice(&device));
 #endif
+  }
+}
+
+// What a framework does for one operation: a launch, with ten queries around it.
+void operate(uint64_t *device, size_t count) {
+  for (size_t i = 0; i < count; i++) {
+    query(6);
+    CHECK(hipGetLastError());
+    invert<<<1, 1>>>(device + i % 1024);
+    CHECK(hipGetLastError());
+    query(2);
   }
 }
 
@@ -78,6 +89,9 @@ int main(int argc, char **argv) {
     const auto start = std::chrono::steady_clock::now();
     if (has_word(argc, argv, "launches")) {
       launch(count);
+    } else if (has_word(argc, argv, "operations")) {
+      static auto *scratch = device_array<uint64_t>(block_words);
+      operate(scratch, count);
     } else if (has_word(argc, argv, "queries")) {
       query(count);
     } else if (has_word(argc, argv, "streams")) {
