@@ -107,7 +107,8 @@ class Run:
         replay = self.finish("replay", [hrr, "replay", "--gpu=soft", "--json", trace])
         report = one_trace(replay)
         for step, flags in [("guess", []), ("check", ["--gpu=soft"])]:
-            self.finish(step, [hrr, "check", "--strict", *flags, trace])
+            known = f"--suppressions={SOURCES}/suppressions.txt"
+            self.finish(step, [hrr, "check", "--strict", known, *flags, trace])
         counts = one_trace(self.finish("info", [hrr, "info", "--json", trace]))[
             "counts"
         ]

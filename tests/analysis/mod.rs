@@ -6,6 +6,7 @@
 pub mod check;
 mod diff;
 mod generated;
+mod inside_kernels;
 mod pytorch;
 mod reproducers;
 mod verdicts;

@@ -6,8 +6,8 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use hrr_api::{
-    Dispatch, Effect, Element, Function, Invocation, Location, Object, Ranges, Side, Tensor,
-    Transfer,
+    Dispatch, Effect, Element, Function, Invocation, KernelRace, Location, Object, Ranges, Side,
+    Tensor, Transfer,
 };
 use hrr_format::{Call, Error, Trace};
 
@@ -90,6 +90,8 @@ pub struct Launch {
     pub is_observed: bool,
     /// The address at which the kernel faulted in that replay.
     pub fault: Option<u64>,
+    /// The races between its own waves in that replay.
+    pub races: Vec<KernelRace>,
 }
 
 /// What a piece of work has in common with its repeats in a loop.
@@ -325,8 +327,15 @@ impl Model<'_> {
         work.accesses.sort_by_key(|access| access.kind != AccessKind::Read);
         let arguments =
             args.iter().filter(|_| is_graph_node).map(|arg| arg.bytes().to_vec()).collect();
-        work.launch =
-            Some(Launch { kernel, pointers, buffers, arguments, is_observed: false, fault: None });
+        work.launch = Some(Launch {
+            kernel,
+            pointers,
+            buffers,
+            arguments,
+            is_observed: false,
+            fault: None,
+            races: Vec::new(),
+        });
     }
 
     /// Replaces a kernel's guessed accesses with the observed ones, if the call has a matching
@@ -347,7 +356,9 @@ impl Model<'_> {
             });
             work.add(resolved, kind, true);
         }
-        work.launch.iter_mut().for_each(|it| (it.is_observed, it.fault) = (true, seen.fault));
+        if let Some(launch) = &mut work.launch {
+            (launch.is_observed, launch.fault, launch.races) = (true, seen.fault, seen.races);
+        }
         work.into()
     }
 }

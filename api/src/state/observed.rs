@@ -21,6 +21,19 @@ pub struct Dispatch {
     /// The instructions that the kernel ran whose results may differ in their last bits on
     /// hardware.
     pub inexact: Vec<String>,
+    pub races: Vec<KernelRace>,
+}
+
+/// Two accesses by different waves of one dispatch, which nothing orders.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KernelRace {
+    /// An offset, for shared memory.
+    pub address: u64,
+    pub is_shared: bool,
+    /// False if one is an atomic and the other only a read.
+    pub is_certain: bool,
+    /// Each work-item, with what it does and its instruction, in words.
+    pub sides: Vec<String>,
 }
 
 /// Dispatches, by the number of the call that launched them.

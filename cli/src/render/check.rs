@@ -64,6 +64,7 @@ fn member_lines(checked: &CheckReport, verdict: Verdict) -> Vec<Line> {
 pub fn heading(finding: &Finding) -> Line {
     let kind = match finding.kind {
         FindingKind::Race => "RACE",
+        FindingKind::KernelRace => "RACE IN A KERNEL",
         FindingKind::PinnedReuse => "PINNED MEMORY REUSED",
         FindingKind::UseAfterFree => "USE AFTER FREE",
         FindingKind::OutOfBounds => "OUT OF BOUNDS",

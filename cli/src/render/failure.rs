@@ -78,6 +78,13 @@ pub fn lines(trace: &Trace, explained: &Explained, failure: &Failure) -> Vec<Lin
         _ => {}
     }
     failure.runtime_said.iter().for_each(|said| row("message", said.clone()));
+    for waves in &failure.stuck {
+        row("stuck", waves.text.clone());
+        waves
+            .address
+            .iter()
+            .for_each(|it| row("", format!("the word that it polls is {}", place(&it.lies))));
+    }
     let known = failure.address.iter().map(|it| ("address", it));
     for (label, BadAddress { address, lies, pointer }) in
         known.chain(failure.suspects.iter().map(|it| ("suspect", it)))

@@ -195,6 +195,8 @@ impl Running {
             .args(["internal-pass", "--"])
             .arg(member.file())
             .envs(environment(&member.trace, settings.any_gpu))
+            // Those checks end a kernel at its first mistake, and then the rest is not observed.
+            .envs(settings.observe.then_some(("HRR_SOFTGPU_CHECKS", "")))
             .stdin(journal.try_clone()?)
             .stdout(printed())
             .stderr(

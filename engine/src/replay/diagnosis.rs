@@ -8,7 +8,7 @@ use hrr_format::Trace;
 use hrr_playback::{Event, GUARD_GAP, Guard, Pass, Progress, Settings};
 
 use super::findings::failure;
-use super::report::{FaultDiagnosis, Near};
+use super::report::{FaultDiagnosis, Near, StuckAt};
 use crate::error::Result;
 
 /// How many buffers are guarded one at a time. Each takes a pass.
@@ -48,6 +48,20 @@ fn nearest(pass: &Pass, address: u64) -> Option<Near> {
             .then_some((if address < start { 4096 + distance } else { distance }, near))
     });
     all.min_by_key(|(distance, _)| *distance).map(|(_, near)| near)
+}
+
+/// What the software GPU said of the kernel that was still running when the pass was killed.
+fn stuck(pass: &Pass) -> Vec<StuckAt> {
+    let last = pass.events.rsplit(|event| matches!(event, Event::NotStuck)).next();
+    let all = last.into_iter().flatten().filter(|_| pass.killed.is_some()).filter_map(|event| {
+        let &Event::Stuck { ref text, address } = event else { return None };
+        Some(StuckAt {
+            text: text.clone(),
+            address,
+            near: address.and_then(|it| nearest(pass, it)),
+        })
+    });
+    all.collect()
 }
 
 /// The calls that made the blocks, or else the device allocations, which some work is given. Freed
@@ -97,6 +111,7 @@ pub fn diagnose(
         address,
         near: address.and_then(|address| nearest(isolated, address)),
         overrun: Vec::new(),
+        stuck: stuck(isolated),
         is_guarded,
     };
     // With no address, guard one buffer at a time.

@@ -9,7 +9,7 @@ use hrr_api::Api;
 use hrr_format::{Exit, Trace};
 use serde::Serialize;
 
-use super::report::{Difference, FaultDiagnosis, Finding};
+use super::report::{Difference, FaultDiagnosis, Finding, Near};
 use crate::error::Result;
 
 /// A call in words.
@@ -36,6 +36,15 @@ impl CallText {
     }
 }
 
+/// Some waves of a kernel that hangs.
+#[derive(Serialize)]
+pub struct StuckWaves {
+    /// The software GPU's words for the first of them, and for what they do.
+    pub text: String,
+    /// The memory that they poll.
+    pub address: Option<BadAddress>,
+}
+
 #[derive(Default, Serialize)]
 pub struct Failure {
     /// The call to blame. `None` if the failure did not happen again.
@@ -52,6 +61,8 @@ pub struct Failure {
     pub overrun: Vec<Buffer>,
     /// With neither of those, the pointers within the culprit's reach that look wrong.
     pub suspects: Vec<BadAddress>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stuck: Vec<StuckWaves>,
     pub only_with_guard: bool,
     /// Whether the recorded run ended in the same way.
     pub same_as_recorded: bool,
@@ -96,13 +107,18 @@ impl Failure {
     ) -> Result<Self> {
         let recorded = Ending::of(trace)?;
         let same_as_recorded = is_as_recorded(trace, &recorded, difference);
-        let culprit =
-            diagnosis.culprit.filter(|_| !matches!(difference.finding, Finding::Hang { .. }));
-        let memory =
-            culprit.map(|call| MemoryState::at_node(trace, call, diagnosis.node.unwrap_or(call)));
+        let memory = diagnosis
+            .culprit
+            .map(|call| MemoryState::at_node(trace, call, diagnosis.node.unwrap_or(call)));
         let memory = memory.transpose()?.unwrap_or_default();
-        let near = diagnosis.near.map(|near| (near.made_by, near.offset));
-        let address = diagnosis.address.map(|address| memory.locate(address, near));
+        let locate = |address: Option<u64>, near: Option<Near>| {
+            address.map(|address| memory.locate(address, near.map(|it| (it.made_by, it.offset))))
+        };
+        let address = locate(diagnosis.address, diagnosis.near);
+        let stuck = diagnosis
+            .stuck
+            .iter()
+            .map(|it| StuckWaves { text: it.text.clone(), address: locate(it.address, it.near) });
         let mut overrun = Vec::new();
         for &call in &diagnosis.overrun {
             // A graph goes on using a block whose bytes have been handed out again.
@@ -111,8 +127,10 @@ impl Failure {
                 known => known,
             });
         }
-        let suspects =
-            if address.is_none() && overrun.is_empty() { memory.suspects() } else { Vec::new() };
+        let is_explained = address.is_some()
+            || !overrun.is_empty()
+            || matches!(difference.finding, Finding::Hang { .. });
+        let suspects = if is_explained { Vec::new() } else { memory.suspects() };
         let uploads =
             address.iter().chain(&suspects).filter_map(|it| match it.pointer.as_ref()?.carrier {
                 PointerSource::Upload { call, .. } => Some(call),
@@ -132,6 +150,7 @@ impl Failure {
             address,
             overrun,
             suspects,
+            stuck: stuck.collect(),
             only_with_guard: diagnosis.is_guarded,
             same_as_recorded,
             recorded,

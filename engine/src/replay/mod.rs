@@ -30,14 +30,14 @@ mod xnack;
 
 pub use baseline::Baseline;
 pub use explain::{Explained, explain};
-pub use failure::{CallText, Failure};
+pub use failure::{CallText, Failure, StuckWaves};
 pub use first_nan::{Contents, FirstNan, Harmless, NanSearch, Origin, OriginKind, PassedOver};
 pub use noise::{SPREAD_MULTIPLE, Spread};
 pub use numbers::Numbers;
 pub use options::{Fill, Options, Target};
 pub use report::{
     Cause, Difference, Doubt, Excerpt, Experiment, FaultDiagnosis, Finding, Gap, Near, Replayed,
-    Report, Slowdown, Tolerated,
+    Report, Slowdown, StuckAt, Tolerated,
 };
 pub(crate) use run::replay_again;
 pub use run::{Results, Unread, replay, replay_one};

@@ -203,6 +203,13 @@ pub struct Near {
     pub offset: i64,
 }
 
+#[derive(Clone, Debug)]
+pub struct StuckAt {
+    pub text: String,
+    pub address: Option<u64>,
+    pub near: Option<Near>,
+}
+
 /// What further passes showed of a death, a fault or a hang.
 #[derive(Clone, Debug, Default)]
 pub struct FaultDiagnosis {
@@ -219,6 +226,8 @@ pub struct FaultDiagnosis {
     pub near: Option<Near>,
     /// The calls that made the allocations whose guards the culprit runs into.
     pub overrun: Vec<u64>,
+    /// For a hang on the software GPU: where waves stand, and the memory that they poll.
+    pub stuck: Vec<StuckAt>,
     /// The failure happens only with guard pages.
     pub is_guarded: bool,
 }

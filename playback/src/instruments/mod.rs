@@ -5,6 +5,7 @@
 //! [`Instruments::new`], and give it a setting and a journal event.
 
 mod faults;
+mod hangs;
 mod inspector;
 mod observer;
 mod replacement;
@@ -83,6 +84,7 @@ impl Instruments {
         fn boxed(instrument: Option<impl Instrument + 'static>) -> Option<Box<dyn Instrument>> {
             Some(Box::new(instrument?))
         }
+        hangs::watch(state);
         let all = [
             boxed(trial::TrialRunner::new(state)),
             boxed(snapshots::Snapshotter::new(state)),

@@ -7,7 +7,7 @@
 use std::cell::RefCell;
 use std::sync::OnceLock;
 
-use hrr_api::{Api, Dispatch};
+use hrr_api::{Api, Dispatch, KernelRace};
 
 use super::{Instrument, NewMemory};
 use crate::protocol::{Counter, Event, Journal};
@@ -22,6 +22,9 @@ const WRITES: u32 = 3;
 const ATOMICS: u32 = 4;
 const FAULT: u32 = 5;
 const INEXACT_INSTRUCTION: u32 = 7;
+const RACE_SIDE: u32 = 8;
+const GLOBAL_RACE: u32 = 9;
+const SHARED_RACE: u32 = 10;
 
 /// The listener has no user data, so it finds these here.
 static PASS: OnceLock<(&Journal, &Api)> = OnceLock::new();
@@ -29,6 +32,8 @@ static PASS: OnceLock<(&Journal, &Api)> = OnceLock::new();
 thread_local! {
     /// The dispatch that this thread of the software GPU is reporting.
     static CURRENT: RefCell<Dispatch> = RefCell::default();
+    /// The sides of the race that it will report next.
+    static SIDES: RefCell<Vec<String>> = RefCell::default();
 }
 
 pub struct Observer;
@@ -58,7 +63,7 @@ impl Instrument for Observer {
 }
 
 /// # Safety
-/// For a name, arguments or an instruction, `first` must point to `second` readable bytes.
+/// For a name, arguments, an instruction or a side of a race, `first` must point to `second` readable bytes.
 unsafe extern "C" fn listen(kind: u32, first: u64, second: u64) {
     // SAFETY: it is used only for the kinds that come with bytes, which are only read.
     let bytes = || unsafe { HostSlice::from_raw(first, second) }.to_vec();
@@ -70,6 +75,13 @@ unsafe extern "C" fn listen(kind: u32, first: u64, second: u64) {
         ATOMICS => current.atomics.push(first..second),
         FAULT => current.fault = Some(first),
         INEXACT_INSTRUCTION => current.inexact.push(String::from_utf8_lossy(&bytes()).into()),
+        RACE_SIDE => SIDES.with_borrow_mut(|it| it.push(String::from_utf8_lossy(&bytes()).into())),
+        GLOBAL_RACE | SHARED_RACE => current.races.push(KernelRace {
+            address: first,
+            is_shared: kind == SHARED_RACE,
+            is_certain: second != 0,
+            sides: SIDES.take(),
+        }),
         _ => {
             let (dispatch, (journal, api)) = (std::mem::take(current), PASS.wait());
             // The runtime's own kernels only copy and fill.

@@ -90,6 +90,14 @@ pub enum Event {
     Inspected(usize, Vec<Option<BeforeAndAfter>>),
     /// The software GPU's words for the instruction that made a NaN or an infinity.
     Instruction(String),
+    /// The software GPU's words for some waves of a kernel that has run for long, and the address
+    /// that they poll.
+    Stuck {
+        text: String,
+        address: Option<u64>,
+    },
+    /// That kernel has ended after all.
+    NotStuck,
     /// A hash of what one run of a trial left in memory.
     TrialRun {
         is_control: bool,

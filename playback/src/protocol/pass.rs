@@ -142,6 +142,9 @@ impl Pass {
                         moved.or(paired.get(&actual).copied()).unwrap_or(actual)
                     };
                     dispatch.fault = dispatch.fault.map(recorded);
+                    for race in dispatch.races.iter_mut().filter(|it| !it.is_shared) {
+                        race.address = recorded(race.address);
+                    }
                     for word in dispatch.arguments.as_chunks_mut().0 {
                         *word = recorded(u64::from_le_bytes(*word)).to_le_bytes();
                     }

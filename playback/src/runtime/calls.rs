@@ -391,6 +391,17 @@ impl Runtime {
         self.software_gpu.and_then(|gpu| unsafe { gpu.call("hrr_softgpu_watch_floats", &words) });
     }
 
+    /// Has the software GPU tell `listener` where a dispatch stands once it has run for so long.
+    pub(crate) fn watch_hangs(
+        &self,
+        listener: unsafe extern "C" fn(u64, u64, u64),
+        milliseconds: u64,
+    ) {
+        let words = [listener as *const () as u64, milliseconds];
+        // SAFETY: the first argument is a function of the type that the software GPU expects.
+        self.software_gpu.and_then(|gpu| unsafe { gpu.call("hrr_softgpu_watch_hangs", &words) });
+    }
+
     /// Asks the software GPU to put the next allocation of `len` bytes at `address`. An address of 0
     /// withdraws the request.
     pub(crate) fn place_next(&self, address: u64, len: u64) {

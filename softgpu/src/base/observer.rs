@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 /// A replay's callback. After each dispatch it is called on the dispatch's thread, once for each
 /// [`Event`].
@@ -27,6 +28,13 @@ pub enum Event {
     Fault = 5,
     /// The address and length of the name of an inexact instruction that ran.
     Inexact = 7,
+    /// The address and length of the words for one access of a race. Two of these, the earlier
+    /// first, come before the race's own event. Races come before all other events.
+    RaceSide = 8,
+    /// The address of a race in global memory, and 1 if it is certain to be a mistake.
+    GlobalRace = 9,
+    /// The same with an offset into shared memory.
+    SharedRace = 10,
     /// The dispatch has no more events.
     End = 6,
 }
@@ -38,6 +46,12 @@ pub static LISTENER: OnceLock<Listener> = OnceLock::new();
 pub type FloatListener = extern "C" fn(u64, u64);
 
 pub static FLOAT_LISTENER: OnceLock<FloatListener> = OnceLock::new();
+/// Is given the address and the length of some text, which says where some waves of a dispatch are
+/// stuck, and the address that they poll or 0. Empty text means that the dispatch has ended after all.
+pub type HangListener = extern "C" fn(u64, u64, u64);
+
+/// With the time after which a dispatch is described to it.
+pub static HANG_LISTENER: OnceLock<(HangListener, Duration)> = OnceLock::new();
 /// Whether dispatches are followed for [`FLOAT_LISTENER`] now.
 pub static WATCHES_FLOATS: AtomicBool = AtomicBool::new(false);
 

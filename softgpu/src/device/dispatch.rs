@@ -4,15 +4,15 @@ use std::cell::Cell;
 
 use super::descriptor::KernelDescriptor;
 use super::grid::{Grid, KernelEntry};
-use super::report::FaultReport;
-use super::report::instruction;
+use super::hang::HangWatch;
+use super::loader::CodeObject;
+use super::report::{FaultReport, instruction, report_races};
 use super::schedule::{self, GridBarrier};
 use super::{loader, parallel};
 use crate::base::architecture::TARGET;
 use crate::base::fault::{Fault, LaunchError};
 use crate::base::observer;
-use crate::execute::take_origin;
-use crate::execute::{Code, InitialState};
+use crate::execute::{InitialState, take_origin};
 use crate::memory::MemoryPort;
 
 /// The start of `hsa_kernel_dispatch_packet_t`.
@@ -41,7 +41,7 @@ pub fn run(dispatch: &Dispatch, packet: u64, queue: u64, id: u64) -> Result<(), 
     let result = dispatch
         .entry(packet, queue, id)
         .map_err(FaultReport::from)
-        .and_then(|entry| dispatch.run_groups(entry, &code_object.code));
+        .and_then(|entry| dispatch.run_groups(entry, &code_object));
     let kernel = || {
         let symbol =
             code_object.symbols.iter().find(|symbol| symbol.address == dispatch.descriptor);
@@ -115,15 +115,16 @@ impl Dispatch {
         Ok(KernelEntry { start: InitialState { pc, mode, wave_size }, user_sgprs, descriptor })
     }
 
-    fn run_groups(&self, entry: KernelEntry, code: &Code) -> Result<(), FaultReport> {
+    fn run_groups(&self, entry: KernelEntry, object: &CodeObject) -> Result<(), FaultReport> {
         let items: u64 = self.group.into_iter().map(u64::from).product();
         if !(1..=1024).contains(&items) || self.shared_size > TARGET.architecture.shared_capacity {
             return Err(Fault::Launch(LaunchError::GroupSize).into());
         }
         let (grid, mut barrier) = (
-            Grid::new(code, entry, self.grid, self.group.map(u32::from), self.shared_size),
+            Grid::new(&object.code, entry, self.grid, self.group.map(u32::from), self.shared_size),
             BARRIER.get(),
         );
+        let hang = HangWatch::new(object);
         let done = if barrier.is_initialised()
             || observer::LISTENER.get().is_some()
             || observer::is_watching_floats()
@@ -132,8 +133,8 @@ impl Dispatch {
         } else {
             parallel::run(&grid)?
         };
-        schedule::run(&grid, done..grid.groups, &mut barrier)?;
-        BARRIER.set(barrier);
-        Ok(())
+        let result = schedule::run(&grid, done..grid.groups, &mut barrier, hang);
+        observer::LISTENER.get().inspect(|listener| report_races(**listener, &grid, object));
+        result.map(|()| BARRIER.set(barrier))
     }
 }

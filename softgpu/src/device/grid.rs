@@ -87,9 +87,9 @@ impl<'a> Grid<'a> {
         }
     }
 
-    /// Sets up the waves of the nth group to run, and puts them in the order in which they are
-    /// scheduled.
-    pub fn start(&self, nth: u64, waves: &mut Vec<Wave>) -> GroupPosition {
+    /// The index and the position of the nth group to run.
+    #[inline]
+    pub fn position(&self, nth: u64) -> (u64, GroupPosition) {
         let index = match *SEED {
             0 => nth,
             _ => {
@@ -105,6 +105,13 @@ impl<'a> Grid<'a> {
         }
         .map(|it| it as u32);
         let size = from_fn(|d| self.full[d].min(self.extent[d] - id[d] * self.full[d]));
+        (index, GroupPosition { id, size })
+    }
+
+    /// Sets up the waves of the nth group to run, and puts them in the order in which they are
+    /// scheduled.
+    pub fn start(&self, nth: u64, waves: &mut Vec<Wave>) -> GroupPosition {
+        let (index, GroupPosition { id, size }) = self.position(nth);
         let KernelEntry { start, user_sgprs, descriptor } = &self.entry;
         let wave_size = start.wave_size;
         let at_edge = (size != self.full).then(|| item_ids(size, wave_size));

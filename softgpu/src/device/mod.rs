@@ -8,6 +8,7 @@ mod descriptor;
 mod disassembler;
 mod dispatch;
 mod grid;
+mod hang;
 pub mod loader;
 mod parallel;
 pub mod queue;

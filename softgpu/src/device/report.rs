@@ -1,12 +1,16 @@
 //! The message for a fault: the instruction, its source line, the work-item and the kernel.
 
+use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 use std::sync::Arc;
 
 use super::disassembler::disassemble;
+use super::grid::Grid;
 use super::loader::CodeObject;
 use super::source;
 use crate::base::fault::Fault;
+use crate::base::observer::{Event, Listener};
+use crate::execute::kernel_races::{Race, Touch, Use, take_races};
 use crate::memory;
 
 /// Where a wave was when it faulted.
@@ -38,6 +42,12 @@ impl WavePosition {
     }
 }
 
+impl fmt::Display for WavePosition {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} of work-group {:?}", self.item(self.item), <(_, _, _)>::from(self.group))
+    }
+}
+
 pub fn instruction(code_object: &CodeObject, pc: u64) -> String {
     if !code_object.code.contains(pc) {
         return "a jump out of the code".into();
@@ -47,6 +57,37 @@ pub fn instruction(code_object: &CodeObject, pc: u64) -> String {
     let line =
         source::line(&code_object.debug, offset).map_or(String::new(), |line| format!(" ({line})"));
     format!("`{}` at code offset {offset:#x}{line}", text.trim())
+}
+
+/// Tells a replay of the races of a dispatch that has ended.
+pub fn report_races(listener: Listener, grid: &Grid, code_object: &CodeObject) {
+    let (base, mut reported) = (code_object.code.base(), HashSet::new());
+    let offset = |pc: u32| u64::from(pc.wrapping_sub(base as u32));
+    for Race { address, is_shared, touches } in take_races() {
+        // A loop that is unrolled has the same race in several instructions.
+        let lines = touches.iter().map(|it| source::line(&code_object.debug, offset(it.pc)));
+        if lines.collect::<Option<BTreeSet<_>>>().is_some_and(|lines| !reported.insert(lines)) {
+            continue;
+        }
+        for Touch { group, pc, item, how, .. } in touches {
+            let (own, pc) = (grid.position(group.into()).1, base + offset(pc));
+            let position = WavePosition { pc, group: own.id, size: own.size, item: item.into() };
+            let verb = match how {
+                Use::Read => "reads",
+                Use::Update => "updates",
+                _ => "writes",
+            };
+            let text = format!("{position} {verb} it with {}", instruction(code_object, pc));
+            listener(Event::RaceSide, text.as_ptr() as u64, text.len() as u64);
+        }
+        // Code may look at a maximum to see whether an atomic is worth its cost.
+        let is_certain = touches.iter().any(|it| it.how == Use::Write);
+        listener(
+            if is_shared { Event::SharedRace } else { Event::GlobalRace },
+            address,
+            is_certain.into(),
+        );
+    }
 }
 
 fn nearest_allocation(address: u64) -> Option<String> {
@@ -69,12 +110,7 @@ impl fmt::Display for FaultReport {
         write!(f, "{}", self.fault)?;
         let Some((kernel, code_object)) = &self.kernel else { return Ok(()) };
         if let Some(position) = &self.position {
-            let (item, group) = (position.item(position.item), <(_, _, _)>::from(position.group));
-            write!(
-                f,
-                ": {}, {item} of work-group {group:?}",
-                instruction(code_object, position.pc)
-            )?;
+            write!(f, ": {}, {position}", instruction(code_object, position.pc))?;
             match self.fault {
                 Fault::Memory(at) => write!(f, "{}", nearest_allocation(at).unwrap_or_default())?,
                 Fault::Race { item, pc, kind, .. } => {

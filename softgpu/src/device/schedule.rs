@@ -7,10 +7,11 @@
 use std::ops::Range;
 
 use super::grid::{Grid, GroupPosition};
+use super::hang::{Doing, HangWatch, Stuck};
 use super::report::{FaultReport, WavePosition};
 use crate::base::fault::Fault;
 use crate::base::settings::CHECKS;
-use crate::execute::{Stop, Wave, WorkGroup};
+use crate::execute::{Poll, Stop, Wave, WorkGroup, kernel_races};
 
 /// More work-groups than the runtime lets a cooperative launch have.
 const MAX_RESIDENT: usize = 1024;
@@ -42,7 +43,7 @@ impl ResidentGroup {
 
     pub fn admit(&mut self, grid: &Grid, nth: u64) {
         self.position = grid.start(nth, &mut self.waves);
-        self.group.start();
+        self.group.start(nth);
         self.states.clear();
         self.states.resize(self.waves.len(), State::Ready);
     }
@@ -60,6 +61,28 @@ impl ResidentGroup {
             item,
         };
         FaultReport { position: Some(position.into()), ..fault.into() }
+    }
+
+    /// Each wave that has not ended, as it stands after its last time slice.
+    fn stuck(&self) -> impl Iterator<Item = Stuck> {
+        self.waves.iter().zip(&self.states).filter_map(|(wave, state)| {
+            let running = Poll { pc: wave.current_pc, lanes: wave.exec(), address: None };
+            let (doing, Poll { pc, lanes, address }) = match state {
+                State::Ended => return None,
+                State::Ready if wave.has_polled && wave.last_poll.pc != 0 => {
+                    (Doing::Polling, wave.last_poll)
+                }
+                State::Ready => (Doing::Running, running),
+                State::AtBarrier => (Doing::AtBarrier, running),
+                State::AtGridBarrier(_) => (Doing::AtGridBarrier, running),
+            };
+            let item = wave.items.start + lanes.trailing_zeros() as usize % wave.size;
+            let position =
+                WavePosition { pc, group: self.position.id, size: self.position.size, item };
+            let disabled =
+                if doing == Doing::Polling { (wave.all_lanes() & !lanes).count_ones() } else { 0 };
+            Some(Stuck { doing, position, address, disabled })
+        })
     }
 
     /// The `barriers` check: when a barrier opens, every work-item must be at that same
@@ -143,7 +166,10 @@ impl GridBarrier {
     fn arrive(&mut self, count: u32) -> Result<State, Fault> {
         let (left, round) = (self.left.ok_or(Fault::NotCooperative)?, self.round);
         self.left = Some(left.checked_sub(1).unwrap_or(count));
-        self.round = round.wrapping_add(u32::from(left == 0));
+        if left == 0 {
+            self.round = round.wrapping_add(1);
+            kernel_races::pass_grid_barrier();
+        }
         Ok(State::AtGridBarrier(round))
     }
 }
@@ -153,6 +179,7 @@ pub fn run(
     grid: &Grid,
     mut groups: Range<u64>,
     barrier: &mut GridBarrier,
+    mut hang: HangWatch,
 ) -> Result<(), FaultReport> {
     let (mut residents, mut spare) = (Vec::new(), Vec::new());
     let mut room = if barrier.is_initialised() { MAX_RESIDENT } else { 1 };
@@ -171,6 +198,9 @@ pub fn run(
         }
         if !ran {
             return Err(Fault::Deadlock.into());
+        }
+        if hang.is_due() {
+            hang.report(residents.iter().flat_map(|it| it.stuck()));
         }
         if residents.iter().all(|it| it.is_waiting) {
             room = MAX_RESIDENT.min(room + 1);

@@ -2,6 +2,7 @@
 
 use half::{bf16, f16};
 
+use super::kernel_races::Use;
 use super::races::SharedAccess;
 use super::{Wave, WorkGroup};
 use crate::base::architecture;
@@ -214,6 +215,44 @@ impl LaneAccess<'_> {
         Ok(u64::from_le_bytes(old))
     }
 
+    /// Tells the search for races of an access that is about to be made.
+    #[inline(never)]
+    fn watch(&mut self, access: Access, location: Location, registers: Registers) {
+        let (start, len, is_shared) = match location {
+            Location::Global(address) => (address, access.bytes(), false),
+            Location::Clipped(address, len) => (address, len, false),
+            Location::Shared(offset) => (offset.into(), access.bytes(), true),
+            Location::Private(_) => return,
+        };
+        let old = match is_shared {
+            true => self.group.shared.get(start as usize..start as usize + len),
+            false => self.group.port.peek(start, len),
+        };
+        let Some(old) =
+            old.map(|bytes| bytes.iter().rfold(0, |all, it| all << 8 | u128::from(*it)))
+        else {
+            return;
+        };
+        let how = match access {
+            Access::Load { .. } if self.wave.is_polling() => Use::Poll,
+            Access::Load { .. } => Use::Read,
+            Access::Store { part, .. } => {
+                let new =
+                    self.gather(registers.data, len) >> if part == Part::High { 16 } else { 0 };
+                if (new ^ old).trailing_zeros() as usize >= 8 * len {
+                    Use::Rewrite
+                } else {
+                    Use::Write
+                }
+            }
+            Access::Atomic { returns: true, .. } => Use::Exchange,
+            Access::Atomic { .. } => Use::Update,
+        };
+        if let Some(watch) = &mut self.group.watch {
+            watch.touch((self.wave, self.lane), is_shared, start..start + len as u64, how);
+        }
+    }
+
     /// This lane's value in up to four registers, from `first` on.
     fn gather(&self, first: u16, len: usize) -> u128 {
         let registers = (first..first + len.div_ceil(4) as u16).rev();
@@ -234,6 +273,9 @@ impl LaneAccess<'_> {
         registers: Registers,
     ) -> Result<(), Fault> {
         let len = access.bytes();
+        if self.group.watch.is_some() {
+            self.watch(access, location, registers);
+        }
         match access {
             Access::Load { .. } => {
                 let mut bytes = [0; 16];
@@ -276,6 +318,11 @@ pub fn per_lane(
     registers: Registers,
     location: &dyn Fn(usize) -> Location,
 ) -> Result<(), Fault> {
+    if wave.is_polling()
+        && let Some(Location::Global(address)) = wave.active().next().map(location)
+    {
+        wave.last_poll.address = Some(address);
+    }
     for lane in wave.active() {
         LaneAccess { wave, group, lane }
             .perform(access, location(lane), registers)

@@ -168,6 +168,7 @@ pub fn global<const LEN: usize, const WORDS: usize>(
     let (port, address) = (&mut group.port, |offset: u32| base.wrapping_add(offset.into()));
     match access {
         _ if lanes == 0 => Ok(0),
+        _ if group.watch.is_some() => Ok(lanes),
         Access::Atomic { .. } => Ok(lanes),
         Access::Store { part, .. } => Ok(scatter::<LEN, WORDS>(
             wave,
@@ -178,15 +179,10 @@ pub fn global<const LEN: usize, const WORDS: usize>(
         )),
         Access::Load { .. } => {
             let first = address(wave.vgpr(offsets)[lanes.trailing_zeros() as usize]);
-            let Some((start, memory)) = port.region(first) else {
-                return Ok(load_observed::<LEN, WORDS>(
-                    wave,
-                    group,
-                    (access, registers),
-                    (base, offsets),
-                    lanes,
-                ));
-            };
+            if wave.is_polling() {
+                wave.last_poll.address = Some(first);
+            }
+            let Some((start, memory)) = port.region(first) else { return Ok(lanes) };
             let (memory, offsets) =
                 ((memory, base.wrapping_sub(start) as usize), wave.row_index(offsets));
             let (rows, dst) = wave.rows_for(registers.dst, WORDS);
@@ -209,30 +205,6 @@ pub fn global<const LEN: usize, const WORDS: usize>(
     }
 }
 
-/// Loads through a port that must see each access. It leaves all lanes unless they are contiguous.
-#[inline(never)]
-fn load_observed<const LEN: usize, const WORDS: usize>(
-    wave: &mut Wave,
-    group: &mut WorkGroup,
-    (access, registers): (Access, Registers),
-    (base, offsets): (u64, u16),
-    lanes: u64,
-) -> u64 {
-    let (offsets, mut left) = (wave.row_index(offsets), lanes);
-    let (rows, dst) = wave.rows_for(registers.dst, WORDS);
-    for (chunk, bits) in chunks(lanes) {
-        let (offsets, mut each) = (rows[offsets].chunk(chunk), [[0; LEN]; CHUNK]);
-        let is_run = has_stride(offsets, LEN as u32);
-        let address = base.wrapping_add(offsets[0].into());
-        if bits == u16::MAX && is_run && group.port.read(address, each.as_flattened_mut()).is_ok() {
-            let words = std::array::from_fn(|word| array(|index| word_of(&each[index], word)));
-            write_loaded::<LEN, WORDS>((rows, dst), (chunk, bits), access, words);
-            left &= !(0xffff << (chunk * CHUNK));
-        }
-    }
-    left
-}
-
 /// Accesses shared memory at each lane's value of the register `bases`, plus an offset. With a
 /// second offset, the next registers are loaded from there too, or the second operand is stored.
 #[inline(always)]
@@ -245,7 +217,7 @@ pub fn shared<const LEN: usize, const WORDS: usize>(
     let (exec, memory) = (wave.exec(), &mut group.shared[..]);
     let second = second.filter(|_| LEN == 4 || LEN == 8);
     let left = match access {
-        _ if group.races.is_some() => exec,
+        _ if group.races.is_some() || group.watch.is_some() => exec,
         Access::Atomic { .. } => exec,
         Access::Store { part, .. } => {
             let (mut next, mut then, mut left) = (Some((registers.data, offset)), second, 0);

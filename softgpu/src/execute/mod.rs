@@ -15,6 +15,7 @@ mod code;
 mod float16;
 mod global;
 mod image;
+pub mod kernel_races;
 mod lanewise;
 mod lds;
 mod non_finite;
@@ -23,6 +24,7 @@ mod races;
 mod scalar;
 mod simd;
 mod small_float;
+mod spin_loops;
 #[cfg(test)]
 mod tests;
 mod vector;
@@ -31,7 +33,7 @@ mod wave;
 use bind::Operation;
 pub use code::Code;
 pub use non_finite::take_origin;
-pub use wave::{InitialState, Vgpr, Wave};
+pub use wave::{InitialState, Poll, Vgpr, Wave};
 
 use crate::base::fault::Fault;
 use crate::base::observer;
@@ -72,6 +74,8 @@ const NEXT: Step = Ok(None);
 pub struct WorkGroup {
     shared: Vec<u8>,
     races: Option<races::RaceDetector>,
+    /// Present if a replay observes the dispatch.
+    watch: Option<kernel_races::GroupWatch>,
     checks_bounds: bool,
     matrices: vector::matrix::Workspace,
     pub port: MemoryPort,
@@ -87,6 +91,7 @@ impl WorkGroup {
         Self {
             shared: vec![0; len],
             races,
+            watch: observer::LISTENER.get().map(|_| Default::default()),
             checks_bounds: CHECKS.bounds,
             matrices: Default::default(),
             port: MemoryPort::for_kernel(),
@@ -96,13 +101,15 @@ impl WorkGroup {
 
     /// Resets the state for a new group. The previous group's shared memory must not show, because
     /// which group that was depends on the number of the host's cores.
-    pub fn start(&mut self) {
+    pub fn start(&mut self, nth: u64) {
         self.shared.fill(0);
+        self.watch.iter_mut().for_each(|it| it.start(nth, self.shared.len()));
         self.pass_barrier();
     }
 
     pub fn pass_barrier(&mut self) {
         self.races.iter_mut().for_each(races::RaceDetector::clear);
+        self.watch.iter_mut().for_each(kernel_races::GroupWatch::pass_barrier);
     }
 }
 
@@ -121,7 +128,7 @@ impl Wave {
             for operation in operations {
                 self.current_pc = operation.pc;
                 let result = if operation.needs_slow_path | self.is_indexing {
-                    self.run_slow_path(operation, group)
+                    self.run_slow_path(code, operation, group)
                 } else {
                     (operation.handler)(self, &operation.inst, group)
                 };
@@ -133,11 +140,26 @@ impl Wave {
         Ok(Stop::Yield)
     }
 
+    /// Whether the instruction that is running is one that polls.
+    #[inline(always)]
+    fn is_polling(&self) -> bool {
+        self.last_poll.pc == self.current_pc
+    }
+
     #[inline(never)]
-    fn run_slow_path(&mut self, operation: &Operation, group: &mut WorkGroup) -> Step {
+    fn run_slow_path(&mut self, code: &Code, operation: &Operation, group: &mut WorkGroup) -> Step {
+        if let Some(is_flag) = &operation.awaits_flag
+            && *is_flag.get_or_init(|| spin_loops::awaits_flag(code, operation))
+        {
+            self.last_poll = Poll { pc: operation.pc, lanes: self.exec(), address: None };
+        }
         if operation.polls {
             group.port.require_in_order()?;
             self.has_polled = true;
+            // A pause between two looks at memory says less than they do.
+            if !operation.inst.name.starts_with("s_sleep") {
+                self.last_poll = Poll { pc: operation.pc, lanes: self.exec(), address: None };
+            }
         }
         if operation.is_inexact {
             observer::record_inexact(operation.inst.name);

@@ -69,6 +69,15 @@ pub struct InitialState {
     pub wave_size: usize,
 }
 
+/// An instruction with which a wave may be waiting.
+#[derive(Clone, Copy, Default)]
+pub struct Poll {
+    pub pc: u64,
+    pub lanes: u64,
+    /// The global memory that its first lane looked at, if it looked at any.
+    pub address: Option<u64>,
+}
+
 pub struct Wave {
     /// The address of the next instruction.
     pub pc: u64,
@@ -83,6 +92,7 @@ pub struct Wave {
     pub is_indexing: bool,
     /// In this time slice, the wave has read something that others may change.
     pub has_polled: bool,
+    pub last_poll: Poll,
     /// The wave's work-items, as indices in the work-group.
     pub items: std::ops::Range<usize>,
     /// The lane that caused a fault, if the fault was one lane's.
@@ -109,6 +119,7 @@ impl Wave {
             mode: 0,
             is_indexing: false,
             has_polled: false,
+            last_poll: Poll::default(),
             items: 0..0,
             faulting_lane: None,
             whole: u64::MAX,

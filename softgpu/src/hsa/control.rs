@@ -2,10 +2,13 @@
 //! device.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use super::InArray;
 use crate::base::architecture;
-use crate::base::observer::{FLOAT_LISTENER, FloatListener, LISTENER, Listener, WATCHES_FLOATS};
+use crate::base::observer::{
+    FLOAT_LISTENER, FloatListener, HANG_LISTENER, HangListener, LISTENER, Listener, WATCHES_FLOATS,
+};
 use crate::memory;
 
 /// A replay calls this before the runtime starts. See [`memory::use_replay_arena`].
@@ -38,4 +41,11 @@ extern "C" fn hrr_softgpu_place_next(address: u64, len: u64) {
 extern "C" fn hrr_softgpu_watch_floats(listener: FloatListener, is_on: bool) {
     FLOAT_LISTENER.get_or_init(|| listener);
     WATCHES_FLOATS.store(is_on, Relaxed);
+}
+
+/// A replay calls this to learn where a dispatch stands once it has run for so long. See
+/// [`HangListener`].
+#[unsafe(no_mangle)]
+extern "C" fn hrr_softgpu_watch_hangs(listener: HangListener, milliseconds: u64) {
+    HANG_LISTENER.get_or_init(|| (listener, Duration::from_millis(milliseconds)));
 }

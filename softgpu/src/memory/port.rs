@@ -8,7 +8,7 @@ use super::store_buffer::StoreBuffer;
 use super::{LOCKED, pause, reachable_at};
 use crate::base::devices::includes_current;
 use crate::base::fault::Fault;
-use crate::base::observer::{AccessKind, LISTENER, record};
+use crate::base::observer::{AccessKind, record};
 use crate::base::settings::CHECKS;
 
 /// A cached translation of one region.
@@ -104,8 +104,7 @@ impl MemoryPort {
     }
 
     /// Lends the whole region around an address, and gives its start. The caller loads what it wants
-    /// and then calls [`Self::note_loads`]. `None` if it has to use `read`: the address is bad, or a
-    /// replay wants to know exactly which bytes are loaded.
+    /// and then calls [`Self::note_loads`]. `None` if the address is bad.
     #[inline(always)]
     pub fn region(&mut self, address: u64) -> Option<(u64, &[u8])> {
         let TlbEntry { start, end, shift, .. } =
@@ -120,7 +119,13 @@ impl MemoryPort {
         // SAFETY: the region is memory that was given to the device. If the program races on it, the
         // kernel loads some mixture of old and new bytes, as it would on hardware.
         let bytes = unsafe { std::slice::from_raw_parts(from, (end - start) as usize) };
-        LISTENER.get().is_none().then_some((start, bytes))
+        Some((start, bytes))
+    }
+
+    /// Lends some bytes of one region, which does not count as a load.
+    pub fn peek(&mut self, address: u64, len: usize) -> Option<&[u8]> {
+        let (start, bytes) = self.region(address)?;
+        bytes[(address - start) as usize..].get(..len)
     }
 
     /// Takes a range that covers what was loaded from a [`Self::region`].

@@ -17,6 +17,7 @@ const MAX_FINDINGS: usize = 10_000;
 #[serde(rename_all = "snake_case")]
 pub enum FindingKind {
     Race,
+    KernelRace,
     PinnedReuse,
     UseAfterFree,
     OutOfBounds,
@@ -96,8 +97,8 @@ pub(crate) struct FindingKey {
     pub certain: bool,
     /// The work on both sides.
     pub work: [WorkKey; 2],
-    /// The size of the buffer. For a failed call it is the status, and for a leak the call that
-    /// allocated.
+    /// The size of the buffer. For a failed call it is the status, for a leak the call that
+    /// allocated, and for a race in a kernel a hash of its sides.
     pub detail: u64,
 }
 

@@ -4,6 +4,7 @@ mod bounds;
 mod captures;
 mod failures;
 mod finding;
+mod in_kernels;
 mod leaks;
 mod races;
 mod strides;
@@ -126,6 +127,7 @@ impl Checker {
         bounds::check_operands(model, execution.call, execution.work, true, checked);
         bounds::check_pointers(model, execution.call, execution.work, checked);
         bounds::check_held_memory(model, execution.call, execution.work, checked);
+        in_kernels::check(model, execution, checked);
         if execution.work.kind == WorkKind::Opaque {
             self.unwritten.last_unknown = execution.call;
             checked.count_unchecked("its graph has a conditional node or a wait for a value, or a captured node was changed");
