@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use hrr_analysis::FindingKind;
+use hrr_analysis::{FindingKind, Readback};
 use hrr_format::Trace;
 use hrr_playback::{Pass, Settings, Stress};
 
@@ -110,15 +110,17 @@ pub fn refine(
 /// bytes instead. Finds the differences that go away if only whole allocations are filled.
 pub fn blame_filled_blocks(
     trace: &Trace,
+    readbacks: &BTreeMap<u64, Readback>,
     differences: &mut [Difference],
     noise: &Noise,
     play: impl Fn(&dyn Fn(Settings) -> Settings) -> Result<Pass>,
 ) -> Result<()> {
     let open = differences.iter_mut().filter_map(|it| Some((it.call, it.finding.cause_mut()?)));
     let open: Vec<_> = open.filter(|(_, cause)| **cause == Cause::Repeatable).collect();
-    let Some(&(last, _)) = open.last() else { return Ok(()) };
+    if open.is_empty() {
+        return Ok(());
+    }
     let unfilled = play(&|own| Settings { fill_blocks: false, ..own })?;
-    let readbacks = hrr_analysis::readbacks(trace, last)?;
     for (call, cause) in open {
         let is_right = match (unfilled.bytes(call), noise.0.get(&call).zip(readbacks.get(&call))) {
             (Some(bytes), Some(((limit, _), it))) => limit.allows(&trace.read(&it.payload)?, bytes),

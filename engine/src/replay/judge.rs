@@ -77,8 +77,10 @@ pub fn judge(
     let races: Vec<_> = (0..traces.len())
         .map(|at| if differs(at) { Races::of(traces[at]) } else { Races::default() })
         .collect();
-    let readbacks = (0..traces.len())
-        .map(|at| hrr_analysis::readbacks(traces[at], if differs(at) { u64::MAX } else { 0 }));
+    let readbacks = (0..traces.len()).map(|at| match differs(at) {
+        true => hrr_analysis::readbacks(traces[at], u64::MAX),
+        false => Ok(BTreeMap::new()),
+    });
     let readbacks = readbacks.collect::<Result<Vec<_>, _>>()?;
     let noise = if options.tolerance == Some(Tolerance::Auto) {
         // What a race changes is not noise, so then the work runs one piece at a time.
@@ -143,7 +145,7 @@ pub fn judge(
         let (differences, probes) = (&mut report.differences, [&probes[0], &other_probes[0]]);
         causes::refine(differences, &races[0], &noise[0], probes, play)?;
         if report.counts.as_ref().is_some_and(|it| it.blocks_filled > 0) {
-            causes::blame_filled_blocks(traces[0], differences, &noise[0], play)?;
+            causes::blame_filled_blocks(traces[0], &readbacks[0], differences, &noise[0], play)?;
         }
     }
     for (at, report) in reports.iter_mut().enumerate() {

@@ -65,8 +65,7 @@ impl Samples<'_> {
         let Some(other) = other.filter(|_| self.trace.has_bytes(&readback.payload)) else {
             return Ok(None);
         };
-        let recorded =
-            self.trace.read(&readback.payload).map_err(Error::UnreadableReadback)?.to_vec();
+        let recorded = self.trace.read(&readback.payload).map_err(Error::UnreadableReadback)?;
         let typed = type_of(readback.typed, None, [&recorded, other]);
         Ok(typed.filter(|it| it.element.is_float()).map(|typed| Noisy {
             typed,

@@ -33,6 +33,17 @@ fn after_free(buffer: &Buffer, certain: bool, at: CallRef, what: &str) -> Findin
     }
 }
 
+/// The allocator's block that an access is checked against. A graph's work and its results have
+/// none, since a graph goes on using the blocks that were freed while it was captured.
+fn checked_block<'a>(
+    model: &'a Model,
+    (call, work): (u64, &Work),
+    address: u64,
+) -> Option<&'a Buffer> {
+    let block = model.memory.block_at(address);
+    block.filter(|_| work.call == call && model.result_of_graph(address).is_none())
+}
+
 /// Checks the addresses that a copy, a fill or a free was given. Returns whether it found anything.
 pub fn check_operands(
     model: &Model,
@@ -45,11 +56,7 @@ pub fn check_operands(
     for Operand { range, kind: declared } in
         work.operands.iter().filter(|_| work.kind != WorkKind::Checkpoint)
     {
-        // A graph goes on using the blocks that were freed while it was captured.
-        let block = model
-            .memory
-            .block_at(range.start)
-            .filter(|_| work.call == call && model.result_of_graph(range.start).is_none());
+        let block = checked_block(model, (call, work), range.start);
         for buffer in block.into_iter().chain(model.memory.buffer_at(range.start)) {
             let is_bounded = !matches!(
                 buffer.memory,
@@ -306,10 +313,7 @@ fn check_observed(
     range: &Range<u64>,
     checked: &mut CheckReport,
 ) -> bool {
-    let block = model
-        .memory
-        .block_at(range.start)
-        .filter(|_| call == work.call && model.result_of_graph(range.start).is_none());
+    let block = checked_block(model, (call, work), range.start);
     let whole = model.memory.buffer_at(range.start).or_else(|| {
         let (made_by, _) = model.memory.nearest(range.start)?;
         model.memory.buffers.get(&made_by)

@@ -108,8 +108,4 @@ impl Contents {
             infinity_from,
         }
     }
-
-    pub fn non_finite(&self) -> u64 {
-        self.nans + self.plus_infinities + self.minus_infinities
-    }
 }
