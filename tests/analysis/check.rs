@@ -169,6 +169,11 @@ pub fn line_of(path: &str, text: &str) -> String {
     format!("{}:{line} ", path.rsplit('/').next().unwrap())
 }
 
+/// Whether a text names the line of a file that has these words.
+pub fn has_line(text: &serde_json::Value, path: &str, words: &str) -> bool {
+    text.as_str().unwrap().replace(')', " ").contains(&line_of(path, words))
+}
+
 fn findings_have_lines(target: Target) {
     let lab = Lab::new(target);
     lab.capture_with(&["--backtraces"], "bugs/misuse -g", &["kernels_overlap", "out_of_bounds"]);

@@ -3,7 +3,7 @@
 use hrr_format::Flow;
 use serde_json::{Value, json};
 
-use crate::analysis::check::line_of;
+use crate::analysis::check::has_line;
 use crate::harness::{Lab, TRACE, Target};
 
 const SOURCE: &str = "fixtures/training/overflow.hip";
@@ -21,10 +21,6 @@ fn found(lab: &Lab) -> Value {
     let mut report = lab.replay(&["--first-nan"], 1);
     assert_eq!(report["verdict"], "nan");
     report["first_nan"]["found"].take()
-}
-
-fn has_line(text: &Value, of: &str) -> bool {
-    text.as_str().unwrap().replace(')', " ").contains(&line_of(SOURCE, of))
 }
 
 fn harmless_infinities_are_not_blamed(target: Target) {
@@ -47,7 +43,7 @@ fn an_overflow_is_blamed_at_its_step(target: Target) {
         let origin = found(&lab)["origin"].take();
         let (by, output) = (&origin["by"], &origin["output"]);
         assert_eq!([&origin["kind"], &by["range"]], ["launch", "step #6"]);
-        assert!(has_line(&by["site"], "The launch that overflows"), "{by}");
+        assert!(has_line(&by["site"], SOURCE, "The launch that overflows"), "{by}");
         assert_eq!(by.get("node").is_some(), words.contains(&"graph"));
         assert_eq!([&output["type"], &output["type_from"]], ["f32", "signature"]);
         assert_eq!([&output["plus_infinities"], &output["nans"], &output["elements"]], [27, 0, 64]);
@@ -56,7 +52,8 @@ fn an_overflow_is_blamed_at_its_step(target: Target) {
         assert_eq!(greatest.map(|it| format!("{it:.1e}")).collect::<Vec<_>>(), ["2.9e0", "2.0e38"]);
         // The line before it overflows too, and drops the infinity again.
         assert!(
-            target == Target::Nvidia || has_line(&origin["instruction"], "The product overflows")
+            target == Target::Nvidia
+                || has_line(&origin["instruction"], SOURCE, "The product overflows")
         );
         assert!(
             lab.replay_text(&["--first-nan"]).exits(1).stdout.contains("27 +inf in 64 elements")
@@ -67,7 +64,7 @@ fn an_overflow_is_blamed_at_its_step(target: Target) {
 fn the_trail_leads_to_an_upload_or_far_back(target: Target) {
     let origin = found(&train(target, &["batch"]))["origin"].take();
     assert_eq!([&origin["kind"], &origin["by"]["range"]], ["upload", "step #4"]);
-    assert!(has_line(&origin["by"]["site"], "The batch goes up"));
+    assert!(has_line(&origin["by"]["site"], SOURCE, "The batch goes up"));
 
     let early = found(&train(target, &["early"]));
     assert_eq!(

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use hrr_api::{
-    Dispatch, Effect, Element, Function, Invocation, KernelRace, Location, Object, Ranges, Side,
+    Dispatch, Effect, Element, Function, Invocation, KernelFinding, Location, Object, Ranges, Side,
     Tensor, Transfer,
 };
 use hrr_format::{Call, Error, Trace};
@@ -90,8 +90,10 @@ pub struct Launch {
     pub is_observed: bool,
     /// The address at which the kernel faulted in that replay.
     pub fault: Option<u64>,
-    /// The races between its own waves in that replay.
-    pub races: Vec<KernelRace>,
+    /// Whether that replay followed the values that the kernel loaded from unwritten memory.
+    pub follows_values: bool,
+    /// Its mistakes in that replay.
+    pub findings: Vec<KernelFinding>,
 }
 
 /// What a piece of work has in common with its repeats in a loop.
@@ -334,7 +336,8 @@ impl Model<'_> {
             arguments,
             is_observed: false,
             fault: None,
-            races: Vec::new(),
+            follows_values: false,
+            findings: Vec::new(),
         });
     }
 
@@ -357,7 +360,8 @@ impl Model<'_> {
             work.add(resolved, kind, true);
         }
         if let Some(launch) = &mut work.launch {
-            (launch.is_observed, launch.fault, launch.races) = (true, seen.fault, seen.races);
+            (launch.is_observed, launch.fault) = (true, seen.fault);
+            (launch.follows_values, launch.findings) = (seen.follows_values, seen.findings);
         }
         work.into()
     }

@@ -15,7 +15,7 @@ pub use audit::Audit;
 pub use captures::Captures;
 pub use code_use::{LoadedCode, UnstoredCode, loaded_code, used_code};
 pub use devices::{Devices, Ended};
-pub use observed::{Dispatch, KernelRace, Observed};
+pub use observed::{Dispatch, KernelFinding, KernelMistake, Observed};
 pub use order::{Clock, Epoch, Order, QueueId};
 pub use pending_launch::PendingLaunch;
 pub use variables::Variables;

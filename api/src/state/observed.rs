@@ -21,19 +21,34 @@ pub struct Dispatch {
     /// The instructions that the kernel ran whose results may differ in their last bits on
     /// hardware.
     pub inexact: Vec<String>,
-    pub races: Vec<KernelRace>,
+    /// Whether values from unwritten device memory were followed, so that `findings` has each use.
+    pub follows_values: bool,
+    pub findings: Vec<KernelFinding>,
 }
 
-/// Two accesses by different waves of one dispatch, which nothing orders.
+/// A mistake inside a kernel.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct KernelRace {
-    /// An offset, for shared memory.
-    pub address: u64,
-    pub is_shared: bool,
-    /// False if one is an atomic and the other only a read.
+pub struct KernelFinding {
+    pub kind: KernelMistake,
     pub is_certain: bool,
-    /// Each work-item, with what it does and its instruction, in words.
-    pub sides: Vec<String>,
+    /// The global memory that it is about.
+    pub address: Option<u64>,
+    /// The work-items, with what they do and their instructions.
+    pub text: String,
+    /// Is the same for the same mistake in another dispatch.
+    pub key: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum KernelMistake {
+    Race,
+    /// It loaded a value that was never written, and this call branches on it or makes an address of it.
+    UnwrittenUsedIn(u64),
+    /// It loaded such a value, and this call brings something computed from it to the host.
+    UnwrittenReadBackBy(u64),
+    PastSharedMemory,
+    DivergentBarrier,
+    MissingWait,
 }
 
 /// Dispatches, by the number of the call that launched them.

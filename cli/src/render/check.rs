@@ -65,6 +65,8 @@ pub fn heading(finding: &Finding) -> Line {
     let kind = match finding.kind {
         FindingKind::Race => "RACE",
         FindingKind::KernelRace => "RACE IN A KERNEL",
+        FindingKind::MissingWait => "MISSING WAIT",
+        FindingKind::DivergentBarrier => "DIVERGENT BARRIER",
         FindingKind::PinnedReuse => "PINNED MEMORY REUSED",
         FindingKind::UseAfterFree => "USE AFTER FREE",
         FindingKind::OutOfBounds => "OUT OF BOUNDS",

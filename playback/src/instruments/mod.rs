@@ -49,6 +49,9 @@ pub trait Instrument: Send {
     /// The call has given the program an address. New memory is not filled yet.
     fn new_memory(&mut self, _state: &State, _memory: NewMemory) {}
 
+    /// The program's own allocator has handed out a block, at this recorded address.
+    fn new_block(&mut self, _state: &mut State, _at: u64, _size: u64) {}
+
     /// The player is done with the call. This follows every `before`, even if the call was left out.
     fn after(&mut self, _state: &mut State, _step: &Step) {}
 

@@ -202,7 +202,9 @@ impl Player {
         {
             return match note.host_record() {
                 Some(HostRecord::AllocatesBlock { at, size, .. }) => {
-                    self.allocator.block(state, &mut self.issuer, call.number, (at, size))
+                    self.allocator.block(state, &mut self.issuer, call.number, (at, size))?;
+                    self.issuer.instruments.each().for_each(|it| it.new_block(state, at, size));
+                    Ok(())
                 }
                 Some(HostRecord::FreesBlock { at }) => {
                     self.allocator.blocks.free(state, at);

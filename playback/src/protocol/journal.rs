@@ -66,8 +66,14 @@ pub enum Event {
         recorded: u64,
         actual: u64,
     },
-    /// What a call's kernel touched, at the replay's addresses.
-    Dispatched(u64, hrr_api::Dispatch),
+    /// What a call's kernel touched, at the replay's addresses. `number` is the software GPU's.
+    Dispatched {
+        call: u64,
+        number: u64,
+        dispatch: hrr_api::Dispatch,
+    },
+    /// A mistake of the dispatch with this number. It may show long after that has ended.
+    Found(u64, hrr_api::KernelFinding),
     /// One area of a snapshot. Its bytes follow the event.
     Saved {
         after: u64,

@@ -123,14 +123,19 @@ impl Pass {
     /// What each kernel touched on the software GPU, at recorded addresses.
     pub fn observed(&self) -> Observed {
         let (mut observed, mut recorded_starts) = (Observed::new(), Ranges::new());
-        let mut paired = BTreeMap::new();
+        let (mut paired, mut findings) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
+        for event in &self.events {
+            if let Event::Found(number, finding) = event {
+                findings.entry(number).or_default().push(finding.clone());
+            }
+        }
         for event in &self.events {
             match event {
                 &Event::Allocated { start, len, recorded, .. } => {
                     recorded_starts.insert(start, len, recorded);
                 }
                 &Event::Paired { recorded, actual } => _ = paired.insert(actual, recorded),
-                Event::Dispatched(call, dispatch) => {
+                Event::Dispatched { call, number, dispatch } => {
                     let mut dispatch = dispatch.clone();
                     for ranges in [&mut dispatch.reads, &mut dispatch.writes, &mut dispatch.atomics]
                     {
@@ -142,9 +147,11 @@ impl Pass {
                         moved.or(paired.get(&actual).copied()).unwrap_or(actual)
                     };
                     dispatch.fault = dispatch.fault.map(recorded);
-                    for race in dispatch.races.iter_mut().filter(|it| !it.is_shared) {
-                        race.address = recorded(race.address);
-                    }
+                    dispatch.findings = findings.remove(number).unwrap_or_default();
+                    dispatch
+                        .findings
+                        .iter_mut()
+                        .for_each(|it| it.address = it.address.map(recorded));
                     for word in dispatch.arguments.as_chunks_mut().0 {
                         *word = recorded(u64::from_le_bytes(*word)).to_le_bytes();
                     }

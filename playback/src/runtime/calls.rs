@@ -384,6 +384,13 @@ impl Runtime {
         self.software_gpu.and_then(|gpu| unsafe { gpu.call("hrr_softgpu_observe", &words) });
     }
 
+    /// Tells the software GPU that the program has not written some device memory yet.
+    pub(crate) fn mark_unwritten(&self, address: u64, len: u64) {
+        // SAFETY: both arguments are numbers.
+        self.software_gpu
+            .and_then(|gpu| unsafe { gpu.call("hrr_softgpu_mark_unwritten", &[address, len]) });
+    }
+
     /// Has the software GPU tell `listener`, or no longer, which instruction makes a dispatch's NaN.
     pub(crate) fn watch_floats(&self, listener: unsafe extern "C" fn(u64, u64), is_on: bool) {
         let words = [listener as *const () as u64, is_on.into()];

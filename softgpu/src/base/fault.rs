@@ -1,6 +1,6 @@
 //! Why a kernel stopped, or could not start.
 
-use super::observer::AccessKind;
+use super::mistake::Use;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {
@@ -13,9 +13,9 @@ pub enum Fault {
     /// An access past the end of shared memory.
     #[error("out-of-bounds access at offset {offset} of {size} bytes of shared memory")]
     Shared { offset: u32, size: u32 },
-    /// `item`, `pc` and `kind` describe the earlier of the two accesses.
+    /// `item`, `pc` and `how` describe the earlier of the two accesses.
     #[error("race at offset {offset} of shared memory")]
-    Race { offset: u32, item: u16, pc: u64, kind: AccessKind },
+    Race { offset: u32, item: u16, pc: u64, how: Use },
     /// Holds a work-item that is not at the barrier.
     #[error("a barrier that only part of the work-group reaches")]
     PartialBarrier(u16),

@@ -3,6 +3,7 @@
 pub mod architecture;
 pub mod devices;
 pub mod fault;
+pub mod mistake;
 pub mod observer;
 pub mod settings;
 pub mod sys;

@@ -1,4 +1,5 @@
-//! Tells a replay which bytes each dispatch accessed, and which inexact instructions it ran.
+//! Tells a replay which bytes each dispatch accessed, which inexact instructions it ran, and what
+//! mistakes it made.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -28,15 +29,39 @@ pub enum Event {
     Fault = 5,
     /// The address and length of the name of an inexact instruction that ran.
     Inexact = 7,
-    /// The address and length of the words for one access of a race. Two of these, the earlier
-    /// first, come before the race's own event. Races come before all other events.
-    RaceSide = 8,
-    /// The address of a race in global memory, and 1 if it is certain to be a mistake.
-    GlobalRace = 9,
-    /// The same with an offset into shared memory.
-    SharedRace = 10,
-    /// The dispatch has no more events.
+    /// The dispatch has no more events. The numbers are its own, and 1 if unwritten device memory
+    /// is followed.
     End = 6,
+    /// The address and length of a [`Finding`]. This one may come at any time, and from any thread.
+    Finding = 8,
+}
+
+/// A mistake, in words.
+#[repr(C)]
+pub struct Finding {
+    /// The number of the dispatch that made it.
+    pub launch: u64,
+    pub kind: FindingKind,
+    pub is_certain: u64,
+    /// The global memory that it is about, or 0.
+    pub address: u64,
+    /// Is the same for the same mistake in any dispatch.
+    pub key: u64,
+    /// The address and length of the text.
+    pub text: [u64; 2],
+}
+
+#[repr(u64)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum FindingKind {
+    Race = 0,
+    /// An unwritten value decides a branch or an address in the work that is running now.
+    UnwrittenUsed = 1,
+    /// The work that is running now brings something computed from one to the host.
+    UnwrittenReadBack = 2,
+    PastShared = 3,
+    Barrier = 4,
+    MissingWait = 5,
 }
 
 pub static LISTENER: OnceLock<Listener> = OnceLock::new();
@@ -60,38 +85,9 @@ pub fn is_watching_floats() -> bool {
     WATCHES_FLOATS.load(Relaxed)
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AccessKind {
-    Read,
-    Write,
-    Atomic,
-}
-
-/// For each [`AccessKind`], a bit for each byte of one line. The last word is for [`SWAPPED`].
-type Bits = [u64; 4];
-/// The bytes of a compare-and-swap. A loop of those begins with a plain load, which is a part of the
-/// atomic update: the swap fails if the value was stale.
-const SWAPPED: usize = 3;
-const LINE: u64 = 64;
-
 thread_local! {
-    static TOUCHED: RefCell<BTreeMap<u64, Bits>> = const { RefCell::new(BTreeMap::new()) };
     /// How often each inexact instruction ran.
     static INEXACT: RefCell<BTreeMap<&'static str, i64>> = const { RefCell::new(BTreeMap::new()) };
-}
-
-#[inline]
-pub fn record(kind: AccessKind, address: u64, len: u64) {
-    if LISTENER.get().is_some() {
-        mark(kind as usize, address, address + len);
-    }
-}
-
-/// Notes that an atomic update was a compare-and-swap.
-pub fn record_compare_swap(address: u64, len: u64) {
-    if LISTENER.get().is_some() {
-        mark(SWAPPED, address, address + len);
-    }
 }
 
 /// Counts an instruction that hardware may compute differently. A division refines its estimate of
@@ -107,45 +103,7 @@ pub fn record_inexact(name: &'static str) {
     }
 }
 
-#[cold]
-fn mark(kind: usize, mut start: u64, end: u64) {
-    TOUCHED.with_borrow_mut(|touched| {
-        while start < end {
-            let (bits, len) =
-                (touched.entry(start / LINE).or_default(), (LINE - start % LINE).min(end - start));
-            bits[kind] |=
-                u64::MAX >> (LINE - len) << (start % LINE) & !bits[AccessKind::Write as usize];
-            start += len;
-        }
-    });
-}
-
-/// Sends the events of a dispatch that has ended, and forgets its accesses.
-pub fn report_dispatch(listener: Listener, kernel: &str, arguments: &[u8], fault: Option<u64>) {
-    let mut touched = TOUCHED.take();
-    touched.values_mut().for_each(|bits| bits[AccessKind::Read as usize] &= !bits[SWAPPED]);
-    listener(Event::Kernel, kernel.as_ptr() as u64, kernel.len() as u64);
-    listener(Event::Arguments, arguments.as_ptr() as u64, arguments.len() as u64);
-    for (kind, event) in [Event::Read, Event::Write, Event::Atomic].into_iter().enumerate() {
-        let mut run = 0..0;
-        for (line, mut bits) in touched.iter().map(|(line, bits)| (line * LINE, bits[kind])) {
-            while bits != 0 {
-                let first = bits.trailing_zeros();
-                let len = (bits >> first).trailing_ones();
-                bits &= u64::MAX.checked_shl(first + len).unwrap_or(0);
-                let start = line + u64::from(first);
-                if start != run.end {
-                    listener(event, run.start, run.end);
-                    run.start = start;
-                }
-                run.end = start + u64::from(len);
-            }
-        }
-        listener(event, run.start, run.end);
-    }
-    fault.inspect(|address| listener(Event::Fault, *address, 0));
-    for (name, _) in INEXACT.take().into_iter().filter(|(_, count)| *count > 0) {
-        listener(Event::Inexact, name.as_ptr() as u64, name.len() as u64);
-    }
-    listener(Event::End, 0, 0);
+/// The inexact instructions that this thread has run since it last asked.
+pub fn take_inexact() -> impl Iterator<Item = &'static str> {
+    INEXACT.take().into_iter().filter(|(_, count)| *count > 0).map(|(name, _)| name)
 }

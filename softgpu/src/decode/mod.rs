@@ -12,6 +12,7 @@ mod number;
 mod opcodes;
 pub mod operand;
 mod rdna;
+pub mod waits;
 
 pub use inst::*;
 pub use number::Number;

@@ -2,8 +2,10 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_char, c_void};
+use std::sync::OnceLock;
 
 use libloading::os::unix::{Library, RTLD_LAZY};
+use parking_lot::Mutex;
 
 use crate::base::architecture::TARGET;
 use crate::decode::Words;
@@ -31,6 +33,10 @@ pub fn disassemble(words: Words) -> Option<String> {
     type Create = extern "C" fn(*const c_char, Callback, Callback, Callback, &mut u64) -> u32;
     type Run = extern "C" fn(u64, u64, *mut c_void, &mut u64) -> u32;
 
+    static INFO: OnceLock<Option<u64>> = OnceLock::new();
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+
+    let _turn = ONE_AT_A_TIME.lock();
     let mut work = Work { bytes: bytemuck::cast(words), text: None };
     // SAFETY: RTLD_NOLOAD runs no initialiser, and the types are those of amd_comgr.h.
     unsafe {
@@ -39,18 +45,13 @@ pub fn disassemble(words: Words) -> Option<String> {
             .find_map(|name| Library::open(Some(name), RTLD_LAZY | libc::RTLD_NOLOAD).ok())?;
         let create = comgr.get::<Create>(c"amd_comgr_create_disassembly_info").ok()?;
         let run = comgr.get::<Run>(c"amd_comgr_disassemble_instruction").ok()?;
-        let mut info = 0;
-        let isa = format!("amdgcn-amd-amdhsa--{}\0", TARGET.architecture.name);
-        if create(
-            isa.as_ptr().cast(),
-            read as Callback,
-            print as Callback,
-            annotate as Callback,
-            &mut info,
-        ) == 0
-        {
-            run(info, 0, (&raw mut work).cast(), &mut 0);
-        }
+        let info = INFO.get_or_init(|| {
+            let (isa, mut info) = (format!("amdgcn-amd-amdhsa--{}\0", TARGET.architecture.name), 0);
+            let [read, print, annotate] =
+                [read as Callback, print as Callback, annotate as Callback];
+            (create(isa.as_ptr().cast(), read, print, annotate, &mut info) == 0).then_some(info)
+        });
+        run((*info)?, 0, (&raw mut work).cast(), &mut 0);
     }
     work.text
 }

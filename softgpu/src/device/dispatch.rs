@@ -1,18 +1,20 @@
 //! Runs one kernel dispatch.
 
 use std::cell::Cell;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::descriptor::KernelDescriptor;
-use super::grid::{Grid, KernelEntry};
+use super::findings::{self, Ended};
+use super::grid::{Geometry, Grid, KernelEntry};
 use super::hang::HangWatch;
 use super::loader::CodeObject;
-use super::report::{FaultReport, instruction, report_races};
+use super::report::{FaultReport, instruction};
 use super::schedule::{self, GridBarrier};
 use super::{loader, parallel};
 use crate::base::architecture::TARGET;
 use crate::base::fault::{Fault, LaunchError};
 use crate::base::observer;
-use crate::execute::{InitialState, take_origin};
+use crate::execute::{InitialState, sanitizer, take_origin};
 use crate::memory::MemoryPort;
 
 /// The start of `hsa_kernel_dispatch_packet_t`.
@@ -35,31 +37,38 @@ thread_local! {
     static BARRIER: Cell<GridBarrier> = Cell::default();
 }
 
+/// The runtime's own kernels, which only copy and fill, have names that start with this.
+const RUNTIME_KERNELS: &str = "__amd_rocclr";
+
 pub fn run(dispatch: &Dispatch, packet: u64, queue: u64, id: u64) -> Result<(), FaultReport> {
+    static STARTED: AtomicU32 = AtomicU32::new(0);
     let code_object = loader::code_object_at(dispatch.descriptor)
         .ok_or(Fault::Launch(LaunchError::NoSuchKernel))?;
-    let result = dispatch
-        .entry(packet, queue, id)
-        .map_err(FaultReport::from)
-        .and_then(|entry| dispatch.run_groups(entry, &code_object));
     let kernel = || {
         let symbol =
             code_object.symbols.iter().find(|symbol| symbol.address == dispatch.descriptor);
         symbol.map(|symbol| symbol.name.trim_end_matches(".kd"))
     };
-    if let Some(&listener) = observer::LISTENER.get() {
-        let fault = if let Err(FaultReport { fault: Fault::Memory(at), .. }) = result {
-            Some(at)
-        } else {
-            None
-        };
-        observer::report_dispatch(
-            listener,
-            kernel().unwrap_or_default(),
-            &dispatch.argument_bytes(),
-            fault,
-        );
-    }
+    let geometry = dispatch.geometry();
+    let run =
+        || dispatch.run_groups(dispatch.entry(packet, queue, id)?, geometry.clone()?, &code_object);
+    let result = if sanitizer::is_on() {
+        let (number, kernel) = (STARTED.fetch_add(1, Relaxed), kernel().unwrap_or_default());
+        let (result, seen) = sanitizer::watch(number, kernel.starts_with(RUNTIME_KERNELS), run);
+        if let Some(&listener) = observer::LISTENER.get() {
+            let fault = match result {
+                Err(FaultReport { fault: Fault::Memory(at), .. }) => Some(at),
+                _ => None,
+            };
+            let (arguments, code_object) = (&dispatch.argument_bytes(), code_object.clone());
+            let ended =
+                Ended { number, kernel, arguments, code_object, geometry: geometry.ok(), fault };
+            findings::report_dispatch(listener, ended, seen);
+        }
+        result
+    } else {
+        run()
+    };
     if let Some((listener, pc)) = observer::FLOAT_LISTENER.get().zip(take_origin()) {
         let text = instruction(&code_object, pc);
         listener(text.as_ptr() as u64, text.len() as u64);
@@ -115,26 +124,27 @@ impl Dispatch {
         Ok(KernelEntry { start: InitialState { pc, mode, wave_size }, user_sgprs, descriptor })
     }
 
-    fn run_groups(&self, entry: KernelEntry, object: &CodeObject) -> Result<(), FaultReport> {
+    fn geometry(&self) -> Result<Geometry, Fault> {
         let items: u64 = self.group.into_iter().map(u64::from).product();
         if !(1..=1024).contains(&items) || self.shared_size > TARGET.architecture.shared_capacity {
-            return Err(Fault::Launch(LaunchError::GroupSize).into());
+            return Err(Fault::Launch(LaunchError::GroupSize));
         }
-        let (grid, mut barrier) = (
-            Grid::new(&object.code, entry, self.grid, self.group.map(u32::from), self.shared_size),
-            BARRIER.get(),
-        );
+        Ok(Geometry::new(self.grid, self.group.map(u32::from)))
+    }
+
+    fn run_groups(
+        &self,
+        entry: KernelEntry,
+        geometry: Geometry,
+        object: &CodeObject,
+    ) -> Result<(), FaultReport> {
+        let (grid, mut barrier) =
+            (Grid::new(&object.code, entry, geometry, self.shared_size), BARRIER.get());
         let hang = HangWatch::new(object);
-        let done = if barrier.is_initialised()
-            || observer::LISTENER.get().is_some()
-            || observer::is_watching_floats()
-        {
-            0
-        } else {
-            parallel::run(&grid)?
-        };
-        let result = schedule::run(&grid, done..grid.groups, &mut barrier, hang);
-        observer::LISTENER.get().inspect(|listener| report_races(**listener, &grid, object));
-        result.map(|()| BARRIER.set(barrier))
+        let is_in_order =
+            barrier.is_initialised() || sanitizer::is_on() || observer::is_watching_floats();
+        let done = if is_in_order { 0 } else { parallel::run(&grid)? };
+        schedule::run(&grid, done..geometry.groups, &mut barrier, hang)
+            .map(|()| BARRIER.set(barrier))
     }
 }

@@ -11,6 +11,15 @@ use crate::execute::{Code, InitialState, LANES, Vgpr, Wave};
 pub struct Grid<'a> {
     pub code: &'a Code,
     pub shared_size: u32,
+    pub geometry: Geometry,
+    entry: KernelEntry,
+    /// The work-item ids of each wave of a full-sized group.
+    ids: Vec<[Vgpr; 3]>,
+}
+
+/// The work-groups of a launch, and the order in which they run.
+#[derive(Clone, Copy)]
+pub struct Geometry {
     pub groups: u64,
     /// The size of the grid, in work-items.
     extent: [u32; 3],
@@ -18,12 +27,9 @@ pub struct Grid<'a> {
     full: [u32; 3],
     /// The size of the grid, in work-groups.
     count: [u32; 3],
-    entry: KernelEntry,
     /// The nth group to run has the index `(nth * step + first) % groups`.
     step: u64,
     first: u64,
-    /// The work-item ids of each wave of a full-sized group.
-    ids: Vec<[Vgpr; 3]>,
 }
 
 /// What a wave's first instruction expects.
@@ -58,14 +64,8 @@ fn item_ids([width, height, depth]: [u32; 3], wave_size: usize) -> Vec<[Vgpr; 3]
     (0..width * height * depth).step_by(wave_size).map(wave).collect()
 }
 
-impl<'a> Grid<'a> {
-    pub fn new(
-        code: &'a Code,
-        entry: KernelEntry,
-        extent: [u32; 3],
-        full: [u32; 3],
-        shared_size: u32,
-    ) -> Self {
+impl Geometry {
+    pub fn new(extent: [u32; 3], full: [u32; 3]) -> Self {
         let count = from_fn(|d| extent[d].div_ceil(full[d]));
         let groups = count.into_iter().map(u64::from).fold(1, u64::saturating_mul);
         let (mut random, mut step, mut first) = (fastrand::Rng::with_seed(*SEED), 1, 0);
@@ -73,18 +73,7 @@ impl<'a> Grid<'a> {
             first = random.u64(..groups);
             step = (random.u64(1..groups)..).find(|step| are_coprime(*step, groups)).unwrap_or(1);
         }
-        Self {
-            code,
-            shared_size,
-            groups,
-            extent,
-            full,
-            count,
-            ids: item_ids(full, entry.start.wave_size),
-            entry,
-            step,
-            first,
-        }
+        Self { groups, extent, full, count, step, first }
     }
 
     /// The index and the position of the nth group to run.
@@ -107,14 +96,21 @@ impl<'a> Grid<'a> {
         let size = from_fn(|d| self.full[d].min(self.extent[d] - id[d] * self.full[d]));
         (index, GroupPosition { id, size })
     }
+}
+
+impl<'a> Grid<'a> {
+    pub fn new(code: &'a Code, entry: KernelEntry, geometry: Geometry, shared_size: u32) -> Self {
+        let ids = item_ids(geometry.full, entry.start.wave_size);
+        Self { code, shared_size, geometry, entry, ids }
+    }
 
     /// Sets up the waves of the nth group to run, and puts them in the order in which they are
     /// scheduled.
     pub fn start(&self, nth: u64, waves: &mut Vec<Wave>) -> GroupPosition {
-        let (index, GroupPosition { id, size }) = self.position(nth);
+        let (index, GroupPosition { id, size }) = self.geometry.position(nth);
         let KernelEntry { start, user_sgprs, descriptor } = &self.entry;
         let wave_size = start.wave_size;
-        let at_edge = (size != self.full).then(|| item_ids(size, wave_size));
+        let at_edge = (size != self.geometry.full).then(|| item_ids(size, wave_size));
         let ids = at_edge.as_ref().unwrap_or(&self.ids);
 
         let (mut scalars, mut len) = ([0; 36], user_sgprs.len());

@@ -9,6 +9,7 @@ use object::{LittleEndian as LE, Object, ObjectSymbol, ObjectSymbolTable};
 use object::{RelocationFlags, RelocationTarget};
 use parking_lot::Mutex;
 
+use super::source;
 use crate::execute::Code;
 use crate::memory::{self, MemoryPort, Owner};
 
@@ -34,7 +35,17 @@ pub struct CodeObject {
     pub code: Code,
     pub symbols: Vec<Symbol>,
     /// The whole file, if it has debug information.
-    pub debug: Vec<u8>,
+    debug: Vec<u8>,
+    /// The lines that have been looked up, by address.
+    lines: Mutex<HashMap<u64, Option<String>>>,
+}
+
+impl CodeObject {
+    /// The `file:line` of the instruction at an address.
+    pub fn line(&self, pc: u64) -> Option<String> {
+        let find = || source::line(&self.debug, pc.wrapping_sub(self.code.base()));
+        self.lines.lock().entry(pc).or_insert_with(find).clone()
+    }
 }
 
 static LOADED: Mutex<BTreeMap<u64, Arc<CodeObject>>> = Mutex::new(BTreeMap::new());
@@ -81,7 +92,12 @@ impl Executable {
         symbols.sort_by(|a, b| a.name.cmp(&b.name));
         symbols.dedup_by(|a, b| a.name == b.name);
         let debug = file.section_by_name(".debug_line").map_or(Vec::new(), |_| bytes.into());
-        let code_object = Arc::new(CodeObject { code: Code::new(base, contents), symbols, debug });
+        let code_object = Arc::new(CodeObject {
+            code: Code::new(base, contents),
+            symbols,
+            debug,
+            lines: Mutex::default(),
+        });
         LOADED.lock().insert(base, code_object.clone());
         self.code_objects.push(code_object);
         Some(())

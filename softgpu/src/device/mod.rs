@@ -2,11 +2,13 @@
 //!
 //! A `queue` hands each kernel packet to `dispatch`, which reads the kernel descriptor and builds a
 //! `grid` of work-groups. `parallel` runs as many of them as it can on all cores, and `schedule`
-//! runs the rest in order. If a kernel faults, `report` says where.
+//! runs the rest in order. If a kernel faults, `report` says where. `findings` tells a replay what
+//! the sanitizer saw.
 
 mod descriptor;
 mod disassembler;
 mod dispatch;
+pub mod findings;
 mod grid;
 mod hang;
 pub mod loader;

@@ -65,8 +65,9 @@ fn commit(buffer: &StoreBuffer) -> Result<(), Fault> {
 
 fn work(grid: &Grid, batch: u64, progress: &Mutex<Progress>, changed: &Condvar) {
     let (mut resident, mut state) = (ResidentGroup::new(grid), progress.lock());
-    while !state.is_abandoned && state.taken < grid.groups {
-        let (groups, seen) = (state.taken..grid.groups.min(state.taken + batch), state.committed);
+    while !state.is_abandoned && state.taken < grid.geometry.groups {
+        let (groups, seen) =
+            (state.taken..grid.geometry.groups.min(state.taken + batch), state.committed);
         state.taken = groups.end;
         drop(state);
         let buffer = pause::pausable(|| speculate(grid, groups.clone(), &mut resident));
@@ -92,7 +93,7 @@ fn work(grid: &Grid, batch: u64, progress: &Mutex<Progress>, changed: &Condvar) 
 
 /// Runs as many of the grid's first groups as speculation allows, and returns their number.
 pub fn run(grid: &Grid) -> Result<u64, FaultReport> {
-    if *THREADS == 1 || grid.groups < 3 {
+    if *THREADS == 1 || grid.geometry.groups < 3 {
         return Ok(0);
     }
     // The first group shows how many instructions a group runs.
@@ -100,7 +101,7 @@ pub fn run(grid: &Grid) -> Result<u64, FaultReport> {
     let Some(first) = speculate(grid, 0..1, &mut resident) else { return Ok(0) };
     commit(first)?;
     let steps = resident.group.steps.max(1);
-    if steps.saturating_mul(grid.groups) < MIN_PARALLEL_STEPS {
+    if steps.saturating_mul(grid.geometry.groups) < MIN_PARALLEL_STEPS {
         return Ok(1);
     }
     let (batch, device) = (BATCH_STEPS.div_ceil(steps), devices::current());
@@ -112,7 +113,7 @@ pub fn run(grid: &Grid) -> Result<u64, FaultReport> {
     };
     pause::while_idle(|| {
         std::thread::scope(|scope| {
-            for _ in 1..(*THREADS as u64).min(grid.groups.div_ceil(batch)) {
+            for _ in 1..(*THREADS as u64).min(grid.geometry.groups.div_ceil(batch)) {
                 // If a thread cannot be started, the others do its share.
                 let _ = std::thread::Builder::new()
                     .name("softgpu-worker".into())

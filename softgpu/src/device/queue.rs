@@ -147,7 +147,9 @@ impl Queue {
                 2 => {
                     let queue = std::ptr::from_ref(self) as u64;
                     let dispatch = field::<Dispatch>(packet, 0);
-                    pause::pausable(|| dispatch::run(&dispatch, packet, queue, index))?;
+                    let run = || pause::pausable(|| dispatch::run(&dispatch, packet, queue, index));
+                    // If only this thread ended, the program would wait for the dispatch for ever.
+                    std::panic::catch_unwind(run).unwrap_or_else(|_| std::process::abort())?;
                 }
                 3 => {
                     for signal in field::<[Handle; 5]>(packet, 8).into_iter().flatten() {

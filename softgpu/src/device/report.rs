@@ -1,16 +1,13 @@
 //! The message for a fault: the instruction, its source line, the work-item and the kernel.
 
-use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 use std::sync::Arc;
 
 use super::disassembler::disassemble;
-use super::grid::Grid;
 use super::loader::CodeObject;
-use super::source;
 use crate::base::fault::Fault;
-use crate::base::observer::{Event, Listener};
-use crate::execute::kernel_races::{Race, Touch, Use, take_races};
+use crate::base::mistake::Use;
+use crate::decode::operand::{ACCUMULATOR, M0, TTMP, VCC, VECTOR};
 use crate::memory;
 
 /// Where a wave was when it faulted.
@@ -54,39 +51,20 @@ pub fn instruction(code_object: &CodeObject, pc: u64) -> String {
     }
     let (words, offset) = (code_object.code.words(pc), pc - code_object.code.base());
     let text = disassemble(words).unwrap_or_else(|| format!("{:08x} {:08x}", words[0], words[1]));
-    let line =
-        source::line(&code_object.debug, offset).map_or(String::new(), |line| format!(" ({line})"));
+    let line = code_object.line(pc).map_or(String::new(), |line| format!(" ({line})"));
     format!("`{}` at code offset {offset:#x}{line}", text.trim())
 }
 
-/// Tells a replay of the races of a dispatch that has ended.
-pub fn report_races(listener: Listener, grid: &Grid, code_object: &CodeObject) {
-    let (base, mut reported) = (code_object.code.base(), HashSet::new());
-    let offset = |pc: u32| u64::from(pc.wrapping_sub(base as u32));
-    for Race { address, is_shared, touches } in take_races() {
-        // A loop that is unrolled has the same race in several instructions.
-        let lines = touches.iter().map(|it| source::line(&code_object.debug, offset(it.pc)));
-        if lines.collect::<Option<BTreeSet<_>>>().is_some_and(|lines| !reported.insert(lines)) {
-            continue;
-        }
-        for Touch { group, pc, item, how, .. } in touches {
-            let (own, pc) = (grid.position(group.into()).1, base + offset(pc));
-            let position = WavePosition { pc, group: own.id, size: own.size, item: item.into() };
-            let verb = match how {
-                Use::Read => "reads",
-                Use::Update => "updates",
-                _ => "writes",
-            };
-            let text = format!("{position} {verb} it with {}", instruction(code_object, pc));
-            listener(Event::RaceSide, text.as_ptr() as u64, text.len() as u64);
-        }
-        // Code may look at a maximum to see whether an atomic is worth its cost.
-        let is_certain = touches.iter().any(|it| it.how == Use::Write);
-        listener(
-            if is_shared { Event::SharedRace } else { Event::GlobalRace },
-            address,
-            is_certain.into(),
-        );
+/// As the assembler spells it.
+pub fn register_name(code: u16) -> String {
+    match code {
+        ACCUMULATOR.. => format!("a{}", code - ACCUMULATOR),
+        VECTOR.. => format!("v{}", code - VECTOR),
+        M0 => "m0".into(),
+        VCC => "vcc_lo".into(),
+        _ if code == VCC + 1 => "vcc_hi".into(),
+        TTMP.. => format!("ttmp{}", code - TTMP),
+        _ => format!("s{code}"),
     }
 }
 
@@ -113,9 +91,13 @@ impl fmt::Display for FaultReport {
             write!(f, ": {}, {position}", instruction(code_object, position.pc))?;
             match self.fault {
                 Fault::Memory(at) => write!(f, "{}", nearest_allocation(at).unwrap_or_default())?,
-                Fault::Race { item, pc, kind, .. } => {
-                    let (item, did) =
-                        (position.item(item.into()), ["read", "wrote", "updated"][kind as usize]);
+                Fault::Race { item, pc, how, .. } => {
+                    let did = match how {
+                        Use::Read => "read",
+                        Use::Update => "updated",
+                        _ => "wrote",
+                    };
+                    let item = position.item(item.into());
                     write!(
                         f,
                         "; with no barrier in between, {item} {did} it with {}",

@@ -11,7 +11,7 @@ use super::hang::{Doing, HangWatch, Stuck};
 use super::report::{FaultReport, WavePosition};
 use crate::base::fault::Fault;
 use crate::base::settings::CHECKS;
-use crate::execute::{Poll, Stop, Wave, WorkGroup, kernel_races};
+use crate::execute::{Poll, Stop, Wave, WorkGroup, sanitizer};
 
 /// More work-groups than the runtime lets a cooperative launch have.
 const MAX_RESIDENT: usize = 1024;
@@ -43,7 +43,7 @@ impl ResidentGroup {
 
     pub fn admit(&mut self, grid: &Grid, nth: u64) {
         self.position = grid.start(nth, &mut self.waves);
-        self.group.start(nth);
+        self.group.start(nth, &self.waves);
         self.states.clear();
         self.states.resize(self.waves.len(), State::Ready);
     }
@@ -168,7 +168,7 @@ impl GridBarrier {
         self.left = Some(left.checked_sub(1).unwrap_or(count));
         if left == 0 {
             self.round = round.wrapping_add(1);
-            kernel_races::pass_grid_barrier();
+            sanitizer::pass_grid_barrier();
         }
         Ok(State::AtGridBarrier(round))
     }

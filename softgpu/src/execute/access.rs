@@ -2,12 +2,9 @@
 
 use half::{bf16, f16};
 
-use super::kernel_races::Use;
-use super::races::SharedAccess;
 use super::{Wave, WorkGroup};
 use crate::base::architecture;
 use crate::base::fault::Fault;
-use crate::base::observer::{self, AccessKind};
 use crate::decode::{Access, Atomic, Inst, Part};
 
 /// The most stack that one lane may use, as on hardware.
@@ -40,7 +37,7 @@ impl Registers {
 }
 
 /// The value that an atomic on `len` bytes leaves in memory.
-fn apply(op: Atomic, len: usize, old: u64, data: u64, expected: u64) -> u64 {
+pub fn apply(op: Atomic, len: usize, old: u64, data: u64, expected: u64) -> u64 {
     let signed = |value: u64| if len == 8 { value as i64 } else { i64::from(value as i32) };
     let float = |op: fn(f64, f64) -> f64| {
         let narrow = |bits: u64| f64::from(f32::from_bits(bits as u32));
@@ -120,35 +117,14 @@ impl LaneAccess<'_> {
         Ok(&mut self.wave.scratch_mut(offset as usize / 4)[self.lane])
     }
 
-    /// The bytes of shared memory that an access covers, after the race check. `new` is what a
-    /// store is about to write. Returns `None` past the end, where hardware reads zeros and drops
-    /// writes.
-    fn shared(
-        &mut self,
-        offset: u32,
-        len: usize,
-        kind: AccessKind,
-        new: &[u8],
-    ) -> Result<Option<&mut [u8]>, Fault> {
+    /// The bytes of shared memory that an access covers. Returns `None` past the end, where hardware
+    /// reads zeros and drops writes.
+    fn shared(&mut self, offset: u32, len: usize) -> Result<Option<&mut [u8]>, Fault> {
         let size = self.group.shared.len() as u32;
-        let Some(bytes) = self.group.shared.get_mut(offset as usize..offset as usize + len) else {
-            return if self.group.checks_bounds {
-                Err(Fault::Shared { offset, size })
-            } else {
-                Ok(None)
-            };
-        };
-        if let Some(races) = &mut self.group.races {
-            let wave = self.wave.items.start as u16;
-            let access = SharedAccess {
-                item: wave + self.lane as u16,
-                wave,
-                pc: self.wave.current_pc,
-                kind,
-            };
-            races.check(offset, len, access, bytes == new)?;
+        match self.group.shared.get_mut(offset as usize..offset as usize + len) {
+            None if self.group.checks_bounds => Err(Fault::Shared { offset, size }),
+            bytes => Ok(bytes),
         }
-        Ok(Some(bytes))
     }
 
     #[inline]
@@ -157,7 +133,7 @@ impl LaneAccess<'_> {
             Location::Global(address) => self.group.port.read(address, into)?,
             Location::Clipped(address, len) => self.group.port.read(address, &mut into[..len])?,
             Location::Shared(offset) => {
-                if let Some(bytes) = self.shared(offset, into.len(), AccessKind::Read, &[])? {
+                if let Some(bytes) = self.shared(offset, into.len())? {
                     into.copy_from_slice(bytes);
                 }
             }
@@ -176,7 +152,7 @@ impl LaneAccess<'_> {
             Location::Global(address) => self.group.port.write(address, bytes)?,
             Location::Clipped(address, len) => self.group.port.write(address, &bytes[..len])?,
             Location::Shared(offset) => {
-                if let Some(to) = self.shared(offset, bytes.len(), AccessKind::Write, bytes)? {
+                if let Some(to) = self.shared(offset, bytes.len())? {
                     to.copy_from_slice(bytes);
                 }
             }
@@ -202,7 +178,7 @@ impl LaneAccess<'_> {
             Location::Global(address) => return self.group.port.update(address, len, change),
             Location::Clipped(..) => {}
             Location::Shared(offset) => {
-                if let Some(bytes) = self.shared(offset, len, AccessKind::Atomic, &[])? {
+                if let Some(bytes) = self.shared(offset, len)? {
                     old[..len].copy_from_slice(bytes);
                     bytes.copy_from_slice(&change(u64::from_le_bytes(old)).to_le_bytes()[..len]);
                 }
@@ -213,44 +189,6 @@ impl LaneAccess<'_> {
             }
         }
         Ok(u64::from_le_bytes(old))
-    }
-
-    /// Tells the search for races of an access that is about to be made.
-    #[inline(never)]
-    fn watch(&mut self, access: Access, location: Location, registers: Registers) {
-        let (start, len, is_shared) = match location {
-            Location::Global(address) => (address, access.bytes(), false),
-            Location::Clipped(address, len) => (address, len, false),
-            Location::Shared(offset) => (offset.into(), access.bytes(), true),
-            Location::Private(_) => return,
-        };
-        let old = match is_shared {
-            true => self.group.shared.get(start as usize..start as usize + len),
-            false => self.group.port.peek(start, len),
-        };
-        let Some(old) =
-            old.map(|bytes| bytes.iter().rfold(0, |all, it| all << 8 | u128::from(*it)))
-        else {
-            return;
-        };
-        let how = match access {
-            Access::Load { .. } if self.wave.is_polling() => Use::Poll,
-            Access::Load { .. } => Use::Read,
-            Access::Store { part, .. } => {
-                let new =
-                    self.gather(registers.data, len) >> if part == Part::High { 16 } else { 0 };
-                if (new ^ old).trailing_zeros() as usize >= 8 * len {
-                    Use::Rewrite
-                } else {
-                    Use::Write
-                }
-            }
-            Access::Atomic { returns: true, .. } => Use::Exchange,
-            Access::Atomic { .. } => Use::Update,
-        };
-        if let Some(watch) = &mut self.group.watch {
-            watch.touch((self.wave, self.lane), is_shared, start..start + len as u64, how);
-        }
     }
 
     /// This lane's value in up to four registers, from `first` on.
@@ -273,9 +211,6 @@ impl LaneAccess<'_> {
         registers: Registers,
     ) -> Result<(), Fault> {
         let len = access.bytes();
-        if self.group.watch.is_some() {
-            self.watch(access, location, registers);
-        }
         match access {
             Access::Load { .. } => {
                 let mut bytes = [0; 16];
@@ -296,9 +231,6 @@ impl LaneAccess<'_> {
                 let [data, expected] =
                     [registers.data, registers.expected].map(|r| self.gather(r, len) as u64);
                 let old = self.update(location, len, |old| apply(op, len, old, data, expected))?;
-                if let (Atomic::CompareSwap, Location::Global(address)) = (op, location) {
-                    observer::record_compare_swap(address, len as u64);
-                }
                 if returns {
                     self.scatter(registers.dst, len, old.into());
                 }

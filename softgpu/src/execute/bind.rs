@@ -4,10 +4,8 @@
 //! instruction, such as DPP, becomes operations before and after it, which pass values in the
 //! temporary registers. So no handler needs to know of it.
 
-use std::sync::OnceLock;
-
 use super::vector::{self, lanes, sdwa};
-use super::{Handler, NEXT, global, image, lds, scalar, spin_loops};
+use super::{Handler, NEXT, global, image, lds, scalar};
 use crate::base::fault::Fault;
 use crate::base::observer;
 use crate::decode::operand::{NULL, SCC, TEMPORARY, VCCZ};
@@ -23,9 +21,7 @@ pub struct Operation {
     pub polls: bool,
     /// Hardware may give different bits.
     pub is_inexact: bool,
-    /// For a load from shared memory while a replay looks for races: whether it waits for a flag.
-    pub awaits_flag: Option<OnceLock<bool>>,
-    /// Any of the last three is set, or a replay may watch floats. So the inner loop tests one flag.
+    /// One of the last two is set, or a replay may watch floats. So the inner loop tests one flag.
     pub needs_slow_path: bool,
 }
 
@@ -34,11 +30,8 @@ pub fn operations(decoded: &Decoded, pc: u64) -> impl Iterator<Item = Operation>
     let unimplemented = || vec![helper(decoded.inst, |_, _, _| Err(Fault::Unimplemented))];
     handlers(decoded).unwrap_or_else(unimplemented).into_iter().map(move |(inst, handler)| {
         let (polls, is_inexact) = (polls(&inst), is_inexact(&inst));
-        let is_watched = observer::LISTENER.get().is_some() && spin_loops::loads_shared(&inst);
-        let awaits_flag = is_watched.then(OnceLock::new);
-        let needs_slow_path =
-            polls || is_inexact || is_watched || observer::FLOAT_LISTENER.get().is_some();
-        Operation { handler, inst, pc, polls, is_inexact, awaits_flag, needs_slow_path }
+        let needs_slow_path = polls || is_inexact || observer::FLOAT_LISTENER.get().is_some();
+        Operation { handler, inst, pc, polls, is_inexact, needs_slow_path }
     })
 }
 

@@ -168,7 +168,6 @@ pub fn global<const LEN: usize, const WORDS: usize>(
     let (port, address) = (&mut group.port, |offset: u32| base.wrapping_add(offset.into()));
     match access {
         _ if lanes == 0 => Ok(0),
-        _ if group.watch.is_some() => Ok(lanes),
         Access::Atomic { .. } => Ok(lanes),
         Access::Store { part, .. } => Ok(scatter::<LEN, WORDS>(
             wave,
@@ -217,7 +216,6 @@ pub fn shared<const LEN: usize, const WORDS: usize>(
     let (exec, memory) = (wave.exec(), &mut group.shared[..]);
     let second = second.filter(|_| LEN == 4 || LEN == 8);
     let left = match access {
-        _ if group.races.is_some() || group.watch.is_some() => exec,
         Access::Atomic { .. } => exec,
         Access::Store { part, .. } => {
             let (mut next, mut then, mut left) = (Some((registers.data, offset)), second, 0);

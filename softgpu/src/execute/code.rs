@@ -1,10 +1,12 @@
 //! The cache of decoded and bound instructions.
 
+use std::ops::Range;
 use std::sync::{LazyLock, OnceLock};
 
 use super::bind::{self, Operation};
+use super::sanitizer::Check;
 use crate::base::architecture::TARGET;
-use crate::decode::{Decoder, Words};
+use crate::decode::{Decoded, Decoder, Words};
 
 const WORDS_PER_PAGE: usize = 256;
 /// Blocks overlap, since a branch may land on any word. This bounds the memory that they take.
@@ -17,9 +19,21 @@ pub(super) struct Block {
     operations: Vec<Operation>,
     /// For each instruction: how many operations there are up to its end, and the next address.
     ends: Vec<(usize, u64)>,
+    /// One for each instruction, once the sanitizer has run the block.
+    pub checks: OnceLock<Vec<Check>>,
 }
 
 impl Block {
+    pub fn operations(&self) -> &[Operation] {
+        &self.operations
+    }
+
+    /// The address of each instruction and the range of its operations, if the block starts at `pc`.
+    pub fn instructions(&self, pc: u64) -> impl Iterator<Item = (u64, Range<usize>)> {
+        let starts = std::iter::once((0, pc)).chain(self.ends.iter().copied());
+        starts.zip(&self.ends).map(|((first, pc), (end, _))| (pc, first..*end))
+    }
+
     /// The operations of up to `most` instructions, their number, and the address after them.
     #[inline(always)]
     pub fn first(&self, most: u32) -> (&[Operation], u32, u64) {
@@ -59,6 +73,10 @@ impl Code {
         std::array::from_fn(|n| words.get(first + n).copied().map_or(0, u32::from_le_bytes))
     }
 
+    pub fn decoded(&self, pc: u64) -> Decoded {
+        DECODER.decode(self.words(pc))
+    }
+
     #[inline(always)]
     pub(super) fn block(&self, pc: u64) -> Option<&Block> {
         let word = (pc.wrapping_sub(self.base) / 4) as usize;
@@ -70,13 +88,13 @@ impl Code {
     fn decode(&self, mut pc: u64) -> Block {
         let (mut operations, mut ends) = (Vec::new(), Vec::new());
         loop {
-            let decoded = DECODER.decode(self.words(pc));
+            let decoded = self.decoded(pc);
             operations.extend(bind::operations(&decoded, pc));
             pc += u64::from(decoded.inst.len);
             ends.push((operations.len(), pc));
             if bind::ends_block(&decoded.inst) || ends.len() == MAX_BLOCK {
                 operations.shrink_to_fit();
-                return Block { operations, ends };
+                return Block { operations, ends, checks: OnceLock::new() };
             }
         }
     }

@@ -90,25 +90,96 @@ fn from_base<const LEN: usize, const WORDS: usize>(
     if left == 0 { NEXT } else { wave.only_on(left, |wave| each_address(wave, inst, group)) }
 }
 
+/// Where the enabled lanes of an instruction go.
+pub struct Locations {
+    /// The halves of each lane's address. In shared or private memory only the lower counts.
+    pub low: Vgpr,
+    pub high: Vgpr,
+    pub global: u64,
+    pub shared: u64,
+    pub private: u64,
+    /// The lanes of which only so many bytes lie within their buffer.
+    pub clipped: Vec<(usize, u8)>,
+}
+
+/// For a flat, global, scratch or buffer instruction.
+#[inline(always)]
+pub fn locations(wave: &Wave, inst: &Inst) -> Locations {
+    let mut all = Locations {
+        low: [0; LANES],
+        high: [0; LANES],
+        global: 0,
+        shared: 0,
+        private: 0,
+        clipped: Vec::new(),
+    };
+    let exec = wave.exec();
+    match inst.kind {
+        Kind::Flat(flat) if flat.segment == Some(Segment::Scratch) => {
+            (all.low, all.private) = (scratch_offsets(wave, inst, flat), exec)
+        }
+        Kind::Flat(flat) => {
+            let base = flat.scalar_base.map_or(0, |code| wave.pair(code, 0));
+            let (base, low) =
+                (base.wrapping_add_signed(inst.immediate.into()), wave.vgpr(inst.src[0]));
+            let high = wave.vgpr(if flat.scalar_base.is_some() { ZERO } else { inst.src[0] + 1 });
+            all.low = array(|lane| low[lane].wrapping_add(base as u32));
+            let carry = |lane: usize| u32::from(all.low[lane] < low[lane]);
+            all.high = array(|lane| {
+                high[lane].wrapping_add((base >> 32) as u32).wrapping_add(carry(lane))
+            });
+            if flat.segment == Some(Segment::Generic) {
+                all.shared = mask_of(|lane| high[lane] == SHARED_APERTURE) & exec;
+                all.private = mask_of(|lane| high[lane] == PRIVATE_APERTURE) & exec;
+            }
+            all.global = exec & !(all.shared | all.private);
+        }
+        Kind::Buffer(fields @ Buffer { access: Some(access), .. }) => {
+            match buffer_offsets(wave, inst, fields) {
+                Ok((Some(descriptor), offsets)) => {
+                    let indices = wave.vgpr(if fields.has_index { inst.src[0] } else { ZERO });
+                    for lane in wave.active() {
+                        let (address, room) =
+                            descriptor.place(indices[lane], offsets[lane], access.bytes());
+                        (all.low[lane], all.high[lane]) = (address as u32, (address >> 32) as u32);
+                        match room {
+                            None => all.global |= 1 << lane,
+                            Some(room) => {
+                                all.clipped.extend((room > 0).then_some((lane, room as u8)))
+                            }
+                        }
+                    }
+                }
+                Ok((None, offsets)) => (all.low, all.private) = (offsets, exec),
+                Err(_) => {}
+            }
+        }
+        _ => {}
+    }
+    all
+}
+
 /// A flat or global instruction, lane by lane.
 #[inline(never)]
 fn each_address(wave: &mut Wave, inst: &Inst, group: &mut WorkGroup) -> Step {
-    let Kind::Flat(Flat { access: Some(access), scalar_base, segment, .. }) = inst.kind else {
+    let Kind::Flat(Flat { access: Some(access), .. }) = inst.kind else {
         return Err(Fault::Unimplemented);
     };
-    let base = scalar_base.map_or(0, |code| wave.pair(code, 0));
-    let low = *wave.vgpr(inst.src[0]);
-    let high = *wave.vgpr(if scalar_base.is_some() { ZERO } else { inst.src[0] + 1 });
-    let location = |lane: usize| {
-        let own = u64::from(high[lane]) << 32 | u64::from(low[lane]);
-        let address = base.wrapping_add(own).wrapping_add_signed(inst.immediate.into());
-        match (segment, high[lane]) {
-            (Some(Segment::Generic), SHARED_APERTURE) => Location::Shared(address as u32),
-            (Some(Segment::Generic), PRIVATE_APERTURE) => Location::Private(address & 0xffff_ffff),
-            _ => Location::Global(address),
-        }
+    let Locations { low, high, shared, private, .. } = locations(wave, inst);
+    let location = |lane: usize| match (shared >> lane & 1, private >> lane & 1) {
+        (1, _) => Location::Shared(low[lane]),
+        (_, 1) => Location::Private(low[lane].into()),
+        _ => Location::Global(u64::from(high[lane]) << 32 | u64::from(low[lane])),
     };
     per_lane(wave, group, access, Registers::of(inst), &location).and(NEXT)
+}
+
+#[inline(always)]
+fn scratch_offsets(wave: &Wave, inst: &Inst, flat: Flat) -> Vgpr {
+    let base = flat.scalar_base.map_or(0, |code| wave.scalar(code, 0));
+    let start = base.wrapping_add_signed(inst.immediate);
+    let own = wave.vgpr(if flat.has_vector_address { inst.src[0] } else { ZERO });
+    array(|lane| start.wrapping_add(own[lane]))
 }
 
 #[inline(always)]
@@ -120,10 +191,7 @@ fn scratch<const LEN: usize, const WORDS: usize>(
     let Kind::Flat(flat @ Flat { access: Some(access), .. }) = inst.kind else {
         return Err(Fault::Unimplemented);
     };
-    let base = flat.scalar_base.map_or(0, |code| wave.scalar(code, 0));
-    let start = base.wrapping_add_signed(inst.immediate);
-    let own = wave.vgpr(if flat.has_vector_address { inst.src[0] } else { ZERO });
-    let offsets = array(|lane| start.wrapping_add(own[lane]));
+    let offsets = scratch_offsets(wave, inst, flat);
     coalesced::private::<LEN, WORDS>(wave, group, (access, Registers::of(inst)), &offsets).and(NEXT)
 }
 
@@ -169,6 +237,40 @@ impl Descriptor {
         };
         Self { base: (low << 16 >> 16) + u64::from(scalar_offset), stride, check }
     }
+
+    /// A lane's address and, unless all of its `len` bytes lie within the buffer, how many do.
+    #[inline(always)]
+    fn place(&self, index: u32, offset: u32, len: usize) -> (u64, Option<usize>) {
+        let (index, offset) = (u64::from(index), u64::from(offset));
+        let room = match self.check {
+            RangeCheck::Bytes(bytes) => bytes.saturating_sub(offset) as usize,
+            RangeCheck::Records { count, size } if index < count && offset < size => len,
+            RangeCheck::Records { .. } => 0,
+        };
+        (self.base + index * self.stride + offset, (room < len).then_some(room / 4 * 4))
+    }
+}
+
+/// A buffer instruction's descriptor, which is `None` for the stack, and each lane's offset.
+#[inline(always)]
+fn buffer_offsets(
+    wave: &Wave,
+    inst: &Inst,
+    fields: Buffer,
+) -> Result<(Option<Descriptor>, Vgpr), Fault> {
+    let (low, high) = (wave.pair(fields.descriptor, 0), wave.pair(fields.descriptor + 2, 0));
+    let (has_modes, has_index) = (TARGET.architecture.has_range_check_modes, fields.has_index);
+    let (is_swizzled, adds_lane_id) = (low >> (63 - u8::from(has_modes)) != 0, high >> 55 & 1 == 1);
+    let scalar = wave.scalar(fields.scalar_offset, 0);
+    let own = wave.vgpr(if fields.has_offset { inst.src[0] + u16::from(has_index) } else { ZERO });
+    // Only the stack's descriptor is swizzled. Its scalar parts count the bytes of the whole wave.
+    let (descriptor, base) = match is_swizzled {
+        true if !has_index => (None, scalar.wrapping_add(low as u32) >> wave.size.trailing_zeros()),
+        false if !adds_lane_id => (Some(Descriptor::new([low, high], scalar, has_index)), 0),
+        _ => return Err(Fault::Unimplemented),
+    };
+    let start = base.wrapping_add_signed(inst.immediate);
+    Ok((descriptor, array(|lane| start.wrapping_add(own[lane]))))
 }
 
 #[inline(always)]
@@ -180,21 +282,11 @@ fn buffer<const LEN: usize, const WORDS: usize>(
     let Kind::Buffer(fields @ Buffer { access: Some(access), has_index, .. }) = inst.kind else {
         return Err(Fault::Unimplemented);
     };
-    let (low, high) = (wave.pair(fields.descriptor, 0), wave.pair(fields.descriptor + 2, 0));
-    let has_modes = TARGET.architecture.has_range_check_modes;
-    let (is_swizzled, adds_lane_id) = (low >> (63 - u8::from(has_modes)) != 0, high >> 55 & 1 == 1);
-    let (what, scalar) = ((access, Registers::of(inst)), wave.scalar(fields.scalar_offset, 0));
-    let own = wave.vgpr(if fields.has_offset { inst.src[0] + u16::from(has_index) } else { ZERO });
-    let offsets: Vgpr = array(|lane| own[lane].wrapping_add_signed(inst.immediate));
-    // Only the stack's descriptor is swizzled. Its scalar parts count the bytes of the whole wave.
-    if is_swizzled && !has_index {
-        let base = scalar.wrapping_add(low as u32) >> wave.size.trailing_zeros();
-        let offsets = array(|lane| base.wrapping_add(offsets[lane]));
+    let (what, exec) = ((access, Registers::of(inst)), wave.exec());
+    let (descriptor, offsets) = buffer_offsets(wave, inst, fields)?;
+    let Some(descriptor) = descriptor else {
         return coalesced::private::<LEN, WORDS>(wave, group, what, &offsets).and(NEXT);
-    } else if is_swizzled || adds_lane_id {
-        return Err(Fault::Unimplemented);
-    }
-    let (descriptor, exec) = (Descriptor::new([low, high], scalar, has_index), wave.exec());
+    };
     let mut left = exec;
     if let (RangeCheck::Bytes(bytes @ ..=0xffff_ffff), false) = (descriptor.check, has_index) {
         let inside = match (bytes as u32).checked_sub(LEN as u32) {
@@ -221,17 +313,9 @@ fn buffer<const LEN: usize, const WORDS: usize>(
         }
     }
     let indices = *wave.vgpr(if has_index { inst.src[0] } else { ZERO });
-    let location = |lane: usize| {
-        let (index, offset) = (u64::from(indices[lane]), u64::from(offsets[lane]));
-        let room = match descriptor.check {
-            RangeCheck::Bytes(bytes) => bytes.saturating_sub(offset) as usize,
-            RangeCheck::Records { count, size } if index < count && offset < size => LEN,
-            RangeCheck::Records { .. } => 0,
-        };
-        match descriptor.base + index * descriptor.stride + offset {
-            address if room >= LEN => Location::Global(address),
-            address => Location::Clipped(address, room / 4 * 4),
-        }
+    let location = |lane: usize| match descriptor.place(indices[lane], offsets[lane], LEN) {
+        (address, None) => Location::Global(address),
+        (address, Some(room)) => Location::Clipped(address, room),
     };
     wave.only_on(left, |wave| per_lane(wave, group, access, what.1, &location)).and(NEXT)
 }

@@ -2,6 +2,7 @@
 
 use super::operands::{Bfloat, Half, Lane, Operand};
 use super::simd::{CHUNK, array, blend_chunk, chunks, from_chunk, sign_mask};
+use super::wave::{Shape, Width};
 use super::{NEXT, Step, Wave, float16};
 use crate::decode::Inst;
 
@@ -201,6 +202,10 @@ fn execute<A: Operand, B: Operand, C: Operand, R: LaneResult, const AVOIDS_NAN: 
     inst: &Inst,
     operation: impl Fn(usize, A, B, C) -> R,
 ) -> u64 {
+    wave.shape = const {
+        let result = [Width::Nothing, Width::Word, Width::Pair][R::BITS.div_ceil(32)];
+        Some(Shape { sources: [A::WIDTH, B::WIDTH, C::WIDTH], result, has_flag: R::HAS_FLAG })
+    };
     let (a, b, c) = (A::view(wave, inst, 0), B::view(wave, inst, 1), C::view(wave, inst, 2));
     let number = |lane: Lane| lane.chunk * CHUNK + lane.index;
     let has_singles = A::IS_SINGLE || B::IS_SINGLE || C::IS_SINGLE || R::IS_SINGLE;

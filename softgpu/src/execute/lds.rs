@@ -56,6 +56,11 @@ pub fn store_loaded_handler(inst: &Inst) -> Option<Handler> {
     })
 }
 
+/// Where a load straight into shared memory puts the first lane's value.
+pub fn loaded_start(wave: &Wave, inst: &Inst) -> u32 {
+    (wave.scalar(M0, 0) & 0x3ffff).wrapping_add_signed(inst.immediate)
+}
+
 /// The lanes' values go to neighbouring places from `M0` on, whatever addresses they came from.
 #[inline(always)]
 fn store_loaded<const LEN: usize, const WORDS: usize>(
@@ -63,7 +68,7 @@ fn store_loaded<const LEN: usize, const WORDS: usize>(
     inst: &Inst,
     group: &mut WorkGroup,
 ) -> Step {
-    let start = (wave.scalar(M0, 0) & 0x3ffff).wrapping_add_signed(inst.immediate);
+    let start = loaded_start(wave, inst);
     *wave.vgpr_mut(ADDRESSES) =
         array(|lane| start.wrapping_add((lane * LEN.next_power_of_two()) as u32));
     let store = Access::Store { len: LEN as u8, part: Part::Whole };

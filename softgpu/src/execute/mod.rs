@@ -5,7 +5,8 @@
 //! `lds`, `global` and `image`. They see only a decoded [`Inst`], so one handler serves every
 //! encoding. Most are written for one lane, and `lanewise` and `simd` apply them to the wave.
 //!
-//! Every instruction finishes before the next begins, so wait counts and caches need no model.
+//! Every instruction finishes before the next begins, so no result depends on wait counts or caches.
+//! The `sanitizer` finds the mistakes that this hides, and others.
 
 mod access;
 mod arithmetic;
@@ -13,18 +14,17 @@ mod bind;
 mod coalesced;
 mod code;
 mod float16;
+mod footprint;
 mod global;
 mod image;
-pub mod kernel_races;
 mod lanewise;
 mod lds;
 mod non_finite;
 mod operands;
-mod races;
+pub mod sanitizer;
 mod scalar;
 mod simd;
 mod small_float;
-mod spin_loops;
 #[cfg(test)]
 mod tests;
 mod vector;
@@ -73,9 +73,9 @@ const NEXT: Step = Ok(None);
 /// What the waves of a work-group share.
 pub struct WorkGroup {
     shared: Vec<u8>,
-    races: Option<races::RaceDetector>,
-    /// Present if a replay observes the dispatch.
-    watch: Option<kernel_races::GroupWatch>,
+    /// As the launch asked, which may be less than `shared` has.
+    shared_size: u32,
+    watch: Option<Box<sanitizer::GroupWatch>>,
     checks_bounds: bool,
     matrices: vector::matrix::Workspace,
     pub port: MemoryPort,
@@ -87,11 +87,10 @@ impl WorkGroup {
     pub fn new(shared_size: u32) -> Self {
         // Hardware hands out shared memory in blocks of 512 bytes.
         let len = shared_size.next_multiple_of(if CHECKS.bounds { 1 } else { 512 }) as usize;
-        let races = CHECKS.races.then(|| races::RaceDetector::new(len));
         Self {
             shared: vec![0; len],
-            races,
-            watch: observer::LISTENER.get().map(|_| Default::default()),
+            shared_size,
+            watch: sanitizer::is_on().then(Box::default),
             checks_bounds: CHECKS.bounds,
             matrices: Default::default(),
             port: MemoryPort::for_kernel(),
@@ -101,15 +100,13 @@ impl WorkGroup {
 
     /// Resets the state for a new group. The previous group's shared memory must not show, because
     /// which group that was depends on the number of the host's cores.
-    pub fn start(&mut self, nth: u64) {
+    pub fn start(&mut self, nth: u64, waves: &[Wave]) {
         self.shared.fill(0);
-        self.watch.iter_mut().for_each(|it| it.start(nth, self.shared.len()));
-        self.pass_barrier();
+        self.watch.iter_mut().for_each(|it| it.start(nth, waves, self.shared_size));
     }
 
     pub fn pass_barrier(&mut self) {
-        self.races.iter_mut().for_each(races::RaceDetector::clear);
-        self.watch.iter_mut().for_each(kernel_races::GroupWatch::pass_barrier);
+        self.watch.iter_mut().for_each(|it| it.pass_barrier());
     }
 }
 
@@ -118,6 +115,11 @@ impl Wave {
     /// of the instruction that faulted.
     pub fn run(&mut self, code: &Code, group: &mut WorkGroup) -> Result<Stop, Fault> {
         self.has_polled = false;
+        if let Some(mut watch) = group.watch.take() {
+            let stop = watch.run(self, code, group);
+            group.watch = Some(watch);
+            return stop;
+        }
         let mut left = TIME_SLICE;
         while left > 0 {
             self.current_pc = self.pc;
@@ -125,19 +127,37 @@ impl Wave {
             let (operations, count, next) = block.first(left);
             (self.pc, left) = (next, left - count);
             group.steps += u64::from(count);
-            for operation in operations {
-                self.current_pc = operation.pc;
-                let result = if operation.needs_slow_path | self.is_indexing {
-                    self.run_slow_path(code, operation, group)
-                } else {
-                    (operation.handler)(self, &operation.inst, group)
-                };
-                if let Some(stop) = result? {
-                    return Ok(stop);
-                }
+            if let Some(stop) = self.perform(operations, group)? {
+                return Ok(stop);
             }
         }
         Ok(Stop::Yield)
+    }
+
+    /// Runs operations until one stops the wave.
+    #[inline(always)]
+    fn perform(&mut self, operations: &[Operation], group: &mut WorkGroup) -> Step {
+        for operation in operations {
+            self.current_pc = operation.pc;
+            let result = if operation.needs_slow_path | self.is_indexing {
+                self.run_slow_path(operation, group)
+            } else {
+                (operation.handler)(self, &operation.inst, group)
+            };
+            if let Some(stop) = result? {
+                return Ok(Some(stop));
+            }
+        }
+        NEXT
+    }
+
+    /// Runs an operation, and notes nothing about it.
+    fn call(&mut self, operation: &Operation, group: &mut WorkGroup) -> Step {
+        if self.is_indexing && operation.inst.name.starts_with("v_") {
+            (operation.handler)(self, &indexed(operation.inst, self.scalar(M0, 0)), group)
+        } else {
+            (operation.handler)(self, &operation.inst, group)
+        }
     }
 
     /// Whether the instruction that is running is one that polls.
@@ -147,12 +167,7 @@ impl Wave {
     }
 
     #[inline(never)]
-    fn run_slow_path(&mut self, code: &Code, operation: &Operation, group: &mut WorkGroup) -> Step {
-        if let Some(is_flag) = &operation.awaits_flag
-            && *is_flag.get_or_init(|| spin_loops::awaits_flag(code, operation))
-        {
-            self.last_poll = Poll { pc: operation.pc, lanes: self.exec(), address: None };
-        }
+    fn run_slow_path(&mut self, operation: &Operation, group: &mut WorkGroup) -> Step {
         if operation.polls {
             group.port.require_in_order()?;
             self.has_polled = true;
@@ -164,13 +179,7 @@ impl Wave {
         if operation.is_inexact {
             observer::record_inexact(operation.inst.name);
         }
-        let run = |wave: &mut Self, group: &mut WorkGroup| {
-            if wave.is_indexing && operation.inst.name.starts_with("v_") {
-                (operation.handler)(wave, &indexed(operation.inst, wave.scalar(M0, 0)), group)
-            } else {
-                (operation.handler)(wave, &operation.inst, group)
-            }
-        };
+        let run = |wave: &mut Self, group: &mut WorkGroup| wave.call(operation, group);
         match observer::is_watching_floats() {
             true => non_finite::follow(self, group, operation, run),
             false => run(self, group),

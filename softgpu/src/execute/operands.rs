@@ -3,7 +3,7 @@
 use super::Wave;
 use super::float16;
 use super::simd::CHUNK;
-use super::wave::Row;
+use super::wave::{Row, Width};
 use crate::decode::Inst;
 use crate::decode::operand::{FIRST_FLOAT, LAST_FLOAT, LITERAL, TEMPORARY, ZERO};
 
@@ -16,6 +16,7 @@ pub struct Lane<'a> {
 }
 
 pub trait Operand: Copy {
+    const WIDTH: Width = Width::Word;
     /// The wave's mode can make its denormals count as zero.
     const IS_SINGLE: bool = false;
 
@@ -103,8 +104,10 @@ fn pair(
 
 /// Implements [`Operand`] from a view of the bits and a conversion of one lane's.
 macro_rules! operands {
-    ($($type:ty: |$wave:ident, $inst:ident, $source:ident| $view:expr => $convert:expr,)*) => {$(
+    ($($type:ty $(, $width:ident)?: |$wave:ident, $inst:ident, $source:ident| $view:expr => $convert:expr,)*) => {$(
         impl Operand for $type {
+            $(const WIDTH: Width = Width::$width;)?
+
             #[inline(always)]
             fn view($wave: &Wave, $inst: &Inst, $source: usize) -> impl Fn(Lane) -> Self + use<> {
                 let bits = $view;
@@ -118,8 +121,8 @@ macro_rules! operands {
 operands! {
     u32: |w, i, n| word(w, i.src[n], w.scalar(i.src[n], i.literal), 0, 0) => u32::from,
     i32: |w, i, n| u32::view(w, i, n) => u32::cast_signed,
-    u64: |w, i, n| pair(w, i.src[n], w.pair(i.src[n], i.literal), 0, 0) => u64::from,
-    i64: |w, i, n| u64::view(w, i, n) => u64::cast_signed,
+    u64, Pair: |w, i, n| pair(w, i.src[n], w.pair(i.src[n], i.literal), 0, 0) => u64::from,
+    i64, Pair: |w, i, n| u64::view(w, i, n) => u64::cast_signed,
     u16: |w, i, n| half_word(w, i, n, [i.op_sel, 0, 0], f32::to_bits) => |bits| bits as u16,
     i16: |w, i, n| u16::view(w, i, n) => u16::cast_signed,
     Bits<u32>: |w, i, n| {
@@ -135,12 +138,12 @@ operands! {
     Bfloat: |w, i, n| {
         half_word(w, i, n, [i.op_sel, i.abs, i.neg], |value| value.to_bits() >> 16)
     } => |bits| Bfloat(float16::bfloat_value(bits)),
-    f64: |w, i, n| {
+    f64, Pair: |w, i, n| {
         // A literal is the high word of a double.
         let scalar = w.pair(i.src[n], i.literal) << if i.src[n] == LITERAL { 32 } else { 0 };
         pair(w, i.src[n], scalar, bit(i.abs, n) << 31, bit(i.neg, n) << 31)
     } => f64::from_bits,
-    Bits<[u32; 2]>: |w, i, n| {
+    Bits<[u32; 2]>, TwoWords: |w, i, n| {
         let low = packed_word(w, i, n, i.op_sel, i.neg);
         let high = packed_word(w, i, n, i.op_sel_hi.unwrap_or(0), i.abs);
         #[inline(always)]
@@ -210,6 +213,7 @@ impl Operand for f32 {
 }
 
 impl Operand for [f32; 2] {
+    const WIDTH: Width = Width::TwoWords;
     const IS_SINGLE: bool = true;
 
     #[inline(always)]
@@ -268,6 +272,8 @@ impl Operand for Addend {
 
 /// One bit for each lane, in scalar registers.
 impl Operand for bool {
+    const WIDTH: Width = Width::Mask;
+
     #[inline(always)]
     fn view(wave: &Wave, inst: &Inst, source: usize) -> impl Fn(Lane) -> Self + use<> {
         let mask = wave.lane_mask(inst.src[source]);
@@ -278,6 +284,8 @@ impl Operand for bool {
 
 /// A source that the operation does not have.
 impl Operand for () {
+    const WIDTH: Width = Width::Nothing;
+
     #[inline(always)]
     fn view(_: &Wave, _: &Inst, _: usize) -> impl Fn(Lane) -> Self + use<> {
         |_| ()

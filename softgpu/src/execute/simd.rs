@@ -87,6 +87,17 @@ pub fn widest<F: Copy + Fn(&mut Wave, &Inst, &mut WorkGroup) -> Step>(_: F) -> H
     unsafe { std::mem::transmute::<Demanding, Handler>(handler) }
 }
 
+/// Runs a closure with AVX2, if the host has it. As for [`widest`], it must be `#[inline(always)]`.
+#[inline(always)]
+pub fn with_avx2(work: impl FnOnce()) {
+    #[target_feature(enable = "avx2,fma,bmi1,bmi2,lzcnt,popcnt")]
+    fn avx2(work: impl FnOnce()) {
+        work()
+    }
+    // SAFETY: the level is never more than the host has.
+    if LEVEL.get() == Level::Sse2 { work() } else { unsafe { avx2(work) } }
+}
+
 /// Makes a handler of a function that is `#[inline(always)]`. See [`widest`].
 macro_rules! wide {
     ($function:expr) => {

@@ -78,6 +78,27 @@ pub struct Poll {
     pub address: Option<u64>,
 }
 
+/// How many registers an operand has.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Width {
+    Nothing,
+    Word,
+    Pair,
+    /// Two values of 32 bits, each of which may come from either register of a pair.
+    TwoWords,
+    /// A bit for each lane.
+    Mask,
+}
+
+/// The operands of an instruction whose lanes are independent.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub sources: [Width; 3],
+    pub result: Width,
+    /// It also writes a lane mask.
+    pub has_flag: bool,
+}
+
 pub struct Wave {
     /// The address of the next instruction.
     pub pc: u64,
@@ -97,6 +118,8 @@ pub struct Wave {
     pub items: std::ops::Range<usize>,
     /// The lane that caused a fault, if the fault was one lane's.
     pub faulting_lane: Option<usize>,
+    /// That of the last such instruction. Only its handler's types know it.
+    pub shape: Option<Shape>,
     /// A bit for each of the `size` lanes.
     whole: u64,
     /// The enabled lanes are those of `EXEC` that are in the first mask, and all in the second.
@@ -122,6 +145,7 @@ impl Wave {
             last_poll: Poll::default(),
             items: 0..0,
             faulting_lane: None,
+            shape: None,
             whole: u64::MAX,
             exec_filter: [u64::MAX, 0],
             scalars: FIRST_SCALARS,
@@ -149,6 +173,12 @@ impl Wave {
         self.scratch.clear();
         (VECTOR..).zip(ids).for_each(|(code, ids)| *self.vgpr_mut(code) = *ids);
         self.set_pair(EXEC, self.all_lanes());
+    }
+
+    /// Its place among the waves of its group.
+    #[inline(always)]
+    pub fn index(&self) -> usize {
+        self.items.start >> self.size.trailing_zeros()
     }
 
     pub fn all_lanes(&self) -> u64 {

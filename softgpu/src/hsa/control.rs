@@ -9,7 +9,9 @@ use crate::base::architecture;
 use crate::base::observer::{
     FLOAT_LISTENER, FloatListener, HANG_LISTENER, HangListener, LISTENER, Listener, WATCHES_FLOATS,
 };
-use crate::memory;
+use crate::base::settings::LARGE_BAR;
+use crate::memory::unwritten::{UNWRITTEN, is_on_device};
+use crate::memory::{self, Region};
 
 /// A replay calls this before the runtime starts. See [`memory::use_replay_arena`].
 #[unsafe(no_mangle)]
@@ -27,6 +29,16 @@ extern "C" fn hrr_softgpu_offer(names: InArray<u8>, len: usize) {
 #[unsafe(no_mangle)]
 extern "C" fn hrr_softgpu_observe(listener: Listener) {
     LISTENER.get_or_init(|| listener);
+}
+
+/// An observing replay calls this for memory that the program has not written yet. Memory that the
+/// host can store to directly is left alone, since those stores are not seen.
+#[unsafe(no_mangle)]
+extern "C" fn hrr_softgpu_mark_unwritten(address: u64, len: u64) {
+    let is_closed = |it: &Region| !it.fine_grained && !*LARGE_BAR && is_on_device(address);
+    if memory::region_at(address).is_some_and(|it| is_closed(&it)) {
+        UNWRITTEN.lock().set(address..address.saturating_add(len), true);
+    }
 }
 
 /// A replay calls this to get a recorded address again. See [`memory::request_address`].

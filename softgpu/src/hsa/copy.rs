@@ -1,8 +1,11 @@
 //! The copy engine.
 
 use super::{InArray, Out, SUCCESS, Status};
+use crate::base::mistake::Mistakes;
 use crate::base::sys;
+use crate::device::findings;
 use crate::device::signal::{JobThread, Signal};
+use crate::memory::unwritten::UNWRITTEN;
 use crate::memory::{device_view, pause};
 
 static COPIES: JobThread = JobThread::new("softgpu-copy");
@@ -10,6 +13,9 @@ static COPIES: JobThread = JobThread::new("softgpu-copy");
 /// # Safety
 /// Both ranges must be valid memory of a device or of the host.
 unsafe fn copy(to: u64, from: u64, len: u64) {
+    let mut found = Mistakes::default();
+    UNWRITTEN.lock().copy(to, from..from + len, &mut found);
+    findings::report_mistakes(found);
     // SAFETY: the caller vouches for both ranges, and device memory is host memory here.
     unsafe {
         std::ptr::copy(

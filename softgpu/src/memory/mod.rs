@@ -12,6 +12,7 @@ mod pages;
 pub mod pause;
 mod port;
 pub mod store_buffer;
+pub mod unwritten;
 pub mod virtual_memory;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -195,6 +196,9 @@ pub fn allocate_on(device: Option<usize>, len: u64, fine_grained: bool) -> Optio
 
 /// Returns false if `start` is not an allocation.
 pub fn free(start: u64) -> bool {
+    if let Some(region) = region_at(start).filter(|it| it.start == start) {
+        unwritten::UNWRITTEN.lock().set(start..region.end(), false);
+    }
     SPACE.write().remove(start, &[Owner::Device, Owner::Host, Owner::Internal])
 }
 

@@ -8,7 +8,6 @@ use super::store_buffer::StoreBuffer;
 use super::{LOCKED, pause, reachable_at};
 use crate::base::devices::includes_current;
 use crate::base::fault::Fault;
-use crate::base::observer::{AccessKind, record};
 use crate::base::settings::CHECKS;
 
 /// A cached translation of one region.
@@ -30,6 +29,8 @@ pub struct MemoryPort {
     is_exact: bool,
     /// Present during speculation. Stores then go here instead of to memory.
     pub store_buffer: Option<StoreBuffer>,
+    /// While present, gets the range of each [`Self::read`] and [`Self::write`], and whether it is a write.
+    pub log: Option<Vec<(Range<u64>, bool)>>,
 }
 
 impl MemoryPort {
@@ -94,7 +95,9 @@ impl MemoryPort {
     #[inline(always)]
     pub fn read(&mut self, address: u64, into: &mut [u8]) -> Result<(), Fault> {
         let from = self.translate(address, into.len() as u64, false)?;
-        record(AccessKind::Read, address, into.len() as u64);
+        if let Some(log) = &mut self.log {
+            log.push((address..address + into.len() as u64, false));
+        }
         if let Some(store_buffer) = &mut self.store_buffer {
             store_buffer.load(address..address + into.len() as u64)?;
         }
@@ -140,7 +143,9 @@ impl MemoryPort {
     #[inline(always)]
     pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), Fault> {
         let to = self.translate(address, bytes.len() as u64, true)?;
-        record(AccessKind::Write, address, bytes.len() as u64);
+        if let Some(log) = &mut self.log {
+            log.push((address..address + bytes.len() as u64, true));
+        }
         if let Some(store_buffer) = &mut self.store_buffer {
             return store_buffer.store(address, bytes);
         }
@@ -168,7 +173,6 @@ impl MemoryPort {
         }
         self.require_in_order()?;
         let at = self.translate(address, len as u64, true)?;
-        record(AccessKind::Atomic, address, len as u64);
         let (Ok(old) | Err(old)) = if len == 8 {
             // SAFETY: as in `read`, and the address is aligned.
             let cell = unsafe { AtomicU64::from_ptr(at.cast()) };

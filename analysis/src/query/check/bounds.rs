@@ -322,7 +322,14 @@ fn check_observed(
         .into_iter()
         .chain(whole)
         .find(|it| it.freed_by.is_some() && it.range().contains(&range.start));
-    let outside = whole.filter(|it| range.end > it.range().end && it.memory != Memory::Virtual);
+    // A variable's neighbours are other variables, which a kernel may name in its source.
+    let is_bounded = |it: &Buffer| match it.memory {
+        Memory::Variable => {
+            it.range().contains(&range.start) && work.reach.iter().any(|own| own.0 == it.range())
+        }
+        memory => memory != Memory::Virtual,
+    };
+    let outside = whole.filter(|it| range.end > it.range().end && is_bounded(it));
     if let Some((buffer, address)) = freed
         .map(|it| (it, range.start))
         .or(outside.map(|it| (it, range.start.max(it.range().end))))
@@ -345,5 +352,42 @@ fn check_observed(
         );
         return true;
     }
-    false
+    work.call == call && check_blocks(model, work, range, checked)
+}
+
+/// Checks that an observed access stays within the blocks that its kernel was given, such as a
+/// framework's tensors. Returns whether it does not.
+fn check_blocks(model: &Model, work: &Work, range: &Range<u64>, checked: &mut CheckReport) -> bool {
+    let (memory, mut address) = (&model.memory, range.start);
+    let given = || work.reach.iter().map(|(range, _)| range);
+    while let Some(own) = given().find(|it| it.contains(&address)) {
+        address = own.end;
+    }
+    let before = given().filter(|it| it.end <= address).max_by_key(|it| it.end);
+    let Some(block) =
+        before.filter(|_| address < range.end).and_then(|it| memory.block_at(it.start))
+    else {
+        return false;
+    };
+    let made_by = |address| memory.buffer_at(address).map(|it| it.made_by);
+    // A kernel may find the pointer to another block in memory.
+    let other = memory.block_at(address).filter(|it| it.freed_by.is_none());
+    let is_overrun = range.start < address;
+    if made_by(block.start) != made_by(address)
+        || other.is_some_and(|it| it.has_escaped || !is_overrun)
+    {
+        return false;
+    }
+    let (kind, certain) = (FindingKind::OutOfBounds, other.is_none());
+    checked.add(FindingKey::of(kind, certain, work.key, Some(block)), [work.call; 2], || {
+        let place = other
+            .map_or("no block".into(), |it| format!("{}, which it was not given", it.allocation));
+        let past = address - block.range().end;
+        let what = format!(
+            "the kernel touches {address:#x}, {past} B past the end of the block and in {place}"
+        );
+        Finding::new(kind, certain, CallRef::call(work.call), what)
+            .within(Some(block), address..address + 1)
+    });
+    true
 }

@@ -18,6 +18,8 @@ const MAX_FINDINGS: usize = 10_000;
 pub enum FindingKind {
     Race,
     KernelRace,
+    MissingWait,
+    DivergentBarrier,
     PinnedReuse,
     UseAfterFree,
     OutOfBounds,
@@ -98,7 +100,7 @@ pub(crate) struct FindingKey {
     /// The work on both sides.
     pub work: [WorkKey; 2],
     /// The size of the buffer. For a failed call it is the status, for a leak the call that
-    /// allocated, and for a race in a kernel a hash of its sides.
+    /// allocated, and for a mistake in a kernel a hash of its lines.
     pub detail: u64,
 }
 

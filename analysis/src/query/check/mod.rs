@@ -127,7 +127,7 @@ impl Checker {
         bounds::check_operands(model, execution.call, execution.work, true, checked);
         bounds::check_pointers(model, execution.call, execution.work, checked);
         bounds::check_held_memory(model, execution.call, execution.work, checked);
-        in_kernels::check(model, execution, checked);
+        in_kernels::check(model, execution, &self.unwritten, checked);
         if execution.work.kind == WorkKind::Opaque {
             self.unwritten.last_unknown = execution.call;
             checked.count_unchecked("its graph has a conditional node or a wait for a value, or a captured node was changed");

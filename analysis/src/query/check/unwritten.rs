@@ -55,13 +55,8 @@ impl UnwrittenReads {
         }
     }
 
-    fn check_read(
-        &self,
-        model: &Model,
-        execution: &Execution,
-        (range, is_certain): (&Range<u64>, bool),
-        checked: &mut CheckReport,
-    ) {
+    /// The block or the allocation at an address, if all that has written to it is known.
+    pub fn known_at<'a>(&self, model: &'a Model, address: u64) -> Option<&'a Buffer> {
         let is_known = |it: &&Buffer| {
             matches!(it.memory, Memory::Device | Memory::Pooled)
                 && !it.has_unknown_use
@@ -69,9 +64,26 @@ impl UnwrittenReads {
                 && self.last_unknown < it.made_by
                 && (!it.has_escaped || self.last_guess < it.made_by)
         };
-        let Some(whole) = model.memory.buffer_at(range.start).filter(is_known) else { return };
-        let object = model.memory.object_at(range.start).unwrap_or(whole);
+        let whole = model.memory.buffer_at(address).filter(is_known)?;
+        Some(model.memory.object_at(address).unwrap_or(whole))
+    }
+
+    fn check_read(
+        &self,
+        model: &Model,
+        execution: &Execution,
+        (range, is_certain): (&Range<u64>, bool),
+        checked: &mut CheckReport,
+    ) {
+        let Some(object) = self.known_at(model, range.start) else { return };
         let is_untouched = self.written.within(object.range()).next().is_none();
+        // Each use of an unwritten value is then a finding of its own. What is left is a mere copy,
+        // which is worth a doubt only if nothing in the buffer was written.
+        let followed = execution.work.launch.as_ref().filter(|it| it.follows_values);
+        let mut found = followed.iter().flat_map(|it| &it.findings).filter_map(|it| it.address);
+        if followed.is_some() && (!is_untouched || found.any(|it| object.range().contains(&it))) {
+            return;
+        }
         let mut gaps =
             self.written.gaps(range.start..range.end.min(object.range().end)).into_iter();
         let Some(gap) =
@@ -85,6 +97,7 @@ impl UnwrittenReads {
         let is_only_read =
             || reads.filter(|it| object.range().contains(&it.range.start)).count() == 1;
         let certain = is_certain
+            && followed.is_none()
             && !self.given.contains(&object.made_by)
             && (is_untouched || gap == *range && is_only_read());
         checked.add(

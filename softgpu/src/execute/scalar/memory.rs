@@ -25,8 +25,17 @@ pub fn handler(inst: &Inst) -> Option<Handler> {
     })
 }
 
+/// `None` for an instruction that is no load.
+pub fn loaded_bytes(inst: &Inst) -> Option<usize> {
+    let size = inst.name.strip_prefix("s_load_")?;
+    match size.strip_prefix("dword") {
+        Some(words) => Some(4 * words.trim_start_matches('x').parse().unwrap_or(1)),
+        None => Some(size.get(1..)?.parse::<usize>().ok()? / 8),
+    }
+}
+
 #[inline(always)]
-fn address(wave: &Wave, inst: &Inst) -> u64 {
+pub fn address(wave: &Wave, inst: &Inst) -> u64 {
     let offset = match inst.kind {
         Kind::ScalarMemory(ScalarMemory { offset: Some(code), .. }) => wave.scalar(code, 0),
         _ => 0,

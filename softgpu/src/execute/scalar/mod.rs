@@ -16,6 +16,27 @@ pub fn handler(inst: &Inst) -> Option<Handler> {
         .find_map(|table| table(inst))
 }
 
+/// How many registers each of the first two sources and the destination have.
+pub fn widths(inst: &Inst) -> ([usize; 2], usize) {
+    let has = |parts: &[&str]| parts.iter().any(|part| inst.name.contains(part));
+    let wide = if inst.name.ends_with("64") { 2 } else { 1 };
+    // A count, a bit's number or a field's place is one word, whatever the other operands are.
+    let first = if has(&["bfm", "bitset"]) { 1 } else { wide };
+    let second = if has(&["bfm", "bfe", "shl", "shr", "bitcmp"]) { 1 } else { wide };
+    match inst.name {
+        "s_getpc_b64" | "s_call_b64" | "s_getreg_b32" => ([0, 0], wide),
+        "s_sendmsg_rtn_b32" | "s_sendmsg_rtn_b64" => ([0, 0], wide),
+        "s_setpc_b64" | "s_set_gpr_idx_idx" | "s_set_gpr_idx_on" => ([wide, 0], 0),
+        "s_bitreplicate_b64_b32" => ([1, 0], 2),
+        _ if binary(inst).is_some() => ([first, second], wide),
+        _ if compare(inst).is_some() => ([first, second], 0),
+        _ if unary(inst).or(exec_mask(inst)).is_some() => {
+            ([first, 0], if has(&["_i32_"]) { 1 } else { wide })
+        }
+        _ => ([0, 0], usize::from(with_constant(inst).is_some() && !has(&["cmpk"]))),
+    }
+}
+
 /// A type that lives in one or two scalar registers.
 trait Scalar: Copy + PartialEq + Default {
     fn get(wave: &Wave, code: u16, literal: u32) -> Self;

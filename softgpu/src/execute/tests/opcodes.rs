@@ -9,9 +9,12 @@ use crate::base::architecture::{ARCHITECTURES, Architecture};
 use crate::decode::{Decoder, Words};
 use crate::execute::bind::handlers;
 
-/// The name and the length of each instruction that LLVM knows. For a dual instruction the name is
+/// The name, the length and the text of each instruction that LLVM knows. For a dual instruction the name is
 /// that of the second half.
-fn disassemble(architecture: &Architecture, all: &[Words]) -> Vec<Option<(String, usize)>> {
+pub fn disassemble(
+    architecture: &Architecture,
+    all: &[Words],
+) -> Vec<Option<(String, usize, String)>> {
     const SEPARATOR: [u32; 2] = [0xbf80_0000, 0xbf80_00ab];
     let words = all.iter().flat_map(|words| words[..3].iter().chain(&SEPARATOR));
     let text: String =
@@ -33,7 +36,8 @@ fn disassemble(architecture: &Architecture, all: &[Words]) -> Vec<Option<(String
         // An empty word is an instruction too.
         let is_own = name != "s_nop" || words[0] >> 16 == 0xbf80;
         let is_own = is_own && (words[0] == 0x100 || !bytes.starts_with("0x00,0x00,0x00,0x00"));
-        (is_own && name != "v_illegal").then(|| (name.to_owned(), bytes.split(',').count()))
+        (is_own && name != "v_illegal")
+            .then(|| (name.to_owned(), bytes.split(',').count(), text.trim().to_owned()))
     };
     text.split("s_nop 0xab").zip(all).map(first).collect()
 }
@@ -56,7 +60,7 @@ fn every_opcode_has_llvms_name_and_length_and_the_manual_lists_those_that_do_not
         for forms in opcodes {
             let each: Vec<_> = forms.iter().map(|words| (*words, theirs.next().unwrap())).collect();
             let found = each.into_iter().find_map(|(words, theirs)| Some((words, theirs?)));
-            let (words, (name, len)) = found.unwrap_or((forms[0], Default::default()));
+            let (words, (name, len, _)) = found.unwrap_or((forms[0], Default::default()));
             let decoded = literal.decode(words);
             let ours = (decoded.second.unwrap_or(decoded.inst).name, usize::from(decoded.inst.len));
             // Earlier versions of LLVM accept these two on CDNA 3, so code may have them.

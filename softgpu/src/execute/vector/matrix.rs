@@ -25,6 +25,17 @@ pub fn handler(matrix: Matrix) -> Handler {
     if matrix.side == 4 { wide!(multiply::<4>) } else { wide!(multiply::<CHUNK>) }
 }
 
+/// How many registers A, B and each of C and D have.
+pub fn widths(matrix: Matrix, wave_size: usize) -> [usize; 3] {
+    let (side, rows) = (usize::from(matrix.side), usize::from(matrix.side * matrix.blocks));
+    // RDNA 3 repeats A and B in each 16 lanes, and gives every sum a register.
+    let (lanes, sum_bits) =
+        if matrix.layout == Layout::Rdna3 { (16, 32) } else { (wave_size, matrix.sum.bits()) };
+    let [a, b] =
+        matrix.inputs.map(|it| (rows * usize::from(matrix.depth) * it.bits()).div_ceil(32 * lanes));
+    [a, b, rows * side * sum_bits / 32 / wave_size]
+}
+
 /// Where the elements lie. All sizes are powers of two, and are kept as their logarithms.
 #[derive(Clone, Copy)]
 struct Places {
@@ -201,8 +212,7 @@ fn multiply<const N: usize>(wave: &mut Wave, inst: &Inst, group: &mut WorkGroup)
         unpack(wave, inst, places, source, into);
     }
     let (a, b) = (&inputs[0][..matrix.depth.into()], &inputs[1][..matrix.depth.into()]);
-    let bits = if matrix.layout == Layout::Rdna3 { 32 } else { sum.bits() };
-    let codes = inst.dst..inst.dst + ((rows * side * bits / 32) >> wave.size.ilog2()) as u16;
+    let codes = inst.dst..inst.dst + widths(matrix, wave.size)[2] as u16;
     results.clear();
     results.extend(codes.clone().map(|code| *wave.vgpr(code)));
     let in_group = ((1 << matrix.broadcast_size) - 1) << places.side;

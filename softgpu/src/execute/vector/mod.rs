@@ -8,7 +8,7 @@ mod half;
 mod integer;
 pub mod lanes;
 pub mod matrix;
-mod scaled;
+pub mod scaled;
 pub mod sdwa;
 
 use super::lanewise::{lanewise, rare_op, vector_op};

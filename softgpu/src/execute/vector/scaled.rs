@@ -41,6 +41,15 @@ pub fn handler(inst: &Inst) -> Option<Handler> {
     Conversion::named(inst.name).and(Some(convert))
 }
 
+/// How many registers each source and the destination have, if the instruction is such a conversion.
+pub fn widths(name: &str) -> Option<([usize; 3], usize)> {
+    let Conversion { to, from, count, sources, is_scaled, .. } = Conversion::named(name)?;
+    let mut widths = [0; 3];
+    widths[..sources].fill((count / sources * from.bits()).div_ceil(32));
+    widths[sources] = is_scaled.into();
+    Some((widths, (count * to.bits()).div_ceil(32)))
+}
+
 /// The first bit of an operand of `bits` bits, within its register. `selectors` are the two bits of
 /// `op_sel` that choose a byte, of which `for_half` chooses a half.
 fn place(bits: usize, selectors: u8, for_half: u8) -> usize {

@@ -3,9 +3,9 @@
 //! An atomic load from there is the same instruction as a plain one. But only a wait loads one place
 //! over and over in a loop that stores nothing there, since a compiler would move any other load out.
 
-use super::bind::Operation;
-use super::code::Code;
 use crate::decode::{Access, Inst, Kind, Lds};
+use crate::execute::bind::Operation;
+use crate::execute::code::Code;
 
 /// How many bytes of code are looked at after a load, and the most that a loop may have.
 const REACH: u64 = 256;
