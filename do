@@ -161,7 +161,7 @@ lint_on_rocm7() {
 lint_and_test() {
   local features=()
   lint
-  packages chromium clang-19 clang-tools-19 lld-19 llvm-19 llvm-22 git mandoc openmpi-bin python3 valgrind
+  packages chromium clang-19 clang-tools-19 lld-19 llvm-19 llvm-22 gdb git mandoc openmpi-bin python3 valgrind
   rocm 6.3.3
   rocm 6.0.2
   if rocm7; then

@@ -116,6 +116,12 @@ class Run:
             raise Failure("nothing was computed on the GPU and compared")
         calls = one_trace(self.finish("dump", [hrr, "dump", "--json", trace]))["calls"]
         trace.unlink()
+        launches = [it["launched"] for it in calls if "launched" in it]
+        called = {it["library_function"] or "" for it in launches}
+        if LIBRARIES[self.name][1] and not any(
+            self.name in it.lower() for it in called
+        ):
+            raise Failure(f"no launch names a function of {self.name}: {called}")
         return {
             "launches": counts["launches"],
             "readbacks": report["counts"]["readbacks"],

@@ -294,6 +294,26 @@ class Targets(Table):
                 measure = f"{name}, software GPU to a C loop"
                 self.ratio(measure, float(device), float(host), most)
 
+    def sanitizer(self) -> None:
+        bench, what = self.bench, "five kernels"
+        bench.capture("interpreted", [self.build("interpreted")]).finish()
+
+        def run(label: str, verb: str, env: dict[str, str]) -> Process:
+            command: Command = [bench.hrr, verb, "--gpu=soft"]
+            trace = bench.trace("interpreted")
+            return bench.start(f"interpreted.{label}", [*command, trace], env).finish()
+
+        check = run("check", "check", {})
+        for cores, env in [("all cores", {}), ("one", {"HRR_SOFTGPU_THREADS": "1"})]:
+            replay = run(f"replay on {cores}", "replay", env)
+            measure = f"`hrr check --gpu soft` of {what}, to a replay on {cores}"
+            self.ratio(measure, check.whole, replay.whole, 4)
+        peaks = [it.peak_bytes / MIB for it in (check, replay)]
+        detail = f"{peaks[0]:,.0f} / {peaks[1]:,.0f} MiB"
+        self.report(
+            "its memory, to the replay's", peaks[0] / peaks[1], "×", None, detail
+        )
+
     def uploads(self) -> None:
         total = (1000 if self.bench.nvidia else 250) * BLOCK
         # One round, so that capture cannot catch up while it waits for a turn.
@@ -343,7 +363,8 @@ def read_time(path: Path) -> float:
 
 def main() -> int:
     loops = ["launches", "operations", "queries", "streams", "uploads"]
-    known = [*FRAMEWORKS, *debugging.MEASURES, *loops, "growth", "interpreter"]
+    software = ["interpreter", "sanitizer"]
+    known = [*FRAMEWORKS, *debugging.MEASURES, *loops, "growth", *software]
     with open_workbench("bench", known) as (bench, names):
         targets = Targets(bench)
         print(bench.machine)
@@ -361,7 +382,7 @@ def main() -> int:
             if name in {*FRAMEWORKS, *debugging.MEASURES} and not bench.nvidia:
                 print_row([name, "not run", "", "", "needs an NVIDIA GPU"])
                 continue
-            if name in ("interpreter", "operations") and bench.nvidia:
+            if name in (*software, "operations") and bench.nvidia:
                 print_row([name, "not run", "", "", "is for a machine with no GPU"])
                 continue
             try:

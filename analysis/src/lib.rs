@@ -37,7 +37,7 @@ mod model;
 mod query;
 mod slice;
 
-pub use describe::{CallFormatter, CallRef, FormattedCall, is_generated};
+pub use describe::{Argument, CallFormatter, CallRef, FormattedCall, Launched, is_generated};
 pub use model::{
     AddressKind, BadAddress, Buffer, BufferName, HandleName, MemoryState, Place, Pointer,
     PointerSource, Shadow, TypeSource, Typed, demangle,
@@ -49,6 +49,7 @@ pub use query::ending::Ending;
 pub use query::filter::{Filter, kernel_names};
 pub use query::flow::{FlowBuffer, FlowKind, FlowStep, data_flow};
 pub use query::inexact::inexact_sources;
+pub use query::kernels::{UsedKernel, used_kernels};
 pub use query::nodes::{GraphNodes, graph_nodes};
 pub use query::readbacks::{Readback, Series, readbacks, type_after};
 pub use query::summary::Summary;

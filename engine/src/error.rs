@@ -26,6 +26,24 @@ pub enum Error {
     #[error("cannot make a temporary folder; set TMPDIR: {0}")]
     NoTemporaryFolder(io::Error),
 
+    // Kernels, and replays under a tool.
+    #[error("call {0} runs no kernel; `hrr dump --function launch` lists the launches")]
+    NotALaunch(u64),
+    #[error("no kernel that is launched has {0:?} in its name; `hrr kernels` lists them")]
+    NoLaunchedKernel(String),
+    #[error(
+        "the trace has no code for that kernel; save it from a trace that was recorded with its data"
+    )]
+    NoCodeToSave,
+    #[error("those kernels are in several code objects; choose one with --call or --kernel")]
+    SeveralCodeObjects,
+    #[error("--under takes one process at a time; name one trace that needs no other to replay")]
+    ToolWithPeers,
+    #[error("`{command}` {} before the replay had started; it must run the program and the arguments that follow it", describe_exit(*.exit))]
+    ToolDidNotReplay { command: String, exit: Exit },
+    #[error("`{command}` {} with the replay in call {call}, so there is no verdict; `hrr replay` without --under gives one", describe_exit(*.exit))]
+    ToolEndedReplay { command: String, exit: Exit, call: u64 },
+
     // Finding and opening traces.
     #[error("{path}: {error}")]
     Trace { path: PathBuf, error: hrr_format::Error },

@@ -81,6 +81,10 @@ impl HostSlice {
         unsafe { self.at(0, 0).write_bytes(byte, self.len as usize) }
     }
 
+    pub fn to_text(self) -> String {
+        String::from_utf8_lossy(&self.to_vec()).into()
+    }
+
     pub fn to_vec(self) -> Vec<u8> {
         let mut bytes = vec![0; self.len as usize];
         self.read(0, &mut bytes);

@@ -126,7 +126,8 @@ fn kernels_are_observed(target: Target) {
         ("kernels_overlap", &["race?"][..], &["race"][..], [64, 64]),
         ("kernels_apart", &["race?"], &[], [0, 0]),
         ("graph_branches", &["race?"], &["race"], [0, 256]),
-        ("kernel_reads_never_written", &[], &["never_written?"], [128, 128]),
+        // It only copies them.
+        ("kernel_reads_never_written", &[], &[], [0, 0]),
         ("kernel_overrun", &[], &["out_of_bounds"], [256, 1]),
         ("host_pointer", &["host_pointer?"], &[], [0, 0]),
     ] {

@@ -126,6 +126,10 @@ fn unwritten_values_are_followed(target: Target, flags: &str) {
         assert_eq!(found["bytes"]["offset"].as_u64(), offset, "{part}");
         assert_says(&found, words);
     }
+    // Of a buffer that was not written at all, a copy is in doubt if it changes a result.
+    bugs.finds("mere_copy", "never_written?", &[]);
+    let report = Lab::with(target, &bugs.fixture(), &["unused_tile"]).observe(0);
+    assert_eq!((Lab::findings(&report).len(), report["harmless_reads"].as_u64()), (0, Some(1)));
     bugs.is_silent(7);
 }
 

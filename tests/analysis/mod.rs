@@ -7,6 +7,7 @@ pub mod check;
 mod diff;
 mod generated;
 mod inside_kernels;
+mod kernels;
 mod pytorch;
 mod reproducers;
 mod verdicts;

@@ -27,7 +27,6 @@ fn correct_programs_pass(target: Target) {
         assert_eq!(Lab::findings(&lab.check(&[], 0)), guessed, "{part}");
         let report = lab.observe(0);
         assert_eq!(report["findings"], json!([]), "{part}");
-        assert_eq!(report["harmless_reads"], u64::from(part == "tile_past_the_data"));
     }
 }
 

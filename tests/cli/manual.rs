@@ -169,8 +169,10 @@ fn is_shown_as(line: &str, shown: &str) -> bool {
 
 /// A command must exit with 0, unless the page shows a finding or a fault that says otherwise.
 fn ends_as_shown(status: ExitStatus, shown: &[&str]) -> bool {
-    const FINDINGS: [&str; 9] = [
+    const FINDINGS: [&str; 11] = [
         "MISMATCH",
+        "MISSING WAIT",
+        "DIVERGENT BARRIER",
         "UNSTABLE",
         "NAN",
         "DIVERGED",
@@ -300,5 +302,5 @@ fn every_command_has_examples_that_run() {
         examples.iter().for_each(|line| _ = run(&lab, line).exits(0));
         commands += 1;
     }
-    assert_eq!(commands, 18);
+    assert_eq!(commands, 19);
 }

@@ -5,11 +5,12 @@ use std::sync::LazyLock;
 use boon::{Compiler, SchemaIndex, Schemas};
 use serde_json::Value;
 
-const COMMANDS: [&str; 11] = [
+const COMMANDS: [&str; 12] = [
     "replay",
     "check",
     "info",
     "dump",
+    "kernels",
     "verify",
     "diff",
     "reduce",

@@ -17,3 +17,4 @@ mod stability;
 mod streaming;
 mod suites;
 mod tensors;
+mod tools;

@@ -3,7 +3,7 @@
 use hrr_format::{Error, Trace};
 use serde::Serialize;
 
-use super::{CallFormatter, FormattedCall};
+use super::{CallFormatter, FormattedCall, Launched};
 
 /// A call's number with its text and its place in the program.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -19,6 +19,8 @@ pub struct CallRef {
     pub stack: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub range: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub launched: Option<Box<Launched>>,
 }
 
 impl CallRef {
@@ -40,6 +42,7 @@ impl CallRef {
             site: formatted.site.clone(),
             range: formatted.range.clone(),
             stack,
+            launched: formatted.launched.clone().map(Box::new),
             ..Self::call(formatted.call)
         }
     }
@@ -66,6 +69,11 @@ impl CallRef {
             }
         }
         Ok(())
+    }
+
+    /// The call as a line of a report.
+    pub fn headline(&self) -> &str {
+        self.launched.as_ref().map_or(&self.text, |it| &it.headline)
     }
 
     /// The call as a sentence refers to it, such as "call 7".

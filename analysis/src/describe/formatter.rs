@@ -11,8 +11,8 @@ use hrr_format::{Call, Error, Flow, Trace, Value};
 use serde::Serialize;
 use serde_json::{Map, Value as Json, json};
 
-use super::{Markers, function_name, shortened, site};
-use crate::model::{Names, Place};
+use super::{Launched, Markers, function_name, shortened, site};
+use crate::model::{Kernels, Names, Place, demangle};
 
 /// One call in the user's terms: buffers and streams by number, and kernels by name.
 #[derive(Serialize)]
@@ -35,6 +35,8 @@ pub struct FormattedCall {
     /// The ROCTX or NVTX ranges that the call lies in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub range: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub launched: Option<Launched>,
     #[serde(skip)]
     pub stack: u32,
     /// Whether the function launches a kernel, a graph or a host function.
@@ -47,13 +49,15 @@ pub struct CallFormatter<'a> {
     trace: &'a Trace,
     functions: Vec<Option<Function>>,
     names: Names,
+    kernels: Kernels,
     markers: Markers,
 }
 
 impl<'a> CallFormatter<'a> {
     pub fn new(trace: &'a Trace) -> Self {
         let functions = Function::all_of(trace);
-        Self { trace, functions, names: Names::default(), markers: Markers::default() }
+        let (names, kernels, markers) = Default::default();
+        Self { trace, functions, names, kernels, markers }
     }
 
     fn invocation<'c>(&self, call: &'c Call) -> Option<Invocation<'c>> {
@@ -64,6 +68,7 @@ impl<'a> CallFormatter<'a> {
     fn around<T>(&mut self, call: &Call, work: impl FnOnce(&Self) -> T) -> T {
         let succeeded = self.invocation(call).filter(|_| call.succeeded());
         succeeded.inspect(|invocation| self.names.note_created(call.number, *invocation));
+        succeeded.inspect(|invocation| self.kernels.follow(*invocation));
         let result = work(self);
         succeeded.map(|record| self.markers.follow(call, record));
         succeeded.inspect(|invocation| self.names.note_destroyed(*invocation));
@@ -105,13 +110,17 @@ impl<'a> CallFormatter<'a> {
         &self.names
     }
 
-    /// An address as a buffer and an offset, or in hexadecimal if it is in no allocation.
-    fn address(&self, address: u64) -> Json {
-        json!(match self.names.place(address) {
-            Some(Place { allocation, offset: 0, .. }) => allocation.to_string(),
-            Some(Place { allocation, offset, .. }) => format!("{allocation} + {offset}"),
-            None => format!("{address:#x}"),
+    /// An address as a buffer and an offset.
+    fn in_buffer(&self, address: u64) -> Option<String> {
+        Some(match self.names.place(address)? {
+            Place { allocation, offset: 0, .. } => allocation.to_string(),
+            Place { allocation, offset, .. } => format!("{allocation} + {offset}"),
         })
+    }
+
+    /// An address that is in no allocation is given in hexadecimal.
+    fn address(&self, address: u64) -> Json {
+        json!(self.in_buffer(address).unwrap_or_else(|| format!("{address:#x}")))
     }
 
     /// The place that byte `index` of a copy came from or, if that is in no allocation, went to.
@@ -156,7 +165,7 @@ impl<'a> CallFormatter<'a> {
             hrr_api::why_not_replayable(self.trace, invocation, call)
                 .map(|why| format!("not replayable: {why}")),
         );
-        FormattedCall {
+        let mut formatted = FormattedCall {
             call: call.number,
             thread: call.thread,
             start_ns: call.start_ns,
@@ -171,7 +180,25 @@ impl<'a> CallFormatter<'a> {
             range: self.markers.around(call.thread),
             stack: call.stack,
             is_launch: invocation.is_some_and(|it| it.function.is_launch()),
-        }
+            launched: invocation.and_then(|it| self.launched(it, call.stack)),
+        };
+        let is_long = formatted.launched.as_ref().is_some_and(|it| it.long_arguments().is_some());
+        let headline = formatted.launched.is_some().then(|| formatted.readable(!is_long));
+        formatted.launched.iter_mut().zip(headline).for_each(|(it, text)| it.headline = text);
+        formatted
+    }
+
+    fn launched(&self, call: Invocation, stack: u32) -> Option<Launched> {
+        let mut has_arguments = false;
+        call.inputs(|it| has_arguments |= matches!(it.kind, Kind::KernelArgs | Kind::PackedArgs));
+        let [kernel] = call.handles(Object::Kernel)[..] else { return None };
+        let kernel =
+            Some(self.kernels.get(kernel)).filter(|it| has_arguments && !it.name.is_empty())?;
+        let function = self.trace.stacks().library_function(stack);
+        Some(Launched {
+            library_function: function.map(|it| shortened(&demangle(it.as_bytes()), 200)),
+            ..Launched::new(self.trace, &kernel, call, |word| self.in_buffer(word))
+        })
     }
 
     fn fields<'v>(
@@ -282,7 +309,7 @@ fn listed(fields: &Map<String, Json>) -> String {
     fields.join(", ")
 }
 
-fn plain(value: &Json) -> String {
+pub(super) fn plain(value: &Json) -> String {
     match value {
         Json::String(text) => text.clone(),
         Json::Array(items) => {
@@ -302,6 +329,38 @@ impl FormattedCall {
         shortened(&self.text(), 240)
     }
 
+    /// Like [`Self::text`], with a launch's kernel and arguments as a person wants them.
+    fn readable(&self, with_arguments: bool) -> String {
+        fn restate(fields: &mut Map<String, Json>, kernel: &Launched, arguments: &str) {
+            // Packed arguments are shown as the others are.
+            fields.shift_remove("extra").map(|_| fields.entry("args").or_insert(Json::Null));
+            for (name, value) in fields {
+                match (&name[..], &mut *value) {
+                    ("kernel", _) => *value = json!(kernel.short_name),
+                    ("args", _) => *value = json!(arguments),
+                    (_, Json::Object(inner)) => restate(inner, kernel, arguments),
+                    _ => {}
+                }
+            }
+        }
+        let (Some(launched), Some(mut fields)) = (&self.launched, self.args.clone()) else {
+            return self.text();
+        };
+        let arguments =
+            if with_arguments { format!("[{}]", launched.arguments_text()) } else { "…".into() };
+        restate(&mut fields, launched, &arguments);
+        let from = launched
+            .library_function
+            .iter()
+            .map(|it| format!(" from {}", super::function_name(it)));
+        format!("{}({}){}", self.function, listed(&fields), String::from_iter(from))
+    }
+
+    /// The call as a line of a report.
+    pub fn headline(&self) -> String {
+        self.launched.as_ref().map_or_else(|| self.text(), |it| it.headline.clone())
+    }
+
     /// The function and its arguments.
     pub fn text(&self) -> String {
         format!("{}({})", self.function, self.args.as_ref().map_or("…".into(), listed))
@@ -311,7 +370,7 @@ impl FormattedCall {
 impl Display for FormattedCall {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let seconds = self.start_ns as f64 / 1e9;
-        write!(f, "{:>6} {seconds:>10.6}s t{} {}", self.call, self.thread, self.text())?;
+        write!(f, "{:>6} {seconds:>10.6}s t{} {}", self.call, self.thread, self.readable(true))?;
         self.result.iter().try_for_each(|result| write!(f, " = {result}"))?;
         self.notes.iter().try_for_each(|note| write!(f, " [{note}]"))?;
         self.range.iter().try_for_each(|range| write!(f, " [in {range}]"))?;

@@ -2,11 +2,13 @@
 
 mod call_ref;
 mod formatter;
+mod launch;
 mod markers;
 mod site;
 
 pub use call_ref::CallRef;
 pub use formatter::{CallFormatter, FormattedCall};
+pub use launch::{Argument, Launched, short_name};
 pub use markers::{MarkerRange, Markers};
 pub use site::is_generated;
 pub(crate) use site::site;

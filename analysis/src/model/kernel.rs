@@ -1,13 +1,14 @@
-//! What a kernel's C++ name and its code object say of its parameters.
+//! What a kernel's C++ name and its code object say of it and of its parameters.
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use hrr_api::Element;
 use hrr_api::code_object::{self, KernelLayout, Stored};
+use hrr_api::{Effect, Element, Invocation};
 use hrr_format::{Payload, Trace};
 
+use super::debug_info::{Declared, Shape, read_parameters};
 use super::names::demangle;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,13 +27,56 @@ pub enum Parameter {
 
 /// A loaded code object. It may be large and compressed, so it is read only when that is needed.
 pub struct Code {
-    image: Payload,
+    pub image: Payload,
     kernels: OnceCell<HashMap<String, KernelLayout>>,
+    parameters: OnceCell<HashMap<String, Vec<Declared>>>,
 }
 
 impl Code {
-    pub fn new(image: Payload) -> Self {
-        Self { image, kernels: OnceCell::new() }
+    fn kernels(&self, trace: &Trace) -> &HashMap<String, KernelLayout> {
+        self.kernels
+            .get_or_init(|| code_object::kernels(&Stored::new(trace, &self.image), chip_of(trace)))
+    }
+
+    fn parameters(&self, trace: &Trace) -> &HashMap<String, Vec<Declared>> {
+        self.parameters.get_or_init(|| {
+            let (kernels, mut all) = (self.kernels(trace), HashMap::new());
+            code_object::for_each_elf(&Stored::new(trace, &self.image), chip_of(trace), |elf| {
+                read_parameters(&elf, |name| kernels.contains_key(name), &mut all);
+            });
+            all
+        })
+    }
+}
+
+/// The kernels of a run, by their handles. It must be given every successful call, in order.
+#[derive(Default)]
+pub struct Kernels {
+    kernels: HashMap<u64, Rc<Kernel>>,
+    /// The code of each module.
+    modules: HashMap<u64, Rc<Code>>,
+}
+
+impl Kernels {
+    pub fn follow(&mut self, call: Invocation) {
+        if let Some((module, image)) = call.loaded() {
+            let (kernels, parameters) = Default::default();
+            self.modules.insert(module, Code { image: image.clone(), kernels, parameters }.into());
+        }
+        let (handle, kernel) = match *call.function.spec.effects {
+            [.., Effect::Names { kernel, module, name }] => {
+                let code = self.modules.get(&call.number(module)).cloned();
+                (kernel, Kernel { code, ..Kernel::named(call.value(name).bytes()) }.into())
+            }
+            [Effect::SameKernel(new, known)] => (new, self.get(call.number(known))),
+            _ => return,
+        };
+        self.kernels.insert(call.number(handle), kernel);
+    }
+
+    /// A kernel with no name, if the trace does not tell of this one.
+    pub fn get(&self, handle: u64) -> Rc<Kernel> {
+        self.kernels.get(&handle).cloned().unwrap_or_default()
     }
 }
 
@@ -43,10 +87,11 @@ pub fn chip_of(trace: &Trace) -> &str {
 
 #[derive(Default)]
 pub struct Kernel {
-    code: Option<Rc<Code>>,
+    pub code: Option<Rc<Code>>,
     /// The symbol in the code object. Empty if the trace does not give it.
     pub name: Vec<u8>,
     parameters: OnceCell<Vec<Parameter>>,
+    signature: OnceCell<String>,
     title: OnceCell<String>,
 }
 
@@ -115,27 +160,60 @@ impl Kernel {
         Self { name: name.into(), ..Self::default() }
     }
 
-    pub fn in_code(self, code: Option<Rc<Code>>) -> Self {
-        Self { code, ..self }
-    }
-
     /// `None` unless the trace has the kernel's code, and that is AMD's.
     pub fn layout(&self, trace: &Trace) -> Option<&KernelLayout> {
-        let Code { image, kernels } = self.code.as_deref()?;
-        let read = || code_object::kernels(&Stored::new(trace, image), chip_of(trace));
-        kernels.get_or_init(read).get(str::from_utf8(&self.name).ok()?)
+        self.code.as_ref()?.kernels(trace).get(str::from_utf8(&self.name).ok()?)
+    }
+
+    /// The demangled name.
+    pub fn signature(&self) -> &str {
+        self.signature.get_or_init(|| demangle(&self.name))
+    }
+
+    /// All that the debug information, the metadata and the symbol say of each of `count` arguments.
+    /// A source that has another number of them is not used.
+    pub fn declared(&self, trace: &Trace, count: usize) -> Vec<Declared> {
+        let symbol = str::from_utf8(&self.name).unwrap_or_default();
+        let debug = self.code.as_ref().and_then(|it| it.parameters(trace).get(symbol));
+        let debug = debug.filter(|it| it.len() == count);
+        let metadata = self.layout(trace).map(|it| &it.arguments).filter(|it| it.len() == count);
+        let types = Some(split(self.signature()).1).filter(|it| it.len() == count);
+        let one = |nth: usize| {
+            let (debug, metadata) =
+                (debug.map(|it| it[nth].clone()).unwrap_or_default(), metadata.map(|it| &it[nth]));
+            let type_name = types.as_ref().map(|it| it[nth].into()).or(debug.type_name);
+            let type_name = type_name.or_else(|| metadata?.type_name.clone());
+            let shape = match (debug.shape, type_name.as_deref().unwrap_or_default()) {
+                (Shape::Unknown, name)
+                    if name.ends_with('*') || metadata.is_some_and(|it| it.is_pointer) =>
+                {
+                    Shape::Pointer
+                }
+                (Shape::Unknown, name) => {
+                    element_of(name).or(Element::named(name)).map_or(Shape::Unknown, Shape::Number)
+                }
+                (known, _) => known,
+            };
+            Declared {
+                name: debug.name.or_else(|| metadata?.name.clone()),
+                type_name,
+                shape,
+                ..debug
+            }
+        };
+        (0..count).map(one).collect()
     }
 
     /// The type of a parameter. It is unknown unless the signature has `count` parameters, the
     /// number of arguments that the launch passed.
     pub fn parameter(&self, index: usize, count: usize) -> Parameter {
-        let all = self.parameters.get_or_init(|| parameters(&demangle(&self.name)));
+        let all = self.parameters.get_or_init(|| parameters(self.signature()));
         if all.len() == count { all[index] } else { Parameter::Unknown }
     }
 
     /// The demangled name, without its parameters or the `void` that a template's name starts with.
     pub fn title(&self) -> &str {
-        self.title.get_or_init(|| split(&demangle(&self.name)).0.trim_start_matches("void ").into())
+        self.title.get_or_init(|| split(self.signature()).0.trim_start_matches("void ").into())
     }
 
     /// Whether the user may mean this kernel by `name`: its symbol, its signature, or its name with
@@ -144,7 +222,7 @@ impl Kernel {
         let title = self.title();
         let bare = title.split('<').next().unwrap_or_default();
         self.name == name.as_bytes()
-            || [&demangle(&self.name), title, bare, bare.rsplit("::").next().unwrap_or_default()]
+            || [self.signature(), title, bare, bare.rsplit("::").next().unwrap_or_default()]
                 .contains(&name)
     }
 }

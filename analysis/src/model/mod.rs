@@ -4,6 +4,7 @@
 //! hands each [`Execution`] of some work to a visitor. Calls and objects are referred to by number.
 
 mod callbacks;
+mod debug_info;
 mod graphs;
 mod kernel;
 mod memory;
@@ -13,7 +14,6 @@ mod types;
 mod work;
 
 use std::collections::{BTreeSet, HashMap};
-use std::rc::Rc;
 
 use hrr_api::{
     Api, Captures, Clock, Effect, Epoch, Function, HostRecord, Invocation, Object, Observed, Order,
@@ -22,9 +22,9 @@ use hrr_api::{
 use hrr_format::{Call, Error, Exit, Trace};
 
 use callbacks::Callbacks;
+pub use debug_info::{Declared, Shape};
 use graphs::{Action, Graph, Graphs};
-use kernel::Code;
-pub use kernel::{Kernel, Parameter, chip_of};
+pub use kernel::{Kernel, Kernels, Parameter, chip_of};
 pub use memory::{
     AddressKind, BadAddress, Buffer, MemoryState, Pointer, PointerSource, host_stores,
 };
@@ -56,9 +56,7 @@ pub struct Model<'a> {
     pub memory: MemoryState,
     pub order: Order,
     graphs: Graphs,
-    kernels: HashMap<u64, Rc<Kernel>>,
-    /// The code of each module.
-    modules: HashMap<u64, Rc<Code>>,
+    kernels: Kernels,
     /// See [`work::kernel_pointers`].
     kernel_pointers: BTreeSet<u64>,
     /// The tensor that a graph last wrote at each address. `torch.compile` hands these to the
@@ -98,8 +96,7 @@ impl<'a> Model<'a> {
             order: Order::new(trace.header.process.platform).with_clocks_up_to(LONGEST_CLOCK),
             graphs: Graphs::default(),
             graph_tensors: Ranges::new(),
-            kernels: HashMap::new(),
-            modules: HashMap::new(),
+            kernels: Kernels::default(),
             kernel_pointers: work::kernel_pointers(trace)?,
             observed,
             callbacks: Callbacks::default(),
@@ -174,7 +171,7 @@ impl<'a> Model<'a> {
             return Ok(());
         }
         self.names.follow(call.number, invocation);
-        self.note_kernel_names(invocation);
+        self.kernels.follow(invocation);
         let queue = streams.first().map(|stream| self.name_stream(thread, *stream));
         if let Some(queue) = queue.filter(|queue| self.graphs.captures(*queue, invocation)) {
             self.was_captured = true;
@@ -226,23 +223,6 @@ impl<'a> Model<'a> {
             _ => StreamName::Created(self.names.handle(Object::Stream, stream)),
         });
         queue
-    }
-
-    fn note_kernel_names(&mut self, call: Invocation) {
-        if let Some((module, image)) = call.loaded() {
-            self.modules.insert(module, Code::new(image.clone()).into());
-        }
-        let (handle, kernel) = match *call.function.spec.effects {
-            [.., Effect::Names { kernel, module, name }] => {
-                let code = self.modules.get(&call.number(module)).cloned();
-                (kernel, Kernel::named(call.value(name).bytes()).in_code(code).into())
-            }
-            [Effect::SameKernel(new, known)] => {
-                (new, self.kernels.get(&call.number(known)).cloned().unwrap_or_default())
-            }
-            _ => return,
-        };
-        self.kernels.insert(call.number(handle), kernel);
     }
 
     fn run(&mut self, call: &Call, invocation: Invocation, epoch: Epoch, visit: &mut Visit) {

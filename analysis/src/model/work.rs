@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::rc::Rc;
 
+use hrr_api::code_object::Argument;
 use hrr_api::{
     Dispatch, Effect, Element, Function, Invocation, KernelFinding, Location, Object, Ranges, Side,
     Tensor, Transfer,
@@ -264,8 +265,7 @@ impl Model<'_> {
     }
 
     fn guess_accesses(&self, work: &mut Work, kernel: u64, call: Invocation, is_graph_node: bool) {
-        let (kernel, args) =
-            (self.kernels.get(&kernel).cloned().unwrap_or_default(), call.kernel_args());
+        let (kernel, args) = (self.kernels.get(kernel), call.kernel_args());
         let (mut pointers, mut buffers) = (Vec::new(), Vec::new());
         for (index, offset, word) in call.kernel_words() {
             let (value, parameter) =
@@ -288,7 +288,8 @@ impl Model<'_> {
                 }
             }
             // Padding between packed arguments often holds a part of an old pointer.
-            let is_argument = |it: &Range<usize>| it.start <= offset && offset + 8 <= it.end;
+            let is_argument =
+                |it: &Argument| it.place.start <= offset && offset + 8 <= it.place.end;
             if object.is_none_or(|it| it.freed_by.is_some())
                 && call.has_packed_args()
                 && kernel.layout(self.trace).is_some_and(|it| !it.arguments.iter().any(is_argument))

@@ -7,6 +7,7 @@ pub mod ending;
 pub mod filter;
 pub mod flow;
 pub mod inexact;
+pub mod kernels;
 pub mod nodes;
 pub mod readbacks;
 pub mod summary;

@@ -94,7 +94,7 @@ impl Invocation<'_> {
         let threads = block.into_iter().fold(1, u64::saturating_mul);
         let bound = kernel.and_then(|it| it.max_block).filter(|it| *it < MAX_BLOCK);
         let dynamic = self.first("shared").map_or(0, Value::number);
-        let bytes = dynamic.saturating_add(kernel.map_or(0, |it| it.shared_memory));
+        let bytes = dynamic.saturating_add(kernel.map_or(0, |it| it.resources.shared_memory));
         let mut axes = ['x', 'y', 'z'].into_iter().zip(grid).zip(api.behaviour.max_grid);
         let too_long = axes.find(|((_, blocks), limit)| blocks > limit);
         let too_much = (api.behaviour.max_shared_memory)(chip).filter(|limit| bytes > *limit);

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use object::LittleEndian as LE;
 use object::read::elf::{ElfFile64, ProgramHeader};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 const METADATA_NOTE: u32 = 32;
 
@@ -24,10 +24,30 @@ struct KernelMetadata {
     max_block: Option<u64>,
     #[serde(rename = ".group_segment_fixed_size", default)]
     shared_memory: u64,
+    #[serde(rename = ".private_segment_fixed_size", default)]
+    stack: u64,
+    #[serde(rename = ".vgpr_count", default)]
+    vgprs: u64,
+    #[serde(rename = ".agpr_count", default)]
+    agprs: u64,
+    #[serde(rename = ".sgpr_count", default)]
+    sgprs: u64,
+    #[serde(rename = ".vgpr_spill_count", default)]
+    spilled_vgprs: u64,
+    #[serde(rename = ".wavefront_size", default)]
+    wave_size: u64,
 }
 
 #[derive(Deserialize)]
 struct ArgMetadata {
+    #[serde(rename = ".name", default)]
+    name: Option<String>,
+    /// As the source has it. OpenCL gives it.
+    #[serde(rename = ".type_name", default)]
+    type_name: Option<String>,
+    /// Such as `u32`. Assembly gives it.
+    #[serde(rename = ".value_type", default)]
+    value_type: Option<String>,
     #[serde(rename = ".offset", default)]
     offset: u32,
     #[serde(rename = ".size")]
@@ -49,21 +69,62 @@ fn metadata(elf: &[u8]) -> Vec<Metadata> {
 /// What a code object says of one kernel.
 #[derive(Clone, Debug, Default)]
 pub struct KernelLayout {
-    /// Where each argument that the program passes lies in the buffer of all arguments.
-    pub arguments: Vec<Range<usize>>,
+    /// Those that the program passes.
+    pub arguments: Vec<Argument>,
     /// The most threads in a block, which `__launch_bounds__` sets.
     pub max_block: Option<u64>,
-    /// The bytes of shared memory that the kernel declares.
+    pub resources: Resources,
+}
+
+#[derive(Clone, Debug)]
+pub struct Argument {
+    /// Where it lies in the buffer of all arguments.
+    pub place: Range<usize>,
+    pub name: Option<String>,
+    pub type_name: Option<String>,
+    pub is_pointer: bool,
+}
+
+/// What a kernel takes of a compute unit.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Resources {
+    pub vgprs: u64,
+    pub agprs: u64,
+    pub sgprs: u64,
+    pub spilled_vgprs: u64,
+    /// The bytes that the kernel declares, for each work-group.
     pub shared_memory: u64,
+    /// In bytes, for each work-item.
+    pub stack: u64,
+    pub wave_size: u64,
+}
+
+impl From<ArgMetadata> for Argument {
+    fn from(ArgMetadata { name, type_name, value_type, offset, size, kind }: ArgMetadata) -> Self {
+        let is_pointer = kind == "global_buffer";
+        let value_type = value_type.map(|it| if is_pointer { it + "*" } else { it });
+        let place = offset as usize..offset as usize + size as usize;
+        Self { place, name, type_name: type_name.or(value_type), is_pointer }
+    }
 }
 
 /// Each kernel, by its name.
 pub fn kernels(elf: &[u8]) -> impl Iterator<Item = (String, KernelLayout)> + use<> {
-    let kernels = metadata(elf).into_iter().flat_map(|metadata| metadata.kernels);
-    kernels.map(|KernelMetadata { name, args, max_block, shared_memory }| {
-        let passed = args.iter().filter(|arg| !arg.kind.starts_with("hidden_"));
-        let place =
-            |arg: &ArgMetadata| arg.offset as usize..arg.offset as usize + arg.size as usize;
-        (name, KernelLayout { arguments: passed.map(place).collect(), max_block, shared_memory })
+    metadata(elf).into_iter().flat_map(|metadata| metadata.kernels).map(|kernel| {
+        let KernelMetadata {
+            vgprs,
+            agprs,
+            sgprs,
+            spilled_vgprs,
+            shared_memory,
+            stack,
+            wave_size,
+            ..
+        } = kernel;
+        let resources =
+            Resources { vgprs, agprs, sgprs, spilled_vgprs, shared_memory, stack, wave_size };
+        let passed = kernel.args.into_iter().filter(|arg| !arg.kind.starts_with("hidden_"));
+        let arguments = passed.map(Argument::from).collect();
+        (kernel.name, KernelLayout { arguments, max_block: kernel.max_block, resources })
     })
 }

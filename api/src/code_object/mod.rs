@@ -15,7 +15,7 @@ use std::io::{self, Read};
 use serde::de::DeserializeOwned;
 
 use crate::spec::layout::word;
-pub use metadata::KernelLayout;
+pub use metadata::{Argument, KernelLayout, Resources};
 pub use stored::Stored;
 pub use target::{MACHINES, chip_for, chip_of, has_xnack, runs_on};
 
@@ -193,18 +193,26 @@ pub fn demands(image: &dyn Source, chip: &str) -> Option<Demands> {
 
 /// The size of each argument that the program passes, for each of the [`kernels`].
 pub fn argument_sizes(image: &dyn Source, chip: &str) -> HashMap<String, Vec<usize>> {
-    let sizes = |layout: KernelLayout| layout.arguments.iter().map(|it| it.len()).collect();
+    let sizes = |layout: KernelLayout| layout.arguments.iter().map(|it| it.place.len()).collect();
     kernels(image, chip).into_iter().map(|(name, layout)| (name, sizes(layout))).collect()
 }
 
-/// The kernels of an AMD code object or bundle. They are those of the code for `chip`, or of all the
-/// code if none is for it. Empty if the metadata cannot be read.
-pub fn kernels(image: &dyn Source, chip: &str) -> HashMap<String, KernelLayout> {
+/// Gives `look` each ELF file in an AMD code object or bundle that is for `chip`, or all if none is.
+pub fn for_each_elf(image: &dyn Source, chip: &str, look: impl FnMut(Vec<u8>)) {
     with_members(image, |plain, mut members| {
         if members.iter().any(|it| runs_on(&it.target, chip)) {
             members.retain(|it| runs_on(&it.target, chip));
         }
-        let elves = members.iter().filter_map(|it| read_exactly(Stream(plain, it.offset), it.size));
-        elves.flat_map(|elf| metadata::kernels(&elf)).collect()
+        members
+            .iter()
+            .filter_map(|it| read_exactly(Stream(plain, it.offset), it.size))
+            .for_each(look)
     })
+}
+
+/// The kernels of the code that [`for_each_elf`] finds. Empty if the metadata cannot be read.
+pub fn kernels(image: &dyn Source, chip: &str) -> HashMap<String, KernelLayout> {
+    let mut all = HashMap::new();
+    for_each_elf(image, chip, |elf| all.extend(metadata::kernels(&elf)));
+    all
 }

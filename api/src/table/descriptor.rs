@@ -123,6 +123,8 @@ pub struct Api {
     /// How the calls begin that return pointers to other calls.
     pub(super) lookup_prefixes: &'static [&'static str],
     pub(super) internal_kernel_prefix: Option<&'static str>,
+    /// How the file names of the vendor's libraries begin, such as those for BLAS and FFTs.
+    pub(super) vendor_libraries: &'static [&'static str],
     pub(super) own_calls: &'static [(OwnCall, &'static CStr)],
     pub(super) statuses: &'static [(i32, &'static str)],
     pub(super) abi_of_exports: fn(Exports) -> Abi,
@@ -211,6 +213,11 @@ impl Api {
     /// Whether the call of this name takes a name and a place, and stores a pointer to a call there.
     pub fn looks_up_calls(&self, name: &str) -> bool {
         self.lookup_prefixes.iter().any(|prefix| name.starts_with(prefix))
+    }
+
+    /// Whether a file, by its name, is one of the vendor's libraries that launch kernels.
+    pub fn is_vendor_library(&self, name: &[u8]) -> bool {
+        self.vendor_libraries.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
     }
 
     /// Whether a kernel is the runtime's own, such as the one behind a copy or a fill.

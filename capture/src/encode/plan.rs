@@ -54,6 +54,7 @@ pub struct Plan {
     /// For each output, its pointer in the frame and the number that the pointer leads to.
     pub(super) outputs: Vec<(Slot, Slot)>,
     pub is_query: bool,
+    pub is_launch: bool,
     /// The call is a query with no recorded arguments.
     pub is_bare: bool,
     /// The call gives an executable the contents of a graph, which some features may have to see.
@@ -154,6 +155,7 @@ impl Plan {
                 args: Step::List(vec![Step::Output(alias), Step::Aliased(original)]),
                 outputs: vec![(alias, Slot { at: 0, ..original })],
                 is_query,
+                is_launch: function.is_launch(),
                 is_bare: false,
                 reads_graph: false,
                 aliased: Some(original),
@@ -209,6 +211,7 @@ impl Plan {
             args: Step::List(steps),
             outputs: outputs.collect(),
             is_query,
+            is_launch: function.is_launch(),
             is_bare: is_query && spec.params.is_empty(),
             reads_graph,
             aliased: None,

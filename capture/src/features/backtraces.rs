@@ -1,5 +1,8 @@
 //! `--backtraces`: the host stack of a call. Native frames are kept as a module and an offset, and
 //! `hrr capture` looks their lines up when the program has ended.
+//!
+//! Without that flag only a launch by a vendor's library has its stack walked, and all that is kept
+//! is the library's function that the program called.
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
@@ -10,7 +13,9 @@ use foldhash::HashMap;
 use hrr_format::{Line, Location, Writer};
 use parking_lot::Mutex;
 
+use super::vendor_libraries;
 use crate::sys::autograd::{Autograd, Operation};
+use crate::sys::call::CallFrame;
 use crate::sys::objects;
 use crate::sys::python::Python;
 use crate::sys::unwind::NativeStack;
@@ -85,6 +90,8 @@ struct Loaded {
 /// The loader's lock is never taken while one of these is held.
 #[derive(Default)]
 pub struct Backtraces {
+    /// `--backtraces` was given.
+    keeps_frames: bool,
     loaded: Mutex<Loaded>,
     /// The trace's numbers for the locations of Python frames.
     python_frames: Mutex<HashMap<Fingerprint, Vec<u32>>>,
@@ -92,7 +99,7 @@ pub struct Backtraces {
     operations: Mutex<HashMap<(u64, u64), (Operation, Fingerprint)>>,
 }
 
-fn python_location(writer: &Writer, line: Line) -> io::Result<u32> {
+fn line_location(writer: &Writer, line: Line) -> io::Result<u32> {
     writer.location(&Location { lines: vec![line], ..Location::default() })
 }
 
@@ -101,6 +108,16 @@ fn slot_of(operation: Operation) -> (u64, u64) {
 }
 
 impl Backtraces {
+    pub fn new(keeps_frames: bool) -> Self {
+        Self { keeps_frames, ..Self::default() }
+    }
+
+    /// Whether to [`Self::record`] the stack of a call that is not a query.
+    #[inline]
+    pub fn wants(&self, is_launch: bool, frame: &CallFrame) -> bool {
+        self.keeps_frames || is_launch && vendor_libraries::contain(frame.return_address())
+    }
+
     fn interpreters(&self) -> (Option<&'static Python>, Option<&'static Autograd>) {
         let count = objects::locked(|count| count);
         let mut loaded = self.loaded.lock();
@@ -120,7 +137,7 @@ impl Backtraces {
         let is_known = self.python_frames.lock().contains_key(&fingerprint);
         if !is_known {
             let lines = python.frames(MOST_FRAMES).into_iter();
-            let numbers = lines.map(|it| python_location(writer, it)).collect::<Result<_, _>>()?;
+            let numbers = lines.map(|it| line_location(writer, it)).collect::<Result<_, _>>()?;
             self.python_frames.lock().insert(fingerprint, numbers);
         }
         Ok(fingerprint)
@@ -149,7 +166,7 @@ impl Backtraces {
     /// Stores the calling thread's stack, and returns the trace's number for it.
     #[inline(never)]
     pub fn record(&self, writer: &Writer) -> io::Result<u32> {
-        let (python, autograd) = self.interpreters();
+        let (python, autograd) = if self.keeps_frames { self.interpreters() } else { (None, None) };
         let key = Key {
             thread: this_thread(),
             depth: std::hint::black_box(&raw const python) as usize,
@@ -165,18 +182,28 @@ impl Backtraces {
         alike.drain(..alike.len().saturating_sub(MOST_ALIKE));
         drop(loaded);
 
-        let native = NativeStack::walk::<MOST_FRAMES>(key.depth);
-        let number = self.store(writer, key, &native)?;
+        let mut native = NativeStack::walk::<MOST_FRAMES>(key.depth);
+        let mut stack =
+            if self.keeps_frames { self.store(writer, key, &native)? } else { Vec::new() };
+        if let Some((within, function)) = vendor_libraries::entry(&native) {
+            let line =
+                function.map(|function| Line { function, file: Line::LIBRARY.into(), line: 0 });
+            stack.extend(line.map(|it| line_location(writer, it)).transpose()?);
+            // Its caller's frame shows that the library was entered there.
+            native.truncate(if self.keeps_frames { MOST_FRAMES } else { within + 2 });
+        }
+        let number = writer.stack(&stack)?;
         self.loaded.lock().stacks.entry(key).or_default().push((native, number));
         Ok(number)
     }
 
-    fn store(&self, writer: &Writer, key: Key, native: &NativeStack) -> io::Result<u32> {
+    /// Gives the numbers of the frames' locations.
+    fn store(&self, writer: &Writer, key: Key, native: &NativeStack) -> io::Result<Vec<u32>> {
         let frames = |place| self.python_frames.lock().get(&place).cloned().unwrap_or_default();
         let mut stack = key.python.map(frames).unwrap_or_default();
         if let Some(forward) = key.forward {
             let marker = Line { file: Line::BACKWARD.into(), ..Line::default() };
-            stack.push(python_location(writer, marker)?);
+            stack.push(line_location(writer, marker)?);
             stack.extend(frames(forward));
         }
         // A return address may be the first byte of the next line, so the byte before it is used.
@@ -187,6 +214,6 @@ impl Backtraces {
             self.loaded.lock().locations.insert(address, number);
             stack.extend(number);
         }
-        writer.stack(&stack)
+        Ok(stack)
     }
 }

@@ -14,4 +14,5 @@ pub mod hidden_kernels;
 pub mod host_memory;
 pub mod markers;
 pub mod payloads;
+pub mod vendor_libraries;
 pub mod window;

@@ -82,6 +82,6 @@ pub fn type_declared(at: u64, size: u64, element: Element) {
 /// Notes that the calling thread is in the forward operation with this sequence number.
 pub fn autograd_node_made(number: u64) {
     annotate(|Session { backtraces, recording, .. }| {
-        backtraces.iter().try_for_each(|it| it.note_operation(&recording.trace.writer, number))
+        backtraces.note_operation(&recording.trace.writer, number)
     });
 }

@@ -102,11 +102,9 @@ fn enter(
     let (trace, state) = (session.recording.trace, session.recording.state);
     ThreadCache::with(|cache| {
         let Some(args) = cache.arguments(state, plan, frame) else { return Ok(None) };
-        let stack = match &session.backtraces {
-            Some(backtraces) if !plan.is_query => {
-                without_fork(|| backtraces.record(&trace.writer))?
-            }
-            _ => 0,
+        let stack = match !plan.is_query && session.backtraces.wants(plan.is_launch, frame) {
+            true => without_fork(|| session.backtraces.record(&trace.writer))?,
+            false => 0,
         };
         trace.with_log(|log| log.enter_encoded(id, args, stack, plan.clock()))?;
         Ok(Some((session, plan)))

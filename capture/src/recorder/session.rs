@@ -22,8 +22,7 @@ use crate::state::{Recording, Runtime};
 pub struct Session {
     pub recording: Recording,
     pub inherited: &'static InheritedFeatures,
-    /// Set with `--backtraces`.
-    pub backtraces: Option<Backtraces>,
+    pub backtraces: Backtraces,
     /// Set with `--checkpoints`.
     pub checkpoints: Option<Checkpoints>,
     pub blocks: BlockRecorder,
@@ -97,7 +96,7 @@ impl Session {
         Ok(leak(Self {
             recording: Recording { trace, runtime, state },
             inherited,
-            backtraces: settings.backtraces.then(Backtraces::default),
+            backtraces: Backtraces::new(settings.backtraces),
             checkpoints: settings.checkpoints.then(Checkpoints::default),
             blocks: BlockRecorder::new(settings.checkpoints || window.is_some()),
             ranges: markers::Ranges::default(),

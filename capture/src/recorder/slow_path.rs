@@ -93,9 +93,10 @@ impl OpenCall {
             Some(function) => this.before(Invocation { function, args: &args, outputs: &[] })?,
             None => _ = session.inherited.deferred_readback.before(recording.runtime, None),
         }
-        let stack = match &session.backtraces {
-            Some(backtraces) if !entry.is_query() => backtraces.record(&recording.trace.writer)?,
-            _ => 0,
+        let is_launch = entry.function.is_some_and(|it| it.is_launch());
+        let stack = match !entry.is_query() && session.backtraces.wants(is_launch, frame) {
+            true => session.backtraces.record(&recording.trace.writer)?,
+            false => 0,
         };
         recording.trace.with_log(|log| log.enter_from(id, &args, stack))?;
         Ok(Self { args, ..this })

@@ -94,6 +94,13 @@ impl CallFrame<'_> {
         &self.words
     }
 
+    /// Where in the program, or in one of its libraries, the call was made.
+    #[inline]
+    pub fn return_address(&self) -> usize {
+        // SAFETY: the call pushed its return address just below its stack words.
+        unsafe { self.call.registers.stack.cast::<usize>().sub(1).read() }
+    }
+
     /// Makes the real call.
     #[inline]
     pub fn forward(&self) -> Returned {

@@ -33,6 +33,18 @@ pub fn real_dladdr() -> Dladdr {
     unsafe { std::mem::transmute::<usize, Dladdr>(address) }
 }
 
+/// The exported function that an address lies in.
+pub fn function_at(address: usize) -> Option<String> {
+    // SAFETY: `dladdr` does not follow the address, and gives a terminated name or none. The caller
+    // is running in the library, so that stays loaded.
+    unsafe {
+        let mut about: libc::Dl_info = std::mem::zeroed();
+        real_dladdr()(address as *const c_void, &mut about);
+        (!about.dli_sname.is_null())
+            .then(|| CStr::from_ptr(about.dli_sname).to_string_lossy().into())
+    }
+}
+
 /// Returns once every `dlopen` that another thread had already begun has finished.
 pub fn wait_until_idle() {
     // SAFETY: `dladdr` takes the loader's lock, follows no pointer, and may fill the struct.

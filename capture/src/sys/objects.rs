@@ -93,6 +93,11 @@ impl Object<'_> {
         self.segments(libc::PT_LOAD).find(|(_, range)| range.contains(&address))
     }
 
+    /// The addresses of the segment that an address lies in.
+    pub fn segment_at(&self, address: usize) -> Option<std::ops::Range<usize>> {
+        self.loaded_at(address).map(|(_, range)| range)
+    }
+
     pub fn contains(&self, address: usize) -> bool {
         self.loaded_at(address).is_some()
     }

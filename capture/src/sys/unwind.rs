@@ -46,6 +46,11 @@ impl NativeStack {
         self.0.iter().map(|(_, address)| *address)
     }
 
+    /// Forgets all but the innermost frames.
+    pub fn truncate(&mut self, frames: usize) {
+        self.0 = self.0[..frames.min(self.0.len())].into();
+    }
+
     /// Whether the calling thread has this stack again.
     ///
     /// # Safety

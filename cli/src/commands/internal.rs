@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use hrr_engine::files;
-use hrr_engine::process::{ProbeAnswer, take_settings};
+use hrr_engine::process::{ProbeAnswer, open_folder, take_settings};
 use hrr_engine::tasks::self_test::Test;
 use hrr_playback::{Machine, find_runtimes};
 use rustix::process::{Resource, Rlimit, Signal, set_parent_process_death_signal, setrlimit};
@@ -16,14 +16,23 @@ use crate::terminal::print_json;
 
 #[derive(Args)]
 pub struct Pass {
+    /// Where the settings and the journal are, under a tool
+    #[arg(long)]
+    folder: Option<PathBuf>,
     trace: PathBuf,
 }
 
-/// Standard input is the pass's journal.
+/// Without a folder, standard input is the pass's journal.
 pub fn pass(args: &Pass) -> anyhow::Result<u8> {
-    set_parent_process_death_signal(Some(Signal::KILL))?;
-    let journal = File::from(std::io::stdin().as_fd().try_clone_to_owned()?);
-    let (settings, trace) = (take_settings(&journal)?, files::open(&args.trace)?);
+    let (settings, journal) = match &args.folder {
+        Some(folder) => open_folder(folder)?,
+        None => {
+            set_parent_process_death_signal(Some(Signal::KILL))?;
+            let journal = File::from(std::io::stdin().as_fd().try_clone_to_owned()?);
+            (take_settings(&journal)?, journal)
+        }
+    };
+    let trace = files::open(&args.trace)?;
     if settings.stop_after.is_some() {
         // The first pass's core dump is the one to keep.
         let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });

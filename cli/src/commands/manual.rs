@@ -7,15 +7,21 @@ use clap::{Command, CommandFactory};
 use super::Hrr;
 
 /// Each command line, and what it does. The tests run them in this order.
-const EXAMPLES: [(&str, &str); 24] = [
+const EXAMPLES: [(&str, &str); 27] = [
     ("capture ./app --size 4096", "record a run into trace.hrr"),
     ("capture -o late.hrr --launches 2.. ./app", "record from the second launch on"),
     ("replay trace.hrr", "issue the same calls, and compare every byte read back"),
     ("replay trace.hrr --stress", "force other orders of the streams"),
     ("replay traces --junit results.xml", "replay a folder, for CI"),
+    (
+        "replay trace.hrr --under 'nice -n 5'",
+        "run the replaying process under a tool, such as rocgdb",
+    ),
     ("roundtrip ./app", "capture and replay at once"),
     ("info trace.hrr", "what it holds, and what it exposes"),
     ("dump trace.hrr --function launch", "list the launches"),
+    ("kernels trace.hrr", "list the kernels, with their registers"),
+    ("kernels trace.hrr -o kernels.co", "save their code object"),
     ("check trace.hrr", "find races and misuse of memory, with no GPU"),
     ("diff trace.hrr other.hrr", "show where two runs first differ"),
     ("extract trace.hrr --calls 10..30 -o part.hrr", "copy some calls into a trace of their own"),

@@ -13,6 +13,7 @@ mod extract;
 mod flags;
 mod info;
 mod internal;
+mod kernels;
 mod manual;
 mod pack;
 mod preload;
@@ -50,6 +51,8 @@ enum Command {
     Info(flags::Inspect),
     /// Print a trace, one call a line, or save a buffer as it is after some call.
     Dump(dump::Dump),
+    /// List the kernels that a trace launches, show a launch whole, or save a code object.
+    Kernels(kernels::Kernels),
     /// Find races and misuse of memory, even in a run that passed. Needs no GPU.
     Check(check::Check),
     /// Show where two runs first differ, whatever their addresses. Needs no GPU.
@@ -98,6 +101,7 @@ pub fn run() -> u8 {
         Command::Roundtrip(args) => roundtrip::run(cli, &args),
         Command::Info(args) => info::run(&args),
         Command::Dump(args) => dump::run(cli, &args),
+        Command::Kernels(args) => kernels::run(&args),
         Command::Check(args) => check::run(cli, &args),
         Command::Diff(args) => diff::run(&args),
         Command::Extract(args) => extract::run(cli, &args),

@@ -1,15 +1,19 @@
 //! `hrr replay`.
 
 use std::io;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use hrr_engine::files::{Member, Output};
-use hrr_engine::replay::{Baseline, Results};
+use hrr_engine::files::{Member, Output, private_folder};
+use hrr_engine::replay::{Baseline, Options, Results};
+use hrr_engine::tasks::extract::extract;
 use hrr_engine::tasks::suite::{Shard, Suite};
+use hrr_engine::{Error, Grade};
+use tempfile::TempDir;
 
 use super::exit_code;
-use super::flags::{Device, Replaying};
+use super::flags::{self, Device, Replaying};
 use crate::frontend::Cli;
 use crate::render::{self, junit};
 use crate::terminal::{print_json, print_lines, say};
@@ -25,6 +29,25 @@ pub struct Replay {
     replaying: Replaying,
     #[command(flatten)]
     suite: SuiteFlags,
+    #[command(flatten)]
+    tool: ToolFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Other tools")]
+struct ToolFlags {
+    /// Run the replaying process under a debugger, a sanitizer or a profiler, as in 'rocgdb'
+    #[arg(long, value_name = "COMMAND", value_parser = command, conflicts_with_all = ["stress", "first_nan", "guard", "update", "baseline", "timeout"])]
+    under: Option<String>,
+    /// Give that tool only this launch, or a range of calls such as 41..60
+    #[arg(long, value_name = "RANGE", value_parser = flags::calls, requires = "under", conflicts_with = "shard")]
+    calls: Option<RangeInclusive<u64>>,
+}
+
+fn command(text: &str) -> Result<String, &'static str> {
+    Some(text.trim().into())
+        .filter(|it: &String| !it.is_empty())
+        .ok_or("give a command, such as 'rocgdb'")
 }
 
 #[derive(Args)]
@@ -67,8 +90,16 @@ pub fn run(cli: &Cli, args: &Replay) -> anyhow::Result<u8> {
     let baseline =
         flags.baseline.as_ref().map(|path| Baseline::read(path, flags.max_slowdown)).transpose()?;
     let junit = flags.junit.as_deref().map(prepare_junit).transpose()?;
-    let suite = Suite { names: &args.traces, shard: flags.shard, update: flags.update, baseline };
-    let results = suite.run(cli, &args.replaying.options(args.device));
+    let options = Options { under: args.tool.under.clone(), ..args.replaying.options(args.device) };
+    let part = args
+        .tool
+        .calls
+        .clone()
+        .map(|calls| cut_out(cli, &args.traces, calls, &options))
+        .transpose()?;
+    let names = part.as_ref().map_or(&args.traces[..], |(_, path)| std::slice::from_ref(path));
+    let suite = Suite { names, shard: flags.shard, update: flags.update, baseline };
+    let results = suite.run(cli, &options);
     match (junit, &results) {
         (Some(output), Ok(results)) => write_junit(output, junit::of_results(results)?)?,
         (Some(output), Err(error)) => {
@@ -77,6 +108,25 @@ pub fn run(cli: &Cli, args: &Replay) -> anyhow::Result<u8> {
         (None, _) => {}
     }
     print_results(results?, args.replaying.json)
+}
+
+/// Extracts some calls into a temporary trace, so that a tool sees nothing else.
+fn cut_out(
+    cli: &Cli,
+    traces: &[PathBuf],
+    calls: RangeInclusive<u64>,
+    options: &Options,
+) -> anyhow::Result<(TempDir, PathBuf)> {
+    let [trace] = traces else {
+        anyhow::bail!("--calls takes one trace; give the others their own commands")
+    };
+    let folder = private_folder("hrr-calls-").map_err(Error::NoTemporaryFolder)?;
+    let path = folder.path().join("calls.hrr");
+    extract(cli, trace, calls, &options.target, Output::new(&path, false))?;
+    say(
+        "those calls are replayed alone, as `hrr extract` cuts them out, so the report numbers them anew",
+    );
+    Ok((folder, path))
 }
 
 /// Fails before a long replay if its results could not be written. Also removes older results, so
@@ -97,7 +147,14 @@ fn write_junit(output: Output, report: quick_junit::Report) -> hrr_engine::Resul
 
 /// Returns the exit code. For a single trace, a replay that could not run is the command's error.
 pub fn print_results(mut results: Results, as_json: bool) -> anyhow::Result<u8> {
-    let code = exit_code(results.verdict().grade());
+    let tools = results.outcomes.iter().flatten().filter_map(|it| it.report.under.as_ref());
+    let grade = match results.verdict().grade() {
+        Grade::Passed | Grade::Incomplete if tools.clone().any(|it| it.status != 0) => {
+            Grade::Failed
+        }
+        grade => grade,
+    };
+    let code = exit_code(grade);
     if results.set.is_single {
         let (Member { path, trace, .. }, replayed) =
             (results.set.first(), results.outcomes.remove(0)?);

@@ -5,7 +5,7 @@ use hrr_engine::files::Member;
 use hrr_engine::tasks::check::{Checks, Totals, Verdict};
 use serde_json::{Value, json};
 
-use super::words::{absent, count, row, tone, under_path, whereabouts};
+use super::words::{absent, count, launch_rows, row, tone, under_path, whereabouts};
 use crate::terminal::{Line, Tone};
 
 /// How many certain findings the text shows, and how many possible ones.
@@ -101,9 +101,14 @@ pub fn rows(finding: &Finding) -> Vec<(String, String)> {
         let node = named
             .node
             .map_or(String::new(), |node| format!("a graph, with the node from call {node}: "));
-        [(format!("call {}", named.call), format!("{node}{}", named.text))]
+        [(format!("call {}", named.call), format!("{node}{}", named.headline()))]
             .into_iter()
             .chain(site)
+            .chain(
+                launch_rows(named.launched.as_deref(), named.node.unwrap_or(named.call))
+                    .into_iter()
+                    .map(|(label, text)| (label.into(), text)),
+            )
             .collect::<Vec<_>>()
     };
     let mut rows: Vec<_> = finding.other.iter().chain([&finding.at]).flat_map(call).collect();
@@ -168,10 +173,7 @@ pub fn summary(checked: &CheckReport, verdict: Verdict) -> Vec<Line> {
     }
     if checked.harmless_reads > 0 {
         let reads = count(checked.harmless_reads, "read");
-        row(
-            "unwritten",
-            format!("{reads} of partly unwritten memory, whose bytes changed no result"),
-        );
+        row("unwritten", format!("{reads} of unwritten memory, whose bytes changed no result"));
     }
     for it in &checked.suppressed {
         row(

@@ -68,7 +68,7 @@ fn difference(platforms: [Platform; 2], unlike: &CallDifference) -> Vec<String> 
             lines.push(format!("  {name}  has no such call"));
             continue;
         };
-        lines.push(format!("  {name}  call {}: {}", call.call, call.text));
+        lines.push(format!("  {name}  call {}: {}", call.call, call.headline()));
         lines.extend(whereabouts(&call.site, &call.range).map(|text| format!("     {text}")));
         lines.extend(unlike.bytes.iter().map(|bytes| format!("     {}", bytes[side])));
         let value = unlike.argument.iter().zip(&unlike.values);

@@ -14,11 +14,13 @@ use crate::terminal::{Line, Tone};
 pub fn lines(explained: &Explained, api: &Api, replays: usize) -> Vec<Line> {
     let difference = explained.difference;
     let (at, site, range) = match &explained.launch {
-        Some(launch) => {
-            (format!(" after {}: {}", launch.title(), launch.text), &launch.site, &launch.range)
-        }
+        Some(launch) => (
+            format!(" after {}: {}", launch.title(), launch.headline()),
+            &launch.site,
+            &launch.range,
+        ),
         None => (
-            format!(" at call {}: {}", difference.call, explained.text),
+            format!(" at call {}: {}", difference.call, explained.headline()),
             &explained.site,
             &explained.range,
         ),
@@ -124,7 +126,7 @@ fn as_numbers(numbers: &Numbers, spread: Option<Spread>) -> Vec<String> {
 fn writer(LastWriter { by, certain }: &LastWriter) -> String {
     let guess = if *certain { "" } else { " (a guess from its arguments)" };
     let site = by.site.as_ref().map_or(String::new(), |it| format!(", at {it}"));
-    format!("last written by {}{guess}: {}{site}", by.title(), by.text)
+    format!("last written by {}{guess}: {}{site}", by.title(), by.headline())
 }
 
 fn why(explained: &Explained, cause: Cause) -> String {

@@ -6,7 +6,7 @@ use hrr_engine::describe_exit;
 use hrr_engine::replay::{Explained, Failure, Finding};
 use hrr_format::Trace;
 
-use super::words::{count, whereabouts};
+use super::words::{count, launch_rows, whereabouts};
 use crate::terminal::{Line, Tone};
 
 /// How the recorded run ended, to follow "it".
@@ -44,11 +44,13 @@ pub fn what_happened(api: &Api, finding: &Finding) -> String {
 
 /// `explained` is of the call in which the failure came to light.
 pub fn lines(trace: &Trace, explained: &Explained, failure: &Failure) -> Vec<Line> {
-    let Explained { difference, function, text, .. } = explained;
+    let Explained { difference, function, .. } = explained;
     let label = if matches!(difference.finding, Finding::Hang { .. }) { "HANG" } else { "FAULT" };
     let what = what_happened(Api::of_trace(trace), &difference.finding);
-    let (call, text) =
-        failure.culprit.as_ref().map_or((difference.call, text), |it| (it.call, &it.text));
+    let (call, text) = failure
+        .culprit
+        .as_ref()
+        .map_or((difference.call, explained.headline()), |it| (it.call, it.headline()));
     let mut lines = Vec::new();
     lines.extend(
         failure
@@ -63,9 +65,14 @@ pub fn lines(trace: &Trace, explained: &Explained, failure: &Failure) -> Vec<Lin
     });
     let mut row = |label: &str, text: String| lines.push(format!("  {label:<9} {text}"));
     if let Some(node) = &failure.node {
-        row("node", format!("from call {}: {}", node.call, node.text));
+        row("node", format!("from call {}: {}", node.call, node.headline()));
         node.site.iter().for_each(|site| row("", format!("at {site}")));
     }
+    let (launched, launch) = match failure.node.as_ref().or(failure.culprit.as_ref()) {
+        Some(it) => (it.launched.as_ref(), it.call),
+        None => (explained.launched.as_ref(), difference.call),
+    };
+    launch_rows(launched, launch).into_iter().for_each(|(label, text)| row(label, text));
     match (&failure.culprit, failure.under_way) {
         (None, _) => row(
             "cause",
@@ -77,7 +84,17 @@ pub fn lines(trace: &Trace, explained: &Explained, failure: &Failure) -> Vec<Lin
         }
         _ => {}
     }
-    failure.runtime_said.iter().for_each(|said| row("message", said.clone()));
+    if let Some(said) = &failure.runtime_said {
+        // The software GPU's message ends with the kernel, which has been named above.
+        let shorter = said.split_once("; in kernel ").filter(|_| launched.is_some());
+        row("message", shorter.map_or(&said[..], |it| it.0).into());
+    }
+    for (nth, line) in failure.code.iter().enumerate() {
+        row(if nth == 0 { "code" } else { "" }, line.clone());
+    }
+    if !failure.registers.is_empty() {
+        row("registers", failure.registers.join(", "));
+    }
     for waves in &failure.stuck {
         row("stuck", waves.text.clone());
         waves

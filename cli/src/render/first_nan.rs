@@ -80,8 +80,11 @@ fn origin_rows(origin: &Origin, row: &mut impl FnMut(&str, String)) {
 
 pub fn lines(found: &FirstNan) -> Vec<Line> {
     let at = found.origin.as_ref().map_or(&found.readback, |it| &it.by);
-    let mut lines =
-        vec![Line::verdict(Tone::Bad, "FIRST NAN", format!(" at {}: {}", at.title(), at.text))];
+    let mut lines = vec![Line::verdict(
+        Tone::Bad,
+        "FIRST NAN",
+        format!(" at {}: {}", at.title(), at.headline()),
+    )];
     lines.extend(whereabouts(&at.site, &at.range).map(|it| Line::from(format!("  {it}"))));
     let mut row = |label: &str, text: String| lines.push(format!("  {label:<9} {text}").into());
     found.origin.iter().for_each(|origin| origin_rows(origin, &mut row));

@@ -144,7 +144,7 @@ pub(super) fn last_calls(trace: &Trace, summary: &Summary) -> Vec<(&'static str,
     const SHOWN: usize = 16;
     let text = |call: &FormattedCall| {
         let range = call.range.as_ref().map_or(String::new(), |range| format!(", in {range}"));
-        format!("call {}, on thread {}{range}: {}", call.call, call.thread, call.text())
+        format!("call {}, on thread {}{range}: {}", call.call, call.thread, call.headline())
     };
     let label = if trace.header.stopped.is_some() { "stopped in" } else { "never returned" };
     let mut rows: Vec<_> =

@@ -13,6 +13,7 @@ mod failure;
 mod first_nan;
 pub mod info;
 pub mod junit;
+pub mod kernels;
 pub mod messages;
 pub mod page;
 pub mod perfetto;

@@ -113,6 +113,9 @@ pub fn lines(
         .replaced
         .iter()
         .for_each(|kernel| row("replaced", hrr_analysis::demangle(kernel.as_bytes())));
+    if let Some(tool) = &report.under {
+        row("under", format!("`{}`, which exited with {}", tool.command, tool.status));
+    }
     if let Some(tally) = report.counts.as_ref().filter(|tally| tally.checkpoints > 0) {
         row(
             "launches",
@@ -366,8 +369,8 @@ fn timing_table(rows: &[KernelTime]) -> impl Iterator<Item = String> {
         let total = format!("{:.3}", row.total_seconds * 1e3);
         let mean = row.mean_seconds.map_or("-".into(), |mean| format!("{:.1}", mean * 1e6));
         let name = match row.launches - row.timed {
-            0 => row.name.clone(),
-            untimed => format!("{} ({untimed} not timed)", row.name),
+            0 => row.short_name.clone(),
+            untimed => format!("{} ({untimed} not timed)", row.short_name),
         };
         line([&total, &mean, &row.launches.to_string(), &name])
     });

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use hrr_analysis::{TypeSource, Typed};
+use hrr_analysis::{Launched, TypeSource, Typed};
 use hrr_engine::Grade;
 use hrr_playback::{Machine, gibibytes};
 
@@ -53,6 +53,14 @@ pub fn whereabouts<'a>(
     site.iter()
         .map(|site| format!("at {site}"))
         .chain(range.iter().map(|range| format!("in {range}")))
+}
+
+/// The rows for what the headline of a launch leaves out. `call` is the one that describes it.
+pub fn launch_rows(launched: Option<&Launched>, call: u64) -> Vec<(&'static str, String)> {
+    let arguments = launched.and_then(Launched::long_arguments).map(|it| ("args", it));
+    let hint =
+        || ("whole", format!("`hrr kernels --call {call}` has the whole name and arguments"));
+    arguments.into_iter().chain(launched.filter(|it| it.is_shortened()).map(|_| hint())).collect()
 }
 
 /// Names the traces of a run that are not in a set. `None` if there are none.

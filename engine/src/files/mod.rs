@@ -6,7 +6,8 @@ mod set;
 mod stream;
 
 pub use output::Output;
-pub(crate) use output::{private_folder, rename};
+pub use output::private_folder;
+pub(crate) use output::rename;
 pub(crate) use rewrite::{copy_calls, rewrite};
 pub use set::{Member, TraceSet, open};
 pub(crate) use set::{expand, find_members, is_member, run_of, uses_gpu};

@@ -7,6 +7,7 @@ mod gpu;
 mod groups;
 mod passes;
 mod probe;
+mod tool;
 mod tree;
 mod watchdog;
 
@@ -17,5 +18,6 @@ pub use passes::take_settings;
 pub(crate) use passes::{Runner, Started, observe_kernels, run_alone};
 pub use probe::ProbeAnswer;
 pub(crate) use probe::probe;
+pub use tool::open_folder;
 pub(crate) use tree::{exit_of, kill_tree, newest_with_variable};
 pub(crate) use watchdog::StallLimit;

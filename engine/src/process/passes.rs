@@ -15,6 +15,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use super::gpu::environment;
+use super::tool;
 use super::tree::exit_of;
 use super::watchdog::{StallLimit, TICK, Watchdog};
 use crate::error::{Error, Result};
@@ -49,7 +50,7 @@ impl Runner<'_> {
     pub fn run(&self, settings: &[Settings]) -> Result<Vec<Pass>> {
         let mut attempt = 1;
         loop {
-            let require_placement = attempt < PLACEMENT_TRIES;
+            let require_placement = attempt < PLACEMENT_TRIES && settings[0].under.is_none();
             let settings = settings.iter().map(|own| Settings { require_placement, ..own.clone() });
             let passes = match self.stall_limit {
                 Some(limit) => self.run_together(settings, limit),
@@ -71,6 +72,9 @@ impl Runner<'_> {
 
     fn run_in_turn(&self, settings: impl Iterator<Item = Settings>) -> Result<Vec<Pass>> {
         let run = |(member, settings): (&&Member, Settings)| {
+            if let Some(command) = &settings.under {
+                return tool::run(self.frontend, member, &settings, command);
+            }
             let mut running = Running::start(self.frontend, member, &settings)?;
             let killed = running.wait(self.frontend, settings.timeout)?;
             running.collect(killed)

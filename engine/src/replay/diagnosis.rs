@@ -103,6 +103,9 @@ pub fn diagnose(
     let culprit = if unfinished == 0 { isolated.progress.call } else { oldest };
     let message = failure_message(&isolated.stderr).filter(|_| isolated.killed.is_none());
     let address = message.and_then(address_in).filter(|address| *address < u64::MAX);
+    let texts = |of: fn(&Event) -> Option<&String>| {
+        isolated.events.iter().filter_map(of).cloned().collect()
+    };
     let mut diagnosis = FaultDiagnosis {
         culprit: Some(culprit),
         node: failing_node(trace, culprit, &play)?,
@@ -112,6 +115,8 @@ pub fn diagnose(
         near: address.and_then(|address| nearest(isolated, address)),
         overrun: Vec::new(),
         stuck: stuck(isolated),
+        code: texts(|it| if let Event::FaultCode(text) = it { Some(text) } else { None }),
+        registers: texts(|it| if let Event::FaultRegister(text) = it { Some(text) } else { None }),
         is_guarded,
     };
     // With no address, guard one buffer at a time.

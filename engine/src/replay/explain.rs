@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hrr_analysis::{CallFormatter, CallRef, FindingKind, LastWriter, Place};
+use hrr_analysis::{CallFormatter, CallRef, FindingKind, LastWriter, Launched, Place};
 use hrr_format::Trace;
 use serde::Serialize;
 
@@ -21,6 +21,8 @@ pub struct Explained<'a> {
     pub site: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub range: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub launched: Option<Launched>,
     /// Where the first differing byte was read from.
     pub source: Option<Place>,
     /// The call that last wrote that byte.
@@ -34,6 +36,13 @@ pub struct Explained<'a> {
     pub race: Option<hrr_analysis::Finding>,
     #[serde(flatten)]
     pub failure: Option<Failure>,
+}
+
+impl Explained<'_> {
+    /// The call as a line of a report.
+    pub fn headline(&self) -> &str {
+        self.launched.as_ref().map_or(&self.text, |it| &it.headline)
+    }
 }
 
 /// `differences` are in the order of their calls.
@@ -54,6 +63,7 @@ pub fn explain<'a>(trace: &Trace, differences: &'a [Difference]) -> Result<Vec<E
                 difference,
                 site: found.as_ref().and_then(|(formatted, _)| formatted.site.clone()),
                 range: found.as_ref().and_then(|(formatted, _)| formatted.range.clone()),
+                launched: found.as_ref().and_then(|(formatted, _)| formatted.launched.clone()),
                 writer: None,
                 launch: None,
                 race: None,

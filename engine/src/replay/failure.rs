@@ -2,7 +2,7 @@
 //! recording.
 
 use hrr_analysis::{
-    AddressKind, BadAddress, Buffer, CallFormatter, Ending, FormattedCall, MemoryState,
+    AddressKind, BadAddress, Buffer, CallFormatter, Ending, FormattedCall, Launched, MemoryState,
     PointerSource,
 };
 use hrr_api::Api;
@@ -22,6 +22,8 @@ pub struct CallText {
     pub site: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub range: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub launched: Option<Launched>,
 }
 
 impl CallText {
@@ -32,7 +34,13 @@ impl CallText {
             text: call.text(),
             site: call.site.clone(),
             range: call.range.clone(),
+            launched: call.launched.clone(),
         }
+    }
+
+    /// The call as a line of a report.
+    pub fn headline(&self) -> &str {
+        self.launched.as_ref().map_or(&self.text, |it| &it.headline)
     }
 }
 
@@ -63,6 +71,12 @@ pub struct Failure {
     pub suspects: Vec<BadAddress>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stuck: Vec<StuckWaves>,
+    /// On the software GPU: the instructions around the one that faulted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub code: Vec<String>,
+    /// The registers that it made its address of, with the faulting work-item's values.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub registers: Vec<String>,
     pub only_with_guard: bool,
     /// Whether the recorded run ended in the same way.
     pub same_as_recorded: bool,
@@ -151,6 +165,8 @@ impl Failure {
             overrun,
             suspects,
             stuck: stuck.collect(),
+            code: diagnosis.code.clone(),
+            registers: diagnosis.registers.clone(),
             only_with_guard: diagnosis.is_guarded,
             same_as_recorded,
             recorded,

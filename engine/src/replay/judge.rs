@@ -10,7 +10,7 @@
 use std::collections::BTreeMap;
 
 use hrr_analysis::Readback;
-use hrr_format::Trace;
+use hrr_format::{Exit, Trace};
 use hrr_playback::{Pass, Settings};
 
 use super::causes::{self, Races};
@@ -19,7 +19,7 @@ use super::doubts;
 use super::evidence::{CompareOptions, Evidence, Probe};
 use super::findings::{add_guarded, failure, findings, merge};
 use super::noise::{Noise, Samples};
-use super::report::Report;
+use super::report::{Report, Tool};
 use super::tolerance::Tolerance;
 use super::xnack;
 use crate::error::Result;
@@ -49,11 +49,13 @@ fn measure_noise(
     }
 }
 
-/// `settings` has each member's own. An error means that the replay could not run.
+/// `settings` has each member's own. `tool` is a command that the first pass runs under. An error
+/// means that the replay could not run.
 pub fn judge(
     runner: &Runner,
     settings: &[Settings],
     options: CompareOptions,
+    tool: Option<&str>,
 ) -> Result<Vec<Report>> {
     let traces: Vec<_> = runner.members.iter().map(|member| &member.trace).collect();
     let play = |change: &dyn Fn(Settings) -> Settings| {
@@ -63,7 +65,7 @@ pub fn judge(
     let mut replays = Vec::new();
     for nth in 0..options.replays {
         let passes = match nth {
-            0 => play(&|own| own),
+            0 => play(&|own| Settings { under: tool.map(String::from), ..own }),
             _ => play(&|own| Settings { stop_after: Some(u64::MAX), ..own }),
         }?;
         passes.iter().try_for_each(|pass| Started::of(pass).map(drop))?;
@@ -154,6 +156,14 @@ pub fn judge(
     for (report, own) in reports.iter_mut().zip(settings) {
         (report.stress, report.replaced) =
             (own.stress, own.replacements.iter().map(|it| it.kernel.clone()).collect());
+    }
+
+    for (report, pass) in reports.iter_mut().zip(&replays[0]) {
+        let status = match pass.exit {
+            Exit::Code(code) => code,
+            Exit::Signal(signal) => 128 + signal,
+        };
+        report.under = tool.map(|command| Tool { command: command.into(), status });
     }
 
     let has_failed = |passes: &[Pass]| passes.iter().any(|pass| failure(pass).is_some());

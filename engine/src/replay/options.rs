@@ -70,6 +70,8 @@ pub struct Options {
     pub replace_kernel: Vec<String>,
     /// The seconds that a process may wait for a peer.
     pub peer_timeout: Option<u64>,
+    /// A shell command to run the first pass under, such as a debugger.
+    pub under: Option<String>,
 }
 
 impl Target {

@@ -228,6 +228,9 @@ pub struct FaultDiagnosis {
     pub overrun: Vec<u64>,
     /// For a hang on the software GPU: where waves stand, and the memory that they poll.
     pub stuck: Vec<StuckAt>,
+    /// The instructions around a fault on the software GPU, and the registers of its address.
+    pub code: Vec<String>,
+    pub registers: Vec<String>,
     /// The failure happens only with guard pages.
     pub is_guarded: bool,
 }
@@ -299,6 +302,9 @@ pub struct Report {
     /// The kernels that came from another file.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub replaced: Vec<String>,
+    /// The tool that the replay ran under.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub under: Option<Tool>,
     /// The kernels that take longer than in a baseline.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub slower: Vec<Slowdown>,
@@ -317,6 +323,14 @@ pub struct Report {
     /// The GPU times, if they were measured. [`super::kernel_times`] adds the names.
     #[serde(skip)]
     pub timing: Option<Vec<Timed>>,
+}
+
+/// A tool such as a debugger or a profiler.
+#[derive(Clone, Debug, Serialize)]
+pub struct Tool {
+    pub command: String,
+    /// Its exit code, or 128 plus the signal that ended it.
+    pub status: i32,
 }
 
 /// The replay of one trace.

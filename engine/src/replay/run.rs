@@ -85,8 +85,8 @@ impl SetReplay<'_> {
     /// thrown away, and another takes the calls before the damage.
     fn run(&self) -> Result<Vec<Result<Replayed>>> {
         let set = self.set;
-        let is_small =
-            set.members.iter().map(|it| it.trace.stored_bytes()).sum::<u64>() <= CHECKED_FIRST;
+        let is_small = self.options.under.is_some()
+            || set.members.iter().map(|it| it.trace.stored_bytes()).sum::<u64>() <= CHECKED_FIRST;
         let early = std::thread::scope(|scope| {
             let check = || std::thread::Builder::new().spawn_scoped(scope, || set.examine());
             let Some(Ok(checking)) = (!is_small).then(check) else {
@@ -136,6 +136,8 @@ impl SetReplay<'_> {
         });
         if members.len() > 1 && options.stress.is_some() {
             return Err(Error::StressWithPeers);
+        } else if stall_limit.is_some() && options.under.is_some() {
+            return Err(Error::ToolWithPeers);
         }
         let runner = Runner { frontend, members: &members, stall_limit };
         let reports = match options.first_nan {
@@ -165,7 +167,7 @@ impl SetReplay<'_> {
         };
         let last_round = options.last_stress_round.unwrap_or(Stress::ROUNDS - 1);
         let mut reports = loop {
-            let reports = judge(runner, settings, compare)?;
+            let reports = judge(runner, settings, compare, options.under.as_deref())?;
             match &mut settings[0].stress {
                 Some(Stress { round, .. })
                     if *round < last_round && reports[0].differences.is_empty() =>

@@ -126,8 +126,8 @@ fn examine(frontend: &dyn Frontend, member: &Member, options: &Options) -> Resul
     Ok(checked)
 }
 
-/// Tiled kernels load whole tiles, and discard what lies past the data. So reads of partly unwritten
-/// memory are only counted, if every result is the recorded one whatever new memory is filled with.
+/// Programs copy whole buffers, and use only a part. So reads of unwritten memory that are in doubt
+/// are only counted, if every result is the recorded one whatever new memory is filled with.
 fn drop_harmless_reads(
     frontend: &dyn Frontend,
     member: &Member,

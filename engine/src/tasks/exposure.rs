@@ -40,7 +40,10 @@ pub fn exposed(trace: &Trace, summary: &Summary) -> Vec<Exposure> {
         (Exposure::HostMemory, has_data && has(HostRecordKind::Tracks)),
         (Exposure::CommandLine, !header.process.command.is_empty()),
         (Exposure::Host, header.process.runtime_path.contains('/')),
-        (Exposure::Stacks, trace.stacks().get(1).next().is_some()),
+        (
+            Exposure::Stacks,
+            trace.stacks().locations.iter().any(|it| it.library_function().is_none()),
+        ),
         (Exposure::Markers, has(HostRecordKind::EntersRange) || has(HostRecordKind::Marks)),
         (Exposure::Calls, true),
     ];

@@ -10,6 +10,7 @@ pub mod export;
 pub mod exposure;
 pub mod extract;
 pub mod info;
+pub mod kernels;
 pub mod npy;
 pub mod pack;
 pub mod reduce;

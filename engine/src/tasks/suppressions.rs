@@ -37,7 +37,11 @@ impl Rule {
 
     fn matches(&self, finding: &Finding) -> bool {
         let calls = finding.other.iter().chain([&finding.at]);
-        let mut texts = calls.flat_map(|it| it.stack.iter().chain(&it.range).chain([&it.text]));
+        let mut texts = calls.flat_map(|it| {
+            let launched =
+                it.launched.iter().flat_map(|it| it.library_function.iter().chain([&it.kernel]));
+            it.stack.iter().chain(&it.range).chain([&it.text]).chain(launched)
+        });
         self.kind.is_none_or(|kind| kind == finding.kind)
             && texts.any(|it| self.pattern.matches(it))
     }

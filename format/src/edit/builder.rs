@@ -78,7 +78,8 @@ impl TraceBuilder<'_> {
                 None => writer.import(payload, source)?,
             };
         }
-        let locations = source.stacks().get(call.stack).map(|it: &Location| writer.location(it));
+        let locations =
+            source.stacks().with_library(call.stack).map(|it: &Location| writer.location(it));
         call.stack = writer.stack(&locations.collect::<Result<_, _>>()?)?;
         self.add(&source.functions()[call.function], &call)
     }

@@ -16,6 +16,9 @@ impl Line {
     /// The file of a frame that stands before the Python frames of a forward operation, in the
     /// stack of a call that computes that operation's gradient.
     pub const BACKWARD: &str = "<backward pass of>";
+    /// The file of a last frame that is none of the stack's. It has the function of a vendor's
+    /// library that the program called, and within which the call was made.
+    pub const LIBRARY: &str = "<library>";
 }
 
 /// One frame of a host stack.
@@ -30,6 +33,12 @@ pub struct Location {
     pub lines: Vec<Line>,
 }
 
+impl Location {
+    pub fn library_function(&self) -> Option<&str> {
+        self.lines.first().filter(|it| it.file == Line::LIBRARY).map(|it| &it.function[..])
+    }
+}
+
 /// All the stacks of a trace.
 #[derive(Default)]
 pub struct Stacks {
@@ -42,6 +51,15 @@ impl Stacks {
     /// The frames of a [`Call::stack`](super::Call::stack): the Python frames and then the native
     /// ones, each innermost first.
     pub fn get(&self, stack: u32) -> impl Iterator<Item = &Location> + Clone {
+        self.with_library(stack).filter(|it| it.library_function().is_none())
+    }
+
+    /// See [`Line::LIBRARY`].
+    pub fn library_function(&self, stack: u32) -> Option<&str> {
+        self.with_library(stack).last()?.library_function()
+    }
+
+    pub(crate) fn with_library(&self, stack: u32) -> impl Iterator<Item = &Location> + Clone {
         let numbers = self.stacks.get((stack as usize).wrapping_sub(1)).into_iter().flatten();
         numbers.filter_map(|number| self.locations.get(*number as usize))
     }

@@ -28,8 +28,8 @@ pub struct Inspector {
 /// `text` must point to `len` readable bytes.
 unsafe extern "C" fn listen(text: u64, len: u64) {
     // SAFETY: the caller vouches for the bytes.
-    let text = unsafe { HostSlice::from_raw(text, len) }.to_vec();
-    JOURNAL.wait().write(&Event::Instruction(String::from_utf8_lossy(&text).into()));
+    let text = unsafe { HostSlice::from_raw(text, len) }.to_text();
+    JOURNAL.wait().write(&Event::Instruction(text));
 }
 
 impl Inspector {

@@ -5,13 +5,13 @@
 //! [`Instruments::new`], and give it a setting and a journal event.
 
 mod faults;
-mod hangs;
 mod inspector;
 mod observer;
 mod replacement;
 mod snapshots;
 mod timing;
 mod trial;
+mod waves;
 
 use hrr_api::Allocation;
 
@@ -87,7 +87,7 @@ impl Instruments {
         fn boxed(instrument: Option<impl Instrument + 'static>) -> Option<Box<dyn Instrument>> {
             Some(Box::new(instrument?))
         }
-        hangs::watch(state);
+        waves::watch(state);
         let all = [
             boxed(trial::TrialRunner::new(state)),
             boxed(snapshots::Snapshotter::new(state)),

@@ -113,7 +113,7 @@ unsafe fn journal_finding([number, kind, is_certain, address, key, text, len]: [
         _ => KernelMistake::MissingWait,
     };
     // SAFETY: the caller vouches for the bytes.
-    let text = String::from_utf8_lossy(&unsafe { HostSlice::from_raw(text, len) }.to_vec()).into();
+    let text = unsafe { HostSlice::from_raw(text, len) }.to_text();
     let (is_certain, address) = (is_certain != 0, (address != 0).then_some(address));
     journal.write(&Event::Found(number, KernelFinding { kind, is_certain, address, text, key }));
 }

@@ -337,7 +337,13 @@ impl Player {
             ..state.tally.clone()
         };
         let cost = Cost { seconds, peak_memory_bytes: sys::peak_memory() };
-        state.journal.end(&Event::Finished(tally, cost))
+        let finished = Event::Finished(tally, cost);
+        // A profiler writes its results as the process exits.
+        if state.settings.under.is_some() {
+            state.journal.write(&finished);
+            std::process::exit(0);
+        }
+        state.journal.end(&finished)
     }
 
     /// Waits for the work that the run left unfinished, if that may be what ended the run, or if this

@@ -104,6 +104,10 @@ pub enum Event {
     },
     /// That kernel has ended after all.
     NotStuck,
+    /// One line of the code around a fault on the software GPU.
+    FaultCode(String),
+    /// A register that the faulting instruction made its address of, with its value.
+    FaultRegister(String),
     /// A hash of what one run of a trial left in memory.
     TrialRun {
         is_control: bool,

@@ -58,6 +58,8 @@ pub struct Settings {
     pub runtime: Option<PathBuf>,
     /// The software GPU's library, if it is to be used.
     pub software_gpu: Option<PathBuf>,
+    /// A shell command that the parent starts the pass with, such as a debugger or a profiler.
+    pub under: Option<String>,
     /// Set if other processes are replayed at the same time.
     pub group: Option<GroupMember>,
 }

@@ -409,6 +409,13 @@ impl Runtime {
         self.software_gpu.and_then(|gpu| unsafe { gpu.call("hrr_softgpu_watch_hangs", &words) });
     }
 
+    /// Has the software GPU give `listener` the code around a fault.
+    pub(crate) fn watch_faults(&self, listener: unsafe extern "C" fn(u64, u64, bool)) {
+        let words = [listener as *const () as u64];
+        // SAFETY: the argument is a function of the type that the software GPU expects.
+        self.software_gpu.and_then(|gpu| unsafe { gpu.call("hrr_softgpu_watch_faults", &words) });
+    }
+
     /// Asks the software GPU to put the next allocation of `len` bytes at `address`. An address of 0
     /// withdraws the request.
     pub(crate) fn place_next(&self, address: u64, len: u64) {

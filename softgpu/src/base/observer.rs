@@ -77,6 +77,11 @@ pub type HangListener = extern "C" fn(u64, u64, u64);
 
 /// With the time after which a dispatch is described to it.
 pub static HANG_LISTENER: OnceLock<(HangListener, Duration)> = OnceLock::new();
+/// Is given the address and the length of each line of the code around a fault, and then, with
+/// `true`, of each register that its address was made of.
+pub type FaultListener = extern "C" fn(u64, u64, bool);
+
+pub static FAULT_LISTENER: OnceLock<FaultListener> = OnceLock::new();
 /// Whether dispatches are followed for [`FLOAT_LISTENER`] now.
 pub static WATCHES_FLOATS: AtomicBool = AtomicBool::new(false);
 

@@ -34,6 +34,8 @@ impl Symbol {
 pub struct CodeObject {
     pub code: Code,
     pub symbols: Vec<Symbol>,
+    /// The address at which each function starts.
+    pub functions: Vec<u64>,
     /// The whole file, if it has debug information.
     debug: Vec<u8>,
     /// The lines that have been looked up, by address.
@@ -91,10 +93,16 @@ impl Executable {
             .collect();
         symbols.sort_by(|a, b| a.name.cmp(&b.name));
         symbols.dedup_by(|a, b| a.name == b.name);
+        let functions = file
+            .dynamic_symbols()
+            .chain(file.symbols())
+            .filter(|it| it.kind() == object::SymbolKind::Text);
+        let functions = functions.filter_map(|it| base.checked_add(it.address())).collect();
         let debug = file.section_by_name(".debug_line").map_or(Vec::new(), |_| bytes.into());
         let code_object = Arc::new(CodeObject {
             code: Code::new(base, contents),
             symbols,
+            functions,
             debug,
             lines: Mutex::default(),
         });

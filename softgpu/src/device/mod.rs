@@ -2,7 +2,7 @@
 //!
 //! A `queue` hands each kernel packet to `dispatch`, which reads the kernel descriptor and builds a
 //! `grid` of work-groups. `parallel` runs as many of them as it can on all cores, and `schedule`
-//! runs the rest in order. If a kernel faults, `report` says where. `findings` tells a replay what
+//! runs the rest in order. If a kernel faults, `report` and `listing` say where. `findings` tells a replay what
 //! the sanitizer saw.
 
 mod descriptor;
@@ -11,6 +11,7 @@ mod dispatch;
 pub mod findings;
 mod grid;
 mod hang;
+mod listing;
 pub mod loader;
 mod parallel;
 pub mod queue;

@@ -170,9 +170,7 @@ impl Queue {
     /// the system's handlers, and the runtime decides there whether to abort. Anything else aborts.
     fn fail(&self, report: &FaultReport, device: usize, handlers: &FaultHandlers) {
         const EXCEPTION: u32 = 0x1016;
-        // The message is formatted first, so that it is written in one piece.
-        let message = format!("hrr: software GPU: {report}\n");
-        eprint!("{message}");
+        report.announce();
         match (&report.fault, handlers.on_error) {
             (Fault::Trap, Some(callback)) => callback(EXCEPTION, self, handlers.data),
             (Fault::Memory(address), _) if (handlers.on_memory_fault)(device, *address) => {}

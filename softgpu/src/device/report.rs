@@ -4,11 +4,16 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::disassembler::disassemble;
+use super::listing;
 use super::loader::CodeObject;
 use crate::base::fault::Fault;
 use crate::base::mistake::Use;
+use crate::base::observer::FAULT_LISTENER;
 use crate::decode::operand::{ACCUMULATOR, M0, TTMP, VCC, VECTOR};
 use crate::memory;
+
+/// A person is shown this much of a kernel's symbol.
+const LONGEST_NAME: usize = 100;
 
 /// Where a wave was when it faulted.
 pub struct WavePosition {
@@ -24,11 +29,13 @@ pub struct FaultReport {
     pub fault: Fault,
     pub kernel: Option<(String, Arc<CodeObject>)>,
     pub position: Option<Box<WavePosition>>,
+    /// The registers that the faulting instruction made its address of, with their values.
+    pub registers: Box<[String]>,
 }
 
 impl From<Fault> for FaultReport {
     fn from(fault: Fault) -> Self {
-        Self { fault, kernel: None, position: None }
+        Self { fault, kernel: None, position: None, registers: Box::default() }
     }
 }
 
@@ -83,6 +90,29 @@ fn nearest_allocation(address: u64) -> Option<String> {
     Some(format!("; that is {position} allocation of {size} bytes at {start:#x}"))
 }
 
+impl FaultReport {
+    /// Prints the message. The code around the fault goes to a replay that has asked for it, or is
+    /// printed too outside a replay.
+    pub fn announce(&self) {
+        let place = self.kernel.as_ref().zip(self.position.as_ref());
+        let code = place.map_or(Vec::new(), |((_, object), at)| listing::around(object, at.pc));
+        // The message is formatted first, so that it is written in one piece.
+        let mut message = format!("hrr: software GPU: {self}\n");
+        if let Some(listener) = FAULT_LISTENER.get() {
+            let all =
+                code.iter().map(|it| (it, false)).chain(self.registers.iter().map(|it| (it, true)));
+            all.for_each(|(text, is_register)| {
+                listener(text.as_ptr() as u64, text.len() as u64, is_register)
+            });
+        } else if !memory::is_replay() {
+            let registers = Some(self.registers.join(", ")).filter(|it| !it.is_empty());
+            let registers = registers.map(|it| format!("   with {it}"));
+            message.extend(code.into_iter().chain(registers).map(|line| format!("  {line}\n")));
+        }
+        eprint!("{message}");
+    }
+}
+
 impl fmt::Display for FaultReport {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}", self.fault)?;
@@ -111,7 +141,10 @@ impl fmt::Display for FaultReport {
             }
         }
         // The kernel's name comes last, since it can be very long.
-        write!(f, "; in kernel {}", kernel.escape_debug())?;
+        let most = if FAULT_LISTENER.get().is_some() { usize::MAX } else { LONGEST_NAME };
+        let (name, more) =
+            kernel.split_at(kernel.char_indices().nth(most).map_or(kernel.len(), |it| it.0));
+        write!(f, "; in kernel {}{}", name.escape_debug(), if more.is_empty() { "" } else { "…" })?;
         if self.fault == Fault::Unimplemented {
             write!(f, "\n  this kernel needs a real GPU (--gpu real)")?;
         }

@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use super::grid::{Grid, GroupPosition};
 use super::hang::{Doing, HangWatch, Stuck};
+use super::listing;
 use super::report::{FaultReport, WavePosition};
 use crate::base::fault::Fault;
 use crate::base::settings::CHECKS;
@@ -127,7 +128,16 @@ impl ResidentGroup {
                 let state = self.waves[at]
                     .run(grid.code, &mut self.group)
                     .and_then(|stop| barrier.after(stop));
-                self.states[at] = state.map_err(|fault| self.report(fault, &self.waves[at]))?;
+                self.states[at] = state.map_err(|fault| {
+                    let (wave, is_real) = (&self.waves[at], fault != Fault::SpeculationFailed);
+                    let lane = wave.faulting_lane.or(wave.active().next()).unwrap_or(0);
+                    let registers =
+                        is_real.then(|| listing::address_registers(grid.code, wave, lane));
+                    FaultReport {
+                        registers: registers.unwrap_or_default().into(),
+                        ..self.report(fault, wave)
+                    }
+                })?;
                 self.is_waiting |= self.states[at] == State::Ready && self.waves[at].has_polled;
             }
         }

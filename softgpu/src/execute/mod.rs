@@ -32,6 +32,7 @@ mod wave;
 
 use bind::Operation;
 pub use code::Code;
+pub use footprint::Footprint;
 pub use non_finite::take_origin;
 pub use wave::{InitialState, Poll, Vgpr, Wave};
 

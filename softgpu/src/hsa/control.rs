@@ -7,7 +7,8 @@ use std::time::Duration;
 use super::InArray;
 use crate::base::architecture;
 use crate::base::observer::{
-    FLOAT_LISTENER, FloatListener, HANG_LISTENER, HangListener, LISTENER, Listener, WATCHES_FLOATS,
+    FAULT_LISTENER, FLOAT_LISTENER, FaultListener, FloatListener, HANG_LISTENER, HangListener,
+    LISTENER, Listener, WATCHES_FLOATS,
 };
 use crate::base::settings::LARGE_BAR;
 use crate::memory::unwritten::{UNWRITTEN, is_on_device};
@@ -60,4 +61,10 @@ extern "C" fn hrr_softgpu_watch_floats(listener: FloatListener, is_on: bool) {
 #[unsafe(no_mangle)]
 extern "C" fn hrr_softgpu_watch_hangs(listener: HangListener, milliseconds: u64) {
     HANG_LISTENER.get_or_init(|| (listener, Duration::from_millis(milliseconds)));
+}
+
+/// A replay calls this to be given the code around a fault. See [`FaultListener`].
+#[unsafe(no_mangle)]
+extern "C" fn hrr_softgpu_watch_faults(listener: FaultListener) {
+    FAULT_LISTENER.get_or_init(|| listener);
 }

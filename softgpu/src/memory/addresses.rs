@@ -59,6 +59,10 @@ impl Addresses {
         (self.arena, self.next) = (REPLAY_ARENA, REPLAY_ARENA);
     }
 
+    pub fn is_replay(&self) -> bool {
+        self.arena == REPLAY_ARENA
+    }
+
     /// The range for virtual memory reservations: the upper half of the arena.
     pub fn for_reservations(&self) -> Range<u64> {
         self.arena + ARENA_SIZE / 2..self.arena + ARENA_SIZE

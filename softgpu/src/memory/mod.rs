@@ -305,3 +305,7 @@ pub fn available(device: usize) -> u64 {
 pub fn use_replay_arena() {
     SPACE.write().addresses.use_replay_arena();
 }
+
+pub fn is_replay() -> bool {
+    SPACE.read().addresses.is_replay()
+}

@@ -144,7 +144,7 @@ pub struct CheckReport {
     pub launches_with_stray_words: u64,
     /// How many calls failed with no work lost by it, by function.
     pub harmless_failures: BTreeMap<String, u64>,
-    /// How many reads of partly unwritten memory were shown by replays to change no result.
+    /// How many reads of unwritten memory were shown by replays to change no result.
     pub harmless_reads: u64,
     /// How many calls could not be checked fully, by reason.
     pub unchecked: BTreeMap<String, u64>,
