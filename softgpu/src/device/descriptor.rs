@@ -7,6 +7,8 @@ use crate::base::fault::Fault;
 use crate::memory::MemoryPort;
 
 // The byte offsets of the fields.
+const SHARED_SIZE: usize = 0;
+const PRIVATE_SIZE: usize = 4;
 const KERNARG_SIZE: usize = 8;
 const ENTRY_OFFSET: usize = 16;
 const PGM_RSRC1: usize = 48;
@@ -23,11 +25,18 @@ impl KernelDescriptor {
         Ok(Self(words))
     }
 
-    /// The size in bytes of the arguments of the kernel whose descriptor is at `address`.
-    pub fn read_kernarg_size(address: u64) -> Result<u32, Fault> {
-        let mut size = [0; 4];
-        MemoryPort::default().read(address + KERNARG_SIZE as u64, &mut size)?;
-        Ok(u32::from_le_bytes(size))
+    pub fn kernarg_size(&self) -> u32 {
+        self.0[KERNARG_SIZE / 4]
+    }
+
+    /// The bytes of shared memory that a work-group needs, before any that a launch adds.
+    pub fn shared_size(&self) -> u32 {
+        self.0[SHARED_SIZE / 4]
+    }
+
+    /// The bytes of stack that a work-item needs, as far as the compiler can tell.
+    pub fn private_size(&self) -> u32 {
+        self.0[PRIVATE_SIZE / 4]
     }
 
     fn bits(&self, field: usize, first: usize, len: usize) -> u32 {

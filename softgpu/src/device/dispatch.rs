@@ -82,7 +82,7 @@ pub fn run(dispatch: &Dispatch, packet: u64, queue: u64, id: u64) -> Result<(), 
 impl Dispatch {
     /// The kernel's arguments, as many bytes as its descriptor says. Empty if they cannot be read.
     fn argument_bytes(&self) -> Vec<u8> {
-        let len = KernelDescriptor::read_kernarg_size(self.descriptor).unwrap_or(0);
+        let len = KernelDescriptor::read(self.descriptor).map_or(0, |it| it.kernarg_size());
         let mut bytes = vec![0; len.min(1 << 16) as usize];
         MemoryPort::default().read(self.arguments, &mut bytes).map_or(Vec::new(), |()| bytes)
     }

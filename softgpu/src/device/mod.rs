@@ -5,7 +5,7 @@
 //! runs the rest in order. If a kernel faults, `report` and `listing` say where. `findings` tells a replay what
 //! the sanitizer saw.
 
-mod descriptor;
+pub mod descriptor;
 mod disassembler;
 mod dispatch;
 pub mod findings;

@@ -44,11 +44,19 @@ pub struct Pool(u64);
 
 // The kinds of pool. All but `SHARED` are values of `hsa_amd_memory_pool_global_flag_t`.
 pub const FINE: u8 = 2;
-const ARGUMENTS: u8 = 3;
+pub const ARGUMENTS: u8 = 3;
 pub const COARSE: u8 = 4;
-const SHARED: u8 = 5;
+pub const SHARED: u8 = 5;
 
 impl Pool {
+    pub fn of(agent: Agent, kind: u8) -> Self {
+        Self(agent.0 << 8 | u64::from(kind))
+    }
+
+    pub fn handle(self) -> u64 {
+        self.0
+    }
+
     pub fn agent(self) -> Agent {
         Agent(self.0 >> 8)
     }
@@ -94,7 +102,7 @@ extern "C" fn hsa_agent_get_info(agent: Agent, attribute: u32, out: Out) -> Stat
         1 => out.write_str(c"hrr"),                    // vendor
         2 | 17 => out.write(u32::from(is_gpu)),        // feature, device type
         16 | 0xA004 => out.write(node),                // node
-        4 => out.write(0u32),                          // the base profile
+        4 | 15 => out.write(0u32),                     // base profile, multi-producer queues
         6 => out.write(default_wave_size()),           // lanes in a wave
         7 => out.write([1024u16; 3]),                  // work-group dimensions
         8 => out.write(1024u32),                       // work-group size
@@ -170,11 +178,15 @@ extern "C" fn hsa_amd_agent_iterate_memory_pools(
 ) -> Status {
     let kinds =
         if agent == Agent::CPU { [FINE, ARGUMENTS, COARSE] } else { [COARSE, FINE, SHARED] };
-    visit(&kinds.map(|kind| agent.0 << 8 | u64::from(kind)), visitor, data)
+    visit(&kinds.map(|kind| Pool::of(agent, kind).handle()), visitor, data)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hsa_amd_memory_pool_get_info(pool: Pool, attribute: u32, out: Out) -> Status {
+pub(super) extern "C" fn hsa_amd_memory_pool_get_info(
+    pool: Pool,
+    attribute: u32,
+    out: Out,
+) -> Status {
     match (attribute, pool.kind()) {
         (0, SHARED) => out.write(3u32), // segment: group
         (0, _) => out.write(0u32),      // segment: global

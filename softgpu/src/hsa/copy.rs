@@ -1,12 +1,12 @@
 //! The copy engine.
 
-use super::{InArray, Out, SUCCESS, Status};
+use super::{INVALID_ALLOCATION, INVALID_ARGUMENT, InArray, Out, SUCCESS, Status};
 use crate::base::mistake::Mistakes;
 use crate::base::sys;
 use crate::device::findings;
 use crate::device::signal::{JobThread, Signal};
 use crate::memory::unwritten::UNWRITTEN;
-use crate::memory::{device_view, pause};
+use crate::memory::{LOCKED, device_view, pause, region_at};
 
 static COPIES: JobThread = JobThread::new("softgpu-copy");
 
@@ -30,6 +30,25 @@ unsafe fn copy(to: u64, from: u64, len: u64) {
 unsafe extern "C" fn hsa_memory_copy(to: u64, from: u64, len: u64) -> Status {
     // SAFETY: the runtime keeps both ranges valid until the copy completes.
     pause::pausable(|| unsafe { copy(to, from, len) });
+    SUCCESS
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_amd_memory_fill(to: u64, word: u32, count: u64) -> Status {
+    if to == 0 || !to.is_multiple_of(4) {
+        return INVALID_ARGUMENT;
+    }
+    let len = count.saturating_mul(4);
+    let region = region_at(to).or_else(|| region_at(to | LOCKED));
+    if len > region.map_or(0, |it| (it.end() & !LOCKED) - (to & !LOCKED)) {
+        return INVALID_ALLOCATION;
+    }
+    pause::pausable(|| {
+        UNWRITTEN.lock().set(to..to + len, false);
+        // SAFETY: the words are aligned, and lie in one allocation.
+        unsafe { std::slice::from_raw_parts_mut(device_view(to, len) as *mut u32, count as usize) }
+            .fill(word);
+    });
     SUCCESS
 }
 

@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_char, c_void};
 
 use super::{INVALID_ARGUMENT, Out, SUCCESS, Status};
+use crate::device::descriptor::KernelDescriptor;
 use crate::device::loader::{Executable, Symbol};
 
 const INVALID_CODE_OBJECT: Status = 0x1010;
@@ -39,9 +40,34 @@ extern "C" fn hsa_code_object_reader_destroy(_dropped: Option<Box<Reader>>) -> S
     SUCCESS
 }
 
+/// A code object of HSA 1.0 serves the same purpose as a reader, and is one here.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn hsa_code_object_deserialize(
+    bytes: *const u8,
+    len: usize,
+    _options: usize,
+    out: Out,
+) -> Status {
+    // SAFETY: the runtime passes `len` readable bytes.
+    unsafe { hsa_code_object_reader_create_from_memory(bytes, len, out) }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_code_object_destroy(_dropped: Option<Box<Reader>>) -> Status {
+    SUCCESS
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn hsa_executable_create_alt(_: u32, _: u32, _options: usize, out: Out) -> Status {
     out.write(Box::<Executable>::default())
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_executable_create(_profile: u32, state: u32, _: usize, out: Out) -> Status {
+    const FROZEN: u32 = 1;
+    let mut executable = Box::<Executable>::default();
+    executable.is_frozen = state == FROZEN;
+    out.write(executable)
 }
 
 #[unsafe(no_mangle)]
@@ -73,8 +99,23 @@ extern "C" fn hsa_executable_load_agent_code_object(
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn hsa_executable_load_code_object(
+    executable: &mut Executable,
+    agent: u64,
+    code_object: &Reader,
+) -> Status {
+    hsa_executable_load_agent_code_object(executable, agent, code_object)
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn hsa_executable_freeze(executable: &mut Executable) -> Status {
     if std::mem::replace(&mut executable.is_frozen, true) { FROZEN_EXECUTABLE } else { SUCCESS }
+}
+
+/// Loading has refused whatever is not valid, so the result is always 0, for no error.
+#[unsafe(no_mangle)]
+extern "C" fn hsa_executable_validate(_: &Executable, result: Out) -> Status {
+    result.write(0u32)
 }
 
 #[unsafe(no_mangle)]
@@ -87,6 +128,18 @@ extern "C" fn hsa_executable_get_symbol_by_name(
     let name = name.text();
     let symbol = executable.symbols().find(|symbol| symbol.name == name);
     symbol.map_or(INVALID_SYMBOL_NAME, |symbol| out.write(symbol))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_executable_get_symbol(
+    executable: &Executable,
+    _module: usize,
+    name: Name,
+    _agent: u64,
+    _convention: i32,
+    out: Out,
+) -> Status {
+    hsa_executable_get_symbol_by_name(executable, name, 0, out)
 }
 
 #[unsafe(no_mangle)]
@@ -109,6 +162,13 @@ extern "C" fn hsa_executable_symbol_get_info(symbol: &Symbol, attribute: u32, ou
         // Whether the symbol is constant, and whether it needs a dynamic stack. Stacks here grow on
         // demand.
         10 | 15 => out.write(false),
+        11 | 13 | 14 => {
+            out.write_found(KernelDescriptor::read(symbol.address).ok().map(|it| match attribute {
+                11 => it.kernarg_size(),
+                13 => it.shared_size(),
+                _ => it.private_size(),
+            }))
+        }
         21 | 22 => out.write(symbol.address),
         _ => INVALID_ARGUMENT,
     }

@@ -8,7 +8,12 @@ use crate::memory::interprocess::{self, Handle};
 use crate::memory::{self, LOCKED, Owner};
 
 #[unsafe(no_mangle)]
-extern "C" fn hsa_amd_memory_pool_allocate(pool: Pool, len: u64, _: u32, out: Out) -> Status {
+pub(super) extern "C" fn hsa_amd_memory_pool_allocate(
+    pool: Pool,
+    len: u64,
+    _: u32,
+    out: Out,
+) -> Status {
     if len == 0 {
         return INVALID_ARGUMENT;
     }
@@ -40,8 +45,19 @@ extern "C" fn hsa_memory_deregister() -> Status {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn hsa_amd_memory_pool_free(address: u64) -> Status {
+pub(super) extern "C" fn hsa_amd_memory_pool_free(address: u64) -> Status {
     status(address == 0 || memory::free(address))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hsa_amd_memory_lock(
+    host: u64,
+    len: u64,
+    agents: usize,
+    agent_count: i32,
+    out: Out,
+) -> Status {
+    hsa_amd_memory_lock_to_pool(host, len, agents, agent_count, 0, 0, out)
 }
 
 #[unsafe(no_mangle)]

@@ -1,8 +1,21 @@
-//! The C interface: the functions that the HIP runtime imports from `libhsa-runtime64`.
+//! The C interface: the functions that HIP, OpenMP and OpenCL import from `libhsa-runtime64`.
 //!
 //! HSA handles are opaque 64-bit values, so ours are small numbers or references. The runtime is
 //! trusted to pass back what it was given, and pointers as `hsa.h` describes them.
 #![allow(unsafe_code)]
+
+/// Exports one function under several names. HSA has a name for each memory order, and the
+/// strongest order serves for them all.
+macro_rules! in_any_order {
+    ([$($name:ident)+] $params:tt $body:block) => {$(
+        #[unsafe(no_mangle)]
+        extern "C" fn $name $params $body
+    )+};
+    ([$($name:ident)+] $params:tt -> $returns:ty $body:block) => {$(
+        #[unsafe(no_mangle)]
+        extern "C" fn $name $params -> $returns $body
+    )+};
+}
 
 mod agent;
 mod control;
@@ -10,8 +23,10 @@ mod copy;
 mod executable;
 mod handlers;
 mod image;
+mod library_name;
 mod memory;
 mod queue;
+mod region;
 mod signal;
 mod system;
 mod unimplemented;

@@ -33,24 +33,24 @@ extern "C" fn hsa_queue_destroy(queue: &Queue) -> Status {
     SUCCESS
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn hsa_queue_add_write_index_screlease(queue: &Queue, amount: u64) -> u64 {
-    queue.write_index.fetch_add(amount, SeqCst)
+in_any_order! {
+    [hsa_queue_add_write_index_relaxed hsa_queue_add_write_index_scacquire
+     hsa_queue_add_write_index_screlease hsa_queue_add_write_index_scacq_screl
+     hsa_queue_add_write_index_acquire hsa_queue_add_write_index_release
+     hsa_queue_add_write_index_acq_rel]
+    (queue: &Queue, amount: u64) -> u64 { queue.write_index.fetch_add(amount, SeqCst) }
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn hsa_queue_load_write_index_relaxed(queue: &Queue) -> u64 {
-    queue.write_index.load(SeqCst)
+in_any_order! {
+    [hsa_queue_load_write_index_relaxed hsa_queue_load_write_index_scacquire
+     hsa_queue_load_write_index_acquire]
+    (queue: &Queue) -> u64 { queue.write_index.load(SeqCst) }
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn hsa_queue_load_read_index_relaxed(queue: &Queue) -> u64 {
-    queue.read_index.load(SeqCst)
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn hsa_queue_load_read_index_scacquire(queue: &Queue) -> u64 {
-    queue.read_index.load(SeqCst)
+in_any_order! {
+    [hsa_queue_load_read_index_relaxed hsa_queue_load_read_index_scacquire
+     hsa_queue_load_read_index_acquire]
+    (queue: &Queue) -> u64 { queue.read_index.load(SeqCst) }
 }
 
 /// A queue's thread runs whatever compute units it is given, so a valid mask changes nothing.

@@ -34,52 +34,49 @@ extern "C" fn hsa_amd_signal_value_pointer(signal: &Signal, out: Out) -> Status 
     out.write(signal.value.as_ptr())
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn hsa_signal_load_relaxed(signal: &Signal) -> i64 {
-    let value = signal.load();
-    finish_if_exiting();
-    value
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn hsa_signal_store_relaxed(signal: &Signal, value: i64) {
-    signal.store(value);
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn hsa_signal_store_screlease(signal: &Signal, value: i64) {
-    signal.store(value);
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn hsa_signal_silent_store_relaxed(signal: &Signal, value: i64) {
-    signal.value.store(value, SeqCst);
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn hsa_signal_add_relaxed(signal: &Signal, amount: i64) {
-    signal.add(amount);
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn hsa_signal_subtract_relaxed(signal: &Signal, amount: i64) {
-    signal.add(amount.wrapping_neg());
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn hsa_signal_wait_scacquire(
-    signal: &Signal,
-    condition: u32,
-    against: i64,
-    timeout: u64,
-) -> i64 {
-    let deadline = sys::now().saturating_add(timeout);
-    let value = wait_for(|| {
+in_any_order! {
+    [hsa_signal_load_relaxed hsa_signal_load_scacquire hsa_signal_load_acquire]
+    (signal: &Signal) -> i64 {
         let value = signal.load();
-        (condition_holds(condition, value, against) || sys::now() >= deadline).then_some(value)
-    });
-    finish_if_exiting();
-    value
+        finish_if_exiting();
+        value
+    }
+}
+
+in_any_order! {
+    [hsa_signal_store_relaxed hsa_signal_store_screlease hsa_signal_store_release]
+    (signal: &Signal, value: i64) { signal.store(value) }
+}
+
+in_any_order! {
+    [hsa_signal_silent_store_relaxed hsa_signal_silent_store_screlease]
+    (signal: &Signal, value: i64) { signal.value.store(value, SeqCst) }
+}
+
+in_any_order! {
+    [hsa_signal_add_relaxed hsa_signal_add_scacquire hsa_signal_add_screlease
+     hsa_signal_add_scacq_screl hsa_signal_add_acquire hsa_signal_add_release hsa_signal_add_acq_rel]
+    (signal: &Signal, amount: i64) { signal.add(amount) }
+}
+
+in_any_order! {
+    [hsa_signal_subtract_relaxed hsa_signal_subtract_scacquire hsa_signal_subtract_screlease
+     hsa_signal_subtract_scacq_screl hsa_signal_subtract_acquire hsa_signal_subtract_release
+     hsa_signal_subtract_acq_rel]
+    (signal: &Signal, amount: i64) { signal.add(amount.wrapping_neg()) }
+}
+
+in_any_order! {
+    [hsa_signal_wait_relaxed hsa_signal_wait_scacquire hsa_signal_wait_acquire]
+    (signal: &Signal, condition: u32, against: i64, timeout: u64) -> i64 {
+        let deadline = sys::now().saturating_add(timeout);
+        let value = wait_for(|| {
+            let value = signal.load();
+            (condition_holds(condition, value, against) || sys::now() >= deadline).then_some(value)
+        });
+        finish_if_exiting();
+        value
+    }
 }
 
 #[unsafe(no_mangle)]
