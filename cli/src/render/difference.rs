@@ -207,5 +207,6 @@ fn doubt(doubt: Doubt) -> String {
             "memory that is not at its recorded address: hrr translated {} by a heuristic",
             count(words, "pointer")
         ),
+        Doubt::NotRecorded => "GPU work of the run that is not in the trace".into(),
     }
 }

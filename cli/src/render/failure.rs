@@ -125,6 +125,9 @@ pub fn lines(trace: &Trace, explained: &Explained, failure: &Failure) -> Vec<Lin
                 .into(),
         );
     }
+    if !failure.same_as_recorded && !trace.missed().is_empty() {
+        row("cause", "perhaps GPU work of the run that is not in the trace".into());
+    }
     let way = if failure.same_as_recorded { "the same way" } else { "another way" };
     row(
         "recorded",

@@ -31,6 +31,7 @@ pub fn raise(
     all.extend(unstable.map(|it| Doubt::UnstableReadback { call: it.call }));
     let words = probe.finished().map_or(0, |(tally, _)| tally.pointers_translated);
     all.extend((words > 0).then_some(Doubt::MovedPointers { words }));
+    all.extend((!trace.missed().is_empty()).then_some(Doubt::NotRecorded));
     for difference in differences.iter_mut().filter(|it| has_cause(it, Cause::Repeatable)) {
         difference.tried.insert(0, Experiment::OtherFill);
         difference.doubts =

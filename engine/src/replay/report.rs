@@ -84,6 +84,8 @@ pub enum Doubt {
     UnstableReadback { call: u64 },
     /// Memory is not at its recorded address, and so many words were taken for pointers to it.
     MovedPointers { words: u64 },
+    /// The run did GPU work that is in no trace.
+    NotRecorded,
 }
 
 impl Doubt {
@@ -93,7 +95,7 @@ impl Doubt {
             Self::Finding { call, .. }
             | Self::SharedStream { call, .. }
             | Self::UnstableReadback { call } => call,
-            Self::MovedPointers { .. } => 0,
+            Self::MovedPointers { .. } | Self::NotRecorded => 0,
         }
     }
 }

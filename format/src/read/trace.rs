@@ -205,16 +205,20 @@ impl Trace {
         }
     }
 
+    /// The run's GPU work that is in no trace, in words.
+    pub fn missed(&self) -> &[String] {
+        let missed = self.header.end.as_ref().map(|end| &end.missed);
+        missed.or(self.header.gone.as_ref().map(|gone| &gone.missed)).map_or(&[], |it| it)
+    }
+
     /// What the run did that the trace does not hold, in words.
     pub fn missing(&self) -> Vec<String> {
         let cut = self.why_cut_short();
-        let missed = self.header.end.as_ref().map(|end| &end.missed);
-        let missed = missed.or(self.header.gone.as_ref().map(|gone| &gone.missed));
         let data = self
             .header
             .no_data
             .then(|| "its data and code were left out, by `hrr pack --no-data`".into());
-        cut.into_iter().chain(data).chain(missed.into_iter().flatten().cloned()).collect()
+        cut.into_iter().chain(data).chain(self.missed().iter().cloned()).collect()
     }
 
     pub fn file_size(&self) -> u64 {

@@ -57,6 +57,9 @@ pub fn check(trace: &Trace, observed: Observed, with_leaks: bool) -> Result<Chec
     {
         checker.leaks.end(&model, with_leaks, &mut checked);
     }
+    if !trace.missed().is_empty() {
+        checked.findings.iter_mut().for_each(doubt_if_about_memory);
+    }
     checked.streams = checker.streams.len() as u64;
     // Findings in blocks come first. A block is the user's own, and in a program that declares
     // blocks a whole allocation is likely a library's.
@@ -68,6 +71,16 @@ pub fn check(trace: &Trace, observed: Observed, with_leaks: bool) -> Result<Chec
         checked.findings.iter_mut().flat_map(|it| std::iter::once(&mut it.at).chain(&mut it.other));
     CallRef::fill_in(trace, named)?;
     Ok(checked)
+}
+
+/// Calls that are not in the trace may have allocated, pinned or written any memory.
+fn doubt_if_about_memory(finding: &mut Finding) {
+    use FindingKind::*;
+    if matches!(finding.kind, UseAfterFree | OutOfBounds | NeverWritten | HostPointer) {
+        let doubt = "GPU work that is not in the trace may have made or written that memory";
+        let why = finding.why.take().map_or(doubt.into(), |why| format!("{why}; but {doubt}"));
+        (finding.certain, finding.why, finding.fix) = (false, Some(why), None);
+    }
 }
 
 impl Checker {
