@@ -65,11 +65,13 @@ rocm() {
   conda_package "rocm/$1" "hip-runtime-amd=$1"
 }
 
-# Unpacks ROCm 7 with its compiler, ROCm 6.4, the tools that tests run beside them, and any
-# more packages. It fails where Debian's packages cannot be had, or a mount namespace cannot.
+# Unpacks ROCm 7 with its compiler, OpenMP and OpenCL, ROCm 6.4, the tools that tests run beside them,
+# and any more packages. It fails where Debian's packages cannot be had, or a mount namespace cannot.
 rocm7() {
   packages debian-archive-keyring util-linux mount
   setup/unpack-rocm7 hipcc libamdhip64-dev libamdhip64-6 g++ \
+    {clang,clang-tools,lld,liboffload}-21 liboffload-21-dev libomp-22-dev gcc-offload-amdgcn \
+    rocm-opencl-icd ocl-icd-opencl-dev \
     bash coreutils dash grep python3 sed util-linux "$@" && setup/with-rocm7 true
 }
 
@@ -165,7 +167,7 @@ lint_and_test() {
   rocm 6.3.3
   rocm 6.0.2
   if rocm7; then
-    lint_on_rocm7 fixtures/*/rocm7_*.hip
+    lint_on_rocm7 fixtures/*/rocm7_*.hip fixtures/through_hsa/*.c
   else
     echo "do: ROCm 7 could not be set up, so the tests run on 6.3.3, and those that need 7 are skipped" >&2
     features=(--features hrr/without-rocm7)

@@ -125,6 +125,9 @@ pub enum Event {
     Missed(String),
     /// A process on the software GPU loads code for these targets, which are separated by spaces.
     Targets(String),
+    /// OpenMP found no GPU, and ran a target region on the CPU. The program has code for these AMD
+    /// targets, which are separated by spaces.
+    FellBackToCpu(String),
 }
 
 impl fmt::Display for Event {
@@ -137,6 +140,7 @@ impl fmt::Display for Event {
             Self::Reaped { pid, exit: Exit::Signal(signal) } => write!(f, "died {pid} {signal}"),
             Self::Missed(what) => write!(f, "missed {what}"),
             Self::Targets(names) => write!(f, "targets {names}"),
+            Self::FellBackToCpu(names) => write!(f, "cpu {names}"),
         }
     }
 }
@@ -153,6 +157,7 @@ impl Event {
             ("died", &[pid, n]) => Self::Reaped { pid: pid as _, exit: Exit::Signal(n as _) },
             ("missed", _) => Self::Missed(rest.into()),
             ("targets", _) => Self::Targets(rest.into()),
+            ("cpu", _) => Self::FellBackToCpu(rest.into()),
             _ => return None,
         })
     }

@@ -5,11 +5,14 @@
 
 mod allocators;
 mod hooks;
+mod hsa;
 mod loader;
 mod nvtx;
+mod openmp;
 mod pytorch;
 mod redirect;
 mod roctx;
 mod stubs;
 mod thread_exit;
 mod wait;
+mod wrap;

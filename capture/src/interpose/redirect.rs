@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use hrr_api::Api;
 
 use super::hooks::{self, Library};
-use super::{pytorch, roctx, thread_exit};
+use super::{hsa, openmp, pytorch, roctx, thread_exit};
 use crate::output::status::report_missed;
 use crate::sys::loader;
 use crate::sys::objects::{self, Object};
@@ -56,6 +56,8 @@ pub fn start() {
                     objects::each(redirect);
                     objects::each(pytorch::hook);
                     objects::each(roctx::hook);
+                    objects::each(hsa::hook);
+                    objects::each(openmp::hook);
                 }
             });
         }

@@ -3,9 +3,10 @@
 use std::ffi::CStr;
 use std::sync::OnceLock;
 
+use super::wrap::wrap;
 use crate::recorder::annotations::{PUSHED, enter_range, leave_range, mark};
 use crate::sys::memory::CheckedMemory;
-use crate::sys::objects::{self, Object};
+use crate::sys::objects::Object;
 
 /// Each of ROCTX's functions takes one word at most.
 type Function = extern "C-unwind" fn(u64) -> u64;
@@ -48,21 +49,8 @@ pub fn hook(object: &Object) {
     if !names.iter().any(|start| object.file_name().starts_with(start)) {
         return;
     }
-    for (name, export) in object.functions() {
-        let Some(which) = FUNCTIONS.iter().position(|(known, _)| *known == name) else { continue };
-        let (original, wrapper) = (export.get(), FUNCTIONS[which].1 as usize);
-        if *ORIGINALS[which].get_or_init(|| original) != original {
-            continue;
-        }
+    for ((name, wrapper), original) in FUNCTIONS.into_iter().zip(&ORIGINALS) {
         // SAFETY: the wrapper calls the original function.
-        unsafe { export.set(wrapper) };
-        objects::each(|user| {
-            for (imported, import) in user.bindings() {
-                if imported == name && import.get() == original && user.path != object.path {
-                    // SAFETY: the wrapper calls the function that the import was bound to.
-                    unsafe { import.set(wrapper) };
-                }
-            }
-        });
+        unsafe { wrap(object, name, original, wrapper as usize) };
     }
 }

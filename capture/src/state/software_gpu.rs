@@ -14,20 +14,25 @@ use parking_lot::Mutex;
 use super::images::Image;
 use super::kpack::FileSource;
 use crate::output::ProcessLog;
-use crate::sys::objects;
+use crate::sys::objects::{self, Object};
 use crate::sys::process::command_line;
 
 /// Takes the address and the length of a list of chips.
 type Offer = unsafe extern "C" fn(*const u8, usize);
 
-/// The software GPU's function that takes offers. The same library under the name of AMD's counts
-/// as a real GPU, which is how the tests reach the code for those.
+/// Whether an object is the software GPU. The same library under the name of AMD's counts as a real
+/// GPU, which is how the tests reach the code for those.
+pub fn is(object: &Object) -> bool {
+    object.file_name().starts_with(b"libhrr-softgpu-")
+}
+
+/// The software GPU's function that takes offers.
 fn offer_function() -> Option<Offer> {
     static FOUND: OnceLock<usize> = OnceLock::new();
     let address = FOUND.get().copied().unwrap_or_else(|| {
         let mut found = None;
         objects::each(|object| {
-            if object.file_name().starts_with(b"libhrr-softgpu-") {
+            if is(object) {
                 found = object.function(c"hrr_softgpu_offer");
             }
         });
@@ -60,7 +65,7 @@ pub fn offer_command_line_files() {
     });
 }
 
-fn offer_targets(targets: Vec<String>) {
+pub fn offer_targets(targets: Vec<String>) {
     static OFFERED: Mutex<BTreeSet<Vec<String>>> = Mutex::new(BTreeSet::new());
     let Some(offer) = offer_function() else { return };
     if !targets.is_empty() && OFFERED.lock().insert(targets.clone()) {

@@ -129,13 +129,13 @@ impl Capture {
             window: self.window.window(),
         };
         let captured = record::capture(cli, &options, Output::new(output, self.force), stdout)?;
-        let problem = match &captured {
+        let problems = match &captured {
             Captured::Ran(recording) => {
-                render::capture::problem(recording, &options.program, output)
+                render::capture::problems(recording, &options.program, output)
             }
-            Captured::NotStarted(why) => Some(render::capture::not_started(&options.program, why)),
+            Captured::NotStarted(why) => vec![render::capture::not_started(&options.program, why)],
         };
-        problem.into_iter().for_each(say);
+        problems.into_iter().for_each(say);
         Ok(captured)
     }
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use hrr_analysis::Summary;
 use hrr_engine::describe_exit;
-use hrr_engine::process::{ForeignCode, SOFTWARE_CHIPS};
+use hrr_engine::process::{CpuFallback, ForeignCode, SOFTWARE_CHIPS};
 use hrr_engine::record::{NoTrace, NotStarted, Obstacle, Privilege, Recording, StartHint};
 use hrr_format::run::Window;
 use hrr_format::{Exit, Trace, set};
@@ -25,12 +25,35 @@ pub fn not_started(program: &Path, NotStarted { error, hint }: &NotStarted) -> S
     format!("cannot run {}: {error}; {advice}", program.display())
 }
 
-/// Why there is no trace, or why the kernels did not run.
-pub fn problem(recording: &Recording, program: &Path, output: &Path) -> Option<String> {
-    match &recording.traces {
-        Ok(_) => recording.foreign_code.as_ref().map(foreign_code),
-        Err(why) => Some(no_trace(why, recording.exit, program, output)),
+/// Why there is no trace, and why the kernels did not run on the GPU.
+pub fn problems(recording: &Recording, program: &Path, output: &Path) -> Vec<String> {
+    let fallback = recording.cpu_fallback.as_ref().map(cpu_fallback);
+    let other = match (&recording.traces, &fallback) {
+        (Ok(_), _) => recording.foreign_code.as_ref().map(foreign_code),
+        (Err(NoTrace::NoGpuCall), Some(why)) => return vec![format!("there is no trace: {why}")],
+        (Err(why), _) => Some(no_trace(why, recording.exit, program, output)),
+    };
+    fallback.into_iter().chain(other).collect()
+}
+
+fn cpu_fallback(fallback: &CpuFallback) -> String {
+    let what = "OpenMP found no GPU, and ran the target regions on the CPU";
+    let targets = fallback.targets.join(", ");
+    if fallback.lacks_software_chip() {
+        format!("{what}; they are built for {targets}, and {}", other_chips())
+    } else if targets.is_empty() {
+        format!("{what}; check OMP_TARGET_OFFLOAD, and that --offload-arch names the GPU's chip")
+    } else {
+        let chip = if fallback.on_software_gpu { "HRR_SOFTGPU_ARCH" } else { "the GPU" };
+        format!(
+            "{what}; they are built for {targets}, so check that against {chip}, and check OMP_TARGET_OFFLOAD"
+        )
     }
+}
+
+fn other_chips() -> String {
+    let chips = SOFTWARE_CHIPS.join(", ");
+    format!("the software GPU runs {chips}; build it with --offload-arch=gfx90a")
 }
 
 fn no_trace(why: &NoTrace, exit: Exit, program: &Path, output: &Path) -> String {
@@ -118,10 +141,7 @@ fn foreign_code(ForeignCode { targets, chip, suitable }: &ForeignCode) -> String
         (Some(other), Some(own)) => {
             format!("the software GPU was emulating a {own}; set HRR_SOFTGPU_ARCH={other}")
         }
-        (None, _) => format!(
-            "the software GPU runs {}; build it with --offload-arch=gfx90a",
-            SOFTWARE_CHIPS.join(", ")
-        ),
+        (None, _) => other_chips(),
     };
     format!("the program has kernels for {}, and {advice}", targets.join(", "))
 }

@@ -87,6 +87,22 @@ impl ForeignCode {
     }
 }
 
+/// OpenMP found no GPU, and ran the program's target regions on the CPU.
+#[derive(Debug)]
+pub struct CpuFallback {
+    /// The AMD targets that the regions are built for, as far as they are known.
+    pub targets: Vec<String>,
+    pub on_software_gpu: bool,
+}
+
+impl CpuFallback {
+    /// Whether the software GPU was there, and can be none of the targets.
+    pub fn lacks_software_chip(&self) -> bool {
+        let has_chip = chips_for(std::slice::from_ref(&self.targets)).next().is_some();
+        self.on_software_gpu && !self.targets.is_empty() && !has_chip
+    }
+}
+
 /// Whether the trace was recorded on a real GPU.
 pub fn is_from_hardware(trace: &Trace) -> bool {
     trace.header.device.as_ref().is_some_and(|it| it.name != "hrr software GPU")

@@ -12,7 +12,7 @@ mod tree;
 mod watchdog;
 
 pub(crate) use gpu::is_from_hardware;
-pub use gpu::{ForeignCode, Gpu, SOFTWARE_CHIPS};
+pub use gpu::{CpuFallback, ForeignCode, Gpu, SOFTWARE_CHIPS};
 pub(crate) use groups::{Group, groups};
 pub use passes::take_settings;
 pub(crate) use passes::{Runner, Started, observe_kernels, run_alone};

@@ -23,7 +23,7 @@ use super::window::cut_window;
 use crate::error::{Error, Result};
 use crate::files::{Output, private_folder};
 use crate::frontend::{Event, Frontend, Library};
-use crate::process::{self, ForeignCode, Gpu};
+use crate::process::{self, CpuFallback, ForeignCode, Gpu};
 
 const NVTX_TOOL: &str = "NVTX_INJECTION64_PATH";
 
@@ -65,6 +65,7 @@ pub struct Recording<'a> {
     pub traces: Result<Vec<PathBuf>, NoTrace>,
     /// Kernels that the software GPU could not run.
     pub foreign_code: Option<ForeignCode>,
+    pub cpu_fallback: Option<CpuFallback>,
     _job: Option<Job<'a>>,
 }
 
@@ -166,8 +167,10 @@ pub fn capture<'a>(
         options.gpu.notify_of_fallback(frontend);
         ForeignCode::find(&trace, &log.targets, exit)
     });
+    let cpu_fallback = (log.fell_back_to_cpu)
+        .map(|targets| CpuFallback { targets, on_software_gpu: options.gpu.is_software() });
     job.iter_mut().for_each(|job| job.has_trace = traces.is_ok());
-    Ok(Captured::Ran(Recording { exit, traces, foreign_code, _job: job }))
+    Ok(Captured::Ran(Recording { exit, traces, foreign_code, cpu_fallback, _job: job }))
 }
 
 /// The program, with the variables that load the capture library and say what to record.

@@ -29,6 +29,8 @@ pub struct ProcessLog {
     pub missed: Vec<String>,
     /// On the software GPU, the targets of each code object that was loaded.
     pub targets: Vec<Vec<String>>,
+    /// If OpenMP found no GPU and ran on the CPU, the AMD targets that the program has code for.
+    pub fell_back_to_cpu: Option<Vec<String>>,
     /// The seconds after which hrr killed the run.
     pub timeout: Option<u64>,
 }
@@ -65,6 +67,10 @@ impl ProcessLog {
                 }
                 Event::Targets(names) => {
                     log.targets.push(names.split(' ').map(String::from).collect())
+                }
+                Event::FellBackToCpu(names) => {
+                    log.fell_back_to_cpu =
+                        Some(names.split_whitespace().map(String::from).collect())
                 }
                 Event::Missed(what) => log.missed.push(what),
             }
