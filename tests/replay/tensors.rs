@@ -47,8 +47,19 @@ fn a_fault_in_a_graph_names_its_node(target: Target) {
             .success()
     );
     let fault = lab.replay(&[], 1)["differences"][0].take();
-    assert_eq!(fault["culprit"]["call"], lab.last_call_with("GraphLaunch("));
     assert!(is_at(&fault["node"], "The node that faults"), "{fault:#}");
+
+    let (launch, node) = (lab.last_call_with("GraphLaunch("), &fault["node"]["call"]);
+    // Whether the launch itself returns the fault is a matter of timing.
+    for status in [0, hrr_api::ILLEGAL_ADDRESS] {
+        lab.edit_calls(|_, call| {
+            let outcome = call.outcome.iter_mut().filter(|_| call.number == launch);
+            outcome.for_each(|it| it.status = status)
+        });
+        let report = lab.replay(&[], 1);
+        let fault = report["differences"].as_array().unwrap().last().unwrap();
+        assert_eq!((&fault["culprit"]["call"], &fault["node"]["call"]), (&launch.into(), node));
+    }
 }
 
 fn a_checkpoint_in_a_graph_names_its_node(target: Target) {
