@@ -25,13 +25,16 @@ fn failure(lab: &Lab, flags: &[&str]) -> Value {
     report["differences"][0].take()
 }
 
-/// Hides addresses, and the call in which a failure came to light, which depends on timing. The
-/// tests for NVIDIA run where there is no source, so their reports are only checked as JSON.
+/// Hides addresses, the compiler's instructions, and the call in which a failure came to light,
+/// which depends on timing. The tests for NVIDIA run where there is no source, so their reports are
+/// only checked as JSON.
 fn assert_snapshot(lab: &Lab, name: &str, text: &str) {
     let filters = vec![
         (r"0x[57][0-9a-f]{11}\b", "HOST"),
         (r"0x3[0-9a-f]{11}\b", "DEVICE"),
         (r"allocation of \d+ bytes at", "allocation of SIZE at"),
+        (r"(?m)^  code .*\n( {12}.*\n)*", "  code      …\n"),
+        (r"(?m)^  registers .*", "  registers …"),
         (r"HIP [0-9.]+", "HIP VERSION"),
         (r"`[^`]+` at code offset 0x\w+", "INSTRUCTION"),
         (r"(SIGABRT)( in call \d+(, \w+)?| in this call)?", "$1 …"),
