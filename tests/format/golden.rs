@@ -35,6 +35,16 @@ fn format_2() {
     lab.verifies(1);
 }
 
+/// The trace is the second step of `fixtures/special/long_job.hip` on ROCm 5.2.3, with checkpoints.
+/// The file still holds calls from outside that window, and a `cut` note has readers skip them.
+#[test]
+fn format_2_with_a_cut() {
+    let lab = Lab::new(Target::System);
+    std::fs::copy(root().join("tests/golden/format-2-cut.hrr"), lab.path(TRACE)).unwrap();
+    insta::assert_snapshot!(lab.hrr(&["dump", TRACE]).exits(0).stdout);
+    assert_eq!(lab.replay(&[], 0)["counts"]["bytes_read_back"], 768);
+}
+
 /// A trace recorded before a call was added to the API table lacks that call's arguments.
 #[test]
 fn a_call_from_before_its_entry_is_left_out() {
