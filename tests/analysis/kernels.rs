@@ -135,4 +135,7 @@ fn a_launch_names_the_library_function_that_was_called(target: Target) {
         let exposes_stacks = lab.info()["exposes"].as_array().unwrap().contains(&json!("stacks"));
         assert_eq!([own[0].get("site").is_some(), exposes_stacks], [!flags.is_empty(); 2]);
     }
+    let preloading = format!("LD_PRELOAD=$LD_PRELOAD:./{name} exec ./app");
+    lab.hrr(&["capture", "--force", lab.gpu(), "sh", "-c", &preloading]).exits(0);
+    assert_eq!(launches_of(&lab, "negate")[0]["launched"]["library_function"], "vendor_jump");
 }

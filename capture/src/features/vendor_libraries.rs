@@ -3,7 +3,9 @@
 use std::cell::Cell;
 
 use hrr_api::Api;
+use hrr_api::code_object::Source;
 
+use crate::sys::memory::CheckedMemory;
 use crate::sys::unwind::NativeStack;
 use crate::sys::{loader, objects};
 
@@ -40,12 +42,30 @@ fn look_up(address: usize) -> bool {
     found.2
 }
 
-/// The outermost frame that is in such a library: how many frames lie within it, and its function.
+/// The function that the call before a return address went to, if it went through an import: either
+/// `call *slot(%rip)`, or a `call` of a PLT entry, which is `jmp *slot(%rip)`.
+fn imported_callee(return_address: u64) -> Option<u64> {
+    let read = |at, width| CheckedMemory(at).number(0, width);
+    // These instructions end with a displacement, which counts from their end.
+    let target = |end: u64| Some(end.wrapping_add_signed((read(end - 4, 4)? as i32).into()));
+    if read(return_address - 6, 2)? == 0x15ff {
+        return read(target(return_address)?, 8);
+    }
+    (read(return_address - 5, 1)? == 0xe8).then_some(())?;
+    let entry = target(return_address)?;
+    // An `endbr64` may come first, and then a `bnd` prefix.
+    let mut starts = [0, 4, 5].into_iter().map(|skipped| entry.wrapping_add(skipped));
+    read(target(starts.find(|at| read(*at, 2) == Some(0x25ff))? + 6)?, 8)
+}
+
+/// The outermost frame that is in such a library: how many frames lie within it, and the function
+/// by which the library was entered.
 pub fn entry(stack: &NativeStack) -> Option<(usize, Option<String>)> {
     let frames = stack.return_addresses().enumerate();
     let (within, address) = frames.filter(|(_, address)| contain(address - 1)).last()?;
-    Some((
-        within,
-        loader::function_at(address - 1).map(|it| it.chars().take(LONGEST_NAME).collect()),
-    ))
+    // A function that ends with a jump to another leaves no frame, but its caller's code names it.
+    let called = stack.return_addresses().nth(within + 1).and_then(|it| imported_callee(it as u64));
+    let called = called.map(|it| it as usize).filter(|it| contain(*it));
+    let function = loader::function_at(called.unwrap_or(address - 1));
+    Some((within, function.map(|it| it.chars().take(LONGEST_NAME).collect())))
 }
