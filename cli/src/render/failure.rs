@@ -43,7 +43,7 @@ pub fn what_happened(api: &Api, finding: &Finding) -> String {
 }
 
 /// `explained` is of the call in which the failure came to light.
-pub fn lines(trace: &Trace, explained: &Explained, failure: &Failure) -> Vec<Line> {
+pub fn lines(trace: &Trace, explained: &Explained, failure: &Failure, is_under_tool: bool) -> Vec<Line> {
     let Explained { difference, function, .. } = explained;
     let label = if matches!(difference.finding, Finding::Hang { .. }) { "HANG" } else { "FAULT" };
     let what = what_happened(Api::of_trace(trace), &difference.finding);
@@ -74,6 +74,9 @@ pub fn lines(trace: &Trace, explained: &Explained, failure: &Failure) -> Vec<Lin
     };
     launch_rows(launched, launch).into_iter().for_each(|(label, text)| row(label, text));
     match (&failure.culprit, failure.under_way) {
+        (None, _) if is_under_tool => {
+            row("cause", "the tool, or perhaps a race: the failure did not recur without the tool, one operation at a time".into())
+        }
         (None, _) => row(
             "cause",
             "perhaps a race: the failure did not recur when the work ran one operation at a time"

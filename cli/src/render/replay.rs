@@ -70,7 +70,7 @@ pub fn lines(
     );
     for one in shown.take(SHOWN_DIFFERENCES) {
         lines.extend(match &one.failure {
-            Some(failure) => failure::lines(trace, one, failure),
+            Some(failure) => failure::lines(trace, one, failure, report.under.is_some()),
             None => difference::lines(one, api, report.replays),
         });
         lines.push(Line::default());
