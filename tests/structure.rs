@@ -8,8 +8,8 @@ use proc_macro2::{TokenStream, TokenTree};
 
 use crate::harness::root;
 
-const CRATES: [&str; 8] =
-    ["analysis", "api", "capture", "cli", "engine", "format", "playback", "softgpu"];
+const CRATES: [&str; 9] =
+    ["analysis", "api", "capture", "cli", "engine", "format", "hsa", "playback", "softgpu"];
 
 /// The Rust files at or under a path.
 fn sources(path: &Path) -> Vec<PathBuf> {

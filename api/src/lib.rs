@@ -31,13 +31,14 @@ mod table;
 pub use call::*;
 pub use ranges::{Range, Ranges, merged};
 pub use spec::{
-    Abi, BundleSupport, ContextSwitch, Direction, Effect, Element, Field, GraphEdit,
-    HostRecordKind, ILLEGAL_ADDRESS, Kind, LAUNCH_FAILURE, Memory, NOT_READY, Object, Shape,
-    Signature, Style, Tensor, architecture_in, count_of, is_fault, layout, release_of,
+    Abi, Agent, AgentPool, BARRIER_BIT, BundleSupport, ContextSwitch, Direction, Effect, Element,
+    Field, GraphEdit, HostRecordKind, ILLEGAL_ADDRESS, Kind, LAUNCH_FAILURE, Memory, NOT_READY,
+    Object, Shape, Signature, Style, Tensor, architecture_in, count_of, is_fault, layout,
+    release_of,
 };
 pub use state::*;
 pub use table::host::Author;
 pub use table::{
-    Api, ArchitectureQuery, Behaviour, Function, ModuleKind, NOT_CALLS, OwnCall, Returns, Spec,
-    Words, exports, is_registration, is_unregistration,
+    Api, ArchitectureQuery, Behaviour, Function, ModuleKind, NOT_CALLS, OwnCall, QueueRecord,
+    Returns, Spec, Words, exports, is_registration, is_unregistration,
 };

@@ -23,7 +23,7 @@
 //!
 //! - The program cannot tell. Capture preserves `errno` and the runtime's last error, never starts
 //!   the runtime, and waits for the GPU only to open a window. The only argument that it replaces
-//!   is a host callback.
+//!   is a host callback, or a signal's handler.
 //! - If recording fails, the program runs on: capture's own work runs in `output::guarded`.
 //! - A call's entry is in the file before the call is made, so a run that dies keeps its last call.
 //! - The fast path takes no lock, allocates nothing and makes no system call. It waits only while

@@ -195,7 +195,7 @@ fn what_is_no_runtime_is_refused() {
         (".", "no runtime is in it"),
         ("text", "not a shared library"),
         ("pipe", "not a regular file"),
-        ("/bin/sh", "neither hipInit nor cuInit"),
+        ("/bin/sh", "none of hipInit, cuInit, hsa_init"),
     ] {
         lab.hrr(&["coverage", "--runtime", path]).exits(2).says_only(&[
             path,

@@ -5,7 +5,8 @@ use std::fmt::{self, Display};
 
 use hrr_api::layout::{MEMORY_TYPES, word};
 use hrr_api::{
-    Api, Field, Function, HostRecord, Invocation, Kind, Object, Part, Returns, Side, Style,
+    Agent, AgentPool, Api, Field, Function, HostRecord, Invocation, Kind, Object, Part, Returns,
+    Side, Style,
 };
 use hrr_format::{Call, Error, Flow, Trace, Value};
 use serde::Serialize;
@@ -145,7 +146,14 @@ impl<'a> CallFormatter<'a> {
                 Some((Returns::Module, call)) => {
                     call.handles_made().pop().map(|(kind, made)| self.handle(kind, made))
                 }
-                _ => status.map(|status| Api::of_trace(self.trace).status_name(status)),
+                Some((Returns::SignalValue, _)) => {
+                    status.map(|it| if it == 0 { "done" } else { "not done" }.into())
+                }
+                _ => {
+                    let api = invocation.and_then(|it| it.function.api);
+                    let api = api.unwrap_or(Api::of(self.trace.header.process.platform));
+                    status.map(|status| api.status_name(status))
+                }
             };
         let mut notes: Vec<_> = (call.data().iter())
             .map(|data| {
@@ -228,6 +236,12 @@ impl<'a> CallFormatter<'a> {
             Kind::Number(_, Style::Float) => json!(f32::from_bits(number as u32)),
             Kind::Number(_, Style::Enum(names)) => enumerator(names, number),
             Kind::Number(_, Style::Flags(names)) => json!(flags(names, number)),
+            Kind::Number(_, Style::Agent) => {
+                json!(Agent::of_stored(number).map(|it| it.to_string()))
+            }
+            Kind::Number(_, Style::AgentPool) => {
+                json!(AgentPool::of_stored(number).map(|it| it.to_string()))
+            }
             Kind::Number(..) | Kind::WidenedSize => json!(number),
             Kind::MemoryType => enumerator(&MEMORY_TYPES, number),
             Kind::Address if number == 0 => Json::Null,
@@ -334,6 +348,7 @@ impl FormattedCall {
         fn restate(fields: &mut Map<String, Json>, kernel: &Launched, arguments: &str) {
             // Packed arguments are shown as the others are.
             fields.shift_remove("extra").map(|_| fields.entry("args").or_insert(Json::Null));
+            fields.retain(|name, _| !name.starts_with("hidden"));
             for (name, value) in fields {
                 match (&name[..], &mut *value) {
                     ("kernel", _) => *value = json!(kernel.short_name),

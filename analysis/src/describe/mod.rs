@@ -18,8 +18,12 @@ use crate::model::{StreamName, demangle};
 /// A stream as a sentence refers to it: "stream 2", but "the null stream".
 pub fn stream_phrase(stream: &StreamName) -> String {
     match stream {
-        StreamName::Null { .. } | StreamName::PerThread { .. } => format!("the {stream}"),
-        StreamName::Created(_) | StreamName::Unknown => stream.to_string(),
+        StreamName::Null { .. } | StreamName::PerThread { .. } | StreamName::CopyEngines => {
+            format!("the {stream}")
+        }
+        StreamName::Created(_) | StreamName::CallingThread { .. } | StreamName::Unknown => {
+            stream.to_string()
+        }
     }
 }
 

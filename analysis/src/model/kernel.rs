@@ -69,6 +69,10 @@ impl Kernels {
                 (kernel, Kernel { code, ..Kernel::named(call.value(name).bytes()) }.into())
             }
             [Effect::SameKernel(new, known)] => (new, self.get(call.number(known))),
+            [Effect::SameCode(executable, code)] => {
+                let code = self.modules.get(&call.number(code)).cloned();
+                return self.modules.extend(code.map(|it| (call.number(executable), it)));
+            }
             _ => return,
         };
         self.kernels.insert(call.number(handle), kernel);

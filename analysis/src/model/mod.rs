@@ -119,6 +119,11 @@ impl<'a> Model<'a> {
         )
     }
 
+    /// Whether some work is HSA's, which only signals order.
+    pub fn is_of_hsa(&self, work: WorkKey) -> bool {
+        self.functions[work.function].is_some_and(|it| it.orders_by_signals())
+    }
+
     /// Whether the program exited with 0.
     pub fn has_succeeded(&self) -> bool {
         self.trace.header.end.as_ref().is_some_and(|end| end.exit == Exit::Code(0))
@@ -172,7 +177,12 @@ impl<'a> Model<'a> {
         }
         self.names.follow(call.number, invocation);
         self.kernels.follow(invocation);
-        let queue = streams.first().map(|stream| self.name_stream(thread, *stream));
+        // Only entering tells which queue of the clocks some work of HSA's is on.
+        let is_of_hsa = function.orders_by_signals();
+        let queue = streams.first().filter(|_| !is_of_hsa).map(|stream| {
+            let queue = self.order.queue(thread, *stream);
+            self.name_queue(queue, thread, *stream)
+        });
         if let Some(queue) = queue.filter(|queue| self.graphs.captures(*queue, invocation)) {
             self.was_captured = true;
             self.graphs.capture(queue, invocation, self.work_of(call, invocation, true));
@@ -185,6 +195,9 @@ impl<'a> Model<'a> {
             self.memory.follow(self.trace, &self.names, call, invocation)?;
         }
         let entered = self.order.enter(thread, invocation, &streams);
+        if let Some(epoch) = entered.filter(|_| is_of_hsa) {
+            self.name_queue(epoch.queue, thread, streams[0]);
+        }
         match (entered, invocation.host_record()) {
             (Some(epoch), _) => self.run(call, invocation, epoch, visit),
             (None, Some(HostRecord::EntersCallback { function, data })) => {
@@ -213,13 +226,13 @@ impl<'a> Model<'a> {
         Some(self.order.queue(thread, call.stream(call.named("stream")?.handle()?.1)))
     }
 
-    /// The queue of a stream. Its name is kept, since a report may need it after the stream is
-    /// destroyed.
-    fn name_stream(&mut self, thread: u32, stream: u64) -> QueueId {
-        let queue = self.order.queue(thread, stream);
+    /// Keeps the name of a queue's stream, since a report may need it after the stream is destroyed.
+    fn name_queue(&mut self, queue: QueueId, thread: u32, stream: u64) -> QueueId {
         self.stream_names.entry(queue).or_insert_with(|| match stream {
             hrr_api::PER_THREAD_STREAM => StreamName::PerThread { thread },
             hrr_api::NULL_STREAM => StreamName::Null { device: self.order.device(queue) },
+            hrr_api::COPY_ENGINES => StreamName::CopyEngines,
+            hrr_api::CALLING_THREAD => StreamName::CallingThread { thread },
             _ => StreamName::Created(self.names.handle(Object::Stream, stream)),
         });
         queue

@@ -35,6 +35,8 @@ pub enum HandleName {
         number: u64,
         is_non_blocking: bool,
     },
+    /// Something of HSA's, which has its own noun.
+    OfHsa(&'static str, u64),
     /// The demangled name of a kernel or a variable.
     Symbol(Arc<str>),
     /// A handle that no recorded call made, or that was destroyed.
@@ -45,9 +47,18 @@ pub enum HandleName {
 /// devices and threads.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum StreamName {
-    Null { device: u64 },
-    PerThread { thread: u32 },
+    Null {
+        device: u64,
+    },
+    PerThread {
+        thread: u32,
+    },
     Created(HandleName),
+    /// HSA's copies are on no queue.
+    CopyEngines,
+    CallingThread {
+        thread: u32,
+    },
     Unknown,
 }
 
@@ -78,11 +89,36 @@ pub struct Names {
     pub variables: Variables,
 }
 
-/// A C++ symbol as it is written in source. Any other name is returned as it is.
+/// A C++ symbol as it is written in source, and OpenMP's kernel by its place there. Any other name is
+/// returned as it is.
 pub fn demangle(name: &[u8]) -> String {
     let symbol = Some(name).filter(|name| name.starts_with(b"_Z")).map(cpp_demangle::Symbol::new);
-    let readable = symbol.and_then(|symbol| symbol.ok()?.demangle().ok());
+    let readable = target_region(name).or_else(|| symbol?.ok()?.demangle().ok());
     readable.unwrap_or_else(|| String::from_utf8_lossy(name).into_owned())
+}
+
+/// LLVM names a region `__omp_offloading_DEVICE_FILE_FUNCTION_lLINE`, with a count after that if the
+/// line has several. GCC names it `FUNCTION._omp_fn.NUMBER`.
+fn target_region(name: &[u8]) -> Option<String> {
+    let name = str::from_utf8(name).ok()?;
+    let function = |symbol: &str| {
+        let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
+        let parsed = Some(symbol).filter(|it| it.starts_with("_Z")).map(cpp_demangle::Symbol::new);
+        parsed
+            .and_then(|it| it.ok()?.demangle_with_options(&options).ok())
+            .unwrap_or_else(|| symbol.into())
+    };
+    let number = |text: &str| text.parse::<u32>().ok();
+    if let Some((symbol, nth)) = name.rsplit_once("._omp_fn.") {
+        return Some(format!("target region {} of {}", number(nth)?, function(symbol)));
+    }
+    let place = name.strip_prefix("__omp_offloading_")?.splitn(3, '_').nth(2)?;
+    let (symbol, line) = place.trim_end_matches("_debug__").rsplit_once("_l")?;
+    let (line, nth) = match line.split_once('_') {
+        Some((line, nth)) => (number(line)?, format!(" {}", number(nth)?.checked_add(1)?)),
+        None => (number(line)?, String::new()),
+    };
+    Some(format!("target region{nth} of {} at line {line}", function(symbol)))
 }
 
 impl Display for BufferName {
@@ -129,6 +165,7 @@ impl Display for HandleName {
                 let flag = if is_non_blocking { " (non-blocking)" } else { "" };
                 write!(f, "{} {number}{flag}", noun(object))
             }
+            Self::OfHsa(noun, number) => write!(f, "{noun} {number}"),
             Self::Symbol(ref name) => f.write_str(name),
             Self::Unknown(object, handle) => write!(f, "{} {handle:#x}", noun(object)),
         }
@@ -142,6 +179,8 @@ impl Display for StreamName {
             Self::Null { device } => write!(f, "null stream of device {device}"),
             Self::PerThread { thread } => write!(f, "stream of thread {thread}"),
             Self::Created(name) => name.fmt(f),
+            Self::CopyEngines => f.write_str("copy engines"),
+            Self::CallingThread { thread } => write!(f, "thread {thread}"),
             Self::Unknown => f.write_str("a stream"),
         }
     }
@@ -161,6 +200,7 @@ impl Names {
             self.handles.insert((Object::Symbol, symbol), symbol_name(name));
         }
         self.variables.follow(call);
+        let is_of_hsa = call.function.orders_by_signals();
         for (object, handle) in
             call.handles_made().into_iter().filter(|(object, handle)| !object.is_constant(*handle))
         {
@@ -172,7 +212,11 @@ impl Names {
                 let count = self.handle_counts.entry(object).or_default();
                 *count += 1;
                 let is_non_blocking = call.created_stream() == Some((handle, true));
-                let name = HandleName::Numbered { object, number: *count, is_non_blocking };
+                let name = match object {
+                    Object::Stream if is_of_hsa => HandleName::OfHsa("queue", *count),
+                    Object::Event if is_of_hsa => HandleName::OfHsa("signal", *count),
+                    _ => HandleName::Numbered { object, number: *count, is_non_blocking },
+                };
                 self.handles.insert((object, handle), name);
             }
         }
@@ -233,5 +277,24 @@ impl Names {
             made_by: *made_by,
             offset: address - range.start,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_target_region_is_named_by_its_place() {
+        let environment = "__omp_offloading_fe_1a_main_l12_kernel_environment";
+        for (symbol, name) in [
+            ("__omp_offloading_fe_1a_solve_lu_l12", "target region of solve_lu at line 12"),
+            (
+                "__omp_offloading_fe_1a__ZN2ns4stepEPfi_l7_1",
+                "target region 2 of ns::step at line 7",
+            ),
+            ("_Z4stepPf._omp_fn.3", "target region 3 of step"),
+            (environment, environment),
+        ] {
+            assert_eq!(super::demangle(symbol.as_bytes()), name);
+        }
     }
 }

@@ -34,6 +34,9 @@ fn is_stream(stream: &HandleName, wanted: &str) -> bool {
         HandleName::Numbered { number, is_non_blocking, .. } => {
             wanted == number.to_string() || is_non_blocking && wanted == "(non-blocking)"
         }
+        HandleName::OfHsa(noun, number) => {
+            wanted.trim_start_matches(noun).trim() == number.to_string()
+        }
         HandleName::Unknown(_, handle) => wanted == format!("{handle:#x}"),
         HandleName::Null | HandleName::Symbol(_) => false,
     }

@@ -3,7 +3,7 @@
 use hrr_format::Value;
 
 use crate::call::{Invocation, Part};
-use crate::spec::{Effect, Memory};
+use crate::spec::{Agent, AgentPool, Effect, Kind, Memory, Style};
 
 /// `hipMallocSignalMemory`.
 const SIGNAL_MEMORY: u64 = 2;
@@ -26,7 +26,8 @@ impl<'a> Invocation<'a> {
                 let is_signal = self.has(
                     |effect| matches!(effect, Effect::OfGrain(at) if self.number(at) == SIGNAL_MEMORY),
                 );
-                let memory = if is_signal { Memory::Pinned } else { memory };
+                let is_on_host = self.pool().is_some_and(|it| it.agent.gpu().is_none());
+                let memory = if is_signal || is_on_host { Memory::Pinned } else { memory };
                 Some(Allocation { address: self.number(at), len, memory })
             }
             Effect::AllocatesInGraph(at) => {
@@ -50,15 +51,39 @@ impl<'a> Invocation<'a> {
             .then_some(allocation)
     }
 
+    /// The pool of an agent that the call allocates from.
+    pub fn pool(&self) -> Option<AgentPool> {
+        let at = self.find(|it| if let Effect::FromPool(at) = it { Some(at) } else { None })?;
+        AgentPool::of_stored(self.number(at))
+    }
+
+    /// The highest number of a GPU that the call names, by its agent or by a pool.
+    pub fn gpu(&self) -> Option<u16> {
+        let mut highest = None;
+        self.inputs(|part| {
+            let agent = match part.kind {
+                Kind::Number(_, Style::Agent) => Agent::of_stored(part.value.number()),
+                Kind::Number(_, Style::AgentPool) => {
+                    AgentPool::of_stored(part.value.number()).map(|it| it.agent)
+                }
+                _ => None,
+            };
+            highest = highest.max(agent.and_then(Agent::gpu));
+        });
+        highest
+    }
+
     /// Whether the call asks for device memory that is fine-grained, uncached or contiguous.
     pub fn asks_for_special_memory(&self) -> bool {
         self.has(|effect| matches!(effect, Effect::OfGrain(at) if self.number(at) != 0))
+            || self.pool().is_some_and(AgentPool::is_fine_grained)
     }
 
     /// Whether the call asks for fine-grained device memory. With a large BAR, and on an APU, the
     /// host may use that while the device does.
     pub fn asks_for_fine_grained_memory(&self) -> bool {
         self.has(|it| matches!(it, Effect::OfGrain(at) if FINE_GRAINED.contains(&self.number(at))))
+            || self.pool().is_some_and(AgentPool::is_fine_grained)
     }
 
     /// The variable that a call registers: its symbol, its name and its size.

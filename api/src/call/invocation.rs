@@ -6,13 +6,16 @@ use hrr_format::Platform;
 use hrr_format::{Call, Moment, Payload, Trace, Value};
 
 use crate::call::Part;
-use crate::spec::names::NON_BLOCKING;
+use crate::spec::names::{BARRIER_BIT, NON_BLOCKING};
 use crate::spec::{Effect, Field, Kind, Object};
 use crate::table::{Api, Function, Returns};
 
 pub const NULL_STREAM: u64 = 0;
 const LEGACY_STREAM: u64 = 1;
 pub const PER_THREAD_STREAM: u64 = 2;
+/// What stand for the streams of HSA's copies: those with signals, and those that are synchronous.
+pub const COPY_ENGINES: u64 = u64::MAX;
+pub const CALLING_THREAD: u64 = u64::MAX - 1;
 /// `hipMemLocationTypeDevice`. Location types with higher numbers are on the host.
 const ON_DEVICE: u64 = 1;
 /// The host address in a copy that capture adds to a trace. No program has memory there.
@@ -29,9 +32,13 @@ pub struct Invocation<'a> {
 }
 
 impl Object {
-    /// Handles that mean the same in every process: null, and the two default streams.
+    /// Handles that mean the same in every process: null, and the streams that no call makes.
+    #[inline]
     pub fn is_constant(self, handle: u64) -> bool {
-        handle <= if self == Self::Stream { PER_THREAD_STREAM } else { 0 }
+        match self {
+            Self::Stream => handle <= PER_THREAD_STREAM || handle >= CALLING_THREAD,
+            _ => handle == 0,
+        }
     }
 }
 
@@ -181,6 +188,8 @@ impl<'a> Invocation<'a> {
         };
         if copy.is_empty() {
             return false;
+        } else if self.function.orders_by_signals() {
+            return self.has(|effect| matches!(effect, Effect::Synchronous));
         }
         let [to, from] = [copy.to, copy.from].map(|side| side.locate(memory_at(side.base)));
         let blocks = self.has(|effect| matches!(effect, Effect::BlocksForHost));
@@ -273,6 +282,8 @@ impl<'a> Invocation<'a> {
     pub fn streams(&self) -> Vec<u64> {
         let mut streams = Vec::new();
         match self.find(|effect| if let Effect::RunsOn(at) = effect { Some(at) } else { None }) {
+            None if self.signals().is_some() => streams.push(COPY_ENGINES),
+            None if self.function.orders_by_signals() => streams.push(CALLING_THREAD),
             None => streams.push(self.stream(NULL_STREAM)),
             Some(at) => self.input(at).walk(&mut |part| {
                 if let Some((Object::Stream, stream)) = part.handle() {
@@ -281,6 +292,20 @@ impl<'a> Invocation<'a> {
             }),
         }
         streams
+    }
+
+    /// For work that signals order: those that it waits for, and the one that it lowers, or 0.
+    pub fn signals(&self) -> Option<(Vec<u64>, u64)> {
+        self.find(|effect| {
+            let Effect::Signalled { after, done } = effect else { return None };
+            let after = after.iter().flat_map(|at| self.value(*at).list()).map(Value::number);
+            Some((after.collect(), self.number(done)))
+        })
+    }
+
+    /// Whether this is a packet that waits for all earlier ones of its queue.
+    pub fn has_barrier_bit(&self) -> bool {
+        self.has(|it| matches!(it, Effect::IsPacket(at) if self.number(at) & BARRIER_BIT != 0))
     }
 
     /// The stream that the call synchronizes with, if that is all that it does.
@@ -387,8 +412,9 @@ pub fn is_incidental(platform: Platform, function: Option<Function>, call: &Call
     let status = call.outcome.as_ref().map(|outcome| outcome.status);
     let polls =
         function.is_some_and(|function| matches!(function.spec.effects, [Effect::Polls(_), ..]));
+    let blocks = || function.is_some_and(|it| it.has(|it| matches!(it, Effect::WaitsForEvent)));
     function.is_some_and(|function| function.is_query())
-        || polls && status.is_none_or(|status| status == crate::spec::NOT_READY)
+        || polls && status.map_or_else(|| !blocks(), |status| status == crate::spec::NOT_READY)
         || status.is_some_and(|it| Api::of(platform).behaviour.statuses_outside_life.contains(&it))
 }
 

@@ -11,7 +11,8 @@ mod transfer;
 pub use allocation::Allocation;
 pub use host_record::{Change, Changes, HostRecord, Piece, Pieces};
 pub use invocation::{
-    ANY_HOST_ADDRESS, Invocation, NULL_STREAM, PER_THREAD_STREAM, is_incidental, why_not_replayable,
+    ANY_HOST_ADDRESS, CALLING_THREAD, COPY_ENGINES, Invocation, NULL_STREAM, PER_THREAD_STREAM,
+    is_incidental, why_not_replayable,
 };
 pub use launch::BrokenLimit;
 pub use part::Part;

@@ -299,6 +299,16 @@ impl Invocation<'_> {
                 });
                 vec![Transfer { to, from, extent: [self.number(width), self.number(height), 1] }]
             }
+            Shape::Boxed { to, from, extent } => {
+                let triple =
+                    |at| std::array::from_fn(|nth| Value::nth(self.value(at).list(), nth).number());
+                let [to, from] = [to, from].map(|[pointer, corner]| {
+                    let [base, pitch, slice] = triple(pointer);
+                    let rows_in_slice = slice.checked_div(pitch).unwrap_or(0);
+                    Side { base, pitch, rows_in_slice, corner: triple(corner), ..Side::default() }
+                });
+                vec![Transfer { to, from, extent: triple(extent) }]
+            }
             Shape::Described(at) => {
                 let mut transfers = Vec::new();
                 self.input(at).walk(&mut |part| transfers.extend(part.transfer()));

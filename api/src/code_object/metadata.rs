@@ -74,6 +74,10 @@ pub struct KernelLayout {
     /// The most threads in a block, which `__launch_bounds__` sets.
     pub max_block: Option<u64>,
     pub resources: Resources,
+    /// Where the arguments begin that the runtime adds.
+    pub first_hidden: Option<usize>,
+    /// The places of the hidden pointers through which the kernel asks things of the host.
+    pub host_channels: Vec<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -123,8 +127,24 @@ pub fn kernels(elf: &[u8]) -> impl Iterator<Item = (String, KernelLayout)> + use
         } = kernel;
         let resources =
             Resources { vgprs, agprs, sgprs, spilled_vgprs, shared_memory, stack, wave_size };
+        let offsets = |is_wanted: fn(&str) -> bool| {
+            kernel.args.iter().filter(move |it| is_wanted(&it.kind)).map(|it| it.offset as usize)
+        };
+        let first_hidden = offsets(|kind| kind.starts_with("hidden_")).min();
+        let is_channel =
+            |kind: &str| matches!(kind, "hidden_hostcall_buffer" | "hidden_default_queue");
+        let host_channels = offsets(is_channel).collect();
         let passed = kernel.args.into_iter().filter(|arg| !arg.kind.starts_with("hidden_"));
         let arguments = passed.map(Argument::from).collect();
-        (kernel.name, KernelLayout { arguments, max_block: kernel.max_block, resources })
+        (
+            kernel.name,
+            KernelLayout {
+                arguments,
+                max_block: kernel.max_block,
+                resources,
+                first_hidden,
+                host_channels,
+            },
+        )
     })
 }

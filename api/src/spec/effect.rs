@@ -3,10 +3,10 @@
 use std::marker::PhantomData;
 
 use crate::spec::kind::{
-    Addr, Array, Backing, Context, Extent, Graph, Hex64, In, InOut, Int, Kernel, LongCount, Module,
-    Node, Out, PitchedPtr, Size, Stream, Symbol, Text, Token,
+    Addr, Array, Backing, Context, Event, Extent, Graph, Hex64, In, InOut, Int, Kernel, LongCount,
+    Module, Node, Out, PitchedPtr, PoolId, Size, Stream, Symbol, Text, Token,
 };
-use crate::spec::names::{CopyKind, Grain, StreamFlags};
+use crate::spec::names::{CopyKind, Grain, PacketHeader, StreamFlags};
 
 /// The kinds of allocation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +62,8 @@ pub enum Shape {
     Described(usize),
     /// Lists of addresses and of lengths.
     Listed { to: usize, from: usize, len: usize },
+    /// Each side is a struct with an address and its pitches, and a corner.
+    Boxed { to: [usize; 2], from: [usize; 2], extent: usize },
 }
 
 /// What a fill covers. Numbers are the indices of parameters, but `element` is in bytes.
@@ -290,6 +292,36 @@ pub enum Effect {
     Unmaps {
         at: usize,
         len: usize,
+    },
+    /// The memory is the host's or a device's, as this pool is.
+    FromPool(usize),
+    /// Gives the address at which devices reach the host memory that the call registers. A trace has
+    /// the host's address wherever the program used that one.
+    Locks(usize),
+    /// The first module is made of the code of the second.
+    SameCode(usize, usize),
+    /// The symbols of this module have their addresses from now on.
+    Freezes(usize),
+    /// Makes a queue that the program writes packets into.
+    CreatesQueue(usize),
+    /// The entry is a packet in such a queue, and this parameter is its header.
+    IsPacket(usize),
+    /// The work waits for the signals in `after`, and lowers `done` when it ends. No other order
+    /// holds, but what a packet's header asks for.
+    Signalled {
+        after: Option<usize>,
+        done: usize,
+    },
+    /// The copy or fill waits for no other work, and is complete when the call returns.
+    Synchronous,
+    /// The host changes this signal. If that is a doorbell, the call submits the queue's packets.
+    SetsSignal(usize),
+    /// The program may learn from the call that the work of any of its signals is done.
+    WatchesSignals,
+    /// The runtime will call `function` when the signal's work is done.
+    AttachesHandler {
+        signal: usize,
+        function: usize,
     },
 }
 
@@ -553,4 +585,53 @@ pub const fn fills_volume(to: Arg<PitchedPtr>, extent: Arg<Extent>) -> Effect {
 
 pub const fn stores<T>(to: Arg<Addr>, value: Arg<T>, element: u64) -> Effect {
     Effect::Fills(Area::Value { to: to.0, value: value.0, element })
+}
+
+pub const fn from_pool(pool: Arg<PoolId>) -> Effect {
+    Effect::FromPool(pool.0)
+}
+
+pub const fn locks(device: Arg<Out<Hex64>>) -> Effect {
+    Effect::Locks(device.0)
+}
+
+pub const fn same_code(new: Arg<Module>, known: Arg<Module>) -> Effect {
+    Effect::SameCode(new.0, known.0)
+}
+
+pub const fn freezes(module: Arg<Module>) -> Effect {
+    Effect::Freezes(module.0)
+}
+
+pub const fn creates_queue(queue: Arg<Out<Stream>>) -> Effect {
+    Effect::CreatesQueue(queue.0)
+}
+
+pub const fn is_packet(header: Arg<PacketHeader>) -> Effect {
+    Effect::IsPacket(header.0)
+}
+
+pub const fn signals(done: Arg<Event>) -> Effect {
+    Effect::Signalled { after: None, done: done.0 }
+}
+
+pub const fn signals_after(after: Arg<Array<Event>>, done: Arg<Event>) -> Effect {
+    Effect::Signalled { after: Some(after.0), done: done.0 }
+}
+
+pub const fn sets_signal(signal: Arg<Event>) -> Effect {
+    Effect::SetsSignal(signal.0)
+}
+
+pub const fn attaches_handler<T>(signal: Arg<Event>, function: Arg<T>) -> Effect {
+    Effect::AttachesHandler { signal: signal.0, function: function.0 }
+}
+
+pub const fn copies_box<Side, Triple>(
+    to: (Arg<Side>, Arg<Triple>),
+    from: (Arg<Side>, Arg<Triple>),
+    extent: Arg<Triple>,
+) -> Effect {
+    let (to, from) = ([to.0.0, to.1.0], [from.0.0, from.1.0]);
+    Effect::Copies(Shape::Boxed { to, from, extent: extent.0 })
 }

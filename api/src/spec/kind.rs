@@ -8,9 +8,11 @@ use crate::spec::Abi;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Object {
     Context,
+    /// A stream, or one of HSA's queues.
     Stream,
+    /// An event, or one of HSA's signals.
     Event,
-    /// A module, a library or a registered fat binary.
+    /// A module, a library or a registered fat binary. In HSA, a code object or an executable.
     Module,
     /// A function handle, or the host address that stands for a kernel.
     Kernel,
@@ -57,6 +59,12 @@ pub enum Style {
     Tag,
     /// Recorded, but replayed as zero, because it points into the program or counts items that do.
     Dropped,
+    /// The handle of an agent, stored as [`crate::Agent::stored`].
+    Agent,
+    /// The handle of an agent's pool, stored as [`crate::AgentPool::stored`].
+    AgentPool,
+    /// The length of the code object before it. A replay gives that of its own copy.
+    ImageSize,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -286,6 +294,9 @@ params! {
     LongCount = Kind::Number(8, Style::Count);
     DroppedCount = Kind::Number(4, Style::Dropped);
     Dropped = Kind::Number(8, Style::Dropped);
+    AgentId = Kind::Number(8, Style::Agent);
+    PoolId = Kind::Number(8, Style::AgentPool);
+    ImageSize = Kind::Number(8, Style::ImageSize);
     WidenedSize = Kind::WidenedSize;
     MemoryType = Kind::MemoryType;
     Addr = Kind::Address;

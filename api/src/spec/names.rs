@@ -67,6 +67,12 @@ params! {
     ]));
 }
 
+/// The bit of a packet's header that makes it wait for all earlier packets of its queue.
+pub const BARRIER_BIT: u64 = 1 << 8;
+
+// The first 32 bits of one of HSA's packets.
+params! { PacketHeader = Kind::Number(4, Style::Flags(&[(BARRIER_BIT, "Barrier")])); }
+
 /// The major and minor number of a version such as `6.3.42134`.
 pub fn release_of(version: &str) -> Option<(u32, u32)> {
     let mut numbers = version.split('.').map(|number| number.parse().ok());

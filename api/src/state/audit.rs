@@ -54,7 +54,9 @@ impl<'a> Audit<'a> {
             };
             require(size == Some(payload.size()), "its size disagrees with its payload")?;
         }
-        if call.succeeded() && Api::of_trace(self.trace).behaviour.code_describes_arguments {
+        if call.succeeded()
+            && Api::of(self.trace.header.process.platform).behaviour.code_describes_arguments
+        {
             self.learn(invocation);
         }
         Ok(())

@@ -6,7 +6,7 @@ use std::ffi::CStr;
 use hrr_format::{Platform, Trace};
 
 use crate::spec::Abi;
-use crate::table::{Function, OwnCall, Spec, cuda, hip};
+use crate::table::{Function, OwnCall, Spec, cuda, hip, hsa};
 
 /// Exports of a runtime's library that are not GPU calls: how their names begin, and what they are.
 pub const NOT_CALLS: [(&str, &str); 6] = [
@@ -51,12 +51,18 @@ pub enum ArchitectureQuery {
     Properties,
     /// Call [`OwnCall::ComputeCapability`]. The architecture is `sm_` and the two numbers.
     ComputeCapability,
+    /// Ask the device's agent for the name of its instruction set.
+    Agent,
 }
 
 /// The ways in which runtimes differ, as far as hrr must allow for them.
 #[derive(Debug)]
 pub struct Behaviour {
     pub runs_on_software_gpu: bool,
+    /// The program writes packets into queues itself, and only signals order its work. There is no
+    /// null stream, no current device and no callback in stream order. The `hrr-hsa` crate makes up
+    /// for those.
+    pub orders_by_signals: bool,
     /// A thread has a current context, not a current device. Memory ends with its context, and a
     /// trace does not say which device a context is on.
     pub has_contexts: bool,
@@ -115,9 +121,11 @@ pub struct Api {
     pub wheel_prefix: Option<&'static str>,
     pub(super) file_names: fn(Option<&str>) -> Vec<String>,
     pub(super) families: &'static [&'static [Spec]],
+    /// Entries that are no exports: what a program does through this API with no call.
+    pub(super) records: &'static [Spec],
     /// Exports with no entry of their own, such as the per-thread forms of calls.
     pub(super) other_exports: &'static str,
-    /// A call's name is one of these, followed by a capital letter.
+    /// A call's name is one of these, followed by a capital letter unless it ends in `_`.
     pub(super) symbol_prefixes: &'static [&'static str],
     pub(super) mangled_exports: &'static [&'static str],
     /// How the calls begin that return pointers to other calls.
@@ -139,10 +147,10 @@ impl PartialEq for Api {
 }
 
 impl Api {
-    pub const COUNT: usize = 2;
-    pub const ALL: [&'static Self; Self::COUNT] = [&hip::HIP, &cuda::CUDA];
+    pub const COUNT: usize = 3;
+    pub const ALL: [&'static Self; Self::COUNT] = [&hip::HIP, &cuda::CUDA, &hsa::HSA];
 
-    /// The API whose calls a trace of this platform holds.
+    /// A platform's main API. A trace may also hold calls of the API that this one runs on.
     #[inline]
     pub fn of(platform: Platform) -> &'static Self {
         match platform {
@@ -151,16 +159,32 @@ impl Api {
         }
     }
 
-    #[inline]
+    /// The APIs whose calls a trace holds, the main one first. There is always at least one.
+    pub fn all_of(trace: &Trace) -> Vec<&'static Self> {
+        let (mut all, main) = (Self::ALL.to_vec(), Self::of(trace.header.process.platform));
+        let owner =
+            |name: &String| Self::of_symbol(name.as_bytes()).or_else(|| Function::named(name)?.api);
+        let is_called = |api| trace.functions().iter().any(|name| owner(name) == Some(api));
+        all.retain(|api| api.platform == main.platform && is_called(api));
+        if all.is_empty() { vec![main] } else { all }
+    }
+
+    /// The first of [`Self::all_of`].
     pub fn of_trace(trace: &Trace) -> &'static Self {
-        Self::of(trace.header.process.platform)
+        Self::all_of(trace)[0]
+    }
+
+    /// Whether this is [`Self::of`] its platform.
+    pub fn is_main(&self) -> bool {
+        self == Self::of(self.platform)
     }
 
     /// The API that a symbol of this name could belong to.
     pub fn of_symbol(name: &[u8]) -> Option<&'static Self> {
         let follows = |prefix: &&str| {
             let rest = name.strip_prefix(prefix.as_bytes());
-            rest.and_then(<[u8]>::first).is_some_and(u8::is_ascii_uppercase)
+            rest.and_then(<[u8]>::first)
+                .is_some_and(|it| it.is_ascii_uppercase() || prefix.ends_with('_'))
         };
         Self::ALL.into_iter().find(|api| {
             api.symbol_prefixes.iter().any(follows)
@@ -235,8 +259,11 @@ impl Api {
         (self.abi_of_version)(version)
     }
 
+    /// The failures of a platform's APIs have different numbers, so this knows them all.
     pub fn status_name(&self, status: i32) -> String {
-        let known = self.statuses.iter().find(|(code, _)| *code == status);
+        let others = Self::ALL.into_iter().filter(|it| it.platform == self.platform);
+        let mut all = self.statuses.iter().chain(others.flat_map(|it| it.statuses));
+        let known = all.find(|(code, _)| *code == status);
         known.map_or_else(|| format!("error {status}"), |(_, name)| (*name).into())
     }
 
@@ -268,7 +295,8 @@ mod tests {
 
     #[test]
     fn an_api_is_told_by_symbol_library_or_exports() {
-        let [hip, cuda] = Api::ALL.map(Some);
+        let [hip, cuda, hsa] = Api::ALL.map(Some);
+        assert!(Api::of_symbol(b"hsa_init") == hsa);
         assert!(Api::of_symbol(b"__hipRegisterVar") == hip);
         assert!(Api::of_symbol(b"cuInit") == cuda);
         assert!(
@@ -283,7 +311,8 @@ mod tests {
 
     #[test]
     fn statuses_and_versions_are_written_as_the_vendor_does() {
-        let [hip, cuda] = Api::ALL;
+        let [hip, cuda, _] = Api::ALL;
+        assert_eq!(hip.status_name(0x1008), "HSA_STATUS_ERROR_OUT_OF_RESOURCES");
         assert_eq!(hip.status_name(9), "hipErrorInvalidConfiguration");
         assert_eq!(cuda.status_name(9), "error 9");
         assert_eq!(cuda.status_name(700), "CUDA_ERROR_ILLEGAL_ADDRESS");

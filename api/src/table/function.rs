@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use hrr_format::Trace;
 
 use crate::spec::{ContextSwitch, Effect, GraphEdit, HostRecordKind, Kind, Object, Signature};
-use crate::table::{OwnCall, Spec, host, specs};
+use crate::table::{Api, OwnCall, Spec, host};
 
 /// The three ways to load a code object. Each has its own calls for finding a kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -45,14 +45,35 @@ pub struct Function {
     pub spec: &'static Spec,
     /// The per-thread suffix of the exported name, or nothing.
     pub suffix: &'static str,
+    /// `None` for a host record that any API may have.
+    pub api: Option<&'static Api>,
 }
 
 impl Function {
     pub fn named(name: &str) -> Option<Self> {
-        static BY_NAME: LazyLock<HashMap<&str, &Spec>> =
-            LazyLock::new(|| specs().chain(host::CALLS).map(|spec| (spec.name, spec)).collect());
+        static BY_NAME: LazyLock<HashMap<&str, Function>> = LazyLock::new(|| {
+            let of_api =
+                |api: &'static Api| api.specs().chain(api.records).map(move |it| (it, Some(api)));
+            let all = Api::ALL
+                .into_iter()
+                .flat_map(of_api)
+                .chain(host::CALLS.iter().map(|it| (it, None)));
+            all.map(|(spec, api)| (spec.name, Function { spec, suffix: "", api })).collect()
+        });
         let suffix = PER_THREAD.into_iter().find(|suffix| name.ends_with(suffix)).unwrap_or("");
-        Some(Self { spec: BY_NAME.get(name.strip_suffix(suffix)?)?, suffix })
+        Some(Self { suffix, ..*BY_NAME.get(name.strip_suffix(suffix)?)? })
+    }
+
+    /// See [`crate::Behaviour::orders_by_signals`].
+    #[inline]
+    pub fn orders_by_signals(&self) -> bool {
+        self.api.is_some_and(|api| api.behaviour.orders_by_signals)
+    }
+
+    /// Whether capture leaves the function alone. Such a query may run callbacks, in which the program
+    /// makes calls of its own.
+    pub fn is_ignored(&self) -> bool {
+        self.orders_by_signals() && matches!(self.spec.effects, [Effect::Query])
     }
 
     /// The table's entry for each of a trace's functions, indexed by the trace's function numbers.

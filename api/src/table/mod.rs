@@ -10,6 +10,7 @@ mod descriptor;
 mod function;
 mod hip;
 pub mod host;
+mod hsa;
 mod own_call;
 
 use std::collections::BTreeSet;
@@ -17,6 +18,7 @@ use std::collections::BTreeSet;
 use crate::spec::{Effect, Field};
 pub use descriptor::{Api, ArchitectureQuery, Behaviour, NOT_CALLS, Words};
 pub use function::{Function, ModuleKind};
+pub use hsa::records::QueueRecord;
 pub use own_call::OwnCall;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +27,8 @@ pub enum Returns {
     /// Nothing, or nothing that matters to a replay.
     Nothing,
     Module,
+    /// A signal's value. A trace has success if the signal's work was done, and else "not ready".
+    SignalValue,
 }
 
 #[derive(Debug)]
@@ -63,6 +67,16 @@ macro_rules! queries {
     };
 }
 
+/// Calls that differ only in their names: `LIST: name name …(param: Type, …) -> Returns => [effect, …]`
+macro_rules! alike {
+    ($list:ident: $($name:ident)* ($($params:tt)*) $($rest:tt)*) => {
+        pub const $list: &[$crate::table::Spec] = {
+            calls! { any($($params)*) $($rest)*; }
+            &[$($crate::table::Spec { name: stringify!($name), ..CALLS[0] }),*]
+        };
+    };
+}
+
 /// Calls that no replay can issue, by reason.
 macro_rules! refused {
     ($($reason:path: $($name:ident)*;)*) => {
@@ -81,9 +95,9 @@ mod words {
     pub(super) use crate::spec::kind::*;
     pub(super) use crate::spec::names::*;
     pub(super) use crate::table::common::*;
-    pub(super) use crate::table::{calls, queries, refused};
+    pub(super) use crate::table::{alike, calls, queries, refused};
 }
-use {calls, queries, refused};
+use {alike, calls, queries, refused};
 
 fn specs() -> impl Iterator<Item = &'static Spec> {
     Api::ALL.into_iter().flat_map(Api::specs)
@@ -163,7 +177,7 @@ mod tests {
 
     #[test]
     fn every_entry_fits_a_frame_and_has_the_neighbours_that_it_needs() {
-        for spec in specs() {
+        for spec in specs().chain(hsa::records::CALLS) {
             let mut places = Abi::Rocm6.in_frame(spec.params);
             assert!(places.all(|place| place.end <= size_of::<Frame>()), "{}", spec.name);
             check_neighbours(spec.name, spec.params);

@@ -140,7 +140,7 @@ impl ArgumentReader {
     /// # Safety
     /// `bytes` must hold a value of this kind whose pointers the runtime is about to follow.
     unsafe fn value(&mut self, kind: Kind, bytes: &[u8], siblings: Siblings) -> io::Result<Value> {
-        let abi = self.recording.runtime.abi;
+        let (abi, hsa) = (self.recording.runtime.abi, self.recording.runtime.hsa.as_ref());
         match kind {
             Kind::Struct(fields) => {
                 // SAFETY: the caller vouches for the struct.
@@ -169,6 +169,12 @@ impl ArgumentReader {
             }
             Kind::IndirectDescriptor if !abi.passes_descriptor_by_pointer() => {
                 Ok(Value::Number(word(&bytes[..4])))
+            }
+            Kind::Number(_, style @ (Style::Agent | Style::AgentPool)) => {
+                Ok(Value::Number(hsa.map_or(0, |it| it.stored(style, word(bytes)))))
+            }
+            Kind::Address if hsa.is_some() => {
+                Ok(Value::Number(hsa.map_or(0, |it| it.locks.read().to_host(word(bytes)))))
             }
             Kind::Number(..)
             | Kind::WidenedSize

@@ -15,7 +15,6 @@ use parking_lot::Mutex;
 
 use super::vendor_libraries;
 use crate::sys::autograd::{Autograd, Operation};
-use crate::sys::call::CallFrame;
 use crate::sys::objects;
 use crate::sys::python::Python;
 use crate::sys::unwind::NativeStack;
@@ -114,8 +113,8 @@ impl Backtraces {
 
     /// Whether to [`Self::record`] the stack of a call that is not a query.
     #[inline]
-    pub fn wants(&self, is_launch: bool, frame: &CallFrame) -> bool {
-        self.keeps_frames || is_launch && vendor_libraries::contain(frame.return_address())
+    pub fn wants(&self, is_launch: bool, return_address: usize) -> bool {
+        self.keeps_frames || is_launch && vendor_libraries::contain(return_address)
     }
 
     fn interpreters(&self) -> (Option<&'static Python>, Option<&'static Autograd>) {

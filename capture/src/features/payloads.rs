@@ -16,6 +16,7 @@ use hrr_format::{Data, Flow, Keep, Outcome, PendingCopy};
 use super::deferred_readback::DeferredReadback;
 use super::host_memory::{HostAccess, HostMemory};
 use crate::output::guarded;
+use crate::state::hsa::Work;
 use crate::state::{Recording, StateTracker};
 use crate::sys::memory::{CheckedMemory, read_pageable};
 
@@ -57,7 +58,7 @@ pub fn begin_upload(recording: &Recording, call: Invocation) -> io::Result<Optio
         // SAFETY: the recorder finishes or drops the result before the call returns to the program.
         trace.writer.begin_store(copy.size(), unsafe { reader(state, copy, copy.from, true) })
     };
-    call.transfer().filter(is_worth_it).map(begin).transpose()
+    call.transfer().filter(|it| call.signals().is_none() && is_worth_it(it)).map(begin).transpose()
 }
 
 /// After a successful call: if it is a copy or fill, adds its data to its outcome.
@@ -99,7 +100,19 @@ pub fn record(
             }
             continue;
         }
+        let signalled =
+            runtime.hsa.as_ref().filter(|_| call.signals().is_some()).map(|it| &it.work);
+        if signalled.is_some() && has_pageable {
+            outcome.gap = Some(
+                "it copies host memory that is not locked, at a time that hrr cannot tell".into(),
+            );
+            return Ok(());
+        }
         let is_done = match location {
+            // Nothing runs between such a copy and the kernel after it, which may end the process.
+            _ if signalled.is_some() => {
+                flow == Flow::Upload && signalled.is_some_and(Work::is_source_ready)
+            }
             // Even a blocking copy need not wait for device memory.
             Location::Shared(Memory::Managed) if runtime.api.behaviour.managed_is_device_memory => {
                 runtime.is_idle(stream)
@@ -110,8 +123,8 @@ pub fn record(
         let read = unsafe { reader(state, transfer, side, location == Location::Pageable) };
         let keep = if flow == Flow::Readback { trace.readbacks } else { Keep::Staged };
         // A sample shows whether the host changes the bytes before the stream reads them.
-        let sample =
-            (flow == Flow::Upload && !is_done).then(|| hrr_format::sample(len, &read)).flatten();
+        let may_change = flow == Flow::Upload && !is_done && signalled.is_none();
+        let sample = may_change.then(|| hrr_format::sample(len, &read)).flatten();
         let payload = if let Some(upload) = upload.take() {
             upload.finish()?
         } else if is_done {
@@ -124,9 +137,11 @@ pub fn record(
                     guarded(|| writer.fulfil(&promise, keep, &read).inspect(|_| arrived()));
                 }
             };
-            let is_queued = match flow {
-                Flow::Readback => deferred.when_reached(runtime, stream, Box::new(store)),
-                Flow::Upload => runtime.when_reached(stream, store),
+            let is_queued = match (flow, signalled) {
+                (Flow::Readback, Some(work)) => work.when_done(Box::new(store)),
+                (Flow::Upload, Some(work)) => work.when_source_is_ready(Box::new(store)),
+                (Flow::Readback, None) => deferred.when_reached(runtime, stream, Box::new(store)),
+                (Flow::Upload, None) => runtime.when_reached(stream, store),
             };
             is_queued.then_some(payload)
         };

@@ -2,16 +2,19 @@
 
 use std::ffi::CStr;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use hrr_api::layout::word;
 use hrr_api::{Api, is_registration};
 
+use super::runtimes;
 use crate::output::status::report_missed;
 use crate::recorder::{self, EntryPoint, caller};
 use crate::state::library::is_recorded_copy;
 use crate::sys::call::{RawCall, Returned, SavedRegisters};
 use crate::sys::loader::leak;
 use crate::sys::memory::{CheckedMemory, replace_pointer};
+use crate::sys::process::preserving_errno;
 use crate::sys::stubs;
 
 /// One loaded copy of a runtime.
@@ -32,6 +35,10 @@ pub struct Hook {
     is_recorded: OnceLock<bool>,
     /// The function takes a name and a place, and stores a pointer to another function there.
     looks_up_calls: bool,
+    /// Another runtime may run on the function's API.
+    is_beneath: bool,
+    /// Such a runtime has called the function, and its import has been bound to the real one.
+    is_bypassed: AtomicBool,
 }
 
 /// By the index of its stub.
@@ -44,6 +51,8 @@ impl Library {
         let _ = HOOKS[index].set(Box::new(Hook {
             looks_up_calls: self.api.looks_up_calls(&name),
             entry: EntryPoint::new(name, self.api),
+            is_beneath: !self.api.is_main(),
+            is_bypassed: AtomicBool::new(false),
             library: self,
             real,
             symbol: symbol.map(leak),
@@ -109,6 +118,12 @@ pub unsafe extern "C-unwind" fn intercept(index: u32, registers: &SavedRegisters
     let hook: &Hook = HOOKS[index as usize].wait();
     // SAFETY: the program called the stub in place of this function.
     let call = unsafe { RawCall::new(registers, hook.real) };
+    if hook.is_beneath && runtimes::contain(call.return_address()) {
+        if !hook.is_bypassed.swap(true, Relaxed) {
+            preserving_errno(|| runtimes::bypass(stubs::address(index as usize), hook.real));
+        }
+        return call.forward();
+    }
     caller::dispatch(
         || recorder::record_bare_query(&hook.entry, call).unwrap_or_else(|| record(hook, call)),
         || call.forward(),

@@ -5,13 +5,13 @@
 
 mod allocators;
 mod hooks;
-mod hsa;
 mod loader;
 mod nvtx;
 mod openmp;
 mod pytorch;
 mod redirect;
 mod roctx;
+mod runtimes;
 mod stubs;
 mod thread_exit;
 mod wait;

@@ -6,10 +6,10 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use hrr_api::Api;
+use hrr_api::{Api, Function};
 
 use super::hooks::{self, Library};
-use super::{hsa, openmp, pytorch, roctx, thread_exit};
+use super::{openmp, pytorch, roctx, runtimes, thread_exit};
 use crate::output::status::report_missed;
 use crate::sys::loader;
 use crate::sys::objects::{self, Object};
@@ -53,10 +53,10 @@ pub fn start() {
             thread_exit::prepare();
             objects::locked(|now| {
                 if now == loads && SEEN.swap(loads, Relaxed) != loads {
+                    runtimes::locate();
                     objects::each(redirect);
                     objects::each(pytorch::hook);
                     objects::each(roctx::hook);
-                    objects::each(hsa::hook);
                     objects::each(openmp::hook);
                 }
             });
@@ -66,8 +66,12 @@ pub fn start() {
 
 /// Hooks an object's functions, if it is a runtime.
 fn redirect(object: &Object) {
-    let Some(api) = Api::of_library(object.path.to_bytes()) else { return };
-    let is_call = |name: &[u8]| Api::of_symbol(name) == Some(api);
+    let Some(api) = runtimes::api_of(object) else { return };
+    let is_ignored = |name: &[u8]| {
+        !api.is_main()
+            && str::from_utf8(name).ok().and_then(Function::named).is_some_and(|it| it.is_ignored())
+    };
+    let is_call = |name: &[u8]| Api::of_symbol(name) == Some(api) && !is_ignored(name);
     let calls = || object.functions().filter(|(name, _)| is_call(name.to_bytes()));
     if calls().all(|(_, slot)| hooks::behind(slot.get()).is_some()) {
         return;
@@ -79,7 +83,7 @@ fn redirect(object: &Object) {
         // SAFETY: the stub passes each call on to the function that it replaces.
         is_complete &= stub.is_some_and(|stub| unsafe { slot.set(stub) });
     }
-    for (name, slot) in object.bindings() {
+    for (name, slot) in object.bindings().filter(|_| api.is_main()) {
         // SAFETY: the replacement has the import's signature, and also registers the destructor.
         is_complete &= thread_exit::replacement(name).is_none_or(|it| unsafe { slot.set(it) });
     }

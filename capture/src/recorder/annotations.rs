@@ -17,9 +17,8 @@ pub use crate::state::blocks::Declarer;
 /// there is none while the thread is in a call.
 #[inline]
 fn annotated_session() -> Option<&'static Session> {
-    lifecycle::current_session().filter(|session| {
-        !caller::is_in_call() && !session.window.as_ref().is_some_and(Window::is_over)
-    })
+    lifecycle::current_session()
+        .filter(|session| !caller::is_in_call() && !session.window.is_some_and(Window::is_over))
 }
 
 fn annotate<T>(work: impl FnOnce(&'static Session) -> io::Result<T>) -> Option<T> {
@@ -34,7 +33,7 @@ pub fn mark(name: &[u8]) {
 /// Begins a range. With the id [`PUSHED`], it goes on the thread's stack.
 pub fn enter_range(name: &[u8], id: u64) {
     let window_number = annotate(|Session { ranges, recording, window, .. }| {
-        ranges.enter(recording.trace, window.as_ref(), name, id)
+        ranges.enter(recording.trace, *window, name, id)
     });
     if id == PUSHED {
         markers::push(window_number.flatten());
@@ -44,7 +43,7 @@ pub fn enter_range(name: &[u8], id: u64) {
 pub fn leave_range(id: u64) {
     let popped = (id == PUSHED).then(markers::pop).flatten();
     annotate(|Session { ranges, recording, window, .. }| {
-        ranges.leave(recording.trace, window.as_ref(), id, popped)
+        ranges.leave(recording.trace, *window, id, popped)
     });
 }
 

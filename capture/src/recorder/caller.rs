@@ -4,15 +4,11 @@
 //! outermost call on a thread is the program's. So each thread has one flag, for all APIs together,
 //! that is set while the thread is inside a hooked call.
 //!
-//! The flag has two limits:
+//! The flag does not cover a runtime's own threads. Their calls to the same runtime bypass the stubs,
+//! and those to the one beneath are told by `interpose::runtimes`.
 //!
-//! - It does not cover a runtime's own threads, whose calls look like the program's. A runtime's
-//!   calls to its own exports mostly bypass the stubs, since its imports are not rebound. Before an
-//!   API is hooked that another runs on, the upper runtime's imports of it must likewise be bound
-//!   to the real functions. That tells the caller by library, on any thread, at no cost for each
-//!   call.
-//! - A `longjmp` out of a call leaves it set, so the thread's later calls are not recorded. An
-//!   exception, or the cancellation of the thread, does clear it.
+//! A `longjmp` out of a call leaves the flag set, so the thread's later calls are not recorded. An
+//! exception, or the cancellation of the thread, does clear it.
 
 use std::cell::Cell;
 

@@ -80,7 +80,7 @@ fn plan_for(session: &Session, entry: &'static EntryPoint) -> Option<(usize, &'s
         !recording.state.captures.any()
             && session.inherited.host_memory.is_idle()
             && session.inherited.deferred_readback.is_idle()
-            && recording.state.is_runtime_started()
+            && recording.runtime.is_started()
             && !(plan.reads_graph
                 && (session.inherited.graph_edits.may_have_edits()
                     || session.inherited.host_memory.has_pageable_nodes()))
@@ -102,7 +102,9 @@ fn enter(
     let (trace, state) = (session.recording.trace, session.recording.state);
     ThreadCache::with(|cache| {
         let Some(args) = cache.arguments(state, plan, frame) else { return Ok(None) };
-        let stack = match !plan.is_query && session.backtraces.wants(plan.is_launch, frame) {
+        let stack = match !plan.is_query
+            && session.backtraces.wants(plan.is_launch, frame.return_address())
+        {
             true => without_fork(|| session.backtraces.record(&trace.writer))?,
             false => 0,
         };

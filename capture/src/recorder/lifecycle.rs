@@ -3,13 +3,13 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, Once, OnceLock};
 
-use hrr_api::{is_registration, is_unregistration};
+use hrr_api::{Api, is_registration, is_unregistration};
 use hrr_format::ForkSnapshot;
 
 use super::EntryPoint;
 use super::session::{NotRecorded, Session};
 use crate::output::{fork_gate, settings, status};
-use crate::state::software_gpu;
+use crate::state::{Runtime, software_gpu};
 use crate::sys::process::{PerProcess, on_exit, preserving_errno};
 
 static PROCESS: PerProcess<Process> = PerProcess::new(Process::new(None, None));
@@ -17,6 +17,8 @@ static PROCESS: PerProcess<Process> = PerProcess::new(Process::new(None, None));
 struct Process {
     /// Set at the first call.
     session: OnceLock<Result<&'static Session, NotRecorded>>,
+    /// By API, the sessions that began after that one.
+    later: [OnceLock<Result<&'static Session, NotRecorded>>; Api::COUNT],
     /// The session of the nearest ancestor that had one.
     parent: Option<&'static Session>,
     /// That session's trace as it was at the fork, until this process's session takes it.
@@ -29,6 +31,7 @@ impl Process {
     const fn new(parent: Option<&'static Session>, fork_snapshot: Option<ForkSnapshot>) -> Self {
         Self {
             session: OnceLock::new(),
+            later: [const { OnceLock::new() }; Api::COUNT],
             parent,
             fork_snapshot: Mutex::new(fork_snapshot),
             has_used_gpu: AtomicBool::new(false),
@@ -37,6 +40,16 @@ impl Process {
 
     fn session(&self) -> Option<&'static Session> {
         self.session.get()?.as_ref().ok().copied()
+    }
+
+    fn later_session(
+        &self,
+        first: &Session,
+        api: &'static Api,
+    ) -> &Result<&'static Session, NotRecorded> {
+        let slot = &self.later[api.index()];
+        slot.get()
+            .unwrap_or_else(|| fork_gate::without_fork(|| slot.get_or_init(|| first.with_api(api))))
     }
 
     fn take_fork_snapshot(&self) -> Option<ForkSnapshot> {
@@ -48,7 +61,8 @@ impl Process {
     fn is_idle_child(&self, entry: &EntryPoint) -> bool {
         self.parent.is_some_and(|parent| {
             is_unregistration(&entry.name)
-                || entry.is_query() && parent.recording.state.is_runtime_started()
+                || entry.is_query()
+                    && Runtime::loaded(entry.api).unwrap_or(parent.recording.runtime).is_started()
         })
     }
 
@@ -78,9 +92,14 @@ pub fn session_for(entry: &EntryPoint) -> Option<&'static Session> {
             software_gpu::offer_command_line_files();
         }
     }
+    let session = match session {
+        Ok(first) if first.recording.runtime.api != entry.api => {
+            process.later_session(first, entry.api)
+        }
+        first => first,
+    };
     let why = match session {
-        Ok(session) if session.recording.runtime.api == entry.api => return Some(session),
-        Ok(_) => &NotRecorded::SecondPlatform,
+        Ok(session) => return Some(session),
         Err(why) => why,
     };
     if !is_registration(&entry.name) && !entry.is_query() {
@@ -89,9 +108,13 @@ pub fn session_for(entry: &EntryPoint) -> Option<&'static Session> {
     None
 }
 
-/// This process's session, if it has begun and has not stopped.
+/// This process's session, if it has begun and has not stopped. Of several, it is the main API's.
 pub fn current_session() -> Option<&'static Session> {
-    PROCESS.get().session().filter(|_| !status::is_stopped())
+    let process = PROCESS.get();
+    let first = process.session().filter(|_| !status::is_stopped())?;
+    let main =
+        || process.later[Api::of(first.recording.runtime.api.platform).index()].get()?.clone().ok();
+    Some(first.recording.runtime.hsa.as_ref().and_then(|_| main()).unwrap_or(first))
 }
 
 /// Installs the fork handlers, unless that is done. Capture's constructor does this, but another

@@ -6,13 +6,17 @@
 //! 2. `fast_path`: an ordinary call is encoded with no lock, allocation or system call.
 //! 3. `slow_path`: any other call goes past every feature, in the order that is written there.
 //!
+//! HSA's calls go through `signals`, which puts them on the slow path along with the `packets`.
+//!
 //! The process's `session` owns the features. This layer is the only one that calls them.
 
 pub mod annotations;
 pub mod caller;
 mod fast_path;
 mod lifecycle;
+mod packets;
 mod session;
+mod signals;
 mod slow_path;
 mod stream_turn;
 mod unwinding;
@@ -75,6 +79,9 @@ impl EntryPoint {
 
 /// Makes a call of the program, and records it if this process is being recorded.
 pub fn record(entry: &'static EntryPoint, frame: &CallFrame) -> Returned {
+    if entry.api.behaviour.orders_by_signals {
+        return signals::record(entry, frame);
+    }
     // The window's gate is held until the call has been recorded.
     let mut _gate = None;
     if settings().window.is_some()

@@ -19,15 +19,18 @@ use crate::output::fork_gate::without_fork;
 use crate::output::{ProcessTrace, settings, status};
 use crate::state::{Recording, Runtime};
 
+/// A process has one for each API that it calls. They differ only in the runtime, and in the features
+/// that need streams.
+#[derive(Clone, Copy)]
 pub struct Session {
     pub recording: Recording,
     pub inherited: &'static InheritedFeatures,
-    pub backtraces: Backtraces,
+    pub backtraces: &'static Backtraces,
     /// Set with `--checkpoints`.
-    pub checkpoints: Option<Checkpoints>,
-    pub blocks: BlockRecorder,
-    pub ranges: markers::Ranges,
-    pub window: Option<Window>,
+    pub checkpoints: Option<&'static Checkpoints>,
+    pub blocks: &'static BlockRecorder,
+    pub ranges: &'static markers::Ranges,
+    pub window: Option<&'static Window>,
 }
 
 /// The features whose state describes the runtime's, and so passes to a forked child as that does.
@@ -96,12 +99,22 @@ impl Session {
         Ok(leak(Self {
             recording: Recording { trace, runtime, state },
             inherited,
-            backtraces: Backtraces::new(settings.backtraces),
-            checkpoints: settings.checkpoints.then(Checkpoints::default),
-            blocks: BlockRecorder::new(settings.checkpoints || window.is_some()),
-            ranges: markers::Ranges::default(),
-            window,
+            backtraces: leak(Backtraces::new(settings.backtraces)),
+            checkpoints: checkpoints_for(runtime),
+            blocks: leak(BlockRecorder::new(settings.checkpoints || window.is_some())),
+            ranges: leak(markers::Ranges::default()),
+            window: window.map(leak),
         }))
+    }
+
+    /// The session for another API, which writes to the same trace.
+    pub fn with_api(&self, api: &'static Api) -> Result<&'static Self, NotRecorded> {
+        if api.platform != self.recording.runtime.api.platform {
+            return Err(NotRecorded::SecondPlatform);
+        }
+        let runtime = Runtime::loaded(api).ok_or(NotRecorded::UnknownRuntime)?;
+        let recording = Recording { runtime, ..self.recording };
+        Ok(leak(Self { recording, checkpoints: checkpoints_for(runtime), ..*self }))
     }
 
     /// The number by which the trace names a function.
@@ -110,6 +123,10 @@ impl Session {
         let first = || writer.function(&entry.name).map(|id| *entry.id.get_or_init(|| id));
         entry.id.get().map_or_else(|| without_fork(first), |id| Ok(*id))
     }
+}
+
+fn checkpoints_for(runtime: &Runtime) -> Option<&'static Checkpoints> {
+    (settings().checkpoints && runtime.hsa.is_none()).then(|| leak(Checkpoints::default()))
 }
 
 /// Callbacks and forked children refer to a session for as long as the process lives.

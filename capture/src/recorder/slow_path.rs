@@ -39,7 +39,7 @@ pub fn record(entry: &'static EntryPoint, frame: &CallFrame, turn: Option<Stream
 }
 
 /// A call whose entry is in the trace, and whose outcome is not yet.
-struct OpenCall {
+pub(super) struct OpenCall {
     session: &'static Session,
     entry: &'static EntryPoint,
     args: Vec<Value>,
@@ -72,9 +72,19 @@ impl OpenCall {
         entry: &'static EntryPoint,
         frame: &CallFrame,
     ) -> io::Result<Self> {
-        let (id, recording) = (session.id_of(entry)?, &session.recording);
-        let mut reader = ArgumentReader::new(recording);
+        let mut reader = ArgumentReader::new(&session.recording);
         let args = reader.read(frame)?;
+        Self::with_arguments(session, entry, (reader, args), frame.return_address())
+    }
+
+    /// Writes the entry of a call whose arguments have been read. It was made from `return_address`.
+    pub(super) fn with_arguments(
+        session: &'static Session,
+        entry: &'static EntryPoint,
+        (reader, args): (ArgumentReader, Vec<Value>),
+        return_address: usize,
+    ) -> io::Result<Self> {
+        let (id, recording) = (session.id_of(entry)?, &session.recording);
         let mut this = Self {
             session,
             entry,
@@ -91,10 +101,11 @@ impl OpenCall {
         match entry.function {
             Some(function) if function.is_query() => {}
             Some(function) => this.before(Invocation { function, args: &args, outputs: &[] })?,
+            None if recording.runtime.hsa.is_some() => {}
             None => _ = session.inherited.deferred_readback.before(recording.runtime, None),
         }
         let is_launch = entry.function.is_some_and(|it| it.is_launch());
-        let stack = match !entry.is_query() && session.backtraces.wants(is_launch, frame) {
+        let stack = match !entry.is_query() && session.backtraces.wants(is_launch, return_address) {
             true => session.backtraces.record(&recording.trace.writer)?,
             false => 0,
         };
@@ -111,7 +122,9 @@ impl OpenCall {
                 self.reader.store_code(Object::Module, module)?;
             }
         }
-        self.awaited = features.deferred_readback.before(runtime, Some(call));
+        if runtime.hsa.is_none() {
+            self.awaited = features.deferred_readback.before(runtime, Some(call));
+        }
         self.is_captured = state.captures.will_capture(runtime, call);
         if !trace.is_in_window() && call.has(|effect| matches!(effect, Effect::BeginsCapture(_))) {
             blocks::catch_up(recording)?;
@@ -157,7 +170,7 @@ impl OpenCall {
     }
 
     /// Records the outcome of a call that returned.
-    fn leave(self, frame: &CallFrame, returned: Returned) -> io::Result<()> {
+    pub(super) fn leave(self, frame: &CallFrame, returned: Returned) -> io::Result<()> {
         let (EntryPoint { name, function, .. }, runtime) =
             (self.entry, self.session.recording.runtime);
         let returns = match function {
@@ -190,7 +203,7 @@ impl OpenCall {
     }
 
     /// Runs the features that follow the call, and writes its outcome.
-    fn close(mut self, mut outcome: Outcome, outputs: Vec<Value>) -> io::Result<()> {
+    pub(super) fn close(mut self, mut outcome: Outcome, outputs: Vec<Value>) -> io::Result<()> {
         if let Some((function, data)) = self.queued_callback().filter(|_| outcome.status != 0) {
             self.session.inherited.host_memory.forget_callback(function, data);
         }
@@ -289,7 +302,7 @@ impl OpenCall {
     /// does not always cache them, since a launch may pass its arguments in one buffer.
     fn cache_argument_sizes(&self, call: Invocation) {
         let Recording { runtime, state, .. } = self.session.recording;
-        if call.has(|effect| matches!(effect, Effect::Launches)) {
+        if runtime.hsa.is_none() && call.has(|effect| matches!(effect, Effect::Launches)) {
             call.inputs(|part| {
                 if let Some((Object::Kernel, kernel)) = part.handle() {
                     state.kernels.sizes(runtime, kernel);
@@ -316,12 +329,13 @@ impl OpenCall {
     /// started.
     fn describe_device_once(&self, call: Invocation) -> io::Result<()> {
         let Recording { trace, runtime, state } = self.session.recording;
-        if call.function.spec.returns != Returns::Status || !state.note_runtime_started() {
+        if call.function.spec.returns != Returns::Status || !runtime.note_started() {
             return Ok(());
         }
         let device = runtime.describe_device();
-        state.modules.architecture.get_or_init(|| device.architecture.clone());
-        trace.writer.note_device(device)
+        let is_first = state.modules.architecture.set(device.architecture.clone()).is_ok();
+        // The last description counts, and that of the main API says the most.
+        if is_first || runtime.api.is_main() { trace.writer.note_device(device) } else { Ok(()) }
     }
 
     /// Adds new memory to the state, as the kind that it turns out to be.

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::{Arc, OnceLock, Weak};
 
-use hrr_api::code_object::{Source, argument_sizes, chip_of};
+use hrr_api::code_object::{KernelLayout, Source, argument_sizes, chip_of, kernels};
 use hrr_api::{Invocation, Object};
 use hrr_format::{Keep, Promise, Value};
 use parking_lot::{Mutex, RwLock};
@@ -24,6 +24,8 @@ pub struct Module {
     /// The sizes of each kernel's arguments, by its name. They are read from the metadata at the
     /// module's first use, if the runtime does not tell them.
     sizes: OnceLock<HashMap<String, Vec<usize>>>,
+    /// Takes the place of `sizes` where the program lays out the arguments itself.
+    layouts: OnceLock<HashMap<String, KernelLayout>>,
 }
 
 /// A forked child keeps its parent's modules, and its trace has its own promises for them.
@@ -67,8 +69,8 @@ impl PendingLoad {
         };
         trace.promised_code.lock().extend(promise.map(|promise| (handle, promise)));
         let cannot_wait = image.exceeds_memory_budget();
-        let module =
-            Arc::new(Module { handle, image: Mutex::new(Some(image)), sizes: OnceLock::new() });
+        let (sizes, layouts) = Default::default();
+        let module = Arc::new(Module { handle, image: Mutex::new(Some(image)), sizes, layouts });
         recording.state.modules.modules.write().insert(handle, module.clone());
         cannot_wait.then(|| module.store(recording)).transpose().map(drop)
     }
@@ -79,6 +81,10 @@ impl Module {
         self.sizes.get()?.get(kernel_name).cloned()
     }
 
+    pub(super) fn layout(&self, kernel_name: &str) -> Option<&KernelLayout> {
+        self.layouts.get()?.get(kernel_name)
+    }
+
     /// Stores the code object at the module's first use, while other threads that use it wait.
     /// Returns false if its bytes turn out to be gone.
     fn store(&self, Recording { trace, runtime, state }: &Recording) -> io::Result<bool> {
@@ -86,8 +92,10 @@ impl Module {
         let Some(image) = kept.take() else { return Ok(true) };
         let promise = trace.promised_code.lock().remove(&self.handle);
         image.open(|bytes| {
-            if !runtime.describes_kernels() {
-                let chip = state.modules.architecture.get().map_or("", |it| chip_of(it));
+            let chip = state.modules.architecture.get().map_or("", |it| chip_of(it));
+            if runtime.hsa.is_some() {
+                self.layouts.get_or_init(|| kernels(bytes, chip));
+            } else if !runtime.describes_kernels() {
                 self.sizes.get_or_init(|| argument_sizes(bytes, chip));
             }
             promise.map_or(Ok(true), |promise| store(trace, &promise, bytes))

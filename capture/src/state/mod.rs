@@ -6,6 +6,7 @@ pub mod blocks;
 pub mod code;
 mod graph_contents;
 mod host_mappings;
+pub mod hsa;
 pub mod images;
 mod kernels;
 mod kpack;

@@ -8,11 +8,12 @@
 
 use std::ffi::{CStr, CString};
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use hrr_api::{Abi, Api, ArchitectureQuery, NULL_STREAM, Object, OwnCall, architecture_in};
 use hrr_format::Device;
 
+use super::hsa::HsaState;
 use super::library::Library;
 use crate::sys::memory::{self, CheckedMemory, PAGE};
 
@@ -20,7 +21,10 @@ pub struct Runtime {
     pub api: &'static Api,
     pub abi: Abi,
     pub path: &'static CStr,
+    /// Set for the API that signals order.
+    pub hsa: Option<HsaState>,
     library: Library,
+    is_started: AtomicBool,
 }
 
 /// An argument of one of capture's own calls.
@@ -81,8 +85,21 @@ impl Runtime {
             let library = Library::recorded(api)?;
             let abi = api
                 .abi_of_exports(|name| CString::new(name).is_ok_and(|it| library.symbol(&it) != 0));
-            Some(slot.get_or_init(|| Self { api, abi, path: library.path, library }))
+            let hsa = api.behaviour.orders_by_signals.then(|| HsaState::new(&library));
+            let (path, is_started) = (library.path, AtomicBool::new(false));
+            Some(slot.get_or_init(|| Self { api, abi, path, hsa, library, is_started }))
         })
+    }
+
+    /// Whether a call of the program has started the runtime. Capture must never be the one to.
+    #[inline]
+    pub fn is_started(&self) -> bool {
+        self.is_started.load(Relaxed)
+    }
+
+    /// Notes that the runtime has started. Returns true for the first caller only.
+    pub fn note_started(&self) -> bool {
+        !self.is_started() && !self.is_started.swap(true, Relaxed)
     }
 
     /// Calls a function by its name, and leaves the thread's last error as it was. Returns the
@@ -129,6 +146,9 @@ impl Runtime {
 
     /// Describes the runtime and its first device.
     pub fn describe_device(&self) -> Device {
+        if let Some(hsa) = &self.hsa {
+            return hsa.describe_device(self.api.version_text(hsa.library.version()));
+        }
         let (mut version, mut name) = (0i32, [0u8; 256]);
         self.call(OwnCall::RuntimeVersion, [out(&mut version)]);
         self.call(OwnCall::DeviceName, [out(&mut name), Number(255), Number(0)]);
@@ -167,6 +187,7 @@ impl Runtime {
                 );
                 format!("sm_{major}{minor}")
             }
+            ArchitectureQuery::Agent => self.describe_device().architecture,
         }
     }
 
@@ -184,10 +205,14 @@ impl Runtime {
     }
 
     /// Queues a callback that runs `work` when the stream gets here, and tells it whether all went
-    /// well until then. Returns false if the runtime refuses.
+    /// well until then. Returns false if the runtime refuses. In HSA it follows only the work that the
+    /// calling thread is recording.
     pub fn when_reached(&self, stream: u64, work: impl FnOnce(bool) + Send + 'static) -> bool {
         extern "C" fn reached(_stream: u64, status: i32, work: Box<StreamWork>) {
             work(status == 0);
+        }
+        if let Some(hsa) = &self.hsa {
+            return hsa.work.when_done(Box::new(work));
         }
         let work = Box::into_raw(Box::<StreamWork>::new(Box::new(work)));
         let args = [stream, reached as *const () as u64, work as u64, 0].map(Number);

@@ -1,8 +1,8 @@
 //! What earlier calls made, as far as capture needs it to understand later ones.
 
 use std::collections::HashMap;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use hrr_api::{Allocation, Effect, Invocation, Memory, Object, Ranges, Variables};
 use hrr_format::Value;
@@ -45,7 +45,6 @@ pub struct StateTracker {
     /// The bytes of an element, for each array and mipmap.
     elements: RwLock<HashMap<u64, u64>>,
     generation: AtomicU64,
-    is_runtime_started: AtomicBool,
 }
 
 impl StateTracker {
@@ -54,17 +53,6 @@ impl StateTracker {
     #[inline]
     pub fn generation(&self) -> u64 {
         self.generation.load(Acquire)
-    }
-
-    /// Whether a call of the program has started the runtime. Capture must never be the one to.
-    #[inline]
-    pub fn is_runtime_started(&self) -> bool {
-        self.is_runtime_started.load(Relaxed)
-    }
-
-    /// Notes that the runtime has started. Returns true for the first caller only.
-    pub fn note_runtime_started(&self) -> bool {
-        !self.is_runtime_started() && !self.is_runtime_started.swap(true, Relaxed)
     }
 
     /// Whether any queued work may be waiting for the host. A wait for it might then never end.
@@ -177,6 +165,9 @@ impl StateTracker {
 
     /// Updates kernels, variables and arrays after a successful call, and memory after a reset.
     pub fn update(&self, runtime: &Runtime, call: Invocation) {
+        if let Some(hsa) = &runtime.hsa {
+            return hsa.update(&self.modules, call);
+        }
         let has_reused_handle = self.kernels.update(runtime, &self.modules, call);
         if call.declared().is_some() {
             self.variables.write().follow(call);
@@ -193,7 +184,8 @@ impl StateTracker {
     }
 }
 
-/// `None` on an API with contexts, where a reset is taken to free all memory.
+/// `None` on an API with contexts, where a reset is taken to free all memory. No reset frees HSA's.
 fn device_of_thread(runtime: &Runtime) -> Option<u64> {
-    (!runtime.api.behaviour.has_contexts).then(|| runtime.scope())
+    let device = || if runtime.hsa.is_some() { u64::MAX } else { runtime.scope() };
+    (!runtime.api.behaviour.has_contexts).then(device)
 }

@@ -55,6 +55,13 @@ impl<'a> RawCall<'a> {
         unsafe { self.registers.stack.read() }
     }
 
+    /// Where in the program, or in one of its libraries, the call was made.
+    #[inline]
+    pub fn return_address(self) -> usize {
+        // SAFETY: the call pushed its return address just below its stack words.
+        unsafe { self.registers.stack.cast::<usize>().sub(1).read() }
+    }
+
     /// Makes the real call.
     #[inline]
     pub fn forward(self) -> Returned {
@@ -94,11 +101,9 @@ impl CallFrame<'_> {
         &self.words
     }
 
-    /// Where in the program, or in one of its libraries, the call was made.
     #[inline]
     pub fn return_address(&self) -> usize {
-        // SAFETY: the call pushed its return address just below its stack words.
-        unsafe { self.call.registers.stack.cast::<usize>().sub(1).read() }
+        self.call.return_address()
     }
 
     /// Makes the real call.

@@ -98,6 +98,12 @@ impl Object<'_> {
         self.loaded_at(address).map(|(_, range)| range)
     }
 
+    /// From the start of the first segment to the end of the last.
+    pub fn addresses(&self) -> std::ops::Range<usize> {
+        let ranges = self.segments(libc::PT_LOAD).map(|(_, range)| range);
+        ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
+    }
+
     pub fn contains(&self, address: usize) -> bool {
         self.loaded_at(address).is_some()
     }

@@ -47,8 +47,8 @@ pub struct Probe {
 }
 
 pub fn probe(args: &Probe) -> anyhow::Result<u8> {
-    let platform = find_runtimes(std::slice::from_ref(&args.runtime))?[0].platform;
-    let machine = Machine::probe(platform, &args.runtime, args.software_gpu.as_deref());
+    let api = find_runtimes(std::slice::from_ref(&args.runtime))?[0].api;
+    let machine = Machine::probe(api, &args.runtime, args.software_gpu.as_deref());
     let answer: ProbeAnswer = machine.map_err(|error| error.to_string());
     print_json(&answer)?;
     Ok(0)

@@ -44,15 +44,19 @@ pub fn lines(coverage: &Coverage) -> Vec<String> {
         }));
         lines.extend(runtime.unaccounted.iter().map(|name| format!("  unaccounted for: {name}")));
     }
-    for totals in &coverage.totals {
-        let among =
-            match coverage.runtimes.iter().any(|runtime| runtime.platform == totals.platform) {
-                true => "with an effect that these runtimes export",
-                false => "with an effect; no runtime was read",
-            };
+    for totals in coverage.totals.iter().chain(&coverage.totals_beneath) {
+        let among = match coverage.runtimes.iter().any(|runtime| runtime.api == totals.api) {
+            true => "with an effect that these runtimes export",
+            false => "with an effect; no runtime was read",
+        };
         lines.extend([
             String::new(),
-            format!("{}: {}", label(totals.platform), count(totals.queries as u64, "query")),
+            format!(
+                "{} ({}): {}",
+                label(totals.platform),
+                totals.api,
+                count(totals.queries as u64, "query")
+            ),
             format!(
                 "  replayed          {} with an effect",
                 share(totals.replayed, totals.with_effect)
@@ -60,7 +64,7 @@ pub fn lines(coverage: &Coverage) -> Vec<String> {
             format!("  issued by a test  {} {among}", share(totals.issued, totals.exported)),
         ]);
         let mut refused = BTreeMap::<_, usize>::new();
-        let own = coverage.calls.iter().filter(|call| call.platform == totals.platform);
+        let own = coverage.calls.iter().filter(|call| call.api == totals.api);
         own.filter_map(|call| call.reason).for_each(|why| *refused.entry(why).or_default() += 1);
         lines.extend(
             refused.iter().map(|(why, calls)| format!("  not replayable    {calls}: {why}")),

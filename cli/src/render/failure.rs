@@ -43,7 +43,12 @@ pub fn what_happened(api: &Api, finding: &Finding) -> String {
 }
 
 /// `explained` is of the call in which the failure came to light.
-pub fn lines(trace: &Trace, explained: &Explained, failure: &Failure, is_under_tool: bool) -> Vec<Line> {
+pub fn lines(
+    trace: &Trace,
+    explained: &Explained,
+    failure: &Failure,
+    is_under_tool: bool,
+) -> Vec<Line> {
     let Explained { difference, function, .. } = explained;
     let label = if matches!(difference.finding, Finding::Hang { .. }) { "HANG" } else { "FAULT" };
     let what = what_happened(Api::of_trace(trace), &difference.finding);

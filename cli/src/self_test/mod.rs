@@ -183,7 +183,7 @@ fn expect(got: &[u32], wanted: &[u32]) -> anyhow::Result<()> {
 /// Runs a program, on one device for each of `architectures`.
 pub fn run(test: Test, runtime: &Path, architectures: &[String]) -> anyhow::Result<()> {
     let api = Api::of_symbol(b"hipInit").context("the table lacks HIP")?;
-    let hip = Runtime::load(api.platform, None, Some(runtime), None)?;
+    let hip = Runtime::load(&[api], None, Some(runtime), None)?;
     let mut gpus = Gpus { hip, api, modules: Vec::new() };
     for (device, architecture) in (0..).zip(architectures) {
         gpus.call("hipSetDevice", &[device])?;

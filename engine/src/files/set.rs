@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use hrr_api::{Effect, Function};
 use hrr_format::{Error as FormatError, Trace, set};
 
 use super::stream::Received;
@@ -36,9 +37,18 @@ pub fn run_of(trace: &Trace) -> Option<&str> {
     trace.header.process.origin.as_ref().map(|origin| &*origin.run)
 }
 
-/// Whether a trace's process did more than register its code at start-up.
+/// Whether a trace's process did more than register its code at start-up, or set up a library that runs
+/// on HSA.
 pub fn uses_gpu(trace: &Trace) -> bool {
-    let is_use = |name: &String| !hrr_api::is_registration(name);
+    let is_use = |name: &String| match Function::named(name).filter(Function::orders_by_signals) {
+        Some(it) => it.has(|it| {
+            matches!(
+                it,
+                Effect::Launches | Effect::Copies(_) | Effect::Fills(_) | Effect::NotReplayable(_)
+            )
+        }),
+        None => !hrr_api::is_registration(name),
+    };
     let mut calls = trace.calls().map_while(Result::ok);
     trace.header.stopped.is_some()
         || calls.any(|call| trace.functions().get(call.function).is_some_and(is_use))

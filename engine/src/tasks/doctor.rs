@@ -36,12 +36,17 @@ impl Survey {
     pub fn of(frontend: &dyn Frontend, paths: &[PathBuf]) -> Result<Self> {
         let software_gpu = frontend.library(Library::SoftwareGpu);
         let mut runtimes = Vec::new();
-        for library in find_runtimes(paths)? {
-            let has_software_gpu = Api::of(library.platform).behaviour.runs_on_software_gpu;
+        let libraries = find_runtimes(paths)?;
+        // To try HIP is to try the HSA that it runs on.
+        let is_covered = |api: &Api| {
+            !api.is_main() && libraries.iter().any(|it| it.api == Api::of(api.platform))
+        };
+        for library in libraries.iter().filter(|it| !is_covered(it.api)) {
+            let has_software_gpu = library.api.behaviour.runs_on_software_gpu;
             let real = (!has_software_gpu || !Gpu::Auto.is_software()).then_some(None);
             let software = software_gpu.as_deref().ok().filter(|_| has_software_gpu).map(Some);
             runtimes.extend(real.into_iter().chain(software).map(|software_gpu| Runtime {
-                platform: library.platform,
+                platform: library.api.platform,
                 path: library.path.clone(),
                 software_gpu: software_gpu.is_some(),
                 machine: probe(frontend, &library.path, software_gpu),

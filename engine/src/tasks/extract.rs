@@ -112,7 +112,8 @@ pub fn extract(
 
 /// Adds hrr's own calls to the new trace, on the thread of the extracted calls.
 struct OwnCalls {
-    api: &'static Api,
+    /// The trace's. The last reaches the memory of all, and the first has registered variables.
+    apis: Vec<&'static Api>,
     thread: u32,
 }
 
@@ -135,12 +136,18 @@ impl OwnCalls {
         args: &[u64],
         data: Vec<Data>,
     ) -> io::Result<()> {
-        let name = self.api.own_name(call).ok_or(io::ErrorKind::Unsupported)?;
+        let name = self
+            .apis
+            .iter()
+            .rev()
+            .find_map(|api| api.own_name(call))
+            .ok_or(io::ErrorKind::Unsupported)?;
         add(builder, name, self.thread, args.iter().copied().map(Value::Number).collect(), data)
     }
 
     fn wait(&self, builder: &mut TraceBuilder) -> io::Result<()> {
-        self.call(builder, OwnCall::SynchronizeDevice, &[], Vec::new())
+        let mut waits = self.apis.iter().filter_map(|api| api.own_name(OwnCall::SynchronizeDevice));
+        waits.try_for_each(|name| add(builder, name, self.thread, Vec::new(), Vec::new()))
     }
 
     /// Uploads saved memory, or reads it back.
@@ -180,7 +187,7 @@ fn write(
     first: u64,
     [before, after]: [Vec<Saved>; 2],
 ) -> io::Result<u64> {
-    let mut own = OwnCalls { api: Api::of_trace(trace), thread: 1 };
+    let mut own = OwnCalls { apis: Api::all_of(trace), thread: 1 };
     let mut before = Some(before);
     let calls = TraceBuilder::write(trace, path, |builder| {
         copy_calls(trace, kept, builder, |builder, call| {

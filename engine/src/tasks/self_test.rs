@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use hrr_api::{Api, Function};
+use hrr_api::Function;
 use hrr_playback::{Machine, RuntimeFile, find_runtimes};
 use serde_json::Value;
 
@@ -88,7 +88,7 @@ pub struct SelfTest {
 impl SelfTest {
     /// Uses the HIP runtime among `runtimes`, or with none the installed one.
     pub fn run(frontend: &dyn Frontend, runtimes: &[PathBuf], gpu: Gpu) -> Result<Self> {
-        let is_hip = |it: &RuntimeFile| Api::of(it.platform).behaviour.runs_on_software_gpu;
+        let is_hip = |it: &RuntimeFile| it.api.is_main() && it.api.behaviour.runs_on_software_gpu;
         let runtime = match &Vec::from_iter(find_runtimes(runtimes)?.into_iter().filter(is_hip))[..]
         {
             [only] => std::path::absolute(&only.path)?,

@@ -181,7 +181,7 @@ impl Index {
         self.cut = note.cut.or(self.cut.take());
         let merged = &mut self.header_notes;
         merged.process = merged.process.take().or(note.process);
-        merged.device = merged.device.take().or(note.device);
+        merged.device = note.device.or(merged.device.take());
         merged.stopped = merged.stopped.take().or(note.stopped);
         merged.digests_only = merged.digests_only.or(note.digests_only);
         merged.all_code = merged.all_code.or(note.all_code);

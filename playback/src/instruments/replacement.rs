@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use hrr_api::{Effect, ModuleKind, Object};
+use hrr_api::{Agent, Effect, ModuleKind, Object};
 
 use super::Instrument;
 use crate::protocol::Replacement;
@@ -57,9 +57,14 @@ impl Instrument for Replacer {
         let index =
             replacements.iter().position(|it| it.kernel.as_bytes() == call.value(name).bytes());
         let Some(index) = index.filter(|_| step.call.succeeded()) else { return };
-        let Some(new) = self.module(state, index, call.function.module_kind()) else {
-            state.journal.refuse(Unloadable(&replacements[index]))
+        let Replacement { kernel, file } = &replacements[index];
+        let new = match call.gpu().map(Agent::Gpu) {
+            Some(agent) => std::fs::read(file)
+                .ok()
+                .and_then(|it| state.runtime.load_for_agent(it, agent, kernel)),
+            None => self.module(state, index, call.function.module_kind()),
         };
+        let Some(new) = new else { state.journal.refuse(Unloadable(&replacements[index])) };
         let recorded = call.number(module);
         if let Some(original) = state.handles.get(Object::Module, recorded) {
             state.handles.insert(Object::Module, recorded, new);

@@ -34,10 +34,12 @@ impl Allocator {
             recorded.memory = Memory::OfGraph;
         }
         let call = step.call.number;
-        let stand_in = match self.guard(state, call, recorded)? {
-            Some(guarded) => Some(guarded),
-            None => self.place(state, call, recorded)?,
-        };
+        // An allocation from a pool names its device, and the others are for the current one.
+        let current = step.invocation.gpu().map(|it| state.runtime.select_device(it.into()));
+        let stand_in = self.guard(state, call, recorded).transpose();
+        let stand_in = stand_in.or_else(|| self.place(state, call, recorded).transpose());
+        current.map(|it| state.runtime.select_device(it));
+        let stand_in = stand_in.transpose()?;
         let mapping = if let Some(address) = stand_in {
             state.tally.calls_replayed += 1;
             let mut mapping = Mapping::new(address, recorded.memory);
@@ -49,7 +51,10 @@ impl Allocator {
             allocate_as_recorded(state, issuer, step, recorded)?
         };
         let Some(mut mapping) = mapping else { return Ok(()) };
-        mapping.device = (!state.runtime.api.behaviour.has_contexts).then(|| state.runtime.scope());
+        // No reset of a device frees HSA's memory.
+        let is_of_hsa = step.invocation.function.orders_by_signals();
+        let device = || if is_of_hsa { u64::MAX } else { state.runtime.scope() };
+        mapping.device = (!state.runtime.api.behaviour.has_contexts).then(device);
         let actual = mapping.actual;
         state.addresses.add(recorded, mapping);
         let memory = NewMemory { made_by: Some(call), recorded, actual };

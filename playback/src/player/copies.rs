@@ -3,6 +3,7 @@
 //! Staging pages stand in for pageable memory, with the same pitch and alignment. Memory that the
 //! runtime knows is written and read in stream order, by callbacks around the copy.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{SyncSender, sync_channel};
@@ -163,7 +164,12 @@ fn upload(state: &mut State, step: &Step, source: HostSide) -> Result<(), Skip> 
     // An earlier upload may not have read these bytes yet. But a callback delays the copy, so
     // in the program's own ordering there is one only if another callback is in the way.
     let shared = state.addresses.host_slice(source.side.base);
-    let is_late = shared.is_some_and(|(_, mapping)| state.settings.drain || mapping.is_busy());
+    let mut is_late = shared.is_some_and(|(_, mapping)| state.settings.drain || mapping.is_busy());
+    // No callback holds up a copy in HSA. The earlier copies there need no later call to end.
+    if step.invocation.function.orders_by_signals() && std::mem::take(&mut is_late) {
+        let bytes = source.addresses();
+        state.in_flight.let_readbacks_end(&state.runtime, |at| bytes.contains(&at));
+    }
     let mut moved = Vec::new();
     source.contents.visit(|offset, bytes| {
         state.addresses.find_moved(Flow::Upload, 0, (offset, bytes), &mut moved);
@@ -255,6 +261,10 @@ impl HostSide {
             return Err(left_out("it runs past the end of its host memory"));
         }
         Ok(Some(Self { transfer, side, slice, contents }))
+    }
+
+    fn addresses(&self) -> Range<u64> {
+        self.side.base..self.side.base.saturating_add(self.transfer.reach(&self.side))
     }
 
     /// Writes bytes of the payload, from its offset `first`, to their rows.

@@ -130,12 +130,15 @@ fn follow_kernel_handles(
     recorded: Invocation,
     replayed: Invocation,
 ) -> Result<(), Skip> {
-    let (&[(Object::Texture | Object::Surface | Object::Condition, was)], &[(_, is)]) =
+    let (&[(object, was)], &[(_, is)]) =
         (&recorded.handles_made()[..], &replayed.handles_made()[..])
     else {
         return Ok(());
     };
-    if was > u32::MAX.into() {
+    let is_queue = recorded.has(|effect| matches!(effect, Effect::CreatesQueue(_)));
+    if !is_queue && !matches!(object, Object::Texture | Object::Surface | Object::Condition) {
+        return Ok(());
+    } else if was > u32::MAX.into() {
         let object = Allocation { address: was, len: 1, memory: Memory::Variable };
         state.addresses.add(object, Mapping::new(is, object.memory));
     } else if was != is {

@@ -62,7 +62,7 @@ fn start(
 
     let (api, software_gpu) = (Api::of_trace(trace), settings.software_gpu.as_deref());
     let (recorded, chosen) = (trace.header.device.as_ref(), settings.runtime.as_deref());
-    let load = || Runtime::load(api.platform, recorded, chosen, software_gpu);
+    let load = || Runtime::load(&Api::all_of(trace), recorded, chosen, software_gpu);
     // The runtime starts while the plan is made, unless it must keep off the plan's addresses.
     let holds_addresses =
         settings.place && api.behaviour.reserves_before_start && software_gpu.is_none();

@@ -65,7 +65,8 @@ impl<'a> Arguments<'a> {
     pub fn build(state: &mut State, step: &Step<'a>, stand_ins: StandIns) -> Result<Self, Skip> {
         let (entry_point, recorded) = (step.entry_point, step.invocation.args);
         let (params, abi) = (entry_point.function().spec.params, state.runtime.abi);
-        let mut builder = Builder { state, abi, stand_ins, storage: Storage::default() };
+        let mut builder =
+            Builder { state, abi, stand_ins, storage: Storage::default(), image_size: 0 };
         let mut frame = Frame::default();
         builder.fields(params, abi.in_frame(params), recorded, frame.as_flattened_mut())?;
         Ok(Self { entry_point, recorded, abi, frame, storage: builder.storage })
@@ -113,6 +114,8 @@ struct Builder<'a> {
     abi: Abi,
     stand_ins: StandIns<'a>,
     storage: Storage,
+    /// The length of the code object that was last laid out.
+    image_size: u64,
 }
 
 impl Builder<'_> {
@@ -252,6 +255,10 @@ impl Builder<'_> {
             | Kind::Opaque(_)
             | Kind::IpcHandle(_) => 0,
             Kind::Number(_, Style::InvertedInRocm5) => self.abi.inverted(number),
+            Kind::Number(_, style @ (Style::Agent | Style::AgentPool)) => {
+                self.state.runtime.hsa.map_or(0, |it| it.topology.handle(style, number))
+            }
+            Kind::Number(_, Style::ImageSize) => self.image_size,
             Kind::Number(..) | Kind::WidenedSize => number,
             Kind::MemoryType => self.abi.memory_type(number),
             Kind::Address if number == 0 => 0,
@@ -315,6 +322,7 @@ impl Builder<'_> {
             self.storage.files.push(file);
             return Ok(self.storage.keep(path.into_bytes()));
         }
+        self.image_size = bytes.len() as u64;
         let image = self.storage.keep(bytes);
         Ok(match kind {
             Kind::WrappedImage => self.storage.keep_words(&wrapper_of(image)),

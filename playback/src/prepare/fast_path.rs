@@ -60,6 +60,7 @@ pub fn may_use_fast_path(function: Function) -> bool {
     };
     let spec = function.spec;
     spec.returns == Returns::Status
+        && !function.orders_by_signals()
         && spec.effects.iter().all(is_plain)
         && !spec
             .params

@@ -12,9 +12,10 @@ use foldhash::HashMap;
 use hrr_api::code_object::HIP_WRAPPER;
 use hrr_api::layout::frame_of;
 use hrr_api::{
-    Abi, Api, ArchitectureQuery, Function, ModuleKind, NOT_READY, OwnCall, architecture_in,
+    Abi, Agent, Api, ArchitectureQuery, Function, ModuleKind, NOT_READY, OwnCall, architecture_in,
 };
-use hrr_format::{Device, Platform};
+use hrr_format::Device;
+use hrr_hsa::{Hsa, Replay};
 
 use super::library::invoke;
 use super::loader::load_library;
@@ -36,15 +37,17 @@ pub struct Runtime {
     pub(crate) unpacker: Unpacker,
     library: Library,
     software_gpu: Option<Library>,
+    /// Set if the trace has HSA's calls. It takes the own calls that concern those.
+    pub(crate) hsa: Option<&'static Replay>,
     /// The name and address of each own call that has been looked up.
     own_calls: RefCell<HashMap<OwnCall, (&'static str, Option<usize>)>>,
 }
 
 impl Runtime {
-    /// Loads and starts a runtime. `recorded` is what a trace was made on, and `chosen` is the
-    /// library or prefix that the user named.
+    /// Loads and starts the runtime of the first API, which brings the others with it. `recorded` is what
+    /// a trace was made on, and `chosen` is the library or prefix that the user named.
     pub fn load(
-        platform: Platform,
+        apis: &[&'static Api],
         recorded: Option<&Device>,
         chosen: Option<&Path>,
         software_gpu: Option<&Path>,
@@ -55,13 +58,19 @@ impl Runtime {
         // SAFETY: the function takes no arguments.
         software_gpu.and_then(|gpu| unsafe { gpu.call("hrr_softgpu_prepare_replay", &[]) });
 
-        let api = Api::of(platform);
-        let library = load_library(api, recorded, chosen)?;
+        let api = apis[0];
+        let own = software_gpu.filter(|_| !api.is_main());
+        let library = own.map_or_else(|| load_library(api, recorded, chosen), Ok)?;
         let abi = api.abi_of_exports(|name| library.symbol(name).is_some());
         let (unpacker, own_calls) = (Unpacker::new(recorded, library), RefCell::default());
-        let runtime = Self { api, abi, unpacker, library, software_gpu, own_calls };
+        let mut runtime = Self { api, abi, unpacker, library, software_gpu, hsa: None, own_calls };
         // SAFETY: the argument is a flag word.
         unsafe { runtime.own(OwnCall::Init, &[0]) };
+        if apis.iter().any(|api| api.behaviour.orders_by_signals) {
+            // SAFETY: these are the library's own functions, and it stays loaded.
+            let hsa = unsafe { Hsa::new(|name| runtime.symbol(name).unwrap_or(0)) };
+            runtime.hsa = Replay::start(hsa, !api.is_main());
+        }
         if runtime.device_count() > 0 {
             return Ok(runtime);
         }
@@ -83,11 +92,15 @@ impl Runtime {
     }
 
     pub fn symbol(&self, name: &str) -> Option<usize> {
-        self.library.symbol(name)
+        self.library.symbol(name).or_else(|| self.software_gpu?.symbol(name))
     }
 
+    /// The function that replays a recorded one. That is the same function, unless the record is a poll
+    /// or a host record, or needs more than HSA has.
     pub(crate) fn entry_point(&self, function: Function) -> Option<EntryPoint> {
-        self.library.entry_point(function)
+        let name = format!("{}{}", function.replayed_as(), function.suffix);
+        let stand_in = self.hsa.and_then(|_| Replay::entry_point(&name));
+        Some(EntryPoint { address: stand_in.or_else(|| self.symbol(&name))?, function })
     }
 
     /// Calls a function whose arguments are all integers or pointers, and returns its status.
@@ -102,6 +115,11 @@ impl Runtime {
     /// # Safety
     /// `words` must be valid arguments for the call, in the order that [`OwnCall`] shows.
     pub(super) unsafe fn own(&self, call: OwnCall, words: &[u64]) -> i32 {
+        // SAFETY: the caller vouches for the arguments.
+        if let Some(status) = self.hsa.and_then(|hsa| unsafe { hsa.own(call, words) }) {
+            tracing::trace!("{call:?}{words:x?} = {status}");
+            return status;
+        }
         let (name, function) = *self.own_calls.borrow_mut().entry(call).or_insert_with(|| {
             let name = self.api.own_name(call);
             (name.unwrap_or_default(), name.and_then(|name| self.symbol(name)))
@@ -159,6 +177,13 @@ impl Runtime {
         result
     }
 
+    /// Makes a device the current one, and returns the one that was.
+    pub(crate) fn select_device(&self, device: i32) -> i32 {
+        let current = self.device();
+        self.run(OwnCall::SelectDevice, &[device as u64]);
+        current
+    }
+
     pub(crate) fn synchronize_device(&self) -> i32 {
         self.run(OwnCall::SynchronizeDevice, &[])
     }
@@ -202,6 +227,10 @@ impl Runtime {
                 unsafe { self.own(OwnCall::ComputeCapability, &words) };
                 format!("sm_{major}{minor}")
             }
+            ArchitectureQuery::Agent => self
+                .hsa
+                .map(|it| it.topology.architecture(&it.hsa, device as u16))
+                .unwrap_or_default(),
         }
     }
 }
@@ -360,6 +389,12 @@ impl Runtime {
         // SAFETY: the call stores a handle through its first pointer, and the image is never freed.
         let status = unsafe { self.own(kind.load(), &[address_of(&mut module), image]) };
         (status == 0).then_some(module)
+    }
+
+    /// Makes an executable of a code object, and returns it if it has this kernel.
+    pub(crate) fn load_for_agent(&self, image: Vec<u8>, agent: Agent, kernel: &str) -> Option<u64> {
+        let hsa = self.hsa?;
+        hsa.load(image.leak(), agent).filter(|it| hsa.has_kernel(*it, kernel, agent))
     }
 
     /// False if the module lacks the kernel. A registered module cannot be asked, and counts as having it.

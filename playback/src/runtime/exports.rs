@@ -5,7 +5,6 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use hrr_api::{Api, OwnCall};
-use hrr_format::Platform;
 use object::{Object, ObjectSymbol, ReadCache, SymbolKind};
 
 use super::search::{installed_runtimes, runtime_under};
@@ -13,7 +12,7 @@ use super::search::{installed_runtimes, runtime_under};
 /// A runtime's library, as a file.
 pub struct RuntimeFile {
     pub path: PathBuf,
-    pub platform: Platform,
+    pub api: &'static Api,
     /// The functions that it exports.
     pub functions: BTreeSet<String>,
 }
@@ -34,7 +33,7 @@ enum NotARuntime {
     NotAFile,
     #[error("it is not a shared library: {0}")]
     NotALibrary(object::Error),
-    #[error("it exports neither {}", Api::ALL.map(|api| api.own_name(OwnCall::Init).unwrap_or_default()).join(" nor "))]
+    #[error("it exports none of {}", Api::ALL.map(|api| api.own_name(OwnCall::Init).unwrap_or_default()).join(", "))]
     OtherLibrary,
     #[error(transparent)]
     Symbols(#[from] object::Error),
@@ -55,7 +54,7 @@ impl RuntimeFile {
             .collect::<object::Result<_>>()?;
         let api =
             Api::of_exports(|name| functions.contains(name)).ok_or(NotARuntime::OtherLibrary)?;
-        Ok(Self { path, platform: api.platform, functions })
+        Ok(Self { path, api, functions })
     }
 }
 

@@ -39,20 +39,13 @@ impl Library {
         // SAFETY: the caller vouches for the arguments.
         self.symbol(name).map(|function| unsafe { invoke(function, &frame_of(words)) })
     }
-
-    /// The function that replays a recorded one. That is the same function, unless the record is a
-    /// poll or a host record.
-    pub(crate) fn entry_point(self, function: Function) -> Option<EntryPoint> {
-        let address = self.symbol(&format!("{}{}", function.replayed_as(), function.suffix))?;
-        Some(EntryPoint { address, function })
-    }
 }
 
 /// A function of the runtime, with the table's entry that declares its parameters.
 #[derive(Clone, Copy)]
 pub struct EntryPoint {
-    address: usize,
-    function: Function,
+    pub(super) address: usize,
+    pub(super) function: Function,
 }
 
 impl EntryPoint {

@@ -110,7 +110,8 @@ fn remedy(why: &str) -> Option<&'static str> {
 
 /// What a machine that lacks the runtime of this API has instead.
 fn instead_of(api: &Api) -> String {
-    let mut others = Api::ALL.into_iter().filter(|other| *other != api);
+    let mut others =
+        Api::ALL.into_iter().filter(|other| other.is_main() && other.platform != api.platform);
     match others.find(|other| load_installed(other, None).is_ok()) {
         Some(other) => format!("only {}", other.words.short_runtime),
         None => "no GPU runtime".into(),

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use hrr_api::code_object::{self, Demands, Stored, chip_of, has_xnack};
 use hrr_api::{Allocations, Api, Invocation, Kind, Live, Memory, Style, release_of};
-use hrr_format::{Header, Platform, Trace};
+use hrr_format::{Header, Trace};
 use serde::{Deserialize, Serialize};
 
 use super::{LoadError, Runtime};
@@ -88,6 +88,7 @@ impl Needs {
                     self.devices.max(u64::try_from(call.number(at) as i32).map_or(0, |it| it + 1));
             }
         }
+        self.devices = self.devices.max(call.gpu().map_or(0, |it| u64::from(it) + 1));
         let size = |ended: Live<()>| ended.end - ended.start;
         let new =
             call.allocation().filter(|new| matches!(new.memory, Memory::Device | Memory::Pooled));
@@ -121,11 +122,11 @@ pub fn gibibytes(bytes: u64) -> String {
 impl Machine {
     /// Starts a runtime and asks it. The runtime may abort the process, and it stays loaded.
     pub fn probe(
-        platform: Platform,
+        api: &'static Api,
         runtime: &Path,
         software_gpu: Option<&Path>,
     ) -> Result<Self, LoadError> {
-        Runtime::load(platform, None, Some(runtime), software_gpu).map(|runtime| Self::of(&runtime))
+        Runtime::load(&[api], None, Some(runtime), software_gpu).map(|runtime| Self::of(&runtime))
     }
 
     pub(crate) fn of(runtime: &Runtime) -> Self {

@@ -108,7 +108,8 @@ impl State {
 
     /// Waits for every live stream, and returns whether they became idle. Ends the pass at a fault.
     pub fn wait_for_all_streams(&self, timeout: Duration) -> bool {
-        let streams: Vec<_> = self.handles.streams().chain([NULL_STREAM]).collect();
+        let copies = self.runtime.hsa.map(|_| hrr_api::COPY_ENGINES);
+        let streams: Vec<_> = self.handles.streams().chain([NULL_STREAM]).chain(copies).collect();
         self.wait_for_streams(&streams, timeout)
     }
 

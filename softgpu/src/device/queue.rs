@@ -67,7 +67,7 @@ impl Queue {
             kind: 0,
             features: 1,
             ring: memory::allocate(u64::from(size) * PACKET, Owner::Internal)?,
-            doorbell: Signal::create(0)?,
+            doorbell: Signal::create_doorbell()?,
             size,
             id: IDS.fetch_add(1, SeqCst),
             _capabilities: [0; 4],
@@ -110,7 +110,8 @@ impl Queue {
         devices::set_current(device);
         for index in 0.. {
             let header = self.header(index);
-            let published = || header.load(SeqCst) & 0xff != INVALID;
+            let is_rung = || self.doorbell.load() >= index as i64;
+            let published = || is_rung() && header.load(SeqCst) & 0xff != INVALID;
             wait_until(|| published() || self.destroyed.load(SeqCst));
             if !published() {
                 break;

@@ -19,6 +19,10 @@ pub struct Signal {
     pub ended: AtomicU64,
 }
 
+// The kinds of signal.
+const USER: i64 = 1;
+const DOORBELL: i64 = -1;
+
 /// Signals are recycled and never freed, which is what lets a handle be a `&'static Signal`.
 static SPARE: Mutex<Vec<&'static Signal>> = Mutex::new(Vec::new());
 
@@ -30,7 +34,6 @@ const POLL: Duration = Duration::from_millis(2);
 
 impl Signal {
     pub fn create(value: i64) -> Option<&'static Self> {
-        const USER: i64 = 1;
         let mut spare = SPARE.lock();
         if spare.is_empty() {
             spare.extend(Self::batch()?);
@@ -58,8 +61,16 @@ impl Signal {
         self.value.load(SeqCst)
     }
 
+    /// A doorbell holds the highest index that it was rung with, since threads may ring in any order.
+    pub fn create_doorbell() -> Option<&'static Self> {
+        Self::create(-1).inspect(|it| it.kind.store(DOORBELL, SeqCst))
+    }
+
     pub fn store(&self, value: i64) {
-        self.value.store(value, SeqCst);
+        match self.kind.load(SeqCst) {
+            DOORBELL => _ = self.value.fetch_max(value, SeqCst),
+            _ => self.value.store(value, SeqCst),
+        }
         wake();
     }
 

@@ -84,6 +84,11 @@ fn box_of(copy: &Transfer, side: &Side) -> String {
 
 pub fn write_cpp(trace: &Trace, out: &mut dyn Write) -> Result<(), ExportError> {
     let version = trace.header.device.as_ref().map_or("", |device| &device.runtime_version);
+    if Api::all_of(trace).iter().any(|api| api.behaviour.orders_by_signals) {
+        return Err(ExportError::Unsupported(
+            "it has HSA's calls, and only those of HIP and CUDA are written",
+        ));
+    }
     let api = Api::of_trace(trace);
     let (abi, library, runtime) = (api.abi_of_version(version), api.words.link_flag, api.words.api);
     writeln!(
@@ -310,7 +315,7 @@ impl<'a> Export<'a> {
             (args.join(", "), call.outcome.as_ref().map_or(0, |outcome| outcome.status));
         let statement = match function.spec.returns {
             Returns::Status => format!("check({}, {status}, {name}({args}));", call.number),
-            Returns::Nothing => {
+            Returns::Nothing | Returns::SignalValue => {
                 format!("{name}({args}{});", ", nullptr".repeat(function.unlisted_params()))
             }
             Returns::Module => format!(

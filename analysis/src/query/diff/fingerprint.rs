@@ -117,6 +117,26 @@ fn hash_of(value: impl Hash) -> u64 {
     hasher.finish()
 }
 
+/// Whether a call of HSA's only makes, ends or waits for signals. OpenMP and OpenCL leave out a wait for
+/// work that has ended, so those calls depend on timing.
+fn only_signals(call: Invocation) -> bool {
+    let is_signal = |(object, _): (Object, u64)| object == Object::Event;
+    call.function.orders_by_signals()
+        && !call.is_work()
+        && (call.signals().is_some()
+            || call.waits()
+            || call.handles_made().into_iter().chain(call.destroyed()).any(is_signal))
+}
+
+/// The parameters that are compared. Of HSA's work, that leaves out where it runs, its signals, and the
+/// arguments that the runtime adds.
+fn compared(call: Invocation<'_>) -> impl Iterator<Item = Part<'_>> {
+    const BY_CHANCE: [&str; 7] = ["queue", "count", "after", "done", "header", "engine", "hidden"];
+    let is_signalled = call.signals().is_some();
+    let all = (0..call.function.spec.params.len()).map(move |at| call.input(at));
+    all.filter(move |it| !(is_signalled && BY_CHANCE.contains(&it.name)))
+}
+
 impl<'a> Fingerprinter<'a> {
     pub fn new(
         trace: &'a Trace,
@@ -329,7 +349,7 @@ impl<'a> Fingerprinter<'a> {
     pub fn arguments(&self, call: &Call) -> Result<Vec<Argument>, Error> {
         let Some(function) = self.functions[call.function] else { return Ok(Vec::new()) };
         let (call, mut all) = (Invocation::of(function, call), Vec::new());
-        for whole in (0..function.spec.params.len()).map(|at| call.input(at)) {
+        for whole in compared(call) {
             let mut add = |index, bytes: &[u8], hashers: Hashers| {
                 let mut bytes = [bytes.to_vec(), bytes.to_vec()];
                 self.normalise(&mut bytes[1]);
@@ -368,7 +388,7 @@ impl<'a> Fingerprinter<'a> {
                 )
         };
         if hrr_api::is_incidental(self.trace.header.process.platform, function, call)
-            || function.is_some_and(is_skipped)
+            || function.is_some_and(|it| is_skipped(it) || only_signals(Invocation::of(it, call)))
         {
             return Ok(None);
         }
@@ -384,7 +404,7 @@ impl<'a> Fingerprinter<'a> {
         let invocation = function.map(|function| Invocation::of(function, call));
         if let Some(invocation) = invocation {
             self.note_created(invocation);
-            invocation.inputs(|part| parts.push(part));
+            compared(invocation).for_each(|whole| whole.walk(&mut |part| parts.push(part)));
             for part in &parts {
                 self.hash_part(invocation, *part, &mut hashers)?;
                 self.hash_outline(*part, &mut outline);

@@ -11,6 +11,7 @@
 mod clock;
 mod history;
 mod joins;
+mod signals;
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -23,6 +24,7 @@ use crate::table::{Api, Behaviour};
 pub use clock::{Clock, Epoch, QueueId};
 use history::{CallStarts, Recordings};
 use joins::Joins;
+use signals::PacketQueue;
 
 #[derive(Default)]
 struct Queue {
@@ -44,12 +46,14 @@ struct Queue {
 pub struct Order {
     all: Vec<Queue>,
     /// Each stream's queue, by its handle. The default streams are also told apart by device and by
-    /// thread.
+    /// thread, and HSA's work by its signal.
     queues: HashMap<(u64, u64, u32), QueueId>,
     null_streams: Vec<QueueId>,
     /// Every stream that may have unfinished work, by the tick of its last piece.
     busy: BTreeMap<u64, QueueId>,
     events: HashMap<u64, Recordings>,
+    /// HSA's queues, by their handles.
+    packet_queues: HashMap<u64, PacketQueue>,
     /// See [`Self::with_clocks_up_to`].
     longest_clock: Option<usize>,
     joins: Joins,
@@ -242,6 +246,9 @@ impl Order {
 
     /// Queues the work of a successful call that was not captured into a graph.
     pub fn enter(&mut self, thread: u32, call: Invocation, streams: &[u64]) -> Option<Epoch> {
+        if call.function.orders_by_signals() {
+            return Some(self.enter_signalled(thread, call, *streams.first()?));
+        }
         let (events, mut after) = (call.handles(Object::Event), Clock::default());
         let awaits = call.has(|effect| matches!(effect, Effect::AwaitsEvent));
         let is_empty = || call.transfer().is_some_and(|copy| copy.is_empty());
@@ -273,6 +280,9 @@ impl Order {
         entered: Option<Epoch>,
         completes: bool,
     ) {
+        if call.function.orders_by_signals() {
+            return self.leave_signalled(call, entered.filter(|_| completes));
+        }
         let mut has_context = !call.handles(Object::Context).is_empty();
         for (object, handle) in call.handles_made() {
             has_context |= object == Object::Context;

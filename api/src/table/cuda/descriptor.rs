@@ -26,6 +26,7 @@ pub static CUDA: Api = Api {
         if_no_device: "see that `nvidia-smi` lists one",
     },
     behaviour: Behaviour {
+        orders_by_signals: false,
         runs_on_software_gpu: false,
         has_contexts: true,
         destroying_a_stream_waits: false,
@@ -50,6 +51,7 @@ pub static CUDA: Api = Api {
     wheel_prefix: None,
     file_names: |_| vec!["libcuda.so.1".into()],
     families: super::FAMILIES,
+    records: &[],
     other_exports: include_str!("exports.txt"),
     symbol_prefixes: &["cu"],
     mangled_exports: &[],

@@ -25,37 +25,12 @@ pub static HIP: Api = Api {
         if_missing: "install it (on Debian and Ubuntu: libamdhip64-dev), or name one with --runtime",
         if_no_device: "check access to /dev/kfd, or use --gpu soft",
     },
-    behaviour: Behaviour {
-        runs_on_software_gpu: true,
-        has_contexts: false,
-        destroying_a_stream_waits: true,
-        events_point_to_their_stream: true,
-        aborts_on_fault: true,
-        code_describes_arguments: true,
-        compiles_ptx: false,
-        keeps_pointer_to_image: true,
-        has_private_kernel_lookup: false,
-        managed_is_device_memory: false,
-        driver_follows_page_protection: true,
-        maps_on_null_stream: true,
-        can_map_pinned_memory: false,
-        reserves_before_start: true,
-        architecture_query: ArchitectureQuery::Properties,
-        max_grid: [u32::MAX as u64; 3],
-        max_shared_memory: |chip| match chip {
-            "gfx950" => Some(160 << 10),
-            _ => ["gfx9", "gfx10", "gfx11", "gfx120"]
-                .iter()
-                .any(|it| chip.starts_with(it))
-                .then_some(64 << 10),
-        },
-        host_access_attributes: &[IS_INTEGRATED, IS_LARGE_BAR],
-        statuses_outside_life: &[],
-    },
+    behaviour: BEHAVIOUR,
     library_prefix: "libamdhip64",
     wheel_prefix: Some("libamdhip64-"),
     file_names,
     families: super::FAMILIES,
+    records: &[],
     other_exports: include_str!("exports.txt"),
     symbol_prefixes: &["hip", "__hip"],
     mangled_exports: &super::MANGLED,
@@ -81,6 +56,35 @@ pub static HIP: Api = Api {
     abi_of_exports,
     abi_of_version,
     version_text: |it| format!("{}.{}.{}", it / 10_000_000, it / 100_000 % 100, it % 100_000),
+};
+
+pub const BEHAVIOUR: Behaviour = Behaviour {
+    orders_by_signals: false,
+    runs_on_software_gpu: true,
+    has_contexts: false,
+    destroying_a_stream_waits: true,
+    events_point_to_their_stream: true,
+    aborts_on_fault: true,
+    code_describes_arguments: true,
+    compiles_ptx: false,
+    keeps_pointer_to_image: true,
+    has_private_kernel_lookup: false,
+    managed_is_device_memory: false,
+    driver_follows_page_protection: true,
+    maps_on_null_stream: true,
+    can_map_pinned_memory: false,
+    reserves_before_start: true,
+    architecture_query: ArchitectureQuery::Properties,
+    max_grid: [u32::MAX as u64; 3],
+    max_shared_memory: |chip| match chip {
+        "gfx950" => Some(160 << 10),
+        _ => ["gfx9", "gfx10", "gfx11", "gfx120"]
+            .iter()
+            .any(|it| chip.starts_with(it))
+            .then_some(64 << 10),
+    },
+    host_access_attributes: &[IS_INTEGRATED, IS_LARGE_BAR],
+    statuses_outside_life: &[],
 };
 
 fn file_names(preferred: Option<&str>) -> Vec<String> {

@@ -13,7 +13,7 @@ mod sharing;
 mod streams;
 mod textures;
 
-pub use descriptor::HIP;
+pub use descriptor::{BEHAVIOUR, HIP};
 pub use graphs::KernelNode;
 
 use crate::table::Spec;

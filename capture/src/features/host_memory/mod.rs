@@ -91,7 +91,9 @@ impl HostMemory {
         MutexGuard::map(self.regions.lock(), |regions| {
             // A forked child starts afresh. It lacks the mappings of its parent's log, so it must
             // not drop that.
-            std::mem::forget(regions.take_if(|it| !std::ptr::eq(it.recording, recording)));
+            std::mem::forget(
+                regions.take_if(|it| !std::ptr::eq(it.recording.trace, recording.trace)),
+            );
             regions.get_or_insert_with(|| {
                 TrackedRegions::new(recording, &self.pointers, &self.is_reached_by_any_launch)
             })

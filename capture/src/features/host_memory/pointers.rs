@@ -57,6 +57,7 @@ impl PointerFinder {
                 effect,
                 Effect::Allocates { .. }
                     | Effect::Frees(_)
+                    | Effect::EnablesPeer
                     | Effect::Permits { .. }
                     | Effect::Unmaps { .. }
             )

@@ -115,7 +115,7 @@ impl Window {
             .fetch_add(function.is_some_and(|it| it.has(is_launch)).into(), Relaxed);
         // Registering a kernel must not start the runtime.
         let is_started = function.is_some_and(|it| it.spec.returns == Returns::Status)
-            && recording.state.is_runtime_started();
+            && recording.runtime.is_started();
         if is_started && self.due() != Due::Nothing {
             guarded(|| self.advance(recording, host_memory, deferred));
         }

@@ -24,9 +24,10 @@ pub enum Class {
 pub struct Call<'a> {
     pub name: &'a str,
     pub platform: Platform,
+    pub api: &'static str,
     pub class: Class,
     pub reason: Option<&'static str>,
-    /// Whether one of the runtimes exports it. `None` if none of its platform was read.
+    /// Whether one of the runtimes exports it. `None` if none of its API was read.
     pub exported: Option<bool>,
     /// Whether a test issues it.
     pub issued: bool,
@@ -36,6 +37,7 @@ pub struct Call<'a> {
 pub struct Runtime<'a> {
     pub path: String,
     pub platform: Platform,
+    pub api: &'static str,
     pub exports: usize,
     /// The names that each of [`NOT_CALLS`] accounts for.
     pub not_calls: BTreeMap<&'static str, Vec<&'a str>>,
@@ -45,11 +47,12 @@ pub struct Runtime<'a> {
 #[derive(Serialize)]
 pub struct Totals {
     pub platform: Platform,
+    pub api: &'static str,
     pub queries: usize,
     pub with_effect: usize,
     pub replayed: usize,
     /// How many of the calls with an effect are exported. All of them, if no runtime of the
-    /// platform was read.
+    /// API was read.
     pub exported: usize,
     /// How many of the exported calls a test issues.
     pub issued: usize,
@@ -59,16 +62,22 @@ pub struct Totals {
 pub struct Coverage<'a> {
     pub calls: Vec<Call<'a>>,
     pub runtimes: Vec<Runtime<'a>>,
+    /// For each platform, those of its main API.
     pub totals: Vec<Totals>,
+    /// Those of the APIs that the main ones run on.
+    pub totals_beneath: Vec<Totals>,
 }
 
 impl<'a> Coverage<'a> {
     pub fn of(libraries: &'a [RuntimeFile]) -> Self {
         let runtimes = libraries.iter().map(Runtime::of).collect();
-        let mut coverage = Self { calls: Vec::new(), runtimes, totals: Vec::new() };
-        for platform in Api::ALL.map(|api| api.platform) {
-            let calls = calls_of(platform, libraries);
-            coverage.totals.push(Totals::of(platform, &calls));
+        let (calls, totals, totals_beneath) = Default::default();
+        let mut coverage = Self { calls, runtimes, totals, totals_beneath };
+        for api in Api::ALL {
+            let calls = calls_of(api, libraries);
+            let totals =
+                if api.is_main() { &mut coverage.totals } else { &mut coverage.totals_beneath };
+            totals.push(Totals::of(api, &calls));
             coverage.calls.extend(calls);
         }
         coverage
@@ -97,20 +106,26 @@ impl<'a> Runtime<'a> {
                 None => unaccounted.extend(Function::named(name).is_none().then_some(name)),
             }
         }
-        let RuntimeFile { path, platform, functions } = library;
+        let RuntimeFile { path, api, functions } = library;
         let path = path.display().to_string();
-        Self { path, platform: *platform, exports: functions.len(), not_calls, unaccounted }
+        Self {
+            path,
+            platform: api.platform,
+            api: api.words.api,
+            exports: functions.len(),
+            not_calls,
+            unaccounted,
+        }
     }
 }
 
-fn calls_of(platform: Platform, libraries: &[RuntimeFile]) -> Vec<Call<'_>> {
-    let own: Vec<_> = libraries.iter().filter(|library| library.platform == platform).collect();
+fn calls_of<'a>(api: &'static Api, libraries: &'a [RuntimeFile]) -> Vec<Call<'a>> {
+    let own: Vec<_> = libraries.iter().filter(|library| library.api == api).collect();
     let exported: BTreeSet<_> =
         own.iter().flat_map(|it| &it.functions).map(String::as_str).collect();
     let issued: BTreeSet<_> = ISSUED.into_iter().flat_map(str::lines).collect();
     let mut names: BTreeSet<&str> = exports();
-    names
-        .retain(|name| Api::of_symbol(name.as_bytes()).is_some_and(|api| api.platform == platform));
+    names.retain(|name| Api::of_symbol(name.as_bytes()) == Some(api));
     names.extend(exported.iter().filter(|name| rule_for(name).is_none()));
     let calls = names.into_iter().map(|name| {
         let (class, reason) = match Function::named(name).map(|function| function.spec.effects) {
@@ -122,17 +137,26 @@ fn calls_of(platform: Platform, libraries: &[RuntimeFile]) -> Vec<Call<'_>> {
             },
         };
         let exported = (!own.is_empty()).then(|| exported.contains(name));
-        Call { name, platform, class, reason, exported, issued: issued.contains(name) }
+        Call {
+            name,
+            platform: api.platform,
+            api: api.words.api,
+            class,
+            reason,
+            exported,
+            issued: issued.contains(name),
+        }
     });
     calls.collect()
 }
 
 impl Totals {
-    fn of(platform: Platform, calls: &[Call]) -> Self {
+    fn of(api: &'static Api, calls: &[Call]) -> Self {
         let with_effect = calls.iter().filter(|call| call.class != Class::Query);
         let exported = with_effect.clone().filter(|call| call.exported != Some(false));
         Self {
-            platform,
+            platform: api.platform,
+            api: api.words.api,
             queries: calls.len() - with_effect.clone().count(),
             with_effect: with_effect.clone().count(),
             replayed: with_effect.filter(|call| call.class == Class::Replayed).count(),

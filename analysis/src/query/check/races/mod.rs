@@ -56,7 +56,10 @@ fn race(
     let [a, b] = race.0.each_ref().map(|(_, stream)| stream_phrase(stream));
     let has_null = [first, second].iter().any(|it| model.order.is_null(it.stream));
     let is_non_blocking = [first, second].iter().any(|it| model.order.is_non_blocking(it.stream));
+    let is_of_hsa = [first, second].map(|it| model.is_of_hsa(it.key));
     let mut why = String::from(match () {
+        _ if is_of_hsa == [true; 2] => "no signal, barrier or wait of the host lies between them",
+        _ if is_of_hsa.contains(&true) => "only a wait of the host orders work of HIP and of HSA",
         _ if first.call == second.call => "no path of edges leads from one node to the other",
         _ if has_null && is_non_blocking => {
             "the null stream and a non-blocking stream do not wait for each other"
@@ -79,6 +82,19 @@ fn race(
     let fix = match first.call == second.call {
         true => "add an edge between the nodes, or an event between the streams that were captured"
             .into(),
+        false if is_of_hsa == [true; 2] => format!(
+            "make call {} wait for call {}: in OpenMP with depend clauses or a taskwait, in OpenCL with an event",
+            second.call, first.call
+        ),
+        false if is_of_hsa[0] => {
+            format!(
+                "before call {}, wait for call {}: with a taskwait in OpenMP, or clFinish",
+                second.call, first.call
+            )
+        }
+        false if is_of_hsa[1] => {
+            format!("before call {}, {api}StreamSynchronize on {a}", second.call)
+        }
         false => format!(
             "before call {}, {api}StreamSynchronize on {a}; or {api}EventRecord there and {api}StreamWaitEvent on {b}{}",
             second.call,

@@ -169,11 +169,11 @@ fn report_reuse(
             _ => "a copy reads pinned memory when the stream runs the copy, not when the call is made",
         };
         let api = model.api.words.source_prefix;
-        let fix = format!(
-            "after call {}, wait with {api}StreamSynchronize or {api}EventSynchronize before the \
-             next store",
-            reader.call
-        );
+        let wait = match model.is_of_hsa(reader.key) {
+            true => "for its signal".into(),
+            false => format!("with {api}StreamSynchronize or {api}EventSynchronize"),
+        };
+        let fix = format!("after call {}, wait {wait} before the next store", reader.call);
         Finding {
             other: (reader.call != call).then(|| CallRef::call(reader.call)),
             why: Some(why.into()),
