@@ -133,8 +133,9 @@ fn a_layer_uses_only_the_layers_below_it() {
 
 #[test]
 fn only_the_table_goes_by_a_calls_name_or_by_the_platform() {
-    // The software GPU is below the APIs, and the self-test's programs are HIP programs.
-    let crates = CRATES.iter().filter(|name| !["api", "format", "softgpu"].contains(name));
+    // The software GPU is below the APIs, `hsa` makes up for what one of them lacks, and the self-test's
+    // programs are HIP programs.
+    let crates = CRATES.iter().filter(|name| !["api", "format", "hsa", "softgpu"].contains(name));
     let files = crates.flat_map(|name| sources(&root().join(name).join("src")));
     let files = files.filter(|file| !file.iter().any(|part| part == "self_test"));
     let found = files.map(|file| (decisions_by_name(&without_tests(&file)), file));

@@ -6,7 +6,7 @@ mod fast_path;
 mod host_memory;
 mod kills;
 mod processes;
-mod through_hsa;
+pub mod through_hsa;
 mod transparency;
 mod turns;
 mod used_code;

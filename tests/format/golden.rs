@@ -45,6 +45,15 @@ fn format_2_with_a_cut() {
     assert_eq!(lab.replay(&[], 0)["counts"]["bytes_read_back"], 768);
 }
 
+/// The trace is the part `mapper` of `fixtures/through_hsa/openmp.c`, built with LLVM 21, and packed.
+#[test]
+fn format_2_with_hsas_calls() {
+    let lab = Lab::new(Target::System);
+    std::fs::copy(root().join("tests/golden/openmp-gfx90a.hrr"), lab.path(TRACE)).unwrap();
+    assert!(lab.hrr(&["dump", TRACE]).exits(0).stdout.contains("target region of mapper at line"));
+    assert_eq!(lab.replay(&[], 0)["counts"]["bytes_read_back"], 4020);
+}
+
 /// A trace recorded before a call was added to the API table lacks that call's arguments.
 #[test]
 fn a_call_from_before_its_entry_is_left_out() {

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use hrr_api::Function;
+use hrr_api::{Api, Function};
 use serde_json::Value;
 
+use crate::capture::through_hsa::labs_with_traces;
 use crate::harness::{Lab, Output, TRACE, Target, root};
 use crate::replay::round_trips::verified;
 
@@ -43,11 +44,19 @@ fn issued_by(target: Target, fixture: &str) -> Vec<String> {
     } else {
         lab = verified(target, fixture);
     }
+    issued_in(&lab)
+}
+
+fn issued_in(lab: &Lab) -> Vec<String> {
     let dump = lab.hrr(&["dump", "--json", TRACE]).exits(0).json();
     let traces = dump["members"].as_array().map_or(std::slice::from_ref(&dump), Vec::as_slice);
     let calls = traces.iter().flat_map(|trace| trace["calls"].as_array().unwrap());
     let names = calls.filter(|call| call["status"] == 0).map(|it| it["function"].as_str().unwrap());
-    let has_effect = |it: Function| !it.is_query() && it.host_record_kind().is_none();
+    let has_effect = |it: Function| {
+        let is_export =
+            Api::of_symbol(it.spec.name.as_bytes()).is_some() || !it.orders_by_signals();
+        !it.is_query() && it.host_record_kind().is_none() && is_export
+    };
     names.filter(|name| Function::named(name).is_some_and(has_effect)).map(String::from).collect()
 }
 
@@ -56,8 +65,9 @@ fn is_rocm_5_2(library: &str) -> bool {
 }
 
 /// Writes the true list to `target/`, and compares the one that the binary carries.
-fn the_list_is_true(platform: &str, runs: &[(Target, String)]) {
-    let (mut issued, mut failed) = (BTreeSet::new(), Vec::new());
+fn the_list_is_true(platform: &str, runs: &[(Target, String)], recorded: &[Lab]) {
+    let (mut issued, mut failed) =
+        (BTreeSet::from_iter(recorded.iter().flat_map(issued_in)), Vec::new());
     for run @ (target, fixture) in runs {
         match std::panic::catch_unwind(|| issued_by(*target, fixture)) {
             Ok(names) => issued.extend(names),
@@ -95,7 +105,11 @@ fn the_list_of_issued_calls_is_true(newest: Target) {
         runs(Target::LateRocm6, "families/batched_operations", ""),
         runs(Target::System, "families/arrays", ""), // for its mipmaps
     ];
-    the_list_is_true("amd", &[common_runs(Target::Rocm6), others.concat()].concat());
+    the_list_is_true(
+        "amd",
+        &[common_runs(Target::Rocm6), others.concat()].concat(),
+        &labs_with_traces(newest),
+    );
 }
 
 fn the_exports_of_rocm_7_are_accounted_for(target: Target) {
@@ -104,6 +118,9 @@ fn the_exports_of_rocm_7_are_accounted_for(target: Target) {
         let report = Lab::new(target).hrr(&["coverage", "--json", &runtime]).exits(0).json();
         assert!(report["runtimes"][0]["exports"].as_u64().unwrap() > 400);
     }
+    let report = Lab::new(target).hrr(&["coverage", "--json"]).exits(0).json();
+    let hsa = report["runtimes"].as_array().unwrap().iter().find(|it| it["api"] == "HSA").unwrap();
+    assert!(hsa["exports"].as_u64().unwrap() > 250);
 }
 
 #[test]
@@ -119,7 +136,7 @@ fn the_list_of_issued_driver_calls_is_true() {
             scope.spawn(move || std::panic::catch_unwind(|| target.program(fixture)));
         }
     });
-    the_list_is_true("nvidia", &all);
+    the_list_is_true("nvidia", &all, &[]);
 }
 
 fn coverage(flags: &[&str]) -> Output {

@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 
 use hrr_api::{Abi, Api, Field, Function, Kind, Spec, Style, exports, is_registration};
 
+use crate::harness::Target;
 use compare::{differences, is_replayed};
 use headers::Declared;
 
@@ -41,9 +42,21 @@ fn every_declared_call_has_an_entry_that_agrees_with_it() {
     let mut sources = vec![("system", &*SYSTEM), ("cuda", &cuda)];
     sources.extend(releases.iter().map(|(name, declared)| (*name, declared)));
 
-    let (listed, mut problems) = (exports(), Vec::new());
-    for (source, declared) in &sources {
-        assert!(declared.len() > 300, "{source} declares only {} calls", declared.len());
+    assert_agreement(&sources, Api::is_main);
+}
+
+on!([rocm7]: every_call_of_hsa_has_an_entry_that_agrees_with_it);
+
+fn every_call_of_hsa_has_an_entry_that_agrees_with_it(_: Target) {
+    assert_agreement(&[("hsa", &headers::hsa())], |api| !api.is_main());
+}
+
+/// Holds the entries of some APIs against the sources that declare their calls.
+fn assert_agreement(sources: &[(&str, &Declared)], is_wanted: fn(&Api) -> bool) {
+    let (mut listed, mut problems) = (exports(), Vec::new());
+    listed.retain(|name| Api::of_symbol(name.as_bytes()).is_none_or(is_wanted));
+    for (source, declared) in sources {
+        assert!(declared.len() > 200, "{source} declares only {} calls", declared.len());
         let abi = abi_of(|name| declared.contains_key(name));
         let mut found: Vec<_> = (declared.iter())
             .flat_map(|(name, of)| match Function::named(name) {

@@ -23,6 +23,9 @@ const UNREADABLE: &str = "its kernel's arguments could not be read";
 const CALLS_THE_HOST: &str =
     "its kernel can call the host, as `printf` does, and no replay answers";
 
+/// This many bytes count as the arguments of a kernel that does not describe them.
+const UNDESCRIBED: usize = 64;
+
 #[derive(Clone, Copy)]
 pub struct Records {
     pub session: &'static Session,
@@ -88,7 +91,9 @@ impl Records {
                 self.add(QueueRecord::FindsKernel { kernel, executable, name, agent }, None)?;
             }
             drop(finding);
-            (bytes, passed) = (vec![0; it.size], it.passed);
+            let guessed =
+                if it.is_described { 0 } else { self.room_at(packet.arguments).min(UNDESCRIBED) };
+            (bytes, passed) = (vec![0; it.size.max(guessed)], it.passed.max(guessed));
             let is_read = self.read(packet.arguments, &mut bytes);
             self.hsa.locks.read().in_words(&mut bytes, Locks::to_host);
             let is_open = |at: &usize| bytes.get(*at..at + 8).is_some_and(|word| word != [0; 8]);
@@ -112,6 +117,17 @@ impl Records {
             done,
         };
         self.add(record, gap)
+    }
+
+    /// The bytes from an address to the end of its allocation.
+    fn room_at(self, address: u64) -> usize {
+        self.session
+            .recording
+            .state
+            .memory
+            .lock()
+            .at(address)
+            .map_or(0, |it| (it.end - address) as usize)
     }
 
     /// With a large BAR a kernel's arguments may lie in device memory, which Linux will not read.

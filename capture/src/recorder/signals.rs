@@ -23,7 +23,7 @@ pub fn record(entry: &'static EntryPoint, frame: &CallFrame) -> Returned {
     if settings().window.is_some() {
         if entry.function.is_some_and(|it| it.has(|it| matches!(it, Effect::CreatesQueue(_)))) {
             report_missed(
-                "uses the GPU through HSA, as OpenMP and OpenCL do, which --window does not record",
+                "uses the GPU through HSA, as OpenMP and OpenCL do, which a window does not record",
             );
         }
         return frame.forward();
@@ -104,7 +104,8 @@ impl Call<'_> {
         let waiting = blocks.then(|| guarded(open)).flatten();
         let returned = self.frame.forward();
         guarded(|| {
-            let is_done = self.work().reveal(self.word(0), returned.0.cast_signed());
+            let value = returned.0.cast_signed();
+            let is_done = self.work().reveal(self.word(0), value).unwrap_or(blocks && value <= 0);
             let outcome =
                 Outcome { status: if is_done { 0 } else { NOT_READY }, ..Outcome::default() };
             let call = waiting.map(Ok).or_else(|| (is_done && !blocks).then(open)).transpose()?;
@@ -193,8 +194,8 @@ impl Call<'_> {
 /// Before the program learns a signal's value in some other way than by a load or a wait.
 fn see(records: Records, signal: u64, value: i64) -> io::Result<()> {
     match records.hsa.work.reveal(signal, value) {
-        true => records.add(QueueRecord::SeesSignal(signal), None),
-        false => Ok(()),
+        Some(true) => records.add(QueueRecord::SeesSignal(signal), None),
+        _ => Ok(()),
     }
 }
 

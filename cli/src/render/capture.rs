@@ -89,7 +89,7 @@ fn no_trace(why: &NoTrace, exit: Exit, program: &Path, output: &Path) -> String 
                 _ => format!("{ended} before any GPU call"),
             };
             format!(
-                "{program} {what}; hrr records programs that call libamdhip64 or libcuda through the dynamic loader"
+                "{program} {what}; hrr records programs that call HIP, CUDA or HSA through the dynamic loader"
             )
         }
     };

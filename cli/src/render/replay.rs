@@ -162,7 +162,8 @@ pub fn lines(
             ),
         );
     }
-    row("device", format!("{}, {} {}", report.device, api.words.api, report.runtime_version));
+    let version = report.runtime_version.trim_start_matches(api.words.api).trim_start();
+    row("device", format!("{}, {} {version}", report.device, api.words.api));
     if let Some(tally) = &report.counts {
         details(tally, settings, &mut row);
     }

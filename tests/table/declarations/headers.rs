@@ -75,6 +75,17 @@ pub fn cuda() -> Declared {
     in_c("cuda.h", &["-D__CUDA_API_VERSION_INTERNAL", "-I", folder.to_str().unwrap()])
 }
 
+/// The headers of ROCm 7, in a folder by themselves so that the system's C library goes with them.
+pub fn hsa() -> Declared {
+    let folder = tempfile::tempdir().unwrap();
+    std::os::unix::fs::symlink(
+        root().join("target/rocm/7/usr/include/hsa"),
+        folder.path().join("hsa"),
+    )
+    .unwrap();
+    in_c("hsa/hsa_ext_amd.h", &["-I", folder.path().to_str().unwrap()])
+}
+
 /// What bindgen made of the headers of one HIP release, for the crate `cubecl-hip-sys`.
 pub fn bindings(release: &str) -> Declared {
     let mut cargo = Command::new(env!("CARGO"));

@@ -25,7 +25,8 @@ struct Checker {
     checked: CheckReport,
     races: races::Races,
     unwritten: unwritten::UnwrittenReads,
-    streams: HashSet<usize>,
+    /// By name, or else by queue.
+    streams: HashSet<Result<String, usize>>,
     failures: failures::Failures,
     leaks: leaks::Leaks,
     captured: captures::CapturedCopies,
@@ -129,7 +130,11 @@ impl Checker {
 
     fn execution(&mut self, model: &Model, call: (&Call, Invocation), execution: &Execution) {
         let checked = &mut self.checked;
-        self.streams.insert(execution.stream);
+        // Each of HSA's queues has many in the clocks.
+        let name = model
+            .is_of_hsa(execution.work.key)
+            .then(|| model.stream_name(execution.stream).to_string());
+        self.streams.insert(name.ok_or(execution.stream));
         if let Some(launch) = &execution.work.launch {
             *(if launch.is_observed {
                 &mut checked.launches_observed

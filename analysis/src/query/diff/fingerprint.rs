@@ -404,6 +404,12 @@ impl<'a> Fingerprinter<'a> {
         let invocation = function.map(|function| Invocation::of(function, call));
         if let Some(invocation) = invocation {
             self.note_created(invocation);
+            // HSA's kernel is found by whichever thread first launches it.
+            if invocation.function.orders_by_signals()
+                && invocation.has(|it| matches!(it, Effect::Names { .. }))
+            {
+                return Ok(None);
+            }
             compared(invocation).for_each(|whole| whole.walk(&mut |part| parts.push(part)));
             for part in &parts {
                 self.hash_part(invocation, *part, &mut hashers)?;

@@ -18,6 +18,8 @@ pub struct Kernel {
     /// The bytes of all its arguments, and of those before the hidden ones.
     pub size: usize,
     pub passed: usize,
+    /// Its metadata lists its arguments. GCC's does not, and its size is wrong too.
+    pub is_described: bool,
     /// See [`hrr_api::code_object::KernelLayout::host_channels`].
     pub host_channels: Vec<usize>,
     /// A record has given out its handle.
@@ -66,6 +68,8 @@ impl HsaState {
             let kernel = Kernel {
                 passed: first_hidden.unwrap_or(size).min(size),
                 host_channels: layout.map(|it| it.host_channels.clone()).unwrap_or_default(),
+                is_described: layout
+                    .is_some_and(|it| !it.arguments.is_empty() || it.first_hidden.is_some()),
                 name: symbol.name,
                 is_recorded: AtomicBool::new(false),
                 executable,

@@ -210,14 +210,15 @@ impl Work {
         self.sweep(&mut self.state.lock(), |_| true);
     }
 
-    /// Before the program learns a signal's value. Returns whether that shows its work to be done.
-    pub fn reveal(&self, signal: u64, value: i64) -> bool {
+    /// Before the program learns a signal's value. Returns whether that shows its work to be done, or
+    /// `None` if it has been given no work since the host changed it.
+    pub fn reveal(&self, signal: u64, value: i64) -> Option<bool> {
         let mut state = self.state.lock();
-        let is_done = value <= state.signals.get(&signal).and_then(|it| it.goal).unwrap_or(0);
-        if is_done {
+        let goal = state.signals.get(&signal).and_then(|it| it.goal);
+        if value <= goal.unwrap_or(0) {
             self.sweep(&mut state, |_| true);
         }
-        is_done
+        goal.map(|goal| value <= goal)
     }
 }
 
