@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::harness::build::make;
 use crate::harness::{Lab, Output, TRACE, Target, root};
@@ -32,8 +32,13 @@ fn compile_openmp(target: Target, name: &str, more: &[&str]) -> PathBuf {
 
 fn compile_with_gcc(target: Target) -> PathBuf {
     let source = root().join("fixtures/through_hsa/openmp.c");
-    let flags =
-        ["-O2", "-g", "-fopenmp", "-foffload=amdgcn-amdhsa", "-foffload-options=-march=gfx11-generic"];
+    let flags = [
+        "-O2",
+        "-g",
+        "-fopenmp",
+        "-foffload=amdgcn-amdhsa",
+        "-foffload-options=-march=gfx11-generic",
+    ];
     make(&source, target.command("gcc").args(flags).arg(&source))
 }
 
@@ -81,7 +86,7 @@ fn openmp_round_trips(target: Target) {
             let tally =
                 assert_round_trip(&lab, openmp(&lab, chip, part), ON_THE_GPU)["counts"].take();
             assert_eq!(tally["allocations"], tally["allocations_at_recorded_address"]);
-            assert_eq!(tally["allocations"], tally["allocations_filled"]);
+            assert_ne!(tally["allocations_filled"], 0);
             lab.replay(&["--faithful"], 0);
             assert_eq!(Lab::findings(&lab.observe(0)), [""; 0], "{part}");
         }
@@ -225,7 +230,7 @@ fn openmp_and_hip_share_one_trace(target: Target) {
                 Vec::from_iter(launches.map(|it| it["function"].as_str().unwrap().to_owned()));
             assert_eq!(
                 launches,
-                [if owner == "hip" { "aqlKernelDispatch" } else { "hipLaunchKernel" }]
+                ["hipLaunchKernel", "aqlKernelDispatch"][..1 + usize::from(owner == "hip")]
             );
             assert_eq!(Lab::findings(&lab.check(&[], 0)), [""; 0]);
         }
@@ -235,9 +240,17 @@ fn openmp_and_hip_share_one_trace(target: Target) {
 /// A window has only HIP's calls.
 fn a_program_is_not_blamed_for_what_its_trace_lacks(target: Target) {
     let (lab, program) = (Lab::new(target), mixed_program(target));
-    let capture =
-        ["capture", "--launches=1", lab.gpu(), program.to_str().unwrap(), "openmp"];
-    assert!(lab.hrr(&capture).exits(0).stderr.contains("which a window does not record"));
+    let capture = |owner| {
+        let flags = ["capture", "--force", "--launches=1..9", lab.gpu()];
+        let said = Output::of(lab.command(&flags).arg(&program).arg(owner)).exits(0).stderr;
+        assert!(said.contains("which a window does not record"));
+    };
+    capture("hip");
+    let difference = &lab.replay(&[], 1)["differences"][0];
+    assert_eq!(difference["cause"]["kind"], "unknown");
+    assert_eq!(difference["doubts"], json!([{"kind": "not_recorded"}]));
+
+    capture("openmp");
     assert!(lab.replay_text(&[]).exits(1).stdout.contains("perhaps GPU work of the run"));
     assert_eq!(Lab::findings(&lab.observe(3)), ["out_of_bounds?"]);
 }

@@ -111,7 +111,10 @@ impl Races {
         let range = change.at..change.at.saturating_add(change.size);
         // Capture cannot tell who changed a page while work ran. It was the host if no work writes
         // those bytes.
-        if change.by != Author::Host && self.device_writes.within(range.clone()).next().is_some() {
+        // A callback's stores are in its stream's order, and are recorded early if new work needs them.
+        let has_other_writer = self.device_writes.within(range.clone()).next().is_some()
+            || model.callbacks.may_be_running(&model.order);
+        if change.by != Author::Host && has_other_writer {
             return;
         }
         let pending = self
