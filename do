@@ -71,7 +71,7 @@ rocm7() {
   packages debian-archive-keyring util-linux mount
   setup/unpack-rocm7 hipcc libamdhip64-dev libamdhip64-6 g++ \
     {clang,clang-tools,lld,liboffload}-21 liboffload-21-dev libomp-22-dev gcc-offload-amdgcn \
-    rocm-opencl-icd ocl-icd-opencl-dev \
+    rocm-opencl-icd ocl-icd-opencl-dev librccl-dev \
     bash coreutils dash grep python3 sed util-linux "$@" && setup/with-rocm7 true
 }
 
@@ -167,7 +167,7 @@ lint_and_test() {
   rocm 6.3.3
   rocm 6.0.2
   if rocm7; then
-    lint_on_rocm7 fixtures/*/rocm7_*.hip fixtures/through_hsa/*.c
+    lint_on_rocm7 fixtures/*/rocm7_*.hip fixtures/{through_hsa,distributed}/*.c
   else
     echo "do: ROCm 7 could not be set up, so the tests run on 6.3.3, and those that need 7 are skipped" >&2
     features=(--features hrr/without-rocm7)

@@ -43,6 +43,10 @@ pub use model::{
     PointerSource, Shadow, TypeSource, Typed, demangle,
 };
 pub use query::check::{BufferRange, CheckReport, Finding, FindingKind, Race, Suppressed, check};
+pub use query::collectives::{
+    CollectiveReport, RankFinding, RankFindingKind, RankSide, Received, check_collectives,
+    collective_call, left_out_by_ranks, received_in,
+};
 pub use query::cpp::{ExportError, write_cpp};
 pub use query::diff::{CallDifference, Diff, DifferenceKind, diff};
 pub use query::ending::Ending;

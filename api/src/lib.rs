@@ -33,8 +33,8 @@ pub use ranges::{Range, Ranges, merged};
 pub use spec::{
     Abi, Agent, AgentPool, BARRIER_BIT, BundleSupport, ContextSwitch, Direction, Effect, Element,
     Field, GraphEdit, HostRecordKind, ILLEGAL_ADDRESS, Kind, LAUNCH_FAILURE, Memory, NOT_READY,
-    Object, Shape, Signature, Style, Tensor, architecture_in, count_of, is_fault, layout,
-    release_of,
+    Object, Pattern, REDUCTIONS, Shape, Signature, Step, Style, Tensor, architecture_in, count_of,
+    is_fault, layout, release_of,
 };
 pub use state::*;
 pub use table::host::Author;

@@ -4,6 +4,7 @@
 //! appending [`Event`]s to a log in the run's temporary folder.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 
 use crate::model::Exit;
 
@@ -22,6 +23,8 @@ pub const CHECKPOINTS: &str = "checkpoints";
 pub const ALL_CODE: &str = "all-code";
 /// Holds a [`Window`], if only a part of the run is to be recorded.
 pub const WINDOW_VARIABLE: &str = "HRR_CAPTURE_WINDOW";
+/// Holds [`Ranks`], if only those are to keep more than their calls to NCCL or RCCL.
+pub const RANKS_VARIABLE: &str = "HRR_CAPTURE_RANKS";
 /// AMD's variable for a folder of traces. It applies when the library is preloaded without
 /// `hrr capture`.
 pub const AMD_OUTPUT_VARIABLE: &str = "HIP_HRR_CAPTURE_OUTPUT";
@@ -109,6 +112,38 @@ impl Rank {
     }
 }
 
+/// A choice among a job's ranks, such as `0,4-7` or `none`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ranks(Vec<RangeInclusive<u32>>);
+
+impl Ranks {
+    pub fn parse(text: &str) -> Option<Self> {
+        let range = |part: &str| {
+            let (first, last) =
+                part.split_once("..").or(part.split_once('-')).unwrap_or((part, part));
+            Some(first.trim().parse().ok()?..=last.trim().parse().ok()?).filter(|it| !it.is_empty())
+        };
+        if text.trim().eq_ignore_ascii_case("none") {
+            return Some(Self(Vec::new()));
+        }
+        let parts = text.split(',').filter(|part| !part.trim().is_empty());
+        parts.map(range).collect::<Option<Vec<_>>>().filter(|it| !it.is_empty()).map(Self)
+    }
+
+    /// Whether a process keeps everything. One that has no rank does, unless no rank is chosen.
+    pub fn keeps(&self, rank: Option<u32>) -> bool {
+        self.0.iter().any(|it| rank.is_none_or(|rank| it.contains(&rank)))
+    }
+}
+
+impl fmt::Display for Ranks {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let parts: Vec<_> =
+            self.0.iter().map(|it| format!("{}-{}", it.start(), it.end())).collect();
+        if parts.is_empty() { f.write_str("none") } else { f.write_str(&parts.join(",")) }
+    }
+}
+
 /// A line of the process log.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
@@ -160,5 +195,22 @@ impl Event {
             ("cpu", _) => Self::FellBackToCpu(rest.into()),
             _ => return None,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Ranks;
+
+    #[test]
+    fn a_choice_of_ranks_means_the_same_however_it_was_typed() {
+        let ranks = Ranks::parse("0,4-6").unwrap();
+        for text in [" 0 , 4..6,", &ranks.to_string()] {
+            assert_eq!(Ranks::parse(text).as_ref(), Some(&ranks), "{text}");
+        }
+        let kept: Vec<_> = (0..9).filter(|rank| ranks.keeps(Some(*rank))).collect();
+        assert_eq!((kept, ranks.keeps(None)), (vec![0, 4, 5, 6], true));
+        assert!(!Ranks::parse("None").unwrap().keeps(None));
+        assert!(["", ",", "6-4", "-1", "a"].iter().all(|text| Ranks::parse(text).is_none()));
     }
 }

@@ -5,7 +5,7 @@ pub mod entry_points;
 mod fast_path;
 mod host_memory;
 mod kills;
-mod processes;
+pub mod processes;
 pub mod through_hsa;
 mod transparency;
 mod turns;

@@ -37,7 +37,7 @@ fn job(target: Target) -> Lab {
 }
 
 /// Runs a line in the shell, in which `$CAPTURE` and `$MPIRUN` are commands.
-fn shell_command(lab: &Lab, line: &str) -> Command {
+pub fn shell_command(lab: &Lab, line: &str) -> Command {
     let hrr = crate::harness::binary().display().to_string();
     let mut command = lab.program("sh");
     command.envs(MPI_SETTINGS);
@@ -46,7 +46,7 @@ fn shell_command(lab: &Lab, line: &str) -> Command {
     command
 }
 
-fn shell(lab: &Lab, line: &str) -> Output {
+pub fn shell(lab: &Lab, line: &str) -> Output {
     Output::of(&mut shell_command(lab, line))
 }
 

@@ -4,6 +4,7 @@ mod causes;
 pub mod chips;
 mod configured_launches;
 mod digests;
+mod distributed;
 mod failures;
 mod families;
 mod first_nan;

@@ -51,6 +51,31 @@ fn every_call_of_hsa_has_an_entry_that_agrees_with_it(_: Target) {
     assert_agreement(&[("hsa", &headers::hsa())], |api| !api.is_main());
 }
 
+on!([rocm7]: every_call_of_rccl_has_an_entry_that_agrees_with_it);
+
+fn every_call_of_rccl_has_an_entry_that_agrees_with_it(_: Target) {
+    let declared = headers::rccl();
+    assert_collectives_agree(Api::collectives_of_file(b"librccl.so").unwrap(), &declared);
+    let entries = Api::collectives_of_file(b"librccl.so").unwrap().entries();
+    let undeclared: Vec<_> = entries.filter(|name| !declared.contains_key(*name)).collect();
+    assert_eq!(undeclared, ["rcclGetAlgoInfo", "rcclGetAlgoName", "rcclGetProtocolName"]);
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU: ./do nvidia"]
+fn every_call_of_nccl_has_an_entry_that_agrees_with_it() {
+    assert_collectives_agree(Api::collectives_of_file(b"libnccl.so").unwrap(), &headers::nccl());
+}
+
+fn assert_collectives_agree(api: &Api, declared: &Declared) {
+    assert!(declared.len() > 30, "only {} calls are declared", declared.len());
+    let problems = declared.iter().flat_map(|(name, of)| match api.entries().any(|it| it == name) {
+        true => differences(Abi::Rocm7, Function::named(name).unwrap().spec, of),
+        false => vec![format!("{name} has no entry")],
+    });
+    assert_eq!(problems.collect::<Vec<_>>(), [""; 0]);
+}
+
 /// Holds the entries of some APIs against the sources that declare their calls.
 fn assert_agreement(sources: &[(&str, &Declared)], is_wanted: fn(&Api) -> bool) {
     let (mut listed, mut problems) = (exports(), Vec::new());

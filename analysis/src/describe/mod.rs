@@ -10,8 +10,8 @@ pub use call_ref::CallRef;
 pub use formatter::{CallFormatter, FormattedCall};
 pub use launch::{Argument, Launched, short_name};
 pub use markers::{MarkerRange, Markers};
-pub use site::is_generated;
 pub(crate) use site::site;
+pub use site::{is_generated, stack};
 
 use crate::model::{StreamName, demangle};
 

@@ -79,7 +79,8 @@ impl Graph {
     /// at a time.
     pub fn is_separable(&self) -> bool {
         self.nodes.iter().all(|node| match &node.action {
-            Action::Nothing | Action::Works(_) => true,
+            Action::Nothing => true,
+            Action::Works(work) => !work.is_exchange,
             Action::Runs(child) => child.is_separable(),
             _ => false,
         })

@@ -9,6 +9,7 @@ mod graphs;
 mod kernel;
 mod memory;
 mod names;
+mod operations;
 mod shadow;
 mod types;
 mod work;
@@ -29,6 +30,7 @@ pub use memory::{
     AddressKind, BadAddress, Buffer, MemoryState, Pointer, PointerSource, host_stores,
 };
 pub use names::{BufferName, HandleName, Names, Place, StreamName, demangle};
+pub use operations::{Issued, Operations};
 pub use shadow::Shadow;
 pub use types::{TypeSource, Typed, Types};
 pub use work::{Access, AccessKind, Given, Launch, Operand, OperandKind, Work, WorkKey, WorkKind};
@@ -162,6 +164,9 @@ impl<'a> Model<'a> {
             if call.succeeded() {
                 self.order.follow_query(invocation);
             }
+            return Ok(());
+        } else if function.step().is_some() {
+            // Its work is in the records of what it sent and received.
             return Ok(());
         }
         self.order.begin(call, invocation);

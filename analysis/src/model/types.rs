@@ -13,7 +13,7 @@ use super::{AccessKind, Shadow, Work, WorkKind};
 #[serde(rename_all = "snake_case")]
 pub enum TypeSource {
     Framework,
-    /// The program declared it, with `include/hrr.h`.
+    /// The program declared it, with `include/hrr.h` or to a collective.
     Declared,
     /// The user named it, with a tolerance.
     Tolerance,
@@ -80,6 +80,11 @@ impl Types {
         };
         self.stated.set(at..at.saturating_add(size), typed);
         self.inferred.set(at..at.saturating_add(size), None);
+    }
+
+    /// Takes in the type that a collective was given for some bytes.
+    pub fn follow_operation(&mut self, bytes: Range<u64>, element: Element) {
+        self.inferred.set(bytes, Some(Typed { element, source: TypeSource::Declared }));
     }
 
     pub fn follow_work(&mut self, work: &Work) {

@@ -127,6 +127,8 @@ pub struct Work {
     pub launch: Option<Launch>,
     /// Whether the call looks synchronous. On device memory it may still return at once.
     pub looks_synchronous: bool,
+    /// Whether it stands for what a collective sent or received.
+    pub is_exchange: bool,
 }
 
 /// Every address in an allocation that some kernel is given. Programs and frameworks cut several
@@ -186,6 +188,7 @@ impl Model<'_> {
                 stack: call.stack,
             },
             looks_synchronous: invocation.has(|effect| matches!(effect, Effect::BlocksForHost)),
+            is_exchange: invocation.function.is_exchange(),
             ..Work::default()
         };
         let mut transfers = invocation.transfers();

@@ -4,10 +4,12 @@ use std::collections::HashMap;
 use std::ops::{Range, RangeInclusive};
 
 use hrr_api::{Element, Invocation, Observed, Tensor};
-use hrr_format::{Error, Trace};
+use hrr_format::{Call, Error, Trace};
 
 use super::readbacks::bytes_read;
-use crate::model::{AccessKind, Execution, Launch, Model, Typed, Types, Work, WorkKind};
+use crate::model::{
+    AccessKind, Execution, Launch, Model, Operations, Typed, Types, Work, WorkKind,
+};
 
 /// A part of the names of PyTorch's kernel that looks for overflow in scaled gradients.
 const LOSS_SCALER: &[u8] = b"non_finite_check_and_unscale";
@@ -36,6 +38,8 @@ pub enum FlowKind {
     Copy,
     /// An upload that restores memory as it was when a window opened.
     Snapshot,
+    /// What a collective or a receive wrote. Its inputs are what the rank sent.
+    Received,
     Readback,
 }
 
@@ -53,6 +57,9 @@ struct Follower {
     /// By the call that made a buffer and its start, the call that described the first work on it.
     first_users: HashMap<(u64, u64), u64>,
     steps: Vec<FlowStep>,
+    operations: Operations,
+    /// If the current call records received data, what its operation sent.
+    sent: Option<Vec<Range<u64>>>,
 }
 
 /// Whether a kernel's arguments hold minus infinity, in some type, outside their pointers.
@@ -67,6 +74,20 @@ fn has_minus_infinity<'a>(launch: &Launch, arguments: impl Iterator<Item = &'a [
 }
 
 impl Follower {
+    fn follow_operations(&mut self, call: &Call, invocation: Invocation) {
+        self.operations.follow(call, invocation);
+        let issued = self.operations.behind(call, invocation);
+        self.sent = issued.map(|it| it.sent());
+        if let Some((element, copy)) =
+            issued.and_then(|it| it.operation.element).zip(invocation.transfer())
+        {
+            let received = copy.to.base..copy.to.base.saturating_add(copy.size());
+            for bytes in self.sent.iter().flatten().cloned().chain([received]) {
+                self.types.follow_operation(bytes, element);
+            }
+        }
+    }
+
     fn buffers(&mut self, model: &Model, work: &Work) -> Vec<FlowBuffer> {
         let mut buffers = Vec::<FlowBuffer>::new();
         for access in work.accesses.iter().filter(|_| work.kind == WorkKind::Copy) {
@@ -115,7 +136,25 @@ impl Follower {
 
     fn add(&mut self, model: &Model, call: Invocation, execution: &Execution, is_separable: bool) {
         let (work, number) = (execution.work, execution.call);
-        let buffers = self.buffers(model, work);
+        let mut buffers = self.buffers(model, work);
+        let sent = self.sent.take();
+        if let (Some(sent), Some(written)) = (&sent, buffers.first().cloned()) {
+            for range in sent {
+                if range.start <= written.range.start && written.range.end <= range.end {
+                    buffers[0].may_read = true;
+                    continue;
+                }
+                let (range, typed) = (range.clone(), self.types.of(range));
+                buffers.push(FlowBuffer {
+                    range,
+                    typed,
+                    tensor: None,
+                    may_read: true,
+                    may_write: false,
+                    ..written
+                });
+            }
+        }
         let kind = match &work.launch {
             Some(launch) => {
                 let own = call.kernel_args().into_iter().map(|it| it.bytes());
@@ -131,6 +170,7 @@ impl Follower {
             }
             None if buffers.iter().all(|it| !it.may_write) => return,
             None if call.restores_snapshot() => FlowKind::Snapshot,
+            None if sent.is_some() => FlowKind::Received,
             None => FlowKind::Copy,
         };
         match self.steps.last_mut().filter(|last| last.call == number && !is_separable) {
@@ -156,6 +196,7 @@ pub fn data_flow(trace: &Trace, calls: RangeInclusive<u64>) -> Result<Vec<FlowSt
     for call in trace.calls().take(*calls.end() as usize) {
         let mut call = call?;
         let reads_back = call.data().iter().any(|it| it.flow == hrr_format::Flow::Readback);
+        model.invocation(&call).inspect(|it| follower.follow_operations(&call, *it));
         call.outcome.iter_mut().for_each(|outcome| outcome.data.clear());
         let invocation =
             model.invocation(&call).filter(|it| call.succeeded() && !it.function.is_checkpoint());
@@ -167,7 +208,9 @@ pub fn data_flow(trace: &Trace, calls: RangeInclusive<u64>) -> Result<Vec<FlowSt
                 follower.add(model, invocation, execution, is_separable);
             }
         })?;
-        if let Some(range) = invocation.filter(|_| reads_back).and_then(bytes_read) {
+        if let Some(range) =
+            invocation.filter(|it| reads_back && !it.function.is_exchange()).and_then(bytes_read)
+        {
             let (typed, tensor) = (follower.types.of(&range), None);
             let source = FlowBuffer {
                 range,

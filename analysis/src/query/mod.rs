@@ -1,6 +1,7 @@
 //! The questions that can be asked of a trace, one to a module.
 
 pub mod check;
+pub mod collectives;
 pub mod cpp;
 pub mod diff;
 pub mod ending;

@@ -33,8 +33,8 @@ pub(crate) fn bytes_read(call: Invocation) -> Option<Range<u64>> {
     Some(start..start.saturating_add(len))
 }
 
-/// The readbacks up to the call `last`, by their calls. Checkpoints are not among them, since the
-/// program never sees those.
+/// The readbacks up to the call `last`, by their calls. Checkpoints and what a rank sent are not among
+/// them, since the program never sees those.
 pub fn readbacks(trace: &Trace, last: u64) -> Result<BTreeMap<u64, Readback>, Error> {
     let (mut model, mut types) = (Model::new(trace, Observed::new())?, Types::default());
     let (mut writers, mut found) = (Shadow::<WorkKey>::default(), BTreeMap::new());
@@ -44,7 +44,9 @@ pub fn readbacks(trace: &Trace, last: u64) -> Result<BTreeMap<u64, Readback>, Er
             types.follow_call(invocation);
             let data = call.data().iter().find(|it| it.flow == Flow::Readback);
             let payload = data.and_then(|it| it.payload.clone());
-            if let Some(payload) = payload.filter(|_| !invocation.function.is_checkpoint()) {
+            let is_seen =
+                !invocation.function.is_checkpoint() && !invocation.function.is_exchange();
+            if let Some(payload) = payload.filter(|_| is_seen) {
                 let bytes = bytes_read(invocation).unwrap_or_default();
                 let writer = writers.within(bytes.clone()).next().map(|(_, key)| *key);
                 let (size, stack) = (payload.size(), call.stack);

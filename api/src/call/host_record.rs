@@ -3,7 +3,7 @@
 
 use hrr_format::{Encoder, Value};
 
-use crate::call::Invocation;
+use crate::call::{Invocation, Membership, PEER_ADDRESS};
 use crate::spec::{Element, HostRecordKind, Tensor};
 use crate::table::host::Author;
 
@@ -148,6 +148,35 @@ pub enum HostRecord<'a> {
     BeginsSnapshot,
     EndsSnapshot,
     ClosesWindow,
+    /// A communicator's handle stands for this from now on. With the handle 0, the thread's next call
+    /// is to join the communicator.
+    KnowsRank {
+        communicator: u64,
+        membership: Membership,
+    },
+    /// Memory that an operation reads, as a hash, or has written. `node` is 0 outside a graph.
+    /// Both are copies, so [`Invocation::host_record`] does not give them.
+    Sends {
+        node: u64,
+        at: u64,
+        size: u64,
+        stream: u64,
+    },
+    Receives {
+        node: u64,
+        at: u64,
+        size: u64,
+        stream: u64,
+    },
+    /// The data of such a node, for the launch of its graph that comes next.
+    FeedsNode {
+        node: u64,
+        size: u64,
+    },
+    /// The window has closed, so the rank's later operations are not in the trace.
+    StopsCollectives,
+    /// The first record of a rank that `--ranks` left out. It has only its calls to NCCL or RCCL.
+    KeepsOnlyCollectives,
     /// A library got a kernel through a private interface. The record's output is the kernel.
     FindsKernel {
         module: u64,
@@ -184,6 +213,12 @@ impl HostRecord<'_> {
             Self::BeginsSnapshot => "hostBeginsSnapshot",
             Self::EndsSnapshot => "hostEndsSnapshot",
             Self::ClosesWindow => "hostClosesWindow",
+            Self::KnowsRank { .. } => "hostKnowsRank",
+            Self::Sends { .. } => "hostSends",
+            Self::Receives { .. } => "hostReceives",
+            Self::FeedsNode { .. } => "hostFeedsNode",
+            Self::StopsCollectives => "hostStopsCollectives",
+            Self::KeepsOnlyCollectives => "hostKeepsOnlyCollectives",
             Self::FindsKernel { .. } => "hostFindsKernel",
             Self::SetsUpKernel { .. } => "hostSetsUpKernel",
         }
@@ -245,9 +280,22 @@ impl HostRecord<'_> {
             Self::Marks { name } => vec![text(name)],
             Self::ChangedSource { at, size } => numbers(&[at, size]),
             Self::AwaitsWindow { kept } => numbers(&[kept]),
-            Self::Exits | Self::BeginsSnapshot | Self::EndsSnapshot | Self::ClosesWindow => {
-                Vec::new()
+            Self::KnowsRank { communicator, membership: Membership { id, rank, size } } => {
+                numbers(&[communicator, id, rank.into(), size.into()])
             }
+            Self::Sends { node, at, size, stream } => {
+                numbers(&[PEER_ADDRESS + node, at, size, stream])
+            }
+            Self::Receives { node, at, size, stream } => {
+                numbers(&[at, PEER_ADDRESS + node, size, stream])
+            }
+            Self::FeedsNode { node, size } => numbers(&[node, size]),
+            Self::Exits
+            | Self::BeginsSnapshot
+            | Self::EndsSnapshot
+            | Self::ClosesWindow
+            | Self::StopsCollectives
+            | Self::KeepsOnlyCollectives => Vec::new(),
             // The first argument is the place for the output. Any address but null will do.
             Self::FindsKernel { module, name } => {
                 vec![Value::Number(1), Value::Number(module), text(name)]
@@ -300,6 +348,13 @@ impl<'a> Invocation<'a> {
                     [AwaitsWindow { kept: first }, BeginsSnapshot, EndsSnapshot, ClosesWindow];
                 all.into_iter().find(|it| it.name() == self.function.spec.name)?
             }
+            HostRecordKind::KnowsRank => {
+                let [rank, size] = [c, d].map(|it| it.number() as u32);
+                KnowsRank { communicator: first, membership: Membership { id: second, rank, size } }
+            }
+            HostRecordKind::FeedsNode => FeedsNode { node: first, size: second },
+            HostRecordKind::StopsCollectives => StopsCollectives,
+            HostRecordKind::KeepsOnlyCollectives => KeepsOnlyCollectives,
             HostRecordKind::ReplayedAs(_) => return None,
         })
     }
@@ -340,12 +395,21 @@ mod tests {
             BeginsSnapshot,
             EndsSnapshot,
             ClosesWindow,
+            KnowsRank { communicator: 1, membership: Membership { id: 2, rank: 3, size: 4 } },
+            Sends { node: 1, at: 8, size: 4, stream: 3 },
+            Receives { node: 0, at: 8, size: 4, stream: 3 },
+            FeedsNode { node: 1, size: 4 },
+            StopsCollectives,
+            KeepsOnlyCollectives,
             FindsKernel { module: 5, name },
             SetsUpKernel { kernel: 6, attribute: 8, value: 9 },
         ] {
             let (function, args) = (Function::named(record.name()).unwrap(), record.args());
             assert_eq!(args.len(), function.spec.params.len(), "{record:?}");
-            let is_call = matches!(record, FindsKernel { .. } | SetsUpKernel { .. });
+            let is_call = matches!(
+                record,
+                FindsKernel { .. } | SetsUpKernel { .. } | Sends { .. } | Receives { .. }
+            );
             let read = Invocation { function, args: &args, outputs: &[] }.host_record();
             assert_eq!(read, (!is_call).then_some(record));
         }

@@ -7,7 +7,7 @@ use hrr_format::{Call, Moment, Payload, Trace, Value};
 
 use crate::call::Part;
 use crate::spec::names::{BARRIER_BIT, NON_BLOCKING};
-use crate::spec::{Effect, Field, Kind, Object};
+use crate::spec::{Effect, Field, Kind, Object, Step};
 use crate::table::{Api, Function, Returns};
 
 pub const NULL_STREAM: u64 = 0;
@@ -183,7 +183,8 @@ impl<'a> Invocation<'a> {
     /// Whether the call's copy or fill is complete when the call returns. `memory_at` gives the
     /// kind of allocation at an address.
     pub fn completes(&self, memory_at: impl Fn(u64) -> Option<Memory>) -> bool {
-        let Some(copy) = self.transfer().filter(|_| !self.function.is_checkpoint()) else {
+        let is_added = self.function.is_checkpoint() || self.function.is_exchange();
+        let Some(copy) = self.transfer().filter(|_| !is_added) else {
             return false;
         };
         if copy.is_empty() {
@@ -349,6 +350,7 @@ impl<'a> Invocation<'a> {
                     | EndsCapture(_)
                     | InGraph
                     | Selects(_)
+                    | Communicates(Step::Operates(_) | Step::EndsGroup)
             )
         };
         let records_event = self.is_capturable() && self.named("event").is_some();
@@ -410,12 +412,13 @@ impl<'a> Invocation<'a> {
 /// or after it shut down.
 pub fn is_incidental(platform: Platform, function: Option<Function>, call: &Call) -> bool {
     let status = call.outcome.as_ref().map(|outcome| outcome.status);
+    let api = function.and_then(|it| it.api).unwrap_or(Api::of(platform));
     let polls =
         function.is_some_and(|function| matches!(function.spec.effects, [Effect::Polls(_), ..]));
     let blocks = || function.is_some_and(|it| it.has(|it| matches!(it, Effect::WaitsForEvent)));
     function.is_some_and(|function| function.is_query())
         || polls && status.map_or_else(|| !blocks(), |status| status == crate::spec::NOT_READY)
-        || status.is_some_and(|it| Api::of(platform).behaviour.statuses_outside_life.contains(&it))
+        || status.is_some_and(|it| api.behaviour.statuses_outside_life.contains(&it))
 }
 
 /// Why no replay can issue a recorded call. `invocation` is `None` if the table lacks its function.

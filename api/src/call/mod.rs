@@ -5,6 +5,7 @@ mod code;
 mod host_record;
 mod invocation;
 mod launch;
+mod operation;
 mod part;
 mod transfer;
 
@@ -15,5 +16,6 @@ pub use invocation::{
     is_incidental, why_not_replayable,
 };
 pub use launch::BrokenLimit;
+pub use operation::{Exchange, IN_PROGRESS, Membership, Operation, PEER_ADDRESS};
 pub use part::Part;
 pub use transfer::{Location, Side, Transfer};

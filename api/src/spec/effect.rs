@@ -116,6 +116,10 @@ pub enum HostRecordKind {
     /// A note on a capture window. `hrr capture` cuts the trace by these notes, and then drops
     /// them.
     Window,
+    KnowsRank,
+    FeedsNode,
+    StopsCollectives,
+    KeepsOnlyCollectives,
     /// Replay issues the call of this name, which takes the same arguments.
     ReplayedAs(&'static str),
 }
@@ -139,6 +143,47 @@ pub enum GraphEdit {
     SetNode,
     /// Changes the graph, or lets the program change it, in a way that analysis does not follow.
     Unfollowed,
+}
+
+/// Which ranks an operation moves data between.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Pattern {
+    AllReduce,
+    Reduce,
+    ReduceScatter,
+    Broadcast,
+    AllGather,
+    Gather,
+    Scatter,
+    AllToAll,
+    /// Each pair of ranks has its own count.
+    AllToAllVaried,
+    Send,
+    Receive,
+    /// These two move no data, but all ranks must take part in them as in any collective.
+    Split,
+    Join,
+}
+
+/// What a call of NCCL or RCCL does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// Makes this rank's part of a new communicator.
+    Joins,
+    /// Makes all ranks of a communicator, one for each of some devices.
+    JoinsAll,
+    /// Makes a communicator of some ranks of another. Only those ranks call it.
+    Derives,
+    Operates(Pattern),
+    /// The thread's operations are only noted from here on, and queued when its last group ends.
+    BeginsGroup,
+    EndsGroup,
+    /// Ends a group, and queues nothing.
+    DropsGroup,
+    /// Tells whether a communicator that does not block has queued its work.
+    Polls,
+    /// Touches none of the program's data.
+    Manages,
 }
 
 /// One thing that a call does. Numbers are the indices of parameters.
@@ -323,6 +368,10 @@ pub enum Effect {
         signal: usize,
         function: usize,
     },
+    /// The call is one of NCCL or RCCL. A replay does not issue it.
+    Communicates(Step),
+    /// A copy that capture made of what an operation sends to other ranks, or receives from them.
+    Exchanges,
 }
 
 impl Effect {

@@ -38,6 +38,8 @@ pub enum Object {
     Condition,
     /// A description of part of a device's resources, for a green context.
     Partition,
+    /// A group of ranks in NCCL or RCCL.
+    Communicator,
 }
 
 /// How to read and print a number.

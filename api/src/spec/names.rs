@@ -1,7 +1,7 @@
 //! The names of statuses, flags and enumerators.
 
 use crate::spec::kind::params;
-use crate::spec::{Kind, Style};
+use crate::spec::{Element, Kind, Style};
 
 /// What a query of unfinished work returns, on both platforms.
 pub const NOT_READY: i32 = 600;
@@ -72,6 +72,28 @@ pub const BARRIER_BIT: u64 = 1 << 8;
 
 // The first 32 bits of one of HSA's packets.
 params! { PacketHeader = Kind::Number(4, Style::Flags(&[(BARRIER_BIT, "Barrier")])); }
+
+/// The types of NCCL and RCCL, in the order of their numbers.
+pub(crate) const DATA_TYPES: [Element; 12] = {
+    use Element::*;
+    [I8, U8, I32, U32, I64, U64, F16, F32, F64, Bf16, F8e4m3, F8e5m2]
+};
+const DATA_TYPE_NAMES: [(u64, &str); DATA_TYPES.len()] = {
+    let (mut names, mut at) = ([(0, ""); DATA_TYPES.len()], 0);
+    while at < names.len() {
+        names[at] = (at as u64, DATA_TYPES[at].name());
+        at += 1;
+    }
+    names
+};
+/// Any higher number is a reduction that the program has made, and differs from rank to rank.
+pub const REDUCTIONS: [(u64, &str); 5] =
+    [(0, "Sum"), (1, "Prod"), (2, "Max"), (3, "Min"), (4, "Avg")];
+
+params! {
+    DataType = Kind::Number(4, Style::Enum(&DATA_TYPE_NAMES));
+    Reduction = Kind::Number(4, Style::Enum(&REDUCTIONS));
+}
 
 /// The major and minor number of a version such as `6.3.42134`.
 pub fn release_of(version: &str) -> Option<(u32, u32)> {

@@ -49,7 +49,9 @@ impl<'a> Audit<'a> {
         self.fields(function.spec.params, &call.args)?;
         for payload in call.data().iter().filter_map(|data| data.payload.as_ref()) {
             let size = match function.host_record_kind() {
-                Some(HostRecordKind::ReadsBack) => Some(invocation.number(1)),
+                Some(HostRecordKind::ReadsBack | HostRecordKind::FeedsNode) => {
+                    Some(invocation.number(1))
+                }
                 _ => invocation.transfer().map(|copy| copy.size()),
             };
             require(size == Some(payload.size()), "its size disagrees with its payload")?;

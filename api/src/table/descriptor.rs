@@ -6,7 +6,7 @@ use std::ffi::CStr;
 use hrr_format::{Platform, Trace};
 
 use crate::spec::Abi;
-use crate::table::{Function, OwnCall, Spec, cuda, hip, hsa};
+use crate::table::{Function, OwnCall, Spec, cuda, hip, hsa, nccl};
 
 /// Exports of a runtime's library that are not GPU calls: how their names begin, and what they are.
 pub const NOT_CALLS: [(&str, &str); 6] = [
@@ -147,8 +147,55 @@ impl PartialEq for Api {
 }
 
 impl Api {
-    pub const COUNT: usize = 3;
-    pub const ALL: [&'static Self; Self::COUNT] = [&hip::HIP, &cuda::CUDA, &hsa::HSA];
+    pub const COUNT: usize = Self::ALL.len() + Self::COLLECTIVES.len();
+    /// The runtimes.
+    pub const ALL: [&'static Self; 3] = [&hip::HIP, &cuda::CUDA, &hsa::HSA];
+    /// The libraries of collectives, which run on those.
+    pub const COLLECTIVES: [&'static Self; 2] = [&nccl::NCCL, &nccl::RCCL];
+
+    pub(super) fn every() -> impl Iterator<Item = &'static Self> {
+        Self::ALL.into_iter().chain(Self::COLLECTIVES)
+    }
+
+    #[inline]
+    pub fn is_for_collectives(&self) -> bool {
+        Self::COLLECTIVES.contains(&self)
+    }
+
+    /// The library of collectives that a file is, or is a plug-in of, going by its name.
+    pub fn collectives_of_file(name: &[u8]) -> Option<&'static Self> {
+        Self::COLLECTIVES.into_iter().find(|api| name.starts_with(api.library_prefix.as_bytes()))
+    }
+
+    /// Whether a kernel is one of those libraries' own, going by its symbol.
+    pub fn is_kernel_of_collectives(name: &[u8]) -> bool {
+        let plain = name.strip_prefix(b"_Z").unwrap_or(name);
+        let plain = &plain[plain.iter().take_while(|it| it.is_ascii_digit()).count()..];
+        let starts = ["ncclDevKernel", "ncclKernel", "ncclSymkDevKernel", "rccl_main_kernel"];
+        starts.iter().any(|start| plain.starts_with(start.as_bytes()))
+    }
+
+    /// The call that an export of this API's library stands for, if any. NCCL exports each call a
+    /// second time for profilers, with a `p` before its name.
+    pub fn call_of_export<'a>(&self, name: &'a [u8]) -> Option<&'a [u8]> {
+        let name = name.strip_prefix(b"p").filter(|_| self.is_for_collectives()).unwrap_or(name);
+        self.has_symbol(name).then_some(name)
+    }
+
+    fn has_symbol(&self, name: &[u8]) -> bool {
+        let follows = |prefix: &&str| {
+            let rest = name.strip_prefix(prefix.as_bytes());
+            rest.and_then(<[u8]>::first)
+                .is_some_and(|it| it.is_ascii_uppercase() || prefix.ends_with('_'))
+        };
+        self.symbol_prefixes.iter().any(follows)
+            || self.mangled_exports.iter().any(|mangled| mangled.as_bytes() == name)
+    }
+
+    /// The names of its entries.
+    pub fn entries(&self) -> impl Iterator<Item = &'static str> + use<> {
+        self.specs().map(|spec| spec.name)
+    }
 
     /// A platform's main API. A trace may also hold calls of the API that this one runs on.
     #[inline]
@@ -179,17 +226,9 @@ impl Api {
         self == Self::of(self.platform)
     }
 
-    /// The API that a symbol of this name could belong to.
+    /// The runtime that a symbol of this name could belong to.
     pub fn of_symbol(name: &[u8]) -> Option<&'static Self> {
-        let follows = |prefix: &&str| {
-            let rest = name.strip_prefix(prefix.as_bytes());
-            rest.and_then(<[u8]>::first)
-                .is_some_and(|it| it.is_ascii_uppercase() || prefix.ends_with('_'))
-        };
-        Self::ALL.into_iter().find(|api| {
-            api.symbol_prefixes.iter().any(follows)
-                || api.mangled_exports.iter().any(|mangled| mangled.as_bytes() == name)
-        })
+        Self::ALL.into_iter().find(|api| api.has_symbol(name))
     }
 
     /// A call's name without the prefix of its API: `Memcpy` for `hipMemcpy` and for `cuMemcpy`.
@@ -209,9 +248,9 @@ impl Api {
         Self::ALL.into_iter().find(|api| api.own_name(OwnCall::Init).is_some_and(&exports))
     }
 
-    /// Its place in [`Self::ALL`], for state that is kept for each API.
+    /// A number below [`Self::COUNT`], for state that is kept for each API.
     pub fn index(&self) -> usize {
-        Self::ALL.iter().position(|api| *api == self).expect("every descriptor is listed")
+        Self::every().position(|api| api == self).expect("every descriptor is listed")
     }
 
     /// The file names to look for, the best first. `preferred` is a recorded runtime's version.

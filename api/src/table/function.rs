@@ -5,7 +5,10 @@ use std::sync::LazyLock;
 
 use hrr_format::Trace;
 
-use crate::spec::{ContextSwitch, Effect, GraphEdit, HostRecordKind, Kind, Object, Signature};
+use crate::spec::{
+    ContextSwitch, Direction, Effect, GraphEdit, HostRecordKind, Kind, Object, Shape, Signature,
+    Step,
+};
 use crate::table::{Api, OwnCall, Spec, host};
 
 /// The three ways to load a code object. Each has its own calls for finding a kernel.
@@ -54,10 +57,7 @@ impl Function {
         static BY_NAME: LazyLock<HashMap<&str, Function>> = LazyLock::new(|| {
             let of_api =
                 |api: &'static Api| api.specs().chain(api.records).map(move |it| (it, Some(api)));
-            let all = Api::ALL
-                .into_iter()
-                .flat_map(of_api)
-                .chain(host::CALLS.iter().map(|it| (it, None)));
+            let all = Api::every().flat_map(of_api).chain(host::CALLS.iter().map(|it| (it, None)));
             all.map(|(spec, api)| (spec.name, Function { spec, suffix: "", api })).collect()
         });
         let suffix = PER_THREAD.into_iter().find(|suffix| name.ends_with(suffix)).unwrap_or("");
@@ -73,7 +73,25 @@ impl Function {
     /// Whether capture leaves the function alone. Such a query may run callbacks, in which the program
     /// makes calls of its own.
     pub fn is_ignored(&self) -> bool {
-        self.orders_by_signals() && matches!(self.spec.effects, [Effect::Query])
+        (self.orders_by_signals() || self.is_of_collectives())
+            && matches!(self.spec.effects, [Effect::Query])
+    }
+
+    /// Whether the function is one of NCCL or RCCL.
+    #[inline]
+    pub fn is_of_collectives(&self) -> bool {
+        self.api.is_some_and(Api::is_for_collectives)
+    }
+
+    /// What such a function does, unless a replay issues it or refuses it.
+    pub fn step(&self) -> Option<Step> {
+        let step = |it: &Effect| if let Effect::Communicates(it) = it { Some(*it) } else { None };
+        self.spec.effects.iter().find_map(step)
+    }
+
+    /// Whether the entry records data that went between ranks. The program sees no such copy.
+    pub fn is_exchange(&self) -> bool {
+        matches!(self.spec.effects, [Effect::Host(_), Effect::Exchanges, ..])
     }
 
     /// The table's entry for each of a trace's functions, indexed by the trace's function numbers.
@@ -94,10 +112,11 @@ impl Function {
         matches!(self.spec.effects, [Effect::Host(_), Effect::Checkpoint, ..])
     }
 
-    /// Whether the entry only annotates the run: a block, a type, a marker, a checkpoint or a note on a
-    /// window. The run is the same without these.
+    /// Whether the entry only annotates the run: a block, a type, a marker, a checkpoint, a note on a
+    /// window, or a call whose data is in other records. A replay is the same without these.
     pub fn is_annotation(&self) -> bool {
         self.is_checkpoint()
+            || self.step().is_some()
             || matches!(
                 self.host_record_kind(),
                 Some(
@@ -110,6 +129,8 @@ impl Function {
                         | HostRecordKind::Exits
                         | HostRecordKind::ChangedSource
                         | HostRecordKind::Window
+                        | HostRecordKind::KnowsRank
+                        | HostRecordKind::StopsCollectives
                 )
             )
     }
@@ -133,8 +154,15 @@ impl Function {
 
     /// The name, less its suffix, of the function that a replay calls for this one. A poll that
     /// said "done" is replayed as a wait, and some host records are replayed as a call.
-    pub fn replayed_as(&self) -> &'static str {
+    pub fn replayed_as(&self, runtime: &Api) -> &'static str {
+        let own = |call| runtime.own_name(call).unwrap_or(self.spec.name);
         match self.spec.effects {
+            [_, Effect::Exchanges, Effect::Copies(Shape::Linear { direction, .. }), ..] => {
+                let is_sent = matches!(direction, Direction::ToHost);
+                own(if is_sent { OwnCall::DownloadAsync } else { OwnCall::UploadAsync })
+            }
+            [Effect::Allocates { .. }] if self.is_of_collectives() => own(OwnCall::Allocate),
+            [Effect::Frees(_)] if self.is_of_collectives() => own(OwnCall::Free),
             [Effect::Polls(other), ..] | [Effect::Host(HostRecordKind::ReplayedAs(other)), ..] => {
                 other
             }

@@ -3,6 +3,7 @@
 
 use crate::spec::Kind;
 use crate::spec::element::ELEMENT_NAMES;
+use crate::table::nccl::Communicator;
 use crate::table::words::*;
 use crate::table::{cuda, hip};
 
@@ -61,6 +62,15 @@ calls! {
         => [Host(HostRecordKind::ReplayedAs("hipMemcpyDtoHAsync")), Checkpoint, copies(dst, src, size, ToHost), runs_on(stream)];
     hostChecksCudaOutput(dst: Addr, src: Addr, size: Size, stream: Stream)
         => [Host(HostRecordKind::ReplayedAs("cuMemcpyDtoHAsync_v2")), Checkpoint, copies(dst, src, size, ToHost), runs_on(stream)];
+    // What an operation of NCCL or RCCL reads, before it, and what it has written, after it.
+    hostSends(dst: Addr, src: Addr, size: Size, stream: Stream)
+        => [Host(HostRecordKind::ReplayedAs("hostSends")), Exchanges, copies(dst, src, size, ToHost), runs_on(stream)];
+    hostReceives(dst: Addr, src: Addr, size: Size, stream: Stream)
+        => [Host(HostRecordKind::ReplayedAs("hostReceives")), Exchanges, copies(dst, src, size, ToDevice), runs_on(stream)];
+    hostFeedsNode(node: Size, size: Size) => [Host(HostRecordKind::FeedsNode), Exchanges];
+    hostKnowsRank(comm: Communicator, id: Hex64, rank: Uint, size: Uint) => [Host(HostRecordKind::KnowsRank)];
+    hostStopsCollectives() => [Host(HostRecordKind::StopsCollectives)];
+    hostKeepsOnlyCollectives() => [Host(HostRecordKind::KeepsOnlyCollectives)];
     hostEditsHipNode(node: Node, params: In<hip::KernelNode>)
         => [Host(HostRecordKind::ReplayedAs("hipGraphKernelNodeSetParams")), EditsGraph(GraphEdit::SetNode)];
     hostEditsCudaNode(node: Node, params: In<cuda::KernelNode>)

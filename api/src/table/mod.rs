@@ -11,6 +11,7 @@ mod function;
 mod hip;
 pub mod host;
 mod hsa;
+mod nccl;
 mod own_call;
 
 use std::collections::BTreeSet;
@@ -103,7 +104,7 @@ fn specs() -> impl Iterator<Item = &'static Spec> {
     Api::ALL.into_iter().flat_map(Api::specs)
 }
 
-/// The name of every entry, and of every per-thread form of one.
+/// The name of every entry of a runtime, and of every per-thread form of one.
 pub fn exports() -> BTreeSet<&'static str> {
     let lines = Api::ALL
         .into_iter()
@@ -177,7 +178,8 @@ mod tests {
 
     #[test]
     fn every_entry_fits_a_frame_and_has_the_neighbours_that_it_needs() {
-        for spec in specs().chain(hsa::records::CALLS) {
+        let others = Api::COLLECTIVES.into_iter().flat_map(Api::specs);
+        for spec in specs().chain(others).chain(hsa::records::CALLS) {
             let mut places = Abi::Rocm6.in_frame(spec.params);
             assert!(places.all(|place| place.end <= size_of::<Frame>()), "{}", spec.name);
             check_neighbours(spec.name, spec.params);

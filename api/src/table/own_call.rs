@@ -89,6 +89,10 @@ pub enum OwnCall {
     CopyRows,
     /// `(host, device, size, stream)`
     DownloadAsync,
+    /// `(device, host, size, stream)`
+    UploadAsync,
+    /// `(stream, function, data)`. Unlike [`Self::AddCallback`], it may be captured into a graph.
+    LaunchHostFunction,
     /// `(symbol, host, size, offset, kind)`
     UploadToSymbol,
     /// `(host, symbol, size, offset, kind)`
@@ -155,4 +159,10 @@ pub enum OwnCall {
     Checkpoint,
     /// `(node, &params)`. A record that capture writes, and no export.
     EditKernelNode,
+    /// `(communicator, &count)`
+    RankCount,
+    /// `(communicator, &rank)`
+    OwnRank,
+    /// `(communicator, &device)`
+    CommunicatorDevice,
 }

@@ -2,7 +2,7 @@
 //! `hrr capture` looks their lines up when the program has ended.
 //!
 //! Without that flag only a launch by a vendor's library has its stack walked, and all that is kept
-//! is the library's function that the program called.
+//! is the library's function that the program called. A call to NCCL or RCCL always has its place.
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
@@ -96,6 +96,8 @@ pub struct Backtraces {
     python_frames: Mutex<HashMap<Fingerprint, Vec<u32>>>,
     /// The latest forward operations, and where each was called.
     operations: Mutex<HashMap<(u64, u64), (Operation, Fingerprint)>>,
+    /// Where the latest backward pass was started.
+    backward_pass: Mutex<Option<Fingerprint>>,
 }
 
 fn line_location(writer: &Writer, line: Line) -> io::Result<u32> {
@@ -162,9 +164,35 @@ impl Backtraces {
         (known == operation).then_some(place)
     }
 
+    pub fn note_backward_pass(&self, writer: &Writer) -> io::Result<()> {
+        let place = self.interpreters().0.map(|it| self.store_python(writer, it)).transpose()?;
+        *self.backward_pass.lock() = place;
+        Ok(())
+    }
+
+    /// Like [`Self::record`], whether or not backtraces were asked for. Without them, a Python program
+    /// has only its Python frames. Those of the autograd engine's threads are the backward pass's.
+    pub fn record_place(&self, writer: &Writer) -> io::Result<u32> {
+        let python = self.interpreters().0;
+        let own = python.map(|it| self.store_python(writer, it)).transpose()?;
+        let frames =
+            |place| self.python_frames.lock().get(&place).cloned().filter(|it| !it.is_empty());
+        let backward_pass = *self.backward_pass.lock();
+        match (own.and_then(frames), backward_pass.and_then(frames)) {
+            (Some(_), _) if self.keeps_frames => self.record(writer),
+            (Some(frames), _) | (None, Some(frames)) => writer.stack(&frames),
+            (None, None) => self.walk(writer, true),
+        }
+    }
+
     /// Stores the calling thread's stack, and returns the trace's number for it.
-    #[inline(never)]
+    #[inline]
     pub fn record(&self, writer: &Writer) -> io::Result<u32> {
+        self.walk(writer, self.keeps_frames)
+    }
+
+    #[inline(never)]
+    fn walk(&self, writer: &Writer, keeps_frames: bool) -> io::Result<u32> {
         let (python, autograd) = if self.keeps_frames { self.interpreters() } else { (None, None) };
         let key = Key {
             thread: this_thread(),
@@ -182,14 +210,13 @@ impl Backtraces {
         drop(loaded);
 
         let mut native = NativeStack::walk::<MOST_FRAMES>(key.depth);
-        let mut stack =
-            if self.keeps_frames { self.store(writer, key, &native)? } else { Vec::new() };
+        let mut stack = if keeps_frames { self.store(writer, key, &native)? } else { Vec::new() };
         if let Some((within, function)) = vendor_libraries::entry(&native) {
             let line =
                 function.map(|function| Line { function, file: Line::LIBRARY.into(), line: 0 });
             stack.extend(line.map(|it| line_location(writer, it)).transpose()?);
             // Its caller's frame shows that the library was entered there.
-            native.truncate(if self.keeps_frames { MOST_FRAMES } else { within + 2 });
+            native.truncate(if keeps_frames { MOST_FRAMES } else { within + 2 });
         }
         let number = writer.stack(&stack)?;
         self.loaded.lock().stacks.entry(key).or_default().push((native, number));

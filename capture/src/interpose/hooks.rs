@@ -7,11 +7,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use hrr_api::layout::word;
 use hrr_api::{Api, is_registration};
 
-use super::runtimes;
+use super::{collectives, runtimes};
 use crate::output::status::report_missed;
 use crate::recorder::{self, EntryPoint, caller};
 use crate::state::library::is_recorded_copy;
-use crate::sys::call::{RawCall, Returned, SavedRegisters};
+use crate::sys::call::{CallFrame, RawCall, Returned, SavedRegisters};
 use crate::sys::loader::leak;
 use crate::sys::memory::{CheckedMemory, replace_pointer};
 use crate::sys::process::preserving_errno;
@@ -51,7 +51,7 @@ impl Library {
         let _ = HOOKS[index].set(Box::new(Hook {
             looks_up_calls: self.api.looks_up_calls(&name),
             entry: EntryPoint::new(name, self.api),
-            is_beneath: !self.api.is_main(),
+            is_beneath: self.api.behaviour.orders_by_signals,
             is_bypassed: AtomicBool::new(false),
             library: self,
             real,
@@ -124,10 +124,25 @@ pub unsafe extern "C-unwind" fn intercept(index: u32, registers: &SavedRegisters
         }
         return call.forward();
     }
+    if collectives::made_call(call.return_address()) {
+        return pass_on(hook, call);
+    }
     caller::dispatch(
         || recorder::record_bare_query(&hook.entry, call).unwrap_or_else(|| record(hook, call)),
-        || call.forward(),
+        || pass_on(hook, call),
     )
+}
+
+/// Makes a call that is not the program's. A library that looks a function up may share it with the
+/// program, as `libcudart` does, so it gets a stub too.
+#[inline]
+fn pass_on(hook: &'static Hook, call: RawCall) -> Returned {
+    let returned = call.forward();
+    if hook.looks_up_calls {
+        // SAFETY: no parameter is described.
+        hook_looked_up(hook, &unsafe { call.frame(&[]) }, returned);
+    }
+    returned
 }
 
 #[inline(never)]
@@ -136,13 +151,17 @@ fn record(hook: &'static Hook, call: RawCall) -> Returned {
     let frame = unsafe { call.frame(hook.entry.function.map_or(&[], |it| it.spec.params)) };
     let returned =
         if hook.is_recorded() { recorder::record(&hook.entry, &frame) } else { frame.forward() };
-    if hook.looks_up_calls
-        && returned.status() == 0
-        && let place @ 1.. = word(&frame.words()[1])
-    {
+    if hook.looks_up_calls {
+        hook_looked_up(hook, &frame, returned);
+    }
+    returned
+}
+
+#[cold]
+fn hook_looked_up(hook: &Hook, frame: &CallFrame, returned: Returned) {
+    if let (0, place @ 1..) = (returned.status(), word(&frame.words()[1])) {
         let name = CheckedMemory(word(&frame.words()[0])).text().unwrap_or_default();
         // SAFETY: the look-up succeeded, so it has stored a function's address there.
         unsafe { replace_pointer(place, |real| hook.library.stub_for_looked_up(&name, real)) };
     }
-    returned
 }

@@ -4,6 +4,7 @@
 #![allow(unsafe_code)]
 
 mod allocators;
+mod collectives;
 mod hooks;
 mod loader;
 mod nvtx;

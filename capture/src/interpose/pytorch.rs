@@ -12,7 +12,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use hrr_api::{Element, Tensor};
 
 use crate::output::settings;
-use crate::recorder::annotations::{Declarer, autograd_node_made, block_allocated, block_freed};
+use crate::recorder::annotations::{
+    Declarer, autograd_node_made, backward_pass_begins, block_allocated, block_freed,
+};
 use crate::sys::memory::read_number;
 use crate::sys::objects::{self, Object};
 
@@ -31,7 +33,7 @@ const ALLOCATOR: &[&[u8]] = &[b"libc10_cuda.so", b"libc10_hip.so"];
 const OPERATORS: &[&[u8]] = &[b"libtorch_cuda.so", b"libtorch_hip.so"];
 const CORE: &[&[u8]] = &[b"libtorch_cpu.so"];
 
-const HOOKS: [Hook; 5] = [
+const HOOKS: [Hook; 6] = [
     // The totals were signed before PyTorch 2.
     Hook {
         library: &[b"libc10.so"],
@@ -66,12 +68,20 @@ const HOOKS: [Hook; 5] = [
         names: &[c"_ZN2at15sequence_number17get_and_incrementEv"],
         handler: next_sequence_number,
     },
+    Hook {
+        library: CORE,
+        callers: &[b"libtorch_python.so"],
+        names: &[c"_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_"],
+        handler: run_backward_pass,
+    },
 ];
 /// The index of the hook that only backtraces need.
 const AUTOGRAD: usize = 4;
+/// The index of the one hook that a rank needs if it keeps only its collectives.
+const BACKWARD: usize = 5;
 
 const WRAPPERS: [Function; HOOKS.len()] =
-    [wrapper::<0>, wrapper::<1>, wrapper::<2>, wrapper::<3>, wrapper::<4>];
+    [wrapper::<0>, wrapper::<1>, wrapper::<2>, wrapper::<3>, wrapper::<4>, wrapper::<5>];
 static ORIGINALS: [OnceLock<usize>; HOOKS.len()] = [const { OnceLock::new() }; HOOKS.len()];
 
 #[derive(Clone, Copy)]
@@ -107,8 +117,9 @@ pub fn hook(object: &Object) {
         let Some(caller) = hook.callers.iter().position(|it| *it == object.file_name()) else {
             continue;
         };
-        if which == AUTOGRAD && !settings().backtraces || IS_DONE[which][caller].swap(true, Relaxed)
-        {
+        let is_unneeded = which == AUTOGRAD && !settings().backtraces
+            || which != BACKWARD && settings().keeps_only_collectives;
+        if is_unneeded || IS_DONE[which][caller].swap(true, Relaxed) {
             continue;
         }
         for (name, import) in object.bindings().filter(|(name, _)| hook.names.contains(name)) {
@@ -243,4 +254,10 @@ fn next_sequence_number(original: Original, args: [u64; 8]) -> u64 {
     let number = original.call(args);
     autograd_node_made(number);
     number
+}
+
+/// `(&result, engine, …)`: the engine's own threads run a backward pass, while this one waits.
+fn run_backward_pass(original: Original, args: [u64; 8]) -> u64 {
+    backward_pass_begins();
+    original.call(args)
 }

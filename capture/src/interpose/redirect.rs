@@ -6,10 +6,11 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use hrr_api::{Api, Function};
+use hrr_api::{Api, Function, OwnCall};
 
 use super::hooks::{self, Library};
-use super::{openmp, pytorch, roctx, runtimes, thread_exit};
+use super::{collectives, openmp, pytorch, roctx, runtimes, thread_exit};
+use crate::output::settings;
 use crate::output::status::report_missed;
 use crate::sys::loader;
 use crate::sys::objects::{self, Object};
@@ -54,6 +55,7 @@ pub fn start() {
             objects::locked(|now| {
                 if now == loads && SEEN.swap(loads, Relaxed) != loads {
                     runtimes::locate();
+                    collectives::locate();
                     objects::each(redirect);
                     objects::each(pytorch::hook);
                     objects::each(roctx::hook);
@@ -64,14 +66,22 @@ pub fn start() {
     })
 }
 
-/// Hooks an object's functions, if it is a runtime.
+/// The API whose calls to an object are recorded. A plug-in of NCCL has a name like NCCL's own.
+fn recorded_api(object: &Object) -> Option<&'static Api> {
+    let is_whole =
+        |api: &&Api| api.own(OwnCall::OwnRank).and_then(|it| object.function(it)).is_some();
+    let runtime = runtimes::api_of(object).filter(|_| !settings().keeps_only_collectives);
+    runtime.or_else(|| Api::collectives_of_file(object.file_name()).filter(is_whole))
+}
+
+/// Hooks an object's functions, if it is a runtime or a library of collectives.
 fn redirect(object: &Object) {
-    let Some(api) = runtimes::api_of(object) else { return };
+    let Some(api) = recorded_api(object) else { return };
     let is_ignored = |name: &[u8]| {
         !api.is_main()
             && str::from_utf8(name).ok().and_then(Function::named).is_some_and(|it| it.is_ignored())
     };
-    let is_call = |name: &[u8]| Api::of_symbol(name) == Some(api) && !is_ignored(name);
+    let is_call = |name: &[u8]| api.call_of_export(name).is_some_and(|it| !is_ignored(it));
     let calls = || object.functions().filter(|(name, _)| is_call(name.to_bytes()));
     if calls().all(|(_, slot)| hooks::behind(slot.get()).is_some()) {
         return;
@@ -79,7 +89,8 @@ fn redirect(object: &Object) {
     let library = Library { api, path: loader::leak(object.path) };
     let mut is_complete = true;
     for (name, slot) in calls().filter(|(_, slot)| hooks::behind(slot.get()).is_none()) {
-        let stub = library.hook(name.to_bytes(), Some(name), slot.get());
+        let call = api.call_of_export(name.to_bytes()).unwrap_or_default();
+        let stub = library.hook(call, Some(name), slot.get());
         // SAFETY: the stub passes each call on to the function that it replaces.
         is_complete &= stub.is_some_and(|stub| unsafe { slot.set(stub) });
     }

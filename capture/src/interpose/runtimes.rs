@@ -3,6 +3,7 @@
 //! HIP runs on HSA, and calls it from threads of its own too. Those calls are not the program's, and
 //! only the calling library tells them apart.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use hrr_api::Api;
@@ -10,8 +11,35 @@ use hrr_api::Api;
 use crate::state::software_gpu;
 use crate::sys::objects::{self, Object};
 
-/// The start and the end of each runtime's code. A process has two or three.
-static CODE: [[AtomicUsize; 2]; 16] = [const { [const { AtomicUsize::new(0) }; 2] }; 16];
+/// The start and the end of the code of a few libraries. The list ends at the first end that is 0.
+pub struct Code([[AtomicUsize; 2]; 16]);
+
+impl Code {
+    pub const fn new() -> Self {
+        Self([const { [const { AtomicUsize::new(0) }; 2] }; 16])
+    }
+
+    pub fn set(&self, code: &[Range<usize>]) {
+        for (nth, [start, end]) in self.0.iter().enumerate() {
+            let range = code.get(nth).cloned().unwrap_or_default();
+            start.store(range.start, Relaxed);
+            end.store(range.end, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0[0][1].load(Relaxed) == 0
+    }
+
+    #[inline]
+    pub fn contains(&self, address: usize) -> bool {
+        let ranges = self.0.iter().map(|[start, end]| start.load(Relaxed)..end.load(Relaxed));
+        ranges.take_while(|it| it.end != 0).any(|it| it.contains(&address))
+    }
+}
+
+static CODE: Code = Code::new();
 
 /// The API that an object implements.
 pub fn api_of(object: &Object) -> Option<&'static Api> {
@@ -23,15 +51,11 @@ pub fn api_of(object: &Object) -> Option<&'static Api> {
 pub fn locate() {
     let mut code = Vec::new();
     objects::each(|object| code.extend(api_of(object).map(|_| object.addresses())));
-    for (nth, [start, end]) in CODE.iter().enumerate() {
-        let range = code.get(nth).cloned().unwrap_or_default();
-        start.store(range.start, Relaxed);
-        end.store(range.end, Relaxed);
-    }
+    CODE.set(&code);
 }
 
 pub fn contain(address: usize) -> bool {
-    CODE.iter().any(|[start, end]| (start.load(Relaxed)..end.load(Relaxed)).contains(&address))
+    CODE.contains(address)
 }
 
 /// Binds the runtimes' imports of a stub to its real function, so that their calls cost nothing more.

@@ -5,8 +5,8 @@ use std::sync::OnceLock;
 
 use hrr_format::run::{
     ALL_CODE, AMD_OUTPUT_VARIABLE, BACKTRACES, CHECKPOINTS, DIGESTS_ONLY, EXTRAS_VARIABLE,
-    FOLDER_VARIABLE, MAX_SIZE_VARIABLE, OUTPUT_CLAIM, OUTPUT_VARIABLE, RUN_VARIABLE, Rank, SIGNALS,
-    WINDOW_VARIABLE, Window,
+    FOLDER_VARIABLE, MAX_SIZE_VARIABLE, OUTPUT_CLAIM, OUTPUT_VARIABLE, RANKS_VARIABLE,
+    RUN_VARIABLE, Rank, Ranks, SIGNALS, WINDOW_VARIABLE, Window,
 };
 
 pub struct Settings {
@@ -22,6 +22,8 @@ pub struct Settings {
     pub checkpoints: bool,
     pub all_code: bool,
     pub rank: Option<Rank>,
+    /// `--ranks` leaves this process out, so its runtime is not even hooked.
+    pub keeps_only_collectives: bool,
     /// The run's own folder, which exists until `hrr capture` ends.
     pub(super) folder: Option<PathBuf>,
 }
@@ -42,17 +44,22 @@ impl Settings {
         let named = std::env::var_os(AMD_OUTPUT_VARIABLE)
             .filter(|name| output.is_none() && !name.as_encoded_bytes().trim_ascii().is_empty());
         let by_hand = named.and_then(|name| std::path::absolute(name).ok());
+        let rank = Rank::of_this_process();
+        let chosen = std::env::var(RANKS_VARIABLE).ok().and_then(|text| Ranks::parse(&text));
+        let is_chosen = chosen.is_none_or(|it| it.keeps(rank.map(|rank| rank.number)));
+        let window = std::env::var(WINDOW_VARIABLE).ok().filter(|_| is_chosen);
         Self {
             run_id: run.trim_end_matches(DIGESTS_ONLY).into(),
             is_preloaded_by_hand: by_hand.is_some(),
             output: output.or(by_hand),
-            window: std::env::var(WINDOW_VARIABLE).ok().and_then(|text| Window::parse(&text)),
+            window: window.and_then(|text| Window::parse(&text)),
             max_size: std::env::var(MAX_SIZE_VARIABLE).ok().and_then(|bytes| bytes.parse().ok()),
             digests_only: run.ends_with(DIGESTS_ONLY),
-            backtraces: extras.contains(BACKTRACES),
+            backtraces: extras.contains(BACKTRACES) && is_chosen,
             checkpoints: extras.contains(CHECKPOINTS),
             all_code: extras.contains(ALL_CODE),
-            rank: Rank::of_this_process(),
+            rank,
+            keeps_only_collectives: !is_chosen,
             folder: std::env::var_os(FOLDER_VARIABLE).map(PathBuf::from),
         }
     }

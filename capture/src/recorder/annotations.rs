@@ -84,3 +84,10 @@ pub fn autograd_node_made(number: u64) {
         backtraces.note_operation(&recording.trace.writer, number)
     });
 }
+
+/// Notes where the calling thread starts a backward pass, for the collectives that the pass makes.
+pub fn backward_pass_begins() {
+    if annotated_session().is_some_and(|it| it.inherited.communicators.any()) {
+        annotate(|it| it.backtraces.note_backward_pass(&it.recording.trace.writer));
+    }
+}

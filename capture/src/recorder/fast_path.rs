@@ -83,6 +83,7 @@ fn plan_for(session: &Session, entry: &'static EntryPoint) -> Option<(usize, &'s
             && recording.runtime.is_started()
             && !(plan.reads_graph
                 && (session.inherited.graph_edits.may_have_edits()
+                    || session.inherited.exchanges.has_nodes()
                     || session.inherited.host_memory.has_pageable_nodes()))
     };
     (plan.is_query || are_features_idle()).then_some((id, plan))

@@ -114,7 +114,7 @@ pub fn current_session() -> Option<&'static Session> {
     let first = process.session().filter(|_| !status::is_stopped())?;
     let main =
         || process.later[Api::of(first.recording.runtime.api.platform).index()].get()?.clone().ok();
-    Some(first.recording.runtime.hsa.as_ref().and_then(|_| main()).unwrap_or(first))
+    Some(if first.recording.runtime.api.is_main() { first } else { main().unwrap_or(first) })
 }
 
 /// Installs the fork handlers, unless that is done. Capture's constructor does this, but another

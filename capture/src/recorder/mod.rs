@@ -7,11 +7,13 @@
 //! 3. `slow_path`: any other call goes past every feature, in the order that is written there.
 //!
 //! HSA's calls go through `signals`, which puts them on the slow path along with the `packets`.
+//! Those of NCCL and RCCL go through `collectives`.
 //!
 //! The process's `session` owns the features. This layer is the only one that calls them.
 
 pub mod annotations;
 pub mod caller;
+mod collectives;
 mod fast_path;
 mod lifecycle;
 mod packets;
@@ -81,6 +83,8 @@ impl EntryPoint {
 pub fn record(entry: &'static EntryPoint, frame: &CallFrame) -> Returned {
     if entry.api.behaviour.orders_by_signals {
         return signals::record(entry, frame);
+    } else if entry.api.is_for_collectives() {
+        return collectives::record(entry, frame);
     }
     // The window's gate is held until the call has been recorded.
     let mut _gate = None;
@@ -88,12 +92,8 @@ pub fn record(entry: &'static EntryPoint, frame: &CallFrame) -> Returned {
         && let Some(session) = guarded_lock_free(|| Ok(lifecycle::session_for(entry))).flatten()
         && let Some(window) = &session.window
     {
-        let (recording, features) = (&session.recording, session.inherited);
-        if !entry.is_query() && !window.is_closed() {
-            let (host_memory, deferred) = (&features.host_memory, &features.deferred_readback);
-            _gate = Some(window.admit(recording, host_memory, deferred, entry.function));
-        }
-        let is_in_window = recording.trace.is_in_window();
+        _gate = session.admit(entry);
+        let is_in_window = session.recording.trace.is_in_window();
         let leaves_no_state = || entry.is_query() || fast_path::is_mere_work(session, entry, frame);
         if window.is_closed() || !is_in_window && leaves_no_state() {
             return frame.forward();

@@ -5,13 +5,17 @@ use std::sync::Arc;
 
 use hrr_api::{Api, HostRecord, is_registration};
 use hrr_format::{ForkSnapshot, Value};
+use parking_lot::RwLockReadGuard;
 
 use super::EntryPoint;
 use crate::features::backtraces::Backtraces;
 use crate::features::blocks::BlockRecorder;
 use crate::features::checkpoints::Checkpoints;
+use crate::features::communicators::Communicators;
 use crate::features::deferred_readback::DeferredReadback;
+use crate::features::exchanges::Exchanges;
 use crate::features::graph_edits::GraphEdits;
+use crate::features::hidden_collectives::HiddenCollectives;
 use crate::features::host_memory::HostMemory;
 use crate::features::markers;
 use crate::features::window::Window;
@@ -39,6 +43,9 @@ pub struct InheritedFeatures {
     pub host_memory: HostMemory,
     pub deferred_readback: DeferredReadback,
     pub graph_edits: GraphEdits,
+    pub communicators: Communicators,
+    pub exchanges: Exchanges,
+    pub hidden_collectives: HiddenCollectives,
 }
 
 /// Why a process's calls are in no trace.
@@ -95,6 +102,9 @@ impl Session {
         if let Some(kept) = window.as_ref().map(Window::kept) {
             trace.add_host_record(HostRecord::AwaitsWindow { kept }).map_err(cannot_begin)?;
         }
+        if settings.keeps_only_collectives {
+            trace.add_host_record(HostRecord::KeepsOnlyCollectives).map_err(cannot_begin)?;
+        }
         status::start(trace);
         Ok(leak(Self {
             recording: Recording { trace, runtime, state },
@@ -117,6 +127,20 @@ impl Session {
         Ok(leak(Self { recording, checkpoints: checkpoints_for(runtime), ..*self }))
     }
 
+    /// Before a call: opens or closes the window if that is due. The caller must keep the result until
+    /// the call has been recorded.
+    pub fn admit(&'static self, entry: &EntryPoint) -> Option<RwLockReadGuard<'static, ()>> {
+        let window = self.window.filter(|it| !entry.is_query() && !it.is_closed())?;
+        let InheritedFeatures { host_memory, deferred_readback, communicators, .. } =
+            self.inherited;
+        Some(window.admit(
+            &self.recording,
+            (host_memory, deferred_readback),
+            communicators.any(),
+            entry.function,
+        ))
+    }
+
     /// The number by which the trace names a function.
     pub fn id_of(&self, entry: &EntryPoint) -> io::Result<usize> {
         let writer = &self.recording.trace.writer;
@@ -126,7 +150,7 @@ impl Session {
 }
 
 fn checkpoints_for(runtime: &Runtime) -> Option<&'static Checkpoints> {
-    (settings().checkpoints && runtime.hsa.is_none()).then(|| leak(Checkpoints::default()))
+    (settings().checkpoints && runtime.api.is_main()).then(|| leak(Checkpoints::default()))
 }
 
 /// Callbacks and forked children refer to a session for as long as the process lives.

@@ -25,9 +25,19 @@ use crate::sys::call::{CallFrame, Returned};
 
 /// Makes a call, and records it if this process is being recorded.
 pub fn record(entry: &'static EntryPoint, frame: &CallFrame, turn: Option<StreamTurn>) -> Returned {
-    let enter = |session| OpenCall::enter(session, entry, frame);
-    let Some(mut call) = guarded(|| lifecycle::session_for(entry).map(enter).transpose()).flatten()
-    else {
+    match guarded(|| Ok(lifecycle::session_for(entry))).flatten() {
+        Some(session) => record_in(session, entry, frame, turn),
+        None => frame.forward(),
+    }
+}
+
+pub fn record_in(
+    session: &'static Session,
+    entry: &'static EntryPoint,
+    frame: &CallFrame,
+    turn: Option<StreamTurn>,
+) -> Returned {
+    let Some(mut call) = guarded(|| OpenCall::enter(session, entry, frame)) else {
         return frame.forward();
     };
     let _turn = turn.filter(|_| !call.is_staged);
@@ -130,6 +140,7 @@ impl OpenCall {
             blocks::catch_up(recording)?;
         }
         hidden_kernels::record_origins(recording, call)?;
+        features.exchanges.before(recording, call)?;
         let has_edited = features.graph_edits.before(recording, call)?;
         if has_edited || self.reader.callback.is_some() && (self.is_captured || !call.calls_back())
         {
@@ -234,10 +245,12 @@ impl OpenCall {
             load.end(recording, call.loaded().map(|(module, _)| module))?;
         }
         state.captures.update(call, outcome.status);
+        features.exchanges.after(state, call, outcome.status == 0);
         if outcome.status != 0 {
             return Ok(None);
         }
 
+        features.hidden_collectives.after(call);
         features.graph_edits.after(recording, call)?;
         state.modules.update(trace, call);
         state.update(runtime, call);

@@ -18,7 +18,9 @@ static FIRST_CALLED: [OnceLock<&CStr>; Api::COUNT] = [const { OnceLock::new() };
 pub fn is_recorded_copy(api: &Api, path: &'static CStr) -> bool {
     let first = *FIRST_CALLED[api.index()].get_or_init(|| path);
     // One library may be a thin layer that depends on the other for most functions.
-    let core = |path| Some(Handle::pin(path)?.symbol(api.own(OwnCall::Init)?));
+    let core = |path| {
+        Some(Handle::pin(path)?.symbol(api.own(OwnCall::Init).or(api.own(OwnCall::OwnRank))?))
+    };
     first == path || core(first) == core(path)
 }
 

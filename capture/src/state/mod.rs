@@ -15,6 +15,7 @@ mod memory;
 pub mod pending_launch;
 pub mod runtime;
 pub mod software_gpu;
+pub mod staging;
 mod streams;
 mod tracker;
 

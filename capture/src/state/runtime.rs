@@ -224,6 +224,30 @@ impl Runtime {
         is_queued
     }
 
+    /// Adds a node to the graph that a stream is capturing, which runs `work` in each launch.
+    pub fn in_each_launch(&self, stream: u64, work: impl Fn() + Send + Sync + 'static) -> bool {
+        type Work = Box<dyn Fn() + Send + Sync>;
+        extern "C" fn run(work: &Work) {
+            work();
+        }
+        let work: *const Work = Box::leak(Box::<Work>::new(Box::new(work)));
+        self.call(
+            OwnCall::LaunchHostFunction,
+            [stream, run as *const () as u64, work as u64].map(Number),
+        )
+    }
+
+    /// Asks a library of collectives for a number that it knows of a communicator.
+    pub fn of_communicator(&self, call: OwnCall, communicator: u64) -> Option<u32> {
+        let mut number = 0u32;
+        self.call(call, [Number(communicator), out(&mut number)]).then_some(number)
+    }
+
+    pub fn device(&self) -> Option<u32> {
+        let mut device = 0u32;
+        self.call(OwnCall::CurrentDevice, [out(&mut device)]).then_some(device)
+    }
+
     /// Names a stream so that any thread can use it. `None` for a default stream that only this
     /// thread can name.
     pub fn shared_stream(&self, handle: u64) -> Option<SharedStream> {
@@ -294,8 +318,13 @@ impl Runtime {
         const FOR_EVERY_DEVICE: u64 = 1;
         let room = vec![0u8; (len + PAGE) as usize].leak();
         let address = (room.as_mut_ptr() as u64).next_multiple_of(PAGE);
+        // In any other mode, to pin memory would break a capture into a graph.
+        const RELAXED: u32 = 2;
+        let mut mode = RELAXED;
+        self.call(OwnCall::ExchangeCaptureMode, [out(&mut mode)]);
         let is_pinned =
             self.call(OwnCall::PinHostMemory, [address, len, FOR_EVERY_DEVICE].map(Number));
+        self.call(OwnCall::ExchangeCaptureMode, [out(&mut mode)]);
         is_pinned.then_some(PinnedBuffer { address, len })
     }
 

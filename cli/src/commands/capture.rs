@@ -10,7 +10,7 @@ use clap::Args;
 use hrr_engine::files::Output;
 use hrr_engine::record::{self, Captured, Options};
 use hrr_format::Exit;
-use hrr_format::run::Window;
+use hrr_format::run::{Ranks, Window};
 
 use super::flags::{self, GpuChoice};
 use crate::frontend::Cli;
@@ -37,6 +37,9 @@ pub struct Capture {
     /// Also store the code objects that no call uses, for a bug in loading them
     #[arg(long)]
     all_code: bool,
+    /// Keep everything only on these ranks, such as 0,17 or 0-7 or none; the others keep their calls to NCCL or RCCL
+    #[arg(long, value_name = "LIST", value_parser = ranks)]
+    ranks: Option<Ranks>,
     /// Stop recording at this size, such as 500M or 20G, and let the program run on
     #[arg(long, value_name = "SIZE", value_parser = size)]
     max_size: Option<u64>,
@@ -80,6 +83,10 @@ struct WindowFlags {
 
 fn numbers(text: &str) -> Result<RangeInclusive<u64>, &'static str> {
     flags::calls(text).or(Err("give a number from 1, such as 41, or a range such as 41..60"))
+}
+
+fn ranks(text: &str) -> Result<Ranks, &'static str> {
+    Ranks::parse(text).ok_or("give ranks from 0, such as 0,17 or 0-7, or none")
 }
 
 impl WindowFlags {
@@ -127,6 +134,7 @@ impl Capture {
             max_size: self.max_size,
             timeout: self.timeout.map(u64::from),
             window: self.window.window(),
+            ranks: self.ranks.clone(),
         };
         let captured = record::capture(cli, &options, Output::new(output, self.force), stdout)?;
         let problems = match &captured {
@@ -149,7 +157,7 @@ pub fn run(cli: &Cli, args: &Capture) -> anyhow::Result<u8> {
         Captured::NotStarted(_) => return Ok(126),
     };
     let traces = recording.traces.as_deref().unwrap_or_default();
-    traces.iter().flat_map(|path| render::capture::summary(path)).for_each(say);
+    render::capture::summaries(traces, args.ranks.as_ref()).into_iter().for_each(say);
     if traces.len() > 1 {
         say(render::capture::several_traces(output));
     }

@@ -1,12 +1,12 @@
 //! What a capture says on standard error once the program has ended.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use hrr_analysis::Summary;
 use hrr_engine::describe_exit;
 use hrr_engine::process::{CpuFallback, ForeignCode, SOFTWARE_CHIPS};
 use hrr_engine::record::{NoTrace, NotStarted, Obstacle, Privilege, Recording, StartHint};
-use hrr_format::run::Window;
+use hrr_format::run::{Ranks, Window};
 use hrr_format::{Exit, Trace, set};
 
 use super::info::last_calls;
@@ -83,6 +83,9 @@ fn no_trace(why: &NoTrace, exit: Exit, program: &Path, output: &Path) -> String 
             )
         }
         NoTrace::WindowNeverOpened(window) => never_opened(window),
+        NoTrace::NoCollective => {
+            format!("--ranks keeps only the calls of {program} to NCCL or RCCL, and it made none")
+        }
         NoTrace::NoGpuCall => {
             let what = match exit {
                 Exit::Code(0) => "made no GPU call".into(),
@@ -144,6 +147,29 @@ fn foreign_code(ForeignCode { targets, chip, suitable }: &ForeignCode) -> String
         (None, _) => other_chips(),
     };
     format!("the program has kernels for {}, and {advice}", targets.join(", "))
+}
+
+/// The [`summary`] of each trace. Those that `--ranks` left out are only counted.
+pub fn summaries(paths: &[PathBuf], ranks: Option<&Ranks>) -> Vec<String> {
+    let (mut lines, mut left_out, mut has_ranks) = (Vec::new(), 0, false);
+    for path in paths {
+        let trace = ranks.and_then(|_| Trace::open(path).ok());
+        has_ranks |=
+            trace.iter().flat_map(|it| &it.header.process.origin).any(|it| it.rank.is_some());
+        match trace.as_ref().and_then(hrr_analysis::left_out_by_ranks) {
+            Some(_) => left_out += 1,
+            None => lines.extend(summary(path)),
+        }
+    }
+    if left_out > 0 {
+        lines.push(format!(
+            "recorded only the calls to NCCL or RCCL in {}",
+            count(left_out, "trace")
+        ));
+    } else if ranks.is_some() && !has_ranks && !paths.is_empty() {
+        lines.push("--ranks left nothing out, since no launcher gave a process a rank".into());
+    }
+    lines
 }
 
 /// What a new trace holds and lacks, and where its run stood if it ended badly.

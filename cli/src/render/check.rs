@@ -1,17 +1,21 @@
 //! The findings of a check.
 
+use std::cmp::Reverse;
+
 use hrr_analysis::{BufferRange, CallRef, CheckReport, Finding, FindingKind};
 use hrr_engine::files::Member;
 use hrr_engine::tasks::check::{Checks, Totals, Verdict};
 use serde_json::{Value, json};
 
-use super::words::{absent, count, launch_rows, row, tone, under_path, whereabouts};
+use super::words::{absent, calls_only, count, launch_rows, row, tone, under_path, whereabouts};
 use crate::terminal::{Line, Tone};
 
 /// How many certain findings the text shows, and how many possible ones.
 const SHOWN: [usize; 2] = [20, 5];
+/// How many ranks of a job it shows.
+const SHOWN_RANKS: usize = 8;
 
-pub fn json(Checks { set, members, verdict }: &Checks) -> Value {
+pub fn json(Checks { set, members, collectives, verdict }: &Checks) -> Value {
     let fields = |(member, (checked, verdict)): (&Member, &(CheckReport, Verdict))| {
         let verdict = [(String::from("verdict"), json!(verdict))];
         let path = (!set.is_single).then(|| ("path".into(), member.path.to_string_lossy().into()));
@@ -20,22 +24,42 @@ pub fn json(Checks { set, members, verdict }: &Checks) -> Value {
     };
     let mut members: Vec<_> = set.members.iter().zip(members).map(fields).collect();
     if set.is_single {
-        members.remove(0)
-    } else {
-        json!({"verdict": verdict, "absent": set.absent, "members": members})
+        return members.remove(0);
     }
+    let mut all = json!({"verdict": verdict, "absent": set.absent, "members": members});
+    collectives.iter().for_each(|it| all["collectives"] = json!(it));
+    all
 }
 
-pub fn lines(Checks { set, members, .. }: &Checks) -> Vec<Line> {
+pub fn lines(Checks { set, members, collectives, .. }: &Checks) -> Vec<Line> {
     if set.is_single {
         return member_lines(&members[0].0, members[0].1);
     }
-    let mut lines = Vec::new();
-    for (member, (checked, verdict)) in set.members.iter().zip(members) {
-        lines.extend(under_path(&member.path, member_lines(checked, *verdict)));
+    let mut lines = collectives.as_ref().map_or(Vec::new(), super::collectives::findings);
+    // In a large job, the first few of the worst verdicts are shown.
+    let mut shown: Vec<_> = (0..members.len()).collect();
+    let is_left_out = |at: usize| hrr_analysis::left_out_by_ranks(&set.members[at].trace).is_some();
+    shown.retain(|at| !is_left_out(*at) || !members[*at].0.findings.is_empty());
+    let left_out = members.len() - shown.len();
+    if collectives.is_some() {
+        shown.sort_by_key(|at| (Reverse(members[*at].1), members[*at].0.findings.is_empty()));
+        shown.truncate(SHOWN_RANKS);
+        shown.sort_unstable();
+    }
+    for &at in &shown {
+        lines
+            .extend(under_path(&set.members[at].path, member_lines(&members[at].0, members[at].1)));
         lines.push(Line::default());
     }
+    if let more @ 1.. = members.len() - left_out - shown.len() {
+        lines.push(
+            format!("--json has {}, none with a worse verdict", count(more as u64, "more trace"))
+                .into(),
+        );
+    }
+    lines.extend(calls_only(left_out).map(Line::from));
     lines.extend(absent(&set.absent).map(Line::from));
+    lines.extend(collectives.iter().flat_map(super::collectives::summary));
     lines.push(String::from("races between processes are not looked for").into());
     lines
 }

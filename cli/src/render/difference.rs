@@ -63,6 +63,12 @@ pub fn lines(explained: &Explained, api: &Api, replays: usize) -> Vec<Line> {
             rows.push(format!("this is the first launch whose output differs: the hash of {size} bytes, in the chunk from offset {first_offset}"));
             rows.extend(source);
         }
+        Finding::Digest { size, first_offset, .. }
+            if hrr_api::Function::named(&explained.function).is_some_and(|it| it.is_exchange()) =>
+        {
+            rows.push(format!("this rank sends other data: the hash of {size} bytes differs, in the chunk from offset {first_offset}"));
+            rows.extend(source);
+        }
         Finding::Digest { size, first_offset, .. } => {
             rows.push(format!(
                 "the hash of its {size} bytes differs, in the chunk from offset {first_offset}"

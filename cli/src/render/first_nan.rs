@@ -1,6 +1,6 @@
 //! What the search for a NaN or an infinity found.
 
-use hrr_engine::replay::{Contents, FirstNan, Harmless, NanSearch, Origin, OriginKind};
+use hrr_engine::replay::{Contents, FirstNan, Harmless, NanSearch, Origin, OriginKind, Peer};
 
 use super::words::{count, type_words, whereabouts};
 use crate::terminal::{Line, Tone};
@@ -39,10 +39,21 @@ fn described(contents: &Contents) -> String {
     format!("{name}{}{shape}: {holds}", type_words(contents.typed))
 }
 
+fn sender(Peer { rank, communicator_size, origins, .. }: &Peer) -> String {
+    match (rank, &origins[..]) {
+        (Some(rank), _) => format!("rank {rank} of a communicator of {communicator_size}"),
+        (None, []) => format!(
+            "another of a communicator's {communicator_size} ranks, or an overflow in the reduction; no trace here shows which"
+        ),
+        (None, _) => format!("another of a communicator's {communicator_size} ranks"),
+    }
+}
+
 fn origin_rows(origin: &Origin, row: &mut impl FnMut(&str, String)) {
     let label = match origin.kind {
         OriginKind::Launch => "made",
         OriginKind::Upload => "copied in",
+        OriginKind::Peer => "received",
         OriginKind::Window | OriginKind::Unseen => "found",
     };
     row(label, described(&origin.output));
@@ -55,6 +66,21 @@ fn origin_rows(origin: &Origin, row: &mut impl FnMut(&str, String)) {
                 .into(),
         ),
         _ => {}
+    }
+    for peer in origin.peer.iter() {
+        row("from", sender(peer));
+        for it in peer.origins.iter().take(SHOWN_INPUTS) {
+            let site = it.by.site.as_ref().map_or(String::new(), |it| format!(", at {it}"));
+            row(
+                "",
+                format!(
+                    "rank {} had made one before, in {} of {}{site}",
+                    it.rank,
+                    it.by.title(),
+                    it.path
+                ),
+            );
+        }
     }
     origin.instruction.iter().for_each(|it| row("by", it.clone()));
     for input in origin.inputs.iter().take(SHOWN_INPUTS) {
@@ -107,6 +133,9 @@ pub fn summary(found: &FirstNan) -> String {
         }
         Some(Origin { kind: OriginKind::Upload, by, .. }) => {
             format!("which {} copied to the device", by.title())
+        }
+        Some(Origin { kind: OriginKind::Peer, by, .. }) => {
+            format!("which came from a peer in {}", by.title())
         }
         Some(Origin { kind: OriginKind::Window, .. }) => "which is older than the window".into(),
         None if !found.is_reproduced => {

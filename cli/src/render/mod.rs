@@ -4,6 +4,7 @@
 
 pub mod capture;
 pub mod check;
+mod collectives;
 pub mod coverage;
 pub mod diff;
 mod difference;

@@ -10,7 +10,7 @@ use hrr_engine::{Error, Result};
 use serde_json::{Value, json};
 
 use super::replay::{self, verdict_line, words};
-use super::words::{absent, count, row, under_path};
+use super::words::{absent, calls_only, count, row, under_path};
 use crate::terminal::{Line, Tone};
 
 fn could_not_run(error: &Error) -> Value {
@@ -44,7 +44,10 @@ pub fn lines(results: &Results) -> Result<Vec<Line>> {
     let mut lines =
         vec![verdict_line(results.verdict(), format!("of {traces}, {}", tally.join(", ")))];
     lines.extend(absent(&results.set.absent).map(|absent| row("missing", absent)));
-    for (member, outcome) in results.set.members.iter().zip(&results.outcomes) {
+    let mut played: Vec<_> = results.set.members.iter().zip(&results.outcomes).collect();
+    played.retain(|(member, _)| hrr_analysis::left_out_by_ranks(&member.trace).is_none());
+    lines.extend(calls_only(results.outcomes.len() - played.len()).map(|it| row("missing", it)));
+    for (member, outcome) in played {
         lines.push(Line::default());
         lines.extend(under_path(&member.path, outcome_lines(member, outcome)?));
     }

@@ -72,6 +72,13 @@ pub fn absent(labels: &[String]) -> Option<String> {
     (!labels.is_empty()).then(|| format!("the run also has the traces of {shown}{more}"))
 }
 
+/// Counts the traces of a set that `--ranks` left out. `None` if there are none.
+pub fn calls_only(traces: usize) -> Option<String> {
+    (traces > 0).then(|| {
+        format!("--ranks kept only the calls to NCCL or RCCL in {}", count(traces as u64, "trace"))
+    })
+}
+
 /// A line for each of a machine's GPUs.
 pub fn devices(machine: &Machine) -> impl Iterator<Item = String> {
     machine.devices.iter().enumerate().map(|(number, gpu)| {

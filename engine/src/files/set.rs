@@ -1,6 +1,6 @@
 //! Finds and opens the traces that a user names: files, sets of them, and folders.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use hrr_api::{Effect, Function};
@@ -97,14 +97,39 @@ impl Member {
         Error::Trace { path: self.path.clone(), error }
     }
 
-    /// Whether this is the trace that a roster lists under `label`, which may stand for a whole
-    /// rank. A trace that outlived its `hrr capture` has no roster, so its file's name is used.
-    fn has_label(&self, label: &str) -> bool {
-        let name = match &self.trace.header.roster {
-            Some(roster) => return format!("{}.", roster.label).starts_with(&format!("{label}.")),
-            None => self.path.file_name().unwrap_or_default().to_string_lossy(),
-        };
-        format!("{name}.").contains(&format!(".{label}."))
+    /// The labels under which a roster may list this trace: its own, and that of its whole rank. A
+    /// trace that outlived its `hrr capture` has no roster, so the parts of its file's name are used.
+    fn labels(&self) -> Vec<String> {
+        let name = self.path.file_name().unwrap_or_default().to_string_lossy();
+        let roster = self.trace.header.roster.as_ref();
+        let parts: Vec<_> = roster.map_or(&*name, |it| &it.label).split('.').collect();
+        let starts = if roster.is_some() { 0..1 } else { 1..parts.len() };
+        let spans = starts
+            .flat_map(|start| (start..parts.len().min(start + 2)).map(move |end| start..=end));
+        spans.map(|span| parts[span].join(".")).collect()
+    }
+}
+
+/// The ranks that did no GPU work, from the text of a job's list. A rank's last line counts.
+pub fn idle_ranks(list: &str) -> BTreeSet<u32> {
+    let state = |line: &str| {
+        line.split_once(' ').and_then(|(rank, state)| Some((rank.parse().ok()?, state == "idle")))
+    };
+    let states: BTreeMap<u32, bool> = list.lines().filter_map(state).collect();
+    states.into_iter().filter_map(|(rank, is_idle)| is_idle.then_some(rank)).collect()
+}
+
+/// The lists of a run's job in a folder and below it.
+fn job_lists(folder: &Path, run: &str, found: &mut Vec<String>) {
+    for entry in folder.read_dir().into_iter().flatten().flatten() {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        match (entry.file_type(), name.starts_with('.')) {
+            (Ok(kind), false) if kind.is_dir() => job_lists(&entry.path(), run, found),
+            (Ok(kind), true) if kind.is_file() && name.ends_with(&format!(".{run}")) => {
+                found.extend(std::fs::read_to_string(entry.path()))
+            }
+            _ => {}
+        }
     }
 }
 
@@ -211,7 +236,21 @@ impl TraceSet {
         }
         let is_single = matches!((names, &members[..]), ([name], [only])
             if name.as_ref() == only.path || name.as_ref().is_dir());
-        Ok(Self { is_single, ..Self::of(members) })
+        Ok(Self { is_single, ..Self::of(members).without_idle_ranks(names) })
+    }
+
+    /// Ranks that wrote to folders of their own could not tell each other which of them did no GPU work.
+    /// `names` are what the user gave.
+    pub(crate) fn without_idle_ranks(mut self, names: &[impl AsRef<Path>]) -> Self {
+        let runs: HashSet<_> = self.members.iter().filter_map(|it| run_of(&it.trace)).collect();
+        let mut lists = Vec::new();
+        if let ([run], false) = (&Vec::from_iter(runs)[..], self.absent.is_empty()) {
+            names.iter().for_each(|name| job_lists(name.as_ref(), run, &mut lists));
+        }
+        let idle: HashSet<_> =
+            lists.iter().flat_map(|it| idle_ranks(it)).map(|it| format!("rank{it}")).collect();
+        self.absent.retain(|label| !idle.contains(label));
+        self
     }
 
     /// A set of these traces. A file that is given twice counts once.
@@ -219,17 +258,20 @@ impl TraceSet {
         let mut seen = HashSet::new();
         members
             .retain(|member| member.is_received() || seen.insert(member.path.canonicalize().ok()));
-        let mut absent = Vec::new();
-        let mut runs = HashSet::new();
-        for member in &members {
-            let labels = member.trace.header.roster.iter().flat_map(|roster| &roster.members);
-            let is_here = |label: &str| {
-                members.iter().any(|other| {
-                    run_of(&other.trace) == run_of(&member.trace) && other.has_label(label)
-                })
-            };
-            let labels = labels.filter(|label| runs.insert((run_of(&member.trace), *label)));
-            absent.extend(labels.filter(|label| !is_here(label)).cloned());
+        let labels =
+            |it| Member::labels(it).into_iter().map(move |label| (run_of(&it.trace), label));
+        let mut known: HashSet<_> = members.iter().flat_map(labels).collect();
+        let (mut absent, mut last) = (Vec::new(), None);
+        for Member { trace, .. } in &members {
+            let listed =
+                trace.header.roster.as_ref().map(|roster| (run_of(trace), &roster.members));
+            // The traces of a large job all have the same roster.
+            if let Some((run, labels)) =
+                listed.filter(|_| std::mem::replace(&mut last, listed) != listed)
+            {
+                absent
+                    .extend(labels.iter().filter(|it| known.insert((run, (*it).clone()))).cloned());
+            }
         }
         Self { members, absent, is_single: false }
     }

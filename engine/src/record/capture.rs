@@ -9,8 +9,8 @@ use std::time::{Duration, Instant, SystemTime};
 use hrr_api::Api;
 use hrr_format::run::{
     self, ALL_CODE, BACKTRACES, CHECKPOINTS, DIGESTS_ONLY, EXTRAS_VARIABLE, FOLDER_VARIABLE,
-    MAX_SIZE_VARIABLE, OUTPUT_CLAIM, OUTPUT_VARIABLE, RUN_VARIABLE, SIGNALS, WINDOW_VARIABLE,
-    Window,
+    MAX_SIZE_VARIABLE, OUTPUT_CLAIM, OUTPUT_VARIABLE, RANKS_VARIABLE, RUN_VARIABLE, Rank, Ranks,
+    SIGNALS, WINDOW_VARIABLE, Window,
 };
 use hrr_format::{Exit, Trace, is_being_written, set};
 
@@ -50,6 +50,8 @@ pub struct Options {
     pub timeout: Option<u64>,
     /// The part of the run to record, if not all.
     pub window: Option<Window>,
+    /// The ranks that keep more than their calls to NCCL or RCCL, if not all.
+    pub ranks: Option<Ranks>,
 }
 
 pub enum Captured<'a> {
@@ -87,6 +89,8 @@ pub enum NoTrace {
         on_software_gpu: bool,
     },
     WindowNeverOpened(Window),
+    /// `--ranks` left the program out, and it called neither NCCL nor RCCL.
+    NoCollective,
     NoGpuCall,
 }
 
@@ -187,6 +191,8 @@ fn command(frontend: &dyn Frontend, options: &Options) -> Result<Command> {
         .env(EXTRAS_VARIABLE, extras.into_iter().flatten().collect::<Vec<_>>().join(" "))
         .env_remove(WINDOW_VARIABLE)
         .envs(options.window.iter().map(|it| (WINDOW_VARIABLE, it.to_string())))
+        .env_remove(RANKS_VARIABLE)
+        .envs(options.ranks.iter().map(|it| (RANKS_VARIABLE, it.to_string())))
         .env_remove(MAX_SIZE_VARIABLE)
         .envs(options.max_size.map(|bytes| (MAX_SIZE_VARIABLE, bytes.to_string())));
     // NVTX takes one tool. If the user has named another, that one keeps the markers.
@@ -234,6 +240,12 @@ fn why_no_trace(options: &Options, exit: Exit, log: &ProcessLog, folder: &Path) 
         NoTrace::LeftRunning { pid }
     } else if matches!(exit, Exit::Code(126 | 127)) {
         NoTrace::FailedToStart { on_software_gpu: options.gpu.is_software() }
+    } else if options
+        .ranks
+        .as_ref()
+        .is_some_and(|it| !it.keeps(Rank::of_this_process().map(|it| it.number)))
+    {
+        NoTrace::NoCollective
     } else {
         options.window.clone().map_or(NoTrace::NoGpuCall, NoTrace::WindowNeverOpened)
     }

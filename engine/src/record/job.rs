@@ -2,9 +2,9 @@
 //!
 //! Each hrr records under its rank's name, and assumes that all other ranks leave a trace too.
 //! While it runs, it holds a shared lock on a list beside the set, where it notes whether its rank
-//! did. The last to leave corrects the traces' rosters from that list.
+//! did. The last to leave corrects the traces' rosters from that list. Where ranks have folders of
+//! their own, a list with an idle rank stays, and is read when the folders are opened as one set.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
@@ -15,7 +15,7 @@ use hrr_format::run::Rank;
 use hrr_format::{SetMembership, Trace, set};
 
 use crate::error::Result;
-use crate::files::{Output, is_member, rename, run_of};
+use crate::files::{Output, idle_ranks, is_member, rename, run_of};
 use crate::frontend::{Event, Frontend};
 
 /// The variables that launchers set to the same values for all ranks of a job.
@@ -32,6 +32,9 @@ const IDENTITY: &[&str] = &[
     "TORCHELASTIC_RESTART_COUNT",
     "TORCHELASTIC_RUN_ID",
 ];
+
+/// How many traces at each end of a set are opened, to see whether it is an older run's.
+const LOOKED_AT: usize = 8;
 
 /// This process's part in a job of several ranks. It leaves the job when it is dropped.
 pub struct Job<'a> {
@@ -62,7 +65,10 @@ impl<'a> Job<'a> {
         output.is_taken()?;
         let is_older =
             |path: &Path| Trace::open(path).is_ok_and(|it| run_of(&it) != Some(&job.run));
-        if let Some((_, older)) = set::members(set).iter().find(|(_, path)| is_older(path)) {
+        // If each rank opened all traces, a large job would keep its file server busy for minutes.
+        let members = set::members(set);
+        let mut some = members.iter().take(LOOKED_AT).chain(members.iter().rev().take(LOOKED_AT));
+        if let Some((_, older)) = some.find(|(_, path)| is_older(path)) {
             Output::new(older, force).is_taken()?;
         }
         Ok(Some(job))
@@ -106,12 +112,8 @@ impl<'a> Job<'a> {
     fn tidy(&self, mut list: &File, is_alone: bool) -> io::Result<()> {
         let mut text = String::new();
         list.rewind().and_then(|()| list.read_to_string(&mut text))?;
-        let state = |line: &str| {
-            line.split_once(' ')
-                .and_then(|(rank, state)| Some((rank.parse().ok()?, state == "idle")))
-        };
-        let is_idle: BTreeMap<u32, bool> = text.lines().filter_map(state).collect();
-        let is_idle = |rank| is_idle.get(&rank) == Some(&true);
+        let idle = idle_ranks(&text);
+        let is_idle = |rank| idle.contains(&rank);
         let any_idle = (0..self.rank.size).any(is_idle);
 
         let (mut ours, mut older) = (Vec::new(), Vec::new());

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use hrr_analysis::Readback;
+use hrr_api::Function;
 use hrr_format::{CHUNK, Error, Flow, Payload, Trace};
 use hrr_playback::{Event, Pass, ReadbackContext, returned_at};
 
@@ -21,6 +22,10 @@ const RACED: &str =
     "its hash differs, but another stream may have been writing to the same allocation";
 const EXPOSED: &str = "its bytes differ, but they may depend on a peer outside the set, with \
     which memory was shared; replay all of the run's traces together";
+const SENT: &str =
+    "the hash of what it sent differs, and a hash cannot tell whether that is within the tolerance";
+const SENT_UNWRITTEN: &str =
+    "the hash of what it sent differs, but that holds bytes which nothing wrote";
 const HASH_OF_UNWRITTEN: &str = "its hash differs, but it holds bytes that nothing wrote, and a hash cannot \
     tell whether the rest are equal; capture without --digests-only";
 
@@ -106,7 +111,7 @@ struct ProbeResults {
 impl Evidence<'_> {
     /// `first_left_out` is the first call that the pass could not replay whole.
     pub fn compare(&self, first_left_out: Option<u64>) -> Result<Readbacks, Error> {
-        let mut readbacks = Readbacks::default();
+        let (mut readbacks, functions) = (Readbacks::default(), Function::all_of(self.trace));
         let start_ns = self.trace.header.process.origin.as_ref().map_or(0, |it| it.start_ns);
         for call in self.trace.calls() {
             let call = call?;
@@ -126,6 +131,15 @@ impl Evidence<'_> {
                 && matches!(outcome, Outcome::Differs(..))
             {
                 outcome = Outcome::Undecided(RACED);
+            }
+            if functions[call.function].is_some_and(|it| it.is_exchange()) {
+                outcome = match outcome {
+                    Outcome::Differs(..) if self.options.tolerance.is_some() => {
+                        Outcome::Undecided(SENT)
+                    }
+                    Outcome::Undecided(HASH_OF_UNWRITTEN) => Outcome::Undecided(SENT_UNWRITTEN),
+                    other => other,
+                };
             }
             match outcome {
                 Outcome::Equal => {}

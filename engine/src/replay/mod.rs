@@ -31,7 +31,9 @@ mod xnack;
 pub use baseline::Baseline;
 pub use explain::{Explained, explain};
 pub use failure::{CallText, Failure, StuckWaves};
-pub use first_nan::{Contents, FirstNan, Harmless, NanSearch, Origin, OriginKind, PassedOver};
+pub use first_nan::{
+    Contents, FirstNan, Harmless, NanSearch, Origin, OriginKind, PassedOver, Peer,
+};
 pub use noise::{SPREAD_MULTIPLE, Spread};
 pub use numbers::Numbers;
 pub use options::{Fill, Options, Target};

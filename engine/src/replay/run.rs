@@ -52,7 +52,8 @@ impl Results {
 }
 
 pub fn replay(frontend: &dyn Frontend, set: TraceSet, options: &Options) -> Result<Results> {
-    let outcomes = SetReplay { frontend, set: &set, options, settings: None }.run()?;
+    let mut outcomes = SetReplay { frontend, set: &set, options, settings: None }.run()?;
+    first_nan::follow_to_peers(&set.members, &mut outcomes)?;
     Ok(Results { set, outcomes, unread: Vec::new() })
 }
 
@@ -127,6 +128,11 @@ impl SetReplay<'_> {
     fn group(&self, group: &Group) -> Result<Vec<Replayed>> {
         let Self { frontend, set, options, .. } = *self;
         let members: Vec<_> = group.members.iter().map(|at| &set.members[*at]).collect();
+        if let Some(missing) = hrr_analysis::left_out_by_ranks(&members[0].trace) {
+            let report = Report { missing: vec![missing], ..Report::default() };
+            let unplayed = |_| Replayed { settings: Settings::default(), report: report.clone() };
+            return Ok(members.iter().map(unplayed).collect());
+        }
         let mut settings =
             members.iter().map(|it| self.settings(&it.trace)).collect::<Result<Vec<_>>>()?;
         let timeout = settings.iter().filter_map(|own| own.timeout).max();

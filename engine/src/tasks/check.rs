@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use hrr_analysis::{BufferName, CheckReport, Finding, FindingKind};
+use hrr_analysis::{BufferName, CheckReport, CollectiveReport, Finding, FindingKind};
 use hrr_api::Observed;
 use hrr_playback::Settings;
 
@@ -79,13 +79,18 @@ pub struct Checks {
     pub set: TraceSet,
     /// What was found in each member, and the verdict on it.
     pub members: Vec<(CheckReport, Verdict)>,
+    /// What was found between the ranks, if this is a set that has collectives.
+    pub collectives: Option<CollectiveReport>,
     pub verdict: Verdict,
 }
 
 pub fn check(frontend: &dyn Frontend, name: &Path, options: &Options) -> Result<Checks> {
     let set = TraceSet::open(name)?;
     let suppressions = options.suppressions.as_deref().map(Suppressions::read).transpose()?;
-    let judge = |member| {
+    let judge = |member: &Member| {
+        let plain = Options { observe_on: None, confirm_on: None, ..options.clone() };
+        let options =
+            if hrr_analysis::left_out_by_ranks(&member.trace).is_some() { &plain } else { options };
         let mut checked = examine(frontend, member, options)?;
         suppressions.iter().for_each(|it| it.apply(&mut checked));
         if let Some(target) = &options.confirm_on {
@@ -95,9 +100,27 @@ pub fn check(frontend: &dyn Frontend, name: &Path, options: &Options) -> Result<
         Ok((checked, verdict))
     };
     let members = set.members.iter().map(judge).collect::<Result<Vec<_>>>()?;
-    let best = if set.is_incomplete() { Verdict::Incomplete } else { Verdict::Clean };
+    let collectives = between_ranks(&set)?;
+    let is_failure =
+        |it: &CollectiveReport| it.findings.iter().any(|it| it.certain || options.strict);
+    let best = match &collectives {
+        Some(found) if is_failure(found) => Verdict::Failed,
+        Some(found) if !found.missing.is_empty() => Verdict::Incomplete,
+        _ if set.is_incomplete() => Verdict::Incomplete,
+        _ => Verdict::Clean,
+    };
     let verdict = members.iter().map(|(_, verdict)| *verdict).fold(best, Verdict::max);
-    Ok(Checks { set, members, verdict })
+    Ok(Checks { set, members, collectives, verdict })
+}
+
+fn between_ranks(set: &TraceSet) -> Result<Option<CollectiveReport>> {
+    let traces: Vec<_> =
+        set.members.iter().map(|it| &it.trace).filter(|_| !set.is_single).collect();
+    let mut found = hrr_analysis::check_collectives(&traces, set.absent.len())?;
+    for side in found.iter_mut().flat_map(|it| &mut it.findings).flat_map(|it| &mut it.sides) {
+        side.path = set.members[side.member].path.to_string_lossy().into();
+    }
+    Ok(found)
 }
 
 fn examine(frontend: &dyn Frontend, member: &Member, options: &Options) -> Result<CheckReport> {

@@ -90,6 +90,6 @@ impl Suite<'_> {
                 Err(file) => unread.push(file),
             }
         }
-        Ok((TraceSet::of(members), unread))
+        Ok((TraceSet::of(members).without_idle_ranks(self.names), unread))
     }
 }

@@ -13,6 +13,7 @@ use hrr_format::{Call, Exit};
 
 use super::allocator::Allocator;
 use super::copies::Copier;
+use super::exchanges::GraphExchanges;
 use super::host_records::HostRecords;
 use super::issue::Issuer;
 use super::nodes::Nodes;
@@ -28,6 +29,8 @@ use crate::sys;
 const MOST_DIFFERING: u64 = 256 << 20;
 /// How long to wait for the work that a run left behind when it died.
 const FOR_LAST_WORK: Duration = Duration::from_secs(10);
+
+const NEVER_RETURNED: &str = "it never returned in the recording, so there is nothing to compare";
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -51,6 +54,7 @@ pub struct Player {
     copier: Copier,
     nodes: Nodes,
     host_records: HostRecords,
+    exchanges: GraphExchanges,
     /// The table's entry and the runtime's function for each of the trace's functions.
     functions: Vec<(Option<Function>, Option<EntryPoint>)>,
     unstored: UnstoredCode,
@@ -80,6 +84,7 @@ impl Player {
             copier,
             nodes,
             host_records: HostRecords::new(releases),
+            exchanges: GraphExchanges::default(),
             unstored: UnstoredCode::default(),
             has_recorded_fault,
             played: 0,
@@ -210,6 +215,9 @@ impl Player {
                     self.allocator.blocks.free(state, at);
                     Ok(())
                 }
+                None if call.outcome.is_none() => Err(left_out(NEVER_RETURNED)),
+                None => why_not_replayable(state.trace, invocation, call)
+                    .map_or(Ok(()), |it| Err(left_out(it))),
                 _ => Ok(()),
             };
         }
@@ -237,8 +245,12 @@ impl Player {
             state.tally.calls_for_unused_code += 1;
             return Ok(());
         }
-        if let Some(record) = invocation.and_then(|it| it.host_record()) {
-            return self.host_records.replay(state, call, record, contents);
+        match invocation.and_then(|it| it.host_record()) {
+            Some(HostRecord::FeedsNode { node, .. }) => {
+                return self.exchanges.feed(state, (call, node), contents);
+            }
+            Some(record) => return self.host_records.replay(state, call, record, contents),
+            None => {}
         }
         if function.is_some_and(|it| it.is_checkpoint())
             && state.checker.bytes_differing.load(Relaxed) > MOST_DIFFERING
@@ -263,7 +275,7 @@ impl Player {
         self.state.journal.set(Counter::UnreturnedCall, 0);
         Err(left_out(match self.state.trace.header.stopped {
             Some(_) => "recording stopped during the call, so there is nothing to compare",
-            None => "it never returned in the recording, so there is nothing to compare",
+            None => NEVER_RETURNED,
         }))
     }
 
@@ -277,6 +289,8 @@ impl Player {
         state.addresses.host_memory_exposed = false;
         let result = if let Some(transfer) = call.transfer().filter(|_| !step.captured) {
             self.copier.copy(state, issuer, step, transfer)
+        } else if let Some(copy) = call.transfer().filter(|_| call.function.is_exchange()) {
+            self.exchanges.add(state, step, copy)
         } else if let Some(allocation) = call.allocation().filter(|_| step.call.succeeded()) {
             self.allocator.allocate(state, issuer, step, allocation)
         } else if let Some(address) = call.freed() {
@@ -320,6 +334,7 @@ impl Player {
     fn finish(&mut self) -> ! {
         self.wait_for_last_work();
         let state = &mut self.state;
+        self.exchanges.finish(state);
         // Each queued callback holds the checker. The recording saw its stream get that far.
         while Arc::strong_count(&state.checker) > 1 {
             std::thread::sleep(Duration::from_millis(1));

@@ -14,14 +14,14 @@ use hrr_api::layout::frame_of;
 use hrr_api::{
     Abi, Agent, Api, ArchitectureQuery, Function, ModuleKind, NOT_READY, OwnCall, architecture_in,
 };
-use hrr_format::Device;
+use hrr_format::{Device, Flow};
 use hrr_hsa::{Hsa, Replay};
 
 use super::library::invoke;
 use super::loader::load_library;
 use super::unpacking::Unpacker;
 use super::{EntryPoint, Library, LoadError};
-use crate::sys::{address_of, wait_until};
+use crate::sys::{Pages, address_of, wait_until};
 
 const NOT_SUPPORTED: i32 = 801;
 
@@ -98,7 +98,7 @@ impl Runtime {
     /// The function that replays a recorded one. That is the same function, unless the record is a poll
     /// or a host record, or needs more than HSA has.
     pub(crate) fn entry_point(&self, function: Function) -> Option<EntryPoint> {
-        let name = format!("{}{}", function.replayed_as(), function.suffix);
+        let name = format!("{}{}", function.replayed_as(self.api), function.suffix);
         let stand_in = self.hsa.and_then(|_| Replay::entry_point(&name));
         Some(EntryPoint { address: stand_in.or_else(|| self.symbol(&name))?, function })
     }
@@ -330,6 +330,50 @@ impl Runtime {
 
     pub(crate) fn launch_graph(&self, executable: u64, stream: u64) -> i32 {
         self.run(OwnCall::LaunchGraph, &[executable, stream])
+    }
+
+    /// Adds a node to the graph that a stream is capturing, which runs `work` in each launch.
+    pub(crate) fn in_each_launch(
+        &self,
+        stream: u64,
+        work: impl Fn() + Send + Sync + 'static,
+    ) -> bool {
+        type Work = Box<dyn Fn() + Send + Sync>;
+        extern "C" fn run(work: &Work) {
+            work();
+        }
+        let work: *const Work = Box::leak(Box::<Work>::new(Box::new(work)));
+        // SAFETY: `run` has a host function's signature, and its argument is never freed.
+        unsafe {
+            self.own(OwnCall::LaunchHostFunction, &[stream, run as *const () as u64, work as u64])
+                == 0
+        }
+    }
+
+    pub(crate) fn pin(&self, pages: &'static Pages) -> bool {
+        let (memory, for_every_device) = (pages.slice(), 1);
+        // SAFETY: the pages are never unmapped.
+        unsafe {
+            self.own(OwnCall::PinHostMemory, &[memory.start(), memory.size(), for_every_device])
+                == 0
+        }
+    }
+
+    /// Queues a copy between device memory and the start of pages that [`Self::pin`] has pinned.
+    pub(crate) fn copy_pinned(
+        &self,
+        flow: Flow,
+        pages: &'static Pages,
+        (device, len): (u64, u64),
+        stream: u64,
+    ) -> bool {
+        let host = pages.slice().start();
+        let (call, words) = match flow {
+            Flow::Upload => (OwnCall::UploadAsync, [device, host, len, stream]),
+            Flow::Readback => (OwnCall::DownloadAsync, [host, device, len, stream]),
+        };
+        // SAFETY: the copy fits in the pages, which are never unmapped.
+        len <= pages.slice().size() && unsafe { self.own(call, &words) } == 0
     }
 
     pub(crate) fn destroy_graph(&self, graph: u64, executable: Option<u64>) {

@@ -38,6 +38,10 @@ fn is_call(name: &&str) -> bool {
 
 /// As C, in which no function has overloads.
 pub fn in_c(header: &str, flags: &[&str]) -> Declared {
+    some_in_c(header, flags, is_call)
+}
+
+fn some_in_c(header: &str, flags: &[&str], is_call: fn(&&str) -> bool) -> Declared {
     let include = format!("#include <{header}>\n");
     let gcc = [&["gcc", "-c", "-w", "-aux-info", "prototypes"], flags].concat();
     let read = |folder: &Path| std::fs::read_to_string(folder.join("prototypes")).unwrap();
@@ -84,6 +88,30 @@ pub fn hsa() -> Declared {
     )
     .unwrap();
     in_c("hsa/hsa_ext_amd.h", &["-I", folder.path().to_str().unwrap()])
+}
+
+fn is_of_collectives(name: &&str) -> bool {
+    ["nccl", "rccl", "msccl"].iter().any(|start| name.starts_with(start))
+}
+
+/// RCCL's header from ROCm 7, with the system's headers of HIP.
+pub fn rccl() -> Declared {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::copy(root().join("target/rocm/7/usr/include/rccl/rccl.h"), folder.path().join("rccl.h")).unwrap();
+    // It includes these only for a stream and for 16-bit floats, and they are C++.
+    std::fs::create_dir(folder.path().join("hip")).unwrap();
+    std::fs::write(folder.path().join("hip/hip_runtime.h"), "#include <hip/hip_runtime_api.h>\n").unwrap();
+    std::fs::write(folder.path().join("hip/hip_fp16.h"), "").unwrap();
+    some_in_c("rccl.h", &["-D__HIP_PLATFORM_AMD__", "-I", folder.path().to_str().unwrap()], is_of_collectives)
+}
+
+/// NCCL's header from its wheel, with those of the toolkit that has `nvcc`.
+pub fn nccl() -> Declared {
+    let script = "import nvidia.nccl, pathlib, shutil
+print(list(nvidia.nccl.__path__)[0], pathlib.Path(shutil.which('nvcc')).resolve().parents[1], sep='\\n')";
+    let folders = run(Command::new("python3").args(["-c", script]));
+    let flags: Vec<_> = folders.lines().map(|it| format!("-I{it}/include")).collect();
+    some_in_c("nccl.h", &flags.iter().map(String::as_str).collect::<Vec<_>>(), is_of_collectives)
 }
 
 /// What bindgen made of the headers of one HIP release, for the crate `cubecl-hip-sys`.

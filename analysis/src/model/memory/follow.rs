@@ -121,6 +121,11 @@ impl MemoryState {
             // A graph's allocation never counts as freed, since each launch of the graph allocates
             // it again.
             self.change(at, |it| it.freed_by = (it.memory != Memory::OfGraph).then_some(number));
+        } else if let Some(copy) =
+            invocation.transfer().filter(|_| invocation.function.is_exchange())
+        {
+            // Another process's pointers mean nothing here.
+            self.overwrite(copy.to.base, copy.reach(&copy.to));
         } else if let Some(copy) = invocation.transfer() {
             let is_low =
                 |side: &Side| side.locate(None) == Location::Pageable && side.base < 1 << 32;

@@ -83,7 +83,10 @@ impl Failures {
         let key =
             FindingKey { detail: status as u64, ..FindingKey::of(kind, certain, work.key, None) };
         checked.add(key, [call.number, 0], || {
-            let what = format!("the call returned {}", model.api.status_name(status));
+            let what = format!(
+                "the call returned {}",
+                invocation.function.api.unwrap_or(model.api).status_name(status)
+            );
             Finding {
                 why: broken.map(|limit| format!("the kernel did not run: {limit}")),
                 ..Finding::new(kind, certain, CallRef::call(call.number), what)

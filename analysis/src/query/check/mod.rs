@@ -52,6 +52,7 @@ pub fn check(trace: &Trace, observed: Observed, with_leaks: bool) -> Result<Chec
     }
     let mut checked = checker.checked;
     checked.missing = trace.missing();
+    checked.missing.extend(super::collectives::left_out_by_ranks(trace));
     checker.failures.end(&model, &mut checked);
     if matches!(trace.header.end.as_ref().map(|end| end.exit), Some(Exit::Code(_)))
         && !trace.is_cut_short()

@@ -255,12 +255,14 @@ impl<'a> Export<'a> {
         epoch: Epoch,
     ) -> Result<(), ExportError> {
         let function = invocation.function;
-        if let Some(record) = invocation.host_record() {
+        if function.is_exchange() && (model.was_captured || invocation.transfer().is_none()) {
+            return Err(ExportError::Unsupported("it is part of a collective inside a graph"));
+        } else if let Some(record) = invocation.host_record() {
             return self.host_record(call, record);
         }
         // The exported program holds its code objects itself, and loads none from a file.
         let from_memory = function.loading_from_memory().and_then(|it| self.api.own_name(it));
-        let stem = from_memory.unwrap_or(function.replayed_as());
+        let stem = from_memory.unwrap_or(function.replayed_as(self.api));
         let name = self
             .declare(Function::named(&format!("{stem}{}", function.suffix)).unwrap_or(function));
         self.host_buffers.clear();

@@ -114,6 +114,8 @@ const OWN_CALLS: &[(OwnCall, &CStr)] = &[
     (Download, c"cuMemcpyDtoH_v2"),
     (CopyRows, c"cuMemcpy3D_v2"),
     (DownloadAsync, c"cuMemcpyDtoHAsync_v2"),
+    (UploadAsync, c"cuMemcpyHtoDAsync_v2"),
+    (LaunchHostFunction, c"cuLaunchHostFunc"),
     (ReserveAddresses, c"cuMemAddressReserve"),
     (FreeAddresses, c"cuMemAddressFree"),
     (CreateBacking, c"cuMemCreate"),

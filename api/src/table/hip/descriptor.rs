@@ -148,6 +148,8 @@ const OWN_CALLS: &[(OwnCall, &CStr)] = &[
     (Download, c"hipMemcpyDtoH"),
     (CopyRows, c"hipDrvMemcpy3D"),
     (DownloadAsync, c"hipMemcpyDtoHAsync"),
+    (UploadAsync, c"hipMemcpyHtoDAsync"),
+    (LaunchHostFunction, c"hipLaunchHostFunc"),
     (UploadToSymbol, c"hipMemcpyToSymbol"),
     (DownloadFromSymbol, c"hipMemcpyFromSymbol"),
     (SymbolAddress, c"hipGetSymbolAddress"),

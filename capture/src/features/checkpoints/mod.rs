@@ -1,23 +1,20 @@
 //! `--checkpoints`: hashes what a launch may have written, without waiting for it.
 //!
 //! Where the runtime can load hrr's own kernel, the GPU computes the hashes (`on_device`). Otherwise
-//! the memory is copied to the host (`on_host`). A replay does the same for both.
+//! the memory is copied to the host (`state::staging`). A replay does the same for both.
 
 mod on_device;
-mod on_host;
 
 use std::io;
 use std::ops::Range;
 
 use hrr_api::{ANY_HOST_ADDRESS, Effect, Invocation, Memory, OwnCall, Ranges};
-use hrr_format::{Data, Flow, Promise};
+use hrr_format::{Data, Flow, Keep, Promise};
 use parking_lot::Mutex;
 
+use crate::state::staging::{self, PIECE};
 use crate::state::{GraphContents, Recording, StateTracker};
 use on_device::Summer;
-
-/// The most bytes in one checkpoint.
-const PIECE: u64 = 8 << 20;
 
 /// The memory of one checkpoint, and the place for its hashes.
 struct Piece {
@@ -109,7 +106,9 @@ impl Checkpoints {
         for some in pieces.chunks(on_device::MOST_PIECES) {
             let is_summed = self.summer.lock().queue(runtime, some, stream);
             for Piece { bytes, promise } in some {
-                if !is_summed && !on_host::queue(recording, bytes, promise.clone(), stream)? {
+                if !is_summed
+                    && !staging::queue(recording, bytes, (promise.clone(), Keep::Digests), stream)?
+                {
                     return Ok(());
                 }
                 let data = Data::new(Flow::Readback, Some(promise.payload()));

@@ -105,8 +105,8 @@ impl Window {
     pub fn admit(
         &self,
         recording: &'static Recording,
-        host_memory: &'static HostMemory,
-        deferred: &DeferredReadback,
+        (host_memory, deferred): (&'static HostMemory, &DeferredReadback),
+        has_collectives: bool,
         function: Option<Function>,
     ) -> RwLockReadGuard<'_, ()> {
         let is_launch = |effect| matches!(effect, Effect::Launches | Effect::LaunchesGraph);
@@ -117,7 +117,7 @@ impl Window {
         let is_started = function.is_some_and(|it| it.spec.returns == Returns::Status)
             && recording.runtime.is_started();
         if is_started && self.due() != Due::Nothing {
-            guarded(|| self.advance(recording, host_memory, deferred));
+            guarded(|| self.advance(recording, host_memory, deferred, has_collectives));
         }
         self.gate.read()
     }
@@ -167,6 +167,7 @@ impl Window {
         recording: &'static Recording,
         host_memory: &'static HostMemory,
         deferred: &DeferredReadback,
+        has_collectives: bool,
     ) -> io::Result<()> {
         let is_time = *self.next_try.lock() <= Instant::now();
         // A graph that is half captured can be neither waited for nor replayed.
@@ -184,6 +185,9 @@ impl Window {
                     snapshot::record_wait(recording)?;
                 }
                 recording.trace.set_in_window(false);
+                if has_collectives {
+                    recording.trace.add_host_record(HostRecord::StopsCollectives)?;
+                }
                 recording.trace.add_host_record(HostRecord::ClosesWindow)
             }
             _ => Ok(()),

@@ -1,6 +1,6 @@
 //! What the search for a NaN found. These are the fields of `first_nan` in `hrr replay --json`.
 
-use hrr_analysis::{BufferName, CallRef, Typed};
+use hrr_analysis::{BufferName, CallRef, Received, Typed};
 use hrr_playback::Census;
 use serde::Serialize;
 
@@ -51,6 +51,8 @@ pub enum OriginKind {
     Launch,
     /// A copy or a fill brought it.
     Upload,
+    /// A collective or a receive brought it, and what this rank sent was finite.
+    Peer,
     /// It was there when the capture window opened.
     Window,
     /// It was there when this work began, and no work that was given the buffer had put it there.
@@ -69,6 +71,27 @@ pub struct Origin {
     /// The software GPU's words for the instruction.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub instruction: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peer: Option<Peer>,
+}
+
+/// Where a value that came from another rank is from. Ranks are those of the communicator.
+#[derive(Clone, Debug, Serialize)]
+pub struct Peer {
+    pub communicator_size: u32,
+    /// Set if only one rank can have sent it.
+    pub rank: Option<u32>,
+    /// The ranks of the set that had made a NaN of their own before they took part.
+    pub origins: Vec<PeerOrigin>,
+    #[serde(skip)]
+    pub received: Received,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct PeerOrigin {
+    pub rank: u32,
+    pub path: String,
+    pub by: CallRef,
 }
 
 /// What a buffer of floats holds.

@@ -6,6 +6,7 @@
 //! readback, and widens the window if the trail leads out of it.
 
 mod found;
+mod peers;
 mod trail;
 mod window;
 
@@ -16,7 +17,8 @@ use hrr_analysis::{CallRef, Readback, TypeSource, Typed};
 use hrr_format::Trace;
 use hrr_playback::{Census, Pass, Settings};
 
-pub use found::{Contents, FirstNan, Harmless, NanSearch, Origin, OriginKind, PassedOver};
+pub use found::{Contents, FirstNan, Harmless, NanSearch, Origin, OriginKind, PassedOver, Peer};
+pub use peers::follow_to_peers;
 use trail::{Label, is_only_minus};
 use window::Window;
 

@@ -8,7 +8,7 @@ use hrr_analysis::{CallRef, FlowBuffer, FlowKind, FlowStep, MemoryState, Typed};
 use hrr_format::Trace;
 use hrr_playback::{Census, Event, Floats, Inspection, Pass, Settings, WorkId};
 
-use super::found::{Contents, Origin, OriginKind};
+use super::found::{Contents, Origin, OriginKind, Peer};
 use super::trail::{Label, Outcomes, Source, Trail, is_untyped};
 use super::{Candidate, Play};
 use crate::error::Result;
@@ -132,6 +132,7 @@ impl Window {
             (None, _) => OriginKind::Unseen,
             (_, FlowKind::Kernel { .. }) => OriginKind::Launch,
             (_, FlowKind::Snapshot) => OriginKind::Window,
+            (_, FlowKind::Received) => OriginKind::Peer,
             _ => OriginKind::Upload,
         };
         let mut origin = Origin {
@@ -141,7 +142,15 @@ impl Window {
             inputs: Vec::new(),
             untyped_buffers: 0,
             instruction: None,
+            peer: None,
         };
+        if kind == OriginKind::Peer
+            && let Some(received) = hrr_analysis::received_in(trace, step.call)?
+        {
+            let (communicator_size, rank) = (received.membership.size, received.source);
+            origin.by = CallRef::call(received.call);
+            origin.peer = Some(Peer { communicator_size, rank, origins: Vec::new(), received });
+        }
         if kind == OriginKind::Launch {
             let seen = step.buffers.iter().zip(&self.outcomes[at]).enumerate();
             let seen: Vec<_> =
