@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import debugging
+import distributed
 from processes import Command, Failure, Process, interleave
 from table import Table
 from workbench import (
@@ -364,7 +365,9 @@ def read_time(path: Path) -> float:
 def main() -> int:
     loops = ["launches", "operations", "queries", "streams", "uploads"]
     software = ["interpreter", "sanitizer"]
-    known = [*FRAMEWORKS, *debugging.MEASURES, *loops, "growth", *software]
+    on_gpu = {**debugging.MEASURES, "ranks": distributed.ranks}
+    others = {**on_gpu, "large_job": distributed.large_job}
+    known = [*FRAMEWORKS, *others, *loops, "growth", *software]
     with open_workbench("bench", known) as (bench, names):
         targets = Targets(bench)
         print(bench.machine)
@@ -379,15 +382,15 @@ def main() -> int:
                 )
                 targets.start(program, python_program(program, ROUNDS), profiler)
         for name in names:
-            if name in {*FRAMEWORKS, *debugging.MEASURES} and not bench.nvidia:
+            if name in {*FRAMEWORKS, *on_gpu} and not bench.nvidia:
                 print_row([name, "not run", "", "", "needs an NVIDIA GPU"])
                 continue
             if name in (*software, "operations") and bench.nvidia:
                 print_row([name, "not run", "", "", "is for a machine with no GPU"])
                 continue
             try:
-                if name in debugging.MEASURES:
-                    debugging.MEASURES[name](bench, targets)
+                if name in others:
+                    others[name](bench, targets)
                 else:
                     getattr(targets, name)()
             except (Failure, OSError) as failure:

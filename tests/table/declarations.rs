@@ -69,10 +69,11 @@ fn every_call_of_nccl_has_an_entry_that_agrees_with_it() {
 
 fn assert_collectives_agree(api: &Api, declared: &Declared) {
     assert!(declared.len() > 30, "only {} calls are declared", declared.len());
-    let problems = declared.iter().flat_map(|(name, of)| match api.entries().any(|it| it == name) {
-        true => differences(Abi::Rocm7, Function::named(name).unwrap().spec, of),
-        false => vec![format!("{name} has no entry")],
-    });
+    let problems =
+        declared.iter().flat_map(|(name, of)| match api.entries().any(|it| it == name) {
+            true => differences(Abi::Rocm7, Function::named(name).unwrap().spec, of),
+            false => vec![format!("{name} has no entry")],
+        });
     assert_eq!(problems.collect::<Vec<_>>(), [""; 0]);
 }
 

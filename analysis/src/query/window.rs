@@ -33,6 +33,8 @@ pub struct WindowCut {
     later: Vec<RangeInclusive<u64>>,
     /// For each function, whether its records only tell where the window is.
     is_bound: Vec<bool>,
+    /// For each function, whether its calls are kept before the window too, to line the ranks up.
+    is_for_ranks: Vec<bool>,
     /// Whether the window closed before the run ended.
     pub is_closed: bool,
     /// Whether the trace has other snapshots than the one that is kept.
@@ -125,12 +127,26 @@ impl WindowCut {
             it.is_some_and(|it| it.host_record_kind() == Some(HostRecordKind::Window))
         };
         let is_bound = functions.iter().map(is_bound).collect();
-        Ok(Some(Self { set_up, window, later, is_bound, is_closed, drops_snapshots: count > 1 }))
+        let is_for_ranks = |it: Function| {
+            it.step().is_some() || it.host_record_kind() == Some(HostRecordKind::KnowsRank)
+        };
+        let is_for_ranks = functions.iter().map(|it| it.is_some_and(is_for_ranks)).collect();
+        Ok(Some(Self {
+            set_up,
+            window,
+            later,
+            is_bound,
+            is_for_ranks,
+            is_closed,
+            drops_snapshots: count > 1,
+        }))
     }
 
     pub fn keeps(&self, &Call { number, function, .. }: &Call) -> bool {
         let is_later = || self.later.iter().any(|it| it.contains(&number));
-        !self.is_bound[function]
-            && (self.set_up.contains(&number) || self.window.contains(&number) && !is_later())
+        let is_needed =
+            self.set_up.contains(&number) || self.window.contains(&number) && !is_later();
+        is_needed && !self.is_bound[function]
+            || self.is_for_ranks[function] && number <= *self.window.end()
     }
 }

@@ -17,7 +17,7 @@ pub const PER_THREAD_STREAM: u64 = 2;
 pub const COPY_ENGINES: u64 = u64::MAX;
 pub const CALLING_THREAD: u64 = u64::MAX - 1;
 /// `hipMemLocationTypeDevice`. Location types with higher numbers are on the host.
-const ON_DEVICE: u64 = 1;
+pub(super) const ON_DEVICE: u64 = 1;
 /// The host address in a copy that capture adds to a trace. No program has memory there.
 pub const ANY_HOST_ADDRESS: u64 = 4096;
 const MODULE: Kind = Kind::Handle(Object::Module);

@@ -7,6 +7,7 @@ mod invocation;
 mod launch;
 mod operation;
 mod part;
+mod renumber;
 mod transfer;
 
 pub use allocation::Allocation;

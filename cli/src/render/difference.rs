@@ -213,6 +213,9 @@ fn doubt(doubt: Doubt) -> String {
             "memory that is not at its recorded address: hrr translated {} by a heuristic",
             count(words, "pointer")
         ),
+        Doubt::Collective { call } => format!(
+            "a kernel that adds in no fixed order: from call {call} on, the recorded run shared the GPU with collectives"
+        ),
         Doubt::NotRecorded => "GPU work of the run that is not in the trace".into(),
     }
 }

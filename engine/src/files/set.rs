@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
-use hrr_api::{Effect, Function};
+use hrr_api::{Api, Effect, Function, OwnCall};
 use hrr_format::{Error as FormatError, Trace, set};
 
 use super::stream::Received;
@@ -52,6 +52,26 @@ pub fn uses_gpu(trace: &Trace) -> bool {
     let mut calls = trace.calls().map_while(Result::ok);
     trace.header.stopped.is_some()
         || calls.any(|call| trace.functions().get(call.function).is_some_and(is_use))
+}
+
+/// Whether a trace's process did more than start the runtime, ask it questions and choose a device, as
+/// a launcher does.
+pub fn does_gpu_work(trace: &Trace) -> bool {
+    let init = Api::of_trace(trace).own_name(OwnCall::Init);
+    let is_idle = |name: &String| {
+        let is_passive = |it: Function| {
+            it.is_query()
+                || !it.spec.effects.is_empty() && it.spec.effects.iter().all(|it| it.is_passive())
+        };
+        init == Some(name)
+            || hrr_api::is_registration(name)
+            || Function::named(name).is_some_and(is_passive)
+    };
+    let mut calls = trace.calls().map_while(Result::ok);
+    trace.header.stopped.is_some()
+        || calls.any(|call| {
+            call.outcome.is_none() || !trace.functions().get(call.function).is_some_and(is_idle)
+        })
 }
 
 /// Whether a file with a member's name is a member, and not a capture of its own or no trace at

@@ -15,7 +15,7 @@ use super::job::Job;
 use super::process_log::{Lifetime, ProcessLog};
 use super::symbols::symbolise;
 use super::window::cut_in_place;
-use crate::files::uses_gpu;
+use crate::files::{does_gpu_work, uses_gpu};
 use crate::frontend::{Event, Frontend};
 
 /// How long to wait for processes that are still exiting when the program has ended.
@@ -27,6 +27,8 @@ struct PendingTrace {
     pid: u32,
     origin: Origin,
     lifetime: Lifetime,
+    /// Its process has ended, with no GPU work done.
+    is_idle: bool,
 }
 
 /// Returns the paths of the traces of the run with the id `run`.
@@ -44,6 +46,10 @@ pub fn finish_traces(
             std::thread::sleep(Duration::from_millis(10));
         }
         pending.extend(examine(frontend, destination, path, run, log)?);
+    }
+    // Such a process is no member of a job. On its own, it is what the user asked to record.
+    if job.is_some() || pending.iter().any(|it| it.origin.rank.is_some() && !it.is_idle) {
+        pending.extract_if(.., |it| it.is_idle).try_for_each(|it| std::fs::remove_file(it.path))?;
     }
     // In the order in which the processes were made, which does not depend on their speed.
     pending.sort_by_key(|trace| (trace.lifetime.born, trace.pid, trace.origin.start_ns));
@@ -114,6 +120,7 @@ fn examine(
             pid: process.pid,
             origin,
             lifetime: log.lifetime(process),
+            is_idle: !is_live && !does_gpu_work(&trace),
         }));
     } else if !is_live {
         std::fs::remove_file(path)?;

@@ -27,6 +27,7 @@ pub fn raise(
     };
     let mut all = findings.to_vec();
     all.extend(first_overlap(trace, last.call)?);
+    all.extend(first_exchange(trace, last.call)?);
     let unstable = differences.iter().find(|it| has_cause(it, Cause::Unstable));
     all.extend(unstable.map(|it| Doubt::UnstableReadback { call: it.call }));
     let words = probe.finished().map_or(0, |(tally, _)| tally.pointers_translated);
@@ -43,6 +44,14 @@ pub fn raise(
         }
     }
     Ok(())
+}
+
+fn first_exchange(trace: &Trace, last: u64) -> Result<Option<Doubt>> {
+    let is_exchange: Vec<_> =
+        Function::all_of(trace).iter().map(|it| it.is_some_and(|it| it.is_exchange())).collect();
+    let mut calls = trace.calls().take(if is_exchange.contains(&true) { last as usize } else { 0 });
+    let first = calls.find(|call| call.as_ref().map_or(true, |it| is_exchange[it.function]));
+    Ok(first.transpose()?.map(|it| Doubt::Collective { call: it.number }))
 }
 
 /// The first two calls, up to `last`, in which threads gave work to one stream at the same time.

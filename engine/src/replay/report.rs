@@ -84,6 +84,9 @@ pub enum Doubt {
     UnstableReadback { call: u64 },
     /// Memory is not at its recorded address, and so many words were taken for pointers to it.
     MovedPointers { words: u64 },
+    /// This is the first collective. Its kernels ran beside the program's in the recording, and do not
+    /// in a replay, so a kernel that adds in no fixed order may round otherwise.
+    Collective { call: u64 },
     /// The run did GPU work that is in no trace.
     NotRecorded,
 }
@@ -94,6 +97,7 @@ impl Doubt {
         match self {
             Self::Finding { call, .. }
             | Self::SharedStream { call, .. }
+            | Self::Collective { call }
             | Self::UnstableReadback { call } => call,
             Self::MovedPointers { .. } | Self::NotRecorded => 0,
         }

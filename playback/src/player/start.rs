@@ -80,6 +80,10 @@ fn start(
     let runtime = loaded.map_or_else(load, Ok)?;
 
     let mut machine = Machine::of(&runtime);
+    let is_moved = plan.is_rank_on_one_device && plan.needs.move_to_first_device(&machine);
+    if is_moved {
+        plan.primary_contexts.values_mut().for_each(|device| *device = 0);
+    }
     if !settings.any_gpu {
         machine.suits(&trace.header, &plan.needs, software_gpu.is_some())?;
     }
@@ -88,9 +92,12 @@ fn start(
     let stop_after = settings.stop_after.unwrap_or(u64::MAX);
     let (abi, last_calls, stress) = (runtime.abi, plan.last_calls, settings.stress);
     let trial = settings.trial.as_ref();
-    let feed = Feed::start(Reader { trace, abi, last_calls, stop_after, stress, trial });
+    let feed = Feed::start(Reader { trace, abi, last_calls, stop_after, stress, trial, is_moved });
     let feed = feed.map_err(ThreadError)?;
-    let notes = machine.notes(&trace.header, software_gpu.is_some());
+    let mut notes = machine.notes(&trace.header, software_gpu.is_some());
+    notes.extend(
+        is_moved.then(|| "this rank's device is not here, so device 0 stands in for it".into()),
+    );
     let (runtime_version, device) = (machine.version, machine.devices.swap_remove(0).name);
     journal.write(&Event::Started { runtime_version, device, notes });
     journal.set(Counter::LastCall, plan.calls.min(stop_after));

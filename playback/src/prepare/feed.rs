@@ -77,6 +77,8 @@ pub struct Reader {
     pub stop_after: u64,
     pub stress: Option<Stress>,
     pub trial: Option<&'static Trial>,
+    /// The first device stands in for any that a call names.
+    pub is_moved: bool,
 }
 
 impl Feed {
@@ -134,8 +136,11 @@ impl Reader {
             Ok::<_, Error>(())
         };
         for call in self.trace.calls().take(self.stop_after as usize) {
-            let call = call?;
+            let mut call = call?;
             let (function, thread) = (functions[call.function], call.thread);
+            if let Some(function) = function.filter(|_| self.is_moved && call.succeeded()) {
+                function.use_first_device(&mut call.args);
+            }
             number = call.number;
             // A wait belongs where it returned, so one that never returned goes last. It may have
             // been waiting for other threads' later calls.

@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 use hrr_api::{
-    Api, Audit, Author, Effect, Function, HostRecord, Invocation, Kind, Memory, Ranges, is_fault,
+    Api, Audit, Author, Devices, Effect, Function, HostRecord, Invocation, Kind, Memory, Ranges,
+    is_fault,
 };
 use hrr_format::Trace;
 
@@ -37,6 +38,8 @@ pub struct Plan {
     pub needs: Needs,
     /// Some recorded call reported a fault.
     pub has_fault: bool,
+    /// The trace is of a rank that has all its memory on one device, so any device will do.
+    pub is_rank_on_one_device: bool,
 }
 
 impl Plan {
@@ -50,6 +53,10 @@ impl Plan {
         let is_plain = |it: Function| it.is_query() || may_use_fast_path(it) && !names_device(it);
         let plain: Vec<_> = functions.iter().map(|it| it.is_some_and(is_plain)).collect();
         let mut stored_word = None;
+        let is_rank = trace.header.process.origin.as_ref().is_some_and(|it| it.rank.is_some())
+            || functions.iter().flatten().any(Function::is_of_collectives);
+        let is_movable = is_rank && !functions.iter().flatten().any(Function::orders_by_signals);
+        let (mut devices, mut used) = (Devices::default(), HashSet::new());
         for call in trace.calls() {
             let call = call?;
             audit.check(&call).map_err(|what| TraceError::Corrupt { call: call.number, what })?;
@@ -61,6 +68,13 @@ impl Plan {
                 && functions[call.function].is_some_and(|it| Invocation::of(it, &call).waits())
             {
                 plan.releases.insert(record);
+            }
+            if let Some(function) =
+                functions[call.function].filter(|_| is_movable && call.succeeded())
+            {
+                let invocation = Invocation::of(function, &call);
+                devices.follow(call.thread, invocation);
+                used.extend(invocation.allocation().and_then(|_| devices.current(call.thread)));
             }
             if plain[call.function] && call.succeeded() {
                 continue;
@@ -132,6 +146,7 @@ impl Plan {
             }
         }
         plan.placeable.pinned.retain(|call, _| tracked.contains(call));
+        plan.is_rank_on_one_device = is_movable && used.len() <= 1 && !plan.placeable.for_peers;
         plan.graph_memory = hrr_api::merged(plan.graph_memory);
         Ok(plan)
     }

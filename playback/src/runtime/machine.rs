@@ -80,8 +80,19 @@ pub struct Needs {
 }
 
 impl Needs {
+    /// Has the trace run on the first device, if the machine lacks the one that it names. Returns
+    /// whether that is so.
+    pub fn move_to_first_device(&mut self, machine: &Machine) -> bool {
+        let is_moved = self.devices > machine.devices.len() as u64;
+        self.devices = if is_moved { 1 } else { self.devices };
+        is_moved
+    }
+
     /// Takes note of a call that succeeded.
     pub fn follow(&mut self, call: Invocation) {
+        if call.function.step().is_some() {
+            return;
+        }
         for (at, param) in call.function.spec.params.iter().enumerate() {
             if let (Kind::Number(_, Style::Signed), "device" | "peer") = (param.kind, param.name) {
                 self.devices =

@@ -97,12 +97,21 @@ fn is_of_collectives(name: &&str) -> bool {
 /// RCCL's header from ROCm 7, with the system's headers of HIP.
 pub fn rccl() -> Declared {
     let folder = tempfile::tempdir().unwrap();
-    std::fs::copy(root().join("target/rocm/7/usr/include/rccl/rccl.h"), folder.path().join("rccl.h")).unwrap();
+    std::fs::copy(
+        root().join("target/rocm/7/usr/include/rccl/rccl.h"),
+        folder.path().join("rccl.h"),
+    )
+    .unwrap();
     // It includes these only for a stream and for 16-bit floats, and they are C++.
     std::fs::create_dir(folder.path().join("hip")).unwrap();
-    std::fs::write(folder.path().join("hip/hip_runtime.h"), "#include <hip/hip_runtime_api.h>\n").unwrap();
+    std::fs::write(folder.path().join("hip/hip_runtime.h"), "#include <hip/hip_runtime_api.h>\n")
+        .unwrap();
     std::fs::write(folder.path().join("hip/hip_fp16.h"), "").unwrap();
-    some_in_c("rccl.h", &["-D__HIP_PLATFORM_AMD__", "-I", folder.path().to_str().unwrap()], is_of_collectives)
+    some_in_c(
+        "rccl.h",
+        &["-D__HIP_PLATFORM_AMD__", "-I", folder.path().to_str().unwrap()],
+        is_of_collectives,
+    )
 }
 
 /// NCCL's header from its wheel, with those of the toolkit that has `nvcc`.

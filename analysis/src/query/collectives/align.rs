@@ -71,14 +71,24 @@ fn collectives(job: &Job, communicator: &Communicator) -> Option<RankFinding> {
     };
 
     // Where collectives are alike, only their places show that one was left out, and that may be long ago.
-    let has_slipped = |nth: &usize| {
-        ours[*nth].place != 0
-            && !is_at(theirs, *nth, &ours[*nth])
-            && is_at(theirs, nth + 1, &ours[*nth])
+    let slip = |ours: &[Entry], theirs: &[Entry]| {
+        let has_slipped = |nth: &usize| {
+            ours[*nth].place != 0
+                && !is_at(theirs, *nth, &ours[*nth])
+                && is_at(theirs, nth + 1, &ours[*nth])
+        };
+        (0..at.min(ours.len())).find(has_slipped)
     };
-    if let Some(nth) = (0..at.min(ours.len())).find(has_slipped) {
-        let slipped: Vec<_> =
-            odd.iter().copied().filter(|it| is_at(&it.collectives, nth, &ours[nth])).collect();
+    // With no majority, either side may be the one.
+    let sides = [Some([usual, odd]), (usual.len() == odd.len()).then_some([odd, usual])]
+        .into_iter()
+        .flatten();
+    let slips = sides.filter_map(|[usual, odd]| {
+        Some((slip(&odd[0].collectives, &usual[0].collectives)?, usual, odd))
+    });
+    if let Some((nth, usual, odd)) = slips.min_by_key(|it| it.0) {
+        let is_alike = |it: &&Rank| is_at(&it.collectives, nth, &odd[0].collectives[nth]);
+        let slipped: Vec<_> = odd.iter().copied().filter(is_alike).collect();
         return Some(mismatch(Skipped, [usual, &slipped], nth));
     } else if groups.len() == 1 {
         return Some(waiting(job, RankSide::of(usual, theirs[at].call), &behind));
