@@ -15,7 +15,9 @@ from torch.distributed.fsdp import fully_shard
 from transformers import LlamaConfig, LlamaForCausalLM
 
 rank = int(os.environ["RANK"])
-os.environ.update(NCCL_HOSTID=f"host{rank}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1")
+os.environ.update(
+    NCCL_HOSTID=f"host{rank}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1"
+)
 torch.cuda.set_device(0)
 dist.init_process_group("nccl")
 torch.manual_seed(0)
