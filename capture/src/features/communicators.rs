@@ -150,14 +150,16 @@ impl Communicators {
         for it in awaited(std::mem::take) {
             let is_ready = is_ready && !it.is_late;
             match CheckedMemory(it.place).number(0, 8) {
-                Some(0) if !is_ready => awaited(|all| all.push(Awaited { is_late: true, ..it })),
-                Some(handle @ 1..) => {
+                // A split that does not block returns success at once, and stores its handle later.
+                Some(0) => awaited(|all| all.push(Awaited { is_late: true, ..it })),
+                Some(handle) if it.is_late && self.known.lock().contains_key(&handle) => {}
+                Some(handle) => {
                     let asked = || is_ready.then(|| ask(library, handle, it.id))?;
                     let membership = it.membership.or_else(asked);
                     membership.map(|it| note(library, handle, it)).transpose()?;
                     self.known.lock().insert(handle, Known { id: it.id, membership, splits: 0 });
                 }
-                _ => {}
+                None => {}
             }
         }
         Ok(())

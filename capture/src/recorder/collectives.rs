@@ -133,6 +133,9 @@ impl OpenCall {
                 args[at] = hash;
             }
             let call = Invocation { function, args: &args, outputs: &[] };
+            if pending(|it| it.groups == 0) {
+                inherited.communicators.settle(recording, false)?;
+            }
             inherited.communicators.before(recording, call, place)?;
             let operation = call.operation().filter(|it| it.pattern != Pattern::Join);
             gap = operation.map(|it| note(session, it, stack)).transpose()?.flatten();

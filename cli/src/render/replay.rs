@@ -172,9 +172,11 @@ pub fn lines(
         let saved =
             origin.filter(|it| it.by.node.is_none()).and_then(|it| match it.output.buffer {
                 Some(BufferName::Block(number, _)) => {
-                    Some((it.by.call, format!("'block {number}'")))
+                    Some((it.last_call(), format!("'block {number}'")))
                 }
-                Some(BufferName::Allocation(_, number)) => Some((it.by.call, number.to_string())),
+                Some(BufferName::Allocation(_, number)) => {
+                    Some((it.last_call(), number.to_string()))
+                }
                 _ => None,
             });
         row(

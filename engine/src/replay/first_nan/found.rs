@@ -75,6 +75,13 @@ pub struct Origin {
     pub peer: Option<Peer>,
 }
 
+impl Origin {
+    /// The call after which the output holds the value.
+    pub fn last_call(&self) -> u64 {
+        self.peer.as_ref().map_or(self.by.call, |it| it.record)
+    }
+}
+
 /// Where a value that came from another rank is from. Ranks are those of the communicator.
 #[derive(Clone, Debug, Serialize)]
 pub struct Peer {
@@ -85,6 +92,9 @@ pub struct Peer {
     pub origins: Vec<PeerOrigin>,
     #[serde(skip)]
     pub received: Received,
+    /// The record of the received data, which comes after the operation's call.
+    #[serde(skip)]
+    pub record: u64,
 }
 
 #[derive(Clone, Debug, Serialize)]

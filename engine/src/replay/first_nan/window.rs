@@ -149,7 +149,8 @@ impl Window {
         {
             let (communicator_size, rank) = (received.membership.size, received.source);
             origin.by = CallRef::call(received.call);
-            origin.peer = Some(Peer { communicator_size, rank, origins: Vec::new(), received });
+            let (origins, record) = (Vec::new(), step.call);
+            origin.peer = Some(Peer { communicator_size, rank, origins, received, record });
         }
         if kind == OriginKind::Launch {
             let seen = step.buffers.iter().zip(&self.outcomes[at]).enumerate();
