@@ -16,7 +16,6 @@ use crate::harness::{Lab, Output, TRACE, Target, root};
 
 on!([main, nvidia]: each_rank_verifies_alone, a_nan_is_followed_to_the_rank_that_made_it, a_window_of_a_rank_verifies);
 on!([main]: a_rank_that_sends_other_data_is_named, ranks_that_are_left_out_keep_only_their_calls, a_library_that_is_linked_in_is_named);
-on!([rocm6]: ranks_on_other_hosts_and_in_other_folders_are_one_set);
 
 /// Installs a library under the name by which its program asks for it.
 fn install_library(lab: &Lab, library: PathBuf, name: &str) {
@@ -190,8 +189,13 @@ fn a_library_that_is_linked_in_is_named(target: Target) {
     );
 }
 
-fn ranks_on_other_hosts_and_in_other_folders_are_one_set(target: Target) {
-    let lab = job(target);
+#[test]
+#[cfg_attr(
+    feature = "without-rocm7",
+    ignore = "needs namespaces, which ./do test may have failed to make"
+)]
+fn ranks_on_other_hosts_and_in_other_folders_are_one_set() {
+    let lab = job(Target::Rocm6);
     let rank = "host=node$OMPI_COMM_WORLD_RANK; mkdir -p job/$host; hostname $host
         LD_LIBRARY_PATH=. exec $CAPTURE -o job/$host/trace.hrr ./app idle";
     std::fs::write(lab.path("rank.sh"), rank).unwrap();

@@ -12,7 +12,7 @@ use crate::sys::loader;
 /// anyone defines it. The call comes after relocation, and before that library's constructors.
 #[unsafe(no_mangle)]
 extern "C" fn __gmon_start__() {
-    redirect::start();
+    redirect::start_early();
 }
 
 /// Capture's constructor. It also stands in for `__gmon_start__`, since a program built with `-pg`

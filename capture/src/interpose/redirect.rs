@@ -14,7 +14,7 @@ use crate::output::settings;
 use crate::output::status::report_missed;
 use crate::sys::loader;
 use crate::sys::objects::{self, Object};
-use crate::sys::process::preserving_errno;
+use crate::sys::process::{has_environment, preserving_errno};
 
 /// How many objects the loader had loaded when they were last hooked. 0 until that first happens.
 static SEEN: AtomicU64 = AtomicU64::new(0);
@@ -23,6 +23,14 @@ static SEEN: AtomicU64 = AtomicU64::new(0);
 /// before memory can be allocated.
 pub fn catch_up() {
     if SEEN.load(Relaxed) != 0 {
+        start();
+    }
+}
+
+/// Starts as a library is about to be initialised. One that needs no C library may come before that
+/// has set up the environment, as Valgrind's does, and the settings cannot be read then.
+pub fn start_early() {
+    if SEEN.load(Relaxed) != 0 || has_environment() {
         start();
     }
 }
@@ -44,7 +52,7 @@ pub fn start_late(noticed: extern "C" fn()) {
 }
 
 /// Hooks the libraries that have been loaded since the last time.
-pub fn start() {
+fn start() {
     preserving_errno(|| {
         while let Some(loads) =
             objects::locked(|loads| (loads != SEEN.load(Relaxed)).then_some(loads))

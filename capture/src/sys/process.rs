@@ -93,3 +93,12 @@ impl<T> PerProcess<T> {
         let _ = self.newest().child.set(Box::new(Self::new(value)));
     }
 }
+
+/// False until the C library has started, and after `clearenv`.
+pub fn has_environment() -> bool {
+    unsafe extern "C" {
+        static mut environ: *const *const std::ffi::c_char;
+    }
+    // SAFETY: the pointer is only read, and not followed.
+    !unsafe { environ }.is_null()
+}
