@@ -54,6 +54,7 @@ pub use query::filter::{Filter, kernel_names};
 pub use query::flow::{FlowBuffer, FlowKind, FlowStep, data_flow};
 pub use query::inexact::inexact_sources;
 pub use query::kernels::{UsedKernel, used_kernels};
+pub use query::launches::{ArgumentBuffer, KernelLaunch, LaunchSite, kernel_launches};
 pub use query::nodes::{GraphNodes, graph_nodes};
 pub use query::readbacks::{Readback, Series, readbacks, type_after};
 pub use query::summary::Summary;

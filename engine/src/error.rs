@@ -37,6 +37,12 @@ pub enum Error {
     NoCodeToSave,
     #[error("those kernels are in several code objects; choose one with --call or --kernel")]
     SeveralCodeObjects,
+    #[error("that memory could not be read at call {call}: {why}")]
+    LaunchMemoryUnread { call: u64, why: String },
+    #[error("this kernel runs inside a graph, and cannot be replayed alone; extract call {0}, which launches the graph, and replay that")]
+    LaunchInGraph(u64),
+    #[error("call {0} has no grid and block that hrr can change; replay it in its recorded shape")]
+    LaunchWithoutShape(u64),
     #[error("--under takes one process at a time; name one trace that needs no other to replay")]
     ToolWithPeers,
     #[error("`{command}` {} before the replay had started; it must run the program and the arguments that follow it", describe_exit(*.exit))]

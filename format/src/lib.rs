@@ -63,7 +63,7 @@ pub use model::{
     NO_THREAD, Origin, Outcome, Payload, Platform, Process, SetMembership, Stacks, UnobservedEnd,
     VERSION, Value, sample, word_sum,
 };
-pub use read::{Batch, Calls, START, Trace, check_start};
+pub use read::{Batch, Calls, Interrupt, START, Trace, check_start};
 pub use wire::encoder::Encoder;
 pub use write::{
     Clock, ForkSnapshot, Keep, Moment, PendingCopy, Promise, Source, ThreadLog, Writer,

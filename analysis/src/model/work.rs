@@ -67,6 +67,8 @@ pub struct Operand {
 /// A buffer that a kernel is given, as things stood when its launch was described.
 #[derive(Clone)]
 pub struct Given {
+    /// The address that the kernel gets, and the end of the block or allocation that it is in.
+    pub onwards: Range<u64>,
     /// A whole block, or the part of an allocation that the kernel is guessed to use.
     pub range: Range<u64>,
     /// The call that made the block or the allocation.
@@ -303,7 +305,8 @@ impl Model<'_> {
                 let kind = if may_write { AccessKind::Write } else { AccessKind::Read };
                 work.add(std::iter::once(value..given.range.end), kind, false);
                 work.reach.push((given.range.clone(), may_write));
-                buffers.push(Given { may_write, element, ..given.clone() });
+                let onwards = value..given.range.end;
+                buffers.push(Given { onwards, may_write, element, ..given.clone() });
                 continue;
             }
             let carrier = PointerSource::Argument { index: index + 1, offset };
@@ -323,6 +326,7 @@ impl Model<'_> {
             work.reach.push((object.range(), may_write));
             let range = self.memory.block_at(value).map_or(value..end, |block| block.range());
             buffers.push(Given {
+                onwards: value..object.range().end,
                 range,
                 made_by: object.made_by,
                 may_write,

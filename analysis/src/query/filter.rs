@@ -21,7 +21,7 @@ pub struct Filter {
     pub kernel: Option<String>,
 }
 
-fn contains(text: &str, part: &str) -> bool {
+pub(super) fn contains(text: &str, part: &str) -> bool {
     text.to_lowercase().contains(&part.to_lowercase())
 }
 

@@ -9,6 +9,7 @@ pub mod filter;
 pub mod flow;
 pub mod inexact;
 pub mod kernels;
+pub mod launches;
 pub mod nodes;
 pub mod readbacks;
 pub mod summary;

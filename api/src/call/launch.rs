@@ -12,6 +12,44 @@ use crate::table::Api;
 /// The most threads in a block, on every GPU of either vendor.
 const MAX_BLOCK: u64 = 1024;
 
+/// How a kernel is launched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LaunchShape {
+    /// In blocks.
+    pub grid: [u64; 3],
+    pub block: [u64; 3],
+    /// The bytes of dynamic shared memory.
+    pub shared: u64,
+}
+
+/// What to change in a [`LaunchShape`].
+#[derive(Clone, Copy, Default)]
+pub struct NewShape {
+    /// Without it, the grid has as many blocks as the recorded number of threads needs.
+    pub grid: Option<[u64; 3]>,
+    pub block: Option<[u64; 3]>,
+    pub shared: Option<u64>,
+}
+
+/// A copy of `value` in which each of these parts of it is another number.
+fn with_numbers(value: &Value, numbers: &[(&Value, u64)]) -> Value {
+    match (numbers.iter().find(|(part, _)| std::ptr::eq(*part, value)), value) {
+        (Some((_, number)), _) => Value::Number(*number),
+        (_, Value::List(items)) => {
+            Value::List(items.iter().map(|it| with_numbers(it, numbers)).collect())
+        }
+        _ => value.clone(),
+    }
+}
+
+fn by_axis(a: [u64; 3], b: [u64; 3], combine: fn(u64, u64) -> u64) -> [u64; 3] {
+    [0, 1, 2].map(|axis| combine(a[axis], b[axis]))
+}
+
+fn blocks_for(threads: u64, block: u64) -> u64 {
+    threads.div_ceil(block.max(1))
+}
+
 /// A limit that a launch breaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BrokenLimit {
@@ -75,12 +113,41 @@ impl Invocation<'_> {
     }
 
     /// A grid or a block, given as one struct or as three parameters.
-    fn sides(&self, name: &str) -> Option<[u64; 3]> {
+    fn side_values(&self, name: &str) -> Option<[&Value; 3]> {
         if let Some([x, y, z]) = self.first(name).map(Value::list) {
-            return Some([x, y, z].map(Value::number));
+            return Some([x, y, z]);
         }
         let [x, y, z] = ['x', 'y', 'z'].map(|axis| self.first(&format!("{name}_{axis}")));
-        Some([x?, y?, z?].map(Value::number))
+        Some([x?, y?, z?])
+    }
+
+    fn sides(&self, name: &str) -> Option<[u64; 3]> {
+        self.side_values(name).map(|sides| sides.map(Value::number))
+    }
+
+    /// `None` for a launch that is not described by a grid and a block, such as an HSA packet.
+    pub fn shape(&self) -> Option<LaunchShape> {
+        let block = self.sides("block")?;
+        // Some of HIP's launches count the grid in work-items.
+        let from_items = || Some(by_axis(self.sides("items")?, block, blocks_for));
+        let shared = self.first("shared").map_or(0, Value::number);
+        Some(LaunchShape { grid: self.sides("grid").or_else(from_items)?, block, shared })
+    }
+
+    /// The arguments of the same launch in another shape.
+    pub fn reshaped(&self, new: NewShape) -> Option<Vec<Value>> {
+        let old = self.shape()?;
+        let block = new.block.unwrap_or(old.block);
+        let threads = match new.grid {
+            Some(grid) => by_axis(grid, block, u64::saturating_mul),
+            None => self.sides("items").unwrap_or(by_axis(old.grid, old.block, u64::saturating_mul)),
+        };
+        let sides = [("grid", by_axis(threads, block, blocks_for)), ("items", threads), ("block", block)];
+        let mut numbers = Vec::from_iter(self.first("shared").zip(new.shared));
+        for (name, sides) in sides {
+            numbers.extend(self.side_values(name).into_iter().flatten().zip(sides));
+        }
+        Some(self.args.iter().map(|it| with_numbers(it, &numbers)).collect())
     }
 
     /// The limit that explains why a launch was refused, if it breaks one that is known.

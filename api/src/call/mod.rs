@@ -16,7 +16,7 @@ pub use invocation::{
     ANY_HOST_ADDRESS, CALLING_THREAD, COPY_ENGINES, Invocation, NULL_STREAM, PER_THREAD_STREAM,
     is_incidental, why_not_replayable,
 };
-pub use launch::BrokenLimit;
+pub use launch::{BrokenLimit, LaunchShape, NewShape};
 pub use operation::{Exchange, IN_PROGRESS, Membership, Operation, PEER_ADDRESS};
 pub use part::Part;
 pub use transfer::{Location, Side, Transfer};

@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use hrr_format::Interrupt;
 use hrr_format::set::folder_of;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
@@ -48,6 +49,7 @@ impl<'a> Output<'a> {
             Error::Io(error) => unwritable(error),
             other => other,
         })?;
+        Interrupt::check()?;
         rename(file.path(), self.path, self.force).map_err(unwritable)?;
         Ok(result)
     }

@@ -9,6 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
+use hrr_format::Interrupt;
 use hrr_playback::{Event as Entry, KillReason, Pass, Progress, Settings};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -50,6 +51,7 @@ impl Runner<'_> {
     pub fn run(&self, settings: &[Settings]) -> Result<Vec<Pass>> {
         let mut attempt = 1;
         loop {
+            Interrupt::check()?;
             let require_placement = attempt < PLACEMENT_TRIES && settings[0].under.is_none();
             let settings = settings.iter().map(|own| Settings { require_placement, ..own.clone() });
             let passes = match self.stall_limit {
@@ -99,6 +101,7 @@ impl Runner<'_> {
         while watchdog
             .tick(&all.iter_mut().map(Running::current_call).collect::<io::Result<Vec<_>>>()?)
         {
+            Interrupt::check()?;
             notify_of_progress(self.frontend, all.iter().map(|it| Progress::of(&it.journal)));
             std::thread::sleep(TICK);
         }
@@ -221,12 +224,13 @@ impl Running {
         &mut self,
         frontend: &dyn Frontend,
         timeout: Option<u64>,
-    ) -> io::Result<Option<KillReason>> {
+    ) -> Result<Option<KillReason>> {
         let handle = pidfd_open(Pid::from_child(&self.child), PidfdFlags::empty()).ok();
         let tick = TICK.try_into().map_err(io::Error::other)?;
         // Counted in ticks, so that time spent suspended does not count.
         let (mut call, mut still) = (0, Duration::ZERO);
         while self.child.try_wait()?.is_none() {
+            Interrupt::check()?;
             let progress = Progress::of(&self.journal);
             notify_of_progress(frontend, [progress]);
             let has_moved = std::mem::replace(&mut call, progress.call) != call;

@@ -43,6 +43,7 @@ pub use report::{
 };
 pub(crate) use run::replay_again;
 pub use run::{Results, Unread, replay, replay_one};
+pub(crate) use timing::gpu_times_with;
 pub use timing::{KernelTime, gpu_times, kernel_times};
 pub use tolerance::{BadTolerance, Bounds, Tolerance};
 pub use verdict::Verdict;

@@ -103,7 +103,7 @@ impl Target {
 }
 
 impl Options {
-    pub(super) fn settings(&self, frontend: &dyn Frontend, trace: &Trace) -> Result<Settings> {
+    pub(crate) fn settings(&self, frontend: &dyn Frontend, trace: &Trace) -> Result<Settings> {
         let stress = self.stress.map(|seed| Stress { seed, round: 0 });
         let mut settings = Settings {
             place: !self.faithful,

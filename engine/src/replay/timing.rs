@@ -53,7 +53,16 @@ pub fn kernel_times(trace: &Trace, totals: &[Timed]) -> Result<Vec<KernelTime>> 
 
 /// Replays a trace to time each launch, copy and fill. The nodes of a graph run one at a time.
 pub fn gpu_times(frontend: &dyn Frontend, member: &Member, target: &Target) -> Result<GpuTimes> {
-    let (plain, stop_after) = (target.settings(frontend, &member.trace)?, Some(u64::MAX));
+    gpu_times_with(frontend, member, target.settings(frontend, &member.trace)?)
+}
+
+/// [`gpu_times`] for a pass with other settings than the plain ones.
+pub(crate) fn gpu_times_with(
+    frontend: &dyn Frontend,
+    member: &Member,
+    plain: Settings,
+) -> Result<GpuTimes> {
+    let stop_after = Some(u64::MAX);
     let nodes = hrr_analysis::graph_nodes(&member.trace, 1..=u64::MAX)?;
     let settings = Settings { timing: true, times_each: true, nodes, stop_after, ..plain };
     let pass = run_alone(frontend, member, settings)?;

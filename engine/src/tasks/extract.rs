@@ -5,13 +5,13 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::path::{Path, PathBuf};
 
 use hrr_analysis::Slice;
 use hrr_api::{Api, HostRecord, OwnCall, Piece, Pieces};
 use hrr_format::{Call, Data, Flow, NO_THREAD, Outcome, Trace, TraceBuilder, Value};
-use hrr_playback::{Area, Saved, Settings, Snapshots};
+use hrr_playback::{Area, Moment, Saved, Settings, Snapshots};
 
 use super::snapshots::{notify_of_departure, require_call};
 use crate::error::{Error, Result};
@@ -34,6 +34,8 @@ pub struct Extracted {
     pub file_bytes: u64,
     /// The calls ended the replay, so the new trace reads nothing back.
     pub has_faulted: bool,
+    /// The calls that restore the memory. The extracted calls follow them.
+    pub restoring: Range<u64>,
     settings: Settings,
 }
 
@@ -81,7 +83,7 @@ pub fn extract(
         .collect();
     let snapshots = Some(Snapshots { after: vec![last, first - 1], areas, follow_pointers: true });
 
-    let (calls, has_faulted) = output.write(|file| {
+    let ((calls, restoring), has_faulted) = output.write(|file| {
         let pass = run_alone(
             frontend,
             member,
@@ -93,7 +95,7 @@ pub fn extract(
         notify_of_departure(frontend, &pass);
         // Pinned memory that only copies use has its bytes in those calls.
         let saved = [first - 1, last].map(|after| {
-            pass.saved(after).filter(|it| it.is_tracked || !it.is_on_host).collect::<Vec<_>>()
+            pass.saved(Moment::AfterCall(after)).filter(|it| it.is_tracked || !it.is_on_host).collect::<Vec<_>>()
         });
         let allocating_calls =
             saved.iter().flatten().filter_map(|it| slice.allocating_call(it.area.start));
@@ -107,7 +109,7 @@ pub fn extract(
         Ok((write(trace, file.path(), &kept, first, saved)?, pass.ended_in().is_some()))
     })?;
     let file_bytes = output.path.metadata()?.len();
-    Ok(Extracted { path: output.path.into(), calls, file_bytes, has_faulted, settings })
+    Ok(Extracted { path: output.path.into(), calls, file_bytes, has_faulted, restoring, settings })
 }
 
 /// Adds hrr's own calls to the new trace, on the thread of the extracted calls.
@@ -179,29 +181,31 @@ impl OwnCalls {
 }
 
 /// Writes the `kept` calls, with uploads before call `first` and readbacks at the end. Returns how
-/// many calls the new trace has.
+/// many calls the new trace has, and which of them restore the memory.
 fn write(
     trace: &Trace,
     path: &Path,
     kept: &BTreeSet<u64>,
     first: u64,
     [before, after]: [Vec<Saved>; 2],
-) -> io::Result<u64> {
+) -> io::Result<(u64, Range<u64>)> {
     let mut own = OwnCalls { apis: Api::all_of(trace), thread: 1 };
-    let mut before = Some(before);
+    let (mut before, mut restoring) = (Some(before), 0..0);
     let calls = TraceBuilder::write(trace, path, |builder| {
         copy_calls(trace, kept, builder, |builder, call| {
             own.thread = if call.thread == NO_THREAD { own.thread } else { call.thread };
-            let Some(saved) = before.take_if(|saved| call.number >= first && !saved.is_empty())
-            else {
-                return Ok(());
-            };
-            saved.into_iter().try_for_each(|it| own.copy(builder, Flow::Upload, it))?;
-            own.wait(builder)
+            let Some(saved) = before.take_if(|_| call.number >= first) else { return Ok(()) };
+            let start = builder.calls() + 1;
+            if !saved.is_empty() {
+                saved.into_iter().try_for_each(|it| own.copy(builder, Flow::Upload, it))?;
+                own.wait(builder)?;
+            }
+            restoring = start..builder.calls() + 1;
+            Ok(())
         })?;
         own.wait(builder)?;
         after.into_iter().try_for_each(|it| own.copy(builder, Flow::Readback, it))?;
         Ok(builder.calls())
     })?;
-    TraceBuilder::seal(path, None).map(|()| calls)
+    TraceBuilder::seal(path, None).map(|()| (calls, restoring))
 }

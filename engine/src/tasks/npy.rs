@@ -5,7 +5,7 @@ use std::path::Path;
 
 use hrr_analysis::{MemoryState, Typed};
 use hrr_api::Element;
-use hrr_playback::{Area, Settings, Snapshots};
+use hrr_playback::{Area, Moment, Settings, Snapshots};
 
 use super::snapshots::{notify_of_departure, require_call};
 use crate::error::{Error, Result};
@@ -35,18 +35,23 @@ pub struct SavedBuffer {
 }
 
 /// Whether NumPy lacks this type, so that it is widened to `f32`.
-fn is_widened(element: Element) -> bool {
+pub fn is_widened(element: Element) -> bool {
     element.is_float() && element != Element::F16 && element.width() < 4
 }
 
+/// The type in NumPy that holds these elements, such as `<f4`.
+pub fn numpy_type(element: Element) -> String {
+    match element {
+        _ if is_widened(element) => "<f4".into(),
+        _ => format!("<{}{}", &element.name()[..1], element.width()),
+    }
+}
+
 fn header(element: Element, shape: &[u64]) -> Vec<u8> {
-    let (letter, width) = match element {
-        _ if is_widened(element) => ("f", 4),
-        _ => (&element.name()[..1], element.width()),
-    };
+    let descr = numpy_type(element);
     let shape: String = shape.iter().map(|len| format!("{len},")).collect();
     let text =
-        format!("{{'descr': '<{letter}{width}', 'fortran_order': False, 'shape': ({shape}), }}");
+        format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({shape}), }}");
     let len = (text.len() + 11).next_multiple_of(64) - 10;
     [
         b"\x93NUMPY\x01\x00",
@@ -98,7 +103,7 @@ pub fn save(
         let pass =
             run_alone(frontend, member, Settings { snapshots, stop_after: Some(call), ..plain })?;
         let saved = pass
-            .saved(call)
+            .saved(Moment::AfterCall(call))
             .next()
             .ok_or_else(|| Error::BufferNotReached { buffer: name(), call })?;
         notify_of_departure(frontend, &pass);

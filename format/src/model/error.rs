@@ -36,6 +36,8 @@ pub enum Error {
     Corrupt(Damage),
     #[error("goes past a limit at byte {at}: {limit}; if hrr wrote it, capture a smaller run")]
     PastLimit { at: usize, limit: &'static str },
+    #[error("was interrupted")]
+    Interrupted,
 }
 
 pub(crate) fn corrupt(at: usize, what: impl Into<String>) -> Error {

@@ -1,6 +1,7 @@
 //! The public iterator over a trace's calls. It adds three things to [`Merge`]: it checks the
 //! segments first, skips the calls that were omitted, and drops host data that never arrived.
 
+use super::interrupt::Interrupt;
 use super::merge::Merge;
 use super::trace::Trace;
 use crate::model::{Call, Error};
@@ -12,7 +13,7 @@ const CALL_BYTES: usize = 1 << 10;
 /// ends before the first call that is incomplete, or that follows a lost call of another thread.
 pub struct Calls<'a> {
     trace: &'a Trace,
-    /// The error is that of checking the segments, until it has been returned once.
+    /// The error is that of checking the segments, or an interrupt, until it has been returned once.
     merged: Result<Merge<'a>, Option<Error>>,
     filters: [Filter<'a>; 2],
 }
@@ -49,6 +50,11 @@ impl Iterator for Calls<'_> {
     type Item = Result<Call, Error>;
 
     fn next(&mut self) -> Option<Self::Item> {
+        if self.merged.is_ok()
+            && let Err(error) = Interrupt::check()
+        {
+            self.merged = Err(Some(error));
+        }
         let merged = match &mut self.merged {
             Ok(merged) => merged,
             Err(error) => return error.take().map(Err),

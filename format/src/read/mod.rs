@@ -9,6 +9,7 @@ mod call_segments;
 mod calls;
 mod damage;
 mod index;
+mod interrupt;
 mod magic;
 mod merge;
 mod payloads;
@@ -17,6 +18,7 @@ mod unused;
 
 pub use batches::Batch;
 pub use calls::Calls;
+pub use interrupt::Interrupt;
 pub use magic::{START, check_start};
 pub(crate) use merge::Merge;
 pub use trace::Trace;

@@ -6,6 +6,7 @@
 
 mod faults;
 mod inspector;
+mod launch_memory;
 mod observer;
 mod replacement;
 mod snapshots;
@@ -93,6 +94,7 @@ impl Instruments {
             boxed(snapshots::Snapshotter::new(state)),
             boxed(faults::FaultIsolator::new(state)),
             boxed(inspector::Inspector::new(state)),
+            boxed(launch_memory::LaunchSaver::new(state)),
             boxed(observer::Observer::new(state)),
             boxed(replacement::Replacer::new(state)),
             boxed(timing::Timer::new(state)),

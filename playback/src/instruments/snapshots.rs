@@ -6,7 +6,7 @@ use std::time::Duration;
 use hrr_api::{Memory, Object, Ranges};
 
 use super::Instrument;
-use crate::protocol::{Area, Event, Snapshots};
+use crate::protocol::{Area, Event, Moment, Snapshots};
 use crate::state::State;
 
 /// How many bytes are copied at a time.
@@ -66,7 +66,8 @@ impl Snapshotter {
         let (allocations, mut next) = (state.addresses.by_actual(), 0);
         while let Some(&area) = areas.get(next) {
             next += 1;
-            for pointed_to in save(state, after, area, &allocations)? {
+            let saved = save(state, Moment::AfterCall(after), area, &allocations);
+            for pointed_to in saved.ok_or(Obstacle::Unmapped(area))? {
                 if *follow_pointers && !areas.contains(&pointed_to) {
                     areas.push(pointed_to);
                 }
@@ -87,17 +88,18 @@ fn actual_address(state: &State, area: Area) -> Option<u64> {
 
 /// Journals an area's bytes, with recorded pointers in place of the replay's, and returns the
 /// allocations that they point into. An area that is not allocated at the time is passed over.
-fn save(
+/// `None` if only a part of it is mapped.
+pub(super) fn save(
     state: &State,
-    after: u64,
+    moment: Moment,
     area: Area,
     allocations: &Ranges<(u64, Memory)>,
-) -> Result<Vec<Area>, Obstacle> {
-    let Some(actual) = actual_address(state, area) else { return Ok(Vec::new()) };
+) -> Option<Vec<Area>> {
+    let Some(actual) = actual_address(state, area) else { return Some(Vec::new()) };
     let on_host = state.addresses.host_slice(area.start).map(|(slice, _)| slice);
     let (is_on_host, is_tracked) = (on_host.is_some(), state.addresses.is_tracked(area.start));
     let (mut is_whole, mut pointed_to) = (true, BTreeMap::new());
-    state.journal.write_with(&Event::Saved { after, area, is_on_host, is_tracked }, |write| {
+    state.journal.write_with(&Event::Saved { moment, area, is_on_host, is_tracked }, |write| {
         for offset in (0..area.len).step_by(PIECE as usize) {
             let mut bytes = vec![0; PIECE.min(area.len - offset) as usize];
             match on_host.filter(|_| !area.is_symbol) {
@@ -109,9 +111,10 @@ fn save(
         }
     });
     if !is_whole {
-        return Err(Obstacle::Unmapped(area));
+        state.journal.write(&Event::Unmapped(moment));
+        return None;
     }
-    Ok(pointed_to.into_iter().map(|(start, len)| Area { start, len, is_symbol: false }).collect())
+    Some(pointed_to.into_iter().map(|(start, len)| Area { start, len, is_symbol: false }).collect())
 }
 
 /// Turns each aligned word that points into an allocation back into the recorded pointer. The

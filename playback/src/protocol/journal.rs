@@ -76,11 +76,13 @@ pub enum Event {
     Found(u64, hrr_api::KernelFinding),
     /// One area of a snapshot. Its bytes follow the event.
     Saved {
-        after: u64,
+        moment: super::Moment,
         area: Area,
         is_on_host: bool,
         is_tracked: bool,
     },
+    /// Some of the area that was just saved is not mapped, so its bytes do not count.
+    Unmapped(super::Moment),
     /// The snapshot after this call is complete.
     SavedAll(u64),
     /// The device has faulted, with this status.

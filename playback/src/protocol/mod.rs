@@ -19,6 +19,6 @@ pub use group::{GroupMember, PeerProgress, PeerState, returned_at};
 pub use journal::{Counter, Event, Journal, Progress, ReadbackContext};
 pub use numbers::{BeforeAndAfter, Census, Floats, Inspection, WorkId};
 pub use pass::{KillReason, Pass, Saved};
-pub use settings::{Area, GUARD_GAP, Guard, Replacement, Settings, Snapshots, Stress};
+pub use settings::{Area, GUARD_GAP, Guard, Moment, Replacement, Settings, Snapshots, Stress};
 pub use tally::{Cost, Tally, Timed};
 pub use trial::{Experiment, NoTrial, Trial};

@@ -4,7 +4,7 @@ use hrr_api::Element;
 use serde::{Deserialize, Serialize};
 
 /// A launch, a copy or a fill.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct WorkId {
     pub call: u64,
     /// For a node of a graph that is [taken apart](super::Settings::nodes), the last of its calls.

@@ -1,6 +1,6 @@
 //! A pass that has ended, as its parent reads it from the journal.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io;
 use std::ops::Range;
@@ -10,7 +10,7 @@ use hrr_format::Exit;
 use memmap2::Mmap;
 
 use super::journal::EVENTS_AT;
-use super::{Area, Cost, Event, Progress, ReadbackContext, Tally};
+use super::{Area, Cost, Event, Moment, Progress, ReadbackContext, Tally};
 use crate::sys::{self, PAGE};
 
 /// Why a pass's parent ended it.
@@ -45,7 +45,7 @@ pub struct Pass {
     /// The readbacks that differ, by call: where their bytes are in the journal, and their context.
     pub readbacks: BTreeMap<u64, (Range<usize>, ReadbackContext)>,
     /// Each [`Event::Saved`], and where its bytes are in the journal.
-    saved: Vec<(Event, Range<usize>)>,
+    saved: HashMap<Moment, Vec<(Event, Range<usize>)>>,
     file: Mmap,
 }
 
@@ -59,7 +59,8 @@ impl Pass {
     ) -> io::Result<Self> {
         let (file, progress) = (sys::map_for_reading(journal)?, Progress::of(journal));
         let mut rest = file.get(EVENTS_AT..).unwrap_or_default();
-        let (mut events, mut readbacks, mut saved) = (Vec::new(), BTreeMap::new(), Vec::new());
+        let (mut events, mut readbacks) = (Vec::new(), BTreeMap::new());
+        let mut saved = HashMap::<_, Vec<_>>::new();
         while let Ok(event) = rmp_serde::from_read(&mut rest) {
             let start = file.len() - rest.len();
             let mut take = |len: usize| rest.split_off(..len).map(|_| start..start + len);
@@ -68,10 +69,11 @@ impl Pass {
                     let Some(bytes) = take(len) else { break };
                     readbacks.insert(call, (bytes, context));
                 }
-                Event::Saved { area, .. } => {
+                Event::Saved { moment, area, .. } => {
                     let Some(bytes) = take(area.len as usize) else { break };
-                    saved.push((event, bytes));
+                    saved.entry(moment).or_default().push((event, bytes));
                 }
+                Event::Unmapped(moment) => _ = saved.entry(moment).or_default().pop(),
                 _ => events.push(event),
             }
         }
@@ -110,10 +112,9 @@ impl Pass {
         self.events.iter().any(|event| matches!(event, Event::SavedAll(own) if *own == after))
     }
 
-    /// The snapshot after this call.
-    pub fn saved(&self, call: u64) -> impl Iterator<Item = Saved<'_>> {
-        self.saved.iter().filter_map(move |(event, range)| match *event {
-            Event::Saved { after, area, is_on_host, is_tracked } if after == call => {
+    pub fn saved(&self, moment: Moment) -> impl Iterator<Item = Saved<'_>> {
+        self.saved.get(&moment).into_iter().flatten().filter_map(|(event, range)| match *event {
+            Event::Saved { area, is_on_host, is_tracked, .. } => {
                 Some(Saved { area, is_on_host, is_tracked, bytes: &self.file[range.clone()] })
             }
             _ => None,

@@ -47,6 +47,8 @@ pub struct Settings {
     /// Have the software GPU report what each kernel touches.
     pub observe: bool,
     pub snapshots: Option<Snapshots>,
+    /// The memory to save before and after some launches.
+    pub around_launches: Vec<(WorkId, Vec<Area>)>,
     pub replacements: Vec<Replacement>,
     /// The seconds that the pass may stay in one call. Its parent enforces this.
     pub timeout: Option<u64>,
@@ -102,6 +104,15 @@ pub struct Area {
     pub start: u64,
     pub len: u64,
     pub is_symbol: bool,
+}
+
+/// When memory is saved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Moment {
+    /// Between the call of this number and the next.
+    AfterCall(u64),
+    BeforeLaunch(WorkId),
+    AfterLaunch(WorkId),
 }
 
 /// What memory to save, and when.

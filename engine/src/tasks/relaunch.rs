@@ -1,0 +1,153 @@
+//! Replays one launch alone, with another kernel or in another shape, and times it.
+//!
+//! The launch is extracted, so its verdict compares its memory with what the recorded kernel left
+//! in a replay of the whole trace.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use hrr_analysis::KernelLaunch;
+use hrr_api::{Function, Invocation, NewShape};
+use hrr_format::{Call, Trace, TraceBuilder};
+use tempfile::TempDir;
+
+use super::extract::{Extracted, extract};
+use super::launches::Launches;
+use crate::error::{Error, Result};
+use crate::files::{Output, TraceSet, private_folder};
+use crate::frontend::Frontend;
+use crate::replay::{Options, Replayed, Tolerance, gpu_times_with, replay_one};
+
+/// How often the launch is timed, after one run that loads its code and warms the caches.
+const TIMED_RUNS: usize = 3;
+
+#[derive(Clone, Default)]
+pub struct Change {
+    /// A code object to take the kernel from.
+    pub kernel: Option<PathBuf>,
+    pub shape: Option<NewShape>,
+    pub tolerance: Option<Tolerance>,
+}
+
+/// One launch in a trace of its own, which is removed when this is dropped.
+pub struct Alone {
+    launch: KernelLaunch,
+    extracted: Extracted,
+    options: Options,
+    folder: TempDir,
+}
+
+pub struct Relaunched {
+    pub replayed: Replayed,
+    /// The median time on the GPU. `None` if the launch did not run to its end.
+    pub seconds: Option<f64>,
+    /// The recorded launch ended its replay, so there was no output to compare with.
+    pub had_faulted: bool,
+    /// The changed launch, as the only one of its trace.
+    pub launches: Launches,
+    /// Holds that trace.
+    pub folder: TempDir,
+}
+
+impl Relaunched {
+    pub fn trace(&self) -> &Trace {
+        &self.launches.set.first().trace
+    }
+}
+
+fn folder() -> Result<TempDir> {
+    private_folder("hrr-launch-").map_err(Error::NoTemporaryFolder)
+}
+
+impl Alone {
+    /// This replays the trace as far as the launch.
+    pub fn extract(frontend: &dyn Frontend, launches: &Launches, index: usize) -> Result<Self> {
+        let (launch, options) = (launches.all[index].clone(), launches.options.clone());
+        if launch.node.is_some() {
+            return Err(Error::LaunchInGraph(launch.call));
+        }
+        let (folder, calls) = (folder()?, launch.call..=launch.call);
+        let (from, path) = (launches.set.first().file(), folder.path().join("recorded.hrr"));
+        let extracted = extract(frontend, &from, calls, &options.target, Output::new(&path, false))?;
+        Ok(Self { launch, extracted, options, folder })
+    }
+
+    /// The launch's call in the extracted trace, in its new shape.
+    fn changed_call(&self, trace: &Trace, shape: Option<NewShape>) -> Result<Call> {
+        let call = trace.calls().nth(self.extracted.restoring.end as usize - 1);
+        let call = call.ok_or(Error::NothingToExtract)??;
+        let Some(shape) = shape else { return Ok(call) };
+        let args = Function::all_of(trace)[call.function]
+            .and_then(|function| Invocation::of(function, &call).reshaped(shape));
+        Ok(Call { args: args.ok_or(Error::LaunchWithoutShape(self.launch.call))?, ..call })
+    }
+
+    pub fn replay(&self, frontend: &dyn Frontend, change: &Change) -> Result<Relaunched> {
+        let recorded = crate::files::open(&self.extracted.path)?;
+        let (launch, folder) = (self.changed_call(&recorded, change.shape)?, folder()?);
+        let symbol = &self.launch.described.launched.symbol;
+        let replace_kernel =
+            change.kernel.iter().map(|file| format!("{symbol}={}", file.display())).collect();
+        let options = Options { replace_kernel, tolerance: change.tolerance, ..self.options.clone() };
+
+        let path = folder.path().join("launch.hrr");
+        let calls = recorded.calls().map(|call| Ok(if call.as_ref().is_ok_and(|it| it.number == launch.number) { launch.clone() } else { call? }));
+        let set = write(&recorded, &path, calls)?;
+        let replayed = replay_one(frontend, &set, &options)?;
+        let has_run = replayed.report.failure.is_none();
+        let seconds = has_run.then(|| self.time(frontend, &recorded, &launch, &options)).transpose()?;
+        let only = KernelLaunch { call: launch.number, ..self.launch.clone() };
+        Ok(Relaunched {
+            replayed,
+            seconds: seconds.flatten(),
+            had_faulted: self.extracted.has_faulted,
+            launches: Launches::new(vec![only], set, options),
+            folder,
+        })
+    }
+
+    /// Runs the launch several times, each time on its recorded input.
+    fn time(
+        &self,
+        frontend: &dyn Frontend,
+        recorded: &Trace,
+        launch: &Call,
+        options: &Options,
+    ) -> Result<Option<f64>> {
+        let restoring = &self.extracted.restoring;
+        let mut calls: Vec<_> =
+            recorded.calls().take(restoring.end as usize - 1).collect::<Result<_, _>>()?;
+        calls.push(launch.clone());
+        let (round, mut timed) = (calls[restoring.start as usize - 1..].to_vec(), Vec::new());
+        for _ in 0..TIMED_RUNS {
+            // The call after the launch waits for the device.
+            calls.extend(recorded.calls().nth(restoring.end as usize).transpose()?);
+            calls.extend(round.iter().cloned());
+            timed.push(calls.len() as u64);
+        }
+        let path = self.folder.path().join("timed.hrr");
+        let set = write(recorded, &path, calls.into_iter().map(Ok));
+        let times = set.and_then(|set| {
+            gpu_times_with(frontend, set.first(), options.settings(frontend, &set.first().trace)?)
+        });
+        let _ = std::fs::remove_file(path);
+        let times = times?;
+        let mut times: Vec<_> = timed.iter().filter_map(|call| times.get(&(*call, None))).collect();
+        times.sort();
+        Ok(times.get(times.len() / 2).map(|nanoseconds| **nanoseconds as f64 / 1e9))
+    }
+}
+
+/// Writes a trace of some calls of `source`, and opens it.
+fn write(
+    source: &Trace,
+    path: &Path,
+    mut calls: impl Iterator<Item = Result<Call, hrr_format::Error>>,
+) -> Result<TraceSet> {
+    TraceBuilder::write(source, path, |builder| {
+        calls.try_for_each(|call| builder.copy(call.map_err(io::Error::other)?).map(drop))
+    })
+    .and_then(|()| TraceBuilder::seal(path, None))
+    .map_err(Error::NoTemporaryFile)?;
+    TraceSet::open_one(path)
+}
