@@ -9,7 +9,8 @@ usage() {
 ./do demo        build hrr, then capture, replay and verify a HIP program, with no GPU
 ./do test        check formatting, lint, and run every test that needs no GPU
 ./do check       the same, less installing, the older runtimes and the newer chips: for use between commits
-./do dist        build the release archive, in target/dist
+./do python      only build a wheel, and test the Python package: [PYTEST-ARGUMENT...]
+./do dist        build the wheel and the release archive, in target/dist
 ./do audit       check the dependencies for advisories, licences and sources
 ./do lint        only check formatting and lint
 ./do nvidia      run the tests that need an NVIDIA GPU and nvcc
@@ -81,15 +82,24 @@ audit() {
   target/deny/bin/cargo-deny --locked check "$@"
 }
 
-# Builds the release archive. It needs only Rust and a C compiler.
+# Builds a wheel into a folder. Any more arguments are maturin's.
+wheel() {
+  python_packages -r setup/requirements.txt
+  rm -rf "$1"
+  PATH=$PWD/target/python/bin:$PATH MATURIN_PEP517_ARGS=${*:2} \
+    pip wheel --quiet --no-build-isolation --no-deps --wheel-dir "$1" .
+}
+
+# Builds the wheel and the release archive, both for glibc 2.28.
 dist() {
-  local name hrr=target/release/hrr
+  local name hrr=target/wheel/scripts/hrr cc=$PWD/setup/portable-cc
   packages build-essential
-  cargo build --release --locked -p hrr
+  conda_package sysroot sysroot_linux-64=2.28
+  HRR_SYSROOT=$PWD/target/sysroot/x86_64-conda-linux-gnu/sysroot CARGO_TARGET_DIR=$PWD/target/portable \
+    CC=$cc CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER=$cc wheel target/dist --compatibility manylinux_2_28
   name=$($hrr --version | tr ' ' -)-x86_64-linux
   local top=target/dist/$name
-  rm -rf target/dist
-  install -D -s -t "$top/bin" $hrr
+  install -D -t "$top/bin" $hrr
   install -D -m 644 -t "$top/include" include/hrr.h
   install -D -m 644 -t "$top/share/doc/hrr" README.md CONTRIBUTING.md LICENSE-*
   find docs -xtype f -exec install -D -m 644 {} "$top/share/doc/hrr/{}" \;
@@ -100,7 +110,7 @@ dist() {
   $hrr completions fish >"$top/share/fish/vendor_completions.d/hrr.fish"
   tar -C target/dist --owner=0 --group=0 --sort=name -czf "$top.tar.gz" "$name"
   rm -r "$top"
-  echo "$top.tar.gz"
+  ls -1 target/dist/*
 }
 
 # Installs headers from PyPI: CUDA's, for the table to be checked against, and those of NVTX.
@@ -134,13 +144,13 @@ lint() {
   packages build-essential hipcc libamdhip64-dev libopenmpi-dev shellcheck
   cargo fmt --check
   cargo clippy --locked --all-targets -- -D warnings
-  shellcheck ./do .ci/run setup/{tidy,unpack-rocm7,with-rocm7}
+  shellcheck ./do .ci/run setup/{portable-cc,tidy,unpack-rocm7,with-rocm7}
   audit licenses bans sources
   cuda_headers
   python_packages -r setup/requirements.txt
-  target/python/bin/ruff format --check --no-cache setup fixtures bench
-  target/python/bin/ruff check --no-cache setup fixtures bench
-  target/python/bin/mypy --strict --cache-dir target/mypy setup fixtures/ways_in fixtures/failures
+  target/python/bin/ruff format --check --no-cache setup fixtures bench python tests
+  target/python/bin/ruff check --no-cache setup fixtures bench python tests
+  target/python/bin/mypy --strict --cache-dir target/mypy setup python/hrr fixtures/ways_in fixtures/failures
   target/python/bin/mypy --strict --cache-dir target/mypy --config-file bench/mypy.ini bench fixtures/libraries
 
   local llvm
@@ -176,13 +186,27 @@ lint_and_test() {
   cargo test --release --locked "${features[@]}" "$@"
 }
 
+# Installs a wheel into a new environment, and runs pytest there with these arguments. The wheel is
+# built for this machine, which is quicker; the test of installing tries that of `./do dist`.
+python_tests() {
+  packages build-essential hipcc libamdhip64-dev
+  rocm 6.3.3
+  wheel target/test-wheel
+  /usr/bin/python3 -m venv --clear target/test-python
+  target/test-python/bin/pip install --quiet --constraint setup/requirements.txt \
+    target/test-wheel/*.whl pytest pytest-timeout pytest-xdist
+  target/test-python/bin/pytest -p no:cacheprovider tests/python "$@"
+}
+
 all_tests() {
   lint_and_test
+  python_tests
   target/release/hrr replay --gpu soft tests/golden --junit target/golden.xml
 }
 
 check() {
   lint_and_test -- --skip cargo_and_the_archive --skip ::rocm6 --skip ::system --skip newer_chips
+  python_tests
 }
 
 libraries() {
@@ -263,6 +287,7 @@ case ${1:-} in
   test) all_tests ;;
   check) check ;;
   lint) lint ;;
+  python) python_tests "${@:2}" ;;
   dist) dist ;;
   audit) audit ;;
   nvidia) nvidia "${@:2}" ;;

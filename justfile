@@ -12,7 +12,11 @@ test:
 check:
     ./do check
 
-# Build the release archive
+# Only build a wheel, and test the Python package
+python *args:
+    ./do python {{ args }}
+
+# Build the wheel and the release archive
 dist:
     ./do dist
 

@@ -8,8 +8,9 @@ use proc_macro2::{TokenStream, TokenTree};
 
 use crate::harness::root;
 
-const CRATES: [&str; 9] =
-    ["analysis", "api", "capture", "cli", "engine", "format", "hsa", "playback", "softgpu"];
+const CRATES: [&str; 10] = [
+    "analysis", "api", "capture", "cli", "engine", "format", "hsa", "playback", "python", "softgpu",
+];
 
 /// The Rust files at or under a path.
 fn sources(path: &Path) -> Vec<PathBuf> {

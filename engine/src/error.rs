@@ -39,7 +39,9 @@ pub enum Error {
     SeveralCodeObjects,
     #[error("that memory could not be read at call {call}: {why}")]
     LaunchMemoryUnread { call: u64, why: String },
-    #[error("this kernel runs inside a graph, and cannot be replayed alone; extract call {0}, which launches the graph, and replay that")]
+    #[error(
+        "this kernel runs inside a graph, and cannot be replayed alone; extract call {0}, which launches the graph, and replay that"
+    )]
     LaunchInGraph(u64),
     #[error("call {0} has no grid and block that hrr can change; replay it in its recorded shape")]
     LaunchWithoutShape(u64),

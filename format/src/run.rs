@@ -40,6 +40,9 @@ pub const OUTPUT_CLAIM: &str = "ticket";
 /// A file in the run's folder that grows by a byte for each signal that opens or closes the window.
 pub const SIGNALS: &str = "signals";
 
+/// The name of the marker range that `hrr.window()` makes in a Python script.
+pub const SCRIPT_RANGE: &str = "hrr.window";
+
 /// The part of a run that is recorded. Numbers count from 1, and both ends are included.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Window {

@@ -41,8 +41,9 @@ mod sys;
 pub use player::play;
 pub use protocol::{
     Area, BeforeAndAfter, Census, Cost, Event, Experiment, Floats, GUARD_GAP, GroupMember, Guard,
-    Inspection, KillReason, Moment, NoTrial, Pass, PeerProgress, PeerState, Progress, ReadbackContext,
-    Replacement, Saved, Settings, Snapshots, Stress, Tally, Timed, Trial, WorkId, returned_at,
+    Inspection, KillReason, Moment, NoTrial, Pass, PeerProgress, PeerState, Progress,
+    ReadbackContext, Replacement, Saved, Settings, Snapshots, Stress, Tally, Timed, Trial, WorkId,
+    returned_at,
 };
 pub use runtime::{
     FindError, Gpu, Library, LinkError, LoadError, Machine, Runtime, RuntimeFile, find_runtimes,

@@ -139,7 +139,7 @@ impl Launched {
     pub fn arguments_text(&self) -> String {
         let one = |it: &Argument| {
             let name = it.name.as_ref().map_or(String::new(), |name| format!("{name}: "));
-            name + &shortened(&it.value_text(), LONGEST_VALUE)
+            name + &it.short_value_text()
         };
         self.arguments.iter().map(one).collect::<Vec<_>>().join(", ")
     }
@@ -157,6 +157,10 @@ impl Launched {
 impl Argument {
     pub fn value_text(&self) -> String {
         plain(&self.value)
+    }
+
+    pub fn short_value_text(&self) -> String {
+        shortened(&self.value_text(), LONGEST_VALUE)
     }
 }
 

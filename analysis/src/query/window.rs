@@ -37,8 +37,9 @@ pub struct WindowCut {
     is_for_ranks: Vec<bool>,
     /// Whether the window closed before the run ended.
     pub is_closed: bool,
-    /// Whether the trace has other snapshots than the one that is kept.
-    pub drops_snapshots: bool,
+    /// Whether the trace has bytes that are not kept: those of other snapshots, or of the work that was
+    /// recorded until a script opened the window.
+    pub drops_data: bool,
 }
 
 /// The records of blocks and types that later calls depend on.
@@ -86,16 +87,20 @@ impl WindowCut {
         // Each snapshot's calls, and the markers and declarations that were there before it.
         let (mut snapshots, mut begun) = (VecDeque::<(RangeInclusive<u64>, Vec<u64>)>::new(), None);
         let (mut kept, mut count, mut last, mut is_closed) = (1, 0, 0, false);
+        let (mut is_awaited, mut has_earlier_data) = (false, false);
         for call in trace.calls() {
             let call = call?;
             last = call.number;
+            has_earlier_data |= !is_awaited && !call.data().is_empty();
             let Some(record) = functions[call.function].map(|it| Invocation::of(it, &call)) else {
                 continue;
             };
             markers.follow(&call, record);
             declarations.follow(&call, record);
             match record.host_record() {
-                Some(HostRecord::AwaitsWindow { kept: count }) => kept = count.max(1),
+                Some(HostRecord::AwaitsWindow { kept: count }) => {
+                    (kept, is_awaited) = (count.max(1), true)
+                }
                 Some(HostRecord::BeginsSnapshot) => {
                     let annotations = markers.open.keys().chain(declarations.current());
                     (begun, count) = (Some((last, annotations.copied().collect())), count + 1);
@@ -138,7 +143,7 @@ impl WindowCut {
             is_bound,
             is_for_ranks,
             is_closed,
-            drops_snapshots: count > 1,
+            drops_data: count > 1 || has_earlier_data,
         }))
     }
 

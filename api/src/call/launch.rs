@@ -140,9 +140,12 @@ impl Invocation<'_> {
         let block = new.block.unwrap_or(old.block);
         let threads = match new.grid {
             Some(grid) => by_axis(grid, block, u64::saturating_mul),
-            None => self.sides("items").unwrap_or(by_axis(old.grid, old.block, u64::saturating_mul)),
+            None => {
+                self.sides("items").unwrap_or(by_axis(old.grid, old.block, u64::saturating_mul))
+            }
         };
-        let sides = [("grid", by_axis(threads, block, blocks_for)), ("items", threads), ("block", block)];
+        let sides =
+            [("grid", by_axis(threads, block, blocks_for)), ("items", threads), ("block", block)];
         let mut numbers = Vec::from_iter(self.first("shared").zip(new.shared));
         for (name, sides) in sides {
             numbers.extend(self.side_values(name).into_iter().flatten().zip(sides));

@@ -13,6 +13,7 @@ mod pytorch;
 mod redirect;
 mod roctx;
 mod runtimes;
+mod scripts;
 mod stubs;
 mod thread_exit;
 mod wait;

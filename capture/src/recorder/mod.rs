@@ -17,6 +17,7 @@ mod collectives;
 mod fast_path;
 mod lifecycle;
 mod packets;
+pub mod script_ranges;
 mod session;
 mod signals;
 mod slow_path;
@@ -88,7 +89,7 @@ pub fn record(entry: &'static EntryPoint, frame: &CallFrame) -> Returned {
     }
     // The window's gate is held until the call has been recorded.
     let mut _gate = None;
-    if settings().window.is_some()
+    if (settings().window.is_some() || script_ranges::are_expected())
         && let Some(session) = guarded_lock_free(|| Ok(lifecycle::session_for(entry))).flatten()
         && let Some(window) = &session.window
     {

@@ -22,6 +22,7 @@ use crate::features::window::Window;
 use crate::output::fork_gate::without_fork;
 use crate::output::{ProcessTrace, settings, status};
 use crate::state::{Recording, Runtime};
+use crate::sys::python::Python;
 
 /// A process has one for each API that it calls. They differ only in the runtime, and in the features
 /// that need streams.
@@ -105,6 +106,8 @@ impl Session {
         if settings.keeps_only_collectives {
             trace.add_host_record(HostRecord::KeepsOnlyCollectives).map_err(cannot_begin)?;
         }
+        let is_cut_later = !settings.is_preloaded_by_hand && !settings.keeps_only_collectives;
+        let optional = || (is_cut_later && Python::is_loaded()).then(Window::optional);
         status::start(trace);
         Ok(leak(Self {
             recording: Recording { trace, runtime, state },
@@ -113,7 +116,7 @@ impl Session {
             checkpoints: checkpoints_for(runtime),
             blocks: leak(BlockRecorder::new(settings.checkpoints || window.is_some())),
             ranges: leak(markers::Ranges::default()),
-            window: window.map(leak),
+            window: window.or_else(optional).map(leak),
         }))
     }
 
@@ -131,6 +134,7 @@ impl Session {
     /// the call has been recorded.
     pub fn admit(&'static self, entry: &EntryPoint) -> Option<RwLockReadGuard<'static, ()>> {
         let window = self.window.filter(|it| !entry.is_query() && !it.is_closed())?;
+        super::script_ranges::enter_waiting();
         let InheritedFeatures { host_memory, deferred_readback, communicators, .. } =
             self.inherited;
         Some(window.admit(

@@ -20,15 +20,21 @@ use crate::sys::call::{CallFrame, Returned};
 
 /// Makes a call, and records it if this process is being recorded.
 pub fn record(entry: &'static EntryPoint, frame: &CallFrame) -> Returned {
+    let creates_queue =
+        entry.function.is_some_and(|it| it.has(|it| matches!(it, Effect::CreatesQueue(_))));
+    let report = || {
+        report_missed(
+            "uses the GPU through HSA, as OpenMP and OpenCL do, which a window does not record",
+        )
+    };
     if settings().window.is_some() {
-        if entry.function.is_some_and(|it| it.has(|it| matches!(it, Effect::CreatesQueue(_)))) {
-            report_missed(
-                "uses the GPU through HSA, as OpenMP and OpenCL do, which a window does not record",
-            );
-        }
+        creates_queue.then(report);
         return frame.forward();
     }
     let session = guarded(|| Ok(lifecycle::session_for(entry))).flatten();
+    if creates_queue && session.and_then(|it| it.window).is_some_and(|it| !it.forgo()) {
+        report();
+    }
     let Some((session, hsa)) =
         session.and_then(|it| Some((it, it.recording.runtime.hsa.as_ref()?)))
     else {

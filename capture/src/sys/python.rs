@@ -65,13 +65,24 @@ pub struct Python {
     is_layout_confirmed: AtomicBool,
 }
 
+fn may_be_interpreter(object: &objects::Object) -> bool {
+    object.path.is_empty() || object.file_name().starts_with(b"libpython3")
+}
+
 impl Python {
+    /// Whether the process has a Python of any version in it.
+    pub fn is_loaded() -> bool {
+        let mut is_loaded = false;
+        objects::each(|it| {
+            is_loaded |= may_be_interpreter(it) && it.function(c"Py_IsInitialized").is_some()
+        });
+        is_loaded
+    }
+
     pub fn find() -> Option<&'static Self> {
         static FOUND: OnceLock<Python> = OnceLock::new();
         objects::each(|object| {
-            if FOUND.get().is_none()
-                && (object.path.is_empty() || object.file_name().starts_with(b"libpython3"))
-            {
+            if FOUND.get().is_none() && may_be_interpreter(object) {
                 Self::of(object).map(|python| FOUND.set(python));
             }
         });

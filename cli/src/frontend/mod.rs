@@ -1,6 +1,6 @@
 //! Gives the engine this executable and its libraries, and shows its progress.
 
-mod libraries;
+pub mod libraries;
 
 use std::cell::{Cell, RefCell};
 use std::io;

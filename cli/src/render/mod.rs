@@ -15,6 +15,7 @@ mod first_nan;
 pub mod info;
 pub mod junit;
 pub mod kernels;
+pub mod launch;
 pub mod messages;
 pub mod page;
 pub mod perfetto;

@@ -7,5 +7,5 @@ mod signals;
 
 pub use line::{Line, Tone, printable};
 pub use output::{json_text, print_json, print_lines, say, start_logging};
-pub use progress::Bar;
+pub(crate) use progress::Bar;
 pub use signals::{die_of, wait_forwarding};

@@ -16,7 +16,7 @@ const LARGE: u64 = 64 << 20;
 pub fn cut_in_place(path: &Path) -> Option<WindowCut> {
     let trace = Trace::open(path).ok().filter(hrr_analysis::is_uncut)?;
     (trace.stored_bytes() >= LARGE.max(trace.file_size() / 2)).then_some(())?;
-    let cut = WindowCut::of(&trace).ok()?.filter(|cut| !cut.drops_snapshots)?;
+    let cut = WindowCut::of(&trace).ok()?.filter(|cut| !cut.drops_data)?;
     drop(trace);
     hrr_format::cut(path, |call| cut.keeps(call)).ok().map(|()| cut)
 }

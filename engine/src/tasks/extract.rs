@@ -95,7 +95,9 @@ pub fn extract(
         notify_of_departure(frontend, &pass);
         // Pinned memory that only copies use has its bytes in those calls.
         let saved = [first - 1, last].map(|after| {
-            pass.saved(Moment::AfterCall(after)).filter(|it| it.is_tracked || !it.is_on_host).collect::<Vec<_>>()
+            pass.saved(Moment::AfterCall(after))
+                .filter(|it| it.is_tracked || !it.is_on_host)
+                .collect::<Vec<_>>()
         });
         let allocating_calls =
             saved.iter().flatten().filter_map(|it| slice.allocating_call(it.area.start));

@@ -4,9 +4,11 @@
 //! the buffers of as many of the listed launches as fit a budget.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use hrr_analysis::KernelLaunch;
 use hrr_playback::{Area, Event, Moment, Pass, Settings, WorkId};
+use tempfile::TempDir;
 
 use super::snapshots::notify_of_departure;
 use crate::error::{Error, Result, describe_exit};
@@ -31,11 +33,12 @@ pub struct Wanted {
 }
 
 pub struct Launches {
-    pub all: Vec<KernelLaunch>,
+    pub all: Arc<[KernelLaunch]>,
     pub(super) set: TraceSet,
     pub(super) options: Options,
-    /// The last pass, and what it was asked to save.
-    last: Option<(Pass, Vec<(WorkId, Vec<Area>)>)>,
+    last_pass: Option<Pass>,
+    /// Holds the trace, if that is a temporary one.
+    _folder: Option<TempDir>,
 }
 
 fn id(launch: &KernelLaunch) -> WorkId {
@@ -49,11 +52,16 @@ impl Launches {
         let Member { path, trace, .. } = set.first();
         let all = hrr_analysis::kernel_launches(trace, kernel)
             .map_err(|error| Error::Trace { path: path.clone(), error })?;
-        Ok(Self::new(all, set, options))
+        Ok(Self::new(all, set, options, None))
     }
 
-    pub(super) fn new(all: Vec<KernelLaunch>, set: TraceSet, options: Options) -> Self {
-        Self { all, set, options, last: None }
+    pub(super) fn new(
+        all: Vec<KernelLaunch>,
+        set: TraceSet,
+        options: Options,
+        folder: Option<TempDir>,
+    ) -> Self {
+        Self { all: all.into(), set, options, last_pass: None, _folder: folder }
     }
 
     /// What is wanted, then the other buffers of its launch, of later launches, and of earlier ones.
@@ -63,7 +71,8 @@ impl Launches {
         for launch in later.iter().chain(earlier.iter().rev()) {
             let mut areas = Vec::new();
             for range in launch.buffers.iter().map(|it| &it.range) {
-                let area = Area { start: range.start, len: range.end - range.start, is_symbol: false };
+                let area =
+                    Area { start: range.start, len: range.end - range.start, is_symbol: false };
                 let cost = area.len.max(LEAST_COST).saturating_mul(2);
                 if cost <= left && !areas.contains(&area) {
                     left -= cost;
@@ -78,7 +87,7 @@ impl Launches {
         plan
     }
 
-    fn replay(&self, frontend: &dyn Frontend, plan: &[(WorkId, Vec<Area>)]) -> Result<Pass> {
+    fn replay(&self, frontend: &dyn Frontend, plan: Vec<(WorkId, Vec<Area>)>) -> Result<Pass> {
         let (member, calls) = (self.set.first(), plan.iter().map(|(work, _)| work.call));
         let (first, last) = (calls.clone().min().unwrap_or(1), calls.max().unwrap_or(1));
         let nodes = match plan.iter().any(|(work, _)| work.node.is_some()) {
@@ -86,23 +95,24 @@ impl Launches {
             false => Default::default(),
         };
         let plain = self.options.settings(frontend, &member.trace)?;
-        let around_launches = plan.to_vec();
-        run_alone(frontend, member, Settings { around_launches, nodes, stop_after: Some(last), ..plain })
+        run_alone(
+            frontend,
+            member,
+            Settings { around_launches: plan, nodes, stop_after: Some(last), ..plain },
+        )
     }
 
-    /// Replays the trace, unless the last replay was to save these bytes too.
+    /// Replays the trace, unless the last replay saved these bytes too.
     pub fn read(&mut self, frontend: &dyn Frontend, wanted: Wanted) -> Result<&[u8]> {
         let work = id(&self.all[wanted.launch]);
-        let has = |(own, areas): &(WorkId, Vec<Area>)| *own == work && areas.iter().any(|it| wanted.is_in(it));
-        let last = match self.last.take().filter(|(_, plan)| plan.iter().any(has)) {
-            Some(last) => last,
-            None => {
-                let plan = self.plan(wanted);
-                (self.replay(frontend, &plan)?, plan)
-            }
+        let moment =
+            if wanted.is_after { Moment::AfterLaunch(work) } else { Moment::BeforeLaunch(work) };
+        let has_it = |pass: &Pass| pass.saved(moment).any(|it| wanted.is_in(&it.area));
+        let pass = match self.last_pass.take().filter(has_it) {
+            Some(pass) => pass,
+            None => self.replay(frontend, self.plan(wanted))?,
         };
-        let (pass, _) = self.last.insert(last);
-        let moment = if wanted.is_after { Moment::AfterLaunch(work) } else { Moment::BeforeLaunch(work) };
+        let pass = &*self.last_pass.insert(pass);
         let saved = pass.saved(moment).find(|it| wanted.is_in(&it.area));
         // A launch that was refused or left out wrote nothing, so there is no output to give.
         let saved = saved.filter(|_| !wanted.is_after || has_run(pass, work.call));

@@ -35,23 +35,18 @@ pub struct SavedBuffer {
 }
 
 /// Whether NumPy lacks this type, so that it is widened to `f32`.
-pub fn is_widened(element: Element) -> bool {
+fn is_widened(element: Element) -> bool {
     element.is_float() && element != Element::F16 && element.width() < 4
 }
 
-/// The type in NumPy that holds these elements, such as `<f4`.
-pub fn numpy_type(element: Element) -> String {
-    match element {
-        _ if is_widened(element) => "<f4".into(),
-        _ => format!("<{}{}", &element.name()[..1], element.width()),
-    }
-}
-
 fn header(element: Element, shape: &[u64]) -> Vec<u8> {
-    let descr = numpy_type(element);
+    let (letter, width) = match element {
+        _ if is_widened(element) => ("f", 4),
+        _ => (&element.name()[..1], element.width()),
+    };
     let shape: String = shape.iter().map(|len| format!("{len},")).collect();
     let text =
-        format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({shape}), }}");
+        format!("{{'descr': '<{letter}{width}', 'fortran_order': False, 'shape': ({shape}), }}");
     let len = (text.len() + 11).next_multiple_of(64) - 10;
     [
         b"\x93NUMPY\x01\x00",

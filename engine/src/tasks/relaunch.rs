@@ -7,14 +7,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use hrr_analysis::KernelLaunch;
-use hrr_api::{Function, Invocation, NewShape};
+use hrr_api::{Function, Invocation, LaunchShape, NewShape};
 use hrr_format::{Call, Trace, TraceBuilder};
 use tempfile::TempDir;
 
 use super::extract::{Extracted, extract};
 use super::launches::Launches;
 use crate::error::{Error, Result};
-use crate::files::{Output, TraceSet, private_folder};
+use crate::files::{Member, Output, TraceSet, private_folder};
 use crate::frontend::Frontend;
 use crate::replay::{Options, Replayed, Tolerance, gpu_times_with, replay_one};
 
@@ -41,17 +41,16 @@ pub struct Relaunched {
     pub replayed: Replayed,
     /// The median time on the GPU. `None` if the launch did not run to its end.
     pub seconds: Option<f64>,
-    /// The recorded launch ended its replay, so there was no output to compare with.
-    pub had_faulted: bool,
     /// The changed launch, as the only one of its trace.
     pub launches: Launches,
-    /// Holds that trace.
-    pub folder: TempDir,
+    /// The launch's number in the whole trace.
+    pub call: u64,
+    pub shape: Option<LaunchShape>,
 }
 
 impl Relaunched {
-    pub fn trace(&self) -> &Trace {
-        &self.launches.set.first().trace
+    pub fn member(&self) -> &Member {
+        self.launches.set.first()
     }
 }
 
@@ -68,7 +67,8 @@ impl Alone {
         }
         let (folder, calls) = (folder()?, launch.call..=launch.call);
         let (from, path) = (launches.set.first().file(), folder.path().join("recorded.hrr"));
-        let extracted = extract(frontend, &from, calls, &options.target, Output::new(&path, false))?;
+        let extracted =
+            extract(frontend, &from, calls, &options.target, Output::new(&path, false))?;
         Ok(Self { launch, extracted, options, folder })
     }
 
@@ -88,21 +88,29 @@ impl Alone {
         let symbol = &self.launch.described.launched.symbol;
         let replace_kernel =
             change.kernel.iter().map(|file| format!("{symbol}={}", file.display())).collect();
-        let options = Options { replace_kernel, tolerance: change.tolerance, ..self.options.clone() };
+        let options =
+            Options { replace_kernel, tolerance: change.tolerance, ..self.options.clone() };
 
         let path = folder.path().join("launch.hrr");
-        let calls = recorded.calls().map(|call| Ok(if call.as_ref().is_ok_and(|it| it.number == launch.number) { launch.clone() } else { call? }));
-        let set = write(&recorded, &path, calls)?;
-        let replayed = replay_one(frontend, &set, &options)?;
-        let has_run = replayed.report.failure.is_none();
-        let seconds = has_run.then(|| self.time(frontend, &recorded, &launch, &options)).transpose()?;
+        let changed = |call: Call| if call.number == launch.number { launch.clone() } else { call };
+        let set = write(&recorded, &path, recorded.calls().map(|call| call.map(changed)))?;
+        let mut replayed = replay_one(frontend, &set, &options)?;
+        if self.extracted.has_faulted {
+            let why =
+                "the recorded launch did not run to its end, so there is no output to compare with";
+            replayed.report.missing.push(why.into());
+        }
+        let has_run = replayed.report.counts.is_some();
+        let seconds =
+            has_run.then(|| self.time(frontend, &recorded, &launch, &options)).transpose()?;
         let only = KernelLaunch { call: launch.number, ..self.launch.clone() };
         Ok(Relaunched {
             replayed,
             seconds: seconds.flatten(),
-            had_faulted: self.extracted.has_faulted,
-            launches: Launches::new(vec![only], set, options),
-            folder,
+            launches: Launches::new(vec![only], set, options, Some(folder)),
+            call: self.launch.call,
+            shape: Function::all_of(&recorded)[launch.function]
+                .and_then(|it| Invocation::of(it, &launch).shape()),
         })
     }
 

@@ -3,6 +3,9 @@
 //! Outside the window, the calls that make or change something are still recorded, and work is not.
 //! The window opens with a snapshot, just before a call of the program. `hrr capture` later cuts
 //! away the set-up that the window does not need.
+//!
+//! A Python script may open a window that no flag asked for, with `hrr.window()`. Nothing tells
+//! beforehand whether it will, so all is recorded until it does.
 
 mod arrays;
 mod graph_memory;
@@ -31,6 +34,10 @@ const TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Window {
     wanted: run::Window,
+    /// No flag asked for the window, so the whole run is kept if it never opens.
+    is_optional: bool,
+    /// The optional window must not open, since it could not record the program's work.
+    is_forgone: AtomicBool,
     signals_file: Option<PathBuf>,
     snapshots: Snapshots,
     /// Each call that is not a query holds this for reading, so that none slips past a snapshot.
@@ -64,9 +71,43 @@ enum Due {
 
 impl Window {
     pub fn new(wanted: run::Window, signals_file: Option<PathBuf>) -> Self {
-        let (snapshots, gate, counts, is_closed) = Default::default();
+        let (snapshots, gate, counts, is_closed, is_optional, is_forgone) = Default::default();
         let [next_poll, next_try] = [Instant::now(); 2].map(Mutex::new);
-        Self { wanted, signals_file, snapshots, gate, counts, is_closed, next_poll, next_try }
+        Self {
+            wanted,
+            is_optional,
+            is_forgone,
+            signals_file,
+            snapshots,
+            gate,
+            counts,
+            is_closed,
+            next_poll,
+            next_try,
+        }
+    }
+
+    /// The window that the first `hrr.window()` with a GPU call in it opens.
+    pub fn optional() -> Self {
+        Self {
+            is_optional: true,
+            ..Self::new(run::Window::Ranges(1, 1, run::SCRIPT_RANGE.into()), None)
+        }
+    }
+
+    /// Whether the window was an optional one, and later ranges can no longer be recorded.
+    pub fn is_spent(&self) -> bool {
+        self.is_optional && self.is_over()
+    }
+
+    /// Keeps an optional window from opening. Returns `false` if it is open already.
+    pub fn forgo(&self) -> bool {
+        self.is_forgone.store(true, Relaxed);
+        self.snapshots_taken() == 0 || self.is_over()
+    }
+
+    pub fn snapshots_taken(&self) -> u64 {
+        self.counts.snapshots.load(Relaxed)
     }
 
     /// How many of the last snapshots the trace keeps.
@@ -97,7 +138,10 @@ impl Window {
     }
 
     pub fn range_ends(&self, number: u64) {
-        self.counts.last_range_ended.fetch_max(number, Relaxed);
+        match self.is_optional && self.snapshots_taken() == 0 {
+            true => self.counts.ranges_begun.store(0, Relaxed),
+            false => _ = self.counts.last_range_ended.fetch_max(number, Relaxed),
+        }
     }
 
     /// Before a call that is not a query: opens or closes the window if that is due. The caller
@@ -151,8 +195,8 @@ impl Window {
         };
         match (is_over, wants_snapshot) {
             (true, _) => Due::Close,
-            (false, true) => Due::Snapshot,
-            (false, false) => Due::Nothing,
+            (false, true) if !self.is_forgone.load(Relaxed) => Due::Snapshot,
+            (false, _) => Due::Nothing,
         }
     }
 
@@ -206,6 +250,9 @@ impl Window {
         }
         if state.work_may_await_host() || !self.snapshots.synchronize(runtime) {
             return self.retry_later();
+        }
+        if self.is_optional {
+            trace.add_host_record(HostRecord::AwaitsWindow { kept: self.kept() })?;
         }
         let era = self.counts.snapshots.load(Relaxed) + 1;
         let expires = matches!(self.wanted, run::Window::Last(..));
