@@ -227,9 +227,14 @@ nvidia_kit() {
     sed -n 's/.*"executable":"\([^"]*end_to_end[^"]*\)".*/\1/p')
   mkdir -p target/nvidia
   strip -o target/nvidia/tests "$tests"
-  strip -o target/nvidia/hrr target/release/hrr
   packages b3sum
   cp "$(command -v b3sum)" target/nvidia
+  # The package and pytest, beside the PyTorch and the NumPy that the GPU machine has.
+  wheel target/test-wheel
+  rm -rf target/nvidia/python
+  python_packages --no-compile --target target/nvidia/python --constraint setup/requirements.txt pytest
+  python_packages --no-compile --target target/nvidia/python --upgrade --no-deps target/test-wheel/*.whl
+  ln -f target/nvidia/python/bin/hrr target/nvidia/hrr
 }
 
 nvidia() {
@@ -245,6 +250,10 @@ nvidia() {
   fi
   # Processes take turns on a GPU, and too many would close the windows of the races.
   HRR_TEST_BINARY=$PWD/target/nvidia/hrr target/nvidia/tests --ignored --test-threads 4 "$@"
+  if (($# == 0)) || [[ " $* " == *" python_package "* ]]; then
+    PATH=$PWD/target/nvidia/python/bin:$PATH PYTHONPATH=$PWD/target/nvidia/python \
+      python3 -m pytest -p no:cacheprovider tests/python/test_nvidia.py
+  fi
 }
 
 # The tests leave the first inputs in target/fuzz, where what is found stays too.

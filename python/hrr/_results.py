@@ -59,7 +59,7 @@ class Result(Fields):
 
     @property
     def verdict(self) -> str:
-        """Such as "verified", "mismatch" or "clean"."""
+        """Such as "verified", "different" or "clean"."""
         return str(self.__getattr__("verdict"))
 
     def __repr__(self) -> str:

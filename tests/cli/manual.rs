@@ -151,7 +151,7 @@ fn write_slow_baseline(lab: &Lab) {
 }
 
 fn builds_or_installs(command: &str) -> bool {
-    ["./do ", "cargo ", "tar ", "sudo "].iter().any(|start| command.starts_with(start))
+    ["./do ", "cargo ", "pip ", "tar ", "sudo "].iter().any(|start| command.starts_with(start))
 }
 
 /// Leaves one space between words, since the padding of a column depends on the numbers in it.
@@ -230,7 +230,9 @@ fn run_pages(is_wanted: impl Fn(&Path) -> bool) -> usize {
 
 #[test]
 fn the_examples_in_the_guides_are_real() {
-    assert!(run_pages(|path| path.starts_with("docs/guides")) > 60);
+    // tests/python runs that page.
+    let is_wanted = |path: &Path| path.starts_with("docs/guides") && !path.ends_with("python.md");
+    assert!(run_pages(is_wanted) > 60);
 }
 
 #[test]

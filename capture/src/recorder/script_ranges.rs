@@ -7,10 +7,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::Mutex;
 
-use super::annotations::{enter_range, leave_range};
-use super::lifecycle;
+use super::annotations::leave_range;
+use super::session::Session;
+use super::{caller, lifecycle};
 use crate::features::window::Window;
 use crate::output::fork_gate::without_fork;
+use crate::output::guarded;
 
 static ARE_EXPECTED: AtomicBool = AtomicBool::new(false);
 /// The ids start far above those of ROCTx and NVTX.
@@ -41,19 +43,24 @@ pub fn begin(name: Vec<u8>) -> u64 {
     let id = NEXT_ID.fetch_add(1, Relaxed);
     without_fork(|| WAITING.lock().push((id, name)));
     IS_ANY_WAITING.store(true, Relaxed);
-    enter_waiting();
+    // One record cannot stand inside another, so a range that begins in a callback waits too.
+    if let Some(session) = lifecycle::current_session().filter(|_| !caller::is_in_call()) {
+        enter_waiting(session);
+    }
     id
 }
 
-/// Records the starts of the ranges that have waited for the trace, if that has begun.
+/// Records the starts of the ranges that have waited for the trace. No record may be open on this thread.
 #[inline]
-pub fn enter_waiting() {
-    if IS_ANY_WAITING.load(Relaxed) && lifecycle::current_session().is_some() {
+pub fn enter_waiting(Session { ranges, recording, window, .. }: &Session) {
+    if IS_ANY_WAITING.load(Relaxed) {
         let waiting = without_fork(|| {
             IS_ANY_WAITING.store(false, Relaxed);
             std::mem::take(&mut *WAITING.lock())
         });
-        waiting.into_iter().for_each(|(id, name)| enter_range(&name, id));
+        for (id, name) in waiting {
+            guarded(|| ranges.enter(recording.trace, *window, &name, id));
+        }
     }
 }
 

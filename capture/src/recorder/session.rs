@@ -134,7 +134,7 @@ impl Session {
     /// the call has been recorded.
     pub fn admit(&'static self, entry: &EntryPoint) -> Option<RwLockReadGuard<'static, ()>> {
         let window = self.window.filter(|it| !entry.is_query() && !it.is_closed())?;
-        super::script_ranges::enter_waiting();
+        super::script_ranges::enter_waiting(self);
         let InheritedFeatures { host_memory, deferred_readback, communicators, .. } =
             self.inherited;
         Some(window.admit(

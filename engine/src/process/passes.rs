@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use hrr_format::Interrupt;
+use hrr_format::{Exit, Interrupt};
 use hrr_playback::{Event as Entry, KillReason, Pass, Progress, Settings};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -271,6 +271,10 @@ impl Running {
             file.read_exact_at(&mut stderr, len.saturating_sub(STDERR_KEPT))?;
         }
         let exit = exit_of(status);
+        // Ctrl-C reaches the child too, and may be noticed there first. It is no crash.
+        if exit == Exit::Signal(libc::SIGINT) {
+            return Err(hrr_format::Error::Interrupted.into());
+        }
         let stderr = String::from_utf8_lossy(&stderr).into_owned();
         if status.code() == Some(GAVE_UP) {
             return Err(Error::PassGaveUp(last_words(&stderr)));

@@ -152,10 +152,12 @@ fn write(
     path: &Path,
     mut calls: impl Iterator<Item = Result<Call, hrr_format::Error>>,
 ) -> Result<TraceSet> {
-    TraceBuilder::write(source, path, |builder| {
+    let copy = |builder: &mut TraceBuilder| {
         calls.try_for_each(|call| builder.copy(call.map_err(io::Error::other)?).map(drop))
-    })
-    .and_then(|()| TraceBuilder::seal(path, None))
-    .map_err(Error::NoTemporaryFile)?;
+    };
+    std::fs::write(path, [])
+        .and_then(|()| TraceBuilder::write(source, path, copy))
+        .and_then(|()| TraceBuilder::seal(path, None))
+        .map_err(Error::NoTemporaryFile)?;
     TraceSet::open_one(path)
 }

@@ -36,7 +36,7 @@ pub enum Error {
     Corrupt(Damage),
     #[error("goes past a limit at byte {at}: {limit}; if hrr wrote it, capture a smaller run")]
     PastLimit { at: usize, limit: &'static str },
-    #[error("was interrupted")]
+    #[error("the work was interrupted")]
     Interrupted,
 }
 

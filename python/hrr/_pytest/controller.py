@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import shlex
 import signal
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,16 @@ def _crash_report(item: pytest.Item, status: int, last_words: str) -> pytest.Tes
     return pytest.TestReport(
         item.nodeid, item.location, keywords, "failed", text, "call"
     )
+
+
+def _file_name(test: str) -> str:
+    """Tests get different names without asking each other, as pytest-xdist runs them apart."""
+    name = re.sub(r"\W+", "-", test.replace(".", "_"), flags=re.ASCII)
+    name = name[-LONGEST_NAME:].strip("-")
+    is_plain = re.fullmatch(r"[\w/]+\.py(::\w+)+", test, flags=re.ASCII)
+    if is_plain and len(test) <= LONGEST_NAME:
+        return name
+    return f"{name}-{zlib.crc32(test.encode(errors='replace')):08x}"
 
 
 def _name_traces(reports: list[pytest.TestReport], traces: list[str]) -> None:
@@ -50,8 +61,7 @@ class Controller:
         self._summary: dict[str, str] = {}
 
     def _keep(self, trace: Path, item: pytest.Item) -> str:
-        name = re.sub(r"[^\w.]+", "-", item.nodeid, flags=re.ASCII)[-LONGEST_NAME:]
-        name = name.replace(".", "_").strip("-")
+        name = _file_name(item.nodeid)
         path, nth = self._folder / f"{name}.hrr", 1
         while path in self._kept:
             nth += 1
