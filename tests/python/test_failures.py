@@ -38,10 +38,10 @@ def hung(lab):
 
 
 def test_the_input_of_a_launch_that_hangs_can_be_read(hung):
-    (launch,) = hrr.open(hung, gpu="soft", timeout=2).launches("spin")
+    _, launch = hrr.open(hung, gpu="soft", timeout=3600).launches()
     assert launch.before(0, dtype="int32")[0] == 5
     with pytest.raises(hrr.Error, match="hung in call"):
-        launch.after(0)
+        hrr.open(hung, gpu="soft", timeout=2).launches("spin")[0].after(0)
 
 
 INTERRUPTED = """

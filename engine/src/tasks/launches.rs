@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use hrr_analysis::KernelLaunch;
+use hrr_format::Exit;
 use hrr_playback::{Area, Event, Moment, Pass, Settings, WorkId};
 use tempfile::TempDir;
 
@@ -87,30 +88,40 @@ impl Launches {
         plan
     }
 
-    fn replay(&self, frontend: &dyn Frontend, plan: Vec<(WorkId, Vec<Area>)>) -> Result<Pass> {
+    fn moment(&self, wanted: Wanted) -> Moment {
+        let work = id(&self.all[wanted.launch]);
+        if wanted.is_after { Moment::AfterLaunch(work) } else { Moment::BeforeLaunch(work) }
+    }
+
+    fn replay(&self, frontend: &dyn Frontend, wanted: Wanted) -> Result<Pass> {
+        let plan = self.plan(wanted);
         let (member, calls) = (self.set.first(), plan.iter().map(|(work, _)| work.call));
         let (first, last) = (calls.clone().min().unwrap_or(1), calls.max().unwrap_or(1));
         let nodes = match plan.iter().any(|(work, _)| work.node.is_some()) {
             true => hrr_analysis::graph_nodes(&member.trace, first..=last)?,
             false => Default::default(),
         };
-        let plain = self.options.settings(frontend, &member.trace)?;
-        run_alone(
-            frontend,
-            member,
-            Settings { around_launches: plan, nodes, stop_after: Some(last), ..plain },
-        )
+        // A run that was killed may have hung in a later launch, which must not hold this one up.
+        let exit = member.trace.header.end.as_ref().map(|end| end.exit);
+        let may_hang = !matches!(exit, Some(Exit::Code(0)));
+        let settings = Settings {
+            around_launches: plan,
+            may_give_up_after: may_hang.then(|| self.moment(wanted)),
+            nodes,
+            stop_after: Some(last),
+            ..self.options.settings(frontend, &member.trace)?
+        };
+        run_alone(frontend, member, settings)
     }
 
     /// Replays the trace, unless the last replay saved these bytes too.
     pub fn read(&mut self, frontend: &dyn Frontend, wanted: Wanted) -> Result<&[u8]> {
         let work = id(&self.all[wanted.launch]);
-        let moment =
-            if wanted.is_after { Moment::AfterLaunch(work) } else { Moment::BeforeLaunch(work) };
+        let moment = self.moment(wanted);
         let has_it = |pass: &Pass| pass.saved(moment).any(|it| wanted.is_in(&it.area));
         let pass = match self.last_pass.take().filter(has_it) {
             Some(pass) => pass,
-            None => self.replay(frontend, self.plan(wanted))?,
+            None => self.replay(frontend, wanted)?,
         };
         let pass = &*self.last_pass.insert(pass);
         let saved = pass.saved(moment).find(|it| wanted.is_in(&it.area));

@@ -1,15 +1,33 @@
 //! Saves the buffers of some launches, before each runs and afterwards.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use super::Instrument;
 use super::snapshots::save;
 use crate::protocol::{Area, Moment, WorkId};
 use crate::state::{State, Step};
+use crate::sys;
+
+/// How long a pass that may give up waits for one call.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+static HAS_MOVED: AtomicBool = AtomicBool::new(true);
 
 pub struct LaunchSaver {
     wanted: HashMap<WorkId, Vec<Area>>,
     running: Option<(WorkId, Vec<Area>)>,
+}
+
+/// A call that hangs cannot be left, so another thread ends the process.
+fn give_up_when_still() {
+    std::thread::spawn(|| {
+        while HAS_MOVED.swap(false, Relaxed) {
+            std::thread::sleep(PATIENCE);
+        }
+        sys::exit_now(0)
+    });
 }
 
 /// Saves nothing if some work cannot end yet, since the bytes could then be of any time.
@@ -17,6 +35,10 @@ fn save_all(state: &mut State, moment: Moment, areas: &[Area]) {
     if state.settle() {
         let allocations = state.addresses.by_actual();
         areas.iter().for_each(|area| _ = save(state, moment, *area, &allocations));
+    }
+    HAS_MOVED.store(true, Relaxed);
+    if state.settings.may_give_up_after == Some(moment) {
+        give_up_when_still();
     }
 }
 
@@ -43,6 +65,10 @@ impl LaunchSaver {
 impl Instrument for LaunchSaver {
     fn needs_slow_path(&self) -> bool {
         true
+    }
+
+    fn between_calls(&mut self, _state: &mut State, _next: u64) {
+        HAS_MOVED.store(true, Relaxed);
     }
 
     fn before(&mut self, state: &mut State, step: &Step) {

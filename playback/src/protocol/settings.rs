@@ -49,6 +49,9 @@ pub struct Settings {
     pub snapshots: Option<Snapshots>,
     /// The memory to save before and after some launches.
     pub around_launches: Vec<(WorkId, Vec<Area>)>,
+    /// Once this moment's memory is saved, the rest is only good to have. The pass then ends if it
+    /// stands still for some seconds.
+    pub may_give_up_after: Option<Moment>,
     pub replacements: Vec<Replacement>,
     /// The seconds that the pass may stay in one call. Its parent enforces this.
     pub timeout: Option<u64>,
