@@ -2,7 +2,7 @@ import os
 
 import numpy
 import pytest
-from lab import amounts
+from lab import amounts, build
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hrr
@@ -23,6 +23,15 @@ def test_launches_are_chosen_by_a_part_of_their_name(attention):
     assert (launch.grid, launch.block, launch.shared) == ((4, 1, 1), (64, 1, 1), 0)
     assert launch.kernel.startswith("attention(") and launch.arguments[4].value == 256
     assert "f32 [256]" in repr(launch)
+
+
+def test_every_way_to_launch_is_listed_and_replays_alone(lab):
+    build("launches", "launches")
+    trace = lab.capture("./launches")
+    launches = trace.launches("mark")
+    assert len(launches) == trace.info.counts.launches
+    for launch in launches:
+        assert launch.replay(block=launch.block).verdict == "verified"
 
 
 def test_memory_is_that_of_each_launchs_own_moment(attention):

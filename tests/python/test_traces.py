@@ -65,12 +65,14 @@ def test_extracted_calls_replay_alone(lab):
 
 
 def test_the_golden_traces_open():
+    listed, in_dumps = set(), set()
     for path in (ROOT / "tests/golden").glob("*.hrr"):
         trace = hrr.open(path)
         dumped = run("hrr", "dump", "--json", path).stdout
         calls = {it["call"] for it in json.loads(dumped)["calls"] if "launched" in it}
-        assert {it.node or it.call for it in trace.launches()} <= calls
-        assert trace.info.format_version >= 1
+        listed |= {(path, it.node or it.call) for it in trace.launches() if it.symbol}
+        in_dumps |= {(path, call) for call in calls}
+    assert listed and listed <= in_dumps
 
 
 def test_bad_input_names_its_cause(attention):

@@ -29,7 +29,7 @@ pub struct Argument {
 }
 
 /// The kernel that a call launches or adds to a graph, and what it is given.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Launched {
     /// The whole demangled name.
     pub kernel: String,

@@ -44,9 +44,16 @@ pub struct KernelLaunch {
     pub buffers: Vec<ArgumentBuffer>,
 }
 
-fn describe(formatted: FormattedCall, call: Invocation) -> Option<Arc<LaunchSite>> {
+fn describe(formatted: FormattedCall, call: Invocation, kernel: String) -> Arc<LaunchSite> {
     let FormattedCall { launched, site, range, .. } = formatted;
-    Some(Arc::new(LaunchSite { launched: launched?, shape: call.shape(), site, range }))
+    // A launch that earlier calls have set up in steps has only its kernel.
+    let bare = || Launched { short_name: kernel.clone(), kernel, ..Launched::default() };
+    Arc::new(LaunchSite {
+        launched: launched.unwrap_or_else(bare),
+        shape: call.shape(),
+        site,
+        range,
+    })
 }
 
 fn buffer(given: &Given, types: &Types, argument: usize, pointer_at: usize) -> ArgumentBuffer {
@@ -91,10 +98,10 @@ pub fn kernel_launches(trace: &Trace, name: &str) -> Result<Vec<KernelLaunch>, E
             call.outcome = Some(Outcome::default());
         }
         let invocation = model.invocation(&call).filter(|_| call.succeeded());
-        let is_wanted = |it: &u64| contains(&formatter.handle(Object::Kernel, *it), name);
-        match invocation.filter(|_| kernels.iter().any(is_wanted)) {
-            Some(launch) => {
-                sites.extend(describe(formatter.format(&call), launch).map(|it| (call.number, it)))
+        let mut names = kernels.iter().map(|it| formatter.handle(Object::Kernel, *it));
+        match invocation.zip(names.find(|it| contains(it, name))) {
+            Some((launch, kernel)) => {
+                sites.insert(call.number, describe(formatter.format(&call), launch, kernel));
             }
             None => formatter.skip(&call),
         }
