@@ -39,7 +39,7 @@ pub struct Alone {
 
 pub struct Relaunched {
     pub replayed: Replayed,
-    /// The median time on the GPU. `None` if the launch did not run to its end.
+    /// The median time on the GPU. `None` if the launch did not run to its end each time.
     pub seconds: Option<f64>,
     /// The changed launch, as the only one of its trace.
     pub launches: Launches,
@@ -139,7 +139,10 @@ impl Alone {
             gpu_times_with(frontend, set.first(), options.settings(frontend, &set.first().trace)?)
         });
         let _ = std::fs::remove_file(path);
-        let times = times?;
+        let times = match times {
+            Err(Error::EndedBeforeTimes(_)) => return Ok(None),
+            other => other?,
+        };
         let mut times: Vec<_> = timed.iter().filter_map(|call| times.get(&(*call, None))).collect();
         times.sort();
         Ok(times.get(times.len() / 2).map(|nanoseconds| **nanoseconds as f64 / 1e9))
