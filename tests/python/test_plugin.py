@@ -112,3 +112,9 @@ def test_the_last_failures_run_again(lab):
     run_tests(MIXED, "--hrr")
     assert counts(run_tests(MIXED, "--hrr", "--lf")).startswith("4 failed")
     assert len(kept()) == 3
+
+
+def test_what_tests_print_is_shown_once(lab):
+    tests = "def test_prints(): print('sum', lib.step(1))"
+    printed = run_tests(tests, "--hrr", "-s", "--", "test_it.py", status=0)
+    assert (printed.count("sum 1"), printed.count("1 passed")) == (1, 1)

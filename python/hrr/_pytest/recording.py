@@ -48,9 +48,11 @@ class Recording:
         output = ["-o", str(self._own / "trace.hrr")]
         capture = [str(executable()), "capture", "--backtraces", *window, *output, "--"]
         shows_output = config.getoption("capture") == "no"
-        own_flags = ["-n0"] * config.pluginmanager.has_plugin("xdist")
         started = config.invocation_params
-        worker = [sys.executable, "-m", "pytest", *started.args, *own_flags]
+        arguments = list(started.args)
+        if config.pluginmanager.has_plugin("xdist"):
+            arguments.insert([*arguments, "--"].index("--"), "-n0")
+        worker = [sys.executable, "-m", "pytest", *arguments]
         with theirs, self._stderr.open("wb") as stderr:
             self._process = subprocess.Popen(
                 capture + worker,

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import os
+import sys
 import warnings
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
@@ -45,6 +47,14 @@ class Worker:
         # A program that a test starts has no ranges, so it must not wait for one.
         for name in [it for it in os.environ if it.startswith("HRR_CAPTURE_")]:
             del os.environ[name]
+        # With -s the tests print to the user's terminal, and this pytest's own report must not.
+        if config.getoption("capture") == "no":
+            sys.stdout = io.StringIO()
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionstart(self) -> None:
+        if isinstance(sys.stdout, io.StringIO):
+            sys.stdout = sys.__stdout__
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
