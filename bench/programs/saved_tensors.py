@@ -7,15 +7,14 @@ import contextlib
 import sys
 from typing import Any
 
+import hrr
 import numpy
 import torch
 import triton
 import triton.language as tl
 
-import hrr
 
-
-@triton.jit
+@triton.jit  # type: ignore[untyped-decorator]
 def gated(q: tl.tensor, gate: tl.tensor, out: tl.tensor, WIDTH: tl.constexpr) -> None:
     at = tl.program_id(0) * WIDTH + tl.arange(0, WIDTH)
     tl.store(out + at, tl.load(q + at) * tl.load(gate + at).to(tl.float32))

@@ -4,10 +4,9 @@ import os
 import sys
 from pathlib import Path
 
+import hrr
 import pytest
 from lab import ROCM, ROOT, Lab, build
-
-import hrr
 
 
 @pytest.fixture(scope="session", autouse=True)

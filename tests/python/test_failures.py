@@ -7,10 +7,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import hrr
 import pytest
 from lab import run
-
-import hrr
 
 
 def test_a_crash_of_the_runtime_is_a_result(lab):

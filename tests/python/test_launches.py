@@ -1,11 +1,10 @@
 import os
 
+import hrr
 import numpy
 import pytest
 from lab import amounts, build
 from numpy.testing import assert_allclose, assert_array_equal
-
-import hrr
 
 RISING = numpy.arange(1, 257, dtype="float32") / 256
 START = numpy.arange(64, dtype="int32")

@@ -5,12 +5,11 @@ import shutil
 import sys
 from pathlib import Path
 
+import hrr
 import numpy
 import pytest
 from lab import run
 from numpy.testing import assert_array_equal
-
-import hrr
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which("nvidia-smi") and importlib.util.find_spec("torch")),

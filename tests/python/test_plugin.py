@@ -3,10 +3,9 @@ import textwrap
 from pathlib import Path
 from xml.etree import ElementTree
 
+import hrr
 import pytest
 from lab import amounts, run
-
-import hrr
 
 MIXED = """
     def test_passes(): assert lib.step(1)

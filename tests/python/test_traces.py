@@ -3,10 +3,9 @@ import pickle
 from importlib import metadata
 from pathlib import Path
 
+import hrr
 import pytest
 from lab import ROOT, amounts, run
-
-import hrr
 
 
 def test_the_command_and_the_module_are_of_one_version():
