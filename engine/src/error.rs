@@ -39,6 +39,8 @@ pub enum Error {
     SeveralCodeObjects,
     #[error("that memory could not be read at call {call}: {why}")]
     LaunchMemoryUnread { call: u64, why: String },
+    #[error("the changed launch did not run to its end, so it has no output; its report says why")]
+    ChangedLaunchUnread,
     #[error(
         "this kernel runs inside a graph, and cannot be replayed alone; extract call {0}, which launches the graph, and replay that"
     )]

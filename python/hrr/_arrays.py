@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +17,13 @@ NARROW = {
     "float8_e5m2": ("f8e5m2", 1),
     "float8_e4m3fnuz": ("f8e4m3fnuz", 1),
     "float8_e5m2fnuz": ("f8e5m2fnuz", 1),
+}
+# The names that mean one type in NumPy, and another in hrr, PyTorch or C.
+AMBIGUOUS = {
+    "i8": "int8 or int64",
+    "u8": "uint8 or uint64",
+    "int": "int32 or int64",
+    "float": "float32 or float64",
 }
 
 
@@ -49,10 +57,14 @@ def recorded(name: str | None) -> Element:
 
 
 def given(dtype: Any) -> Element:
-    """A type of NumPy or PyTorch, or its name."""
+    """A type of NumPy or PyTorch, its name there, or its name in hrr."""
     name = str(dtype).removeprefix("torch.")
     if name in NARROW:
         return _narrow(*NARROW[name])
+    if name in AMBIGUOUS:
+        raise ValueError(f"the dtype {name!r} is ambiguous; give {AMBIGUOUS[name]}")
+    if name in dict(NARROW.values()) or re.fullmatch("[fiu](16|32|64)", name):
+        return recorded(name)
     return _plain(name if name != str(dtype) else dtype)
 
 

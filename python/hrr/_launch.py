@@ -7,13 +7,14 @@ import json
 import math
 import operator
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _native
 from ._progress import Progress
 from ._results import Fields, Result, as_html
+from ._source import Source
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -37,13 +38,17 @@ def _sides(name: str, given: int | Sequence[int] | None) -> list[int] | None:
     if given is None:
         return None
     sides = [
-        operator.index(it) for it in (given if isinstance(given, Sequence) else [given])
+        operator.index(it) for it in (given if isinstance(given, Iterable) else [given])
     ]
     if not (1 <= len(sides) <= 3 and all(0 < side < LIMIT for side in sides)):
         raise ValueError(
             f"{name} is {given}; give 1 to 3 sides, each from 1 to 2**32-1"
         )
     return sides + [1] * (3 - len(sides))
+
+
+def as_text(tolerance: str | float | None) -> str | None:
+    return None if tolerance is None else str(tolerance)
 
 
 def _triple(sides: list[int] | None) -> tuple[int, int, int] | None:
@@ -64,7 +69,8 @@ class Launch(Fields):
     site: str | None
     range: str | None
 
-    def __init__(self, launches: _native.Launches, index: int) -> None:
+    def __init__(self, source: Source, launches: _native.Launches, index: int) -> None:
+        self._source = source
         self._launches = launches
         self._index = index
 
@@ -81,6 +87,15 @@ class Launch(Fields):
     @property
     def block(self) -> tuple[int, int, int] | None:
         return _triple(self["block"])
+
+    def _identity(self) -> object:
+        return (self._source.stamp, self.call, self.node)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Launch) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
 
     def __repr__(self) -> str:
         return self._launches.describe(self._index)[1]
@@ -101,6 +116,7 @@ class Launch(Fields):
         `argument` is a position from 0, or a name. By default the array has the type and the shape
         that the trace tells. `pointer_at` picks a pointer in a struct, by its offset in bytes.
         """
+        self._source.require_unchanged()
         return self._read(self._buffer(argument, pointer_at), dtype, shape, False)
 
     def after(
@@ -112,6 +128,7 @@ class Launch(Fields):
         pointer_at: int | None = None,
     ) -> NDArray[Any]:
         """The same as `before`, once the kernel has ended."""
+        self._source.require_unchanged()
         return self._read(self._buffer(argument, pointer_at), dtype, shape, True)
 
     def replay(
@@ -121,7 +138,7 @@ class Launch(Fields):
         grid: int | Sequence[int] | None = None,
         block: int | Sequence[int] | None = None,
         shared: int | None = None,
-        tolerance: str | None = None,
+        tolerance: str | float | None = None,
     ) -> LaunchResult:
         """Runs the launch alone on its input, compares its output with `after`, and times it.
 
@@ -135,11 +152,12 @@ class Launch(Fields):
             "grid": _sides("grid", grid),
             "block": _sides("block", block),
             "shared": shared,
-            "tolerance": tolerance,
+            "tolerance": as_text(tolerance),
         }
+        self._source.require_unchanged()
         with Progress("replaying a launch") as progress:
             report, changed = self._launches.replay(progress, self._index, flags)
-        return LaunchResult(report, Launch(changed, 0))
+        return LaunchResult(report, Launch(self._source, changed, 0))
 
     def _position(self, argument: int | str) -> int:
         names = [it.name for it in self.arguments]
@@ -158,7 +176,7 @@ class Launch(Fields):
         chosen = [it for it in own if pointer_at in (None, it.pointer_at)]
         if not own:
             raise ValueError(
-                f"argument {argument} points to no live buffer; the launch is\n{self}"
+                f"argument {argument} is no pointer into a live buffer; the launch is\n{self}"
             )
         if len(chosen) != 1:
             offsets = [it.pointer_at for it in own]
@@ -213,6 +231,6 @@ class LaunchResult(Result):
         pointer_at: int | None = None,
     ) -> NDArray[Any]:
         """The same as `Launch.after`, with the changed kernel and shape."""
-        return self._changed.after(
-            argument, dtype=dtype, shape=shape, pointer_at=pointer_at
-        )
+        # It has a trace of its own, so the first one may change.
+        buffer = self._changed._buffer(argument, pointer_at)
+        return self._changed._read(buffer, dtype, shape, True)

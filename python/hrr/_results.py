@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, KeysView
 from typing import Any
 
 
@@ -28,8 +28,11 @@ class Fields:
     def __getitem__(self, name: str) -> Any:
         return _wrap(self.json[name])
 
-    def __contains__(self, name: object) -> bool:
-        return name in self.json
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.json)
+
+    def keys(self) -> KeysView[str]:
+        return self.json.keys()
 
     def __getattr__(self, name: str) -> Any:
         # pickle, copy and IPython ask for private names, even before `__init__` has run.
@@ -61,6 +64,10 @@ class Result(Fields):
     def verdict(self) -> str:
         """Such as "verified", "different" or "clean"."""
         return str(self.__getattr__("verdict"))
+
+    def __bool__(self) -> bool:
+        """Refuses, so that `assert trace.check()` cannot pass whatever was found."""
+        raise TypeError("a result is neither true nor false; compare its verdict")
 
     def __repr__(self) -> str:
         return self._text

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import os
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, SupportsIndex
 
 from . import _native
 from ._command import executable
-from ._launch import Launch
+from ._launch import Launch, as_text
 from ._progress import Progress
 from ._results import Result, as_html
+from ._source import Source
 
 Gpu = Literal["auto", "real", "soft"]
 
@@ -64,9 +65,14 @@ class Trace:
     def __init__(self, path: Path, machine: Machine) -> None:
         self.path = path
         self._machine = machine
-        self._tasks = _native.Traces(executable(), path)
+        self._source = Source(path)
         with Progress("opening the trace") as progress:
             self.info = Result(self._tasks.info(progress))
+
+    @property
+    def _tasks(self) -> _native.Traces:
+        self._source.require_unchanged()
+        return _native.Traces(executable(), self.path)
 
     def __repr__(self) -> str:
         return repr(self.info)
@@ -84,20 +90,20 @@ class Trace:
         """
         with Progress("listing launches") as progress:
             found = self._tasks.launches(progress, self._machine, kernel)
-        return [Launch(found, index) for index in range(len(found))]
+        return [Launch(self._source, found, index) for index in range(len(found))]
 
     def replay(
         self,
         *,
         gpu: Gpu | None = None,
-        tolerance: str | None = None,
+        tolerance: str | float | None = None,
         timing: bool = False,
         guard: bool = False,
         faithful: bool = False,
     ) -> Result:
         """Issues the calls again and compares every byte read back, as `hrr replay` does."""
         flags = {"timing": timing, "guard": guard, "faithful": faithful}
-        return self._replay(gpu, tolerance=tolerance, **flags)
+        return self._replay(gpu, tolerance=as_text(tolerance), **flags)
 
     def first_nan(self, *, gpu: Gpu | None = None) -> Result:
         """Finds the launch that made the first NaN or infinity that was read back.
@@ -141,8 +147,15 @@ class Trace:
         force: bool = False,
     ) -> Trace:
         """Cuts a launch, a call or a range of calls into a new trace, as `hrr extract` does."""
-        first = calls.call if isinstance(calls, Launch) else calls
-        numbers = first if isinstance(first, range) else range(first, first + 1)
+        if isinstance(calls, Launch):
+            if calls._source.stamp != self._source.stamp:
+                raise ValueError(
+                    f"that launch is from another trace, {calls._source.path}"
+                )
+            calls = calls.call
+        if not isinstance(calls, (range, SupportsIndex)):
+            raise TypeError("calls must be one launch, one call's number, or a range")
+        numbers = calls if isinstance(calls, range) else range(calls, calls + 1)
         if not (numbers and numbers.step == 1 and numbers[0] > 0):
             raise ValueError(f"calls is {calls}; give calls in a row, counted from 1")
         path, ends = Path(output).absolute(), (numbers[0], numbers[-1])

@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import hrr
 import numpy
@@ -65,12 +66,14 @@ def test_types_and_shapes_can_be_given(attention):
     assert read(0, shape=(-1, 16)).shape == (16, 16)
     assert_array_equal(read(0, dtype="uint32"), RISING.view("uint32"))
     assert_array_equal(read(0, dtype=numpy.complex64), RISING.view("complex64"))
+    assert read(0, dtype="f16").dtype == numpy.float16
     assert read(0, dtype="bfloat16")[-1] == 1.0
     for kind, words, attempt in [
         (ValueError, "needs 1028 bytes", lambda: read(0, shape=257)),
         (ValueError, "negative", lambda: read(0, shape=(-1, -1))),
+        (ValueError, "int8 or int64", lambda: read(0, dtype="i8")),
         (TypeError, "numeric", lambda: read(0, dtype=object)),
-        (ValueError, "points to no live buffer", lambda: read(4)),
+        (ValueError, "no pointer into a live buffer", lambda: read(4)),
         (IndexError, "no argument 5", lambda: read(5)),
         (KeyError, "no argument is called", lambda: read("query")),
     ]:
@@ -110,24 +113,28 @@ def test_a_launch_replays_alone_in_other_shapes(lab):
     assert (same.verdict, split.verdict) == ("verified", "verified")
     assert (split.grid, split.block) == ([4, 1, 1], [16, 1, 1])
     assert same.seconds > 0
-    half = launch.replay(grid=1, block=(32, 1, 1))
+    half = launch.replay(grid=1, block=numpy.array([32, 1, 1]))
     assert half.verdict == "different"
     assert_array_equal(half.after(0), START + numpy.repeat([3, 1], 32))
     refused = launch.replay(block=2048)
     assert (refused.verdict, refused.seconds) == ("different", None)
+    with pytest.raises(hrr.Error, match="its report says why"):
+        refused.after(0)
     with pytest.raises(ValueError, match="block is 0"):
         launch.replay(block=0)
 
 
 def test_a_launch_replays_with_another_kernel(lab, attention):
     healthy, *_, broken = attention.launches()
-    kernel = lab.built / "stable.hsaco"
+    kernel = shutil.copy(lab.built / "stable.hsaco", "new.hsaco")
     assert numpy.isnan(broken.after(3)).any()
     fixed = broken.replay(kernel=kernel, block=(128, 1, 1))
     assert fixed.verdict == "different" and fixed.seconds > 0
-    assert_allclose(fixed.after(3), attend(128), rtol=1e-4)
-    close = healthy.replay(kernel=kernel, tolerance="1e-4")
+    assert "/hrr-launch-" not in str(fixed)
+    close = healthy.replay(kernel=kernel, tolerance=1e-4)
     assert close.verdict == "within_tolerance"
+    os.remove(kernel)
+    assert_allclose(fixed.after(3), attend(128), rtol=1e-4)
     with pytest.raises(hrr.Error, match="absent.hsaco"):
         broken.replay(kernel="absent.hsaco")
 
@@ -139,3 +146,25 @@ def test_temporary_traces_go_with_their_objects(attention, tmp_path, monkeypatch
     assert len(os.listdir("tmp")) == 1
     del result
     assert os.listdir("tmp") == []
+
+
+def test_a_new_kernel_is_said_to_have_variables_of_its_own(lab):
+    build("symbols", "symbols")
+    build("symbols", "symbols.hsaco", "--genco")
+    launch = lab.capture("./symbols").launches()[0]
+    assert "notes" not in launch.replay()
+    assert "start from their initial values" in str(
+        launch.replay(kernel="symbols.hsaco")
+    )
+
+
+def test_a_launch_belongs_to_one_recording(lab, attention):
+    launch = attention.launches()[1]
+    assert attention.launches("attention").index(launch) == 1
+    other = lab.script("lib.step(1)", name="other.hrr")
+    with pytest.raises(ValueError, match="from another trace"):
+        other.extract(launch, "new.hrr")
+    lab.script("lib.step(1)")
+    for attempt in (lambda: launch.after(0), launch.replay, attention.replay):
+        with pytest.raises(hrr.Error, match="has changed since it was opened"):
+            attempt()

@@ -1,4 +1,6 @@
 import os
+import pty
+import subprocess
 import textwrap
 from pathlib import Path
 from xml.etree import ElementTree
@@ -65,14 +67,16 @@ def test_without_the_flag_or_a_failure_nothing_is_kept(lab):
 
 def test_a_crash_fails_one_test_and_the_rest_run(lab):
     tests = """
-        def test_faults(): lib.step(4); lib.fault()
+        def test_faults(): print("so far", lib.step(4), flush=True); lib.fault()
         def test_passes(): assert lib.step(1) == 1
         def test_dies_with_no_gpu(): os.abort()
         def test_last(): assert lib.step(1) == 1
         """
     printed = run_tests(tests, "--hrr")
     assert counts(printed) == "2 failed, 2 passed"
-    assert "killed by signal 6" in printed
+    for part in ["by signal 6", "so far 4", "memory access fault", "in test_faults\n"]:
+        assert part in printed
+    assert ".recording-" not in printed and "pluggy/" not in printed
     assert kept() == ["test_faults.hrr"]
     assert trace_of("test_faults").replay().differences[0].kind == "death"
 
@@ -104,6 +108,7 @@ def test_a_hang_is_kept_with_pytest_timeout(lab):
     tests = "def test_hangs(): lib.hang()\ndef test_next(): assert lib.step(1) == 1"
     printed = run_tests(tests, "--hrr", "--timeout=5", "--timeout-method=thread")
     assert counts(printed) == "1 failed, 1 passed"
+    assert "+ Timeout +" in printed
     assert len(trace_of("test_hangs").launches("spin")) == 1
 
 
@@ -117,3 +122,43 @@ def test_what_tests_print_is_shown_once(lab):
     tests = "def test_prints(): print('sum', lib.step(1))"
     printed = run_tests(tests, "--hrr", "-s", "--", "test_it.py", status=0)
     assert (printed.count("sum 1"), printed.count("1 passed")) == (1, 1)
+
+
+WAITS = """
+import pytest, time
+from steps import lib
+
+@pytest.fixture(scope="session")
+def model():
+    yield
+    print("torn down", flush=True)
+
+def test_waits(model):
+    print("waiting", lib.step(1), flush=True)
+    time.sleep(3600)
+"""
+
+
+def ended_by(act, *launcher):
+    """What pytest prints from then on. The pipe closes only when all its processes have ended."""
+    Path("test_it.py").write_text(WAITS)
+    keyboard, terminal = pty.openpty()
+    command = [*launcher, "pytest", "--hrr", "-s"]
+    process = subprocess.Popen(
+        command, stdin=terminal, stdout=subprocess.PIPE, text=True
+    )
+    assert any("waiting" in line for line in process.stdout)
+    act(process, keyboard)
+    return process.communicate(timeout=100)[0]
+
+
+def test_ctrl_c_keeps_the_trace_and_tears_down(lab):
+    printed = ended_by(
+        lambda _, keyboard: os.write(keyboard, b"\x03"), "setsid", "--ctty"
+    )
+    assert "test_it.py::test_waits: " in printed and "torn down" in printed
+    assert amounts(trace_of("test_waits")) == [1]
+
+
+def test_the_second_pytest_ends_with_the_first(lab):
+    assert "passed" not in ended_by(lambda process, _: process.kill())

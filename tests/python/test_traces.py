@@ -33,6 +33,9 @@ def test_a_replay_has_a_verdict_and_nested_fields(attention):
     assert result.json.keys() == json.loads(printed.stdout).keys()
     assert (result.verdict, result.timing[0].launches) == ("verified", 4)
     assert "counts" in dir(result) and "updated" not in result
+    assert dict(result).keys() == result.json.keys()
+    with pytest.raises(TypeError, match="compare its verdict"):
+        bool(result)
     assert pickle.loads(pickle.dumps(result)).json == result.json
     with pytest.raises(AttributeError, match="no field 'verdit'.*verdict"):
         _ = result.verdit

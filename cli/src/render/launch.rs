@@ -76,7 +76,7 @@ pub fn replayed_json(relaunched: &Relaunched) -> Result<Value> {
     Ok(json)
 }
 
-pub fn replayed_lines(relaunched: &Relaunched) -> Result<Vec<Line>> {
+pub fn replayed_lines(relaunched: &Relaunched) -> Result<Vec<String>> {
     let Relaunched { replayed, seconds, call, shape, .. } = relaunched;
     let time = seconds.map_or("was not timed".into(), |it| {
         format!("took {:.1?}", std::time::Duration::from_secs_f64(it))
@@ -88,5 +88,8 @@ pub fn replayed_lines(relaunched: &Relaunched) -> Result<Vec<Line>> {
     ];
     let member = relaunched.member();
     let report = replay::lines(&member.trace, &member.path, replayed)?;
-    Ok(head.into_iter().map(Line::from).chain(report).collect())
+    // A command for the temporary trace would be of no use.
+    let path = member.path.display().to_string();
+    let report = report.into_iter().map(Line::into_text).filter(|it| !it.contains(&path));
+    Ok(head.into_iter().chain(report).collect())
 }

@@ -34,6 +34,8 @@ pub struct Extracted {
     pub file_bytes: u64,
     /// The calls ended the replay, so the new trace reads nothing back.
     pub has_faulted: bool,
+    /// The memory that it restores includes variables of the code.
+    pub has_variables: bool,
     /// The calls that restore the memory. The extracted calls follow them.
     pub restoring: Range<u64>,
     settings: Settings,
@@ -111,7 +113,15 @@ pub fn extract(
         Ok((write(trace, file.path(), &kept, first, saved)?, pass.ended_in().is_some()))
     })?;
     let file_bytes = output.path.metadata()?.len();
-    Ok(Extracted { path: output.path.into(), calls, file_bytes, has_faulted, restoring, settings })
+    Ok(Extracted {
+        path: output.path.into(),
+        calls,
+        file_bytes,
+        has_faulted,
+        has_variables: !variables.is_empty(),
+        restoring,
+        settings,
+    })
 }
 
 /// Adds hrr's own calls to the new trace, on the thread of the extracted calls.

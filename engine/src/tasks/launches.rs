@@ -38,8 +38,8 @@ pub struct Launches {
     pub(super) set: TraceSet,
     pub(super) options: Options,
     last_pass: Option<Pass>,
-    /// Holds the trace, if that is a temporary one.
-    _folder: Option<TempDir>,
+    /// Holds the trace, if that is the temporary one of a changed launch.
+    folder: Option<TempDir>,
 }
 
 fn id(launch: &KernelLaunch) -> WorkId {
@@ -62,7 +62,7 @@ impl Launches {
         options: Options,
         folder: Option<TempDir>,
     ) -> Self {
-        Self { all: all.into(), set, options, last_pass: None, _folder: folder }
+        Self { all: all.into(), set, options, last_pass: None, folder }
     }
 
     /// What is wanted, then the other buffers of its launch, of later launches, and of earlier ones.
@@ -127,7 +127,11 @@ impl Launches {
         let saved = pass.saved(moment).find(|it| wanted.is_in(&it.area));
         // A launch that was refused or left out wrote nothing, so there is no output to give.
         let saved = saved.filter(|_| !wanted.is_after || has_run(pass, work.call));
-        let unread = || Error::LaunchMemoryUnread { call: work.call, why: why_unread(pass, work) };
+        let is_changed = self.folder.is_some();
+        let unread = || match is_changed {
+            true => Error::ChangedLaunchUnread,
+            false => Error::LaunchMemoryUnread { call: work.call, why: why_unread(pass, work) },
+        };
         let bytes = &saved.ok_or_else(unread)?.bytes[..wanted.len as usize];
         if pass.first_doubt().is_some_and(|call| call < work.call) {
             notify_of_departure(frontend, pass);

@@ -86,10 +86,19 @@ impl Alone {
         let recorded = crate::files::open(&self.extracted.path)?;
         let (launch, folder) = (self.changed_call(&recorded, change.shape)?, folder()?);
         let symbol = &self.launch.described.launched.symbol;
-        let replace_kernel =
-            change.kernel.iter().map(|file| format!("{symbol}={}", file.display())).collect();
-        let options =
-            Options { replace_kernel, tolerance: change.tolerance, ..self.options.clone() };
+        let with_kernel = |file: Option<&Path>| Options {
+            replace_kernel: Vec::from_iter(file.map(|it| format!("{symbol}={}", it.display()))),
+            tolerance: change.tolerance,
+            ..self.options.clone()
+        };
+        // The output may be read after the user has rebuilt the file, so a copy is used. The errors
+        // are to name the user's own.
+        let copy = change.kernel.as_ref().map(|_| folder.path().join("kernel"));
+        if let Some((file, copy)) = change.kernel.as_ref().zip(copy.as_ref()) {
+            with_kernel(Some(file)).settings(frontend, &recorded)?;
+            std::fs::copy(file, copy).map_err(Error::NoTemporaryFile)?;
+        }
+        let options = with_kernel(copy.as_deref());
 
         let path = folder.path().join("launch.hrr");
         let changed = |call: Call| if call.number == launch.number { launch.clone() } else { call };
@@ -99,6 +108,10 @@ impl Alone {
             let why =
                 "the recorded launch did not run to its end, so there is no output to compare with";
             replayed.report.missing.push(why.into());
+        }
+        if copy.is_some() && self.extracted.has_variables {
+            let note = "the recorded code has __device__ or __constant__ variables, and the new kernel's own start from their initial values";
+            replayed.report.notes.push(note.into());
         }
         let has_run = replayed.report.counts.is_some();
         let seconds =

@@ -18,14 +18,21 @@ PROPERTY = "hrr_trace"
 LONGEST_NAME = 150
 
 
-def _crash_report(item: pytest.Item, status: int, last_words: str) -> pytest.TestReport:
+def _crash_report(item: pytest.Item, recording: Recording) -> pytest.TestReport:
+    status = recording.finish()
     how = f"exited with status {status}"
     if status < 0:
         how = f"was killed by signal {-status} ({signal.strsignal(-status)})"
-    text = f"The process of this test {how}.\n\n{last_words}".strip()
+    text = f"The process of this test {how}.\n\n{recording.last_words()}".strip()
     keywords: dict[str, Any] = dict.fromkeys(item.keywords, 1)
     return pytest.TestReport(
-        item.nodeid, item.location, keywords, "failed", text, "call"
+        item.nodeid,
+        item.location,
+        keywords,
+        "failed",
+        text,
+        "call",
+        recording.captured_output(),
     )
 
 
@@ -92,8 +99,7 @@ class Controller:
             )
             raise
         if outcome is None:
-            report = _crash_report(item, recording.finish(), recording.last_words())
-            return [report], self._keep_own(recording, item)
+            return [_crash_report(item, recording)], self._keep_own(recording, item)
         if outcome.exit:
             pytest.exit(*outcome.exit)
         for warning in outcome.warned:

@@ -3,22 +3,34 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import functools
 import json
 import os
+import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 from multiprocessing import Pipe
+from multiprocessing.reduction import recv_handle
 from pathlib import Path
 
 import pytest
 
 from .._command import executable
-from .worker import CHANNEL_VARIABLE, RANGE_PREFIX, Outcome, Request
+from .worker import CHANNEL_VARIABLE, RANGE_PREFIX, CapturedOutput, Outcome, Request
 
-# How much of the end of a worker's standard error a failure shows.
-STDERR_KEPT = 4000
+# How many bytes of each kind of output the report of a crash shows.
+OUTPUT_KEPT = 16000
+# The lines of a crash that tell of pytest's own frames, or of the trace under its temporary name.
+NOISE = re.compile(
+    r"/_pytest/|/pluggy/|/\.recording-|^ +Binary file |^Extension modules:"
+)
+# The seconds that an interrupted worker gets to tear its fixtures down.
+GRACE = 10
+PR_SET_PDEATHSIG = 1
 # A trace keeps at least this many characters of a range's name.
 NAME_KEPT = 60
 
@@ -41,7 +53,9 @@ class Recording:
         self._programs = self._folder / "programs"
         self._own = self._folder / "own"
         self._own.mkdir()
-        self._stderr = self._folder / "stderr"
+        self._output = self._folder / "output"
+        self._output_before_test = 0
+        self._captured: dict[str, int] = {}
         self._channel, theirs = Pipe()
 
         window = ["--range", RANGE_PREFIX + "*", "--keep-last", "1"]
@@ -53,40 +67,51 @@ class Recording:
         if config.pluginmanager.has_plugin("xdist"):
             arguments.insert([*arguments, "--"].index("--"), "-n0")
         worker = [sys.executable, "-m", "pytest", *arguments]
-        with theirs, self._stderr.open("wb") as stderr:
+        prctl = ctypes.CDLL(None).prctl
+        end_with_us = functools.partial(prctl, PR_SET_PDEATHSIG, signal.SIGTERM)
+        with theirs, self._output.open("wb") as log:
             self._process = subprocess.Popen(
                 capture + worker,
                 cwd=started.dir,
                 env={**os.environ, CHANNEL_VARIABLE: str(theirs.fileno())},
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
-                stdout=None if shows_output else subprocess.DEVNULL,
-                stderr=None if shows_output else stderr,
+                stdout=None if shows_output else log,
+                stderr=None if shows_output else log,
+                preexec_fn=end_with_us,  # noqa: PLW1509
             )
 
     def run(self, item: pytest.Item, next_item: pytest.Item | None) -> Outcome | None:
         """Returns None if the worker ended instead."""
         shutil.rmtree(self._programs, ignore_errors=True)
         next_test = next_item.nodeid if next_item else None
+        self._output_before_test = self._output.stat().st_size
         try:
             self._channel.send(Request(item.nodeid, next_test, str(self._programs)))
-            # A child that the worker forked may keep the socket open.
-            while not self._channel.poll(0.5):
-                if self._process.poll() is not None:
-                    return None
-            outcome: Outcome = self._channel.recv()
+            while isinstance(message := self._receive(), CapturedOutput):
+                self._captured[message.stream] = recv_handle(self._channel)
         except (EOFError, ConnectionError):
             return None
-        return outcome
+        return message
 
-    def finish(self) -> int:
+    def _receive(self) -> Outcome | CapturedOutput:
+        # A child that the worker forked may keep the socket open.
+        while not self._channel.poll(0.5):
+            if self._process.poll() is not None:
+                raise EOFError
+        message: Outcome | CapturedOutput = self._channel.recv()
+        return message
+
+    def finish(self, timeout: float | None = None) -> int:
         """Ends the worker, waits until its trace is written, and returns its exit status."""
         with contextlib.suppress(ConnectionError):
             self._channel.send(None)
-        return self._process.wait()
+        return self._process.wait(timeout)
 
     def stop(self) -> None:
-        """Ends a worker that is still in a test. `hrr capture` passes the signal on."""
+        """Ends a worker after Ctrl-C, which it cannot take while it waits for the GPU."""
+        with contextlib.suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
+            self.finish(GRACE)
         self._process.terminate()
         self._process.wait()
 
@@ -98,10 +123,24 @@ class Recording:
         return sorted(self._programs.glob("**/*.hrr"))
 
     def last_words(self) -> str:
-        return self._stderr.read_bytes()[-STDERR_KEPT:].decode(errors="replace")
+        """What Python and hrr said of a crash. The innermost frames come first."""
+        output = self._output.read_bytes()[self._output_before_test :]
+        lines = output.decode(errors="replace").splitlines()
+        return "\n".join(it for it in lines if not NOISE.search(it))[:OUTPUT_KEPT]
+
+    def captured_output(self) -> list[tuple[str, str]]:
+        """The end of what a test that crashed had printed, as sections of its report."""
+        sections = []
+        for stream, descriptor in self._captured.items():
+            start = max(0, os.fstat(descriptor).st_size - OUTPUT_KEPT)
+            if text := os.pread(descriptor, OUTPUT_KEPT, start):
+                sections.append((f"Captured {stream}", text.decode(errors="replace")))
+        return sections
 
     def remove(self) -> None:
         self._channel.close()
+        for descriptor in self._captured.values():
+            os.close(descriptor)
         shutil.rmtree(self._folder)
         with contextlib.suppress(OSError):
             self._folder.parent.rmdir()

@@ -7,6 +7,7 @@ import os
 import sys
 import warnings
 from multiprocessing.connection import Connection
+from multiprocessing.reduction import send_handle
 from typing import Any, NamedTuple
 
 import pytest
@@ -25,6 +26,12 @@ class Request(NamedTuple):
     folder: str
 
 
+class CapturedOutput(NamedTuple):
+    """The file in which pytest captures a stream. Its descriptor follows this message."""
+
+    stream: str
+
+
 class Outcome(NamedTuple):
     # In the form of `pytest_report_to_serializable`.
     reports: list[dict[str, Any]]
@@ -39,6 +46,7 @@ class Worker:
         os.set_inheritable(channel, False)
         self._channel = Connection(channel)
         self._config = config
+        self._must_send_output = config.getoption("capture") == "fd"
         self._reports: list[dict[str, Any]] = []
         self._warned: list[warnings.WarningMessage] = []
         # The user's pytest writes the results, and decides when to stop.
@@ -85,6 +93,15 @@ class Worker:
             outcome = Outcome(self._reports, self._warned, snapshots > before, exit)
             self._channel.send(outcome)
         return True
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self) -> None:
+        # A crash would take the runtime's last words with it, so the controller holds those files.
+        if self._must_send_output:
+            self._must_send_output = False
+            for descriptor, stream in [(1, "stdout"), (2, "stderr")]:
+                self._channel.send(CapturedOutput(stream))
+                send_handle(self._channel, descriptor, os.getppid())
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         hook = self._config.hook.pytest_report_to_serializable
