@@ -81,7 +81,7 @@ class Launch(Fields):
 
     @property
     def grid(self) -> tuple[int, int, int] | None:
-        """In blocks. None for an HSA packet."""
+        """In blocks. None if earlier calls set the launch up."""
         return _triple(self["grid"])
 
     @property

@@ -107,7 +107,9 @@ impl Session {
             trace.add_host_record(HostRecord::KeepsOnlyCollectives).map_err(cannot_begin)?;
         }
         let is_cut_later = !settings.is_preloaded_by_hand && !settings.keeps_only_collectives;
-        let optional = || (is_cut_later && Python::is_loaded()).then(Window::optional);
+        // A forked child must not ask the loader, whose lock another thread may have held at the fork.
+        let has_python = || parent.map_or_else(Python::is_loaded, |it| it.window.is_some());
+        let optional = || (is_cut_later && has_python()).then(Window::optional);
         status::start(trace);
         Ok(leak(Self {
             recording: Recording { trace, runtime, state },
