@@ -223,6 +223,8 @@ impl Program {
             "never_written" => self.line("download", on, [victim, 0]),
             _ => {
                 self.line("kernel", on, [other, victim]);
+                // A store that capture sees while the kernel still runs may be taken for another's.
+                self.line("pause", on, [0; 2]);
                 self.line("store", on, [victim, 0]);
             }
         }
