@@ -28,12 +28,16 @@ pub trait Frontend {
     /// Waits for the program that is being recorded, and returns `None` at the deadline. A
     /// frontend may forward signals to it meanwhile. If the user is to open and close the capture
     /// window, the frontend calls `toggle_window` at each request.
+    ///
+    /// The default only waits, which suits a frontend that asks for no timeout and no such window.
     fn wait_for_program(
         &self,
         program: &mut Child,
-        deadline: Option<Instant>,
-        toggle_window: Option<&mut dyn FnMut()>,
-    ) -> io::Result<Option<ExitStatus>>;
+        _deadline: Option<Instant>,
+        _toggle_window: Option<&mut dyn FnMut()>,
+    ) -> io::Result<Option<ExitStatus>> {
+        program.wait().map(Some)
+    }
 }
 
 /// Progress, or a problem that does not stop the task.

@@ -22,7 +22,7 @@ pub fn tolerance(text: Option<String>) -> PyResult<Option<Tolerance>> {
     parsed.map_err(|error| PyValueError::new_err(format!("tolerance: {error}")))
 }
 
-/// The fields of a `_arrays.Buffer`.
+/// The fields of a `_launch.Buffer`.
 #[derive(IntoPyObject)]
 struct Buffer(usize, usize, u64, u64, Option<&'static str>, Option<Vec<u64>>);
 

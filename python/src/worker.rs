@@ -1,10 +1,8 @@
 //! Runs a task on a thread of its own, while the calling thread shows progress and takes signals.
 
-use std::io;
 use std::path::{Path, PathBuf};
-use std::process::{Child, ExitStatus};
 use std::sync::{Arc, mpsc};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use hrr::frontend::libraries;
 use hrr::render::messages;
@@ -68,15 +66,6 @@ impl Frontend for Listener {
             Event::FellBackToSoftwareGpu => self.news.lock().notes.extend(texts()),
             _ => self.news.lock().warnings.extend(texts()),
         }
-    }
-
-    fn wait_for_program(
-        &self,
-        program: &mut Child,
-        _: Option<Instant>,
-        _: Option<&mut dyn FnMut()>,
-    ) -> io::Result<Option<ExitStatus>> {
-        program.wait().map(Some)
     }
 }
 

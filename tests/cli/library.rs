@@ -1,10 +1,8 @@
 //! The engine, used by a program that is not `hrr`.
 
 use std::cell::Cell;
-use std::io;
 use std::path::{Path, PathBuf};
-use std::process::{Child, ExitStatus, Stdio};
-use std::time::Instant;
+use std::process::Stdio;
 
 use hrr_engine::files::{Output, TraceSet};
 use hrr_engine::process::Gpu;
@@ -52,15 +50,6 @@ impl Frontend for TestFrontend {
             Event::PassesEnded => self.passes.set(self.passes.get() + 1),
             other => panic!("{other:?}"),
         }
-    }
-
-    fn wait_for_program(
-        &self,
-        program: &mut Child,
-        _: Option<Instant>,
-        _: Option<&mut dyn FnMut()>,
-    ) -> io::Result<Option<ExitStatus>> {
-        program.wait().map(Some)
     }
 }
 

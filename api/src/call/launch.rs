@@ -125,7 +125,7 @@ impl Invocation<'_> {
         self.side_values(name).map(|sides| sides.map(Value::number))
     }
 
-    /// `None` for a launch that is not described by a grid and a block, such as an HSA packet.
+    /// `None` for a launch whose grid and block an earlier call has set.
     pub fn shape(&self) -> Option<LaunchShape> {
         let block = self.sides("block")?;
         // Some of HIP's launches count the grid in work-items.

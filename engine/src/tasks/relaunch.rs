@@ -140,9 +140,10 @@ impl Alone {
             recorded.calls().take(restoring.end as usize - 1).collect::<Result<_, _>>()?;
         calls.push(launch.clone());
         let (round, mut timed) = (calls[restoring.start as usize - 1..].to_vec(), Vec::new());
+        // The call after the launch waits for the device.
+        let wait = recorded.calls().nth(restoring.end as usize).transpose()?;
         for _ in 0..TIMED_RUNS {
-            // The call after the launch waits for the device.
-            calls.extend(recorded.calls().nth(restoring.end as usize).transpose()?);
+            calls.extend(wait.clone());
             calls.extend(round.iter().cloned());
             timed.push(calls.len() as u64);
         }
